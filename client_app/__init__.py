@@ -1,0 +1,1 @@
+"""The Flower ClientApp: a site's training, its stored state and the gate on its replies."""

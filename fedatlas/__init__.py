@@ -1,0 +1,1 @@
+"""FedAtlas: federated graph learning for unlike sites."""

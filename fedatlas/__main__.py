@@ -1,0 +1,3 @@
+from fedatlas.cli import main
+
+raise SystemExit(main())

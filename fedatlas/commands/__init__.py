@@ -1,0 +1,1 @@
+"""One module per `fedatlas` subcommand, each with `register(subparsers)`. None imports torch at the top."""

@@ -1,0 +1,1 @@
+"""What the ServerApp and the ClientApp both stand on."""

@@ -1,0 +1,1 @@
+"""Readers, generators, partitioners and splits."""

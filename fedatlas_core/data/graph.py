@@ -1,0 +1,74 @@
+"""A site's data in memory."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fedatlas_core.protocol.dataset import Layout
+
+Features = np.ndarray | sparse.csr_array
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Features and edges. It holds no labels, so nothing computed from it can leak one."""
+
+    features: Features  # (nodes, columns), float32, finite
+    edges: np.ndarray  # (2, edges): source row, target row; repeats are allowed
+    ids: np.ndarray | None = None  # the user's own id for each node, as text
+
+    @property
+    def num_nodes(self) -> int:
+        return int(self.features.shape[0])
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """Labelled nodes, and the graph as it may be seen when they are scored."""
+
+    graph: Graph
+    nodes: np.ndarray  # int64 rows of `graph`
+    labels: np.ndarray  # int64 class of each of `nodes`; in a yes/no task, 1 is the positive class
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+
+@dataclass(frozen=True, eq=False)
+class SiteData:
+    """The three splits share one Graph object unless they are cut by time."""
+
+    name: str
+    layout: Layout
+    train: Split
+    val: Split
+    test: Split
+    #: Plain JSON values that turn new files into a Graph of this layout. Saved with the site's model.
+    preprocessing: Mapping[str, Any] = field(default_factory=dict)
+    #: Sentences for the site's own report, such as how the split was made.
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Place:
+    """Which of a simulation's sites to load."""
+
+    index: int
+    count: int
+    seed: int
+    data_root: Path
+
+
+def simple_adjacency(edges: np.ndarray, num_nodes: int, *, symmetric: bool = True) -> sparse.csr_array:
+    """The 0/1 matrix with a row per target, without self-loops or repeats."""
+    source, target = edges[:, edges[0] != edges[1]]
+    if symmetric:
+        source, target = np.concatenate([source, target]), np.concatenate([target, source])
+    ones = np.ones(len(source), np.float32)
+    adjacency = sparse.csr_array((ones, (target, source)), shape=(num_nodes, num_nodes))
+    adjacency.data[:] = 1
+    return adjacency

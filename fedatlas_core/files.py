@@ -1,0 +1,22 @@
+"""Writing files so that a crash leaves either the old content or the new."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from fedatlas_core.errors import RunError
+
+
+def write_atomically(path: Path, content: bytes | str) -> None:
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        with suppress(OSError):
+            partial.unlink()
+        raise RunError(f"Cannot write {path}: {error.strerror}.") from error

@@ -1,0 +1,1 @@
+"""The settings, messages and results that server and sites agree on. Nothing here imports torch."""

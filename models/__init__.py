@@ -1,0 +1,1 @@
+"""Networks, and the graph inputs that they take."""
