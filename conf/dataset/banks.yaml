@@ -1,0 +1,6 @@
+# @package _global_
+dataset:
+  kind: banks
+  name: banks
+model:
+  scaling: none

@@ -1,0 +1,7 @@
+# @package _global_
+dataset:
+  kind: tables
+  name: tables
+  sites: []
+model:
+  scaling: none

@@ -1,0 +1,51 @@
+"""A site's tables after parsing: typed values in the schema's terms, and edges as row numbers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+#: One array a schema column. Numbers, booleans and dates (in days) are floats with NaN for missing;
+#: categories are positions in `Column.values`, with one past the end for "other" and -1 for missing;
+#: text is an object array.
+Values = Mapping[str, np.ndarray]
+
+UNLABELLED = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Records:
+    """The site's own accounts come first, then the outside counterparties, which have only an id."""
+
+    ids: np.ndarray
+    num_accounts: int
+    values: Values
+    labels: np.ndarray
+    label_times: np.ndarray | None
+    edges: np.ndarray
+    edge_values: Values
+    edge_times: np.ndarray | None
+    times_are_dates: bool = True
+    notes: tuple[str, ...] = ()
+
+    def subset(self, accounts: np.ndarray, edges: np.ndarray) -> "Records":
+        """Keep what the two boolean masks select. Any other end of a kept edge becomes an outsider."""
+        ends = self.edges[:, edges]
+        kept = np.flatnonzero(accounts)
+        outside = np.zeros(len(self.ids), bool)
+        outside[ends.ravel()] = True
+        outside[kept] = False
+        nodes = np.concatenate([kept, np.flatnonzero(outside)])
+        new_row = np.empty(len(self.ids), self.edges.dtype)
+        new_row[nodes] = np.arange(len(nodes))
+        return replace(
+            self,
+            ids=self.ids[nodes],
+            num_accounts=len(kept),
+            values={name: values[kept] for name, values in self.values.items()},
+            labels=self.labels[kept],
+            label_times=None if self.label_times is None else self.label_times[kept],
+            edges=new_row[ends],
+            edge_values={name: values[edges] for name, values in self.edge_values.items()},
+            edge_times=None if self.edge_times is None else self.edge_times[edges],
+        )

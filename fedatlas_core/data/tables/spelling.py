@@ -1,0 +1,23 @@
+"""When two spellings mean the same name, code or missing value."""
+
+import re
+import unicodedata
+
+TRUE_WORDS = frozenset({"true", "t", "yes", "y", "1", "ja", "wahr", "oui", "vrai", "sí", "是"})
+FALSE_WORDS = frozenset({"false", "f", "no", "n", "0", "nein", "falsch", "non", "faux", "否"})
+#: These mean "missing" in numbers, dates and booleans. In ids, categories and text only a blank does.
+MISSING_WORDS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "-", "?"})
+
+_WHOLE_NUMBER_WITH_POINT = re.compile(r"(-?\d+)[.,]0{1,2}")
+
+
+def fold(text: str) -> str:
+    """One spelling for texts that differ only in case, spacing, Unicode form, or `1.0` for `1`."""
+    text = " ".join(unicodedata.normalize("NFKC", text).casefold().replace("−", "-").split())
+    whole = _WHOLE_NUMBER_WITH_POINT.fullmatch(text)
+    return whole[1] if whole else text
+
+
+def truth(text: str) -> bool | None:
+    word = fold(text)
+    return True if word in TRUE_WORDS else False if word in FALSE_WORDS else None

@@ -1,0 +1,69 @@
+"""Settings of the datasets that come as an account table and a transaction table."""
+
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from fedatlas_core.protocol.dataset import DatasetSettings, Metric, Partition
+
+
+class BanksSettings(DatasetSettings):
+    source: ClassVar[str] = "fedatlas_core.data.banks"
+    generated: ClassVar[bool] = True
+
+    kind: Literal["banks"] = "banks"
+    name: str = "banks"
+    metric: Metric = "average_precision"
+    #: Accounts of a typical bank. Each has between 0.6 and 1.6 times as many.
+    accounts: int = Field(3000, ge=50, le=5_000_000)
+    #: Share of a typical bank's accounts that take part in fraud.
+    fraud_share: float = Field(0.04, gt=0, le=0.25)
+
+
+class TablesSettings(DatasetSettings):
+    source: ClassVar[str] = "fedatlas_core.data.tables.source"
+
+    kind: Literal["tables"] = "tables"
+    name: str = "tables"
+    metric: Metric = "average_precision"
+    #: Folders made by `fedatlas init`, one a site. A single folder is cut into `sites` parts, as a rehearsal.
+    sites: tuple[str, ...] = Field((), validate_default=True)
+    #: How a single folder is cut.
+    partition: Partition = "random"
+    #: Shares of the labelled rows. The rest are for testing.
+    train_share: float = Field(0.6, gt=0, lt=1)
+    val_share: float = Field(0.2, ge=0, lt=1)
+    #: The last label times of training and of validation. Without them the shares place the cut-offs.
+    cutoffs: tuple[str, str] | None = None
+
+    @field_validator("sites", "cutoffs", mode="before")
+    @classmethod
+    def _as_texts(cls, value: Any) -> Any:
+        """Hydra reads a folder named 2024, or a time step, as a number."""
+        if isinstance(value, str | Path | int):
+            value = [value]
+        return tuple(map(str, value)) if isinstance(value, list | tuple) else value
+
+    @field_validator("sites")
+    @classmethod
+    def _need_distinct_folders(cls, folders: tuple[str, ...]) -> tuple[str, ...]:
+        if not folders:
+            raise ValueError("name the folders that `fedatlas init` made, as in 'dataset.sites=[DIR1,DIR2]'.")
+        for index, folder in enumerate(folders):
+            if Path(folder) in map(Path, folders[:index]):
+                raise ValueError(f"{folder} is listed twice.")
+        return folders
+
+    @model_validator(mode="after")
+    def _leave_a_test_share(self) -> Self:
+        if self.train_share + self.val_share >= 1:
+            raise ValueError("train_share and val_share must add up to less than 1, to leave a test set.")
+        return self
+
+    def fixed_site_count(self) -> int | None:
+        return len(self.sites) if len(self.sites) > 1 else None
+
+    def anchored(self, folder: Path) -> Self:
+        sites = [(folder / Path(site).expanduser()).resolve() for site in self.sites]
+        return self.checked({**self.model_dump(), "sites": sites}, "dataset")
