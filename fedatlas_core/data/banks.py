@@ -4,6 +4,7 @@ import numpy as np
 
 from fedatlas_core.data import banks_traffic as traffic
 from fedatlas_core.data.graph import Place, SiteData
+from fedatlas_core.data.tables.mapping import EdgeMapping, NodeMapping, SiteMapping
 from fedatlas_core.data.tables.records import UNLABELLED, Records
 from fedatlas_core.data.tables.schema import Column, Edges, EdgeTime, Label, Schema
 from fedatlas_core.data.tables.splits import SplitRule, build_site
@@ -32,6 +33,10 @@ SCHEMA = Schema(
         ),
     ),
 )
+MAPPING = SiteMapping(
+    nodes=NodeMapping(file="accounts.csv", id=("account",), label="is_fraud", label_time="reviewed"),
+    edges=EdgeMapping(file="transactions.csv", source=("payer",), target=("payee",), time="time"),
+)
 
 
 def bank_name(index: int) -> str:
@@ -40,7 +45,9 @@ def bank_name(index: int) -> str:
 
 def load_site(settings: BanksSettings, place: Place) -> SiteData:
     records = generate_bank(settings, place.seed, place.index)
-    return build_site(bank_name(place.index), SCHEMA, records, SplitRule(0.4, 0.2, place.seed, _CUTOFFS))
+    return build_site(
+        bank_name(place.index), SCHEMA, MAPPING, records, SplitRule(0.4, 0.2, place.seed, _CUTOFFS)
+    )
 
 
 def generate_bank(settings: BanksSettings, seed: int, index: int) -> Records:

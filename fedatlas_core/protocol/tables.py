@@ -16,9 +16,9 @@ class BanksSettings(DatasetSettings):
     name: str = "banks"
     metric: Metric = "average_precision"
     #: Accounts of a typical bank. Each has between 0.6 and 1.6 times as many.
-    accounts: int = Field(3000, ge=50, le=5_000_000)
+    accounts: int = Field(default=3000, ge=50, le=5_000_000)
     #: Share of a typical bank's accounts that take part in fraud.
-    fraud_share: float = Field(0.04, gt=0, le=0.25)
+    fraud_share: float = Field(default=0.04, gt=0, le=0.25)
 
 
 class TablesSettings(DatasetSettings):
@@ -28,12 +28,12 @@ class TablesSettings(DatasetSettings):
     name: str = "tables"
     metric: Metric = "average_precision"
     #: Folders made by `fedatlas init`, one a site. A single folder is cut into `sites` parts, as a rehearsal.
-    sites: tuple[str, ...] = Field((), validate_default=True)
+    sites: tuple[str, ...] = Field(default=(), validate_default=True)
     #: How a single folder is cut.
     partition: Partition = "random"
     #: Shares of the labelled rows. The rest are for testing.
-    train_share: float = Field(0.6, gt=0, lt=1)
-    val_share: float = Field(0.2, ge=0, lt=1)
+    train_share: float = Field(default=0.6, gt=0, lt=1)
+    val_share: float = Field(default=0.2, ge=0, lt=1)
     #: The last label times of training and of validation. Without them the shares place the cut-offs.
     cutoffs: tuple[str, str] | None = None
 

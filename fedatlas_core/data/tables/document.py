@@ -39,6 +39,11 @@ class _PlainDumper(yaml.SafeDumper):
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
+    def represent_mapping(self, tag: str, mapping: Any, flow_style: bool | None = None) -> yaml.MappingNode:
+        """A column or a scale takes one line."""
+        one_line = "type" in mapping or "spread" in mapping
+        return super().represent_mapping(tag, mapping, one_line)
+
 
 def _is_null(node: yaml.Node) -> bool:
     return isinstance(node, yaml.ScalarNode) and not node.style and node.value in ("", "~", "null")
@@ -77,14 +82,8 @@ class Document(Closed):
         except ConfigError as error:
             raise DataError(f"{path}: {str(error).removeprefix('Settings: ')}") from None
 
-    def as_yaml(self, comment: str) -> str:
-        values = self.model_dump(mode="json", exclude_none=True)
-        body = yaml.dump(
-            values,
-            Dumper=_PlainDumper,
-            sort_keys=False,
-            allow_unicode=True,
-            default_flow_style=None,
-            width=120,
-        )
+    def as_yaml(self, comment: str, *, with_defaults: bool = True) -> str:
+        values = self.model_dump(mode="json", exclude_none=True, exclude_defaults=not with_defaults)
+        values = {"format_version": FORMAT_VERSION, **values}
+        body = yaml.dump(values, Dumper=_PlainDumper, sort_keys=False, allow_unicode=True, width=160)
         return "".join(f"# {line}\n" for line in comment.splitlines()) + body

@@ -41,7 +41,8 @@ def build_graph(schema: Schema, records: Records) -> Graph:
     num_nodes, width = len(records.ids), len(input_names(schema))
     if num_nodes * width > MAX_FEATURE_CELLS:
         raise DataError(
-            f"{num_nodes:,} nodes with {width:,} features pass the limit of {MAX_FEATURE_CELLS:,} values. {_SHRINK}"
+            f"{num_nodes:,} nodes with {width:,} features pass the limit of {MAX_FEATURE_CELLS:,} values. "
+            + _SHRINK
         )
     features = np.zeros((num_nodes, width), np.float32)
     start = 0

@@ -30,13 +30,13 @@ class Column(Closed):
     role: Literal["own", "relational"] = "own"
     #: `log` is sign(x) log(1 + |x| / unit).
     scale: Literal["linear", "log"] = "linear"
-    unit: float = Field(1.0, gt=0)
+    unit: float = Field(default=1.0, gt=0)
     #: The model sees (value - center) / spread. A date counts in days from 1970.
     center: float = 0.0
-    spread: float = Field(1.0, gt=0)
+    spread: float = Field(default=1.0, gt=0)
     #: Any other value goes to one more bucket.
-    values: tuple[str, ...] = Field((), max_length=MAX_CATEGORIES)
-    buckets: int = Field(32, ge=1, le=4096)
+    values: tuple[str, ...] = Field(default=(), max_length=MAX_CATEGORIES)
+    buckets: int = Field(default=32, ge=1, le=4096)
     missing_flag: bool = False
 
     @model_validator(mode="after")
@@ -82,7 +82,7 @@ class Label(Closed):
 class EdgeTime(Closed):
     type: TimeType
     #: What counts as a short while, for bursts and recent activity: days, or steps of a numeric time.
-    window: float = Field(7.0, gt=0)
+    window: float = Field(default=7.0, gt=0)
 
 
 class Scale(Closed):

@@ -21,3 +21,8 @@ def fold(text: str) -> str:
 def truth(text: str) -> bool | None:
     word = fold(text)
     return True if word in TRUE_WORDS else False if word in FALSE_WORDS else None
+
+
+def loosely(name: str) -> str:
+    """A column name without its spaces, underscores and hyphens."""
+    return re.sub(r"[ _-]", "", fold(name))

@@ -8,6 +8,7 @@ import numpy as np
 
 from fedatlas_core.data.graph import SiteData, Split
 from fedatlas_core.data.tables.features import build_graph, layout_of
+from fedatlas_core.data.tables.mapping import SiteMapping
 from fedatlas_core.data.tables.records import UNLABELLED, Records
 from fedatlas_core.data.tables.schema import Schema
 from fedatlas_core.errors import DataError
@@ -66,7 +67,9 @@ def assign(records: Records, rule: SplitRule) -> Assignment:
     return Assignment(parts, cutoffs, notes)
 
 
-def build_site(name: str, schema: Schema, records: Records, rule: SplitRule) -> SiteData:
+def build_site(
+    name: str, schema: Schema, mapping: SiteMapping, records: Records, rule: SplitRule
+) -> SiteData:
     parts, cutoffs, notes = assign(records, rule)
     whole = build_graph(schema, records)
     splits = []
@@ -86,7 +89,7 @@ def build_site(name: str, schema: Schema, records: Records, rule: SplitRule) -> 
             f"{outsiders:,} counterparties are not in the node table. Each is kept as an unlabelled node "
             "with its edges, and is not matched with any other site's accounts."
         )
-    preprocessing = {"schema": schema.model_dump(mode="json")}
+    preprocessing = {"schema": schema.model_dump(mode="json"), "mapping": mapping.model_dump(mode="json")}
     train, val, test = splits
     return SiteData(name, layout_of(schema), train, val, test, preprocessing, (*notes, *records.notes))
 

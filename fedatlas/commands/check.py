@@ -1,0 +1,28 @@
+"""`fedatlas check`: list the faults in a site's files."""
+
+import argparse
+from pathlib import Path
+
+
+def register(subparsers: argparse._SubParsersAction) -> None:
+    summary = "list the faults in a site's files, each with its place and remedy"
+    parser = subparsers.add_parser("check", help=summary, description=summary)
+    parser.add_argument("site", type=Path, metavar="SITE_DIR", help="a folder made by `fedatlas init`")
+    parser.add_argument("--strict", action="store_true", help="fail on warnings too")
+    parser.set_defaults(handler=check)
+
+
+def check(arguments: argparse.Namespace) -> int:
+    from fedatlas_core.data.tables.checking import check_folder
+    from fedatlas_core.data.tables.faults import counted
+    from fedatlas_core.data.tables.splits import SplitRule
+    from fedatlas_core.protocol.tables import TablesSettings
+
+    defaults = TablesSettings(sites=(str(arguments.site),))
+    facts, faults = check_folder(arguments.site, SplitRule(defaults.train_share, defaults.val_share, seed=0))
+    print(*facts, sep="\n")
+    for fault in faults:
+        print(f"\n{'error' if fault.is_error else 'warning'}: {fault}")
+    errors = sum(fault.is_error for fault in faults)
+    print(f"\n{counted(errors, 'error')}, {counted(len(faults) - errors, 'warning')}.")
+    return int(bool(errors or (arguments.strict and faults)))

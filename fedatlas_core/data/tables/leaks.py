@@ -1,0 +1,107 @@
+"""Finding a value or range of a column that gives the label away.
+
+A column's overall AUC can be modest while one of its values marks half of the positives and nothing else,
+so every range of values is tried.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+_LEAST_ROWS = 10
+_BINS = 128
+_MOST_CLASSES = 20
+_MOST_TEXTS = 50_000
+
+
+class Leak(NamedTuple):
+    label: int
+    inside: np.ndarray  # which rows hold the telling values
+    word: str = ""
+
+
+def leak_in_numbers(values: np.ndarray, labels: np.ndarray) -> Leak | None:
+    def search(is_class: np.ndarray) -> list[np.ndarray]:
+        known = ~np.isnan(values)
+        groups = [~known, known]
+        if (known & is_class).any():
+            # Bin edges from the class's own values, so that a narrow range of a rare class is not missed.
+            edges = np.unique(
+                np.quantile(values[known & is_class], np.linspace(0, 1, _BINS), method="nearest")
+            )
+            bins = np.searchsorted(edges, values, "left") + np.searchsorted(edges, values, "right")
+            groups.append(_best_run(np.where(known, bins, -1), is_class))
+        return groups
+
+    return _strongest(labels, search)
+
+
+def leak_in_categories(codes: np.ndarray, labels: np.ndarray) -> Leak | None:
+    def search(is_class: np.ndarray) -> list[np.ndarray]:
+        _, positions, sizes = np.unique(codes, return_inverse=True, return_counts=True)
+        # A tiny category is pure by chance, and a union of many such would look like a leak.
+        purity = np.where(sizes >= 5, np.bincount(positions, is_class) / sizes, -1)
+        return [_best_run(np.argsort(np.argsort(purity))[positions], is_class)]
+
+    return _strongest(labels, search)
+
+
+def leak_in_text(texts: np.ndarray, labels: np.ndarray) -> Leak | None:
+    leak = _strongest(labels, lambda _: [texts == "", texts != ""])
+    if leak or not len(labels):
+        return leak
+    rare = np.bincount(labels)[labels] < 0.6 * len(labels)
+    words = Counter(
+        word for text in texts[rare][:_MOST_TEXTS] for word in set(re.findall(r"\w+", text.casefold()))
+    )
+    for word in sorted(words, key=lambda word: (-words[word], word))[:20]:
+        pattern = re.compile(rf"\b{re.escape(word)}\b")
+        inside = np.array([pattern.search(text.casefold()) is not None for text in texts])
+        if leak := leak_in_categories(inside, labels):
+            return leak._replace(word=word) if (leak.inside == inside).all() else leak
+    return None
+
+
+def _gives_away(hits: np.ndarray, others: np.ndarray, class_size: int, other_size: int) -> np.ndarray:
+    """Whether a group with `hits` rows of the class and `others` of the rest is too good to be true."""
+    recall, false_alarms = hits / class_size, others / other_size
+    # Most groups are nearly pure in a class that nearly everyone has, so that proves nothing.
+    pure = (
+        (others <= 0.03 * hits)
+        & (recall >= 0.1)
+        & (recall >= 20 * false_alarms)
+        & (class_size < 1.5 * other_size)
+    )
+    complete = (recall >= 0.95) & (false_alarms <= 0.02)
+    return (pure | complete) & (hits >= _LEAST_ROWS) & (other_size >= _LEAST_ROWS)
+
+
+def _best_run(bins: np.ndarray, is_class: np.ndarray) -> np.ndarray:
+    """The rows of the run of neighbouring bins that gives most away. Bin -1 is in no run."""
+    size = bins.max() + 2
+    hits, others = (
+        np.cumsum(np.bincount(bins[rows & (bins >= 0)] + 1, minlength=size)) for rows in (is_class, ~is_class)
+    )
+    hits, others = hits - hits[:, None], others - others[:, None]
+    gives_away = _gives_away(hits, others, int(is_class.sum()), int((~is_class).sum()))
+    if not gives_away.any():
+        return np.zeros(len(bins), bool)
+    first, stop = np.unravel_index(np.where(gives_away, hits - 2.0 * others, -np.inf).argmax(), hits.shape)
+    return (bins >= first) & (bins < stop)
+
+
+def _strongest(labels: np.ndarray, search: Callable[[np.ndarray], list[np.ndarray]]) -> Leak | None:
+    classes, sizes = np.unique(labels, return_counts=True)
+    if len(classes) < 2:
+        return None
+    rarest_first = [index for index in np.argsort(sizes, kind="stable") if sizes[index] >= _LEAST_ROWS]
+    for index in rarest_first[-_MOST_CLASSES:]:
+        is_class = labels == classes[index]
+        for inside in search(is_class):
+            hits, others = (inside & is_class).sum(), (inside & ~is_class).sum()
+            if _gives_away(hits, others, int(sizes[index]), len(labels) - int(sizes[index])):
+                return Leak(int(classes[index]), inside)
+    return None
