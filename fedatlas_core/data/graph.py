@@ -62,6 +62,10 @@ class Place:
     seed: int
     data_root: Path
 
+    @property
+    def default_name(self) -> str:
+        return f"site-{self.index:0{len(str(self.count - 1))}d}"
+
 
 def simple_adjacency(edges: np.ndarray, num_nodes: int, *, symmetric: bool = True) -> sparse.csr_array:
     """The 0/1 matrix with a row per target, without self-loops or repeats."""

@@ -1,0 +1,57 @@
+"""The models that may yet turn out best: the one scored last, and the best before it.
+
+The server hears a round's scores only after the site has trained on, so the site holds that round's shared and
+personal parameters until a later request says whether it was the best.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from client_app.store import Store
+from fedatlas_core.metrics import is_better
+
+_LATEST, _BEST = "latest", "best"
+
+
+@dataclass(frozen=True)
+class Candidate:
+    round: int
+    val: float | None
+    parameters: np.ndarray
+
+
+class Candidates:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def add(self, candidate: Candidate, *, pick_here: bool) -> None:
+        """With `pick_here` the site goes by its own scores, not by the round that the server names."""
+        if pick_here and (best := self._label(_BEST)) and not is_better(candidate.val, best[1]):
+            return
+        key = _BEST if pick_here else _LATEST
+        self._store.put(key, {"parameters": candidate.parameters})
+        label = [candidate.round, np.nan if candidate.val is None else candidate.val]
+        self._store.put(f"{key}.label", {"label": np.array(label, np.float64)})
+
+    def settle(self, best_round: int | None) -> None:
+        latest = self._label(_LATEST)
+        if latest and latest[0] == best_round:
+            self._store.move(_LATEST, _BEST)
+            self._store.move(f"{_LATEST}.label", f"{_BEST}.label")
+
+    def chosen(self, best_round: int | None) -> Candidate | None:
+        """That of the best round. A site that missed that round takes the better of the two that it holds."""
+        held = [
+            Candidate(*label, self._store.get(key)["parameters"])
+            for key in (_BEST, _LATEST)
+            if (label := self._label(key))
+        ]
+        return max(held, key=lambda one: (one.round == best_round, one.val or 0, one.round), default=None)
+
+    def _label(self, key: str) -> tuple[int, float | None] | None:
+        stored = self._store.get(f"{key}.label")
+        if not stored:
+            return None
+        round_number, val = stored["label"]
+        return int(round_number), None if np.isnan(val) else float(val)

@@ -1,0 +1,10 @@
+# Later entries win. Every key and its default is in docs/configuration.md; these files hold what differs.
+defaults:
+  - _self_
+  - strategy: fedstar
+  - dataset: banks
+  - optional tuned: ${dataset}/${strategy}
+  - model: null
+  - privacy: "off"
+  - runtime: inprocess
+  - experiment: null

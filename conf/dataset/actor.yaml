@@ -1,0 +1,4 @@
+kind: public
+name: actor
+reader: actor
+folder: Actor

@@ -1,0 +1,4 @@
+kind: public
+name: citeseer
+reader: planetoid
+folder: CiteSeer

@@ -1,0 +1,4 @@
+kind: public
+name: computers
+reader: amazon
+folder: Computers

@@ -1,0 +1,4 @@
+kind: public
+name: cora
+reader: planetoid
+folder: Cora

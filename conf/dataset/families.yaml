@@ -1,0 +1,2 @@
+kind: families
+name: families

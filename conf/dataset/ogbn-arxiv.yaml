@@ -1,0 +1,4 @@
+kind: public
+name: ogbn-arxiv
+reader: ogb
+folder: ogbn_arxiv

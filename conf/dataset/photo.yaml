@@ -1,0 +1,4 @@
+kind: public
+name: photo
+reader: amazon
+folder: Photo

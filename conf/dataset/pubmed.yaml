@@ -1,0 +1,4 @@
+kind: public
+name: pubmed
+reader: planetoid
+folder: PubMed

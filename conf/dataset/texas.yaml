@@ -1,0 +1,4 @@
+kind: public
+name: texas
+reader: webkb
+folder: texas

@@ -1,0 +1,5 @@
+kind: public
+name: tolokers
+reader: heterophilous
+folder: tolokers
+metric: average_precision

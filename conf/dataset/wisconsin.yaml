@@ -1,0 +1,4 @@
+kind: public
+name: wisconsin
+reader: webkb
+folder: wisconsin

@@ -1,0 +1,5 @@
+# @package _global_
+strategy:
+  name: flatland
+model:
+  name: lorentz

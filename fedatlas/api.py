@@ -1,0 +1,107 @@
+"""The Python API."""
+
+import importlib
+import os
+import re
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fedatlas_core.errors import ConfigError, DataError
+from fedatlas_core.protocol.messages import SITE_NAME_PATTERN
+from fedatlas_core.protocol.results import REPORT_FILE, Results, RoundRecord, read_results, read_rounds
+from fedatlas_core.protocol.settings import Settings
+from fedatlas_core.report.watchers import ConsoleWatcher, Watcher
+from server_app.compose import GROUPS, compose_settings
+from server_app.run_folder import with_output
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run."""
+
+    folder: Path
+    results: Results
+
+    @property
+    def rounds(self) -> list[RoundRecord]:
+        return read_rounds(self.folder)
+
+    @property
+    def report(self) -> Path:
+        return self.folder / REPORT_FILE
+
+
+def open_run(folder: str | os.PathLike[str]) -> Run:
+    path = Path(folder).expanduser().absolute()
+    return Run(path, read_results(path))
+
+
+def run(
+    *overrides: str | Iterable[Any], data: Iterable[Any] | None = None, quiet: bool = False, **settings: Any
+) -> Run:
+    """Train, as `fedatlas run` does.
+
+    Settings come as Hydra overrides (`"model.width=16"`) or keywords (`strategy="feddk"`, `model={"width": 16}`).
+    `data`, which may also be the first argument, is one PyG `Data` for each site: a list, or a dict by site name.
+    """
+    if overrides and not isinstance(overrides[0], str) and data is None:
+        data, overrides = overrides[0], overrides[1:]
+    texts = [override for override in overrides if isinstance(override, str)]
+    if len(texts) != len(overrides):
+        raise ConfigError(
+            "Overrides are texts such as 'rounds=50'; only the first argument may be the sites' data."
+        )
+    literals: dict[str, Any] = {}
+    for key, value in settings.items():
+        if key in GROUPS and isinstance(value, str):
+            texts.append(f"{key}={value}")
+        elif key in GROUPS and isinstance(value, Mapping):
+            section = dict(value)
+            if "name" in section and not (key == "dataset" and data is not None):
+                texts.append(f"{key}={section.pop('name')}")
+            literals |= {f"{key}.{name}": entry for name, entry in section.items()}
+        else:
+            literals[key] = os.fspath(value) if isinstance(value, os.PathLike) else value
+    watcher = Watcher() if quiet else ConsoleWatcher()
+    if data is None:
+        return launch(compose_settings(texts, literals), watcher)
+    if any(text.startswith("dataset=") for text in texts):
+        raise ConfigError("Give either data or a dataset's name, not both.")
+
+    from fedatlas_core.data.saved import save_sites
+
+    graphs = _by_name(data)
+    with tempfile.TemporaryDirectory(prefix="fedatlas-graphs-") as folder:
+        composed = compose_settings(
+            [*texts, "dataset=graphs"], {**literals, "dataset.path": folder, "dataset.count": len(graphs)}
+        )
+        save_sites(graphs, Path(folder))
+        return launch(composed, watcher)
+
+
+def launch(settings: Settings, watcher: Watcher) -> Run:
+    settings = with_output(settings.replaced(sites=settings.site_count))
+    try:
+        importlib.import_module(f"fedatlas.runtimes.{settings.runtime.name}").launch(settings, watcher)
+    finally:
+        watcher.close()
+    return open_run(str(settings.output))
+
+
+def _by_name(data: Any) -> dict[str, Any]:
+    if hasattr(data, "edge_index") and not isinstance(data, Sequence):
+        raise DataError("data needs one graph for each site: put this one in a list.")
+    if not isinstance(data, Mapping):
+        graphs = list(data)
+        data = {f"site-{index:0{len(str(len(graphs) - 1))}d}": graph for index, graph in enumerate(graphs)}
+    if not data:
+        raise DataError("data holds no site.")
+    for name in data:
+        if not isinstance(name, str) or not re.fullmatch(SITE_NAME_PATTERN, name):
+            raise DataError(
+                f"{name!r} cannot name a site's folder: use up to 100 letters, digits, spaces and . _ -"
+            )
+    return dict(data)

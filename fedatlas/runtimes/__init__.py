@@ -1,0 +1,1 @@
+"""The two ways to drive the same ServerApp and ClientApp."""

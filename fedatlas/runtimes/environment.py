@@ -1,0 +1,38 @@
+"""Flower and Ray call out by default. Everything that we launch has that switched off."""
+
+import os
+import site
+import sysconfig
+from pathlib import Path
+
+NO_CALLING_OUT = {
+    "FLWR_TELEMETRY_ENABLED": "0",
+    "FLWR_DISABLE_UPDATE_CHECK": "1",
+    "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # keeps Ray on loopback, on Linux too
+}
+
+
+def private_environment(home: Path) -> dict[str, str]:
+    """The environment for Flower's processes, with `home` as their home folder."""
+    home.mkdir(parents=True, exist_ok=True)
+    # Unless this file exists, Ray asks the cloud metadata addresses where it runs, even with usage statistics off.
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    no_proxy = ",".join(
+        filter(None, ["127.0.0.1", "localhost", os.environ.get("NO_PROXY", os.environ.get("no_proxy"))])
+    )
+    return {
+        "RAY_ADDRESS": "local",  # else Ray silently joins any cluster that was started on this machine
+        "XDG_CACHE_HOME": str(Path.home() / ".cache"),
+        "PYTHONUSERBASE": site.getuserbase(),
+        **os.environ,
+        **NO_CALLING_OUT,
+        "HOME": str(home),
+        "FLWR_HOME": str(home / ".flwr"),
+        # Flower starts its helper programs by name.
+        "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")]),
+        "NO_PROXY": no_proxy,
+        "no_proxy": no_proxy,
+        "PYTHONUNBUFFERED": "1",
+    }

@@ -1,0 +1,81 @@
+"""Both apps in this process, one site after another: no daemon, and the quickest start."""
+
+import itertools
+import os
+from collections.abc import Iterable
+from typing import Any, NoReturn
+
+from fedatlas.runtimes.environment import NO_CALLING_OUT
+
+os.environ.update(NO_CALLING_OUT)  # Flower reads these as it is imported
+
+import torch
+from flwr.app import Context, Message, RecordDict
+from flwr.clientapp import ClientApp
+from flwr.serverapp import Grid
+
+from client_app.app import app as client_app
+from client_app.workshop import forget_workshops
+from fedatlas.runtimes import flower_internals
+from fedatlas_core.protocol.settings import Settings
+from fedatlas_core.report.watchers import Watcher, watching
+from server_app.app import app as server_app
+
+RUN_ID = 1
+
+
+class InProcessGrid(Grid):
+    """Calls the ClientApp as each message is pushed. Every node has its own context, as in Flower's simulation."""
+
+    def __init__(self, app: ClientApp, count: int) -> None:
+        self._app = app
+        self._message_ids = map(str, itertools.count())
+        self._replies: dict[str, Message] = {}
+        first = flower_internals.SERVER_NODE_ID + 1
+        self.contexts = {
+            first + index: Context(
+                RUN_ID, first + index, {"partition-id": index, "num-partitions": count}, RecordDict(), {}
+            )
+            for index in range(count)
+        }
+
+    def get_node_ids(self) -> Iterable[int]:
+        return list(self.contexts)
+
+    def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
+        ids = []
+        for message in messages:
+            ids.append(next(self._message_ids))
+            flower_internals.set_message_id(message, ids[-1])
+            self._replies[ids[-1]] = self.deliver(message)
+        return ids
+
+    def deliver(self, message: Message) -> Message:
+        return self._app(message, self.contexts[message.metadata.dst_node_id])
+
+    def pull_messages(self, message_ids: Iterable[str]) -> Iterable[Message]:
+        return [self._replies.pop(message_id) for message_id in message_ids if message_id in self._replies]
+
+    def send_and_receive(
+        self, messages: Iterable[Message], *, timeout: float | None = None
+    ) -> Iterable[Message]:
+        return self.pull_messages(self.push_messages(messages))
+
+    def _no_superlink(self, *_: Any, **__: Any) -> NoReturn:
+        raise NotImplementedError("An in-process run has no SuperLink.")
+
+    set_run = create_message = _no_superlink
+    run = property(_no_superlink)
+
+
+def launch(settings: Settings, watcher: Watcher, grid: Grid | None = None) -> None:
+    flower_internals.claim_server_identity(RUN_ID)
+    run_config = {"settings": settings.replaced(sites=settings.site_count).model_dump_json()}
+    context = Context(RUN_ID, flower_internals.SERVER_NODE_ID, {}, RecordDict(), dict(run_config))
+    threads = torch.get_num_threads()
+    try:
+        with watching(watcher):
+            server_app(grid or InProcessGrid(client_app, settings.site_count), context)
+    finally:
+        torch.set_num_threads(threads)
+        forget_workshops()

@@ -1,0 +1,45 @@
+"""Loading one site of any kind of dataset."""
+
+import importlib
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from fedatlas_core.data.graph import Graph, Place, SiteData, Split
+from fedatlas_core.data.storage import compact
+from fedatlas_core.errors import DataError
+from fedatlas_core.protocol.dataset import DatasetSettings
+
+
+def load_site(settings: DatasetSettings, place: Place) -> SiteData:
+    data: SiteData = importlib.import_module(settings.source).load_site(settings, place)
+    if settings.metric != "accuracy" and data.layout.num_classes != 2:
+        raise DataError(
+            f"dataset.metric={settings.metric} needs two classes, and {settings.name} has {data.layout.num_classes}."
+        )
+    return data
+
+
+def load_pooled(settings: DatasetSettings, place: Place) -> SiteData:
+    """The site as it would be with all data in one place: the first site trains on everything, the others on nothing."""
+    source = importlib.import_module(settings.source)
+    if hasattr(source, "load_pooled"):
+        return source.load_pooled(settings, place)
+    own = load_site(settings, place)
+    if place.index:
+        return replace(own, train=Split(own.train.graph, own.train.nodes[:0], own.train.labels[:0]))
+    others = [load_site(settings, replace(place, index=index)) for index in range(1, place.count)]
+    if any(site.layout != own.layout for site in others):
+        raise DataError("Sites with different columns or classes cannot be pooled.")
+    return replace(own, train=_side_by_side([site.train for site in (own, *others)]))
+
+
+def _side_by_side(splits: list[Split]) -> Split:
+    starts = np.cumsum([0, *(split.graph.num_nodes for split in splits[:-1])])
+    graph = Graph(
+        compact(sparse.vstack([sparse.csr_array(split.graph.features) for split in splits], format="csr")),
+        np.hstack([split.graph.edges + start for split, start in zip(splits, starts, strict=True)]),
+    )
+    nodes = np.concatenate([split.nodes + start for split, start in zip(splits, starts, strict=True)])
+    return Split(graph, nodes, np.concatenate([split.labels for split in splits]))

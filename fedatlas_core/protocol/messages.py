@@ -1,0 +1,94 @@
+"""What server and sites say to each other: a typed header and named arrays."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from fedatlas_core.protocol.closed import Closed
+from fedatlas_core.protocol.dataset import Layout
+
+PROTOCOL_VERSION = 1
+#: A site's name is also its folder's name.
+SITE_NAME_PATTERN = r"^\w([\w .-]{0,98}[\w-])?$"
+
+Arrays = dict[str, np.ndarray]
+Shapes = dict[str, tuple[int, ...]]
+FailureCode = Literal["refused", "bad_data", "diverged", "crashed"]
+
+
+class Ask(StrEnum):
+    HELLO = "hello"  # who are you, and what shape is your data?
+    JOIN = "join"  # here are the final settings; send your strategy's summary
+    TRAIN = "train"  # score the model if asked, then train it and send the update
+    EVALUATE = "evaluate"  # score the model
+    CONCLUDE = "conclude"  # here is the best round; score it on the test set
+    EXPORT = "export"  # simulation only: send the site's own files, personal parameters included
+
+
+class RequestHeader(Closed):
+    ask: Ask
+    job: str = Field(pattern=r"^[0-9a-f]{8,64}$")
+    #: The round to train. The model that comes with it is that of the round before.
+    round: int = Field(0, ge=0)
+    score: bool = False
+    best_round: int | None = None
+    #: A throwaway round, such as FedDK's probe: the site keeps nothing of it.
+    scratch: bool = False
+    settings: dict[str, Any] | None = None
+
+
+class Card(Closed):
+    """A site's answer to HELLO."""
+
+    name: str = Field(pattern=SITE_NAME_PATTERN)
+    index: int = Field(ge=0)
+    layout: Layout
+    examples: int = Field(ge=0)
+    device: str = Field(max_length=40)
+
+
+class Score(Closed):
+    value: float | None = Field(ge=0, le=1)
+    count: int = Field(ge=0)
+
+
+class Conclusion(Closed):
+    """A site's answer to CONCLUDE. Every score is on its test set, but for `val`."""
+
+    round: int | None = None
+    test_count: int = Field(0, ge=0)
+    val: float | None = None
+    test: float | None = None
+    alone: float | None = None
+    finetuned: float | None = None
+    trees: float | None = None
+    chosen: float | None = None
+
+
+class Failure(Closed):
+    code: FailureCode
+    detail: str = ""
+
+
+class ReplyHeader(Closed):
+    card: Card | None = None
+    score: Score | None = None
+    conclusion: Conclusion | None = None
+    #: Simulation only: personal figures for the report, such as the site's curvature.
+    personal: dict[str, float] | None = None
+    failure: Failure | None = None
+
+
+@dataclass(frozen=True)
+class Request:
+    header: RequestHeader
+    arrays: Arrays = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Reply:
+    header: ReplyHeader = field(default_factory=ReplyHeader)
+    arrays: Arrays = field(default_factory=dict)

@@ -1,0 +1,132 @@
+"""What a run stores: `results.json` and one line of `metrics.jsonl` per round."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ValidationError
+
+from fedatlas_core.errors import DataError
+
+FORMAT_VERSION = 1
+RESULTS_FILE, METRICS_FILE, CONFIG_FILE, REPORT_FILE = (
+    "results.json",
+    "metrics.jsonl",
+    "config.yaml",
+    "report.html",
+)
+
+
+class Means(BaseModel):
+    mean: float | None = None
+    weighted: float | None = None
+
+    @classmethod
+    def of(cls, scores_and_sizes: Iterable[tuple[float | None, int]]) -> Self:
+        """Plain and size-weighted means over the sites that have a score."""
+        scored = [(score, size) for score, size in scores_and_sizes if score is not None]
+        if not scored:
+            return cls()
+        total = sum(size for _, size in scored)
+        return cls(
+            mean=sum(score for score, _ in scored) / len(scored),
+            weighted=sum(score * size for score, size in scored) / total if total else None,
+        )
+
+
+class SiteResult(BaseModel):
+    name: str
+    group: int | None = None
+    test: float | None = None
+    alone: float | None = None
+    finetuned: float | None = None
+    trees: float | None = None
+    chosen: float | None = None
+    val: float | None = None
+    round: int | None = None
+    examples: int = 0
+    test_count: int = 0
+    device: str = ""
+    bytes_up: int = 0
+    bytes_down: int = 0
+    #: Figures of one strategy or model, such as `curvature` or `weight`.
+    details: dict[str, float] = {}
+
+    @property
+    def gain(self) -> float | None:
+        return None if self.test is None or self.alone is None else self.test - self.alone
+
+
+class SiteFailure(BaseModel):
+    site: str
+    round: int
+    reason: str
+
+
+class RoundRecord(BaseModel):
+    """Validation scores are those of the model after this round; byte counts are running totals."""
+
+    format_version: int = FORMAT_VERSION
+    round: int
+    val: Means = Means()
+    sites: dict[str, float | None] = {}
+    bytes_up: int = 0
+    bytes_down: int = 0
+    seconds: float = 0.0
+
+
+class Results(BaseModel):
+    format_version: int = FORMAT_VERSION
+    strategy: str
+    dataset: str = ""
+    generated: bool = False
+    model: str = ""
+    seed: int = 0
+    rounds: int = 0
+    job: str = ""
+    metric: str
+    best_round: int | None = None
+    scores_from: Literal["simulation", "exact", "noised", "withheld"] = "simulation"
+    val: Means = Means()
+    test: Means = Means()
+    alone: Means = Means()
+    sites: list[SiteResult] = []
+    privacy: dict[str, Any] | None = None
+    failures: list[SiteFailure] = []
+    notes: list[str] = []
+    bytes_up: int = 0
+    bytes_down: int = 0
+    seconds: float = 0.0
+
+
+def read_results(folder: Path) -> Results:
+    path = folder / RESULTS_FILE
+    try:
+        values = json.loads(path.read_bytes())
+        if values["format_version"] > FORMAT_VERSION:
+            raise DataError(
+                f"{path} has format {values['format_version']}, from a newer FedAtlas: upgrade to read it."
+            )
+        return Results.model_validate(values)
+    except OSError as error:
+        raise DataError(
+            f"{folder} is not a finished run: cannot read {RESULTS_FILE} ({error.strerror})."
+        ) from None
+    except (ValueError, KeyError, TypeError):
+        raise DataError(f"{path} is damaged, or is not a FedAtlas result.") from None
+
+
+def read_rounds(folder: Path) -> list[RoundRecord]:
+    """The rounds recorded so far. A last line that is still being written is left out."""
+    path = folder / METRICS_FILE
+    if not path.is_file():
+        return []
+    try:
+        return [
+            RoundRecord.model_validate_json(line)
+            for line in path.read_bytes().split(b"\n")[:-1]
+            if line.strip()
+        ]
+    except ValidationError:
+        raise DataError(f"{path} is damaged.") from None

@@ -1,0 +1,118 @@
+"""The settings of a run. The defaults live here; `conf/` holds what differs from them."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, Self, TypeVar
+
+from pydantic import Field, SerializeAsAny, model_validator
+
+from fedatlas_core.errors import ConfigError, suggest
+from fedatlas_core.protocol.closed import Closed
+from fedatlas_core.protocol.dataset import DatasetSettings
+from fedatlas_core.protocol.graph_datasets import FamiliesSettings, PublicSettings, SavedSettings
+from fedatlas_core.protocol.privacy import PrivacySettings
+from fedatlas_core.protocol.strategy import ModelSettings, StrategySettings
+from fedatlas_core.protocol.tables import BanksSettings, TablesSettings
+
+DATASET_KINDS: Mapping[str, type[DatasetSettings]] = {
+    "banks": BanksSettings,
+    "tables": TablesSettings,
+    "public": PublicSettings,
+    "families": FamiliesSettings,
+    "saved": SavedSettings,
+}
+DEFAULT_SITES = 5
+SAMPLED_EVAL_EVERY = 5
+
+Section = TypeVar("Section", bound=Closed)
+
+
+class RuntimeSettings(Closed):
+    name: Literal["inprocess", "ray"] = "inprocess"
+
+
+class Settings(Closed):
+    strategy: SerializeAsAny[StrategySettings]
+    dataset: SerializeAsAny[DatasetSettings]
+    model: ModelSettings = ModelSettings()
+    privacy: PrivacySettings = PrivacySettings()
+    runtime: RuntimeSettings = RuntimeSettings()
+
+    sites: int | None = Field(None, ge=1, le=100_000)
+    rounds: int = Field(100, ge=1, le=1_000_000)
+    seed: int = Field(0, ge=0, lt=2**32)
+    fraction: float = Field(1.0, gt=0, le=1)
+    eval_every: int | None = Field(None, ge=1)
+    weight_decay: float = Field(5e-4, ge=0)
+    class_balance: float | None = Field(None, ge=0, le=1)
+    compare_alone: bool = True
+    alone_lr: float = Field(0.01, gt=0)
+
+    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    threads: int = Field(1, ge=1, le=1024)
+    round_timeout: float = Field(3600, gt=0)
+    checkpoint_every: int = Field(25, ge=1)
+    report: bool = True
+    data_root: str = "data"
+    output: str | None = None
+
+    @model_validator(mode="after")
+    def _refuse_misfits(self) -> Self:
+        fixed = self.dataset.fixed_site_count()
+        if fixed is not None and self.sites not in (None, fixed):
+            raise ValueError(f"sites={self.sites}, but the dataset has {fixed} sites.")
+        if reason := self.strategy.misfit(self.model, self.sites or fixed):
+            raise ValueError(reason)
+        return self
+
+    @property
+    def site_count(self) -> int:
+        return self.sites or self.dataset.fixed_site_count() or DEFAULT_SITES
+
+    @property
+    def scoring_interval(self) -> int:
+        return self.eval_every or (1 if self.fraction == 1 else SAMPLED_EVAL_EVERY)
+
+    @property
+    def sites_pick_round(self) -> bool:
+        """Whether each site keeps its own best round, not the one that is best on average."""
+        return not self.strategy.shared_roles()
+
+    @property
+    def balance(self) -> float:
+        """The power of inverse class frequency that weights the loss. Accuracy wants none; rare positives do."""
+        if self.class_balance is not None:
+            return self.class_balance
+        return 0.0 if self.dataset.metric == "accuracy" else 0.5
+
+    def replaced(self, **changes: Any) -> Self:
+        return self.checked({**dict(self), **changes})
+
+    def anchored(self, folder: Path) -> Self:
+        """A copy with absolute paths: Flower's processes do not run in the user's folder."""
+        return self.replaced(
+            data_root=str(folder / Path(self.data_root).expanduser()),
+            output=self.output and str(folder / Path(self.output).expanduser()),
+            dataset=self.dataset.anchored(folder),
+        )
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], strategies: Mapping[str, type[StrategySettings]]) -> Self:
+        """Check plain values. A name only ever picks a class from a fixed table."""
+        return cls.checked(
+            {
+                **values,
+                "strategy": _parse_section(values, "strategy", "name", strategies),
+                "dataset": _parse_section(values, "dataset", "kind", DATASET_KINDS),
+            }
+        )
+
+
+def _parse_section(
+    values: Mapping[str, Any], key: str, tag: str, classes: Mapping[str, type[Section]]
+) -> Section:
+    section = values.get(key)
+    choice = str(section.get(tag) if isinstance(section, Mapping) else section)
+    if choice not in classes:
+        raise ConfigError(f"{key}.{tag}: unknown value '{choice}'. {suggest(choice, classes)}")
+    return classes[choice].checked(section, key)

@@ -1,0 +1,81 @@
+"""What the settings of every strategy have in common, and the settings of the model."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import Annotated, ClassVar, Literal, Self, cast
+
+from pydantic import BeforeValidator, Field
+
+from fedatlas_core.protocol.closed import Closed
+from fedatlas_core.protocol.dataset import Layout
+
+
+class Role(StrEnum):
+    """What a model says of each parameter. A strategy shares roles, never names."""
+
+    FEATURES = "features"
+    HEAD = "head"
+    STRUCTURE = "structure"
+    PERSONAL = "personal"
+
+
+class ModelSettings(Closed):
+    name: Literal["gcn", "sage", "lorentz"] = "gcn"
+    width: int = Field(128, ge=1, le=4096)
+    layers: int = Field(2, ge=1, le=16)
+    head: bool = False
+    root: bool = False
+    dropout: float = Field(0.5, ge=0, le=0.99)
+    input_dropout: float = Field(0.0, ge=0, le=0.99)
+    personal_bias: bool = False
+    scaling: Literal["auto", "unit_rows", "signed_log", "none"] = "auto"
+    centre: bool = False
+
+
+class StrategySettings(Closed):
+    #: "module:Class" of the two halves, imported only by the loop that needs each.
+    server_half: ClassVar[str] = "strategies.server:ServerHalf"
+    site_half: ClassVar[str] = "strategies.site:SiteHalf"
+    #: The arrays that a site may send when it joins, and beside each update. The gate stops any other.
+    summary_fields: ClassVar[frozenset[str]] = frozenset()
+    upload_fields: ClassVar[frozenset[str]] = frozenset()
+    pools_data: ClassVar[bool] = False
+
+    name: str
+    local_optimizer: Literal["sgd", "adam"] = "sgd"
+    local_lr: float = Field(1.0, gt=0)
+    local_steps: int = Field(1, ge=1, le=10_000)
+    personal_lr: float = Field(0.01, gt=0)
+    server_optimizer: Literal["adam", "average"] = "adam"
+    server_lr: float = Field(0.02, gt=0)
+    top_k: float = Field(1.0, gt=0, le=1)
+
+    def shared_roles(self) -> frozenset[Role]:
+        return frozenset({Role.FEATURES, Role.HEAD, Role.STRUCTURE})
+
+    def structure_width(self) -> int | None:
+        """Outputs of the structure encoder that this strategy adds to the model, if it adds one."""
+        return None
+
+    def misfit(self, model: ModelSettings, sites: int | None) -> str | None:
+        """Why this strategy cannot run with that model or that many sites, if it cannot."""
+        return None
+
+    def fitted_to(self, layouts: Sequence[Layout]) -> Self:
+        """These settings with every choice made that depends on the sites' layouts."""
+        return self
+
+
+def too_many_groups(key: str, groups: int | str, sites: int | None) -> str | None:
+    if isinstance(groups, int) and sites is not None and groups > sites:
+        return f"{key}={groups} asks for more groups than the {sites} sites can fill."
+    return None
+
+
+def _check_group_count(value: object) -> int | str:
+    if value == "auto" or (type(value) is int and value >= 1):
+        return cast(int | str, value)
+    raise ValueError(f"needs 'auto' or a whole number from 1 up, got {value!r}.")
+
+
+GroupCount = Annotated[int | Literal["auto"], BeforeValidator(_check_group_count)]

@@ -1,0 +1,101 @@
+"""What every network offers: declared parameters, and one forward signature."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from fedatlas_core.protocol.dataset import Layout
+from fedatlas_core.protocol.strategy import ModelSettings, Role
+from models.dropout import Dropout
+from models.inputs import GraphInputs
+
+
+class Output(NamedTuple):
+    logits: Tensor
+    structure: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Declaration:
+    role: Role
+    decays: bool
+
+
+class Declaring(nn.Module):
+    """A module that says of each of its parameters what it is for."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._declarations: dict[str, Declaration] = {}
+
+    def declare(self, name: str, values: Tensor, role: Role, *, decays: bool = True) -> nn.Parameter:
+        self._declarations[name] = Declaration(role, decays)
+        return nn.Parameter(values)
+
+    def declared_parameters(self) -> Iterator[tuple[str, nn.Parameter, Declaration]]:
+        for name, parameter in self.named_parameters():
+            owner, _, own_name = name.rpartition(".")
+            declaration = getattr(self.get_submodule(owner), "_declarations", {}).get(own_name)
+            if declaration is None:
+                raise TypeError(f"The parameter {name} has no declared role.")
+            yield name, parameter, declaration
+
+
+class Network(Declaring):
+    def forward(self, inputs: GraphInputs, dropout: Dropout | None = None) -> Output:
+        """Without `dropout` the network is in evaluation mode."""
+        raise NotImplementedError
+
+    def personal_figures(self) -> dict[str, float]:
+        """What a site's report says of its personal parameters."""
+        return {}
+
+
+@dataclass(frozen=True)
+class LayerPlan:
+    """A layer maps its input once for each neighbour matrix and once for the node itself, and adds the parts."""
+
+    inputs: int
+    outputs: int
+    neighbour_parts: int
+    root: bool
+    role: Role
+
+    @property
+    def parts(self) -> int:
+        return self.neighbour_parts + self.root
+
+    def initial_weight(self, generator: torch.Generator) -> Tensor:
+        return glorot(self.inputs, self.outputs, generator, self.parts)
+
+    def split(self, projected: Tensor) -> tuple[Tensor, ...]:
+        return (projected,) if self.parts == 1 else projected.split(self.outputs, dim=1)
+
+
+def plan_layers(settings: ModelSettings, layout: Layout, *, root: bool) -> list[LayerPlan]:
+    """`layers` graph layers. The last gives the logits, unless a plain head follows it."""
+    count = settings.layers + settings.head
+    sizes = [layout.num_features, *[settings.width] * (count - 1), layout.num_classes]
+    return [
+        LayerPlan(
+            sizes[index],
+            sizes[index + 1],
+            neighbour_parts=1 + layout.directed if index < settings.layers else 0,
+            root=root or index == settings.layers,
+            role=Role.HEAD if index == count - 1 else Role.FEATURES,
+        )
+        for index in range(count)
+    ]
+
+
+def glorot(inputs: int, outputs: int, generator: torch.Generator, parts: int = 1) -> Tensor:
+    bound = math.sqrt(6 / (inputs + outputs) / parts)
+    return torch.empty(inputs, parts * outputs).uniform_(-bound, bound, generator=generator)
+
+
+def activate(hidden: Tensor, dropout: Dropout | None, rate: float) -> Tensor:
+    return dropout(hidden.relu(), rate) if dropout else hidden.relu()

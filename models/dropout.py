@@ -1,0 +1,19 @@
+"""Dropout from an explicit seed, so that a result depends on no global state."""
+
+import torch
+from torch import Tensor
+
+
+class Dropout:
+    def __init__(self, seed: int, device: torch.device) -> None:
+        self._generator = torch.Generator(device).manual_seed(seed)
+
+    def __call__(self, values: Tensor, rate: float) -> Tensor:
+        """The rate is rounded to 1/256: one random byte a value is far cheaper than a Bernoulli draw."""
+        threshold = round(rate * 256)
+        if threshold == 0:
+            return values
+        words = torch.empty(-(-values.numel() // 8), dtype=torch.int64, device=values.device)
+        draws = words.random_(-(2**63), None, generator=self._generator).view(torch.uint8)[: values.numel()]
+        kept = draws.view(values.shape).to(values.dtype).ge_(threshold)
+        return values * kept.mul_(256 / (256 - threshold))

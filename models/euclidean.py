@@ -1,0 +1,53 @@
+"""GCN and GraphSAGE: H' = relu(sum_k A_k H W_k + H W_root + b)."""
+
+from collections.abc import Iterable
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+
+from fedatlas_core.protocol.dataset import Layout
+from fedatlas_core.protocol.strategy import ModelSettings, Role
+from models.base import Declaring, LayerPlan, Network, Output, activate, plan_layers
+from models.dropout import Dropout
+from models.inputs import GraphInputs, Weighting
+from models.sparse import SparseMatrix
+
+
+class GraphLayer(Declaring):
+    def __init__(self, plan: LayerPlan, personal_bias: bool, generator: torch.Generator) -> None:
+        super().__init__()
+        self.plan = plan
+        self.weight = self.declare("weight", plan.initial_weight(generator), plan.role)
+        self.bias = self.declare("bias", torch.zeros(plan.outputs), plan.role)
+        self.personal_bias = (
+            self.declare("personal_bias", torch.zeros(plan.outputs), Role.PERSONAL) if personal_bias else None
+        )
+
+    def forward(self, projected: Tensor, neighbours: list[SparseMatrix]) -> Tensor:
+        """`projected` is the layer's input times `weight`, of shape (nodes, parts × outputs)."""
+        total = self.bias if self.personal_bias is None else self.bias + self.personal_bias
+        for index, part in enumerate(self.plan.split(projected)):
+            total = total + (neighbours[index] @ part if index < self.plan.neighbour_parts else part)
+        return total
+
+
+class EuclideanGNN(Network):
+    def __init__(self, settings: ModelSettings, layout: Layout, generator: torch.Generator) -> None:
+        super().__init__()
+        self.settings = settings
+        sage = settings.name == "sage"
+        self.weighting: Weighting = "mean" if sage else "symmetric"
+        plans = plan_layers(settings, layout, root=sage or settings.root)
+        self.layers = nn.ModuleList(GraphLayer(plan, settings.personal_bias, generator) for plan in plans)
+
+    def forward(self, inputs: GraphInputs, dropout: Dropout | None = None) -> Output:
+        neighbours = inputs.neighbours(self.weighting)
+        first, *rest = cast(Iterable[GraphLayer], self.layers)
+        hidden = first(
+            inputs.features.project(first.weight, dropout, self.settings.input_dropout), neighbours
+        )
+        for layer in rest:
+            hidden = activate(hidden, dropout, self.settings.dropout)
+            hidden = layer(hidden @ layer.weight, neighbours)
+        return Output(hidden)

@@ -1,0 +1,71 @@
+"""Node features on a device: scaled row by row, optionally centred, and sparse if they came sparse."""
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from fedatlas_core.data.graph import Features
+from models.dropout import Dropout
+from models.sparse import SparseMatrix
+
+#: With `scaling=auto`, this many columns or more are taken for a bag of words or an embedding.
+WIDE_COLUMNS = 100
+
+
+def scale(features: Features, scaling: str) -> Features:
+    """Each row is scaled on its own: nothing is fitted, so every site does the same."""
+    if scaling == "auto":
+        scaling = "unit_rows" if features.shape[1] >= WIDE_COLUMNS else "signed_log"
+    if scaling == "none":
+        return features
+    scaled = features.copy()
+    values = scaled if isinstance(scaled, np.ndarray) else scaled.data
+    if scaling == "signed_log":
+        np.copysign(np.log1p(np.abs(values)), values, out=values)
+        return scaled
+    norms = np.sqrt(_squared_norms(scaled))
+    norms[norms == 0] = 1
+    values /= norms[:, None] if isinstance(scaled, np.ndarray) else np.repeat(norms, np.diff(scaled.indptr))
+    return scaled
+
+
+def mean_row(features: Features, scaling: str) -> np.ndarray:
+    """The mean of the scaled rows: a site's part in `model.centre`."""
+    return (scale(features, scaling).sum(axis=0, dtype=np.float64) / features.shape[0]).astype(np.float32)
+
+
+def _squared_norms(features: Features) -> np.ndarray:
+    if isinstance(features, np.ndarray):
+        return np.einsum("ij,ij->i", features, features, dtype=np.float64)
+    return features.astype(np.float64).power(2).sum(axis=1)
+
+
+class NodeFeatures:
+    def __init__(self, features: Features, centre: np.ndarray | None, device: torch.device) -> None:
+        self._matrix: SparseMatrix | Tensor
+        self._centre = None
+        if isinstance(features, sparse.csr_array):
+            self._matrix = SparseMatrix.of(features, device)
+            squared_norms = _squared_norms(features)
+            if centre is not None:  # (X - c) W = X W - c W, and X stays sparse
+                self._centre = torch.tensor(centre, dtype=torch.float32, device=device)
+                wide_centre = centre.astype(np.float64)
+                squared_norms += wide_centre @ wide_centre - 2 * (features @ wide_centre)
+        else:
+            features = features if centre is None else features - centre
+            self._matrix = torch.as_tensor(features, dtype=torch.float32, device=device)
+            squared_norms = _squared_norms(features)
+        self.norms = torch.tensor(np.sqrt(squared_norms.clip(0))[:, None], dtype=torch.float32, device=device)
+
+    def project(self, weight: Tensor, dropout: Dropout | None = None, rate: float = 0.0) -> Tensor:
+        """X W, with dropout on X."""
+        matrix = self._matrix
+        if dropout and rate:
+            matrix = (
+                dropout(matrix, rate)
+                if isinstance(matrix, Tensor)
+                else matrix.with_values(dropout(matrix.values, rate))
+            )
+        projected = matrix @ weight
+        return projected if self._centre is None else projected - self._centre @ weight

@@ -1,0 +1,77 @@
+"""A fully Lorentz GNN (Chen et al. 2022) in a space of the site's own."""
+
+import math
+from collections.abc import Iterable
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fedatlas_core.protocol.dataset import Layout
+from fedatlas_core.protocol.strategy import ModelSettings, Role
+from models.base import Declaring, LayerPlan, Network, Output, activate, plan_layers
+from models.dropout import Dropout
+from models.inputs import GraphInputs
+from models.lorentz_math import centroid, exponential_map, time_of
+from models.sparse import SparseMatrix
+
+MIN_K = 0.05
+
+
+class LorentzLayer(Declaring):
+    """y = W_s x_s + w_t x_t + b, lifted to (√(|y|² + K), y), then the centroid of each neighbourhood.
+
+    The column w_t that multiplies the time-like coordinate is personal.
+    """
+
+    def __init__(self, plan: LayerPlan, generator: torch.Generator) -> None:
+        super().__init__()
+        self.plan = plan
+        width = plan.parts * plan.outputs
+        self.space_weight = self.declare("space_weight", plan.initial_weight(generator), plan.role)
+        self.time_weight = self.declare("time_weight", torch.zeros(1, width), Role.PERSONAL)
+        self.bias = self.declare("bias", torch.zeros(width), plan.role)
+
+    def forward(self, projected: Tensor, time: Tensor, neighbours: list[SparseMatrix], k: Tensor) -> Tensor:
+        """`projected` is x_s times `space_weight`. Returns the space-like part of the output points."""
+        mapped = torch.addmm(projected + self.bias, time, self.time_weight)
+        first, *rest = (
+            centroid(neighbours[index], part, k) if index < self.plan.neighbour_parts else part
+            for index, part in enumerate(self.plan.split(mapped))
+        )
+        return sum(rest, first)
+
+
+class LorentzGNN(Network):
+    def __init__(self, settings: ModelSettings, layout: Layout, generator: torch.Generator) -> None:
+        super().__init__()
+        self.settings = settings
+        self.raw_k = self.declare("raw_k", torch.zeros(1), Role.PERSONAL, decays=False)
+        self.set_k(1.0)
+        self.layers = nn.ModuleList(
+            LorentzLayer(plan, generator) for plan in plan_layers(settings, layout, root=settings.root)
+        )
+
+    @property
+    def k(self) -> Tensor:
+        return functional.softplus(self.raw_k) + MIN_K
+
+    def set_k(self, k: float) -> None:
+        above_floor = k - MIN_K
+        with torch.no_grad():
+            self.raw_k.fill_(above_floor + math.log(-math.expm1(-above_floor)))
+
+    def forward(self, inputs: GraphInputs, dropout: Dropout | None = None) -> Output:
+        k, neighbours = self.k, inputs.neighbours("centroid")
+        first, *rest = cast(Iterable[LorentzLayer], self.layers)
+        time, factor = exponential_map(inputs.features.norms, k)
+        projected = factor * inputs.features.project(first.space_weight, dropout, self.settings.input_dropout)
+        space = first(projected, time, neighbours, k)
+        for layer in rest:
+            space = activate(space, dropout, self.settings.dropout)
+            space = layer(space @ layer.space_weight, time_of(space, k), neighbours, k)
+        return Output(space)
+
+    def personal_figures(self) -> dict[str, float]:
+        return {"curvature": -1 / self.k.item()}

@@ -1,0 +1,50 @@
+"""FedStar's structure channel: a two-layer GraphSAGE that sees the graph's shape and no features."""
+
+import torch
+from torch import Tensor
+
+from fedatlas_core.protocol.strategy import Role
+from models.base import Declaring, Network, Output, glorot
+from models.dropout import Dropout
+from models.inputs import GraphInputs
+from models.topology import NUM_STRUCTURE_COLUMNS
+
+HIDDEN_WIDTH = 16
+
+
+class StructureEncoder(Declaring):
+    """Its size does not depend on a site's columns or classes, so any two sites can share it."""
+
+    def __init__(self, width: int, generator: torch.Generator) -> None:
+        super().__init__()
+
+        def shared(name: str, values: Tensor) -> Tensor:
+            # No weight decay: the norm penalty sets the scale.
+            return self.declare(name, values, Role.STRUCTURE, decays=False)
+
+        self.first = shared("first", glorot(2 * NUM_STRUCTURE_COLUMNS, HIDDEN_WIDTH, generator))
+        self.first_bias = shared("first_bias", torch.zeros(HIDDEN_WIDTH))
+        # Scaled so that outputs start with a norm near 1.
+        self.second = shared(
+            "second", torch.randn(2 * HIDDEN_WIDTH, width, generator=generator) / (8 * width) ** 0.5
+        )
+
+    def forward(self, inputs: GraphInputs) -> Tensor:
+        hidden = torch.addmm(self.first_bias, inputs.structure, self.first).tanh()
+        return torch.cat([hidden, inputs.undirected_mean @ hidden], dim=1) @ self.second
+
+
+class WithStructure(Network):
+    """Adds the structure channel's vote to a task model's logits. The vote starts at zero, and may stay there."""
+
+    def __init__(self, task: Network, encoder: StructureEncoder, width: int, classes: int) -> None:
+        super().__init__()
+        self.task, self.encoder = task, encoder
+        self.vote = self.declare("vote", torch.zeros(width, classes), Role.HEAD)
+
+    def forward(self, inputs: GraphInputs, dropout: Dropout | None = None) -> Output:
+        structure = self.encoder(inputs)
+        return Output(torch.addmm(self.task(inputs, dropout).logits, structure, self.vote), structure)
+
+    def personal_figures(self) -> dict[str, float]:
+        return self.task.personal_figures()

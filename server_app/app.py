@@ -1,0 +1,19 @@
+"""The Flower ServerApp."""
+
+from flwr.app import Context
+from flwr.serverapp import Grid, ServerApp
+
+from fedatlas_core.report.watchers import current_watcher
+from server_app.compose import settings_from_run_config
+
+app = ServerApp()
+
+
+@app.main()
+def main(grid: Grid, context: Context) -> None:
+    settings = settings_from_run_config(context.run_config)
+    from server_app.job import (
+        run_job,  # after the settings, so that a mistake in them does not wait for torch
+    )
+
+    run_job(grid, settings, current_watcher())

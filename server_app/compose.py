@@ -1,0 +1,134 @@
+"""Hydra overrides in, checked settings out. Nothing here imports torch, so a mistake is answered at once."""
+
+import json
+import shlex
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, cast
+
+from hydra import compose, initialize_config_dir
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from fedatlas_core.errors import ConfigError, suggest
+from fedatlas_core.protocol.settings import Settings
+from strategies.registry import parse_settings
+
+CONF = Path(__file__).resolve().parents[1] / "conf"
+GROUPS = ("strategy", "dataset", "model", "privacy", "runtime", "experiment")
+#: Taken as typed: a path may hold spaces, commas and brackets, which Hydra's grammar would refuse or split.
+PATH_KEYS = ("output", "data_root")
+
+_hydra_lock = threading.Lock()
+
+
+def group_options(group: str) -> list[str]:
+    return sorted(file.stem for file in (CONF / group).glob("*.yaml"))
+
+
+def compose_settings(overrides: Sequence[str], literals: Mapping[str, Any] | None = None) -> Settings:
+    """`literals` maps dotted keys to values that are set as they are, after the overrides."""
+    literals = dict(literals or {})
+    groups: dict[str, str] = {}
+    values = []
+    for override in overrides:
+        key, value = _split(override)
+        if key in PATH_KEYS:
+            literals[key] = None if value == "null" and key == "output" else _unquoted(value)
+        elif key in GROUPS:
+            groups[key] = _checked_option(key, _unquoted(value))
+        else:
+            _refuse_sweep(override)
+            # The schema holds the defaults and refuses unknown keys, so Hydra may add any key.
+            values.append(f"++{key}={value}")
+    composed = _compose([*(f"{group}={option}" for group, option in groups.items()), *values])
+    for key, value in literals.items():
+        *parents, leaf = key.split(".")
+        section = composed
+        for parent in parents:
+            section = section.setdefault(parent, {})
+            if not isinstance(section, dict):
+                raise ConfigError(f"{key}: {parent} has no keys under it.")
+        section[leaf] = value
+    return parse_settings(composed)
+
+
+def settings_from_run_config(run_config: Mapping[str, Any]) -> Settings:
+    try:
+        if run_config.get("settings"):
+            return parse_settings(json.loads(run_config["settings"]))
+        overrides = shlex.split(str(run_config.get("overrides", "")))
+    except (ValueError, TypeError, AttributeError) as error:
+        raise ConfigError(f"Cannot read the run config: {error}.") from None
+    chosen = [f"{group}={run_config[group]}" for group in ("strategy", "dataset") if run_config.get(group)]
+    return compose_settings([*chosen, *overrides])
+
+
+def sweep_choices(override: str) -> list[str]:
+    """The overrides that one `--multirun` argument stands for: `seed=0,1` and `seed=range(2)` both give two."""
+    key, _ = _split(override)
+    if key in PATH_KEYS:
+        return [override]
+    parsed = _parse(override)
+    if not parsed.is_sweep_override():
+        return [override]
+    if not parsed.is_discrete_sweep():
+        raise ConfigError(f"'{override}' is not a list of values.")
+    return [f"{key}={value}" for value in parsed.sweep_string_iterator()]
+
+
+def _split(override: str) -> tuple[str, str]:
+    key, equals, value = override.partition("=")
+    if not equals or not key:
+        raise ConfigError(f"'{override}' is not of the form key=value.")
+    return key.lstrip("+"), value
+
+
+def _unquoted(value: str) -> str:
+    return value[1:-1] if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"" else value
+
+
+def _checked_option(group: str, option: str) -> str:
+    options = group_options(group)
+    if "," in option:
+        _refuse_sweep(f"{group}={option}")
+    if option not in options:
+        raise ConfigError(f"Unknown {group} '{option}'. {suggest(option, options)}")
+    return option
+
+
+def _parse(override: str) -> Any:
+    try:
+        return OverridesParser.create().parse_overrides([override])[0]
+    except HydraException as error:
+        raise ConfigError(
+            f"Cannot read '{override}': {str(error).splitlines()[0]}. "
+            "Put a value with special characters in quotes, as in \"key='a (b)'\"."
+        ) from None
+
+
+def _refuse_sweep(override: str) -> None:
+    if _parse(override).is_sweep_override():
+        raise ConfigError(
+            f"'{override}' lists several values: add --multirun to run each, or use [a,b] for a list."
+        )
+
+
+def _compose(overrides: list[str]) -> dict[str, Any]:
+    with _hydra_lock:
+        # The caller may be a Hydra app itself, and Hydra allows one search path at a time.
+        callers = GlobalHydra.instance().hydra
+        GlobalHydra.instance().clear()
+        try:
+            with initialize_config_dir(str(CONF), version_base="1.3"):
+                return cast(
+                    dict[str, Any], OmegaConf.to_container(compose("config", overrides), resolve=True)
+                )
+        except (HydraException, OmegaConfBaseException) as error:
+            raise ConfigError(f"Cannot compose the settings: {str(error).splitlines()[0]}") from None
+        finally:
+            GlobalHydra.instance().hydra = callers

@@ -1,0 +1,50 @@
+"""The rounds so far, and which was the best on validation data."""
+
+import time
+from collections.abc import Callable, Mapping
+
+from fedatlas_core.metrics import is_better
+from fedatlas_core.protocol.messages import Score
+from fedatlas_core.protocol.results import Means, RoundRecord
+from server_app.link import Link
+
+
+def mean_score(scores: Mapping[str, Score]) -> Means:
+    return Means.of((score.value, score.count) for score in scores.values())
+
+
+class History:
+    def __init__(self, record: Callable[[RoundRecord], None]) -> None:
+        self._record = record
+        self._started = time.monotonic()
+        self._latest_scores: dict[str, Score] = {}
+        self._traffic = (0, 0)
+        self._best_mean: float | None = None
+        self.rounds_closed = 0
+        self.best_round: int | None = None
+        self.best_groups: dict[str, int] = {}
+
+    def val_count(self, site: str) -> int:
+        return self._latest_scores[site].count if site in self._latest_scores else 0
+
+    def note_traffic(self, link: Link) -> None:
+        """Call after a round's exchange: its record is written one exchange later, with the scores."""
+        self._traffic = (link.bytes_up.total(), link.bytes_down.total())
+
+    def close_round(self, round_number: int, scores: Mapping[str, Score], groups: Mapping[str, int]) -> None:
+        # A site that is missing counts with its last score. Else the absence of a weak site would make a best round.
+        self._latest_scores.update(scores)
+        means = mean_score(self._latest_scores) if scores else Means()
+        if scores and is_better(means.mean, self._best_mean):
+            self.best_round, self._best_mean, self.best_groups = round_number, means.mean, dict(groups)
+        self.rounds_closed = round_number
+        self._record(
+            RoundRecord(
+                round=round_number,
+                val=means,
+                sites={site: score.value for site, score in scores.items()},
+                bytes_up=self._traffic[0],
+                bytes_down=self._traffic[1],
+                seconds=time.monotonic() - self._started,
+            )
+        )

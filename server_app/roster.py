@@ -1,0 +1,56 @@
+"""The sites of a job, and what has gone wrong with each."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fedatlas_core.errors import RunError
+from fedatlas_core.protocol.messages import Arrays, Card, Failure, Shapes
+from fedatlas_core.protocol.results import SiteFailure
+
+
+@dataclass(frozen=True)
+class Member:
+    node: int
+    card: Card
+
+
+@dataclass
+class Roster:
+    say: Callable[[str], None]
+    #: Every site that said hello, by name, in a fixed order.
+    members: dict[str, Member] = field(default_factory=dict)
+    failures: list[SiteFailure] = field(default_factory=list)
+    #: Sites whose latest answer was a failure, with its reason.
+    failing: dict[str, str] = field(default_factory=dict)
+
+    def fail(self, site: str, round_number: int, reason: str | Failure) -> None:
+        reason = reason if isinstance(reason, str) else reason.detail or reason.code
+        if self.failing.get(site) != reason:
+            self.say(
+                f"{site} is left out of {f'round {round_number}' if round_number else 'the run'}: {reason}"
+            )
+        self.failing[site] = reason
+        self.failures.append(SiteFailure(site=site, round=round_number, reason=reason))
+
+    def stop_if_all_failed(self, sites: Iterable[str], when: str) -> None:
+        sites = list(sites)
+        if all(site in self.failing for site in sites):
+            first_with_reason: dict[str, str] = {}
+            for site in sites:
+                first_with_reason.setdefault(self.failing[site], site)
+            reasons = "".join(f"\n  {site}: {reason}" for reason, site in list(first_with_reason.items())[:5])
+            raise RunError(f"Every site failed {when}.{reasons}")
+
+
+def check_arrays(arrays: Arrays, shapes: Shapes) -> None:
+    """Raise ValueError unless each named array is there, with its shape and finite numbers."""
+    for name, shape in shapes.items():
+        array = arrays.get(name)
+        if array is None or array.shape != shape or array.dtype.kind not in "fiub":
+            raise ValueError(
+                f"misshapen {name}: expected shape {shape}, got {None if array is None else array.shape}"
+            )
+        if not np.isfinite(array).all():
+            raise ValueError(f"non-finite {name}")

@@ -1,0 +1,53 @@
+"""Settings of the baselines. `fedadam` is the base class as it stands."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from fedatlas_core.protocol.strategy import ModelSettings, Role, StrategySettings, too_many_groups
+
+
+class LocalSettings(StrategySettings):
+    """Nothing is shared, so every parameter trains at `personal_lr`, and each site picks its own round."""
+
+    def shared_roles(self) -> frozenset[Role]:
+        return frozenset()
+
+
+class FedAvgSettings(StrategySettings):
+    local_optimizer: Literal["sgd", "adam"] = "adam"
+    local_lr: float = Field(0.01, gt=0)
+    server_optimizer: Literal["adam", "average"] = "average"
+
+
+class FedProxSettings(FedAvgSettings):
+    site_half = "strategies.baselines.site:FedProxSite"
+
+    #: The proximal term is zero in a round's first step, so it takes two to differ from FedAvg.
+    local_steps: int = Field(2, ge=1, le=10_000)
+    mu: float = Field(0.01, ge=0)
+
+
+class FedPerSettings(StrategySettings):
+    def shared_roles(self) -> frozenset[Role]:
+        return super().shared_roles() - {Role.HEAD}
+
+    def misfit(self, model: ModelSettings, sites: int | None) -> str | None:
+        if model.layers + model.head == 1:
+            return "fedper keeps the last layer at each site, so a one-layer model shares nothing: raise model.layers."
+        return None
+
+
+class IfcaSettings(StrategySettings):
+    server_half = "strategies.baselines.server:IfcaServer"
+    site_half = "strategies.baselines.site:IfcaSite"
+    upload_fields = frozenset({"choice"})
+
+    k: int = Field(2, ge=1, le=100)
+
+    def misfit(self, model: ModelSettings, sites: int | None) -> str | None:
+        return too_many_groups("strategy.k", self.k, sites)
+
+
+class PooledSettings(StrategySettings):
+    pools_data = True

@@ -1,0 +1,1 @@
+"""FedDK: one model for each cluster of sites with like data (Chang, Liu and Xu 2023)."""

@@ -1,0 +1,104 @@
+"""K-means on the sites' descriptors, one model for each cluster, and a probe that chooses k."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Self
+
+import numpy as np
+
+from fedatlas_core.protocol.messages import Arrays, Shapes
+from fedatlas_core.seeds import derive_seed
+from strategies.feddk.settings import FedDKSettings
+from strategies.server import Blueprint, ServerHalf, Trial
+
+KMEANS_STARTS = 20
+
+
+class FedDKServer(ServerHalf[FedDKSettings]):
+    def __init__(self, settings: FedDKSettings, blueprint: Blueprint) -> None:
+        super().__init__(settings, blueprint)
+        self.descriptors: dict[str, np.ndarray] = {}
+        self.centres: np.ndarray | None = None
+        self.probe_scores: dict[int, float] = {}
+        # However short the run, most of it is spent in clusters.
+        self.clustering_round = min(settings.warmup_rounds, blueprint.rounds // 4) + 1
+
+    def summary_shapes(self) -> Shapes:
+        return {"descriptor": (1 + self.blueprint.layout.num_classes, self.settings.descriptor_width)}
+
+    def admit(self, summaries: Mapping[str, Arrays]) -> None:
+        """A site that comes after the clustering joins the nearest centre."""
+        self.descriptors.update({site: summary["descriptor"].ravel() for site, summary in summaries.items()})
+        self._assign(list(summaries))
+
+    def prepare(self, round_number: int, sampled: Sequence[str], trial: Trial) -> None:
+        since, every = round_number - self.clustering_round, self.settings.recluster_every
+        if since == 0:
+            self._split(self._probe(trial) if self.settings.k == "auto" else self.settings.k)
+        elif since > 0 and every and since % every == 0 and self.centres is not None:
+            self._recluster(sampled, self.centres)
+
+    def _probe(self, trial: Trial) -> int:
+        sites = list(self.descriptors)
+        order = np.random.default_rng(derive_seed(self.blueprint.seed, "probe")).permutation(len(sites))
+        probed = [sites[index] for index in sorted(order[: self.settings.probe_sites])]
+        for k in range(1, min(self.settings.max_k, self._distinct(sites)) + 1):
+            score = trial(self._copy_split(k), probed, self.settings.probe_rounds)
+            if score is not None:
+                self.probe_scores[k] = score
+        good_enough = max(self.probe_scores.values(), default=0) - self.settings.probe_margin
+        return min((k for k, score in self.probe_scores.items() if score >= good_enough), default=1)
+
+    def _copy_split(self, k: int) -> Self:
+        candidate = copy.copy(self)
+        candidate.groups = {}
+        candidate._split(k)
+        return candidate
+
+    def _split(self, k: int) -> None:
+        """Every cluster goes on from the model, and the optimiser state, that all have trained so far."""
+        sites = list(self.descriptors)
+        k = min(k, self._distinct(sites))
+        self.centres = self._kmeans(sites, k, "k-means++")
+        self.models = [copy.deepcopy(self.models[0]) for _ in range(k)]
+        self._assign(sites)
+
+    def _recluster(self, sampled: Sequence[str], centres: np.ndarray) -> None:
+        """Starting from the old centres, each cluster keeps its number, and with it its model."""
+        if self._distinct(sampled) >= len(centres):
+            self.centres = self._kmeans(sampled, len(centres), centres)
+            self._assign(list(self.descriptors))
+
+    def _kmeans(self, sites: Sequence[str], k: int, start: str | np.ndarray) -> np.ndarray:
+        from sklearn.cluster import KMeans
+        from threadpoolctl import threadpool_limits
+
+        starts = KMEANS_STARTS if isinstance(start, str) else 1
+        kmeans = KMeans(
+            k, init=start, n_init=starts, random_state=derive_seed(self.blueprint.seed, "k-means")
+        )
+        with threadpool_limits(1):  # the order of a threaded sum, and so its result, varies
+            return kmeans.fit(self._stacked(sites)).cluster_centers_
+
+    def _assign(self, sites: Sequence[str]) -> None:
+        for site in sites:
+            distances = (
+                [0] if self.centres is None else np.linalg.norm(self.centres - self.descriptors[site], axis=1)
+            )
+            self.groups[site] = int(np.argmin(distances))
+
+    def _stacked(self, sites: Sequence[str]) -> np.ndarray:
+        return np.stack([self.descriptors[site] for site in sites]).astype(np.float64)
+
+    def _distinct(self, sites: Sequence[str]) -> int:
+        return len({self.descriptors[site].tobytes() for site in sites})
+
+    def notes(self) -> list[str]:
+        note = f"FedDK trained {len(self.models)} cluster model(s) from round {self.clustering_round}."
+        if self.probe_scores:
+            scores = ", ".join(f"k={k}: {score:.3f}" for k, score in self.probe_scores.items())
+            note += f" The probe's validation scores were {scores}."
+        return [note]
+
+    def state(self) -> Arrays:
+        return {**super().state(), **({} if self.centres is None else {"centres": self.centres})}

@@ -1,0 +1,23 @@
+from pydantic import Field
+
+from fedatlas_core.protocol.strategy import GroupCount, ModelSettings, StrategySettings, too_many_groups
+
+
+class FedDKSettings(StrategySettings):
+    server_half = "strategies.feddk.server:FedDKServer"
+    site_half = "strategies.feddk.site:FedDKSite"
+    summary_fields = frozenset({"descriptor"})
+
+    k: GroupCount = "auto"
+    max_k: int = Field(4, ge=1, le=100)
+    descriptor_width: int = Field(256, ge=1, le=8192)
+    #: Rounds with one model for all before the sites are clustered.
+    warmup_rounds: int = Field(20, ge=0)
+    probe_rounds: int = Field(3, ge=1)
+    probe_sites: int = Field(100, ge=1)
+    #: The smallest k that scores within this of the best k wins.
+    probe_margin: float = Field(0.02, ge=0, le=1)
+    recluster_every: int | None = Field(None, ge=1)
+
+    def misfit(self, model: ModelSettings, sites: int | None) -> str | None:
+        return too_many_groups("strategy.k", self.k, sites)

@@ -1,0 +1,93 @@
+"""Four distances between structure summaries. Each compares many sites with one centre."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from strategies.fedstar.settings import Distance
+
+
+@dataclass(frozen=True)
+class Summaries:
+    """For each site: the mean structure features of each degree band, and the share of its nodes in that band."""
+
+    bands: np.ndarray  # (sites, bands, width)
+    shares: np.ndarray  # (sites, bands); 0 masks an empty band
+
+    def __len__(self) -> int:
+        return len(self.bands)
+
+    def __getitem__(self, sites: Sequence[int] | np.ndarray) -> Self:
+        return type(self)(self.bands[sites], self.shares[sites])
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return cls(
+            np.concatenate([part.bands for part in parts]), np.concatenate([part.shares for part in parts])
+        )
+
+    def pooled(self) -> np.ndarray:
+        """(sites, width): the mean over each site's nodes."""
+        return np.einsum("sb,sbw->sw", self.shares, self.bands)
+
+    def centre(self, weights: np.ndarray | None = None) -> Self:
+        """One summary: the sites' nodes taken together, each site with its weight."""
+        mass = self.shares if weights is None else self.shares * weights[:, None]
+        band_mass = mass.sum(axis=0)
+        bands = np.einsum("sb,sbw->bw", mass, self.bands) / np.where(band_mass > 0, band_mass, 1)[:, None]
+        return type(self)(bands[None], (band_mass / band_mass.sum())[None])
+
+
+def euclidean(sites: Summaries, centre: Summaries) -> np.ndarray:
+    return np.linalg.norm(_weighted_rows(sites) - _weighted_rows(centre), axis=1)
+
+
+def cosine(sites: Summaries, centre: Summaries) -> np.ndarray:
+    rows, centre_row = _weighted_rows(sites), _weighted_rows(centre)[0]
+    lengths = np.linalg.norm(rows, axis=1) * np.linalg.norm(centre_row)
+    return (1 - rows @ centre_row / np.maximum(lengths, 1e-12)).clip(0)
+
+
+def wasserstein(sites: Summaries, centre: Summaries) -> np.ndarray:
+    """The exact 1-Wasserstein distance along each coordinate, with bands as point masses; then their L2 norm."""
+    positions = np.concatenate([sites.bands, np.broadcast_to(centre.bands, sites.bands.shape)], axis=1)
+    mass = np.concatenate([sites.shares, -np.broadcast_to(centre.shares, sites.shares.shape)], axis=1)
+    order = positions.argsort(axis=1)
+    gaps = np.diff(np.take_along_axis(positions, order, axis=1), axis=1)
+    surplus = np.take_along_axis(mass[:, :, None], order, axis=1).cumsum(axis=1)[:, :-1]
+    return np.linalg.norm((np.abs(surplus) * gaps).sum(axis=1), axis=1)
+
+
+def dtw(sites: Summaries, centre: Summaries) -> np.ndarray:
+    """Dynamic time warping over the non-empty bands, from low degree to high.
+
+    A matched pair counts by the mean of its two shares, so that a band of three nodes cannot decide the distance.
+    """
+    filled = centre.shares[0] > 0
+    centre_bands, centre_shares = centre.bands[0, filled], centre.shares[0, filled]
+    best = np.full((len(sites), len(centre_bands) + 1), np.inf)
+    best[:, 0] = 0
+    for bands, shares in zip(sites.bands.swapaxes(0, 1), sites.shares.T, strict=True):
+        costs = np.linalg.norm(bands[:, None] - centre_bands, axis=2) * (shares[:, None] + centre_shares) / 2
+        row = np.full_like(best, np.inf)
+        from_above = np.minimum(best[:, :-1], best[:, 1:])
+        for column in range(len(centre_bands)):
+            row[:, column + 1] = costs[:, column] + np.minimum(from_above[:, column], row[:, column])
+        best = np.where(shares[:, None] > 0, row, best)
+    return best[:, -1]
+
+
+def _weighted_rows(summaries: Summaries) -> np.ndarray:
+    """The bands end to end, each scaled by the root of its share: the squared length is a mean over nodes."""
+    return (summaries.bands * np.sqrt(summaries.shares)[:, :, None]).reshape(len(summaries), -1)
+
+
+Measure = Callable[[Summaries, Summaries], np.ndarray]
+DISTANCES: dict[Distance, Measure] = {
+    "euclidean": euclidean,
+    "cosine": cosine,
+    "wasserstein": wasserstein,
+    "dtw": dtw,
+}

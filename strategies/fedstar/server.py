@@ -1,0 +1,175 @@
+"""Groups of sites with like structure, a prototype for each, and aggregation within and then across groups."""
+
+import copy
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+
+from fedatlas_core.protocol.messages import Arrays, Shapes
+from fedatlas_core.protocol.strategy import Role
+from fedatlas_core.seeds import derive_seed
+from models.topology import NUM_BANDS
+from strategies.fedstar import grouping, pca
+from strategies.fedstar.attention import Attention
+from strategies.fedstar.diagnostics import diagnose
+from strategies.fedstar.distances import DISTANCES, Summaries
+from strategies.fedstar.settings import FedStarSettings
+from strategies.server import Blueprint, ServerHalf, Trial, Update, weighted_mean
+
+MIN_WEIGHT = 0.05
+
+
+class FedStarServer(ServerHalf[FedStarSettings]):
+    def __init__(self, settings: FedStarSettings, blueprint: Blueprint) -> None:
+        super().__init__(settings, blueprint)
+        self.measure = DISTANCES[settings.distance]
+        self.attention = Attention(settings.width, settings.temperature, settings.attention_lr)
+        self.summaries: dict[str, Summaries] = {}
+        self.quality: dict[str, np.ndarray] = {}
+        self.prototypes: dict[int, Summaries] = {}
+        self.weights: dict[str, float] = {}
+        self.basis: np.ndarray | None = None
+        self._holding_basis: set[str] = set()
+        #: Sites heard from since the last regrouping. The others' summaries are of an older encoder.
+        self._recent: set[str] = set()
+
+        # All groups keep the same encoder, or their sites' summaries could not be compared.
+        parameters = blueprint.parameters(settings)
+        self._own_share = torch.full((self.model_size,), settings.blend)
+        for name, role in parameters.roles.items():
+            if role is Role.STRUCTURE:
+                self._own_share[parameters.spans[name]] = 0
+
+    def summary_shapes(self) -> Shapes:
+        return {"bands": (NUM_BANDS, self.settings.width), "band_shares": (NUM_BANDS,), "quality": (3,)}
+
+    def upload_shapes(self) -> Shapes:
+        width = self.settings.width if self.basis is None else len(self.basis) - 1
+        return {**self.summary_shapes(), "bands": (NUM_BANDS, width)}
+
+    def check_upload(self, upload: Arrays) -> None:
+        if upload["band_shares"].min() < 0 or not np.isclose(upload["band_shares"].sum(), 1, atol=1e-3):
+            raise ValueError("the shares of its degree bands do not add up to 1")
+
+    def admit(self, summaries: Mapping[str, Arrays]) -> None:
+        """The first sites found the groups. A later one joins that of the nearest prototype."""
+        sites = list(summaries)
+        for site, summary in summaries.items():
+            self._remember(site, summary, basis=None)
+        if self.prototypes:
+            groups = grouping.nearest(self._stacked(sites), self.prototypes, self.measure)
+        else:
+            groups = self._found_groups(self._stacked(sites))
+            self.models = [copy.deepcopy(self.models[0]) for _ in range(groups.max() + 1)]
+        self.groups.update(zip(sites, groups.tolist(), strict=True))
+        self._refresh(list(self.groups))
+
+    def _found_groups(self, sites: Summaries) -> np.ndarray:
+        rng = np.random.default_rng(derive_seed(self.blueprint.seed, "groups"))
+        if self.settings.groups == "auto":
+            return grouping.cluster_by_silhouette(sites, self.settings.max_groups, self.measure, rng)
+        return grouping.cluster(sites, self.settings.groups, self.measure, rng)
+
+    def prepare(self, round_number: int, sampled: Sequence[str], trial: Trial) -> None:
+        if self.settings.pca and round_number == self.settings.pca_after + 1:
+            everyone = self._stacked(list(self.groups))
+            self.basis = pca.fit_basis(everyone.bands[everyone.shares > 0], self.settings.pca_energy)
+        recent = [site for site in self.groups if site in self._recent]
+        if round_number % self.settings.regroup_every == 0 and recent:
+            groups = grouping.nearest(self._stacked(recent), self.prototypes, self.measure)
+            self.groups.update(zip(recent, groups.tolist(), strict=True))
+            self._dissolve_lone_groups()
+            self._refresh(recent)
+            self._recent.clear()
+
+    def _dissolve_lone_groups(self) -> None:
+        sizes = np.bincount(list(self.groups.values()), minlength=len(self.models))
+        self.prototypes = {
+            group: held for group, held in self.prototypes.items() if sizes[group] > 1
+        } or self.prototypes
+        for site, group in self.groups.items():
+            if group not in self.prototypes:
+                self.groups[site] = int(
+                    grouping.nearest(self.summaries[site], self.prototypes, self.measure)[0]
+                )
+
+    def offer(self, site: str) -> Arrays:
+        prototype = self.prototypes[self.groups[site]]
+        offer = {
+            **super().offer(site),
+            "prototype": pca.compress(prototype.bands[0], self.basis),
+            "prototype_bands": prototype.shares[0] > 0,
+        }
+        if self.basis is not None and site not in self._holding_basis:
+            offer["basis"] = self.basis
+        return offer
+
+    def absorb(self, updates: Sequence[Update]) -> None:
+        for update in updates:
+            self._remember(update.site, update.upload, self.basis)
+        sites = [update.site for update in updates]
+        self.attention.learn(self._stacked(sites).pooled(), np.array([self.groups[site] for site in sites]))
+        self._refresh(sites)
+
+        within, masses = {}, []
+        for group, members in self.by_group(updates).items():
+            weights = [update.examples * self.weights[update.site] for update in members]
+            within[group] = weighted_mean([update.delta for update in members], weights)
+            masses.append(sum(weights))
+        across = weighted_mean(list(within.values()), masses)
+        for group, model in enumerate(self.models):
+            model.apply(torch.lerp(across, within.get(group, across), self._own_share))
+
+    def _remember(self, site: str, upload: Arrays, basis: np.ndarray | None) -> None:
+        bands, shares = pca.expand(upload["bands"], basis), upload["band_shares"]
+        self.summaries[site] = Summaries(bands[None].astype(np.float64), shares[None].astype(np.float64))
+        self.quality[site] = upload["quality"]
+        self._recent.add(site)
+        if basis is not None:
+            self._holding_basis.add(site)
+
+    def _refresh(self, sites: Sequence[str]) -> None:
+        """New prototypes from these sites' summaries, and each site's weight from its match with its prototype."""
+        summaries, groups = self._stacked(sites), np.array([self.groups[site] for site in sites])
+        attention = self.attention.weights(summaries.pooled(), groups)
+        mismatch = np.zeros(len(sites))
+        for group in np.unique(groups).tolist():
+            members = groups == group
+            # A site sampled without the rest of its group would otherwise be its own prototype.
+            if members.sum() > 1 or group not in self.prototypes or len(self.groups) == 1:
+                trusted = attention[members] * [
+                    self.weights.get(site, 1) for site in np.array(sites)[members]
+                ]
+                self.prototypes[group] = summaries[members].centre(trusted)
+            mismatch[members] = self.measure(summaries[members], self.prototypes[group])
+        self.weights.update(zip(sites, self._weights_for(mismatch).tolist(), strict=True))
+
+    def _weights_for(self, mismatch: np.ndarray) -> np.ndarray:
+        if self.settings.outlier_tolerance is None:
+            return np.ones(len(mismatch))
+        allowed = self.settings.outlier_tolerance * np.median(mismatch) + 1e-6
+        return (allowed / np.maximum(mismatch, allowed)).clip(MIN_WEIGHT)
+
+    def _stacked(self, sites: Sequence[str]) -> Summaries:
+        return Summaries.joined([self.summaries[site] for site in sites])
+
+    def details(self, site: str) -> dict[str, float]:
+        return {"weight": self.weights[site], "structure_norm": float(self.quality[site][0])}
+
+    def notes(self) -> list[str]:
+        shared = "the structure encoder only" if self.settings.share == "structure" else "the whole model"
+        count = len(set(self.groups.values()))
+        notes = [f"FedStar shared {shared}, in {count} group(s) by the {self.settings.distance} distance."]
+        if self.basis is not None:
+            notes.append(f"PCA kept {len(self.basis) - 1} of {self.settings.width} structure features.")
+        return notes + diagnose(self.quality)
+
+    def state(self) -> Arrays:
+        state = {**super().state(), "attention": self.attention.matrix.numpy()}
+        for group, prototype in self.prototypes.items():
+            state |= {
+                f"prototype.{group}.bands": prototype.bands,
+                f"prototype.{group}.shares": prototype.shares,
+            }
+        return state if self.basis is None else {**state, "basis": self.basis}

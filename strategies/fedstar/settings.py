@@ -1,0 +1,50 @@
+from collections.abc import Sequence
+from typing import Literal, Self
+
+from pydantic import Field
+
+from fedatlas_core.protocol.dataset import Layout
+from fedatlas_core.protocol.strategy import GroupCount, ModelSettings, Role, StrategySettings, too_many_groups
+
+Distance = Literal["euclidean", "cosine", "wasserstein", "dtw"]
+#: The L2 norm that a node's structure features should keep.
+NORM_RANGE = (0.8, 1.2)
+
+
+class FedStarSettings(StrategySettings):
+    server_half = "strategies.fedstar.server:FedStarServer"
+    site_half = "strategies.fedstar.site:FedStarSite"
+    summary_fields = upload_fields = frozenset({"bands", "band_shares", "quality"})
+
+    #: `structure` is the form of Tan et al. `auto` shares everything when the sites' layouts agree.
+    share: Literal["auto", "all", "structure"] = "auto"
+    width: int = Field(128, ge=2, le=256)
+    distance: Distance = "dtw"
+    groups: GroupCount = "auto"
+    max_groups: int = Field(4, ge=1, le=100)
+    regroup_every: int = Field(10, ge=1)
+    #: The share of a group's own update in its step; the rest is the update of all groups.
+    blend: float = Field(0.2, ge=0, le=1)
+    kl_weight: float = Field(0.1, ge=0)
+    norm_weight: float = Field(0.1, ge=0)
+    temperature: float = Field(0.5, gt=0)
+    attention_lr: float = Field(0.01, ge=0)
+    #: A site further from its prototype than this many times the median site loses weight.
+    outlier_tolerance: float | None = Field(3.0, ge=1)
+    pca: bool = False
+    pca_energy: float = Field(0.95, gt=0, le=1)
+    pca_after: int = Field(10, ge=0)
+
+    def shared_roles(self) -> frozenset[Role]:
+        return frozenset({Role.STRUCTURE}) if self.share == "structure" else super().shared_roles()
+
+    def structure_width(self) -> int:
+        return self.width
+
+    def misfit(self, model: ModelSettings, sites: int | None) -> str | None:
+        return too_many_groups("strategy.groups", self.groups, sites)
+
+    def fitted_to(self, layouts: Sequence[Layout]) -> Self:
+        if self.share != "auto":
+            return self
+        return self.model_copy(update={"share": "all" if len(set(layouts)) == 1 else "structure"})

@@ -1,0 +1,70 @@
+"""A site keeps its structure features near its group's prototype, and reports their mean in each degree band."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fedatlas_core.protocol.messages import Arrays
+from models.base import Output
+from models.structure import WithStructure
+from models.topology import NUM_BANDS
+from strategies.fedstar.pca import compress, expand
+from strategies.fedstar.settings import NORM_RANGE, FedStarSettings
+from strategies.site import SiteHalf
+
+
+class FedStarSite(SiteHalf[FedStarSettings]):
+    #: From the model as received, so that all sites' uploads come from the same encoder.
+    _features: Tensor | None = None
+
+    def summary(self) -> Arrays:
+        return self.upload()
+
+    def receive(self, offer: Arrays) -> None:
+        super().receive(offer)
+        if "basis" in offer:
+            self.memory["basis"] = offer["basis"]
+        device = self.site.training.inputs.device
+        self._prototype = torch.tensor(expand(offer["prototype"], self.memory.get("basis")), device=device)
+        self._has_prototype = torch.tensor(offer["prototype_bands"], device=device)
+
+    def extra_loss(self, output: Output) -> Tensor:
+        features, bands, temperature = (
+            output.structure,
+            self.site.training.inputs.bands,
+            self.settings.temperature,
+        )
+        assert features is not None
+        if self._features is None:
+            self._features = features.detach()
+        own = (features / temperature).log_softmax(dim=1)
+        target = (self._prototype / temperature).log_softmax(dim=1).index_select(0, bands)
+        divergence = torch.linalg.vecdot(own.exp(), own - target) * self._has_prototype[bands]
+        norms = torch.linalg.vector_norm(features, dim=1)
+        excess = norms - norms.detach().clamp(*NORM_RANGE)
+        return (
+            self.settings.kl_weight * divergence.mean() + self.settings.norm_weight * excess.square().mean()
+        )
+
+    @torch.no_grad()
+    def upload(self) -> Arrays:
+        inputs, network = self.site.training.inputs, self.site.network
+        assert isinstance(network, WithStructure)
+        features = network.encoder(inputs) if self._features is None else self._features
+        membership = functional.one_hot(inputs.bands, NUM_BANDS).to(features).T
+        squared_norms = torch.linalg.vector_norm(features, dim=1).square()
+        counts = membership.sum(dim=1).cpu().numpy()
+        means = (membership @ features).cpu().numpy() / np.maximum(counts, 1)[:, None]
+        mean_squares = (membership @ squared_norms).cpu().numpy() / np.maximum(counts, 1)
+
+        shares = counts / counts.sum()
+        within_bands = (mean_squares - (means**2).sum(axis=1)).clip(0)
+        spread = np.sqrt(max(shares @ mean_squares - ((shares @ means) ** 2).sum(), 0))
+        # The standard error of the band mean that the average node is in.
+        noise = np.sqrt(within_bands.sum() / counts.sum())
+        return {
+            "bands": compress(means, self.memory.get("basis")),
+            "band_shares": shares,
+            "quality": np.array([squared_norms.sqrt().mean().item(), spread, noise], np.float32),
+        }

@@ -1,0 +1,19 @@
+from typing import Literal
+
+from fedatlas_core.protocol.strategy import ModelSettings, StrategySettings
+
+
+class FlatLandSettings(StrategySettings):
+    site_half = "strategies.flatland.site:FlatLandSite"
+
+    #: Where K starts: from the site's mean Forman curvature, the same with triangles, or at 1.
+    curvature: Literal["forman", "augmented_forman", "constant"] = "forman"
+    learn_curvature: bool = True
+
+    def misfit(self, model: ModelSettings, sites: int | None) -> str | None:
+        if model.name != "lorentz":
+            return (
+                f"flatland gives each site a Lorentz space, so it needs model=lorentz, not {model.name}. "
+                "Its Euclidean twin is strategy=fedadam model.personal_bias=true."
+            )
+        return None

@@ -1,0 +1,129 @@
+"""A strategy's server half: who is averaged with whom. As it stands, it is FedAvg's: everyone with everyone."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedatlas_core.protocol.dataset import Layout
+from fedatlas_core.protocol.messages import Arrays, Shapes
+from fedatlas_core.protocol.strategy import ModelSettings, StrategySettings
+from fedatlas_core.seeds import derive_seed
+from models.adam import Adam
+from models.build import build_network
+from models.flat import FlatParameters
+from strategies.site import SettingsT
+
+
+@dataclass(frozen=True)
+class Update:
+    site: str
+    examples: int
+    delta: Tensor
+    upload: Arrays
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """What a server half knows of the run besides its own settings."""
+
+    model: ModelSettings
+    layout: Layout
+    seed: int
+    rounds: int
+
+    def parameters(self, strategy: StrategySettings, variant: int = 0) -> FlatParameters:
+        """Variant 0 is the starting model of every site; each other one starts somewhere else."""
+        seed = derive_seed(self.seed, "variant", variant) if variant else self.seed
+        network = build_network(self.model, self.layout, strategy.structure_width(), seed)
+        return FlatParameters(network, strategy.shared_roles(), torch.device("cpu"))
+
+
+#: Runs a throwaway half on these sites for so many rounds, and gives its validation score over all examples.
+Trial = Callable[["ServerHalf[Any]", Sequence[str], int], float | None]
+
+
+class GroupModel:
+    """The shared parameters of one group of sites, and the server optimiser that moves them."""
+
+    def __init__(self, settings: StrategySettings, values: Tensor) -> None:
+        self.settings, self.values = settings, values.clone()
+        self.adam = Adam.starting(self.values) if settings.server_optimizer == "adam" else None
+
+    def apply(self, delta: Tensor) -> None:
+        if self.adam:
+            self.adam.step(self.values, -delta, self.settings.server_lr)
+        else:
+            self.values += delta
+
+
+def weighted_mean(vectors: Sequence[Tensor], weights: Sequence[float]) -> Tensor:
+    mean, total = torch.zeros_like(vectors[0]), sum(weights)
+    for vector, weight in zip(vectors, weights, strict=True):
+        mean.add_(vector, alpha=weight / total)
+    return mean
+
+
+class ServerHalf(Generic[SettingsT]):
+    """The loop always gives sites and updates in one fixed order, and only those that passed its checks."""
+
+    def __init__(self, settings: SettingsT, blueprint: Blueprint) -> None:
+        self.settings, self.blueprint = settings, blueprint
+        self.models = [GroupModel(settings, blueprint.parameters(settings).shared)]
+        self.groups: dict[str, int] = {}
+
+    @property
+    def model_size(self) -> int:
+        return len(self.models[0].values)
+
+    def summary_shapes(self) -> Shapes:
+        return {}
+
+    def upload_shapes(self) -> Shapes:
+        return {}
+
+    def check_upload(self, upload: Arrays) -> None:
+        """Raise ValueError if a finite upload of the right shapes still makes no sense."""
+
+    def admit(self, summaries: Mapping[str, Arrays]) -> None:
+        """Put each site that joined in a group."""
+        self.groups.update(dict.fromkeys(summaries, 0))
+
+    def prepare(self, round_number: int, sampled: Sequence[str], trial: Trial) -> None:
+        """Regroup, if it is time to, before this round's offers go out."""
+
+    def offer(self, site: str) -> Arrays:
+        return {"model": self.models[self.groups[site]].values.numpy()}
+
+    def absorb(self, updates: Sequence[Update]) -> None:
+        for group, members in self.by_group(updates).items():
+            deltas, examples = [update.delta for update in members], [update.examples for update in members]
+            self.models[group].apply(weighted_mean(deltas, examples))
+
+    def by_group(self, updates: Sequence[Update]) -> dict[int, list[Update]]:
+        members: dict[int, list[Update]] = {}
+        for update in updates:
+            members.setdefault(self.groups[update.site], []).append(update)
+        return members
+
+    def details(self, site: str) -> dict[str, float]:
+        """Figures about one site for the results."""
+        return {}
+
+    def notes(self) -> list[str]:
+        """Sentences for the results: choices made, and warnings."""
+        return []
+
+    def state(self) -> Arrays:
+        """What a checkpoint holds."""
+        state = {"groups": np.array(list(self.groups.values()))}
+        for group, model in enumerate(self.models):
+            state[f"model.{group}"] = model.values.numpy()
+            if model.adam:
+                state.update(
+                    {f"adam.{group}.{name}": array for name, array in model.adam.to_arrays().items()}
+                )
+        return state

@@ -1,0 +1,66 @@
+"""A strategy's site half: the hooks that the site loop calls. As it stands, it is FedAvg's."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import torch
+from torch import Tensor
+
+from fedatlas_core.protocol.dataset import Layout
+from fedatlas_core.protocol.messages import Arrays
+from fedatlas_core.protocol.strategy import StrategySettings
+from models.base import Network, Output
+from models.flat import FlatParameters
+from models.inputs import GraphInputs
+
+SettingsT = TypeVar("SettingsT", bound=StrategySettings)
+
+
+@dataclass(frozen=True)
+class Examples:
+    """A split on the device."""
+
+    inputs: GraphInputs
+    nodes: Tensor
+    labels: Tensor
+
+
+@dataclass(frozen=True)
+class SiteView:
+    """What a site half may look at. Validation and test labels are not in it."""
+
+    network: Network
+    parameters: FlatParameters
+    layout: Layout
+    training: Examples
+    training_loss: Callable[[], float]
+    seed: int
+
+
+class SiteHalf(Generic[SettingsT]):
+    """One is made for each request. Whatever must outlast the request goes in `memory`."""
+
+    def __init__(self, settings: SettingsT, site: SiteView, memory: Arrays) -> None:
+        self.settings, self.site, self.memory = settings, site, memory
+
+    def start(self) -> None:
+        """Set the starting values of the personal parameters."""
+
+    def summary(self) -> Arrays:
+        """What the server needs before round 1. Its names must be in the settings' `summary_fields`."""
+        return {}
+
+    def receive(self, offer: Arrays) -> None:
+        """Load the server's offer into the shared parameters."""
+        self.site.parameters.shared.copy_(torch.from_numpy(offer["model"]))
+
+    def extra_loss(self, output: Output) -> Tensor | None:
+        return None
+
+    def adjust_gradient(self, gradient: Tensor) -> None:
+        """Change, in place, the flat gradient of all parameters before each step."""
+
+    def upload(self) -> Arrays:
+        """What goes beside the update. Its names must be in the settings' `upload_fields`."""
+        return {}
