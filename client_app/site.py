@@ -47,9 +47,7 @@ class Site:
         return parse_settings(json.loads(joined["settings"].tobytes()))
 
     def _trainer(self, request: Request, workshop: Workshop) -> Trainer:
-        return workshop.trainer or workshop.equip(
-            self._settings(request), self._store.get("job").get("centre")
-        )
+        return workshop.trainer or workshop.equip(self._settings(request), self._store.get("job").get("centre"))
 
     def _hello(self, request: Request, workshop: Workshop) -> Reply:
         data, settings = workshop.data, workshop.settings
@@ -69,9 +67,7 @@ class Site:
         settings = self._settings(request)
         job = {"settings": np.frombuffer(settings.model_dump_json().encode(), np.uint8)}
         if settings.model.centre:  # on the mean over all sites, if the feature weights are shared
-            job["centre"] = (
-                request.arrays["centre"] if "centre" in request.arrays else self._own_mean(workshop)
-            )
+            job["centre"] = request.arrays["centre"] if "centre" in request.arrays else self._own_mean(workshop)
         trainer = workshop.equip(settings, job.get("centre"))
         half = trainer.half({})
         half.start()

@@ -108,9 +108,7 @@ class Trainer:
         """Take the round's local steps, and give the change of the shared parameters."""
         strategy, parameters = self.settings.strategy, self.parameters
         before = parameters.shared.clone()
-        dropout = Dropout(
-            derive_seed(self.settings.seed, "dropout", self.data.name, round_number), self.device
-        )
+        dropout = Dropout(derive_seed(self.settings.seed, "dropout", self.data.name, round_number), self.device)
         for _ in range(strategy.local_steps if len(self.data.train) else 0):
             with torch.enable_grad():
                 output = self.network(self.training.inputs, dropout)
@@ -131,9 +129,7 @@ class Trainer:
 
     @torch.no_grad()
     def training_loss(self) -> float:
-        return (
-            self._task_loss(self.network(self.training.inputs).logits).item() if len(self.data.train) else 0.0
-        )
+        return self._task_loss(self.network(self.training.inputs).logits).item() if len(self.data.train) else 0.0
 
     @torch.no_grad()
     def logits(self, graph: Graph) -> Tensor:
@@ -153,6 +149,4 @@ class Trainer:
 
     def _task_loss(self, logits: Tensor) -> Tensor:
         training = self.training
-        return functional.cross_entropy(
-            logits.index_select(0, training.nodes), training.labels, self._class_weights
-        )
+        return functional.cross_entropy(logits.index_select(0, training.nodes), training.labels, self._class_weights)

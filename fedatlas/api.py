@@ -51,9 +51,7 @@ def run(
         data, overrides = overrides[0], overrides[1:]
     texts = [override for override in overrides if isinstance(override, str)]
     if len(texts) != len(overrides):
-        raise ConfigError(
-            "Overrides are texts such as 'rounds=50'; only the first argument may be the sites' data."
-        )
+        raise ConfigError("Overrides are texts such as 'rounds=50'; only the first argument may be the sites' data.")
     literals: dict[str, Any] = {}
     for key, value in settings.items():
         if key in GROUPS and isinstance(value, str):
@@ -101,7 +99,5 @@ def _by_name(data: Any) -> dict[str, Any]:
         raise DataError("data holds no site.")
     for name in data:
         if not isinstance(name, str) or not re.fullmatch(SITE_NAME_PATTERN, name):
-            raise DataError(
-                f"{name!r} cannot name a site's folder: use up to 100 letters, digits, spaces and . _ -"
-            )
+            raise DataError(f"{name!r} cannot name a site's folder: use up to 100 letters, digits, spaces and . _ -")
     return dict(data)

@@ -15,9 +15,7 @@ FAILED, REFUSED, INTERRUPTED = 1, 2, 130
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = list(sys.argv[1:] if argv is None else argv)
-    parser = argparse.ArgumentParser(
-        prog="fedatlas", description="Federated graph learning for unlike sites."
-    )
+    parser = argparse.ArgumentParser(prog="fedatlas", description="Federated graph learning for unlike sites.")
     parser.add_argument("--version", action="version", version=f"fedatlas {version('fedatlas')}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for module in pkgutil.iter_modules(commands.__path__):

@@ -44,9 +44,7 @@ class EuclideanGNN(Network):
     def forward(self, inputs: GraphInputs, dropout: Dropout | None = None) -> Output:
         neighbours = inputs.neighbours(self.weighting)
         first, *rest = cast(Iterable[GraphLayer], self.layers)
-        hidden = first(
-            inputs.features.project(first.weight, dropout, self.settings.input_dropout), neighbours
-        )
+        hidden = first(inputs.features.project(first.weight, dropout, self.settings.input_dropout), neighbours)
         for layer in rest:
             hidden = activate(hidden, dropout, self.settings.dropout)
             hidden = layer(hidden @ layer.weight, neighbours)

@@ -48,15 +48,11 @@ class SparseMatrix:
 
     @classmethod
     def of(cls, matrix: sparse.csr_array, device: torch.device) -> Self:
-        numbered = sparse.csr_array(
-            (np.arange(matrix.nnz), matrix.indices, matrix.indptr), matrix.shape
-        ).T.tocsr()
+        numbered = sparse.csr_array((np.arange(matrix.nnz), matrix.indices, matrix.indptr), matrix.shape).T.tocsr()
         order = numbered.data
         numbered.data = matrix.data[order]
         rows = _Rows.of(matrix, device)
-        return cls(
-            rows, _Rows.of(numbered, device), torch.as_tensor(order, dtype=rows.columns.dtype, device=device)
-        )
+        return cls(rows, _Rows.of(numbered, device), torch.as_tensor(order, dtype=rows.columns.dtype, device=device))
 
     @property
     def values(self) -> Tensor:

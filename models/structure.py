@@ -25,9 +25,7 @@ class StructureEncoder(Declaring):
         self.first = shared("first", glorot(2 * NUM_STRUCTURE_COLUMNS, HIDDEN_WIDTH, generator))
         self.first_bias = shared("first_bias", torch.zeros(HIDDEN_WIDTH))
         # Scaled so that outputs start with a norm near 1.
-        self.second = shared(
-            "second", torch.randn(2 * HIDDEN_WIDTH, width, generator=generator) / (8 * width) ** 0.5
-        )
+        self.second = shared("second", torch.randn(2 * HIDDEN_WIDTH, width, generator=generator) / (8 * width) ** 0.5)
 
     def forward(self, inputs: GraphInputs) -> Tensor:
         hidden = torch.addmm(self.first_bias, inputs.structure, self.first).tanh()

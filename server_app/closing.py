@@ -26,8 +26,7 @@ def gather_results(loop: RoundLoop, folder: RunFolder) -> Results:
                 device=member.card.device,
                 bytes_up=loop.link.bytes_up[member.node],
                 bytes_down=loop.link.bytes_down[member.node],
-                details=(loop.half.details(name) if name in loop.sites else {})
-                | (export.header.personal or {}),
+                details=(loop.half.details(name) if name in loop.sites else {}) | (export.header.personal or {}),
                 **conclusion.model_dump(),
             )
         )

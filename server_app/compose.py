@@ -113,9 +113,7 @@ def _parse(override: str) -> Any:
 
 def _refuse_sweep(override: str) -> None:
     if _parse(override).is_sweep_override():
-        raise ConfigError(
-            f"'{override}' lists several values: add --multirun to run each, or use [a,b] for a list."
-        )
+        raise ConfigError(f"'{override}' lists several values: add --multirun to run each, or use [a,b] for a list.")
 
 
 def _compose(overrides: list[str]) -> dict[str, Any]:
@@ -125,9 +123,7 @@ def _compose(overrides: list[str]) -> dict[str, Any]:
         GlobalHydra.instance().clear()
         try:
             with initialize_config_dir(str(CONF), version_base="1.3"):
-                return cast(
-                    dict[str, Any], OmegaConf.to_container(compose("config", overrides), resolve=True)
-                )
+                return cast(dict[str, Any], OmegaConf.to_container(compose("config", overrides), resolve=True))
         except (HydraException, OmegaConfBaseException) as error:
             raise ConfigError(f"Cannot compose the settings: {str(error).splitlines()[0]}") from None
         finally:

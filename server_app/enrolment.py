@@ -63,9 +63,7 @@ def _greet(settings: Settings, job: str, nodes: list[int], link: Link, roster: R
             if (card := reply.header.card) is None:
                 roster.fail(f"node {node}", 0, reply.header.failure or "it sent no name")
                 continue
-            check_arrays(
-                reply.arrays, {"feature_mean": (card.layout.num_features,)} if settings.model.centre else {}
-            )
+            check_arrays(reply.arrays, {"feature_mean": (card.layout.num_features,)} if settings.model.centre else {})
             greeted.append((Member(node, card), reply.arrays))
         except ValueError as error:
             roster.fail(f"node {node}", 0, str(error))
@@ -106,6 +104,4 @@ def _describe(layout: Layout) -> str:
 
 def _common_mean(hellos: dict[str, Arrays], roster: Roster) -> np.ndarray:
     means = [arrays["feature_mean"] for arrays in hellos.values()]
-    return np.average(means, axis=0, weights=[roster.members[name].card.examples for name in hellos]).astype(
-        np.float32
-    )
+    return np.average(means, axis=0, weights=[roster.members[name].card.examples for name in hellos]).astype(np.float32)

@@ -52,9 +52,7 @@ class Link:
         busy = set(self._in_flight.values())
         outgoing = [message for message in messages if message.metadata.dst_node_id not in busy]
         if counted:
-            self.bytes_down.update(
-                {one.metadata.dst_node_id: wire.size_in_bytes(one.content) for one in outgoing}
-            )
+            self.bytes_down.update({one.metadata.dst_node_id: wire.size_in_bytes(one.content) for one in outgoing})
         ids = self.grid.push_messages(outgoing) if outgoing else []
         sent = dict(zip(ids, (message.metadata.dst_node_id for message in outgoing), strict=True))
         self._in_flight.update(sent)
@@ -69,11 +67,7 @@ class Link:
         self._senders = sent
         if counted:
             self.bytes_up.update(
-                {
-                    self._sender(reply): wire.size_in_bytes(reply.content)
-                    for reply in replies
-                    if reply.has_content()
-                }
+                {self._sender(reply): wire.size_in_bytes(reply.content) for reply in replies if reply.has_content()}
             )
         return replies
 

@@ -49,9 +49,7 @@ class RoundLoop(Strategy):
             self.trainers = self.sites[:1]
         self._asked: dict[str, Request] = {}
 
-    def start(
-        self, grid: Grid, initial_arrays: ArrayRecord, num_rounds: int = 3, *_: Any, **__: Any
-    ) -> Result:
+    def start(self, grid: Grid, initial_arrays: ArrayRecord, num_rounds: int = 3, *_: Any, **__: Any) -> Result:
         self.summary()
         config = ConfigRecord()
         for server_round in range(1, num_rounds + 1):
@@ -98,9 +96,7 @@ class RoundLoop(Strategy):
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> list[Message]:
-        return self._messages(
-            self.half, dict.fromkeys(self.sites, Ask.EVALUATE), round=server_round + 1, score=True
-        )
+        return self._messages(self.half, dict.fromkeys(self.sites, Ask.EVALUATE), round=server_round + 1, score=True)
 
     def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord | None:
         self.history.close_round(server_round, self._fold(self.half, replies), self.half.groups)
@@ -117,9 +113,7 @@ class RoundLoop(Strategy):
         first = self.history.rounds_closed + 1
         training = dict.fromkeys(set(sites) & set(self.trainers), Ask.TRAIN)
         for round_number in range(first, first + rounds):
-            self._fold(
-                half, self.link.exchange(self._messages(half, training, round=round_number, scratch=True))
-            )
+            self._fold(half, self.link.exchange(self._messages(half, training, round=round_number, scratch=True)))
         scoring = self._messages(
             half, dict.fromkeys(sites, Ask.EVALUATE), round=first + rounds, scratch=True, score=True
         )
@@ -132,9 +126,7 @@ class RoundLoop(Strategy):
             for site in self.sites
             if site in asks
         }
-        return self.link.messages(
-            {self.roster.members[site].node: request for site, request in self._asked.items()}
-        )
+        return self.link.messages({self.roster.members[site].node: request for site, request in self._asked.items()})
 
     def _fold(self, half: ServerHalf, messages: Iterable[Message]) -> dict[str, Score]:
         """Hand the sound updates to `half`, name the sites whose reply is not, and give the scores."""

@@ -28,9 +28,7 @@ class Roster:
     def fail(self, site: str, round_number: int, reason: str | Failure) -> None:
         reason = reason if isinstance(reason, str) else reason.detail or reason.code
         if self.failing.get(site) != reason:
-            self.say(
-                f"{site} is left out of {f'round {round_number}' if round_number else 'the run'}: {reason}"
-            )
+            self.say(f"{site} is left out of {f'round {round_number}' if round_number else 'the run'}: {reason}")
         self.failing[site] = reason
         self.failures.append(SiteFailure(site=site, round=round_number, reason=reason))
 
@@ -49,8 +47,6 @@ def check_arrays(arrays: Arrays, shapes: Shapes) -> None:
     for name, shape in shapes.items():
         array = arrays.get(name)
         if array is None or array.shape != shape or array.dtype.kind not in "fiub":
-            raise ValueError(
-                f"misshapen {name}: expected shape {shape}, got {None if array is None else array.shape}"
-            )
+            raise ValueError(f"misshapen {name}: expected shape {shape}, got {None if array is None else array.shape}")
         if not np.isfinite(array).all():
             raise ValueError(f"non-finite {name}")

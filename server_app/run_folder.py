@@ -21,9 +21,7 @@ _FILE_NAME = re.compile(r"\w[\w.-]*")
 
 
 def fresh_name(label: str) -> str:
-    return (
-        f"runs/{datetime.now():%Y%m%d-%H%M%S}-{re.sub(r'[^A-Za-z0-9_-]+', '_', label)}-{secrets.token_hex(2)}"
-    )
+    return f"runs/{datetime.now():%Y%m%d-%H%M%S}-{re.sub(r'[^A-Za-z0-9_-]+', '_', label)}-{secrets.token_hex(2)}"
 
 
 def with_output(settings: Settings) -> Settings:
@@ -54,9 +52,7 @@ class RunFolder:
         config = {"format_version": FORMAT_VERSION, **settings.model_dump(mode="json")}
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            with (self.path / CONFIG_FILE).open(
-                "x", encoding="utf-8"
-            ) as file:  # of two runs at once, one loses here
+            with (self.path / CONFIG_FILE).open("x", encoding="utf-8") as file:  # of two runs at once, one loses here
                 yaml.safe_dump(config, file, sort_keys=False, allow_unicode=True)
         except OSError as error:
             raise ConfigError(f"Cannot start a run in {self.path}: {error.strerror}.") from None

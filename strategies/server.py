@@ -123,7 +123,5 @@ class ServerHalf(Generic[SettingsT]):
         for group, model in enumerate(self.models):
             state[f"model.{group}"] = model.values.numpy()
             if model.adam:
-                state.update(
-                    {f"adam.{group}.{name}": array for name, array in model.adam.to_arrays().items()}
-                )
+                state.update({f"adam.{group}.{name}": array for name, array in model.adam.to_arrays().items()})
         return state

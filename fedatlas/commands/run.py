@@ -21,9 +21,7 @@ def register(subparsers: Any) -> None:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="Hydra overrides")
-    parser.add_argument(
-        "-m", "--multirun", action="store_true", help="run every combination of the listed values"
-    )
+    parser.add_argument("-m", "--multirun", action="store_true", help="run every combination of the listed values")
     parser.add_argument("--show", action="store_true", help="print every setting, and run nothing")
     parser.set_defaults(handler=handle)
 
@@ -39,9 +37,7 @@ def handle(arguments: argparse.Namespace) -> None:
     jobs = plan_sweep(arguments.overrides) if arguments.multirun else [compose_settings(arguments.overrides)]
     if arguments.show:
         print(
-            yaml.safe_dump_all(
-                [job.model_dump(mode="json") for job in jobs], sort_keys=False, allow_unicode=True
-            ),
+            yaml.safe_dump_all([job.model_dump(mode="json") for job in jobs], sort_keys=False, allow_unicode=True),
             end="",
         )
     elif arguments.multirun:

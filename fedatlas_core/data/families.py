@@ -32,9 +32,7 @@ def load_site(settings: FamiliesSettings, place: Place) -> SiteData:
     neighbours = adjacency @ features / np.sqrt(np.maximum(adjacency.sum(axis=1), 1))[:, None]
     labels = (features @ _rule(place.seed, "own") + neighbours @ _rule(place.seed, family)).argmax(axis=1)
     parts = random_parts(num_nodes, settings.split, int(rng.integers(2**31)))
-    return SiteData(
-        f"{place.default_name}-{family}", LAYOUT, *make_splits(Graph(features, edges), labels, parts)
-    )
+    return SiteData(f"{place.default_name}-{family}", LAYOUT, *make_splits(Graph(features, edges), labels, parts))
 
 
 def _rule(seed: int, name: str) -> np.ndarray:
@@ -50,7 +48,5 @@ def _draw_edges(family: Family, num_nodes: int, edges_per_node: int, seed: int) 
         graph = networkx.watts_strogatz_graph(num_nodes, 2 * edges_per_node, REWIRED_SHARE, seed=seed)
     else:
         items = num_nodes // 4
-        graph = networkx.bipartite.gnmk_random_graph(
-            items, num_nodes - items, edges_per_node * num_nodes, seed=seed
-        )
+        graph = networkx.bipartite.gnmk_random_graph(items, num_nodes - items, edges_per_node * num_nodes, seed=seed)
     return np.array(graph.edges, np.int64).T

@@ -56,9 +56,7 @@ def _louvain(adjacency: sparse.csr_array, count: int, seed: int) -> np.ndarray:
 
     num_nodes = adjacency.shape[0]
     share = -(-num_nodes // count)
-    communities = networkx.community.louvain_communities(
-        networkx.from_scipy_sparse_array(adjacency), seed=seed
-    )
+    communities = networkx.community.louvain_communities(networkx.from_scipy_sparse_array(adjacency), seed=seed)
     pieces = [
         members[start : start + share]
         for members in map(sorted, communities)

@@ -22,9 +22,7 @@ CACHE_VERSION = 1
 OGB_URL = "https://snap.stanford.edu/ogb/data/nodeproppred"
 _GEOM_GCN_FILES = ("out1_node_feature_label.txt", "out1_graph_edges.txt")
 _RAW_FILES = {
-    "planetoid": [
-        f"ind.{{name}}.{end}" for end in ("x", "tx", "allx", "y", "ty", "ally", "graph", "test.index")
-    ],
+    "planetoid": [f"ind.{{name}}.{end}" for end in ("x", "tx", "allx", "y", "ty", "ally", "graph", "test.index")],
     "amazon": ["amazon_electronics_{name}.npz"],
     "heterophilous": ["{name}.npz"],
     "webkb": [*_GEOM_GCN_FILES, *(f"{{name}}_split_0.6_0.2_{index}.npz" for index in range(10))],
@@ -68,9 +66,7 @@ def read_graph(settings: PublicSettings, files: list[Path]) -> tuple[Graph, np.n
     ):
         return graph_from_arrays(arrays), arrays["labels"]
     try:
-        features, edges, labels = (
-            _parse_ogb(files) if settings.reader == "ogb" else _parse_with_pyg(settings, files)
-        )
+        features, edges, labels = _parse_ogb(files) if settings.reader == "ogb" else _parse_with_pyg(settings, files)
         if len(labels) != len(features) or not np.isfinite(features).all():
             raise ValueError("the features are not one finite row for each label")
         if edges.size and not 0 <= edges.min() <= edges.max() < len(labels):
@@ -128,9 +124,7 @@ def _download(settings: PublicSettings, missing: list[Path]) -> None:
         if settings.reader == "ogb":
             from torch_geometric.data import download_url, extract_zip
 
-            archive = download_url(
-                f"{OGB_URL}/{settings.folder.removeprefix('ogbn_')}.zip", scratch, log=False
-            )
+            archive = download_url(f"{OGB_URL}/{settings.folder.removeprefix('ogbn_')}.zip", scratch, log=False)
             extract_zip(archive, scratch, log=False)
         else:
             _pyg_dataset(settings, Path(scratch))

@@ -53,9 +53,7 @@ def load_site(settings: SavedSettings, place: Place) -> SiteData:
         layout = Layout(num_features=graph.features.shape[1], num_classes=int(arrays["num_classes"]))
         parts = arrays.get("parts")
         if parts is None:
-            parts = random_parts(
-                graph.num_nodes, settings.split, derive_seed(place.seed, "split", place.index)
-            )
+            parts = random_parts(graph.num_nodes, settings.split, derive_seed(place.seed, "split", place.index))
         return SiteData(str(arrays["name"]), layout, *make_splits(graph, arrays["labels"], parts))
 
 
@@ -73,9 +71,7 @@ def _graph(data: Any) -> Graph:
     features = _features(data.x, data.num_nodes)
     edges = np.empty((2, 0)) if data.edge_index is None else _array(data.edge_index)
     if edges.size and (edges.ndim != 2 or len(edges) != 2 or edges.dtype.kind not in "iu"):
-        raise ValueError(
-            f"edge_index must be whole numbers of shape (2, edges), got {edges.dtype} {edges.shape}."
-        )
+        raise ValueError(f"edge_index must be whole numbers of shape (2, edges), got {edges.dtype} {edges.shape}.")
     if edges.size and not 0 <= edges.min() <= edges.max() < data.num_nodes:
         bad = edges.min() if edges.min() < 0 else edges.max()
         raise ValueError(f"edge_index names node {bad}, outside 0 to {data.num_nodes - 1}.")
@@ -106,9 +102,7 @@ def _labels(data: Any, num_nodes: int) -> np.ndarray:
         raise ValueError(f"y must hold one class for each of {num_nodes} nodes, got shape {labels.shape}.")
     labels = np.nan_to_num(labels.reshape(-1).astype(np.float64), nan=-1)
     if (labels != labels.round()).any() or labels.max() >= MAX_CLASSES:
-        raise ValueError(
-            f"y must hold class numbers from 0 to {MAX_CLASSES - 1}, or -1 for an unlabelled node."
-        )
+        raise ValueError(f"y must hold class numbers from 0 to {MAX_CLASSES - 1}, or -1 for an unlabelled node.")
     return np.maximum(labels, -1).astype(np.int64)
 
 
@@ -119,9 +113,7 @@ def _parts(data: Any, num_nodes: int) -> np.ndarray | None:
     parts = np.full(num_nodes, UNUSED)
     for name, mask in masks.items():
         if mask.shape != (num_nodes,) or not np.isin(mask, (0, 1)).all():
-            raise ValueError(
-                f"{name} must be one true or false for each of {num_nodes} nodes, got shape {mask.shape}."
-            )
+            raise ValueError(f"{name} must be one true or false for each of {num_nodes} nodes, got shape {mask.shape}.")
         if (parts[mask.astype(bool)] != UNUSED).any():
             raise ValueError(f"{name} overlaps another mask: a node may be in one split only.")
         parts[mask.astype(bool)] = _MASKS[name]

@@ -35,7 +35,5 @@ def graph_to_arrays(graph: Graph) -> dict[str, np.ndarray]:
 def graph_from_arrays(arrays: Mapping[str, np.ndarray]) -> Graph:
     if "features" in arrays:
         return Graph(arrays["features"], arrays["edges"])
-    features = sparse.csr_array(
-        (arrays["data"], arrays["indices"], arrays["indptr"]), shape=tuple(arrays["shape"])
-    )
+    features = sparse.csr_array((arrays["data"], arrays["indices"], arrays["indptr"]), shape=tuple(arrays["shape"]))
     return Graph(features, arrays["edges"])

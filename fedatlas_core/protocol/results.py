@@ -105,14 +105,10 @@ def read_results(folder: Path) -> Results:
     try:
         values = json.loads(path.read_bytes())
         if values["format_version"] > FORMAT_VERSION:
-            raise DataError(
-                f"{path} has format {values['format_version']}, from a newer FedAtlas: upgrade to read it."
-            )
+            raise DataError(f"{path} has format {values['format_version']}, from a newer FedAtlas: upgrade to read it.")
         return Results.model_validate(values)
     except OSError as error:
-        raise DataError(
-            f"{folder} is not a finished run: cannot read {RESULTS_FILE} ({error.strerror})."
-        ) from None
+        raise DataError(f"{folder} is not a finished run: cannot read {RESULTS_FILE} ({error.strerror}).") from None
     except (ValueError, KeyError, TypeError):
         raise DataError(f"{path} is damaged, or is not a FedAtlas result.") from None
 
@@ -123,10 +119,6 @@ def read_rounds(folder: Path) -> list[RoundRecord]:
     if not path.is_file():
         return []
     try:
-        return [
-            RoundRecord.model_validate_json(line)
-            for line in path.read_bytes().split(b"\n")[:-1]
-            if line.strip()
-        ]
+        return [RoundRecord.model_validate_json(line) for line in path.read_bytes().split(b"\n")[:-1] if line.strip()]
     except ValidationError:
         raise DataError(f"{path} is damaged.") from None

@@ -29,6 +29,8 @@ Section = TypeVar("Section", bound=Closed)
 
 class RuntimeSettings(Closed):
     name: Literal["inprocess", "ray"] = "inprocess"
+    #: Ray workers. By default there are as many as the CPUs allow.
+    workers: int | None = Field(None, ge=1)
 
 
 class Settings(Closed):
@@ -108,9 +110,7 @@ class Settings(Closed):
         )
 
 
-def _parse_section(
-    values: Mapping[str, Any], key: str, tag: str, classes: Mapping[str, type[Section]]
-) -> Section:
+def _parse_section(values: Mapping[str, Any], key: str, tag: str, classes: Mapping[str, type[Section]]) -> Section:
     section = values.get(key)
     choice = str(section.get(tag) if isinstance(section, Mapping) else section)
     if choice not in classes:

@@ -33,9 +33,7 @@ def from_record(record: ArrayRecord) -> Arrays:
 
 
 def encode(letter: Request | Reply) -> RecordDict:
-    header = ConfigRecord(
-        {"protocol": PROTOCOL_VERSION, "json": letter.header.model_dump_json(exclude_defaults=True)}
-    )
+    header = ConfigRecord({"protocol": PROTOCOL_VERSION, "json": letter.header.model_dump_json(exclude_defaults=True)})
     return RecordDict({"header": header, "arrays": to_record(letter.arrays)})
 
 

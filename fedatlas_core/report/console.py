@@ -21,9 +21,7 @@ def plain(text: str) -> Text:
 
 
 def print_table(console: Console, table: tables.Table) -> None:
-    shown = RichTable(
-        box=box.SIMPLE, show_footer=table.footer is not None, pad_edge=False, collapse_padding=True
-    )
+    shown = RichTable(box=box.SIMPLE, show_footer=table.footer is not None, pad_edge=False, collapse_padding=True)
     for index, heading in enumerate(table.header):
         footer = table.footer[index] if table.footer else ""
         shown.add_column(plain(heading), plain(footer), justify="right" if index else "left", no_wrap=True)

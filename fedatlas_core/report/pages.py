@@ -11,13 +11,9 @@ def run_page(results: Results, rounds: Sequence[RoundRecord]) -> str:
     charts = [plots.learning_curves(results, rounds)]
     if gains := {site.name: site.gain for site in results.sites if site.gain is not None}:
         charts.append(
-            plots.bars(
-                "Gain per site", f"test {tables.metric_text(results)} over training alone", gains, signed=True
-            )
+            plots.bars("Gain per site", f"test {tables.metric_text(results)} over training alone", gains, signed=True)
         )
-    if curvatures := {
-        site.name: site.details["curvature"] for site in results.sites if "curvature" in site.details
-    }:
+    if curvatures := {site.name: site.details["curvature"] for site in results.sites if "curvature" in site.details}:
         charts.append(plots.bars("Curvatures", "learned curvature, -1/K", curvatures))
     charts.append(plots.traffic(rounds))
 
@@ -48,9 +44,7 @@ def _lead(results: Results) -> str:
 
 def comparison_page(runs: Mapping[str, Results], rounds: Mapping[str, Sequence[RoundRecord]]) -> str:
     charts = [plots.compared_curves(rounds)]
-    if scores := {
-        label: results.test.mean for label, results in runs.items() if results.test.mean is not None
-    }:
+    if scores := {label: results.test.mean for label, results in runs.items() if results.test.mean is not None}:
         charts.append(plots.bars("Test score", "mean over sites", scores))
     sections = [
         Section("Runs", tables.comparison_table(runs)),

@@ -56,9 +56,7 @@ def learning_curves(results: Results, rounds: Sequence[RoundRecord]) -> Chart:
         for index, site in enumerate(results.sites[:MAX_SITE_CURVES]):
             points = {record.round: record.sites.get(site.name) for record in rounds}
             _line(axes, points, color=GREY, linewidth=0.6, label=None if index else "each site")
-        _line(
-            axes, {record.round: record.val.mean for record in rounds}, color=BLUE, linewidth=2, label="mean"
-        )
+        _line(axes, {record.round: record.val.mean for record in rounds}, color=BLUE, linewidth=2, label="mean")
         if results.best_round is not None:
             axes.axvline(results.best_round, color=ORANGE, linestyle="--", linewidth=1, label="best round")
         axes.set(xlabel="round", ylabel=f"validation {metric_text(results)}")
@@ -79,9 +77,7 @@ def compared_curves(runs: Mapping[str, Sequence[RoundRecord]]) -> Chart:
 def traffic(rounds: Sequence[RoundRecord]) -> Chart:
     chart = Chart("Bytes sent")
     with drawing(chart) as axes:
-        _line(
-            axes, {record.round: record.bytes_up / 1e6 for record in rounds}, color=BLUE, label="by the sites"
-        )
+        _line(axes, {record.round: record.bytes_up / 1e6 for record in rounds}, color=BLUE, label="by the sites")
         down = {record.round: record.bytes_down / 1e6 for record in rounds}
         _line(axes, down, color=ORANGE, linestyle="--", label="by the server")
         axes.set(xlabel="round", ylabel="MB so far")

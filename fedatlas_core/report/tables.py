@@ -139,10 +139,7 @@ def comparison_table(runs: Mapping[str, Results]) -> Table:
 def sites_by_run_table(runs: Mapping[str, Results]) -> Table:
     scores = [{site.name: site.test for site in results.sites} for results in runs.values()]
     names = dict.fromkeys(name for by_site in scores for name in by_site)
-    rows = [
-        [name, *(score_text(by_site[name]) if name in by_site else "" for by_site in scores)]
-        for name in names
-    ]
+    rows = [[name, *(score_text(by_site[name]) if name in by_site else "" for by_site in scores)] for name in names]
     return Table(["Site", *runs], rows)
 
 

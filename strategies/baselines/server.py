@@ -12,9 +12,7 @@ from strategies.server import Blueprint, GroupModel, ServerHalf, Update
 class IfcaServer(ServerHalf[IfcaSettings]):
     def __init__(self, settings: IfcaSettings, blueprint: Blueprint) -> None:
         super().__init__(settings, blueprint)
-        self.models += [
-            GroupModel(settings, blueprint.parameters(settings, k).shared) for k in range(1, settings.k)
-        ]
+        self.models += [GroupModel(settings, blueprint.parameters(settings, k).shared) for k in range(1, settings.k)]
 
     def upload_shapes(self) -> Shapes:
         return {"choice": (1,)}

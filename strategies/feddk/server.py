@@ -74,17 +74,13 @@ class FedDKServer(ServerHalf[FedDKSettings]):
         from threadpoolctl import threadpool_limits
 
         starts = KMEANS_STARTS if isinstance(start, str) else 1
-        kmeans = KMeans(
-            k, init=start, n_init=starts, random_state=derive_seed(self.blueprint.seed, "k-means")
-        )
+        kmeans = KMeans(k, init=start, n_init=starts, random_state=derive_seed(self.blueprint.seed, "k-means"))
         with threadpool_limits(1):  # the order of a threaded sum, and so its result, varies
             return kmeans.fit(self._stacked(sites)).cluster_centers_
 
     def _assign(self, sites: Sequence[str]) -> None:
         for site in sites:
-            distances = (
-                [0] if self.centres is None else np.linalg.norm(self.centres - self.descriptors[site], axis=1)
-            )
+            distances = [0] if self.centres is None else np.linalg.norm(self.centres - self.descriptors[site], axis=1)
             self.groups[site] = int(np.argmin(distances))
 
     def _stacked(self, sites: Sequence[str]) -> np.ndarray:

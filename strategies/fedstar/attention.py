@@ -32,9 +32,7 @@ class Attention:
         self.adam.step(self.matrix, torch.autograd.grad(loss, matrix)[0], self.rate / len(matrix))
         return loss.item()
 
-    def _attend(
-        self, matrix: Tensor, uploads: np.ndarray, groups: np.ndarray
-    ) -> tuple[Tensor, Tensor, Tensor]:
+    def _attend(self, matrix: Tensor, uploads: np.ndarray, groups: np.ndarray) -> tuple[Tensor, Tensor, Tensor]:
         membership = torch.tensor(groups[:, None] == np.unique(groups), dtype=torch.float32)
         mapped = torch.tensor(uploads, dtype=torch.float32) @ matrix
         scores = _cosines(mapped, membership.T @ mapped) / self.temperature

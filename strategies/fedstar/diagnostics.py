@@ -14,9 +14,7 @@ NEGLIGIBLE_SPREAD = 1e-2
 def diagnose(quality: Mapping[str, np.ndarray]) -> list[str]:
     """`quality` holds each site's mean feature norm, the features' spread, and the noise in its upload."""
     low, high = NORM_RANGE
-    out_of_range = [
-        f"{site} ({norm:.2f})" for site, (norm, _, _) in quality.items() if not low <= norm <= high
-    ]
+    out_of_range = [f"{site} ({norm:.2f})" for site, (norm, _, _) in quality.items() if not low <= norm <= high]
     noisy = [
         f"{site} ({noise / spread:.2f})"
         for site, (_, spread, noise) in quality.items()

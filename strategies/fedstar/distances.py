@@ -24,9 +24,7 @@ class Summaries:
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
-        return cls(
-            np.concatenate([part.bands for part in parts]), np.concatenate([part.shares for part in parts])
-        )
+        return cls(np.concatenate([part.bands for part in parts]), np.concatenate([part.shares for part in parts]))
 
     def pooled(self) -> np.ndarray:
         """(sites, width): the mean over each site's nodes."""

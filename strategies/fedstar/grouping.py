@@ -17,9 +17,7 @@ def cluster(sites: Summaries, count: int, measure: Measure, rng: np.random.Gener
     return _numbered_in_order(best)
 
 
-def cluster_by_silhouette(
-    sites: Summaries, most: int, measure: Measure, rng: np.random.Generator
-) -> np.ndarray:
+def cluster_by_silhouette(sites: Summaries, most: int, measure: Measure, rng: np.random.Generator) -> np.ndarray:
     best, best_silhouette = np.zeros(len(sites), np.int64), MIN_SILHOUETTE
     for count in range(2, min(most, len(sites) // 2) + 1):
         groups = cluster(sites, count, measure, rng)
@@ -38,11 +36,7 @@ def refine(sites: Summaries, centres: dict[int, Summaries], measure: Measure) ->
     """
     groups = nearest(sites, centres, measure)
     for _ in range(MAX_PASSES):
-        centres = {
-            group: centre
-            for group, centre in centres_of(sites, groups).items()
-            if (groups == group).sum() > 1
-        }
+        centres = {group: centre for group, centre in centres_of(sites, groups).items() if (groups == group).sum() > 1}
         previous, groups = groups, nearest(sites, centres or {int(groups[0]): sites.centre()}, measure)
         if (groups == previous).all():
             break
@@ -57,9 +51,7 @@ def centres_of(sites: Summaries, groups: np.ndarray) -> dict[int, Summaries]:
     return {int(group): sites[groups == group].centre() for group in np.unique(groups)}
 
 
-def _spread_centres(
-    sites: Summaries, count: int, measure: Measure, rng: np.random.Generator
-) -> dict[int, Summaries]:
+def _spread_centres(sites: Summaries, count: int, measure: Measure, rng: np.random.Generator) -> dict[int, Summaries]:
     """Each next centre is a site drawn in proportion to its distance from those before, as in k-means++."""
     centres = {0: sites[[int(rng.integers(len(sites)))]]}
     distances = measure(sites, centres[0])

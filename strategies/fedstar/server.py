@@ -90,9 +90,7 @@ class FedStarServer(ServerHalf[FedStarSettings]):
         } or self.prototypes
         for site, group in self.groups.items():
             if group not in self.prototypes:
-                self.groups[site] = int(
-                    grouping.nearest(self.summaries[site], self.prototypes, self.measure)[0]
-                )
+                self.groups[site] = int(grouping.nearest(self.summaries[site], self.prototypes, self.measure)[0])
 
     def offer(self, site: str) -> Arrays:
         prototype = self.prototypes[self.groups[site]]
@@ -138,9 +136,7 @@ class FedStarServer(ServerHalf[FedStarSettings]):
             members = groups == group
             # A site sampled without the rest of its group would otherwise be its own prototype.
             if members.sum() > 1 or group not in self.prototypes or len(self.groups) == 1:
-                trusted = attention[members] * [
-                    self.weights.get(site, 1) for site in np.array(sites)[members]
-                ]
+                trusted = attention[members] * [self.weights.get(site, 1) for site in np.array(sites)[members]]
                 self.prototypes[group] = summaries[members].centre(trusted)
             mismatch[members] = self.measure(summaries[members], self.prototypes[group])
         self.weights.update(zip(sites, self._weights_for(mismatch).tolist(), strict=True))

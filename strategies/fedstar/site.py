@@ -43,9 +43,7 @@ class FedStarSite(SiteHalf[FedStarSettings]):
         divergence = torch.linalg.vecdot(own.exp(), own - target) * self._has_prototype[bands]
         norms = torch.linalg.vector_norm(features, dim=1)
         excess = norms - norms.detach().clamp(*NORM_RANGE)
-        return (
-            self.settings.kl_weight * divergence.mean() + self.settings.norm_weight * excess.square().mean()
-        )
+        return self.settings.kl_weight * divergence.mean() + self.settings.norm_weight * excess.square().mean()
 
     @torch.no_grad()
     def upload(self) -> Arrays:

@@ -1,0 +1,111 @@
+"""A private SuperLink for one simulation, and the `flwr` commands that talk to it.
+
+Flower's own local SuperLink never exits, and keeps the folder and environment of whoever started it first.
+"""
+
+import http.client
+import json
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import tomli_w
+
+from fedatlas.runtimes.environment import private_environment
+from fedatlas.runtimes.processes import ProcessFamily, process_family
+from fedatlas_core.errors import RunError
+
+APP_PACKAGES = ("server_app", "client_app", "strategies", "models", "fedatlas_core", "conf")
+START_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class SuperLink:
+    family: ProcessFamily
+    process: subprocess.Popen[bytes]
+    scratch: Path
+
+    def start_flwr(self, arguments: Sequence[str], log: Path) -> subprocess.Popen[bytes]:
+        with log.open("wb") as output:
+            return self.family.start(["flwr", *arguments], output)
+
+    def status(self) -> tuple[str, str]:
+        """The run's status and its details. `flwr run` itself exits with 0 even if the run fails."""
+        log = self.scratch / "status.json"
+        self.start_flwr(["ls", "--format", "json"], log).wait()
+        try:
+            text = log.read_text(errors="replace")
+            run = json.loads(text[text.index("{") :])["runs"][0]
+            return run["status"], run["status-details"]
+        except (ValueError, KeyError, IndexError):
+            return "unknown", ""
+
+
+@contextmanager
+def private_superlink() -> Iterator[SuperLink]:
+    with tempfile.TemporaryDirectory(prefix="fedatlas-", ignore_cleanup_errors=True) as name:
+        scratch = Path(name)
+        environment = private_environment(scratch / "home")
+        if len(name) < 30:  # Ray's socket paths go under this, and may not pass 107 bytes
+            environment.setdefault("RAY_TMPDIR", name)
+        port, control_port = _free_ports(2)
+        connection = {"default": "private", "private": {"address": f"127.0.0.1:{port}", "insecure": True}}
+        flwr_home = Path(environment["FLWR_HOME"])
+        flwr_home.mkdir()
+        (flwr_home / "config.toml").write_text(tomli_w.dumps({"superlink": connection}))
+        # Ray's workers import from the SuperLink's folder first, so it starts in an empty one.
+        empty = scratch / "empty"
+        empty.mkdir()
+        command = ["flower-superlink", "--insecure", "--simulation", "--disable-runtime-dependency-installation"]
+        command += ["--host", "127.0.0.1", "--port", str(port), "--control-api-address", f"127.0.0.1:{control_port}"]
+        log = scratch / "superlink.log"
+        with process_family(environment, empty) as family, log.open("wb") as output:
+            process = family.start(command, output)
+            _wait_until_healthy(process, port, log)
+            yield SuperLink(family, process, scratch)
+
+
+def stage_app(folder: Path) -> Path:
+    """A Flower app folder made from the running code, whether that is a checkout or an installed wheel."""
+    package_folder = Path(__file__).resolve().parents[1]
+    for package in APP_PACKAGES:
+        shutil.copytree(package_folder.parent / package, folder / package, ignore=shutil.ignore_patterns("__pycache__"))
+    installed = package_folder / "flower_app.toml"
+    shutil.copyfile(
+        installed if installed.exists() else package_folder.parent / "pyproject.toml", folder / "pyproject.toml"
+    )
+    return folder
+
+
+def log_tail(log: Path, lines: int = 20) -> str:
+    return "\n".join(log.read_text(errors="replace").splitlines()[-lines:])
+
+
+def _free_ports(count: int) -> list[int]:
+    probes = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
+    ports = [probe.getsockname()[1] for probe in probes]
+    for probe in probes:
+        probe.close()
+    return ports
+
+
+def _wait_until_healthy(process: subprocess.Popen[bytes], port: int, log: Path) -> None:
+    deadline = time.monotonic() + START_SECONDS
+    while process.poll() is None and time.monotonic() < deadline:
+        connection = http.client.HTTPConnection("127.0.0.1", port, timeout=5)
+        try:
+            connection.request("GET", "/health")
+            if connection.getresponse().status == http.HTTPStatus.OK:
+                return
+        except (OSError, http.client.HTTPException):
+            pass
+        finally:
+            connection.close()
+        time.sleep(0.1)
+    raise RunError(f"Flower's SuperLink did not start. Its log ends:\n{log_tail(log)}")
