@@ -14,9 +14,19 @@ from models.dropout import Dropout
 from models.inputs import GraphInputs
 
 
+class Structure(NamedTuple):
+    """The nodes' structure features are `code @ weight`. The product is wide, so it is formed only where needed."""
+
+    code: Tensor
+    weight: Tensor
+
+    def of(self, nodes: Tensor) -> Tensor:
+        return self.code.index_select(0, nodes) @ self.weight
+
+
 class Output(NamedTuple):
     logits: Tensor
-    structure: Tensor | None = None
+    structure: Structure | None = None
 
 
 @dataclass(frozen=True)

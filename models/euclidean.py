@@ -26,9 +26,14 @@ class GraphLayer(Declaring):
 
     def forward(self, projected: Tensor, neighbours: list[SparseMatrix]) -> Tensor:
         """`projected` is the layer's input times `weight`, of shape (nodes, parts × outputs)."""
-        total = self.bias if self.personal_bias is None else self.bias + self.personal_bias
-        for index, part in enumerate(self.plan.split(projected)):
-            total = total + (neighbours[index] @ part if index < self.plan.neighbour_parts else part)
+        bias = self.bias if self.personal_bias is None else self.bias + self.personal_bias
+        parts = (
+            neighbours[index] @ part if index < self.plan.neighbour_parts else part
+            for index, part in enumerate(self.plan.split(projected))
+        )
+        total = next(parts) + bias
+        for part in parts:
+            total += part
         return total
 
 

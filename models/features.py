@@ -68,4 +68,4 @@ class NodeFeatures:
                 else matrix.with_values(dropout(matrix.values, rate))
             )
         projected = matrix @ weight
-        return projected if self._centre is None else projected - self._centre @ weight
+        return projected if self._centre is None else projected.add_(-self._centre @ weight)

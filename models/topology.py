@@ -8,7 +8,9 @@ from scipy import sparse
 #: Band b holds degrees from BAND_STARTS[b] up to the next start.
 BAND_STARTS = (0, 2, 3, 5, 9, 17, 33, 65)
 NUM_BANDS = len(BAND_STARTS)
-NUM_STRUCTURE_COLUMNS = NUM_BANDS + 4
+NUM_STRUCTURE_COLUMNS = 4
+#: Return probabilities span several powers of ten, down to about this.
+SMALLEST_PROBABILITY = 1e-4
 #: Two-step paths that are worth listing exactly. A hub of degree d alone has d² of them.
 EXACT_PATH_BUDGET = 200_000_000
 PATHS_PER_BLOCK = 4_000_000
@@ -24,11 +26,9 @@ def degree_bands(adjacency: sparse.csr_array) -> np.ndarray:
 
 
 def structure_columns(adjacency: sparse.csr_array) -> np.ndarray:
-    """Per node: its degree band (one-hot), its log degree, and the roots of three return probabilities."""
-    bands = np.eye(NUM_BANDS)[degree_bands(adjacency)]
-    # Most probabilities are small, and the root spreads them out.
-    returns = 2 * np.sqrt(return_probabilities(adjacency))
-    return np.column_stack([bands, np.log1p(degrees(adjacency)) / 2, returns]).astype(np.float32)
+    """Per node: the logs of its degree and of three return probabilities, each moved to lie around 0."""
+    returns = np.log10(return_probabilities(adjacency) + SMALLEST_PROBABILITY) + np.array([1, 3, 1])
+    return np.column_stack([np.log1p(degrees(adjacency)) / 2 - 1, returns]).astype(np.float32)
 
 
 def return_probabilities(adjacency: sparse.csr_array) -> np.ndarray:
@@ -38,21 +38,16 @@ def return_probabilities(adjacency: sparse.csr_array) -> np.ndarray:
     """
     inverse_root = sparse.diags_array(np.maximum(degrees(adjacency), 1) ** -0.5)
     step = sparse.csr_array(inverse_root @ adjacency @ inverse_root)
-    returns = np.zeros((adjacency.shape[0], 3))
-    returns[:, 0] = step.power(2).sum(axis=1)
-    if (degrees(adjacency) ** 2).sum() <= EXACT_PATH_BUDGET:
-        for rows in _row_blocks(adjacency):
-            two_steps = step[rows] @ step
-            returns[rows, 1] = two_steps.multiply(step[rows]).sum(axis=1)
-            returns[rows, 2] = two_steps.power(2).sum(axis=1)
-    else:  # E[(S^a z)(S^b z)] is the diagonal of S^(a+b), for z of random signs
+    after_four = np.zeros(step.shape[0])
+    if (degrees(step) ** 2).sum() <= EXACT_PATH_BUDGET:
+        for rows in _row_blocks(step, step):
+            after_four[rows] = (step[rows] @ step).power(2).sum(axis=1)
+    else:  # the mean of (S² z)² over vectors z of random signs is the diagonal of S⁴
         rng = np.random.default_rng(0)
         for _ in range(RANDOM_PROBES // 8):
-            once = step @ rng.choice([-1.0, 1.0], (adjacency.shape[0], 8))
-            twice = step @ once
-            returns[:, 1] += (once * twice).sum(axis=1) / RANDOM_PROBES
-            returns[:, 2] += (twice * twice).sum(axis=1) / RANDOM_PROBES
-    return returns.clip(0, 1)
+            after_four += ((step @ (step @ rng.choice([-1.0, 1.0], (len(after_four), 8)))) ** 2).sum(axis=1)
+        after_four /= RANDOM_PROBES
+    return np.column_stack([step.power(2).sum(axis=1), 2 * _triangle_sums(step), after_four]).clip(0, 1)
 
 
 def mean_forman_curvature(adjacency: sparse.csr_array, *, triangles: bool = False) -> float:
@@ -60,19 +55,31 @@ def mean_forman_curvature(adjacency: sparse.csr_array, *, triangles: bool = Fals
     if adjacency.nnz == 0:
         return 0.0
     curvature = 4 - 2 * float((degrees(adjacency) ** 2).sum()) / adjacency.nnz
-    # A triangle lies on three edges, and `nnz` counts each edge twice.
-    return curvature + 18 * _count_triangles(adjacency) / adjacency.nnz if triangles else curvature
+    # A triangle has as many edges as nodes, and `nnz` counts each edge twice.
+    return curvature + 6 * float(_triangle_sums(adjacency).sum()) / adjacency.nnz if triangles else curvature
 
 
-def _count_triangles(adjacency: sparse.csr_array) -> int:
-    """Edges point from lower to higher degree, so that a hub starts almost no paths."""
-    order = np.argsort(degrees(adjacency), kind="stable")
-    upward = sparse.triu(adjacency[order][:, order], format="csr").astype(np.int64)
-    return sum(int((upward[rows] @ upward).multiply(upward[rows]).sum()) for rows in _row_blocks(upward))
+def _triangle_sums(weights: sparse.csr_array) -> np.ndarray:
+    """For each node, the sum over its triangles of the product of their three weights.
+
+    Edges point from lower to higher degree, so that a hub is the middle of almost no path.
+    """
+    order = np.argsort(degrees(weights), kind="stable")
+    upward = sparse.triu(weights[order][:, order], format="csr").astype(np.float64)
+    downward = upward.T.tocsr()
+    sums = np.zeros(len(order))
+    for rows in _row_blocks(upward, upward):
+        lowest_to_highest = (upward[rows] @ upward).multiply(upward[rows])
+        sums[rows] += lowest_to_highest.sum(axis=1)
+        sums += lowest_to_highest.sum(axis=0)
+    for rows in _row_blocks(downward, upward):
+        sums[rows] += (downward[rows] @ upward).multiply(upward[rows]).sum(axis=1)
+    return sums[np.argsort(order)]
 
 
-def _row_blocks(adjacency: sparse.csr_array) -> Iterator[slice]:
-    """Runs of rows whose two-step paths fit in memory together."""
-    block_of_row = np.cumsum(adjacency @ degrees(adjacency).astype(np.float64)) // PATHS_PER_BLOCK
-    starts = [0, *(np.flatnonzero(np.diff(block_of_row)) + 1), adjacency.shape[0]]
+def _row_blocks(left: sparse.csr_array, right: sparse.csr_array) -> Iterator[slice]:
+    """Runs of `left`'s rows whose products with `right` fit in memory together."""
+    paths_before = np.concatenate([[0], np.cumsum(degrees(right)[left.indices])])
+    block_of_row = paths_before[left.indptr[1:]] // PATHS_PER_BLOCK
+    starts = [0, *(np.flatnonzero(np.diff(block_of_row)) + 1), left.shape[0]]
     return map(slice, starts, starts[1:])

@@ -21,7 +21,7 @@ class Attention:
         return self._attend(self.matrix, uploads, groups)[1].sum(dim=1).numpy()
 
     def learn(self, uploads: np.ndarray, groups: np.ndarray) -> float:
-        """One step that pulls each upload towards its own group's prototype and away from the others'. Gives the loss."""
+        """One step that pulls each upload towards its own group's prototype, away from the others. Gives the loss."""
         matrix = self.matrix.clone().requires_grad_()
         mapped, weights, membership = self._attend(matrix, uploads, groups)
         similarity = _cosines(mapped, weights.T @ mapped)

@@ -43,9 +43,10 @@ def euclidean(sites: Summaries, centre: Summaries) -> np.ndarray:
 
 
 def cosine(sites: Summaries, centre: Summaries) -> np.ndarray:
+    """√(2 - 2 cos), which orders sites as the cosine does, but grows like a length, as the other three do."""
     rows, centre_row = _weighted_rows(sites), _weighted_rows(centre)[0]
     lengths = np.linalg.norm(rows, axis=1) * np.linalg.norm(centre_row)
-    return (1 - rows @ centre_row / np.maximum(lengths, 1e-12)).clip(0)
+    return np.sqrt((2 - 2 * rows @ centre_row / np.maximum(lengths, 1e-12)).clip(0))
 
 
 def wasserstein(sites: Summaries, centre: Summaries) -> np.ndarray:

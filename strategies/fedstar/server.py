@@ -145,7 +145,7 @@ class FedStarServer(ServerHalf[FedStarSettings]):
         if self.settings.outlier_tolerance is None:
             return np.ones(len(mismatch))
         allowed = self.settings.outlier_tolerance * np.median(mismatch) + 1e-6
-        return (allowed / np.maximum(mismatch, allowed)).clip(MIN_WEIGHT)
+        return ((allowed / np.maximum(mismatch, allowed)) ** 2).clip(MIN_WEIGHT)
 
     def _stacked(self, sites: Sequence[str]) -> Summaries:
         return Summaries.joined([self.summaries[site] for site in sites])

@@ -30,7 +30,7 @@ class FedStarSettings(StrategySettings):
     temperature: float = Field(0.5, gt=0)
     attention_lr: float = Field(0.01, ge=0)
     #: A site further from its prototype than this many times the median site loses weight.
-    outlier_tolerance: float | None = Field(3.0, ge=1)
+    outlier_tolerance: float | None = Field(2.0, ge=1)
     pca: bool = False
     pca_energy: float = Field(0.95, gt=0, le=1)
     pca_after: int = Field(10, ge=0)

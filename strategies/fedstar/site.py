@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from fedatlas_core.protocol.messages import Arrays
-from models.base import Output
+from models.base import Output, Structure
 from models.structure import WithStructure
 from models.topology import NUM_BANDS
 from strategies.fedstar.pca import compress, expand
@@ -16,7 +16,7 @@ from strategies.site import SiteHalf
 
 class FedStarSite(SiteHalf[FedStarSettings]):
     #: From the model as received, so that all sites' uploads come from the same encoder.
-    _features: Tensor | None = None
+    _structure: Structure | None = None
 
     def summary(self) -> Arrays:
         return self.upload()
@@ -30,14 +30,12 @@ class FedStarSite(SiteHalf[FedStarSettings]):
         self._has_prototype = torch.tensor(offer["prototype_bands"], device=device)
 
     def extra_loss(self, output: Output) -> Tensor:
-        features, bands, temperature = (
-            output.structure,
-            self.site.training.inputs.bands,
-            self.settings.temperature,
-        )
-        assert features is not None
-        if self._features is None:
-            self._features = features.detach()
+        """Both terms are means over the training examples, as the task's loss is."""
+        structure, training, temperature = output.structure, self.site.training, self.settings.temperature
+        assert structure is not None
+        if self._structure is None:
+            self._structure = Structure(structure.code.detach(), structure.weight.detach().clone())
+        features, bands = structure.of(training.nodes), training.inputs.bands[training.nodes]
         own = (features / temperature).log_softmax(dim=1)
         target = (self._prototype / temperature).log_softmax(dim=1).index_select(0, bands)
         divergence = torch.linalg.vecdot(own.exp(), own - target) * self._has_prototype[bands]
@@ -49,11 +47,11 @@ class FedStarSite(SiteHalf[FedStarSettings]):
     def upload(self) -> Arrays:
         inputs, network = self.site.training.inputs, self.site.network
         assert isinstance(network, WithStructure)
-        features = network.encoder(inputs) if self._features is None else self._features
-        membership = functional.one_hot(inputs.bands, NUM_BANDS).to(features).T
-        squared_norms = torch.linalg.vector_norm(features, dim=1).square()
+        code, weight = self._structure or network.encoder(inputs)
+        membership = functional.one_hot(inputs.bands, NUM_BANDS).to(code).T
+        squared_norms = torch.linalg.vecdot(code @ (weight @ weight.T), code).clamp_min(0)
         counts = membership.sum(dim=1).cpu().numpy()
-        means = (membership @ features).cpu().numpy() / np.maximum(counts, 1)[:, None]
+        means = (membership @ code @ weight).cpu().numpy() / np.maximum(counts, 1)[:, None]
         mean_squares = (membership @ squared_norms).cpu().numpy() / np.maximum(counts, 1)
 
         shares = counts / counts.sum()
