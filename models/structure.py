@@ -24,12 +24,13 @@ class StructureEncoder(Declaring):
 
         self.first = shared("first", glorot(2 * NUM_STRUCTURE_COLUMNS, HIDDEN_WIDTH, generator))
         self.first_bias = shared("first_bias", torch.zeros(HIDDEN_WIDTH))
-        # Scaled so that outputs start with a norm near 1.
-        self.second = shared("second", torch.randn(2 * HIDDEN_WIDTH, width, generator=generator) / (6 * width) ** 0.5)
+        self.second = shared("second", torch.randn(2 * HIDDEN_WIDTH, width, generator=generator) / 2)
+        # Outputs start with a norm near 1. The factor stays outside the weight, or one Adam step would swamp it.
+        self._scale = 2 / (6 * width) ** 0.5
 
     def forward(self, inputs: GraphInputs) -> Structure:
         hidden = torch.addmm(self.first_bias, inputs.structure, self.first).tanh()
-        return Structure(torch.cat([hidden, inputs.undirected_mean @ hidden], dim=1), self.second)
+        return Structure(torch.cat([hidden, inputs.undirected_mean @ hidden], dim=1), self._scale * self.second)
 
 
 class WithStructure(Network):
@@ -42,7 +43,9 @@ class WithStructure(Network):
 
     def forward(self, inputs: GraphInputs, dropout: Dropout | None = None) -> Output:
         structure = self.encoder(inputs)
-        return Output(torch.addmm(self.task(inputs, dropout).logits, structure.code, structure.weight @ self.vote), structure)
+        return Output(
+            torch.addmm(self.task(inputs, dropout).logits, structure.code, structure.weight @ self.vote), structure
+        )
 
     def personal_figures(self) -> dict[str, float]:
         return self.task.personal_figures()

@@ -8,6 +8,8 @@ import numpy as np
 
 from strategies.fedstar.settings import Distance
 
+SEQUENCE_LENGTH = 10
+
 
 @dataclass(frozen=True)
 class Summaries:
@@ -60,22 +62,29 @@ def wasserstein(sites: Summaries, centre: Summaries) -> np.ndarray:
 
 
 def dtw(sites: Summaries, centre: Summaries) -> np.ndarray:
-    """Dynamic time warping over the non-empty bands, from low degree to high.
+    """Dynamic time warping between the nodes of two graphs in order of degree, as a mean cost per step.
 
-    A matched pair counts by the mean of its two shares, so that a band of three nodes cannot decide the distance.
+    A diagonal step counts twice (Sakoe and Chiba's symmetric form), so that every path has the same weight.
     """
-    filled = centre.shares[0] > 0
-    centre_bands, centre_shares = centre.bands[0, filled], centre.shares[0, filled]
-    best = np.full((len(sites), len(centre_bands) + 1), np.inf)
+    gaps = np.linalg.norm(_by_degree(sites)[:, :, None] - _by_degree(centre)[0], axis=3)
+    best = np.full((len(sites), SEQUENCE_LENGTH + 1), np.inf)
     best[:, 0] = 0
-    for bands, shares in zip(sites.bands.swapaxes(0, 1), sites.shares.T, strict=True):
-        costs = np.linalg.norm(bands[:, None] - centre_bands, axis=2) * (shares[:, None] + centre_shares) / 2
-        row = np.full_like(best, np.inf)
-        from_above = np.minimum(best[:, :-1], best[:, 1:])
-        for column in range(len(centre_bands)):
-            row[:, column + 1] = costs[:, column] + np.minimum(from_above[:, column], row[:, column])
-        best = np.where(shares[:, None] > 0, row, best)
-    return best[:, -1]
+    for costs in gaps.swapaxes(0, 1):
+        from_above = np.minimum(best[:, :-1] + costs, best[:, 1:])
+        best = np.full_like(best, np.inf)
+        for column in range(SEQUENCE_LENGTH):
+            best[:, column + 1] = costs[:, column] + np.minimum(from_above[:, column], best[:, column])
+    return best[:, -1] / (2 * SEQUENCE_LENGTH)
+
+
+def _by_degree(summaries: Summaries) -> np.ndarray:
+    """(sites, steps, width): the mean features of each equal slice of the nodes, from low degree to high.
+
+    Warping the bands themselves would let one of three nodes, or an empty one, decide the distance.
+    """
+    band_ends = summaries.shares.cumsum(axis=1)[:, None, :] * SEQUENCE_LENGTH
+    reached = (band_ends - np.arange(SEQUENCE_LENGTH)[:, None]).clip(0, 1)
+    return np.diff(reached, axis=2, prepend=0) @ summaries.bands
 
 
 def _weighted_rows(summaries: Summaries) -> np.ndarray:

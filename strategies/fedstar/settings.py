@@ -26,7 +26,7 @@ class FedStarSettings(StrategySettings):
     #: The share of a group's own update in its step; the rest is the update of all groups.
     blend: float = Field(0.2, ge=0, le=1)
     kl_weight: float = Field(0.1, ge=0)
-    norm_weight: float = Field(0.1, ge=0)
+    norm_weight: float = Field(1.0, ge=0)
     temperature: float = Field(0.5, gt=0)
     attention_lr: float = Field(0.01, ge=0)
     #: A site further from its prototype than this many times the median site loses weight.

@@ -1,11 +1,15 @@
 from typing import Literal
 
+from pydantic import Field
+
 from fedatlas_core.protocol.strategy import ModelSettings, StrategySettings
 
 
 class FlatLandSettings(StrategySettings):
     site_half = "strategies.flatland.site:FlatLandSite"
 
+    #: A site's few labels overfit its personal parameters at the usual rate, unless the model is very narrow.
+    personal_lr: float = Field(0.001, gt=0)
     #: Where K starts: from the site's mean Forman curvature, the same with triangles, or at 1.
     curvature: Literal["forman", "augmented_forman", "constant"] = "forman"
     learn_curvature: bool = True
