@@ -12,9 +12,7 @@ from strategies.baselines.settings import LocalSettings
 
 def train_alone(settings: Settings, data: SiteData) -> Trainer:
     """A trainer that holds the parameters of the site's best validation round."""
-    strategy = LocalSettings(
-        name="local", personal_lr=settings.alone_lr, local_steps=settings.strategy.local_steps
-    )
+    strategy = LocalSettings(name="local", personal_lr=settings.alone_lr, local_steps=settings.strategy.local_steps)
     centre = mean_row(data.train.graph.features, settings.model.scaling) if settings.model.centre else None
     trainer = Trainer(settings.replaced(strategy=strategy), data, centre)
     trainer.restore(best_of_rounds(trainer, settings.rounds))

@@ -8,9 +8,7 @@ from fedatlas_core.protocol.messages import Conclusion
 from models.saved import MODEL_FILE, saved_model
 
 
-def conclude(
-    trainer: Trainer, own_data: SiteData, candidate: Candidate
-) -> tuple[Conclusion, dict[str, bytes]]:
+def conclude(trainer: Trainer, own_data: SiteData, candidate: Candidate) -> tuple[Conclusion, dict[str, bytes]]:
     """`trainer` holds the chosen round's parameters. Its data is `own_data`, unless the strategy pools data."""
     settings = trainer.settings
     test = trainer.score(trainer.data.test)

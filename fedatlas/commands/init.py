@@ -17,9 +17,7 @@ def register(subparsers: argparse._SubParsersAction) -> None:
     add = parser.add_argument
     add("--nodes", type=Path, required=True, metavar="FILE", help="a row a node: CSV, TSV, gzip or Parquet")
     add("--edges", type=Path, metavar="FILE", help="a row an edge, such as a transaction")
-    add(
-        "--id", action="append", required=True, metavar="COL", help="the node's id; repeat for an id in parts"
-    )
+    add("--id", action="append", required=True, metavar="COL", help="the node's id; repeat for an id in parts")
     add("--label", metavar="COL", help="what to predict, in either table; a blank means unlabelled")
     add("--source", action="append", metavar="COL", help="the id at which an edge starts")
     add("--target", action="append", metavar="COL", help="the id at which it ends")
@@ -65,11 +63,7 @@ def _describe(enrolled: "Enrolled") -> None:
 
     schema, mapping = enrolled.schema, enrolled.mapping
     label = schema.label
-    goal = (
-        f"the positive class is {quoted(label.positive)}"
-        if label.positive
-        else f"classes {listed(label.classes)}"
-    )
+    goal = f"the positive class is {quoted(label.positive)}" if label.positive else f"classes {listed(label.classes)}"
     print(f"  Label {quoted(label.name)}: {goal}.")
     if mapping.edges and mapping.edges.label:
         print("  The label is on the edges: a node is positive if any of its edges is.")

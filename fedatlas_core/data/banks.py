@@ -26,9 +26,7 @@ SCHEMA = Schema(
     edges=Edges(
         time=EdgeTime(type="date", window=7),
         columns=(
-            Column(
-                name="amount", type="number", role="relational", scale="log", unit=10, center=2.9, spread=1.3
-            ),
+            Column(name="amount", type="number", role="relational", scale="log", unit=10, center=2.9, spread=1.3),
             Column(name="type", type="category", role="relational", values=traffic.PAYMENT_TYPES),
         ),
     ),
@@ -45,9 +43,7 @@ def bank_name(index: int) -> str:
 
 def load_site(settings: BanksSettings, place: Place) -> SiteData:
     records = generate_bank(settings, place.seed, place.index)
-    return build_site(
-        bank_name(place.index), SCHEMA, MAPPING, records, SplitRule(0.4, 0.2, place.seed, _CUTOFFS)
-    )
+    return build_site(bank_name(place.index), SCHEMA, MAPPING, records, SplitRule(0.4, 0.2, place.seed, _CUTOFFS))
 
 
 def generate_bank(settings: BanksSettings, seed: int, index: int) -> Records:
@@ -77,9 +73,7 @@ def generate_bank(settings: BanksSettings, seed: int, index: int) -> Records:
     values = _describe_accounts(rng, labels == 1)
     labels[rng.random(size) < 0.05] = UNLABELLED
     edges, amounts, days, types = book.payments()
-    ids = [f"{number:07d}" for number in range(size)] + [
-        f"EXT{number:07d}" for number in range(book.outsiders)
-    ]
+    ids = [f"{number:07d}" for number in range(size)] + [f"EXT{number:07d}" for number in range(book.outsiders)]
     records = Records(
         ids=np.array(ids, object),
         num_accounts=size,

@@ -21,13 +21,9 @@ class Book:
         return self.size + self.rng.integers(self.outsiders, size=count)
 
     def anyone(self, count: int) -> np.ndarray:
-        return np.where(
-            self.rng.random(count) < 0.6, self.outside(count), self.rng.integers(self.size, size=count)
-        )
+        return np.where(self.rng.random(count) < 0.6, self.outside(count), self.rng.integers(self.size, size=count))
 
-    def add(
-        self, pairs: Pairs, amounts: np.ndarray, days: np.ndarray, type_shares: np.ndarray, hour: float
-    ) -> None:
+    def add(self, pairs: Pairs, amounts: np.ndarray, days: np.ndarray, type_shares: np.ndarray, hour: float) -> None:
         count = len(amounts)
         moments = np.floor(np.clip(days, 0, DAYS - 1)) + self.rng.normal(hour, 4, count) % 24 / 24
         types = self.rng.choice(len(PAYMENT_TYPES), count, p=type_shares).astype(np.int32)

@@ -20,9 +20,7 @@ _MARKS = (  # UTF-32 first: its little-endian mark starts like UTF-16's
     (codecs.BOM_UTF8, "utf-8"),
     ("\ufeff".encode("gb18030"), "gb18030"),
 )
-_HOW_TO_NAME = (
-    "name its encoding (such as cp1251 or shift_jis) with --encoding, or as `encoding` in mapping.yaml"
-)
+_HOW_TO_NAME = "name its encoding (such as cp1251 or shift_jis) with --encoding, or as `encoding` in mapping.yaml"
 
 
 def is_gzip(path: Path) -> bool:
@@ -49,15 +47,11 @@ def find_encoding(path: Path, stated: str | None) -> tuple[str, list[Fault]]:
         encoding = marked or stated or ""
         line = damage if marked else _first_damage(path, encoding)
         if line is not None:
-            raise DataError(
-                f"{path}, line {line}: this is not {encoding} text. Export the file again as UTF-8."
-            )
+            raise DataError(f"{path}, line {line}: this is not {encoding} text. Export the file again as UTF-8.")
         return encoding, []
     guess = _guess_legacy(path)
     if guess is None or _first_damage(path, guess) is not None:
-        raise DataError(
-            f"{path}, line {damage}: this is not UTF-8 text. Save it as UTF-8, or {_HOW_TO_NAME}."
-        )
+        raise DataError(f"{path}, line {damage}: this is not UTF-8 text. Save it as UTF-8, or {_HOW_TO_NAME}.")
     problem = f"This is not UTF-8, and was read as {guess}."
     return guess, [Fault(path, problem, f"If its text looks wrong, {_HOW_TO_NAME}.", is_error=False)]
 
@@ -98,9 +92,7 @@ def _guess_legacy(path: Path) -> str | None:
     """Western European and Chinese text have clear signs. General detectors often miss on a few names."""
     lines: list[bytes] = []
     for block in _blocks(path):
-        lines += [
-            line for line in block.splitlines()[: -1 if len(block) == _BLOCK else None] if not line.isascii()
-        ]
+        lines += [line for line in block.splitlines()[: -1 if len(block) == _BLOCK else None] if not line.isascii()]
         if len(lines) > 500:
             break
     text = b"\n".join(lines)

@@ -62,27 +62,15 @@ def _misfits(parser: TableParser, columns: tuple[Column, ...], values: Values) -
         if column.type == "category":
             other = cells == len(column.values)
             problem = f"{other.mean():.1%} of the rows have a value that the schema lacks, such as {{}}."
-            remedy = (
-                "They count as 'other'. If the schema has another word for them, add `codes` to mapping.yaml."
-            )
+            remedy = "They count as 'other'. If the schema has another word for them, add `codes` to mapping.yaml."
             yield from parser.table.fault(source, other, problem, remedy, is_error=False)
-        elif (
-            column.type in ("number", "date") and (far := np.abs(scaled(column, cells)) >= CLIP).mean() > 0.05
-        ):
+        elif column.type in ("number", "date") and (far := np.abs(scaled(column, cells)) >= CLIP).mean() > 0.05:
             problem = f"{far.mean():.0%} of the values lie far outside the schema's scale, such as {{}}."
             remedy = "They are clipped. Check the unit, or agree on another `center` and `spread`."
             yield from parser.table.fault(source, far, problem, remedy, is_error=False)
-        missing = (
-            cells == ""
-            if column.type == "text"
-            else cells < 0
-            if column.type == "category"
-            else np.isnan(cells)
-        )
+        missing = cells == "" if column.type == "text" else cells < 0 if column.type == "category" else np.isnan(cells)
         if missing.all():
-            yield Fault(
-                parser.table.path, "Every value is missing.", "Check the export.", source, is_error=False
-            )
+            yield Fault(parser.table.path, "Every value is missing.", "Check the export.", source, is_error=False)
 
 
 def _edge_oddities(parser: TableParser, tables: SiteTables, records: Records) -> Iterator[Fault]:
@@ -109,9 +97,7 @@ def _label_counts(tables: SiteTables, schema: Schema, records: Records, rule: Sp
         parts, _, notes = assign(records, rule)
     except DataError as error:
         return Findings(facts, [Fault(path, str(error), "", tables.mapping.nodes.label_time or column)])
-    counts = np.array(
-        [np.bincount(records.labels[parts == part], minlength=len(outcomes)) for part in range(3)]
-    )
+    counts = np.array([np.bincount(records.labels[parts == part], minlength=len(outcomes)) for part in range(3)])
     if schema.label.positive is None:
         facts += [
             *notes,
@@ -119,9 +105,7 @@ def _label_counts(tables: SiteTables, schema: Schema, records: Records, rule: Sp
         ]
         rare = [name for name, count in zip(outcomes, counts[0], strict=True) if count < 5]
         problem = f"Too few training rows, under 5, of {listed(rare)}."
-        return Findings(
-            facts, [Fault(path, problem, "Label more, or merge classes.", column, "", False)] * bool(rare)
-        )
+        return Findings(facts, [Fault(path, problem, "Label more, or merge classes.", column, "", False)] * bool(rare))
 
     facts += notes
     facts += [
@@ -131,9 +115,7 @@ def _label_counts(tables: SiteTables, schema: Schema, records: Records, rule: Sp
     faults = []
     for kind, by_part in (("positives", counts[:, 1]), ("negatives", counts[:, 0])):
         if by_part.min() < FEW_POSITIVES:
-            tally = ", ".join(
-                f"{count:,} for {name}" for name, count in zip(PART_NAMES, by_part, strict=True)
-            )
+            tally = ", ".join(f"{count:,} for {name}" for name, count in zip(PART_NAMES, by_part, strict=True))
             problem = f"Too few {kind}: {tally}. Under {FEW_POSITIVES} in a split, a score is mostly luck."
             remedy = "Label more rows or export a longer period. The site can still take part."
             faults.append(Fault(path, problem, remedy, column, is_error=False))
@@ -149,13 +131,9 @@ def _node_leaks(parser: TableParser, schema: Schema, records: Records, rows: np.
         if leak := searches.get(column.type, leak_in_numbers)(values, labels):
             inside = rows[leak.inside]
             telling = (
-                f"the word {quoted(leak.word)}"
-                if leak.word
-                else _telling(parser, source, values[leak.inside], inside)
+                f"the word {quoted(leak.word)}" if leak.word else _telling(parser, source, values[leak.inside], inside)
             )
-            yield _leak_fault(
-                parser, schema, source, f"rows with {telling}", leak, labels, inside, is_error=True
-            )
+            yield _leak_fault(parser, schema, source, f"rows with {telling}", leak, labels, inside, is_error=True)
 
 
 def _edge_leaks(parser: TableParser, schema: Schema, records: Records) -> Iterator[Fault]:

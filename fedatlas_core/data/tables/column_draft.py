@@ -118,9 +118,7 @@ def _words(cells: Cells, entry: dict[str, object]) -> Column | str:
     prose = matches(cells, r"\S\s+\S+\s+\S|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{6}").mean() > 0.5
     varied = len(counts) > min(_MOST_CATEGORIES, len(cells) / 2)
     if sum(count for _, count in common) >= len(cells) / 2 and not (prose and varied):
-        return Column.model_validate(
-            {**entry, "type": "category", "values": sorted(text for text, _ in common)}
-        )
+        return Column.model_validate({**entry, "type": "category", "values": sorted(text for text, _ in common)})
     if len(counts) > 0.9 * len(cells) and matches(cells, r"^[[:graph:]]*\d[[:graph:]]*$").mean() > 0.8:
         return "it looks like an id"
     return Column.model_validate({"name": entry["name"], "role": entry["role"], "type": "text"})

@@ -31,9 +31,7 @@ _MONTHS = (
     "november novembre noviembre",
     "december dezember décembre diciembre",
 )
-_FILLER = re.compile(
-    r"\b(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)\b|\b(of|de)\b|[年月日년월일]"
-)
+_FILLER = re.compile(r"\b(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)\b|\b(of|de)\b|[年月日년월일]")
 _DAY_AND_CLOCK = r"^(?P<day>.*?)(?:[ Tt,]+(?P<clock>\d{1,2}:\d\d.*))?$"
 _CLOCK = re.compile(
     r"(\d{1,2}):(\d\d)(?::(\d\d(?:[.,]\d+)?))? ?(?:([ap])\.?m\.?)? ?(z|utc|gmt)?(?:([+-])(\d\d):?(\d\d)?)?",
@@ -147,6 +145,4 @@ def _proven_order(readings: np.ndarray) -> DateOrder | None:
 
 def _conventional_order(texts: list[str]) -> DateOrder | None:
     """Those who write dates with points put the day first."""
-    return (
-        None if any("/" in text or "-" in text[:3] for text in texts if text[:1].isdigit()) else "day-first"
-    )
+    return None if any("/" in text or "-" in text[:3] for text in texts if text[:1].isdigit()) else "day-first"

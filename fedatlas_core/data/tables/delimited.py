@@ -104,12 +104,8 @@ def _read_regular(path: Path, header: Header) -> list[Cells] | None:
     """None unless every line is one row of the header's width."""
     names = [str(position) for position in range(len(header.names))]
     chunks: list[list[pa.Array]] = [[] for _ in names]
-    reading = arrow_csv.ReadOptions(
-        use_threads=False, block_size=2**22, skip_rows=header.line, column_names=names
-    )
-    parsing = arrow_csv.ParseOptions(
-        delimiter=header.separator, newlines_in_values=True, ignore_empty_lines=False
-    )
+    reading = arrow_csv.ReadOptions(use_threads=False, block_size=2**22, skip_rows=header.line, column_names=names)
+    parsing = arrow_csv.ParseOptions(delimiter=header.separator, newlines_in_values=True, ignore_empty_lines=False)
     as_text = arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
     try:
         file = pa.input_stream(os.fsencode(path).decode(), compression="gzip" if is_gzip(path) else None)
@@ -158,9 +154,7 @@ def _untidy_rows(path: Path, encoding: str, header: Header) -> Iterator[tuple[in
             cause = "a quote is not closed, or text follows a closing quote"
             if "field limit" in str(error):
                 cause = f"a quote is not closed, or a cell is over {MAX_CELL_CHARACTERS:,} characters"
-            raise DataError(
-                f'{path}, line {line}: {cause}. Write a quote inside a quoted cell as "".'
-            ) from None
+            raise DataError(f'{path}, line {line}: {cause}. Write a quote inside a quoted cell as "".') from None
 
 
 def _is_footer(cells: list[str]) -> bool:

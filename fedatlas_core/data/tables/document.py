@@ -20,9 +20,7 @@ class _TextLoader(yaml.BaseLoader):
         seen = set()
         for key, _ in node.value:
             if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(
-                    problem=f"'{key.value}' is given twice", problem_mark=key.start_mark
-                )
+                raise yaml.MarkedYAMLError(problem=f"'{key.value}' is given twice", problem_mark=key.start_mark)
             seen.add(str(key.value))
         given = [(key, value) for key, value in node.value if not _is_null(value)]
         return super().construct_mapping(yaml.MappingNode(node.tag, given), deep)
@@ -57,9 +55,7 @@ class Document(Closed):
     def _refuse_other_versions(cls, values: Any) -> Any:
         version = values.get("format_version", FORMAT_VERSION) if isinstance(values, dict) else FORMAT_VERSION
         if str(version) != str(FORMAT_VERSION):
-            raise ValueError(
-                f"format version {version} is not {FORMAT_VERSION}: upgrade FedAtlas to read it."
-            )
+            raise ValueError(f"format version {version} is not {FORMAT_VERSION}: upgrade FedAtlas to read it.")
         return values
 
     @classmethod

@@ -28,21 +28,15 @@ class Draft(NamedTuple):
     left_out: dict[str, str]
 
 
-def draft_schema(
-    tables: SiteTables, ignored: Collection[str], positive: str | None, directed: bool | None
-) -> Draft:
+def draft_schema(tables: SiteTables, ignored: Collection[str], positive: str | None, directed: bool | None) -> Draft:
     left_out: dict[str, str] = {}
 
     def columns_of(parser: TableParser) -> tuple[Column, ...]:
         on_edges = parser is tables.edges
-        drafts = {
-            name: draft_column(parser, name, on_edges=on_edges) for name in parser.spare_columns(ignored)
-        }
+        drafts = {name: draft_column(parser, name, on_edges=on_edges) for name in parser.spare_columns(ignored)}
         left_out.update({name: reason for name, reason in drafts.items() if isinstance(reason, str)})
         # By name, so that the order of columns in the file changes nothing.
-        return tuple(
-            column for name in sorted(drafts, key=fold) if isinstance(column := drafts[name], Column)
-        )
+        return tuple(column for name in sorted(drafts, key=fold) if isinstance(column := drafts[name], Column))
 
     edges = Edges(directed=False)
     if tables.edges and tables.mapping.edges:

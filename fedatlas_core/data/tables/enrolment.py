@@ -101,9 +101,7 @@ def _refuse_contradictions(asked: Enrolment) -> None:
     if not asked.edges and (asked.source or asked.target or asked.edge_time):
         raise ConfigError("--source, --target and --edge-time need --edges.")
     if asked.label is None and (asked.schema is None or asked.positive or asked.label_time):
-        raise ConfigError(
-            "--label is needed, unless the files are only to be scored under an agreed --schema."
-        )
+        raise ConfigError("--label is needed, unless the files are only to be scored under an agreed --schema.")
     if asked.label in asked.id:
         raise ConfigError("--label and --id name the same column.")
     if asked.rename and not asked.schema:
@@ -144,9 +142,7 @@ def _place_label(asked: Enrolment, tables: SiteTables, values: dict[str, Any]) -
         values[section]["label"] = asked.label
 
 
-def _match_agreed(
-    asked: Enrolment, tables: SiteTables, schema: Schema, values: dict[str, Any]
-) -> dict[str, str]:
+def _match_agreed(asked: Enrolment, tables: SiteTables, schema: Schema, values: dict[str, Any]) -> dict[str, str]:
     """Fill in `values`, and return the columns that the schema has no use for."""
     known = [column.name for column in (*schema.columns, *schema.edges.columns)]
     for name in asked.rename.values():

@@ -21,9 +21,7 @@ def input_names(schema: Schema) -> list[str]:
     empty = Records(np.array([""], object), 0, {}, none, None, np.empty((2, 0), np.int64), no_edges, None)
     names = [name for column in _in_order(schema) for name in feature_names(column)]
     if len(names) + sum(len(feature_names(column)) for column in schema.edges.columns) > MAX_FEATURES:
-        raise DataError(
-            f"The schema makes more than {MAX_FEATURES:,} features, which is the limit. {_SHRINK}"
-        )
+        raise DataError(f"The schema makes more than {MAX_FEATURES:,} features, which is the limit. {_SHRINK}")
     return [*names, *(summary.name for summary in summarise(schema.edges, empty)), "outside"]
 
 
@@ -41,8 +39,7 @@ def build_graph(schema: Schema, records: Records) -> Graph:
     num_nodes, width = len(records.ids), len(input_names(schema))
     if num_nodes * width > MAX_FEATURE_CELLS:
         raise DataError(
-            f"{num_nodes:,} nodes with {width:,} features pass the limit of {MAX_FEATURE_CELLS:,} values. "
-            + _SHRINK
+            f"{num_nodes:,} nodes with {width:,} features pass the limit of {MAX_FEATURE_CELLS:,} values. " + _SHRINK
         )
     features = np.zeros((num_nodes, width), np.float32)
     start = 0

@@ -29,9 +29,7 @@ def leak_in_numbers(values: np.ndarray, labels: np.ndarray) -> Leak | None:
         groups = [~known, known]
         if (known & is_class).any():
             # Bin edges from the class's own values, so that a narrow range of a rare class is not missed.
-            edges = np.unique(
-                np.quantile(values[known & is_class], np.linspace(0, 1, _BINS), method="nearest")
-            )
+            edges = np.unique(np.quantile(values[known & is_class], np.linspace(0, 1, _BINS), method="nearest"))
             bins = np.searchsorted(edges, values, "left") + np.searchsorted(edges, values, "right")
             groups.append(_best_run(np.where(known, bins, -1), is_class))
         return groups
@@ -54,9 +52,7 @@ def leak_in_text(texts: np.ndarray, labels: np.ndarray) -> Leak | None:
     if leak or not len(labels):
         return leak
     rare = np.bincount(labels)[labels] < 0.6 * len(labels)
-    words = Counter(
-        word for text in texts[rare][:_MOST_TEXTS] for word in set(re.findall(r"\w+", text.casefold()))
-    )
+    words = Counter(word for text in texts[rare][:_MOST_TEXTS] for word in set(re.findall(r"\w+", text.casefold())))
     for word in sorted(words, key=lambda word: (-words[word], word))[:20]:
         pattern = re.compile(rf"\b{re.escape(word)}\b")
         inside = np.array([pattern.search(text.casefold()) is not None for text in texts])
@@ -69,12 +65,7 @@ def _gives_away(hits: np.ndarray, others: np.ndarray, class_size: int, other_siz
     """Whether a group with `hits` rows of the class and `others` of the rest is too good to be true."""
     recall, false_alarms = hits / class_size, others / other_size
     # Most groups are nearly pure in a class that nearly everyone has, so that proves nothing.
-    pure = (
-        (others <= 0.03 * hits)
-        & (recall >= 0.1)
-        & (recall >= 20 * false_alarms)
-        & (class_size < 1.5 * other_size)
-    )
+    pure = (others <= 0.03 * hits) & (recall >= 0.1) & (recall >= 20 * false_alarms) & (class_size < 1.5 * other_size)
     complete = (recall >= 0.95) & (false_alarms <= 0.02)
     return (pure | complete) & (hits >= _LEAST_ROWS) & (other_size >= _LEAST_ROWS)
 

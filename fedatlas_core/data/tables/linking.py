@@ -38,15 +38,11 @@ def read_accounts(parser: TableParser, mapping: NodeMapping) -> Accounts:
         if re.fullmatch(r"\d[.,]\d+E\+\d+", name):
             remedy = "A spreadsheet has rounded long ids: export the file again with the ids as text."
         place = table.place(rows[repeats])
-        parser.faults.append(
-            Fault(table.path, f"{problem}{table.place([rows[first - 1]])}.", remedy, column, place)
-        )
+        parser.faults.append(Fault(table.path, f"{problem}{table.place([rows[first - 1]])}.", remedy, column, place))
     return Accounts(ids, rows)
 
 
-def read_edges(
-    parser: TableParser, mapping: EdgeMapping, accounts: pa.Array
-) -> tuple[np.ndarray, np.ndarray]:
+def read_edges(parser: TableParser, mapping: EdgeMapping, accounts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """Every row's two node numbers, and the ids of the outsiders, which are numbered after the accounts."""
     ends = [parser.key(key) for key in (mapping.source, mapping.target)]
     edges = np.stack([_positions(cells, accounts) for cells in ends])

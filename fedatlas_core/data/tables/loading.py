@@ -128,24 +128,18 @@ def _edge_times(parser: TableParser, column: str | None, schema: Schema) -> np.n
     if schema.edges.time is None:
         if column:
             problem = "The schema gives edges no time, so nothing could keep later edges out of training."
-            parser.faults.append(
-                Fault(path, problem, "Add `edges.time` to it, or remove `time` from the mapping.")
-            )
+            parser.faults.append(Fault(path, problem, "Add `edges.time` to it, or remove `time` from the mapping."))
         return None
     if column is None:
         problem = "The schema gives edges a time, but this site names none, so timing counts as missing."
-        parser.faults.append(
-            Fault(path, problem, "Set `time` under `edges` in mapping.yaml.", is_error=False)
-        )
+        parser.faults.append(Fault(path, problem, "Set `time` under `edges` in mapping.yaml.", is_error=False))
         return None
     faults_before = len(parser.faults)
     times = parser.times(column, schema.edges.time.type)
     if len(parser.faults) == faults_before:
         remedy = "Such rows are kept, but a split by time shows them only to the test set."
         found = parser.table.require(column)
-        parser.faults += parser.table.fault(
-            found, np.isnan(times), "The time is blank.", remedy, is_error=False
-        )
+        parser.faults += parser.table.fault(found, np.isnan(times), "The time is blank.", remedy, is_error=False)
     return times
 
 

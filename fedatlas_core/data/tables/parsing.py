@@ -85,10 +85,10 @@ class TableParser:
         return self.dates(found, column) if kind == "date" else self.numbers(found, column)
 
     def guess_time_type(self, column: str) -> TimeType:
-        """Plain numbers are steps, unless they have the digits of 20240131 or of a Unix time."""
+        """Plain numbers are steps, unless they look like 20240131, a Unix time or a spreadsheet's day."""
         cells = sample(self.table.columns[self.table.require(column)], 5000)
         numbers = ~np.isnan(self.try_numbers(cells).values)
-        dates = ~np.isnan(self.try_dates(cells).values) & (~numbers | matches(cells, r"^\d{8}"))
+        dates = ~np.isnan(self.try_dates(cells).values) & (~numbers | matches(cells, r"^\d{8}|^4\d{4}\b"))
         return "date" if dates.sum() >= (numbers & ~dates).sum() * 20 else "number"
 
     def numbers(self, column: str, name: str) -> np.ndarray:
@@ -105,9 +105,7 @@ class TableParser:
     def dates(self, column: str, name: str) -> np.ndarray:
         parsed = self.try_dates(self.cells(column, name))
         remedy = f"Write it like 2024-01-31 or 2024-01-31 14:05:00, {_OR_MISSING}"
-        self.faults += self.table.fault(
-            column, parsed.bad, "Not a date, or unlike the column's others: {}.", remedy
-        )
+        self.faults += self.table.fault(column, parsed.bad, "Not a date, or unlike the column's others: {}.", remedy)
         self._note_ambiguity(
             column,
             parsed,
@@ -135,9 +133,7 @@ class TableParser:
         """The order of day and month that the table's columns agree on."""
         starts_like_a_date = r"^\d{1,2}[./-]\d{1,2}[./-]\d{2}"
         heads = (cells.slice(0, 100_000) for cells in self.table.columns.values())
-        orders = {
-            proven_order(head.filter(pc.match_substring_regex(head, starts_like_a_date))) for head in heads
-        }
+        orders = {proven_order(head.filter(pc.match_substring_regex(head, starts_like_a_date))) for head in heads}
         orders.discard(None)
         return orders.pop() if len(orders) == 1 else None
 
@@ -181,12 +177,8 @@ def positions_in(cells: Cells, values: tuple[str, ...], *, words_mean_missing: b
     positions |= {fold(value): position for position, value in enumerate(values)}
     # Where the values are a yes and a no, any way to write those will do.
     truths = [truth(value) for value in values]
-    by_truth = (
-        {meaning: position for position, meaning in enumerate(truths)} if set(truths) == {True, False} else {}
-    )
-    return convert(
-        cells, lambda text: positions.get(fold(text), by_truth.get(truth(text), _UNKNOWN)), np.int32
-    )
+    by_truth = {meaning: position for position, meaning in enumerate(truths)} if set(truths) == {True, False} else {}
+    return convert(cells, lambda text: positions.get(fold(text), by_truth.get(truth(text), _UNKNOWN)), np.int32)
 
 
 def _as_boolean(text: str) -> float:

@@ -42,11 +42,7 @@ def read_table(path: Path, keys: Sequence[str], encoding: str | None = None) -> 
         for mark, kind in _OTHER_FORMATS.items():
             if head.startswith(mark):
                 raise DataError(f"{path} is {kind}. Save the table as CSV, gzipped CSV or Parquet.")
-        table = (
-            _read_parquet(path)
-            if re.match(rb"PAR1[\x00-\x08\x15]", head)
-            else _read_text(path, keys, encoding)
-        )
+        table = _read_parquet(path) if re.match(rb"PAR1[\x00-\x08\x15]", head) else _read_text(path, keys, encoding)
     except (OSError, EOFError, zlib.error, pa.ArrowException) as error:
         cause = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
         raise DataError(f"Cannot read {path}: {cause}.") from None
@@ -86,9 +82,7 @@ def _read_parquet(path: Path) -> TextTable:
                 raise DataError(f"{path} unpacks to over {MAX_FILE_BYTES // 2**30} GB, which is the limit.")
             for position, kept in chunks.items():
                 kept.append(_as_text(batch.column(position)))
-    columns = {
-        names[position]: _composed(pa.chunked_array(kept, pa.string())) for position, kept in chunks.items()
-    }
+    columns = {names[position]: _composed(pa.chunked_array(kept, pa.string())) for position, kept in chunks.items()}
     warnings = tuple(
         Fault(
             path,
@@ -116,9 +110,7 @@ def _as_text(values: pa.Array) -> pa.Array:
         text = values.cast(pa.string())
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         raw = values.to_pylist()
-        text = pa.array(
-            [cell.hex() if isinstance(cell, bytes) else cell and str(cell) for cell in raw], pa.string()
-        )
+        text = pa.array([cell.hex() if isinstance(cell, bytes) else cell and str(cell) for cell in raw], pa.string())
     return pc.utf8_trim(text.fill_null(""), PADDING)
 
 

@@ -33,12 +33,8 @@ def load_site(settings: TablesSettings, place: Place) -> SiteData:
         stamps = tuple(map(_stamp, [folder / SCHEMA_FILE, folder / MAPPING_FILE, *files]))
         whole, owners = _cut(folder, stamps, settings.partition, place.count, place.seed)
         mine = owners == place.index
-        records = whole.subset(
-            mine[: whole.num_accounts], mine[whole.edges].any(axis=0) | _orphans(whole, place)
-        )
-        note = (
-            f"This is a rehearsal on one of {place.count} parts of {name} ({settings.partition} partition)."
-        )
+        records = whole.subset(mine[: whole.num_accounts], mine[whole.edges].any(axis=0) | _orphans(whole, place))
+        note = f"This is a rehearsal on one of {place.count} parts of {name} ({settings.partition} partition)."
         records, name = replace(records, notes=(note, *records.notes)), f"{name}-{place.index + 1}"
     else:
         records = load_records(folder, schema, mapping)
@@ -52,12 +48,8 @@ def split_rule(settings: TablesSettings, records: Records, seed: int) -> SplitRu
     parsed = parse_dates(cells, None) if records.times_are_dates else parse_numbers(cells, ".")
     first, second = parsed.values
     if not first <= second or parsed.ambiguous.any():
-        example = (
-            "dates, as in [2024-06-30,2024-09-30]" if records.times_are_dates else "numbers, as in [90,120]"
-        )
-        raise ConfigError(
-            f"dataset.cutoffs: needs two {example}, the earlier first. Got {list(settings.cutoffs)}."
-        )
+        example = "dates, as in [2024-06-30,2024-09-30]" if records.times_are_dates else "numbers, as in [90,120]"
+        raise ConfigError(f"dataset.cutoffs: needs two {example}, the earlier first. Got {list(settings.cutoffs)}.")
     return SplitRule(settings.train_share, settings.val_share, seed, (first, second))
 
 
@@ -78,9 +70,7 @@ def _stamp(path: Path) -> tuple[int, ...]:
 
 
 @lru_cache(maxsize=1)
-def _cut(
-    folder: Path, _stamps: object, method: Partition, count: int, seed: int
-) -> tuple[Records, np.ndarray]:
+def _cut(folder: Path, _stamps: object, method: Partition, count: int, seed: int) -> tuple[Records, np.ndarray]:
     """The whole folder, and the site of each node: -1 for outsiders."""
     records = load_records(folder, *read_folder(folder))
     own = np.arange(len(records.ids)) < records.num_accounts

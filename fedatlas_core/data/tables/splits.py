@@ -53,23 +53,17 @@ def assign(records: Records, rule: SplitRule) -> Assignment:
     cutoffs = rule.cutoffs or _place_cutoffs(times[timed], bounds)
     parts[timed] = np.searchsorted(cutoffs, times[timed], "left")
     first, second = (_show_time(cutoff, records.times_are_dates) for cutoff in cutoffs)
-    notes = [
-        f"The labels are split by time: training up to {first}, validation up to {second}, testing after."
-    ]
+    notes = [f"The labels are split by time: training up to {first}, validation up to {second}, testing after."]
     if len(untimed):
         notes.append(f"{len(untimed):,} labels have no time, and are split by a hash of the id.")
     if records.edge_times is not None:
         notes.append("Training and validation each see only the edges up to their own cut-off.")
     elif records.edges.size:
-        notes.append(
-            "The edges have no times, so training sees all of them, even any from after its cut-off."
-        )
+        notes.append("The edges have no times, so training sees all of them, even any from after its cut-off.")
     return Assignment(parts, cutoffs, notes)
 
 
-def build_site(
-    name: str, schema: Schema, mapping: SiteMapping, records: Records, rule: SplitRule
-) -> SiteData:
+def build_site(name: str, schema: Schema, mapping: SiteMapping, records: Records, rule: SplitRule) -> SiteData:
     parts, cutoffs, notes = assign(records, rule)
     whole = build_graph(schema, records)
     splits = []

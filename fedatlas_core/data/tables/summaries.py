@@ -117,9 +117,7 @@ def _timing(side: _Side, time: EdgeTime, times: np.ndarray) -> Iterator[Summary]
     yield Summary("time since first", np.log1p(oldest), 3)
     yield Summary("time active", np.log1p(oldest - newest), 2, 1.5)
     yield Summary("time deviation", np.log1p(np.sqrt(side.mean((ages - mean[side.nodes]) ** 2))), 1.5)
-    yield Summary(
-        "burst", np.log1p(_busiest_window(side.nodes[known], ages[known], side.num_nodes)), 0.8, 0.5
-    )
+    yield Summary("burst", np.log1p(_busiest_window(side.nodes[known], ages[known], side.num_nodes)), 0.8, 0.5)
     if time.type == "date":
         for name, wave in (("hour sine", np.sin), ("hour cosine", np.cos)):
             yield Summary(name, side.mean(wave(2 * np.pi * (times % 1))), is_share=True)

@@ -34,9 +34,7 @@ class TextTable:
     def require(self, name: str) -> str:
         found = self.find(name)
         if found is None:
-            raise DataError(
-                f"{self.path} has no column {quoted(name)}. {nearest_column(name, list(self.columns))}"
-            )
+            raise DataError(f"{self.path} has no column {quoted(name)}. {nearest_column(name, list(self.columns))}")
         return found
 
     def place(self, rows: Sequence[int] | np.ndarray) -> str:
@@ -48,9 +46,7 @@ class TextTable:
     def examples(self, column: str, rows: np.ndarray) -> str:
         return listed(dict.fromkeys(self.columns[column][int(row)].as_py() for row in rows[:_EXAMPLES]))
 
-    def fault(
-        self, column: str, mask: np.ndarray, problem: str, remedy: str, *, is_error: bool = True
-    ) -> list[Fault]:
+    def fault(self, column: str, mask: np.ndarray, problem: str, remedy: str, *, is_error: bool = True) -> list[Fault]:
         """One fault for all the rows in `mask`, or none. `{}` in `problem` stands for their first values."""
         rows = np.flatnonzero(mask)
         if not len(rows):
