@@ -21,7 +21,7 @@ class Role(StrEnum):
 
 class ModelSettings(Closed):
     name: Literal["gcn", "sage", "lorentz"] = "gcn"
-    width: int = Field(128, ge=1, le=4096)
+    width: int = Field(64, ge=1, le=4096)
     layers: int = Field(2, ge=1, le=16)
     head: bool = False
     root: bool = False
