@@ -13,12 +13,7 @@ from fedatlas_core.protocol.dataset import DatasetSettings
 
 
 def load_site(settings: DatasetSettings, place: Place) -> SiteData:
-    data: SiteData = importlib.import_module(settings.source).load_site(settings, place)
-    if settings.metric != "accuracy" and data.layout.num_classes != 2:
-        raise DataError(
-            f"dataset.metric={settings.metric} needs two classes, and {settings.name} has {data.layout.num_classes}."
-        )
-    return data
+    return importlib.import_module(settings.source).load_site(settings, place)
 
 
 def load_pooled(settings: DatasetSettings, place: Place) -> SiteData:
