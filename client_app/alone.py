@@ -19,10 +19,10 @@ def train_alone(settings: Settings, data: SiteData) -> Trainer:
     return trainer
 
 
-def best_of_rounds(trainer: Trainer, rounds: int) -> np.ndarray:
+def best_of_rounds(trainer: Trainer, rounds: int, start_score: float | None = None) -> np.ndarray:
     """Train on from the trainer's parameters, and give those of the best validation round."""
     half, optimisers = trainer.half({}), trainer.optimisers()
-    best, best_score = trainer.snapshot(), None
+    best, best_score = trainer.snapshot(), start_score
     for round_number in range(1, rounds + 1):
         trainer.train(half, optimisers, round_number)
         if round_number % trainer.settings.scoring_interval == 0 or round_number == rounds:

@@ -3,22 +3,46 @@
 from client_app.alone import train_alone
 from client_app.candidates import Candidate
 from client_app.trainer import Trainer
+from client_app.verdict.contenders import train_contenders
+from client_app.verdict.files import report_files
+from client_app.verdict.trial import Trial
 from fedatlas_core.data.graph import SiteData
 from fedatlas_core.protocol.messages import Conclusion
-from models.saved import MODEL_FILE, saved_model
+from fedatlas_core.protocol.tables import RecordsSettings
+from fedatlas_core.report.site_verdict import Contender
+from models.saved import MODEL_FILE, SiteModel, model_bytes
 
 
-def conclude(trainer: Trainer, own_data: SiteData, candidate: Candidate) -> tuple[Conclusion, dict[str, bytes]]:
-    """`trainer` holds the chosen round's parameters. Its data is `own_data`, unless the strategy pools data."""
+def conclude(
+    trainer: Trainer,
+    own_data: SiteData,
+    candidate: Candidate,
+    finetuned: Trainer | None = None,
+    alone: Trainer | None = None,
+) -> tuple[Conclusion, dict[str, bytes]]:
+    """`trainer` holds the chosen round's parameters. Its data is `own_data`, unless the strategy pools data.
+
+    `finetuned` and `alone` are trained here where they are needed, unless the caller has trained them already.
+    """
     settings = trainer.settings
-    test = trainer.score(trainer.data.test)
-    alone = None
-    if not settings.strategy.shared_roles():
-        alone = test
-    elif settings.compare_alone:
-        alone = train_alone(settings, own_data).score(own_data.test)
+    ensemble = train_contenders(trainer, own_data, finetuned, alone)
+    trial = Trial(ensemble, own_data, settings)
+    compared = len(ensemble.members) > 1
+    alone_score = trial.test_score(Contender.ALONE)
+    if settings.compare_alone and Contender.ALONE not in ensemble.members:
+        alone_score = train_alone(settings, own_data).score(own_data.test)
     conclusion = Conclusion(
-        round=candidate.round, test_count=len(own_data.test), val=candidate.val, test=test, alone=alone
+        round=candidate.round,
+        test_count=len(own_data.test),
+        val=candidate.val,
+        test=trainer.score(trainer.data.test),
+        alone=alone_score,
+        finetuned=trial.test_score(Contender.FINETUNED),
+        trees=trial.test_score(Contender.TREES),
+        chosen=trial.test_score(trial.chosen) if compared else None,
     )
-    model = saved_model(trainer.network, settings, own_data, trainer.centre)
-    return conclusion, {MODEL_FILE: model}
+    model = SiteModel(own_data.name, ensemble, trial.chosen, trial.thresholds, own_data.preprocessing)
+    files = {MODEL_FILE: model_bytes(model)}
+    if compared or isinstance(settings.dataset, RecordsSettings):
+        files |= report_files(trial, own_data, with_page=settings.report)
+    return conclusion, files

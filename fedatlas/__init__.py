@@ -8,11 +8,32 @@ from fedatlas_core.errors import ConfigError, DataError, FedAtlasError, RunError
 if TYPE_CHECKING:
     from fedatlas.api import Run, open_run, run
     from fedatlas.comparison import compare
+    from fedatlas.scoring import Model, Scores, load
 
-__all__ = ["ConfigError", "DataError", "FedAtlasError", "Run", "RunError", "compare", "open_run", "run"]
+__all__ = [
+    "ConfigError",
+    "DataError",
+    "FedAtlasError",
+    "Model",
+    "Run",
+    "RunError",
+    "Scores",
+    "compare",
+    "load",
+    "open_run",
+    "run",
+]
 
 # Imported on first use, so that the command line starts at once.
-_HOMES = {"Run": "api", "open_run": "api", "run": "api", "compare": "comparison"}
+_HOMES = {
+    "Run": "api",
+    "open_run": "api",
+    "run": "api",
+    "compare": "comparison",
+    "Model": "scoring",
+    "Scores": "scoring",
+    "load": "scoring",
+}
 
 
 def __getattr__(name: str) -> Any:

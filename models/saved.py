@@ -1,28 +1,116 @@
-"""A site's model as one safetensors file."""
+"""A site's models as one safetensors file: arrays, and a JSON description of them. Nothing in it is code."""
 
+import hashlib
 import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+import torch
+from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from fedatlas_core.data.graph import SiteData
-from fedatlas_core.protocol.settings import Settings
-from models.base import Network
+from fedatlas_core.errors import ConfigError, DataError
+from fedatlas_core.protocol.dataset import Layout
+from fedatlas_core.protocol.strategy import ModelSettings
+from models.build import build_network
+from models.ensemble import Blend, Ensemble, Gnn, Member, Trees
+from models.forest import Forest
 
 MODEL_FILE = "model.safetensors"
 FORMAT_VERSION = 1
+_NOTICE = "Do not share: this file was fitted to the site's own data, and is as sensitive as that data."
+
+Arrays = dict[str, np.ndarray]
 
 
-def saved_model(network: Network, settings: Settings, data: SiteData, centre: np.ndarray | None) -> bytes:
-    arrays = {name: parameter.detach().cpu().numpy() for name, parameter in network.named_parameters()}
-    if centre is not None:
-        arrays["centre"] = centre
+@dataclass(frozen=True)
+class SiteModel:
+    site: str
+    ensemble: Ensemble
+    #: The member that the site kept.
+    chosen: str
+    #: By member: the score above which it calls a node positive. Without one, it names the likeliest class.
+    thresholds: Mapping[str, float] = field(default_factory=dict)
+    preprocessing: Mapping[str, Any] = field(default_factory=dict)
+
+
+def model_bytes(model: SiteModel) -> bytes:
+    arrays: Arrays = {}
+    members = {}
+    for name, member in model.ensemble.members.items():
+        members[name], own_arrays = _packed(member)
+        arrays |= {f"{name}/{key}": np.array(array, order="C") for key, array in own_arrays.items()}
     description = {
         "format_version": FORMAT_VERSION,
-        "site": data.name,
-        "model": settings.model.model_dump(),
-        "structure_width": settings.strategy.structure_width(),
-        "layout": data.layout.model_dump(),
-        "preprocessing": dict(data.preprocessing),
+        "notice": _NOTICE,
+        "site": model.site,
+        "layout": model.ensemble.layout.model_dump(),
+        "members": members,
+        "chosen": model.chosen,
+        "thresholds": dict(model.thresholds),
+        "preprocessing": dict(model.preprocessing),
+        "arrays_sha256": _digest(arrays),
     }
     return save(arrays, metadata={"fedatlas": json.dumps(description)})
+
+
+def read_model(path: Path) -> SiteModel:
+    try:
+        with safe_open(path, "numpy") as file:
+            description = json.loads(file.metadata()["fedatlas"])
+            if (version := description["format_version"]) > FORMAT_VERSION:
+                raise DataError(f"{path} has format version {version}, from a newer FedAtlas: upgrade to read it.")
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if _digest(arrays) != description["arrays_sha256"]:
+            raise ValueError("the arrays have changed")
+        return _unpacked_model(description, arrays)
+    except OSError as error:
+        raise DataError(f"Cannot read {path}: {error.strerror or error}.") from None
+    except (SafetensorError, ConfigError, ValueError, KeyError, TypeError, AttributeError, RuntimeError):
+        raise DataError(f"{path} is damaged, or is not a site's FedAtlas model. Copy it again from the run.") from None
+
+
+def _packed(member: Member) -> tuple[dict[str, Any], Arrays]:
+    if isinstance(member, Blend):
+        return {"kind": "blend", "parts": member.parts}, {}
+    if isinstance(member, Trees):
+        arrays = {part.name: getattr(member.forest, part.name) for part in fields(Forest)}
+        return {"kind": "trees", "fed_by": member.fed_by}, arrays
+    arrays = {name: parameter.detach().cpu().numpy() for name, parameter in member.network.named_parameters()}
+    if member.centre is not None:
+        arrays["centre"] = member.centre
+    return {"kind": "gnn", "model": member.settings.model_dump(), "structure_width": member.structure_width}, arrays
+
+
+def _unpacked_model(description: dict[str, Any], arrays: Arrays) -> SiteModel:
+    ensemble = Ensemble(Layout.checked(description["layout"]))
+    for name, entry in description["members"].items():
+        own_arrays = {key.partition("/")[2]: array for key, array in arrays.items() if key.startswith(f"{name}/")}
+        ensemble.members[name] = _unpacked(entry, own_arrays, ensemble)
+    if description["chosen"] not in ensemble.members:
+        raise ValueError("the chosen model is missing")
+    thresholds = {name: float(threshold) for name, threshold in description["thresholds"].items()}
+    return SiteModel(description["site"], ensemble, description["chosen"], thresholds, description["preprocessing"])
+
+
+def _unpacked(entry: dict[str, Any], arrays: Arrays, earlier: Ensemble) -> Member:
+    if not {*entry.get("parts", ()), entry.get("fed_by")} <= {*earlier.members, None}:
+        raise ValueError("a member builds on one that is missing")
+    if entry["kind"] == "blend":
+        return Blend(tuple(entry["parts"]))
+    if entry["kind"] == "trees":
+        return Trees(Forest(**arrays), entry["fed_by"])
+    settings, centre = ModelSettings.checked(entry["model"]), arrays.pop("centre", None)
+    network = build_network(settings, earlier.layout, entry["structure_width"], seed=0)
+    network.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
+    return Gnn(network, settings, entry["structure_width"], centre)
+
+
+def _digest(arrays: Arrays) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(arrays):
+        digest.update(name.encode() + arrays[name].tobytes())
+    return digest.hexdigest()

@@ -3,4 +3,8 @@ dataset:
   kind: banks
   name: banks
 model:
+  root: true
+  width: 32
   scaling: none
+weight_decay: 0.01
+eval_every: 5

@@ -5,6 +5,7 @@ import numpy as np
 from fedatlas_core.data import banks_traffic as traffic
 from fedatlas_core.data.graph import Place, SiteData
 from fedatlas_core.data.tables.mapping import EdgeMapping, NodeMapping, SiteMapping
+from fedatlas_core.data.tables.recipe import Recipe
 from fedatlas_core.data.tables.records import UNLABELLED, Records
 from fedatlas_core.data.tables.schema import Column, Edges, EdgeTime, Label, Schema
 from fedatlas_core.data.tables.splits import SplitRule, build_site
@@ -43,7 +44,8 @@ def bank_name(index: int) -> str:
 
 def load_site(settings: BanksSettings, place: Place) -> SiteData:
     records = generate_bank(settings, place.seed, place.index)
-    return build_site(bank_name(place.index), SCHEMA, MAPPING, records, SplitRule(0.4, 0.2, place.seed, _CUTOFFS))
+    recipe = Recipe(agreed=SCHEMA, mapping=MAPPING)
+    return build_site(bank_name(place.index), recipe, records, SplitRule(0.4, 0.2, place.seed, _CUTOFFS))
 
 
 def generate_bank(settings: BanksSettings, seed: int, index: int) -> Records:

@@ -8,25 +8,31 @@ from pydantic import Field, field_validator, model_validator
 from fedatlas_core.protocol.dataset import DatasetSettings, Metric, Partition
 
 
-class BanksSettings(DatasetSettings):
+class RecordsSettings(DatasetSettings):
+    """A site with such data writes its own report, with boosted trees as the rival."""
+
+    metric: Metric = "average_precision"
+    #: The share of accounts that the site can look into. By default, the share of its labels that are positive.
+    alert_budget: float | None = Field(default=None, gt=0, lt=1)
+
+
+class BanksSettings(RecordsSettings):
     source: ClassVar[str] = "fedatlas_core.data.banks"
     generated: ClassVar[bool] = True
 
     kind: Literal["banks"] = "banks"
     name: str = "banks"
-    metric: Metric = "average_precision"
     #: Accounts of a typical bank. Each has between 0.6 and 1.6 times as many.
     accounts: int = Field(default=3000, ge=50, le=5_000_000)
     #: Share of a typical bank's accounts that take part in fraud.
     fraud_share: float = Field(default=0.04, gt=0, le=0.25)
 
 
-class TablesSettings(DatasetSettings):
+class TablesSettings(RecordsSettings):
     source: ClassVar[str] = "fedatlas_core.data.tables.source"
 
     kind: Literal["tables"] = "tables"
     name: str = "tables"
-    metric: Metric = "average_precision"
     #: Folders made by `fedatlas init`, one a site. A single folder is cut into `sites` parts, as a rehearsal.
     sites: tuple[str, ...] = Field(default=(), validate_default=True)
     #: How a single folder is cut.
@@ -36,6 +42,8 @@ class TablesSettings(DatasetSettings):
     val_share: float = Field(default=0.2, ge=0, lt=1)
     #: The last label times of training and of validation. Without them the shares place the cut-offs.
     cutoffs: tuple[str, str] | None = None
+    #: False splits by id when `cutoffs` is not given. Privacy needs that: one account can move a placed cut-off.
+    place_cutoffs: bool = True
 
     @field_validator("sites", "cutoffs", mode="before")
     @classmethod

@@ -8,42 +8,43 @@ from pathlib import Path
 import numpy as np
 
 from fedatlas_core.data.graph import Place, SiteData
-from fedatlas_core.data.partition import induced_edges, partition
 from fedatlas_core.data.tables.cells import cells_of
 from fedatlas_core.data.tables.dates import parse_dates
 from fedatlas_core.data.tables.loading import file_path, load_records, read_folder
 from fedatlas_core.data.tables.mapping import MAPPING_FILE, SCHEMA_FILE
 from fedatlas_core.data.tables.numbers import parse_numbers
+from fedatlas_core.data.tables.recipe import Recipe, Rehearsal
 from fedatlas_core.data.tables.records import Records
+from fedatlas_core.data.tables.rehearsal import owners_of, part_of
 from fedatlas_core.data.tables.splits import SplitRule, build_site
 from fedatlas_core.errors import ConfigError
-from fedatlas_core.protocol.dataset import Partition
 from fedatlas_core.protocol.tables import TablesSettings
 
 _LONGEST_NAME = 48
 
 
 def load_site(settings: TablesSettings, place: Place) -> SiteData:
-    rehearsal = len(settings.sites) == 1 and place.count > 1
+    rehearsal = None
+    if len(settings.sites) == 1 and place.count > 1:
+        rehearsal = Rehearsal(partition=settings.partition, parts=place.count, seed=place.seed)
     position = 0 if rehearsal else place.index
     folder, name = Path(settings.sites[position]), site_names(settings.sites)[position]
     schema, mapping = read_folder(folder)
     if rehearsal:
         files = [file_path(folder, file) for file in (mapping.nodes, mapping.edges) if file]
         stamps = tuple(map(_stamp, [folder / SCHEMA_FILE, folder / MAPPING_FILE, *files]))
-        whole, owners = _cut(folder, stamps, settings.partition, place.count, place.seed)
-        mine = owners == place.index
-        records = whole.subset(mine[: whole.num_accounts], mine[whole.edges].any(axis=0) | _orphans(whole, place))
+        records = part_of(*_cut(folder, stamps, rehearsal), place.index, place.count)
         note = f"This is a rehearsal on one of {place.count} parts of {name} ({settings.partition} partition)."
         records, name = replace(records, notes=(note, *records.notes)), f"{name}-{place.index + 1}"
     else:
         records = load_records(folder, schema, mapping)
-    return build_site(name, schema, mapping, records, split_rule(settings, records, place.seed))
+    recipe = Recipe(agreed=schema, mapping=mapping, rehearsal=rehearsal)
+    return build_site(name, recipe, records, split_rule(settings, records, place.seed))
 
 
 def split_rule(settings: TablesSettings, records: Records, seed: int) -> SplitRule:
     if settings.cutoffs is None:
-        return SplitRule(settings.train_share, settings.val_share, seed)
+        return SplitRule(settings.train_share, settings.val_share, seed, place_cutoffs=settings.place_cutoffs)
     cells = cells_of(list(settings.cutoffs))
     parsed = parse_dates(cells, None) if records.times_are_dates else parse_numbers(cells, ".")
     first, second = parsed.values
@@ -70,15 +71,6 @@ def _stamp(path: Path) -> tuple[int, ...]:
 
 
 @lru_cache(maxsize=1)
-def _cut(folder: Path, _stamps: object, method: Partition, count: int, seed: int) -> tuple[Records, np.ndarray]:
-    """The whole folder, and the site of each node: -1 for outsiders."""
+def _cut(folder: Path, _stamps: object, rehearsal: Rehearsal) -> tuple[Records, np.ndarray]:
     records = load_records(folder, *read_folder(folder))
-    own = np.arange(len(records.ids)) < records.num_accounts
-    owners = np.full(len(records.ids), -1)
-    owners[own] = partition(method, induced_edges(records.edges, own), records.labels, count, seed)
-    return records, owners
-
-
-def _orphans(whole: Records, place: Place) -> np.ndarray:
-    """An edge between two outsiders belongs to no site, and is dealt out so that no row is lost."""
-    return (whole.edges >= whole.num_accounts).all(axis=0) & (whole.edges[0] % place.count == place.index)
+    return records, owners_of(records, rehearsal)

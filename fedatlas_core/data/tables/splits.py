@@ -8,9 +8,8 @@ import numpy as np
 
 from fedatlas_core.data.graph import SiteData, Split
 from fedatlas_core.data.tables.features import build_graph, layout_of
-from fedatlas_core.data.tables.mapping import SiteMapping
+from fedatlas_core.data.tables.recipe import Recipe
 from fedatlas_core.data.tables.records import UNLABELLED, Records
-from fedatlas_core.data.tables.schema import Schema
 from fedatlas_core.errors import DataError
 
 TRAIN, VAL, TEST = range(3)
@@ -23,6 +22,7 @@ class SplitRule:
     val_share: float
     seed: int
     cutoffs: tuple[float, float] | None = None
+    place_cutoffs: bool = True
 
 
 class Assignment(NamedTuple):
@@ -36,15 +36,20 @@ def assign(records: Records, rule: SplitRule) -> Assignment:
     labelled = records.labels != UNLABELLED
     times = np.full(records.num_accounts, np.nan) if records.label_times is None else records.label_times
     timed = labelled & ~np.isnan(times)
+    times_unused = timed.any() and not (rule.cutoffs or rule.place_cutoffs)
+    timed &= not times_unused
     untimed = np.flatnonzero(labelled & ~timed)
     bounds = (rule.train_share, rule.train_share + rule.val_share)
     parts = np.full(records.num_accounts, UNLABELLED)
-    parts[untimed] = np.searchsorted(bounds, _hash_fractions(records.ids[untimed], rule.seed), "right")
+    parts[untimed] = np.searchsorted(bounds, hash_fractions(records.ids[untimed], rule.seed), "right")
     if not timed.any():
         if rule.cutoffs:
             raise DataError("dataset.cutoffs needs labels with times: set `label_time` in mapping.yaml.")
+        reason = "The labels have no times"
+        if times_unused:
+            reason = "The labels have times, but a split by time needs dataset.cutoffs in this run"
         note = (
-            "The labels have no times, so they are split by a hash of the id: "
+            f"{reason}, so they are split by a hash of the id: "
             f"{100 * bounds[0]:.3g}% for training, {100 * rule.val_share:.3g}% for validation "
             "and the rest for testing. Scores on future data may be lower."
         )
@@ -63,8 +68,9 @@ def assign(records: Records, rule: SplitRule) -> Assignment:
     return Assignment(parts, cutoffs, notes)
 
 
-def build_site(name: str, schema: Schema, mapping: SiteMapping, records: Records, rule: SplitRule) -> SiteData:
+def build_site(name: str, recipe: Recipe, records: Records, rule: SplitRule) -> SiteData:
     parts, cutoffs, notes = assign(records, rule)
+    schema = recipe.agreed
     whole = build_graph(schema, records)
     splits = []
     for part in (TRAIN, VAL, TEST):
@@ -83,12 +89,12 @@ def build_site(name: str, schema: Schema, mapping: SiteMapping, records: Records
             f"{outsiders:,} counterparties are not in the node table. Each is kept as an unlabelled node "
             "with its edges, and is not matched with any other site's accounts."
         )
-    preprocessing = {"schema": schema.model_dump(mode="json"), "mapping": mapping.model_dump(mode="json")}
+    preprocessing = recipe.model_dump(mode="json")
     train, val, test = splits
     return SiteData(name, layout_of(schema), train, val, test, preprocessing, (*notes, *records.notes))
 
 
-def _hash_fractions(ids: np.ndarray, seed: int) -> np.ndarray:
+def hash_fractions(ids: np.ndarray, seed: int) -> np.ndarray:
     digests = (hashlib.blake2b(f"{seed}:{name}".encode(), digest_size=8).digest() for name in ids)
     return np.frombuffer(b"".join(digests), "<u8") / 2.0**64
 

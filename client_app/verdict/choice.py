@@ -1,0 +1,39 @@
+"""Which model a site keeps. Only validation data has a say."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from fedatlas_core import metrics
+from fedatlas_core.protocol.dataset import Metric
+from fedatlas_core.report.site_verdict import ENOUGH_TO_CHOOSE, Contender
+
+#: Safest first. This settles ties, and names the model to keep when validation cannot tell them apart.
+_PREFERENCE = (
+    Contender.BLEND,
+    Contender.LOCAL_BLEND,
+    Contender.FINETUNED,
+    Contender.ALONE,
+    Contender.TREES,
+    Contender.TREES_SHARED,
+    Contender.SHARED,
+)
+
+
+def rare_count(labels: np.ndarray) -> int:
+    """The labels outside the commonest class. In a task of rare positives, these are the positives."""
+    return len(labels) - int(np.bincount(labels).max(initial=0))
+
+
+def merit(metric: Metric, probabilities: np.ndarray, labels: np.ndarray) -> float:
+    """Accuracy moves in steps of whole rows, so the Brier score stands in for it as the steadier guide."""
+    if metric != "accuracy" or not len(labels):
+        return metrics.score(metric, probabilities, labels) or 0.0
+    return float((2 * probabilities[np.arange(len(labels)), labels] - (probabilities**2).sum(axis=1)).mean())
+
+
+def choose(merits: Mapping[Contender, float], val_labels: np.ndarray) -> Contender:
+    offered = [name for name in _PREFERENCE if name in merits]
+    if rare_count(val_labels) < ENOUGH_TO_CHOOSE:
+        return offered[0]
+    return max(offered, key=merits.__getitem__)

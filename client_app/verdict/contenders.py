@@ -1,0 +1,47 @@
+"""Training the models that a site compares. All learn from the same split, and validation says when each stops."""
+
+from client_app.alone import train_alone
+from client_app.finetune import finetune
+from client_app.trainer import Trainer
+from client_app.verdict.trees import fit_forest
+from fedatlas_core.data.graph import SiteData
+from fedatlas_core.protocol.settings import Settings
+from fedatlas_core.protocol.tables import RecordsSettings
+from fedatlas_core.report.site_verdict import Contender
+from models.ensemble import Blend, Ensemble, Gnn, Scorer, Trees
+
+
+def train_contenders(trainer: Trainer, data: SiteData, finetuned: Trainer | None, alone: Trainer | None) -> Ensemble:
+    """Only what the settings ask for: on a graph dataset without privacy, just the run's own model."""
+    settings, ensemble = trainer.settings, Ensemble(data.layout)
+    members = ensemble.members
+    joined, private = bool(settings.strategy.shared_roles()), settings.privacy.name != "off"
+    with_trees = settings.compare_alone and isinstance(settings.dataset, RecordsSettings)
+
+    members[Contender.SHARED if joined else Contender.ALONE] = _gnn(trainer)
+    if joined and (private or with_trees):
+        members[Contender.FINETUNED] = _gnn(finetuned or finetune(trainer, data))
+        if settings.compare_alone:
+            members[Contender.ALONE] = _gnn(alone or train_alone(settings, data))
+    if with_trees:
+        _add_trees(ensemble, data, settings)
+        members[Contender.LOCAL_BLEND] = Blend((Contender.TREES, Contender.ALONE))
+    if Contender.FINETUNED in members and Contender.ALONE in members:
+        # Half of it owes nothing to the other sites, so a poor shared model can do it little harm.
+        members[Contender.BLEND] = Blend(
+            (Contender.FINETUNED, Contender.LOCAL_BLEND if with_trees else Contender.ALONE)
+        )
+    return ensemble
+
+
+def _gnn(trainer: Trainer) -> Gnn:
+    settings = trainer.settings
+    return Gnn(trainer.network, settings.model, settings.strategy.structure_width(), trainer.centre, trainer.inputs)
+
+
+def _add_trees(ensemble: Ensemble, data: SiteData, settings: Settings) -> None:
+    scorers = [(Scorer(ensemble, split.graph, split.nodes), split.labels) for split in (data.train, data.val)]
+    for name, fed_by in ((Contender.TREES, None), (Contender.TREES_SHARED, Contender.SHARED)):
+        if fed_by is None or fed_by in ensemble.members:
+            train, val = ((scorer.tree_inputs(fed_by), labels) for scorer, labels in scorers)
+            ensemble.members[name] = Trees(fit_forest(train, val, data.layout.num_classes, settings), fed_by)

@@ -1,0 +1,29 @@
+"""The files of a site's own report."""
+
+import numpy as np
+
+from client_app.verdict.trial import Trial
+from fedatlas_core.data.graph import SiteData
+from fedatlas_core.data.tables.recipe import class_names
+from fedatlas_core.protocol.results import REPORT_FILE
+from fedatlas_core.report.site_page import site_page, summary
+from fedatlas_core.report.site_scores import Scores, csv_bytes
+from fedatlas_core.report.site_verdict import PREDICTIONS_FILE, VERDICT_FILE
+
+
+def report_files(trial: Trial, data: SiteData, *, with_page: bool) -> dict[str, bytes]:
+    verdict = trial.verdict()
+    verdict.summary = summary(verdict)
+    files = {VERDICT_FILE: verdict.model_dump_json(indent=2).encode(), PREDICTIONS_FILE: _predictions(trial, data)}
+    return files | ({REPORT_FILE: site_page(verdict).encode()} if with_page else {})
+
+
+def _predictions(trial: Trial, data: SiteData) -> bytes:
+    """The test rows, with their labels, and in a yes/no task each model's score."""
+    test, classes = data.test, class_names(data.preprocessing, data.layout.num_classes)
+    ids = test.nodes if test.graph.ids is None else test.graph.ids[test.nodes]
+    columns = Scores(ids, trial.test[trial.chosen], classes, trial.thresholds.get(trial.chosen)).columns()
+    columns["label"] = np.array(classes)[test.labels]
+    if len(classes) == 2:
+        columns |= {f"score_{name}": probabilities[:, 1] for name, probabilities in trial.test.items()}
+    return csv_bytes(columns)

@@ -1,0 +1,88 @@
+"""Fitting boosted trees. As with the GNNs, validation data picks only where to stop."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+from threadpoolctl import threadpool_limits
+
+from fedatlas_core import metrics
+from fedatlas_core.protocol.settings import Settings
+from fedatlas_core.seeds import derive_seed
+from models.forest import Forest
+
+_ITERATIONS = 200
+_STOPPING_POINTS = 20
+#: With many classes each iteration grows many trees, so there are fewer and larger steps.
+_MOST_TREES = 2000
+_TOTAL_STEP = 10.0
+#: The logit of a class that no training row has.
+_NEVER = -30.0
+
+Labelled = tuple[np.ndarray, np.ndarray]
+
+
+def fit_forest(train: Labelled, val: Labelled, num_classes: int, settings: Settings) -> Forest:
+    from sklearn.ensemble import HistGradientBoostingClassifier
+
+    inputs, labels = train
+    present = np.unique(labels)
+    if len(present) < 2:
+        return _constant(present, num_classes)
+    iterations = int(np.clip(_MOST_TREES // len(present), _STOPPING_POINTS, _ITERATIONS))
+    booster = HistGradientBoostingClassifier(
+        max_iter=iterations,
+        learning_rate=_TOTAL_STEP / iterations,
+        max_leaf_nodes=int(np.clip(len(labels) // 1000, 8, 31)),
+        min_samples_leaf=5,
+        l2_regularization=1.0,
+        max_features=max(0.1, inputs.shape[1] ** -0.5),
+        max_bins=63,
+        early_stopping=False,
+        random_state=derive_seed(settings.seed, "trees"),
+    )
+    with threadpool_limits(settings.threads, user_api="openmp"):
+        forest = as_forest(booster.fit(inputs, labels), num_classes)
+    return _best_start(forest, len(forest.roots) // iterations, val, settings)
+
+
+def as_forest(booster: Any, num_classes: int) -> Forest:
+    """scikit-learn saves its trees only by pickle, so this reads its private arrays. A test holds the two equal."""
+    scored = booster.classes_[1:] if len(booster.classes_) == 2 else booster.classes_
+    constant = _constant(booster.classes_, num_classes)
+    constant.baseline[scored] = booster._baseline_prediction.ravel()
+    trees = [tree.nodes for iteration in booster._predictors for tree in iteration]
+    sizes = [len(tree) for tree in trees]
+    nodes, roots = np.concatenate(trees), np.cumsum([0, *sizes[:-1]])
+    children = np.column_stack([nodes["left"], nodes["right"]]) + np.repeat(roots, sizes)[:, None]
+    return replace(
+        constant,
+        roots=roots,
+        classes=np.tile(scored, len(booster._predictors)),
+        features=nodes["feature_idx"].astype(np.int64),
+        thresholds=nodes["num_threshold"].astype(np.float64),
+        children=np.where(nodes["is_leaf"][:, None], np.arange(len(nodes))[:, None], children),
+        values=nodes["value"].astype(np.float64),
+    )
+
+
+def _constant(present: np.ndarray, num_classes: int) -> Forest:
+    baseline = np.where(np.isin(np.arange(num_classes), present), 0.0, _NEVER)
+    none = np.empty(0, np.int64)
+    return Forest(baseline, none, none, none, np.empty(0), none.reshape(0, 2), np.empty(0))
+
+
+def _best_start(forest: Forest, trees_an_iteration: int, val: Labelled, settings: Settings) -> Forest:
+    """The first so many trees that score best on validation data."""
+    inputs, labels = val
+    stops = trees_an_iteration * np.linspace(
+        0, len(forest.roots) // trees_an_iteration, _STOPPING_POINTS + 1, dtype=int
+    )
+    logits, best, best_score = forest.baseline, stops[-1], None
+    for trees in map(slice, stops, stops[1:]):
+        logits = logits + forest.only(trees).logits(inputs) - forest.baseline
+        score = metrics.score(settings.dataset.metric, softmax(logits, axis=1), labels)
+        if metrics.is_better(score, best_score):
+            best, best_score = trees.stop, score
+    return forest.only(slice(best))

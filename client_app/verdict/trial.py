@@ -1,0 +1,126 @@
+"""Comparing a site's models: validation data chooses, and test data only measures."""
+
+import numpy as np
+
+from client_app.trainer import DivergedError
+from client_app.verdict import alerts
+from client_app.verdict.bootstrap import interval, resampled_scores
+from client_app.verdict.choice import choose, merit, rare_count
+from fedatlas_core import metrics
+from fedatlas_core.data.graph import SiteData, Split
+from fedatlas_core.protocol.settings import Settings
+from fedatlas_core.protocol.tables import RecordsSettings
+from fedatlas_core.report.site_verdict import (
+    ENOUGH_TO_CHOOSE,
+    ENOUGH_TO_JUDGE,
+    TRAINING_LUCK,
+    Alerts,
+    Contender,
+    Difference,
+    ModelScores,
+    Outcome,
+    SplitSize,
+    Verdict,
+)
+from fedatlas_core.seeds import derive_seed
+from models.ensemble import Ensemble, Scorer
+
+Probabilities = dict[Contender, np.ndarray]
+
+
+class Trial:
+    def __init__(self, ensemble: Ensemble, data: SiteData, settings: Settings) -> None:
+        self._data, self._settings, self._metric = data, settings, settings.dataset.metric
+        self.val, self.test = _probabilities(ensemble, data.val), _probabilities(ensemble, data.test)
+        self._merits = {name: merit(self._metric, val, data.val.labels) for name, val in self.val.items()}
+        self.chosen = choose(self._merits, data.val.labels)
+
+        self._budget, self.thresholds = None, {}
+        if data.layout.num_classes == 2 and self._metric != "accuracy":
+            asked = settings.dataset.alert_budget if isinstance(settings.dataset, RecordsSettings) else None
+            self._budget = asked or alerts.default_budget(data)
+            seen = self.val if len(data.val) else _probabilities(ensemble, data.train)
+            self.thresholds = {str(name): alerts.threshold(seen[name][:, 1], self._budget) for name in seen}
+
+    def test_score(self, name: Contender) -> float | None:
+        return metrics.score(self._metric, self.test[name], self._data.test.labels) if name in self.test else None
+
+    def verdict(self) -> Verdict:
+        data, settings = self._data, self._settings
+        models = {name: self._model_scores(name) for name in self.test}
+        resampled = {}
+        if models[self.chosen].test is not None:
+            seed = derive_seed(settings.seed, "bootstrap")
+            scores = resampled_scores(self._metric, list(self.test.values()), data.test.labels, seed)
+            resampled = dict(zip(self.test, scores, strict=True))
+        for name, own in resampled.items():
+            models[name].interval = interval(own)
+
+        local = {name: score for name, score in self._merits.items() if name.is_local}
+        joint = {name: score for name, score in self._merits.items() if not name.is_local}
+        differences = {}
+        if local and joint and resampled:
+            pick = choose(joint, data.val.labels)
+            for name in local:
+                value = (models[pick].test or 0.0) - (models[name].test or 0.0)
+                bounds = interval(resampled[pick] - resampled[name])
+                differences[name] = Difference(joint=pick, local=name, value=value, interval=bounds)
+        return Verdict(
+            site=data.name,
+            strategy=settings.strategy.name,
+            dataset=settings.dataset.name,
+            generated=settings.dataset.generated,
+            metric=self._metric,
+            outcome=outcome(list(differences.values()), data.test.labels) if local and joint else "not_compared",
+            chosen=self.chosen,
+            chosen_on_validation=rare_count(data.val.labels) >= ENOUGH_TO_CHOOSE,
+            gain=differences[choose(local, data.val.labels)] if differences else None,
+            differences=list(differences.values()),
+            models=models,
+            splits={"train": self._size(data.train), "val": self._size(data.val), "test": self._size(data.test)},
+            alerts=self._alerts(),
+            notes=list(data.notes),
+        )
+
+    def _model_scores(self, name: Contender) -> ModelScores:
+        labels, probabilities = self._data.test.labels, self.test[name]
+        val = metrics.score(self._metric, self.val[name], self._data.val.labels)
+        scores = ModelScores(val=val, test=self.test_score(name))
+        scores.roc_auc = metrics.score("roc_auc", probabilities, labels)
+        if self._budget and labels.any():
+            count = alerts.alert_count(self._budget, len(labels))
+            caught = alerts.caught(probabilities[:, 1], labels, count)
+            scores.precision, scores.recall = caught / count, caught / int(labels.sum())
+        return scores
+
+    def _alerts(self) -> Alerts | None:
+        if self._budget is None:
+            return None
+        labels, threshold = self._data.test.labels, self.thresholds[self.chosen]
+        raised = self.test[self.chosen][:, 1] > threshold
+        return Alerts(
+            budget=self._budget,
+            count=alerts.alert_count(self._budget, len(labels)),
+            threshold=threshold,
+            raised=int(raised.sum()),
+            caught=int(labels[raised].sum()),
+        )
+
+    def _size(self, split: Split) -> SplitSize:
+        positives = int(split.labels.sum()) if self._budget else None
+        return SplitSize(labelled=len(split), rare=rare_count(split.labels), positives=positives)
+
+
+def outcome(differences: list[Difference], test_labels: np.ndarray) -> Outcome:
+    """A gain must be clear against every local model: a local pick that was merely unlucky proves nothing."""
+    if rare_count(test_labels) < ENOUGH_TO_JUDGE:
+        return "too_few"
+    return "gain" if all(difference.interval[0] > TRAINING_LUCK for difference in differences) else "no_evidence"
+
+
+def _probabilities(ensemble: Ensemble, split: Split) -> Probabilities:
+    scorer = Scorer(ensemble, split.graph, split.nodes)
+    probabilities = {name: scorer.probabilities(name) for name in Contender if name in ensemble.members}
+    if not all(np.isfinite(values).all() for values in probabilities.values()):
+        raise DivergedError
+    return probabilities

@@ -1,0 +1,50 @@
+"""`fedatlas predict`: score a site's files with its saved model."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from fedatlas_core.errors import ConfigError
+
+
+def register(subparsers: argparse._SubParsersAction) -> None:
+    summary = "score a site's files with its saved model, offline"
+    parser = subparsers.add_parser("predict", help=summary, description=summary)
+    add = parser.add_argument
+    add("model", type=Path, metavar="RUN_DIR/sites/NAME", help="a site of a finished run, or its model file")
+    add("site", type=Path, nargs="?", metavar="SITE_DIR", help="a folder made by `fedatlas init`")
+    add("--out", type=Path, required=True, metavar="FILE", help="gets id, prediction and score: CSV or .parquet")
+    add("--nodes", type=Path, metavar="FILE", help="in place of SITE_DIR: a new export of the node table")
+    add("--edges", type=Path, metavar="FILE", help="with --nodes: a new export of the edge table")
+    add("--use", metavar="NAME", help="another model of the site's report, such as shared or trees")
+    parser.set_defaults(handler=predict)
+
+
+def predict(arguments: argparse.Namespace) -> None:
+    _refuse_to_overwrite_inputs(arguments)
+    from fedatlas.scoring import load
+
+    model = load(arguments.model)
+    scores = model.predict(arguments.site, nodes=arguments.nodes, edges=arguments.edges, use=arguments.use)
+    for warning in scores.warnings:
+        print(f"warning: {warning}", file=sys.stderr)
+    scores.write(arguments.out)
+    print(
+        f"Wrote {len(scores):,} scores to {arguments.out}, from {model.site}'s model '{arguments.use or model.chosen}'."
+    )
+
+
+def _refuse_to_overwrite_inputs(arguments: argparse.Namespace) -> None:
+    from fedatlas_core.data.tables.loading import file_path, read_mapping
+    from fedatlas_core.data.tables.mapping import MAPPING_FILE, SCHEMA_FILE
+
+    out, site, model = arguments.out, arguments.site, arguments.model
+    if out.is_dir():
+        raise ConfigError(f"--out {out} is a folder. Name a file, such as {out / 'scores.csv'}.")
+    inputs = [arguments.nodes, arguments.edges, model, *model.glob("*.safetensors")]
+    if site:
+        mapping = read_mapping(site)
+        inputs += [site / SCHEMA_FILE, site / MAPPING_FILE]
+        inputs += [file_path(site, file) for file in (mapping.nodes, mapping.edges) if file]
+    if out.exists() and any(path and path.exists() and path.samefile(out) for path in inputs):
+        raise ConfigError(f"--out {out} is one of the inputs, and is not overwritten. Choose another name.")

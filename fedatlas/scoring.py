@@ -1,0 +1,101 @@
+"""Scoring new data with a site's saved model, offline."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedatlas_core.data.graph import Graph
+from fedatlas_core.data.saved import _graph as graph_of
+from fedatlas_core.data.tables.faults import listed
+from fedatlas_core.data.tables.loading import read_mapping
+from fedatlas_core.data.tables.mapping import SiteMapping
+from fedatlas_core.data.tables.recipe import Recipe, class_names
+from fedatlas_core.data.tables.unseen import mapping_for, read_unseen
+from fedatlas_core.errors import ConfigError, DataError, suggest
+from fedatlas_core.report.site_scores import Scores
+from models.ensemble import Scorer
+from models.saved import MODEL_FILE, SiteModel, read_model
+
+__all__ = ["Model", "Scores", "load"]
+
+PathLike = str | os.PathLike[str]
+
+
+class Model:
+    """The model that a site kept, and the others that it compared."""
+
+    def __init__(self, saved: SiteModel) -> None:
+        self._saved = saved
+        self.site, self.chosen, self.names = saved.site, saved.chosen, tuple(saved.ensemble.members)
+        self.classes = class_names(saved.preprocessing, saved.ensemble.layout.num_classes)
+
+    def __repr__(self) -> str:
+        return f"Model(site={self.site!r}, chosen={self.chosen!r}, classes={self.classes!r})"
+
+    def predict(
+        self, data: Any = None, *, nodes: PathLike | None = None, edges: PathLike | None = None, use: str | None = None
+    ) -> Scores:
+        """Score a site's folder or a PyG `Data`, or else `nodes` and `edges` files like those it was trained on.
+
+        `use` is one of `names`, in place of the model that the site kept.
+        """
+        name = use or self.chosen
+        if name not in self.names:
+            raise ConfigError(f"This site has no model '{name}'. {suggest(name, self.names)}")
+        if (data is None) == (nodes is None) or (edges is not None and nodes is None):
+            raise ConfigError("Name what to score: either a site's folder, or a node table and its edge table.")
+        if nodes is not None:
+            mapping = mapping_for(self._recipe(), _absolute(nodes), None if edges is None else _absolute(edges))
+            return self._score_tables(Path(), mapping, name)
+        if isinstance(data, str | os.PathLike):
+            return self._score_tables(_absolute(data), read_mapping(_absolute(data)), name)
+        try:
+            graph = graph_of(data)
+        except ValueError as error:
+            raise DataError(f"Cannot score this graph: {error}") from None
+        probabilities = self._probabilities(graph, graph.num_nodes, name)
+        return Scores(np.arange(graph.num_nodes), probabilities, self.classes, self._saved.thresholds.get(name))
+
+    def _recipe(self) -> Recipe:
+        if not self._saved.preprocessing:
+            raise DataError(
+                f"The model of {self.site} was trained on a graph, so it has no schema to read tables by. "
+                "Score a PyG Data in Python: fedatlas.load(...).predict(data)."
+            )
+        return Recipe.checked(self._saved.preprocessing)
+
+    def _score_tables(self, folder: Path, mapping: SiteMapping, name: str) -> Scores:
+        unseen = read_unseen(self._recipe(), folder, mapping)
+        probabilities = np.empty((len(unseen.rows), len(self.classes)))
+        for graph, accounts in unseen.graphs():
+            probabilities[accounts] = self._probabilities(graph, len(accounts), name)
+        order = np.argsort(unseen.rows)
+        threshold = self._saved.thresholds.get(name)
+        return Scores(unseen.records.ids[order], probabilities[order], self.classes, threshold, unseen.warnings)
+
+    def _probabilities(self, graph: Graph, count: int, name: str) -> np.ndarray:
+        ensemble, columns = self._saved.ensemble, graph.features.shape[1]
+        if columns != ensemble.layout.num_features:
+            raise DataError(f"The model takes {ensemble.layout.num_features} features, and this graph has {columns}.")
+        probabilities = Scorer(ensemble, graph, np.arange(count)).probabilities(name)
+        if not np.isfinite(probabilities).all():
+            raise DataError("The features are too large to score. Scale them as they were scaled for training.")
+        return probabilities
+
+
+def load(path: PathLike) -> Model:
+    """`path` is a site's folder in a run, `RUN_DIR/sites/NAME`, or the model file in it."""
+    place = _absolute(path)
+    file = place / MODEL_FILE if place.is_dir() else place
+    if not file.is_file():
+        nearby = [place / "sites", place, place.parent]
+        sites = sorted({found.parent.name for folder in nearby for found in folder.glob(f"*/{MODEL_FILE}")})
+        hint = f" Here NAME is one of {listed(sites)}." if sites else ""
+        raise DataError(f"There is no saved model at {place}. Name a site of a run, as in RUN_DIR/sites/NAME.{hint}")
+    return Model(read_model(file))
+
+
+def _absolute(path: PathLike) -> Path:
+    return Path(path).expanduser().absolute()

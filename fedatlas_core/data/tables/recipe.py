@@ -1,0 +1,30 @@
+"""What a saved model keeps so that it can turn new files into the graph that it was trained on."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import Field
+
+from fedatlas_core.data.tables.mapping import SiteMapping
+from fedatlas_core.data.tables.schema import Schema
+from fedatlas_core.protocol.closed import Closed
+from fedatlas_core.protocol.dataset import Partition
+
+
+class Rehearsal(Closed):
+    """How one folder was cut into sites."""
+
+    partition: Partition
+    parts: int = Field(ge=2)
+    seed: int = Field(ge=0)
+
+
+class Recipe(Closed):
+    agreed: Schema
+    mapping: SiteMapping
+    rehearsal: Rehearsal | None = None
+
+
+def class_names(preprocessing: Mapping[str, Any], count: int) -> tuple[Any, ...]:
+    """A graph that did not come from tables has only numbers for its classes."""
+    return Recipe.checked(preprocessing).agreed.label.outcomes if preprocessing else tuple(range(count))

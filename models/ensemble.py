@@ -1,0 +1,95 @@
+"""A site's trained models by name. The report and `fedatlas predict` both score through here, so they agree."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from fedatlas_core.data.graph import Graph
+from fedatlas_core.protocol.dataset import Layout
+from fedatlas_core.protocol.strategy import ModelSettings
+from models.base import Network
+from models.forest import Forest, neighbour_aggregates
+from models.inputs import GraphInputs
+
+
+@dataclass(frozen=True, eq=False)
+class Gnn:
+    network: Network
+    settings: ModelSettings
+    structure_width: int | None
+    centre: np.ndarray | None
+    #: A trainer's own inputs, which are already computed and on the network's device.
+    prepared: Callable[[Graph], GraphInputs] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Trees:
+    forest: Forest
+    #: The model whose probabilities the trees read beside the aggregates.
+    fed_by: str | None = None
+
+
+@dataclass(frozen=True)
+class Blend:
+    """The mean of its parts' probabilities."""
+
+    parts: tuple[str, ...]
+
+
+Member = Gnn | Trees | Blend
+
+
+@dataclass
+class Ensemble:
+    layout: Layout
+    members: dict[str, Member] = field(default_factory=dict)
+
+
+class Scorer:
+    """Some nodes of one graph. Each member scores them at most once."""
+
+    def __init__(self, ensemble: Ensemble, graph: Graph, nodes: np.ndarray) -> None:
+        self._ensemble, self._graph, self._nodes = ensemble, graph, nodes
+        self._probabilities: dict[str, np.ndarray] = {}
+        self._inputs: dict[tuple[str, bytes | None], GraphInputs] = {}
+
+    def probabilities(self, name: str) -> np.ndarray:
+        """(nodes, classes), in float64 so that confident scores do not round to a tie."""
+        if name not in self._probabilities:
+            self._probabilities[name] = self._score(self._ensemble.members[name])
+        return self._probabilities[name]
+
+    def tree_inputs(self, fed_by: str | None) -> np.ndarray:
+        if fed_by is None:
+            return self._aggregates
+        return np.hstack([self._aggregates, self.probabilities(fed_by)], dtype=np.float32)
+
+    @cached_property
+    def _aggregates(self) -> np.ndarray:
+        return neighbour_aggregates(self._graph, self._nodes, directed=self._ensemble.layout.directed)
+
+    def _score(self, member: Member) -> np.ndarray:
+        if isinstance(member, Blend):
+            return np.mean([self.probabilities(part) for part in member.parts], axis=0)
+        if isinstance(member, Trees):
+            return member.forest.probabilities(self.tree_inputs(member.fed_by))
+        with torch.no_grad():
+            logits = member.network(self._gnn_inputs(member)).logits
+        return np.asarray(logits[self._nodes].double().softmax(dim=1).cpu().numpy())
+
+    def _gnn_inputs(self, gnn: Gnn) -> GraphInputs:
+        if gnn.prepared:
+            return gnn.prepared(self._graph)
+        key = (gnn.settings.scaling, None if gnn.centre is None else gnn.centre.tobytes())
+        if key not in self._inputs:
+            self._inputs[key] = GraphInputs(
+                self._graph,
+                scaling=gnn.settings.scaling,
+                directed=self._ensemble.layout.directed,
+                centre=gnn.centre,
+                device=torch.device("cpu"),
+            )
+        return self._inputs[key]
