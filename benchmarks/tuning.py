@@ -35,8 +35,10 @@ def candidates(method: str, recipe: Choice) -> list[Choice]:
     if method == "local":
         changes = [{}, less, more, {"strategy.personal_lr": 0.03}]
     elif method in ("fedavg", "fedprox"):
-        changes = [{}, {"strategy.local_lr": 0.03, **less}]
-        changes += [{"strategy.local_optimizer": "sgd", "strategy.local_lr": rate, **less} for rate in (3.0, 10.0)]
+        changes = [
+            {"strategy.local_optimizer": optimizer, "strategy.local_lr": rate, "strategy.local_steps": 2, **less}
+            for optimizer, rate in (("adam", 0.02), ("adam", 0.1), ("sgd", 1.0), ("sgd", 2.0))
+        ]
     elif method == "flatland":
         changes = [{}, less, {"strategy.server_lr": 0.04}, {"strategy.server_lr": 0.04, **less}]
         changes[1:] = [{**change, "strategy.personal_lr": 3e-4} for change in changes[1:]]

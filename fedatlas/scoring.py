@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fedatlas_core.data.graph import Graph
-from fedatlas_core.data.saved import _graph as graph_of
+from fedatlas_core.data.saved import graph_of
 from fedatlas_core.data.tables.faults import listed
 from fedatlas_core.data.tables.loading import read_mapping
 from fedatlas_core.data.tables.mapping import SiteMapping

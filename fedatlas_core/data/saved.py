@@ -24,7 +24,7 @@ def save_sites(graphs: Mapping[str, Any], folder: Path) -> None:
     sites = []
     for name, data in graphs.items():
         try:
-            graph = _graph(data)
+            graph = graph_of(data)
             sites.append((name, graph, _labels(data, graph.num_nodes), _parts(data, graph.num_nodes)))
         except ValueError as error:
             raise DataError(f"Site '{name}': {error}") from None
@@ -63,7 +63,7 @@ def _array(values: Any) -> np.ndarray:
     return (values.float() if values.is_floating_point() else values).detach().cpu().numpy()
 
 
-def _graph(data: Any) -> Graph:
+def graph_of(data: Any) -> Graph:
     if not hasattr(data, "edge_index") or not hasattr(data, "num_nodes"):
         raise ValueError(f"expected a torch_geometric Data object, got {type(data).__name__}.")
     if not data.num_nodes:

@@ -1,0 +1,12 @@
+import numpy as np
+import pytest
+
+from fedatlas_core.errors import RunError
+from strategies.site import SiteHalf
+from tests.support import small_run
+
+
+def test_an_undeclared_array_cannot_leave(tmp_path, monkeypatch):
+    monkeypatch.setattr(SiteHalf, "upload", lambda self: {"labels": np.zeros(3)})
+    with pytest.raises(RunError, match="labels may not leave the site"):
+        small_run(tmp_path, "strategy=fedadam")

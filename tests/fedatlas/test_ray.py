@@ -1,0 +1,95 @@
+"""Real `flwr run`s."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+
+import fedatlas
+from fedatlas.runtimes.environment import NO_CALLING_OUT, private_environment
+from fedatlas.runtimes.ray import federation_config
+from fedatlas.runtimes.superlink import private_superlink
+from server_app.compose import compose_settings
+from tests.support import QUICK, SMALL, site_weights, small_run
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+
+
+def marked_processes(mark):
+    found = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            if process.environ().get("TEST_MARK") == mark:
+                found.append(process)
+    return found
+
+
+@pytest.mark.parametrize(
+    ("overrides", "cpus", "gpus", "share"),
+    [("sites=10", 8, 0, 0.0), ("sites=10", 8, 1, 0.125), ("sites=3", 8, 2, 0.5), ("sites=9 threads=2", 6, 1, 0.3333)],
+)
+def test_workers_share_the_gpus(overrides, cpus, gpus, share):
+    assert f"client-resources-num-gpus={share} " in federation_config(compose_settings(overrides.split()), cpus, gpus)
+
+
+def test_nothing_that_we_launch_calls_out(tmp_path, monkeypatch):
+    monkeypatch.setenv("FLWR_TELEMETRY_ENABLED", "1")
+    environment = private_environment(tmp_path)
+    assert NO_CALLING_OUT.items() <= environment.items()
+    assert (Path(environment["HOME"]) / "ray_bootstrap_config.yaml").is_file()
+
+
+@pytest.mark.slow
+def test_ray_gives_the_in_process_result_with_sites_sharing_workers(tmp_path, monkeypatch):
+    monkeypatch.setenv("TEST_MARK", str(tmp_path))
+    job = ("strategy=fedstar", "model=lorentz", "fraction=0.5", "rounds=6")
+    on_ray = fedatlas.run(*SMALL, *QUICK, *job, "runtime=ray", "runtime.workers=2", output=tmp_path / "ray", quiet=True)
+    assert marked_processes(str(tmp_path)) == []
+    np.testing.assert_array_equal(site_weights(on_ray), site_weights(small_run(tmp_path, *job)))
+
+
+@pytest.mark.slow
+def test_flwr_run_needs_no_arguments():
+    with private_superlink() as superlink:
+        superlink.start_flwr(["run", str(CHECKOUT), "--stream"], superlink.scratch / "log").wait()
+        assert superlink.status()[0] == "finished:completed", (superlink.scratch / "log").read_text()
+        (folder,) = superlink.scratch.glob("*/runs/*")
+        results = fedatlas.open_run(folder).results
+    assert (len(results.sites), results.generated, results.metric) == (2, True, "average_precision")
+    assert results.test.mean > 0.3
+
+
+@pytest.mark.slow
+def test_a_run_that_fails_on_ray_raises_its_cause(tmp_path):
+    missing = ("dataset=cora", "dataset.download=false", f"data_root={tmp_path}")
+    with pytest.raises(fedatlas.FedAtlasError, match=r"missing ind\.cora\.x"):
+        fedatlas.run(*missing, "sites=1", "runtime=ray", output=tmp_path / "run", quiet=True)
+
+
+@pytest.mark.slow
+def test_ctrl_c_leaves_no_process(tmp_path):
+    command = [sys.executable, "-m", "fedatlas", "run", *SMALL, "rounds=100000", "runtime=ray", "runtime.workers=1"]
+    launcher = subprocess.Popen(
+        [*command, f"output={tmp_path}"],
+        env={**os.environ, "TEST_MARK": str(tmp_path)},
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits "ignore"
+    )
+    try:
+        while not (tmp_path / "metrics.jsonl").exists():
+            assert launcher.poll() is None
+            time.sleep(0.2)
+        family = psutil.Process(launcher.pid).children(recursive=True)
+        assert len(family) > 5
+    finally:
+        launcher.send_signal(signal.SIGINT)
+        code = launcher.wait()
+    assert code == 130
+    assert marked_processes(str(tmp_path)) == []
+    assert not [one for one in family if one.is_running() and one.status() != psutil.STATUS_ZOMBIE]

@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+import torch
+from geoopt.manifolds.lorentz import math as geoopt_math
+
+from fedatlas_core.data.graph import Graph
+from fedatlas_core.protocol.dataset import Layout
+from fedatlas_core.protocol.strategy import ModelSettings
+from models.build import build_network
+from models.inputs import GraphInputs
+from models.lorentz_math import centroid, exponential_map, time_of
+
+CPU = torch.device("cpu")
+KS = [torch.tensor(k) for k in (0.3, 1.0, 4.0)]
+
+
+def inputs_of(features, edges):
+    graph = Graph(np.asarray(features, np.float32), np.asarray(edges))
+    return GraphInputs(graph, scaling="none", directed=False, centre=None, device=CPU)
+
+
+def random_inputs(nodes=12, columns=5):
+    rng = np.random.default_rng(0)
+    return inputs_of(0.3 * rng.normal(size=(nodes, columns)), rng.integers(nodes, size=(2, 3 * nodes)))
+
+
+def point(space, k):
+    return torch.cat([time_of(space, k), space], dim=1)
+
+
+def geoopt_entry(rows, k):
+    return geoopt_math.expmap0(torch.nn.functional.pad(rows, (1, 0)), k=k)
+
+
+def geoopt_centroid(weights, points, k):
+    summed = weights @ points
+    return k.sqrt() * summed / (-geoopt_math.inner(summed, summed, keepdim=True)).sqrt()
+
+
+@pytest.mark.parametrize("k", KS)
+def test_the_exponential_map_agrees_with_geoopt(k):
+    rows = torch.tensor(random_inputs().graph.features)
+    time, factor = exponential_map(rows.norm(dim=1, keepdim=True), k)
+    torch.testing.assert_close(torch.cat([time, factor * rows], dim=1), geoopt_entry(rows, k))
+
+
+@pytest.mark.parametrize("k", KS)
+def test_the_centroid_agrees_with_geoopt_and_is_on_the_manifold(k):
+    inputs = random_inputs()
+    (weights,), space = inputs.neighbours("centroid"), 3 * torch.tensor(inputs.graph.features)
+    centres = point(centroid(weights, space, k), k)
+    torch.testing.assert_close(centres, geoopt_centroid(weights @ torch.eye(12), point(space, k), k))
+    torch.testing.assert_close(geoopt_math.inner(centres, centres), -k.expand(12))
+
+
+@pytest.mark.parametrize("k", KS)
+def test_the_network_and_its_gradients_agree_with_one_made_of_geoopt(k):
+    inputs = random_inputs()
+    network = build_network(ModelSettings(name="lorentz", width=6), Layout(num_features=5, num_classes=3), None, 0)
+    network.set_k(k.item())
+    weights, k = inputs.neighbours("centroid")[0] @ torch.eye(12), network.k[0]
+    points = geoopt_entry(torch.tensor(inputs.graph.features), k)
+    for index, layer in enumerate(network.layers):
+        layer.time_weight.data.uniform_(-1, 1, generator=torch.Generator().manual_seed(index))
+        points = geoopt_math.project(points.relu(), k=k) if index else points
+        mapped = points @ torch.cat([layer.time_weight, layer.space_weight]) + layer.bias
+        points = geoopt_centroid(weights, geoopt_math.project(torch.nn.functional.pad(mapped, (1, 0)), k=k), k)
+    logits, parameters = network(inputs).logits, list(network.parameters())
+    torch.testing.assert_close(logits, points[:, 1:], atol=1e-4, rtol=1e-4)
+    ours, theirs = (torch.autograd.grad(output.square().sum(), parameters) for output in (logits, points[:, 1:]))
+    torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["lorentz", "gcn", "sage"])
+@pytest.mark.parametrize("value", [0.0, 1e-30, 1.0, 1e9])
+def test_it_stays_finite_with_a_hub_of_degree_ten_thousand(name, value):
+    features = value * np.random.default_rng(0).normal(size=(10_002, 4))
+    features[::7] = 0
+    inputs = inputs_of(features, [np.zeros(10_000, int), np.arange(1, 10_001)])
+    network = build_network(ModelSettings(name=name, width=8), Layout(num_features=4, num_classes=3), None, 0)
+    logits = network(inputs).logits
+    gradients = torch.autograd.grad(logits.logsumexp(dim=1).mean(), list(network.parameters()))
+    assert all(values.isfinite().all() for values in (logits, *gradients))

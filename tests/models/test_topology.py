@@ -1,0 +1,33 @@
+import networkx
+import numpy as np
+import pytest
+
+from fedatlas_core.data.graph import simple_adjacency
+from models import topology
+
+GRAPH = networkx.powerlaw_cluster_graph(60, 3, 0.5, seed=0)
+ADJACENCY = simple_adjacency(np.array(GRAPH.edges).T, 61)  # the last node has no edge
+
+
+def walk_returns():
+    step = ADJACENCY.toarray() / ADJACENCY.sum(axis=1).clip(1)[:, None]
+    return np.column_stack([np.diag(np.linalg.matrix_power(step, length)) for length in (2, 3, 4)])
+
+
+def test_return_probabilities_are_those_of_a_random_walk(monkeypatch):
+    monkeypatch.setattr(topology, "PATHS_PER_BLOCK", 200)
+    np.testing.assert_allclose(topology.return_probabilities(ADJACENCY), walk_returns(), atol=1e-6)
+
+
+def test_a_graph_too_large_for_exact_paths_gets_a_close_estimate(monkeypatch):
+    monkeypatch.setattr(topology, "EXACT_PATH_BUDGET", 0)
+    np.testing.assert_allclose(topology.return_probabilities(ADJACENCY), walk_returns(), rtol=0.6, atol=1e-6)
+
+
+@pytest.mark.parametrize("triangles", [False, True])
+def test_forman_curvature_follows_its_definition(triangles):
+    by_edge = [
+        4 - GRAPH.degree[u] - GRAPH.degree[v] + 3 * triangles * len(networkx.common_neighbors(GRAPH, u, v))
+        for u, v in GRAPH.edges
+    ]
+    assert topology.mean_forman_curvature(ADJACENCY, triangles=triangles) == pytest.approx(np.mean(by_edge))

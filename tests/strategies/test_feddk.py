@@ -1,0 +1,59 @@
+import numpy as np
+import torch
+
+from fedatlas_core.protocol.dataset import Layout
+from fedatlas_core.protocol.messages import Ask
+from fedatlas_core.protocol.strategy import ModelSettings
+from models.deepsets import DeepSets
+from strategies.feddk.server import FedDKServer
+from strategies.feddk.settings import FedDKSettings
+from strategies.server import Blueprint
+from tests.support import WatchedGrid, community_graph, graphs_run, site_weights, small_run
+
+
+def test_it_finds_groups_that_label_differently_and_beats_one_model(tmp_path):
+    graphs = [community_graph(seed, shift=seed % 2) for seed in range(6)]
+    feddk, fedadam = (graphs_run(tmp_path, graphs, f"strategy={name}", "rounds=40") for name in ("feddk", "fedadam"))
+    groups = [site.group for site in feddk.results.sites]
+    assert groups in ([0, 1] * 3, [1, 0] * 3)
+    assert feddk.results.test.mean > fedadam.results.test.mean + 0.3
+
+
+def test_like_sites_keep_one_model(tmp_path):
+    run = graphs_run(tmp_path, [community_graph(seed) for seed in range(6)], "strategy=feddk", "rounds=40")
+    assert {site.group for site in run.results.sites} == {0}
+
+
+def test_the_probe_leaves_no_trace(tmp_path):
+    probed = small_run(tmp_path, "strategy=feddk", "strategy.probe_margin=1", "model.personal_bias=true")
+    unprobed = small_run(tmp_path, "strategy=fedadam", "model.personal_bias=true")
+    np.testing.assert_array_equal(site_weights(probed), site_weights(unprobed))
+
+
+def test_the_probe_runs_its_rounds_on_its_sites_for_each_k(tmp_path):
+    grid = WatchedGrid(4)
+    small_run(tmp_path, "strategy=feddk", "strategy.probe_sites=3", "strategy.probe_rounds=2", grid=grid)
+    probing = [one for one in grid.exchanges if one.request.header.scratch and one.request.header.ask is Ask.TRAIN]
+    assert len({one.site for one in probing}) == 3
+    assert len(probing) == 4 * 3 * 2
+
+
+def test_the_descriptor_ignores_the_order_of_examples_but_not_their_labels():
+    encoded, labels = torch.rand(30, 5, generator=torch.Generator().manual_seed(0)), torch.arange(30) % 2
+    nodes, order = torch.arange(30), torch.arange(30).flip(0)
+    descriptor = DeepSets.pool(encoded, nodes, labels, 2)
+    torch.testing.assert_close(descriptor, DeepSets.pool(encoded[order], nodes, labels[order], 2))
+    assert (descriptor - DeepSets.pool(encoded, nodes, 1 - labels, 2)).norm() > 1
+
+
+def test_a_new_site_joins_the_nearest_centre():
+    blueprint = Blueprint(ModelSettings(), Layout(num_features=2, num_classes=2), seed=0, rounds=4)
+    server = FedDKServer(FedDKSettings(name="feddk", k=2, warmup_rounds=0, descriptor_width=1), blueprint)
+
+    def at(**places):
+        return {site: {"descriptor": np.full((3, 1), place)} for site, place in places.items()}
+
+    server.admit(at(a=0.0, b=0.1, c=5.0, d=5.1))
+    server.prepare(1, list("abcd"), trial=None)
+    server.admit(at(late=4.0))
+    assert server.groups["late"] == server.groups["c"] != server.groups["a"]
