@@ -12,11 +12,11 @@ from fedatlas_core.protocol.settings import Settings
 from fedatlas_core.seeds import derive_seed
 from models.forest import Forest
 
-_ITERATIONS = 200
-_STOPPING_POINTS = 20
+_ITERATIONS = 120
+_STOPPING_POINTS = 12
 #: With many classes each iteration grows many trees, so there are fewer and larger steps.
-_MOST_TREES = 2000
-_TOTAL_STEP = 10.0
+_MOST_TREES = 1200
+_TOTAL_STEP = 7.2
 #: The logit of a class that no training row has.
 _NEVER = -30.0
 

@@ -8,3 +8,4 @@ model:
   scaling: none
 weight_decay: 0.01
 eval_every: 5
+rounds: 80

@@ -13,7 +13,8 @@ from fedatlas_core.protocol.tables import BanksSettings
 
 FIRST_DAY = 19_723  # 1 January 2024, in days from 1970
 _FIRST_REVIEW = 180
-_CUTOFFS = (FIRST_DAY + 252.0, FIRST_DAY + 288.0)
+#: Training gets the first sixth of the labels: a bank that has confirmed few cases is the one that federation is for.
+_CUTOFFS = (FIRST_DAY + 210.0, FIRST_DAY + 255.0)
 
 SCHEMA = Schema(
     label=Label(name="is_fraud", classes=("0", "1"), positive="1"),

@@ -1,0 +1,148 @@
+"""Does joining help? Public fraud-like tables, each cut into five sites, under the default `dataset=tables`.
+
+    python -m benchmarks.tables_joining --data-root DIR
+
+Each run is saved as it ends, so a stopped benchmark goes on where it was. Delete the results file to start anew.
+"""
+
+import argparse
+import csv
+import json
+import tempfile
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import fedatlas
+from fedatlas_core.data.tables.enrolment import Enrolment, enrol
+from fedatlas_core.data.tables.loading import load_records, read_folder
+from fedatlas_core.data.tables.recipe import Rehearsal
+from fedatlas_core.data.tables.rehearsal import owners_of
+from fedatlas_core.files import write_atomically
+from fedatlas_core.report.site_verdict import VERDICT_FILE, Contender, Verdict
+
+RESULTS = Path(__file__).parent / "results" / "tables_joining.json"
+SITES = 5
+
+
+def _plain(folder: str, label: str) -> Enrolment:
+    nodes, edges = Path(folder, "nodes.csv"), Path(folder, "edges.csv")
+    return Enrolment(nodes, ("id",), label, edges, ("source",), ("target",))
+
+
+FILES = {
+    "AMLSim": Enrolment(
+        Path("AMLSim/nodes.csv"),
+        ("nodeid",),
+        "isFraud",
+        Path("AMLSim/transactions.csv"),
+        ("sourceNodeId",),
+        ("targetNodeId",),
+        edge_time="time",
+        ignore=("fraudStep",),
+    ),
+    "tolokers": _plain("tolokers/csv", "banned"),
+    "GermanCredit": _plain("GermanCredit", "GoodCustomer"),
+    "AmazonBooks": _plain("AmazonBooks", "is_outlier"),
+}
+
+
+class Case(NamedTuple):
+    data: str
+    train_share: float
+    val_share: float
+    partition: str = "random"
+    #: The labels of all sites but the first are shuffled, and only the first is scored.
+    shuffled: bool = False
+    seeds: int = 5
+
+    def __str__(self) -> str:
+        labels = f"{self.train_share:.0%} / {self.val_share:.0%}"
+        return f"{self.data}, {self.partition}, {labels}" + ", others shuffled" * self.shuffled
+
+
+CASES = [
+    Case("AMLSim", 0.02, 0.02),
+    Case("tolokers", 0.02, 0.02),
+    Case("tolokers", 0.02, 0.02, "metis"),
+    Case("AMLSim", 0.2, 0.4),
+    Case("tolokers", 0.2, 0.4),
+    Case("tolokers", 0.2, 0.4, "metis"),
+    Case("AMLSim", 0.02, 0.02, shuffled=True),
+    Case("tolokers", 0.02, 0.02, shuffled=True),
+    Case("GermanCredit", 0.6, 0.2, seeds=1),
+    Case("AmazonBooks", 0.6, 0.2, seeds=1),
+]
+
+
+def run_case(case: Case, seed: int, data_root: Path, scratch: Path) -> list[dict[str, Any]]:
+    files, site = FILES[case.data], scratch / "site"
+    files = replace(files, nodes=data_root / files.nodes, edges=data_root / str(files.edges))
+    enrol(files, site)
+    if case.shuffled:
+        enrol(replace(files, nodes=_shuffle_others(files, site, seed)), site, overwrite=True)
+    shares = {"train_share": case.train_share, "val_share": case.val_share}
+    dataset = {"name": "tables", "sites": [str(site)], "partition": case.partition, **shares}
+    run = fedatlas.run(dataset=dataset, sites=SITES, seed=seed, report=False, output=scratch / "run", quiet=True)
+    verdicts = [Verdict.model_validate_json(file.read_bytes()) for file in sorted(run.folder.rglob(VERDICT_FILE))]
+    return [
+        {
+            "outcome": verdict.outcome,
+            "kept": verdict.chosen,
+            "chosen": verdict.models[verdict.chosen].test,
+            **{name: scores.test for name, scores in verdict.models.items()},
+        }
+        for verdict in verdicts[: 1 if case.shuffled else None]
+    ]
+
+
+def _shuffle_others(files: Enrolment, site: Path, seed: int) -> Path:
+    records = load_records(site, *read_folder(site))
+    first = set(records.ids[owners_of(records, Rehearsal(partition="random", parts=SITES, seed=seed)) == 0])
+    rows = list(csv.DictReader(files.nodes.read_text().splitlines()))
+    others, label = [row for row in rows if row[files.id[0]] not in first], str(files.label)
+    for row, value in zip(others, np.random.default_rng(seed).permutation([row[label] for row in others]), strict=True):
+        row[label] = value
+    with (site / "nodes.csv").open("w", newline="") as file:
+        writer = csv.DictWriter(file, list(rows[0]))
+        writer.writeheader()
+        writer.writerows(rows)
+    return site / "nodes.csv"
+
+
+def table_row(case: Case, runs: list[list[dict[str, Any]]]) -> str:
+    """Means over sites and seeds. The lead is over the better mean of trees alone and the GNN alone."""
+    by_seed = {
+        name: np.array([np.mean([site[name] for site in sites if site[name] is not None]) for sites in runs])
+        for name in (*Contender, "chosen")
+    }
+    leads = by_seed["chosen"] - max(by_seed[Contender.TREES], by_seed[Contender.ALONE], key=np.mean)
+    error = f" ± {leads.std(ddof=1) / len(leads) ** 0.5:.3f}" if len(leads) > 1 else ""
+    outcomes = Counter(site["outcome"] for sites in runs for site in sites)
+    cells = [str(case), *(f"{scores.mean():.3f}" for scores in by_seed.values()), f"{leads.mean():+.3f}{error}"]
+    return f"| {' | '.join(cells)} | {outcomes['gain']} of {outcomes.total()} | {outcomes['too_few']} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data-root", type=Path, default=Path("data"))
+    parser.add_argument("--out", type=Path, default=RESULTS)
+    arguments = parser.parse_args()
+    runs = json.loads(arguments.out.read_bytes())["runs"] if arguments.out.exists() else {}
+    header = ["Case", *Contender, "chosen", "Lead", "Gain found", "Too few"]
+    print(f"| {' | '.join(header)} |\n{'|---' * len(header)}|")
+    for case in CASES:
+        keys = [f"{case}, seed {seed}" for seed in range(case.seeds)]
+        for seed, key in enumerate(keys):
+            if key not in runs:
+                with tempfile.TemporaryDirectory() as scratch:
+                    runs[key] = run_case(case, seed, arguments.data_root.absolute(), Path(scratch))
+                write_atomically(arguments.out, json.dumps({"format_version": 1, "runs": runs}) + "\n")
+        print(table_row(case, [runs[key] for key in keys]), flush=True)
+
+
+if __name__ == "__main__":
+    main()
