@@ -22,6 +22,9 @@ class Candidate:
 
 
 class Candidates:
+    #: Emptying these keys of the store forgets every candidate.
+    LABELS = (f"{_LATEST}.label", f"{_BEST}.label")
+
     def __init__(self, store: Store) -> None:
         self._store = store
 
@@ -48,6 +51,10 @@ class Candidates:
             if (label := self._label(key))
         ]
         return max(held, key=lambda one: (one.round == best_round, one.val or 0, one.round), default=None)
+
+    def latest(self) -> Candidate | None:
+        label = self._label(_LATEST)
+        return Candidate(*label, self._store.get(_LATEST)["parameters"]) if label else None
 
     def _label(self, key: str) -> tuple[int, float | None] | None:
         stored = self._store.get(f"{key}.label")

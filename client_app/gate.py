@@ -1,37 +1,74 @@
-"""The one gate that every reply passes: only the fields listed for its kind of request may leave."""
+"""The one gate that every reply passes: only listed fields may leave, and each is in the ledger before it does."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
+from client_app.permit import Permit
 from client_app.trainer import DivergedError
 from fedatlas_core.errors import ConfigError, DataError, FedAtlasError, RunError
-from fedatlas_core.protocol.compression import UPDATE_FIELDS
-from fedatlas_core.protocol.messages import Ask, Failure, FailureCode, Reply, ReplyHeader
-from fedatlas_core.protocol.settings import Settings
+from fedatlas_core.privacy.fields import outgoing_fields
+from fedatlas_core.privacy.refusal import Refusal
+from fedatlas_core.protocol.messages import Arrays, Ask, Failure, FailureCode, Reply, ReplyHeader
+from fedatlas_core.protocol.privacy import Purpose
 
-_HEADER_FIELDS = {
-    Ask.HELLO: {"card"},
-    Ask.JOIN: set(),
-    Ask.TRAIN: {"score"},
-    Ask.EVALUATE: {"score"},
-    Ask.CONCLUDE: {"conclusion"},
-    Ask.EXPORT: {"personal"},
-}
+_EXACT_FIELDS = {Ask.TRAIN: {"score"}, Ask.EVALUATE: {"score"}, Ask.CONCLUDE: {"conclusion"}}
+_SIMULATION_FIELDS = {Ask.HELLO: {"personal"}, Ask.EXPORT: {"personal"}}
 
 logger = logging.getLogger(__name__)
+#: The last error that was logged in a simulation, where one mistake makes every site fail alike.
+_last_logged = [""]
 
 
-def release(ask: Ask, reply: Reply, settings: Settings) -> Reply:
-    allowed_arrays = {
-        Ask.HELLO: {"feature_mean"} if settings.model.centre else set(),
-        Ask.JOIN: settings.strategy.summary_fields,
-        Ask.TRAIN: UPDATE_FIELDS | settings.strategy.upload_fields,
-        Ask.EXPORT: reply.arrays.keys(),
-    }.get(ask, set())
+def release(reply: Reply, permit: Permit, *, resent: bool = False) -> Reply:
+    """`resent` is for a stored reply that has passed here before, and was charged then."""
+    ask = permit.header.ask
+    allowed = {"card"} if ask is Ask.HELLO else set()
+    allowed |= _EXACT_FIELDS.get(ask, set()) if permit.sends_exact_scores else set()
+    allowed |= _SIMULATION_FIELDS.get(ask, set()) if permit.simulated else set()
+    fields = outgoing_fields(permit.settings, ask, noised_score=permit.sends_noised_score)
+    arrays = {} if ask is Ask.EXPORT and permit.simulated else reply.arrays
     filled = {name for name, value in reply.header if value is not None}
-    if stray := (filled - _HEADER_FIELDS[ask]) | (reply.arrays.keys() - allowed_arrays):
+    if stray := (filled - allowed) | (arrays.keys() - fields.keys()):
         raise RunError(f"{', '.join(sorted(stray))} may not leave the site in reply to '{ask}'")
+
+    sent: dict[Purpose, Arrays] = {}
+    for name, array in arrays.items():
+        if array.size and not resent:
+            sent.setdefault(fields[name].purpose, {})[name] = array
+    if permit.curator and (exact := sent.keys() - permit.curator.steps.keys()):
+        raise RunError(f"the {', '.join(sorted(exact))} passed no noise, and may not leave the site")
+    permit.charge(sent)
+    if ask is Ask.CONCLUDE and (spent := permit.spent()):
+        return Reply(reply.header.model_copy(update={"spent": spent}), reply.arrays)
     return reply
+
+
+class ConcealedError(FedAtlasError):
+    """An error of which only the code may leave. The site has logged the rest."""
+
+    def __init__(self, code: FailureCode) -> None:
+        super().__init__()
+        self.code = code
+
+
+@contextmanager
+def watching(permit: Permit) -> Iterator[None]:
+    """Around all work on the data. With privacy on, not even a simulation sends a text that could quote it."""
+    try:
+        try:
+            yield
+        except Exception:
+            if permit.curator and permit.curator.steps:  # the failure itself may depend on a noised value
+                permit.charge({})
+            raise
+    except Exception as error:
+        if not permit.settings.privacy.is_on or not permit.simulated or isinstance(error, ConfigError):
+            raise
+        if _last_logged[0] != (text := f"{permit.header.job}: {error}"):
+            _last_logged[0] = text
+            logger.error("In the site's own log: %s", error, exc_info=not isinstance(error, FedAtlasError))
+        raise ConcealedError(_code(error)) from None
 
 
 def guarded(answer: Callable[[], Reply], *, simulated: bool) -> Reply:
@@ -41,12 +78,14 @@ def guarded(answer: Callable[[], Reply], *, simulated: bool) -> Reply:
     except Exception as error:
         expected = isinstance(error, FedAtlasError)
         if not expected or not simulated:
-            logger.exception("The site could not answer.")
+            logger.error("The site could not answer: %s", error, exc_info=not expected)
         detail = str(error) if expected else f"{type(error).__name__}: {error}"
         return Reply(ReplyHeader(failure=Failure(code=_code(error), detail=detail if simulated else "")))
 
 
 def _code(error: Exception) -> FailureCode:
+    if isinstance(error, Refusal | ConcealedError):
+        return error.code
     if isinstance(error, DivergedError):
         return "diverged"
     if isinstance(error, ConfigError):

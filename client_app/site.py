@@ -1,6 +1,9 @@
 """A site: it answers typed requests, and knows nothing of Flower."""
 
 import json
+import logging
+from dataclasses import dataclass, field
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -8,24 +11,51 @@ import torch
 from client_app import gate
 from client_app.candidates import Candidate, Candidates
 from client_app.conclusion import conclude
+from client_app.custody import Custody, simulated_ledger, simulated_policy
+from client_app.permit import Permit
+from client_app.private.release import ReleaseTrainer
+from client_app.private.track import noised_score
 from client_app.store import Store
 from client_app.trainer import Trainer, pick_device
 from client_app.workshop import Workshop, workshop_for
 from fedatlas_core.errors import ConfigError, RunError
+from fedatlas_core.privacy.policy import read_policy
+from fedatlas_core.privacy.refusal import Refusal
 from fedatlas_core.protocol import compression
-from fedatlas_core.protocol.messages import Arrays, Ask, Card, Reply, ReplyHeader, Request, Score
+from fedatlas_core.protocol.messages import Arrays, Ask, Card, Conclusion, Reply, ReplyHeader, Request, Score
 from fedatlas_core.protocol.settings import Settings
 from models.features import mean_row
 from strategies.registry import parse_settings
 
+#: What one job leaves in the store. It may have been fitted under a weaker unit, so the next job must not see it.
+_JOB_STATE = ("personal_adam", "shared_adam", "unsent", "files", "figures", "conclusion")
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class _Turn:
+    """One request as it is being answered."""
+
+    request: Request
+    permit: Permit
+    workshop: Workshop
+    #: What the store holds of the job that the site has joined. It is empty unless that is this request's job.
+    joined: Arrays
+    #: Stored only once the gate has charged the reply, so that no uncharged noised value outlasts the request.
+    state: dict[str, Arrays] = field(default_factory=dict)
+    resent: bool = False
+
 
 class Site:
-    def __init__(self, index: int, store: Store) -> None:
-        self._index, self._store = index, store
+    """A real site must be given its `custody`. Its caller passes each answer through `gate.guarded`."""
+
+    def __init__(self, index: int, store: Store, custody: Custody | None = None, *, simulated: bool = True) -> None:
+        self._index, self._store, self._custody, self._simulated = index, store, custody, simulated
         self._candidates = Candidates(store)
 
     def answer(self, request: Request) -> Reply:
-        ask = request.header.ask
+        header = request.header
         handle = {
             Ask.HELLO: self._hello,
             Ask.JOIN: self._join,
@@ -33,69 +63,96 @@ class Site:
             Ask.EVALUATE: self._round,
             Ask.CONCLUDE: self._conclude,
             Ask.EXPORT: self._export,
-        }[ask]
-        workshop = workshop_for(request.header.job, self._index, lambda: self._settings(request))
-        torch.set_num_threads(workshop.settings.threads)
-        return gate.release(ask, handle(request, workshop), workshop.settings)
-
-    def _settings(self, request: Request) -> Settings:
-        if request.header.settings is not None:
-            return parse_settings(request.header.settings)
+        }[header.ask]
         joined = self._store.get("job")
+        joined = joined if joined and joined["id"].tobytes() == header.job.encode() else {}
+        settings = self._settings(request, joined)
+        permit = self._permit(request, settings)
+        with gate.watching(permit):
+            workshop = workshop_for(header.job, self._index, settings)
+            name = workshop.data.name
+            ledger = self._custody.ledger if self._custody else simulated_ledger(settings, name)
+            permit.attach(name, ledger, joined=bool(joined))
+            torch.set_num_threads(settings.threads)
+            turn = _Turn(request, permit, workshop, joined)
+            reply = gate.release(handle(turn), permit, resent=turn.resent)
+            for key, value in turn.state.items():
+                self._store.put(key, value)
+            return reply
+
+    @staticmethod
+    def _settings(request: Request, joined: Arrays) -> Settings:
+        """Once a site has joined a job, no round can bring other settings."""
+        if request.header.ask in (Ask.HELLO, Ask.JOIN):
+            return parse_settings(request.header.settings or {})
         if not joined:
             raise ConfigError("The site has not joined this job.")
-        return parse_settings(json.loads(joined["settings"].tobytes()))
+        return _stored_settings(joined["settings"].tobytes())
 
-    def _trainer(self, request: Request, workshop: Workshop) -> Trainer:
-        return workshop.trainer or workshop.equip(self._settings(request), self._store.get("job").get("centre"))
+    def _permit(self, request: Request, settings: Settings) -> Permit:
+        if self._custody is None and not self._simulated:
+            raise Refusal("no_policy", "A real site needs a policy and a ledger.")
+        path = self._custody.policy if self._custody else simulated_policy(settings, self._index)
+        return Permit(settings, request.header, read_policy(path) if path else None, simulated=self._simulated)
 
-    def _hello(self, request: Request, workshop: Workshop) -> Reply:
-        data, settings = workshop.data, workshop.settings
+    @staticmethod
+    def _trainer(turn: _Turn) -> Trainer:
+        """With privacy on, this is the release track."""
+        settings, trainer = turn.permit.settings, turn.workshop.trainer
+        if trainer is None or trainer.settings != settings:
+            trainer = turn.workshop.equip(settings, turn.joined.get("centre"))
+        if isinstance(trainer, ReleaseTrainer) and turn.permit.curator:
+            trainer.curator = turn.permit.curator
+        return trainer
+
+    def _hello(self, turn: _Turn) -> Reply:
+        data, permit = turn.workshop.data, turn.permit
         card = Card(
             name=data.name,
             index=self._index,
             layout=data.layout,
-            examples=len(data.train),
-            device=str(pick_device(settings.device)),
+            examples=permit.count_to_send(len(data.train)),
+            device=str(pick_device(permit.settings.device)),
+            scores=permit.scores,
         )
-        return Reply(
-            ReplyHeader(card=card),
-            {"feature_mean": self._own_mean(workshop)} if settings.model.centre else {},
-        )
+        # For the warning that the noise will drown the signal. A real site's declared size serves there.
+        research = {"examples": float(len(data.train))} if permit.simulated and permit.plan else None
+        arrays = {"feature_mean": self._own_mean(turn)} if permit.settings.model.centre else {}
+        return Reply(ReplyHeader(card=card, personal=research), arrays)
 
-    def _join(self, request: Request, workshop: Workshop) -> Reply:
-        settings = self._settings(request)
-        job = {"settings": np.frombuffer(settings.model_dump_json().encode(), np.uint8)}
+    def _join(self, turn: _Turn) -> Reply:
+        request, settings = turn.request, turn.permit.settings
+        job = {"id": _as_array(request.header.job), "settings": _as_array(settings.model_dump_json())}
+        if turn.joined:  # again: the summary is made and charged once a job
+            turn.state["job"], turn.resent = turn.joined | job, True
+            return Reply(arrays=self._store.get("summary"))
         if settings.model.centre:  # on the mean over all sites, if the feature weights are shared
-            job["centre"] = request.arrays["centre"] if "centre" in request.arrays else self._own_mean(workshop)
-        trainer = workshop.equip(settings, job.get("centre"))
+            job["centre"] = request.arrays["centre"] if "centre" in request.arrays else self._own_mean(turn)
+        turn.joined, turn.workshop.trainer = job, None
+        trainer = self._trainer(turn)
         half = trainer.half({})
         half.start()
         summary = half.summary()
-        self._store.put("job", job)
-        self._store.put("memory", half.memory)
-        self._store.put("personal", {"values": trainer.parameters.personal.cpu().numpy()})
+        if self._store.get("job"):
+            turn.state |= {key: {} for key in ("job", *_JOB_STATE, *Candidates.LABELS)}
+            for key, value in turn.state.items():
+                self._store.put(key, value)
+        personal = {"values": trainer.parameters.personal.cpu().numpy()}
+        turn.state = {"memory": half.memory, "personal": personal, "summary": summary, "job": job}
         return Reply(arrays=summary)
 
     @staticmethod
-    def _own_mean(workshop: Workshop) -> np.ndarray:
-        return mean_row(workshop.data.train.graph.features, workshop.settings.model.scaling)
+    def _own_mean(turn: _Turn) -> np.ndarray:
+        return mean_row(turn.workshop.data.train.graph.features, turn.permit.settings.model.scaling)
 
-    def _round(self, request: Request, workshop: Workshop) -> Reply:
-        header, trainer = request.header, self._trainer(request, workshop)
+    def _round(self, turn: _Turn) -> Reply:
+        header, trainer = turn.request.header, self._trainer(turn)
         personal = trainer.parameters.personal
         if len(personal):
             personal.copy_(torch.from_numpy(self._store.get("personal")["values"]))
         half = trainer.half(self._store.get("memory"))
-        half.receive(request.arrays)
-        self._candidates.settle(header.best_round)
-
-        score = None
-        if header.score:
-            score = Score(value=trainer.score(trainer.data.val), count=len(trainer.data.val))
-            if not header.scratch:
-                candidate = Candidate(header.round - 1, score.value, trainer.snapshot())
-                self._candidates.add(candidate, pick_here=trainer.settings.sites_pick_round)
+        half.receive(turn.request.arrays)
+        score = self._score(turn, trainer)
 
         arrays: Arrays = {}
         state = {"memory": half.memory} if half.memory else {}
@@ -111,9 +168,25 @@ class Site:
             if optimisers.shared:
                 state["shared_adam"] = optimisers.shared.to_arrays()
         if not header.scratch:
-            for key, value in state.items():
-                self._store.put(key, value)
-        return Reply(ReplyHeader(score=score), arrays)
+            turn.state = state
+        return Reply(ReplyHeader(score=score if turn.permit.sends_exact_scores else None), arrays)
+
+    def _score(self, turn: _Turn, trainer: Trainer) -> Score | None:
+        """Score the model as received, if asked, and hold it in case it turns out to be the best."""
+        header, track = turn.request.header, turn.workshop.private_track
+        picks_round = trainer.settings.sites_pick_round or not turn.permit.sends_exact_scores
+        if not picks_round:
+            self._candidates.settle(header.best_round)
+        if not header.score:
+            return None
+        parameters = trainer.snapshot()
+        value = track.validation_score(parameters) if track else trainer.score(trainer.data.val)
+        if not header.scratch:
+            candidate = Candidate(header.round - 1, value, parameters)
+            self._candidates.add(candidate, pick_here=picks_round)
+            if track:
+                self._candidates.add(candidate, pick_here=False)
+        return Score(value=value, count=len(trainer.data.val))
 
     def _pack(self, update: np.ndarray, share: float, state: dict[str, Arrays]) -> Arrays:
         """What Top-k leaves out is added to the next update, so that it is delayed and not lost."""
@@ -124,18 +197,41 @@ class Site:
         state["unsent"] = {"values": update - compression.unpack(packed, update.size, share)}
         return packed
 
-    def _conclude(self, request: Request, workshop: Workshop) -> Reply:
-        trainer = self._trainer(request, workshop)
-        candidate = self._candidates.chosen(request.header.best_round)
-        if candidate is None:
+    def _conclude(self, turn: _Turn) -> Reply:
+        trainer, permit, track = self._trainer(turn), turn.permit, turn.workshop.private_track
+        best = self._candidates.chosen(turn.request.header.best_round)
+        candidate = self._candidates.latest() if track else best
+        if best is None or candidate is None:
             raise RunError("it completed no round, so it has no model")
         trainer.restore(candidate.parameters)
         figures = trainer.network.personal_figures()
-        conclusion, files = conclude(trainer, workshop.data, candidate)
-        self._store.put("files", {name: np.frombuffer(content, np.uint8) for name, content in files.items()})
-        self._store.put("figures", {name: np.array([value]) for name, value in figures.items()})
-        return Reply(ReplyHeader(conclusion=conclusion))
+        arrays = noised_score(trainer) if permit.sends_noised_score and isinstance(trainer, ReleaseTrainer) else {}
+        conclusion: Conclusion | None = None
+        try:
+            conclusion, files = (
+                track.conclude(candidate, best) if track else conclude(trainer, turn.workshop.data, best)
+            )
+        except Exception:
+            if track is None or permit.simulated:
+                raise
+            logger.exception("The site's own model could not be made.")  # the server must not learn even of that
+        else:
+            turn.state = {
+                "files": {name: np.frombuffer(content, np.uint8) for name, content in files.items()},
+                "figures": {name: np.array([value]) for name, value in figures.items()},
+                "conclusion": {"json": _as_array(conclusion.model_dump_json())},
+            }
+        return Reply(ReplyHeader(conclusion=conclusion if permit.sends_exact_scores else None), arrays)
 
-    def _export(self, request: Request, workshop: Workshop) -> Reply:
+    def _export(self, turn: _Turn) -> Reply:
         figures = {name: float(value[0]) for name, value in self._store.get("figures").items()}
         return Reply(ReplyHeader(personal=figures), self._store.get("files"))
+
+
+def _as_array(text: str) -> np.ndarray:
+    return np.frombuffer(text.encode(), np.uint8)
+
+
+@lru_cache(maxsize=4)
+def _stored_settings(text: bytes) -> Settings:
+    return parse_settings(json.loads(text))

@@ -62,7 +62,7 @@ class Trainer:
         )
         counts = np.bincount(data.train.labels, minlength=data.layout.num_classes).clip(1)
         self._class_weights = torch.tensor(counts**-settings.balance, dtype=torch.float32, device=self.device)
-        self._half_class = load_half(strategy.site_half)
+        self._half_class = load_half((settings.private_form or strategy).site_half)
 
     def inputs(self, graph: Graph) -> GraphInputs:
         if graph not in self._inputs:
@@ -76,7 +76,10 @@ class Trainer:
         return self._inputs[graph]
 
     def half(self, memory: Arrays) -> SiteHalf:
-        view = SiteView(
+        return self._half_class(self.settings.strategy, self.view(), memory)
+
+    def view(self) -> SiteView:
+        return SiteView(
             self.network,
             self.parameters,
             self.data.layout,
@@ -84,7 +87,6 @@ class Trainer:
             self.training_loss,
             self.settings.seed,
         )
-        return self._half_class(self.settings.strategy, view, memory)
 
     def reset(self) -> None:
         self.parameters.values.copy_(self._initial)
@@ -109,11 +111,8 @@ class Trainer:
         strategy, parameters = self.settings.strategy, self.parameters
         before = parameters.shared.clone()
         dropout = Dropout(derive_seed(self.settings.seed, "dropout", self.data.name, round_number), self.device)
-        for _ in range(strategy.local_steps if len(self.data.train) else 0):
-            with torch.enable_grad():
-                output = self.network(self.training.inputs, dropout)
-                loss, extra = self._task_loss(output.logits), half.extra_loss(output)
-                gradient = parameters.gradient(loss if extra is None else loss + extra)
+        for _ in range(self.steps_per_round):
+            gradient = self.gradient(half, dropout)
             gradient.addcmul_(parameters.values, parameters.decays, value=self.settings.weight_decay)
             half.adjust_gradient(gradient)
             shared, personal = gradient[: parameters.shared_size], gradient[parameters.shared_size :]
@@ -126,6 +125,17 @@ class Trainer:
         if not parameters.values.sum().isfinite():
             raise DivergedError
         return parameters.shared - before
+
+    @property
+    def steps_per_round(self) -> int:
+        return self.settings.strategy.local_steps if len(self.data.train) else 0
+
+    def gradient(self, half: SiteHalf, dropout: Dropout) -> Tensor:
+        """Of the mean loss, for all parameters, as one flat vector."""
+        with torch.enable_grad():
+            output = self.network(self.training.inputs, dropout)
+            loss, extra = self._task_loss(output.logits), half.extra_loss(output)
+            return self.parameters.gradient(loss if extra is None else loss + extra)
 
     @torch.no_grad()
     def training_loss(self) -> float:

@@ -2,16 +2,21 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
+from client_app.private.blog_noise import PerturbedTrainer
+from client_app.private.data_rules import dataset_to_load, refuse_unfit
+from client_app.private.release import release_trainer
+from client_app.private.track import PrivateTrack
 from client_app.trainer import Trainer
 from fedatlas_core.data import sources
 from fedatlas_core.data.graph import Place, SiteData
+from fedatlas_core.protocol.dataset import DatasetSettings
+from fedatlas_core.protocol.privacy import BlogNoiseSettings, DpSettings
 from fedatlas_core.protocol.settings import Settings
 
 CACHE_BYTES = 2 * 2**30
@@ -23,18 +28,23 @@ _OVERHEAD = 6
 class Workshop:
     """One site in one job."""
 
-    settings: Settings
+    dataset: DatasetSettings
     place: Place
     data: SiteData
+    #: Under differential privacy this is the release track, and the private track stands beside it.
     trainer: Trainer | None = None
+    private_track: PrivateTrack | None = None
 
     def equip(self, settings: Settings, centre: np.ndarray | None) -> Trainer:
         """Build the trainer, once the job's settings are final."""
-        pooled = settings.strategy.pools_data
-        self.settings = settings
-        self.trainer = Trainer(
-            settings, sources.load_pooled(settings.dataset, self.place) if pooled else self.data, centre
-        )
+        self.trainer = self.private_track = None
+        if isinstance(settings.privacy, DpSettings):
+            release = release_trainer(settings, self.data)
+            self.trainer, self.private_track = release, PrivateTrack(release, self.data)
+        else:
+            data = sources.load_pooled(self.dataset, self.place) if settings.strategy.pools_data else self.data
+            perturbed = isinstance(settings.privacy, BlogNoiseSettings)
+            self.trainer = (PerturbedTrainer if perturbed else Trainer)(settings, data, centre)
         return self.trainer
 
     @cached_property
@@ -43,7 +53,8 @@ class Workshop:
         return _OVERHEAD * sum(graph.edges.nbytes + graph.features.data.nbytes for graph in graphs)
 
     def size_in_bytes(self) -> int:
-        return self.data_bytes + (3 * self.trainer.parameters.values.nbytes if self.trainer else 0)
+        one_track = self.data_bytes + (3 * self.trainer.parameters.values.nbytes if self.trainer else 0)
+        return one_track * (2 if self.private_track else 1)
 
 
 class _Cache(threading.local):
@@ -57,19 +68,21 @@ class _Cache(threading.local):
 _cache = _Cache()
 
 
-def workshop_for(job: str, index: int, read_settings: Callable[[], Settings]) -> Workshop:
+def workshop_for(job: str, index: int, settings: Settings) -> Workshop:
     if job != _cache.job:
         forget_workshops()
         _cache.job = job
     workshops = _cache.workshops
-    if index not in workshops:
-        settings = read_settings()
-        place = Place(index, settings.site_count, settings.seed, Path(settings.data_root))
-        workshops[index] = Workshop(settings, place, sources.load_site(settings.dataset, place))
+    dataset = dataset_to_load(settings)
+    place = Place(index, settings.site_count, settings.seed, Path(settings.data_root))
+    if index not in workshops or (workshops[index].dataset, workshops[index].place) != (dataset, place):
+        workshops.pop(index, None)
+        workshops[index] = Workshop(dataset, place, sources.load_site(dataset, place))
         excess = sum(workshop.size_in_bytes() for workshop in workshops.values()) - CACHE_BYTES
         while excess > 0 and len(workshops) > 1:
             excess -= workshops.popitem(last=False)[1].size_in_bytes()
     workshops.move_to_end(index)
+    refuse_unfit(settings, workshops[index].data)
     return workshops[index]
 
 

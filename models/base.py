@@ -60,6 +60,10 @@ class Network(Declaring):
         """Without `dropout` the network is in evaluation mode."""
         raise NotImplementedError
 
+    def edgeless_part(self) -> "Network":
+        """What of the network can learn when every node's only neighbour is itself."""
+        return self
+
     def personal_figures(self) -> dict[str, float]:
         """What a site's report says of its personal parameters."""
         return {}

@@ -21,6 +21,14 @@ class DeepSets:
         own, around = inputs.features.project(self._weight.to(inputs.device)).chunk(2, dim=1)
         return functional.normalize((own + inputs.undirected_mean @ around).relu(), dim=1)
 
+    def encode_alone(self, inputs: GraphInputs) -> Tensor:
+        """φ of each node without its neighbours, at length 1.
+
+        A row's own mean is taken off: all rows have that part in common, and it would use up most of the length.
+        """
+        own = inputs.features.project(self._weight.to(inputs.device).chunk(2, dim=1)[0].contiguous()).relu()
+        return functional.normalize(own - own.mean(dim=1, keepdim=True), dim=1)
+
     @staticmethod
     def pool(encoded: Tensor, labelled: Tensor, labels: Tensor, classes: int) -> Tensor:
         """(1 + classes, width): the mean of all nodes, then how each class's examples differ from the average example.

@@ -47,5 +47,8 @@ class WithStructure(Network):
             torch.addmm(self.task(inputs, dropout).logits, structure.code, structure.weight @ self.vote), structure
         )
 
+    def edgeless_part(self) -> Network:
+        return self.task
+
     def personal_figures(self) -> dict[str, float]:
         return self.task.personal_figures()

@@ -1,5 +1,6 @@
 """One job from start to end: enrol the sites, run the rounds, gather the results."""
 
+import functools
 import secrets
 import time
 
@@ -34,11 +35,19 @@ def run_job(grid: Grid, settings: Settings, watcher: Watcher) -> Results:
         )
     torch.set_num_threads(settings.threads)
     link, roster = Link(grid, settings.round_timeout), Roster(watcher.say)
-    enrolment = enrol(settings.replaced(sites=len(nodes)), job, nodes, link, roster)
+    # Made as late as can be, so that a refused run leaves nothing in the way of the next try.
+    make_folder = functools.cache(RunFolder)
+    enrolment = enrol(
+        settings.replaced(sites=len(nodes)),
+        job,
+        nodes,
+        link,
+        roster,
+        before_join=lambda final: final.privacy.is_on and make_folder(final),  # simulated sites put their ledgers there
+    )
     settings, half = enrolment.settings, enrolment.half
 
-    # Made only now, so that a refused run leaves nothing in the way of the next try.
-    folder = RunFolder(settings)
+    folder = make_folder(settings)
     watcher.say(f"Run folder: {folder.path}")
 
     def record(round_record: RoundRecord) -> None:
@@ -51,6 +60,7 @@ def run_job(grid: Grid, settings: Settings, watcher: Watcher) -> Results:
     loop = RoundLoop(settings, job, half, link, roster, History(record), checkpoint)
     loop.start(grid, ArrayRecord(), settings.rounds)
     results = gather_results(loop, folder)
+    results.notes = [*enrolment.notes, *results.notes]
     results.seconds = time.monotonic() - started
     write_atomically(folder.path / RESULTS_FILE, results.model_dump_json(indent=2))
     if settings.report:

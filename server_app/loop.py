@@ -61,6 +61,11 @@ class RoundLoop(Strategy):
         self.aggregate_evaluate(num_rounds, self.link.exchange(messages))
         return Result()
 
+    @property
+    def best_round(self) -> int | None:
+        """Under differential privacy the scores that a simulation reads are for research, and steer nothing."""
+        return None if self.settings.private_form else self.history.best_round
+
     def summary(self) -> None:
         settings = self.settings
         generated = " (generated data)" if settings.dataset.generated else ""
@@ -120,7 +125,7 @@ class RoundLoop(Strategy):
         return mean_score(self._fold(half, self.link.exchange(scoring))).weighted
 
     def _messages(self, half: ServerHalf, asks: dict[str, Ask], **header: Any) -> list[Message]:
-        header |= {"job": self.job, "best_round": self.history.best_round}
+        header |= {"job": self.job, "best_round": self.best_round}
         self._asked = {
             site: Request(RequestHeader(ask=asks[site], **header), half.offer(site))
             for site in self.sites

@@ -26,7 +26,7 @@ class Roster:
     failing: dict[str, str] = field(default_factory=dict)
 
     def fail(self, site: str, round_number: int, reason: str | Failure) -> None:
-        reason = reason if isinstance(reason, str) else reason.detail or reason.code
+        reason = reason if isinstance(reason, str) else reason.reason
         if self.failing.get(site) != reason:
             self.say(f"{site} is left out of {f'round {round_number}' if round_number else 'the run'}: {reason}")
         self.failing[site] = reason

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
+import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
 
 from fedatlas_core.protocol.dataset import Layout
 from fedatlas_core.protocol.messages import Arrays
+from fedatlas_core.protocol.privacy import Purpose
 from fedatlas_core.protocol.strategy import StrategySettings
 from models.base import Network, Output
 from models.flat import FlatParameters
@@ -26,6 +29,16 @@ class Examples:
     labels: Tensor
 
 
+class Mechanisms(Protocol):
+    """Bounded, noised and charged figures of the data. Each comes with the standard deviation of its noise."""
+
+    def noised_sums(self, purpose: Purpose, rows: Tensor, groups: Tensor, count: int) -> tuple[np.ndarray, float]:
+        """The sum of each group's rows. There is a row for each example, and it is cut to length 1."""
+
+    def noised_degrees(self, adjacency: sparse.csr_array, examples: np.ndarray) -> tuple[np.ndarray, float]:
+        """How many of the examples have each capped degree."""
+
+
 @dataclass(frozen=True)
 class SiteView:
     """What a site half may look at. Validation and test labels are not in it."""
@@ -36,6 +49,10 @@ class SiteView:
     training: Examples
     training_loss: Callable[[], float]
     seed: int
+    #: Under differential privacy, the only source of what a half sends or remembers.
+    mechanisms: Mechanisms | None = None
+    #: Under `blog-noise`, perturbs the features that a half is about to send.
+    blur: Callable[[np.ndarray], np.ndarray] = np.asarray
 
 
 class SiteHalf(Generic[SettingsT]):
@@ -56,6 +73,10 @@ class SiteHalf(Generic[SettingsT]):
         self.site.parameters.shared.copy_(torch.from_numpy(offer["model"]))
 
     def extra_loss(self, output: Output) -> Tensor | None:
+        return None
+
+    def example_losses(self, output: Output, rows: Tensor, examples: Tensor) -> Tensor | None:
+        """Under DP-SGD, in place of `extra_loss`: one loss for each training example, from its own row of `output`."""
         return None
 
     def adjust_gradient(self, gradient: Tensor) -> None:

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from fedatlas_core.protocol.closed import Closed
 from fedatlas_core.protocol.dataset import Layout
+from fedatlas_core.protocol.privacy import Guarantee, ScoresFrom
 
 PROTOCOL_VERSION = 1
 #: A site's name is also its folder's name.
@@ -16,7 +17,20 @@ SITE_NAME_PATTERN = r"^\w([\w .-]{0,98}[\w-])?$"
 
 Arrays = dict[str, np.ndarray]
 Shapes = dict[str, tuple[int, ...]]
-FailureCode = Literal["refused", "bad_data", "diverged", "crashed"]
+FailureCode = Literal[
+    "refused", "bad_data", "diverged", "crashed", "no_policy", "less_privacy", "budget_spent", "bad_ledger"
+]
+#: All that the server learns of a failure at a real site, or of one that might quote data when privacy is on.
+FAILURE_MEANINGS: dict[FailureCode, str] = {
+    "refused": "the site refused the settings",
+    "bad_data": "the site cannot use its data",
+    "diverged": "training gave NaN or infinity",
+    "crashed": "the site crashed",
+    "no_policy": "the site has no readable privacy policy",
+    "less_privacy": "the run asks for less privacy than the site's policy allows",
+    "budget_spent": "the site's privacy budget does not cover the request",
+    "bad_ledger": "the site's privacy ledger is missing, damaged or cannot be written",
+}
 
 
 class Ask(StrEnum):
@@ -46,8 +60,10 @@ class Card(Closed):
     name: str = Field(pattern=SITE_NAME_PATTERN)
     index: int = Field(ge=0)
     layout: Layout
+    #: The declared count, unless the site sends exact figures.
     examples: int = Field(ge=0)
     device: str = Field(max_length=40)
+    scores: ScoresFrom = "simulation"
 
 
 class Score(Closed):
@@ -72,11 +88,17 @@ class Failure(Closed):
     code: FailureCode
     detail: str = ""
 
+    @property
+    def reason(self) -> str:
+        return self.detail or f"{FAILURE_MEANINGS[self.code]} ({self.code}); its own log says more"
+
 
 class ReplyHeader(Closed):
     card: Card | None = None
     score: Score | None = None
     conclusion: Conclusion | None = None
+    #: What the job has spent at the site. It follows from the requests, and not from the data.
+    spent: Guarantee | None = None
     #: Simulation only: personal figures for the report, such as the site's curvature.
     personal: dict[str, float] | None = None
     failure: Failure | None = None

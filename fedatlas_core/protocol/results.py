@@ -3,11 +3,12 @@
 import json
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from pydantic import BaseModel, ValidationError
 
 from fedatlas_core.errors import DataError
+from fedatlas_core.protocol.privacy import ScoresFrom, Unprotected
 
 FORMAT_VERSION = 1
 RESULTS_FILE, METRICS_FILE, CONFIG_FILE, REPORT_FILE = (
@@ -87,12 +88,14 @@ class Results(BaseModel):
     job: str = ""
     metric: str
     best_round: int | None = None
-    scores_from: Literal["simulation", "exact", "noised", "withheld"] = "simulation"
+    scores_from: ScoresFrom = "simulation"
     val: Means = Means()
     test: Means = Means()
     alone: Means = Means()
     sites: list[SiteResult] = []
+    #: The unit, epsilon and delta of the site that spent most. Without a guarantee, `unprotected` says why.
     privacy: dict[str, Any] | None = None
+    unprotected: Unprotected | None = "off"
     failures: list[SiteFailure] = []
     notes: list[str] = []
     bytes_up: int = 0

@@ -10,8 +10,8 @@ from fedatlas_core.errors import ConfigError, suggest
 from fedatlas_core.protocol.closed import Closed
 from fedatlas_core.protocol.dataset import DatasetSettings
 from fedatlas_core.protocol.graph_datasets import FamiliesSettings, PublicSettings, SavedSettings
-from fedatlas_core.protocol.privacy import PrivacySettings
-from fedatlas_core.protocol.strategy import ModelSettings, StrategySettings
+from fedatlas_core.protocol.privacy import PRIVACY_KINDS, DpSettings, PrivacySettings
+from fedatlas_core.protocol.strategy import ModelSettings, PrivateForm, StrategySettings
 from fedatlas_core.protocol.tables import BanksSettings, TablesSettings
 
 DATASET_KINDS: Mapping[str, type[DatasetSettings]] = {
@@ -37,7 +37,7 @@ class Settings(Closed):
     strategy: SerializeAsAny[StrategySettings]
     dataset: SerializeAsAny[DatasetSettings]
     model: ModelSettings = ModelSettings()
-    privacy: PrivacySettings = PrivacySettings()
+    privacy: SerializeAsAny[PrivacySettings] = PrivacySettings()
     runtime: RuntimeSettings = RuntimeSettings()
 
     sites: int | None = Field(None, ge=1, le=100_000)
@@ -65,7 +65,19 @@ class Settings(Closed):
             raise ValueError(f"sites={self.sites}, but the dataset has {fixed} sites.")
         if reason := self.strategy.misfit(self.model, self.sites or fixed):
             raise ValueError(reason)
+        if isinstance(self.privacy, DpSettings) and (reason := self.strategy.private_misfit(self.privacy.unit)):
+            raise ValueError(f"{reason}, so it cannot run with privacy=dp.")
+        if self.privacy.is_on and self.model.centre:
+            raise ValueError(
+                f"model.centre sends each site's exact mean of its features, so it cannot run with "
+                f"privacy={self.privacy.name}: set model.centre=false."
+            )
         return self
+
+    @property
+    def private_form(self) -> PrivateForm | None:
+        """The strategy as it runs under differential privacy, if that is on."""
+        return self.strategy.private_form(self.privacy.unit) if isinstance(self.privacy, DpSettings) else None
 
     @property
     def site_count(self) -> int:
@@ -78,7 +90,7 @@ class Settings(Closed):
     @property
     def sites_pick_round(self) -> bool:
         """Whether each site keeps its own best round, not the one that is best on average."""
-        return not self.strategy.shared_roles()
+        return not self.strategy.shared_roles() or isinstance(self.privacy, DpSettings)
 
     @property
     def balance(self) -> float:
@@ -96,6 +108,7 @@ class Settings(Closed):
             data_root=str(folder / Path(self.data_root).expanduser()),
             output=self.output and str(folder / Path(self.output).expanduser()),
             dataset=self.dataset.anchored(folder),
+            privacy=self.privacy.anchored(folder),
         )
 
     @classmethod
@@ -106,6 +119,7 @@ class Settings(Closed):
                 **values,
                 "strategy": _parse_section(values, "strategy", "name", strategies),
                 "dataset": _parse_section(values, "dataset", "kind", DATASET_KINDS),
+                "privacy": _parse_section({"privacy": {"name": "off"}, **values}, "privacy", "name", PRIVACY_KINDS),
             }
         )
 

@@ -1,13 +1,15 @@
 """What the settings of every strategy have in common, and the settings of the model."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Annotated, ClassVar, Literal, Self, cast
+from typing import Annotated, Any, ClassVar, Literal, Self, cast
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from fedatlas_core.protocol.closed import Closed
 from fedatlas_core.protocol.dataset import Layout
+from fedatlas_core.protocol.privacy import Unit
 
 
 class Role(StrEnum):
@@ -30,6 +32,27 @@ class ModelSettings(Closed):
     personal_bias: bool = False
     scaling: Literal["auto", "unit_rows", "signed_log", "none"] = "auto"
     centre: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_less_when_narrow(cls, values: Any) -> Any:
+        """A model of a few units cannot spare half of them."""
+        if isinstance(values, Mapping) and type(width := values.get("width")) is int and width > 0:
+            return {"dropout": min(0.5, width / 128), **values}
+        return values
+
+
+@dataclass(frozen=True)
+class PrivateForm:
+    """A strategy under differential privacy. Its site half gets at the data only through noised mechanisms."""
+
+    server_half: str
+    site_half: str
+    #: Each array that a site may send when it joins, and beside each update, with what it is in plain words.
+    summary_fields: Mapping[str, str] = field(default_factory=dict)
+    upload_fields: Mapping[str, str] = field(default_factory=dict)
+    #: What differs from the strategy without privacy. The run says it.
+    notes: tuple[str, ...] = ()
 
 
 class StrategySettings(Closed):
@@ -59,6 +82,18 @@ class StrategySettings(Closed):
 
     def misfit(self, model: ModelSettings, sites: int | None) -> str | None:
         """Why this strategy cannot run with that model or that many sites, if it cannot."""
+        return None
+
+    def private_form(self, unit: Unit) -> PrivateForm:
+        return PrivateForm(self.server_half, self.site_half)
+
+    def private_misfit(self, unit: Unit) -> str | None:
+        """Why this strategy cannot run under differential privacy, if it cannot."""
+        form = self.private_form(unit)
+        if self.pools_data:
+            return f"{self.name} puts all sites' data in one place"
+        if form.site_half == self.site_half and (fields := self.summary_fields | self.upload_fields):
+            return f"{self.name} sends its {', '.join(sorted(fields))}, which depends on the data, without noise"
         return None
 
     def fitted_to(self, layouts: Sequence[Layout]) -> Self:

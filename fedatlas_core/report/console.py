@@ -37,6 +37,8 @@ def print_results(console: Console, results: Results, folder: Path) -> None:
     lines = tables.facts(results)
     if len(table.rows) > MAX_SITE_ROWS:
         lines.insert(0, f"The table shows {MAX_SITE_ROWS} of {len(table.rows)} sites; the mean is over all.")
+    if any((folder / "sites" / site.name / REPORT_FILE).exists() for site in results.sites):
+        lines.append(f"Each site's own report and verdict: {folder / 'sites' / 'NAME' / REPORT_FILE}")
     report = folder / REPORT_FILE
     lines.append(f"Report: {report}" if report.exists() else f"Results: {folder}")
     console.print()

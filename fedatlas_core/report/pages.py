@@ -6,10 +6,16 @@ from fedatlas_core.protocol.results import Results, RoundRecord
 from fedatlas_core.report import plots, tables
 from fedatlas_core.report.html import Section, page
 
+_MODELS = {"shared": "test", "fine-tuned": "finetuned", "alone": "alone", "trees alone": "trees", "chosen": "chosen"}
+
 
 def run_page(results: Results, rounds: Sequence[RoundRecord]) -> str:
-    charts = [plots.learning_curves(results, rounds)]
-    if gains := {site.name: site.gain for site in results.sites if site.gain is not None}:
+    charts = [plots.learning_curves(results, rounds)] if any(record.sites for record in rounds) else []
+    means = {label: tables.mean_score(results, name) for label, name in _MODELS.items()}
+    if means["fine-tuned"] is not None:
+        known = {label: mean for label, mean in means.items() if mean is not None}
+        charts.append(plots.bars("Models side by side", f"test {tables.metric_text(results)}, mean over sites", known))
+    if gains := tables.gains(results):
         charts.append(
             plots.bars("Gain per site", f"test {tables.metric_text(results)} over training alone", gains, signed=True)
         )
@@ -32,7 +38,9 @@ def run_page(results: Results, rounds: Sequence[RoundRecord]) -> str:
 
 def _lead(results: Results) -> str:
     lead = f"Mean over sites: {tables.score_text(results.test.mean)}."
-    if gains := [site.gain for site in results.sites if site.gain is not None]:
+    if (finetuned := tables.mean_score(results, "finetuned")) is not None:
+        lead = f"{lead[:-1]} for the shared model, and {tables.score_text(finetuned)} after fine-tuning."
+    if gains := tables.gains(results).values():
         better, worse = sum(gain > 0 for gain in gains), sum(gain < 0 for gain in gains)
         lead += (
             f" Training alone: {tables.score_text(results.alone.mean)}. "

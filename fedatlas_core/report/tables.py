@@ -3,11 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from fedatlas_core.protocol.results import Results, SiteResult
+from fedatlas_core.privacy.wording import NO_GUARANTEE, epsilon_text, guarantee_text
+from fedatlas_core.protocol.privacy import Guarantee
+from fedatlas_core.protocol.results import Results
 
 NO_SCORE = "no score"
-_OPTIONAL_SCORES = {"finetuned": "Fine-tuned", "trees": "Trees alone", "chosen": "Chosen"}
-_DETAILS = {"curvature": "Curvature", "weight": "Weight"}
+_DETAILS = {"curvature": "Curvature", "weight": "Weight", "noised_score": "Noised score"}
+_SCORES_FROM = {
+    "noised": "The scores are noised, and charged to the same budget.",
+    "withheld": "No score left any site: each has its own report.",
+}
 
 
 @dataclass(frozen=True)
@@ -50,44 +55,74 @@ def mean_of(values: list[float | None]) -> float | None:
     return sum(known) / len(known) if known else None
 
 
+def gains(results: Results) -> dict[str, float]:
+    """Over training alone. With privacy on, a site scores with the fine-tuned model, so the gain is that model's."""
+    noised = results.unprotected != "off"
+    pairs = {
+        site.name: (site.finetuned if noised and site.finetuned is not None else site.test, site.alone)
+        for site in results.sites
+    }
+    return {name: joint - alone for name, (joint, alone) in pairs.items() if joint is not None and alone is not None}
+
+
 def mean_gain(results: Results) -> float | None:
-    return mean_of([site.gain for site in results.sites])
+    return mean_of(list(gains(results).values()))
+
+
+def mean_score(results: Results, name: str) -> float | None:
+    return mean_of([getattr(site, name) for site in results.sites])
 
 
 def site_table(results: Results) -> Table:
-    sites = results.sites
-    compared = any(site.alone is not None for site in sites)
-    scores = [name for name in _OPTIONAL_SCORES if any(getattr(site, name) is not None for site in sites)]
-    details = [name for name in _DETAILS if any(name in site.details for site in sites)]
+    sites, gain = results.sites, gains(results)
 
-    def row(site: SiteResult) -> list[str]:
-        return [
-            site.name,
-            "" if site.group is None else str(site.group),
-            score_text(site.test),
-            *([score_text(site.alone), gain_text(site.gain)] if compared else []),
-            *(score_text(getattr(site, name)) for name in scores),
-            *(f"{site.details[name]:.2f}" if name in site.details else "" for name in details),
-            site.device,
-        ]
+    def scores(heading: str, name: str) -> list[str]:
+        return [heading, *(score_text(getattr(site, name)) for site in sites), score_text(mean_score(results, name))]
 
-    header = ["Site", "Group", "Score", *(["Alone", "Gain"] if compared else [])]
-    header += [*map(_OPTIONAL_SCORES.__getitem__, scores), *map(_DETAILS.__getitem__, details), "Device"]
-    footer = ["Mean", "", score_text(results.test.mean)]
-    footer += [score_text(results.alone.mean), gain_text(mean_gain(results))] if compared else []
-    footer += [score_text(mean_of([getattr(site, name) for site in sites])) for name in scores]
-    return Table(header, [row(site) for site in sites], footer + [""] * (len(header) - len(footer)))
+    def optional(heading: str, name: str) -> list[list[str]]:
+        return [] if mean_score(results, name) is None else [scores(heading, name)]
+
+    finetuned = optional("Fine-tuned", "finetuned")
+    columns = [
+        ["Site", *(site.name for site in sites), "Mean"],
+        ["Group", *("" if site.group is None else str(site.group) for site in sites), ""],
+        scores("Shared" if finetuned else "Score", "test"),
+        *finetuned,
+        *optional("Alone", "alone"),
+        *(
+            [["Gain", *(gain_text(gain.get(site.name)) for site in sites), gain_text(mean_gain(results))]]
+            if gain
+            else []
+        ),
+        *optional("Trees alone", "trees"),
+        *optional("Chosen", "chosen"),
+        *(
+            [heading, *(f"{site.details[name]:.2f}" if name in site.details else "" for site in sites), ""]
+            for name, heading in _DETAILS.items()
+            if any(name in site.details for site in sites)
+        ),
+        ["Device", *(site.device for site in sites), ""],
+    ]
+    header, *rows, footer = map(list, zip(*columns, strict=True))
+    return Table(header, rows, footer)
 
 
 def facts(results: Results) -> list[str]:
     """The sentences that go under a run's table."""
-    chosen = (
-        f"Round {results.best_round} of {results.rounds} was the best on validation data."
-        if results.best_round is not None
-        else f"Each site kept its own best of {results.rounds} rounds."
-    )
+    if results.best_round is not None:
+        chosen = f"Round {results.best_round} of {results.rounds} was the best on validation data."
+    elif results.unprotected in (None, "test-noise") and mean_score(results, "finetuned") is not None:
+        chosen = f"The shared model is that of the last of {results.rounds} rounds."
+    else:
+        chosen = f"Each site kept its own best of {results.rounds} rounds."
     traffic = f"Sites sent {bytes_text(results.bytes_up)} and received {bytes_text(results.bytes_down)}."
-    sentences = [f"{chosen} {traffic}", privacy_text(results), *results.notes]
+    sentences = [f"{chosen} {traffic}"]
+    if mean_score(results, "finetuned") is not None and gains(results):
+        model = "shared" if results.unprotected == "off" else "fine-tuned"
+        sentences.append(
+            f"Gain is the {model} model's over training alone. Chosen is what each site kept, by its validation data."
+        )
+    sentences += [*privacy_sentences(results), *results.notes]
     rounds_by_cause: dict[tuple[str, str], list[int]] = {}
     for failure in results.failures:
         rounds_by_cause.setdefault((failure.site, failure.reason), []).append(failure.round)
@@ -97,8 +132,27 @@ def facts(results: Results) -> list[str]:
     return sentences
 
 
-def privacy_text(results: Results) -> str:
-    return "Privacy was off: what the sites sent carried no noise and has no guarantee."
+def privacy_sentences(results: Results) -> list[str]:
+    if results.privacy is None:
+        sentences = [NO_GUARANTEE[results.unprotected or "off"]]
+    else:
+        sentences = [
+            f"Differential privacy: {guarantee_text(Guarantee(**results.privacy))}, in total for this run, at the "
+            "site that spent most. A person with several nodes, or at several sites, has a larger ε."
+        ]
+        if results.scores_from == "simulation":
+            sentences.append(
+                "The scores and test counts here were read from the simulated sites for research, and are outside the "
+                "guarantee. So are the models under sites/."
+            )
+    return sentences + ([_SCORES_FROM[results.scores_from]] if results.scores_from in _SCORES_FROM else [])
+
+
+def privacy_cell(results: Results) -> str:
+    if results.privacy is None:
+        return "off" if results.unprotected in ("off", None) else f"{results.unprotected}, no guarantee"
+    guarantee = Guarantee(**results.privacy)
+    return f"{guarantee.unit}, ε {epsilon_text(guarantee.epsilon)}, δ {guarantee.delta:g}"
 
 
 def comparison_table(runs: Mapping[str, Results]) -> Table:
@@ -116,6 +170,13 @@ def comparison_table(runs: Mapping[str, Results]) -> Table:
         "Round",
         "Traffic",
     ]
+    extra = {
+        heading: name
+        for heading, name in (("Fine-tuned", "finetuned"), ("Trees alone", "trees"), ("Chosen", "chosen"))
+        if any(mean_score(results, name) is not None for results in runs.values())
+    }
+    noised = any(results.unprotected != "off" for results in runs.values())
+    header += [*extra, *(["Privacy"] if noised else [])]
     rows = [
         [
             label,
@@ -130,6 +191,8 @@ def comparison_table(runs: Mapping[str, Results]) -> Table:
             gain_text(mean_gain(results)),
             "own" if results.best_round is None else str(results.best_round),
             bytes_text(results.bytes_up + results.bytes_down),
+            *(score_text(mean_score(results, name)) for name in extra.values()),
+            *([privacy_cell(results)] if noised else []),
         ]
         for label, results in runs.items()
     ]
@@ -146,4 +209,6 @@ def sites_by_run_table(runs: Mapping[str, Results]) -> Table:
 def comparison_caveat(runs: Mapping[str, Results]) -> str | None:
     if len({(results.dataset, results.metric, len(results.sites)) for results in runs.values()}) > 1:
         return "These runs differ in dataset, metric or number of sites, so their scores do not rank them."
+    if any(results.privacy and results.scores_from == "simulation" for results in runs.values()):
+        return "The scores were read from simulated sites for research, and are outside any privacy guarantee."
     return None

@@ -1,6 +1,7 @@
 from pydantic import Field
 
-from fedatlas_core.protocol.strategy import GroupCount, ModelSettings, StrategySettings, too_many_groups
+from fedatlas_core.protocol.privacy import Unit
+from fedatlas_core.protocol.strategy import GroupCount, ModelSettings, PrivateForm, StrategySettings, too_many_groups
 
 
 class FedDKSettings(StrategySettings):
@@ -21,3 +22,14 @@ class FedDKSettings(StrategySettings):
 
     def misfit(self, model: ModelSettings, sites: int | None) -> str | None:
         return too_many_groups("strategy.k", self.k, sites)
+
+    def private_form(self, unit: Unit) -> PrivateForm:
+        return PrivateForm(
+            "strategies.feddk.private:PrivateFedDKServer",
+            "strategies.feddk.private:PrivateFedDKSite",
+            summary_fields={
+                "descriptor": "the Deep Sets descriptor: sums by class of each example's own encoded features",
+                "descriptor_noise": "the length of the noise in the descriptor",
+            },
+            notes=("FedDK picks k from the noised descriptors, with no probe.",) if self.k == "auto" else (),
+        )

@@ -4,7 +4,15 @@ from typing import Literal, Self
 from pydantic import Field
 
 from fedatlas_core.protocol.dataset import Layout
-from fedatlas_core.protocol.strategy import GroupCount, ModelSettings, Role, StrategySettings, too_many_groups
+from fedatlas_core.protocol.privacy import EDGELESS_UNITS, Unit
+from fedatlas_core.protocol.strategy import (
+    GroupCount,
+    ModelSettings,
+    PrivateForm,
+    Role,
+    StrategySettings,
+    too_many_groups,
+)
 
 Distance = Literal["euclidean", "cosine", "wasserstein", "dtw"]
 #: The L2 norm that a node's structure features should keep.
@@ -43,6 +51,40 @@ class FedStarSettings(StrategySettings):
 
     def misfit(self, model: ModelSettings, sites: int | None) -> str | None:
         return too_many_groups("strategy.groups", self.groups, sites)
+
+    def private_form(self, unit: Unit) -> PrivateForm:
+        if unit in EDGELESS_UNITS:
+            return PrivateForm(
+                "strategies.fedstar.histogram:HistogramServer",
+                "strategies.fedstar.histogram:HistogramSite",
+                summary_fields={
+                    "degree_histogram": "the number of training examples of each capped degree",
+                    "histogram_noise": "the standard deviation of the noise in each count",
+                },
+                notes=(
+                    f"Under the unit {unit}, FedStar groups and weights sites by a noised degree histogram. Its shared "
+                    "encoder, KL term and PCA are off; each site learns the encoder in its own fine-tuning.",
+                ),
+            )
+        fields = {
+            "bands": "the mean structure features of the training examples in each degree band",
+            "band_shares": "the share of the training examples in each degree band",
+            "quality": "the norm, spread and noise of those means",
+        }
+        return PrivateForm(
+            "strategies.fedstar.private:PrivateFedStarServer",
+            "strategies.fedstar.private:PrivateFedStarSite",
+            summary_fields=fields,
+            upload_fields=fields,
+        )
+
+    def private_misfit(self, unit: Unit) -> str | None:
+        if self.share == "structure" and unit in EDGELESS_UNITS:
+            return (
+                "fedstar would share only its structure encoder (as it does when the sites' columns differ), "
+                f"which sees no edges under privacy.unit={unit}"
+            )
+        return None
 
     def fitted_to(self, layouts: Sequence[Layout]) -> Self:
         if self.share != "auto":

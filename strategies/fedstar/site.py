@@ -31,17 +31,21 @@ class FedStarSite(SiteHalf[FedStarSettings]):
 
     def extra_loss(self, output: Output) -> Tensor:
         """Both terms are means over the training examples, as the task's loss is."""
-        structure, training, temperature = output.structure, self.site.training, self.settings.temperature
+        structure, training = output.structure, self.site.training
         assert structure is not None
         if self._structure is None:
             self._structure = Structure(structure.code.detach(), structure.weight.detach().clone())
-        features, bands = structure.of(training.nodes), training.inputs.bands[training.nodes]
+        divergence, excess = self._penalties(structure.of(training.nodes), training.inputs.bands[training.nodes])
+        return self.settings.kl_weight * divergence.mean() + self.settings.norm_weight * excess.mean()
+
+    def _penalties(self, features: Tensor, bands: Tensor) -> tuple[Tensor, Tensor]:
+        """For each example: the KL divergence from its band's prototype, and the squared excess of its norm."""
+        temperature = self.settings.temperature
         own = (features / temperature).log_softmax(dim=1)
         target = (self._prototype / temperature).log_softmax(dim=1).index_select(0, bands)
         divergence = torch.linalg.vecdot(own.exp(), own - target) * self._has_prototype[bands]
         norms = torch.linalg.vector_norm(features, dim=1)
-        excess = norms - norms.detach().clamp(*NORM_RANGE)
-        return self.settings.kl_weight * divergence.mean() + self.settings.norm_weight * excess.square().mean()
+        return divergence, (norms - norms.detach().clamp(*NORM_RANGE)).square()
 
     @torch.no_grad()
     def upload(self) -> Arrays:
@@ -59,8 +63,11 @@ class FedStarSite(SiteHalf[FedStarSettings]):
         spread = np.sqrt(max(shares @ mean_squares - ((shares @ means) ** 2).sum(), 0))
         # The standard error of the band mean that the average node is in.
         noise = np.sqrt(within_bands.sum() / counts.sum())
+        exact = compress(means, self.memory.get("basis"))
+        sent = self.site.blur(exact)
+        noise = np.hypot(noise, np.sqrt(shares @ ((sent - exact) ** 2).sum(axis=1)))
         return {
-            "bands": compress(means, self.memory.get("basis")),
+            "bands": sent,
             "band_shares": shares,
             "quality": np.array([squared_norms.sqrt().mean().item(), spread, noise], np.float32),
         }

@@ -2,7 +2,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from fedatlas_core.protocol.strategy import ModelSettings, StrategySettings
+from fedatlas_core.protocol.privacy import Unit
+from fedatlas_core.protocol.strategy import ModelSettings, PrivateForm, StrategySettings
 
 
 class FlatLandSettings(StrategySettings):
@@ -21,3 +22,13 @@ class FlatLandSettings(StrategySettings):
                 "Its Euclidean twin is strategy=fedadam model.personal_bias=true."
             )
         return None
+
+    def private_form(self, unit: Unit) -> PrivateForm:
+        if unit == "site":
+            return super().private_form(unit)
+        # The curvature of the graph would move every example's gradient at once.
+        return PrivateForm(
+            self.server_half,
+            StrategySettings.site_half,
+            notes=("FlatLand's shared training holds K at 1. Each site's own curvature enters in its fine-tuning.",),
+        )

@@ -1,0 +1,38 @@
+"""Where a site keeps its policy and its ledger."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from fedatlas_core.privacy.ledger import LEDGER_FILE
+from fedatlas_core.privacy.policy import POLICY_FILE
+from fedatlas_core.protocol.privacy import NoisedSettings
+from fedatlas_core.protocol.settings import Settings
+from fedatlas_core.protocol.tables import TablesSettings
+
+
+@dataclass(frozen=True)
+class Custody:
+    """A real site is given both by its owner. No path that comes from the server ever takes their place."""
+
+    policy: Path
+    ledger: Path
+
+    @classmethod
+    def of(cls, folder: Path) -> Self:
+        return cls(folder / POLICY_FILE, folder / LEDGER_FILE)
+
+
+def simulated_policy(settings: Settings, index: int) -> Path | None:
+    """A simulated site obeys the policy in its own data folder, or else the one that `privacy.policy` names."""
+    dataset, privacy = settings.dataset, settings.privacy
+    if isinstance(dataset, TablesSettings):
+        own = Path(dataset.sites[min(index, len(dataset.sites) - 1)]) / POLICY_FILE
+        if own.exists():
+            return own
+    return Path(privacy.policy) if isinstance(privacy, NoisedSettings) and privacy.policy else None
+
+
+def simulated_ledger(settings: Settings, site: str) -> Path | None:
+    """A simulation never touches a real ledger: with privacy on, it gets fresh ones in its run folder."""
+    return Path(str(settings.output), "sites", site, LEDGER_FILE) if settings.privacy.is_on else None

@@ -1,0 +1,147 @@
+"""What one request may do at a site, by the site's policy and ledger. It also does the charging."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Mapping
+from functools import cache, cached_property
+from pathlib import Path
+
+from fedatlas_core.privacy import budget
+from fedatlas_core.privacy.curator import Curator
+from fedatlas_core.privacy.ledger import Entries, Ledger, Opening, Release
+from fedatlas_core.privacy.noise import Noise
+from fedatlas_core.privacy.plan import Plan, plan_for
+from fedatlas_core.privacy.policy import Policy
+from fedatlas_core.privacy.refusal import Refusal
+from fedatlas_core.protocol.messages import Arrays, Ask, RequestHeader
+from fedatlas_core.protocol.privacy import DpSettings, Guarantee, Purpose, ScoresFrom
+from fedatlas_core.protocol.settings import Settings
+
+_SITE_PACKAGES = ("client_app", "strategies", "models", "fedatlas_core")
+
+
+class Permit:
+    """Making one refuses a request that the policy does not allow. Only a simulation may have no policy."""
+
+    def __init__(self, settings: Settings, header: RequestHeader, policy: Policy | None, *, simulated: bool) -> None:
+        self.settings, self.header, self.policy, self.simulated = settings, header, policy, simulated
+        self._dp = settings.privacy if isinstance(settings.privacy, DpSettings) else None
+        #: Set once the site is known by name. Only a simulation with privacy off goes without.
+        self.ledger: Ledger | None = None
+        self.curator: Curator | None = None
+        if policy:
+            policy.check(settings.privacy)
+        if not simulated and settings.privacy.unprotected == "test-noise":
+            raise Refusal("less_privacy", "privacy.test_noise_seed voids the guarantee: only a simulation takes it.")
+        if header.ask is Ask.EXPORT and not simulated:
+            raise Refusal("refused", "A real site exports nothing.")
+        if header.scratch and self._dp:
+            raise Refusal("refused", "Under privacy=dp there are no throwaway rounds.")
+
+    @property
+    def scores(self) -> ScoresFrom:
+        if self.simulated:
+            return "simulation"
+        if self.policy and self.policy.metrics == "exact" and not self.settings.privacy.is_on:
+            return "exact"
+        return "noised" if self.sends_noised_score else "withheld"
+
+    @property
+    def sends_exact_scores(self) -> bool:
+        return self.scores in ("simulation", "exact")
+
+    @property
+    def sends_noised_score(self) -> bool:
+        return bool(self.plan and self.plan.allowance("metric") and not (self.policy and self.policy.metrics == "none"))
+
+    def count_to_send(self, exact: int) -> int:
+        return exact if self.sends_exact_scores and not self._dp else self._declared_size
+
+    @cached_property
+    def plan(self) -> Plan | None:
+        return plan_for(self.settings) if self._dp else None
+
+    def attach(self, site: str, ledger: Path | None, *, joined: bool) -> None:
+        """Check the whole job against the ledger before it starts, and make this request's source of noise."""
+        self.ledger = Ledger(ledger) if ledger else None
+        if self.ledger and self.header.ask in (Ask.HELLO, Ask.JOIN):
+            fresh = self.simulated and not joined and not self.ledger.path.exists()
+            dataset = self.policy.dataset if self.policy else f"{self.settings.dataset.name} at {site} (simulated)"
+            budget.check_opening(Entries(dataset, []) if fresh else self.ledger.read(), self._opening, self.policy)
+            if fresh and self.header.ask is Ask.JOIN:
+                self.ledger.create(dataset)
+        if self._dp and self.plan:
+            seed = self._dp.test_noise_seed
+            noise = Noise() if seed is None else Noise.repeatable(seed, site, self.header.ask.value, self.header.round)
+            self.curator = Curator(self.plan, self._declared_size, noise)
+
+    def charge(self, sent: Mapping[Purpose, Arrays]) -> None:
+        """Lock, check, write and sync. What was noised is charged, whether or not it is sent."""
+        if self.ledger is None:
+            return
+        steps = Counter(sent.keys()) if self.curator is None else self.curator.steps
+        releases = [self._release(purpose, count, sent.get(purpose, {})) for purpose, count in steps.items()]
+        steps.clear()
+        ask = self.header.ask
+        opens = ask is Ask.JOIN or (ask is Ask.HELLO and bool(sent))
+        if opens or releases:
+            with self.ledger.appending() as entries:
+                if opens:
+                    budget.check_opening(entries, self._opening, self.policy)
+                    entries.all += [] if self.header.job in entries.openings else [self._opening]
+                budget.check_releases(entries, self._opening, releases, self.policy)
+                entries.all += releases
+
+    def spent(self) -> Guarantee | None:
+        """By this job alone: the server has no business with the others."""
+        if self.ledger is None or self.plan is None:
+            return None
+        return self.plan.guarantee(self.ledger.read().gaussians(self.header.job))
+
+    @property
+    def _declared_size(self) -> int:
+        if self.policy:
+            return self.policy.declared_size
+        assert self._dp
+        return self._dp.declared_size
+
+    @cached_property
+    def _opening(self) -> Opening:
+        return Opening(
+            job=self.header.job,
+            strategy=self.settings.strategy.name,
+            plan=self.plan,
+            unprotected=self.settings.privacy.unprotected,
+            code_hash=code_hash(),
+        )
+
+    def _release(self, purpose: Purpose, steps: int, arrays: Arrays) -> Release:
+        allowance = self.curator.allowance(purpose) if self.curator else None
+        return Release(
+            job=self.header.job,
+            round=self.header.round,
+            purpose=purpose,
+            fields=tuple(sorted(arrays)),
+            unit=self.plan.unit if self.plan else None,
+            noise=allowance.noise if allowance else None,
+            rate=allowance.rate if allowance else None,
+            steps=steps,
+            payload_hash=payload_hash(arrays),
+        )
+
+
+def payload_hash(arrays: Arrays) -> str:
+    """SHA-256 of each array's name and bytes, in the order of the names."""
+    digest = hashlib.sha256()
+    for name in sorted(arrays):
+        digest.update(name.encode() + b"\0" + arrays[name].tobytes())
+    return digest.hexdigest()
+
+
+@cache
+def code_hash() -> str:
+    """SHA-256 of the source that a site runs."""
+    root, digest = Path(__file__).resolve().parents[1], hashlib.sha256()
+    for path in sorted(path for package in _SITE_PACKAGES for path in (root / package).rglob("*.py")):
+        digest.update(path.relative_to(root).as_posix().encode() + b"\0" + path.read_bytes())
+    return digest.hexdigest()

@@ -1,0 +1,26 @@
+"""What a site's data must be like for one unit to stay one unit on its way from the files to the model."""
+
+from fedatlas_core.data.graph import SiteData
+from fedatlas_core.errors import ConfigError
+from fedatlas_core.protocol.dataset import DatasetSettings
+from fedatlas_core.protocol.privacy import EDGELESS_UNITS, DpSettings
+from fedatlas_core.protocol.settings import Settings
+from fedatlas_core.protocol.tables import TablesSettings
+
+
+def dataset_to_load(settings: Settings) -> DatasetSettings:
+    """A cut-off that is placed by the labels' times can move with one label, and take a whole day's labels along."""
+    dataset, privacy = settings.dataset, settings.privacy
+    if isinstance(privacy, DpSettings) and privacy.unit != "site" and isinstance(dataset, TablesSettings):
+        return dataset.model_copy(update={"place_cutoffs": False})
+    return dataset
+
+
+def refuse_unfit(settings: Settings, data: SiteData) -> None:
+    """It goes by the site's mapping, and not by any row."""
+    privacy, mapping = settings.privacy, data.preprocessing.get("mapping")
+    if isinstance(privacy, DpSettings) and privacy.unit in EDGELESS_UNITS and mapping and not mapping["nodes"]["label"]:
+        raise ConfigError(
+            f"The labels of {data.name} come from its edges, so removing one node would change its neighbours' labels. "
+            f"privacy.unit={privacy.unit} cannot hold: label the nodes, or use privacy.unit=row or privacy.unit=site."
+        )

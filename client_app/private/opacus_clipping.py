@@ -1,0 +1,56 @@
+"""Per-record gradients from Opacus. They are valid here because each row of each layer belongs to one record."""
+
+import warnings
+
+import torch
+from opacus import GradSampleModule
+from torch import Tensor, nn
+
+from models.base import Network
+from models.flat import FlatParameters
+from models.per_example.batches import Batch
+from models.per_example.clipping import Losses, clip_factors
+from models.per_example.rows import FeatureRows
+from models.per_example.stand_ins import with_stand_ins
+
+
+class OpacusClipping:
+    """Each weight and bias is wrapped, without a copy, in a linear layer that Opacus can hook."""
+
+    def __init__(self, network: Network, parameters: FlatParameters) -> None:
+        self._spans = parameters.spans
+        self._layers = {name: _as_layer(parameter.detach()) for name, parameter in network.named_parameters()}
+        self._hooked = GradSampleModule(nn.ModuleList(self._layers.values()), loss_reduction="sum")
+        self._shadow = with_stand_ins(network, self).edgeless_part()
+
+    def times(self, name: str, rows: Tensor | FeatureRows) -> Tensor:
+        return self._layers[name](rows if isinstance(rows, Tensor) else rows.dense())
+
+    def plus(self, name: str, rows: Tensor) -> Tensor:
+        return rows + self._layers[name](rows.new_ones(len(rows), 1))
+
+    def add_clipped_sum(self, total: Tensor, batch: Batch, losses: Losses, bound: float) -> None:
+        try:
+            with torch.enable_grad(), warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Full backward hook")  # the first layer's input needs no gradient
+                losses(self._shadow(batch.inputs), batch).sum().backward()
+            samples = {name: getattr(layer.weight, "grad_sample", None) for name, layer in self._layers.items()}
+        finally:
+            self._hooked.zero_grad(set_to_none=True)
+        gradients = {name: sample for name, sample in samples.items() if sample is not None}
+        # In float32 a norm can only overflow, which drops the record, or lose entries far below any clip norm.
+        norms = torch.stack(
+            [torch.linalg.vector_norm(one, dim=2).double().square().sum(dim=1) for one in gradients.values()]
+        )
+        factors = clip_factors(norms.sum(dim=0).sqrt(), bound)
+        all_sound = bool(factors.all())
+        for name, gradient in gradients.items():
+            summed = torch.tensordot(factors, gradient if all_sound else gradient.nan_to_num(0, 0, 0), dims=1)
+            total[self._spans[name]] += summed.T.flatten()
+
+
+def _as_layer(values: Tensor) -> nn.Linear:
+    weight = torch.atleast_2d(values).T
+    layer = nn.Linear(weight.shape[1], weight.shape[0], bias=False, device="meta")
+    layer.weight = nn.Parameter(weight)
+    return layer

@@ -1,0 +1,171 @@
+"""The release track. Each of its values is public, came from the server, or is the output of a charged mechanism."""
+
+from dataclasses import replace
+from typing import NoReturn, Protocol
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+from torch.nn import functional
+
+from client_app.trainer import DivergedError, Optimisers, Trainer
+from fedatlas_core.data.graph import Features, Graph, SiteData, Split
+from fedatlas_core.privacy.curator import Curator, clipped
+from fedatlas_core.protocol.privacy import EDGELESS_UNITS, DpSettings
+from fedatlas_core.protocol.settings import Settings
+from models.base import Output
+from models.dropout import Dropout
+from models.per_example.batches import Batch, Batches, Isolated, Neighbourhoods, finite_scaled
+from models.per_example.clipping import GhostClipping, Losses
+from models.per_example.validation import probe_batch, refuse_mixing
+from strategies.site import SiteHalf, SiteView
+
+#: Opacus forms every record's gradient, so a batch holds about this many of their values.
+_GRADIENT_VALUES = 2**22
+
+
+class Clipping(Protocol):
+    def add_clipped_sum(self, total: Tensor, batch: Batch, losses: Losses, bound: float) -> None: ...
+
+
+class ReleaseTrainer(Trainer):
+    """Set `curator` before each request: it adds the noise, and counts what the gate must charge."""
+
+    curator: Curator
+
+    def __init__(self, settings: Settings, data: SiteData) -> None:
+        assert isinstance(settings.privacy, DpSettings)
+        super().__init__(settings, data)
+        self.privacy = settings.privacy
+        #: The weights that have never seen their input. The private track, which has that input, sets them to zero.
+        self.blind = torch.zeros_like(self.parameters.values, dtype=torch.bool)
+
+    def view(self) -> SiteView:
+        return replace(super().view(), training_loss=_no_exact_loss, mechanisms=self.curator)
+
+    @torch.no_grad()
+    def release_logits(self, split: Split) -> Tensor:
+        """From inputs that are valid for the unit, so that one unit changes one row."""
+        return self.logits(split.graph)[split.nodes]
+
+
+class WholeUpdateTrainer(ReleaseTrainer):
+    """The unit `site`: train freely, then clip and noise the update as a whole."""
+
+    def train(self, half: SiteHalf, optimisers: Optimisers, round_number: int) -> Tensor:
+        before = self.parameters.values.clone()
+        try:
+            update = super().train(half, optimisers, round_number)
+        except DivergedError:  # whether training overflows depends on the data, so it must not show
+            self.parameters.values.copy_(before)
+            update = torch.zeros_like(self.parameters.shared)
+        if not len(update):
+            return update
+        return self.curator.noised("update", clipped(update, self.privacy.clip), 2 * self.privacy.clip).float()
+
+
+class PerExampleTrainer(ReleaseTrainer):
+    """DP-SGD. Personal parameters take the same clipped, noised gradient as the shared ones, and are not sent."""
+
+    def __init__(self, settings: Settings, data: SiteData) -> None:
+        assert isinstance(settings.privacy, DpSettings)
+        unit, layout = settings.privacy.unit, data.layout
+        self._edgeless = unit in EDGELESS_UNITS
+        own_columns = layout.num_own_features if self._edgeless else None
+        super().__init__(settings, _with_own_columns(data, own_columns))
+        refuse_mixing(self.network, layout, unit)
+        ghost = GhostClipping(self.network, self.parameters, edgeless=self._edgeless)
+        self._clipping: Clipping = ghost
+        if unit == "record":
+            from client_app.private.opacus_clipping import OpacusClipping
+
+            self._clipping = OpacusClipping(self.network, self.parameters)
+        self._batches = self._batches_of(self.data.train)
+
+        # Which parameters train is found on generated rows, so that it cannot depend on the data.
+        trained = torch.zeros_like(self.blind)
+        for name, reads_features in ghost.trained(self._probe()).items():
+            span = self.parameters.spans[name]
+            trained[span] = True
+            if reads_features and own_columns is not None:
+                self.blind[span].view(layout.num_features, -1)[own_columns:] = True
+        trained &= ~self.blind
+        self.parameters.decays *= trained
+        self._trained = trained.nonzero().flatten()
+
+    def clipped_sum(self, half: SiteHalf, chosen: np.ndarray | None = None) -> Tensor:
+        """Before noise, in float64. One unit moves it by at most the clip norm."""
+
+        def losses(output: Output, batch: Batch) -> Tensor:
+            logits, labels = output.logits.index_select(0, batch.roots), self.training.labels[batch.examples]
+            task = functional.cross_entropy(logits, labels, reduction="none")
+            extra = half.example_losses(output, batch.roots, batch.examples)
+            return task if extra is None else task + extra
+
+        total = torch.zeros_like(self.parameters.values, dtype=torch.float64)
+        for batch in self._batches.of(chosen):
+            self._clipping.add_clipped_sum(total, batch, losses, self.privacy.clip)
+        return total
+
+    @property
+    def steps_per_round(self) -> int:
+        """A site with no examples takes its steps too, or their absence would show."""
+        return self.settings.strategy.local_steps
+
+    def gradient(self, half: SiteHalf, dropout: Dropout) -> Tensor:
+        exact = self.clipped_sum(half, self.curator.sample(len(self.data.train)))
+        whole = len(self._trained) == len(exact)
+        noised = self.curator.noised("update", exact if whole else exact[self._trained], self.privacy.clip)
+        mean = noised.div_(self.privacy.sample_rate * self.curator.declared_size).float()
+        return mean if whole else torch.zeros_like(self.parameters.values).index_copy_(0, self._trained, mean)
+
+    @torch.no_grad()
+    def release_logits(self, split: Split) -> Tensor:
+        if not self._edgeless:
+            return super().release_logits(split)
+        parts = [self.network.edgeless_part()(batch.inputs).logits for batch in self._batches_of(split).of()]
+        return torch.cat(parts) if parts else torch.empty(0, self.data.layout.num_classes)
+
+    def _batches_of(self, split: Split) -> Batches:
+        features, model = split.graph.features, self.settings.model
+        if not self._edgeless:
+            scaled = finite_scaled(features, model.scaling)
+            return Neighbourhoods(self.inputs(split.graph), scaled, split.nodes, model.layers)
+        fitting = _GRADIENT_VALUES // len(self.parameters.values) if self.privacy.unit == "record" else len(split)
+        scaled = finite_scaled(features[split.nodes], model.scaling)
+        return Isolated(scaled, directed=self.data.layout.directed, device=self.device, most=max(fitting, 1))
+
+    def _probe(self) -> Batch:
+        if self._edgeless:
+            return probe_batch(self.data.layout, self.device)
+        pair = Graph(np.ones((2, self.data.layout.num_features), np.float32), np.array([[0], [1]]))
+        return next(self._batches_of(Split(pair, np.arange(2), np.zeros(2, np.int64))).of())
+
+
+def release_trainer(settings: Settings, data: SiteData) -> ReleaseTrainer:
+    assert isinstance(settings.privacy, DpSettings)
+    sends_nothing = not settings.strategy.shared_roles()
+    whole = settings.privacy.unit == "site" or sends_nothing
+    return (WholeUpdateTrainer if whole else PerExampleTrainer)(settings, data)
+
+
+def _no_exact_loss() -> NoReturn:
+    raise RuntimeError("The exact training loss is not on the release track.")
+
+
+def _with_own_columns(data: SiteData, count: int | None) -> SiteData:
+    """The other columns are computed from other nodes, so they become zero, before any scaling of a row."""
+    if count is None or count == data.layout.num_features:
+        return data
+    splits = (data.train, data.val, data.test)
+    graphs = {graph: replace(graph, features=_first(graph.features, count)) for graph in {one.graph for one in splits}}
+    train, val, test = (replace(split, graph=graphs[split.graph]) for split in splits)
+    return replace(data, train=train, val=val, test=test)
+
+
+def _first(features: Features, count: int) -> Features:
+    if isinstance(features, np.ndarray):
+        return np.pad(features[:, :count], ((0, 0), (0, features.shape[1] - count)))
+    kept = features[:, :count]
+    return sparse.csr_array((kept.data, kept.indices, kept.indptr), features.shape)

@@ -1,0 +1,63 @@
+"""The private track: the release model on the raw graph. It is as sensitive as the data, and nothing flows back."""
+
+import logging
+
+import numpy as np
+import torch
+
+from client_app.candidates import Candidate
+from client_app.conclusion import conclude
+from client_app.private.release import ReleaseTrainer
+from client_app.private.tuning import tuned_models
+from client_app.trainer import Trainer
+from fedatlas_core.data.graph import SiteData
+from fedatlas_core.privacy import scores
+from fedatlas_core.protocol.messages import Arrays, Conclusion
+
+logger = logging.getLogger(__name__)
+
+
+class PrivateTrack:
+    def __init__(self, release: ReleaseTrainer, data: SiteData) -> None:
+        self._blind = release.blind
+        self._trainer = Trainer(release.settings, data)
+
+    def validation_score(self, release: np.ndarray) -> float | None:
+        """It never raises: a failure here would show in the reply."""
+        try:
+            return self._holding(release).score(self._trainer.data.val)
+        except Exception:
+            logger.exception("The private track could not score this round.")
+            return None
+
+    def conclude(self, last: Candidate, best: Candidate) -> tuple[Conclusion, dict[str, bytes]]:
+        """The shared model is the last release. The site's own best round was picked on raw data, and is private."""
+        start = best if self._clearly_better(best, last) else last
+        finetuned, alone = tuned_models(self._holding(start.parameters))
+        shared = self._holding(last.parameters)
+        if not shared.settings.strategy.shared_roles():
+            return conclude(alone or finetuned, shared.data, last)
+        return conclude(shared, shared.data, Candidate(start.round, last.val, last.parameters), finetuned, alone)
+
+    def _clearly_better(self, best: Candidate, last: Candidate) -> bool:
+        """By two standard errors of a share. Later rounds have averaged more noise away, so they win any doubt."""
+        if best.val is None or last.val is None:
+            return best.val is not None
+        return bool(
+            best.val - last.val > 2 * np.sqrt(max(last.val * (1 - last.val), 0.01) / len(self._trainer.data.val))
+        )
+
+    def _holding(self, release: np.ndarray) -> Trainer:
+        self._trainer.restore(release)
+        self._trainer.parameters.values.masked_fill_(self._blind, 0)
+        return self._trainer
+
+
+def noised_score(release: ReleaseTrainer) -> Arrays:
+    """Of the release model on the test examples."""
+    test, metric = release.data.test, release.settings.dataset.metric
+    probabilities = release.release_logits(test).double().softmax(dim=1).cpu().numpy()
+    rows = torch.from_numpy(scores.example_rows(metric, probabilities, test.labels))
+    counts, _ = release.curator.noised_sums("metric", rows, torch.zeros(len(rows), dtype=torch.int64), 1)
+    shape = scores.histogram_shape(metric, release.data.layout.num_classes)
+    return {scores.HISTOGRAM_FIELD: counts.reshape(shape).astype(np.float32)}

@@ -1,0 +1,6 @@
+# @package _global_
+# Perturbation, no differential privacy guarantee.
+privacy:
+  name: blog-noise
+model:
+  centre: false

@@ -1,0 +1,20 @@
+# @package _global_
+# Noise grows with the root of the number of parameters, so the model is small and the run short.
+privacy:
+  name: dp
+model:
+  layers: 1
+  width: 16
+  head: false
+  root: false
+  centre: false
+  dropout: 0.0
+  input_dropout: 0.0
+strategy:
+  local_steps: 1
+  local_lr: 1.0
+  personal_lr: 0.01
+  server_lr: 0.1
+rounds: 30
+eval_every: 5
+weight_decay: 0.0

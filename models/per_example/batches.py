@@ -1,0 +1,163 @@
+"""Batches in which no example can touch another: each has rows of its own, and no edge joins two examples' rows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from fedatlas_core.data.graph import Features
+from models.features import scale
+from models.inputs import GraphInputs, Weighting
+from models.per_example.rows import FeatureRows
+from models.sparse import SparseMatrix
+
+#: A batch is summed in float32, and batches are added in float64, so that rounding stays far below one clip norm.
+MAX_ROWS = 8192
+#: Of the rows in a batch of neighbourhoods, at most about half are padding.
+_SIZE_RATIO = 2
+_SMALL_BATCH_ROWS = 512
+
+
+@dataclass(frozen=True)
+class Batch:
+    #: What the network reads in place of `GraphInputs`.
+    inputs: Any
+    #: Each example's place in its split, and the row that holds its logits.
+    examples: Tensor
+    roots: Tensor
+
+
+def finite_scaled(features: Features, scaling: str) -> Features:
+    """A NaN would spread from its row to the whole sum, even with a weight of zero."""
+    with np.errstate(all="ignore"):
+        scaled = scale(features, scaling).copy()
+    np.nan_to_num(scaled if isinstance(scaled, np.ndarray) else scaled.data, copy=False, posinf=0, neginf=0)
+    return scaled
+
+
+class Batches:
+    """Gives batches of any chosen examples. Those of all the examples are kept, if they are small enough."""
+
+    def __init__(self, count: int, keep: bool) -> None:
+        self._count, self._keep = count, keep
+
+    def of(self, chosen: np.ndarray | None = None) -> Iterator[Batch]:
+        if chosen is not None:
+            return self._build(chosen)
+        return iter(self._all) if self._keep else self._build(np.arange(self._count))
+
+    @cached_property
+    def _all(self) -> list[Batch]:
+        return list(self._build(np.arange(self._count)))
+
+    def _build(self, chosen: np.ndarray) -> Iterator[Batch]:
+        raise NotImplementedError
+
+
+class _SelfLoops:
+    def __matmul__(self, rows: Tensor) -> Tensor:
+        return rows
+
+
+@dataclass(frozen=True)
+class _IsolatedInputs:
+    features: FeatureRows
+    directed: bool
+
+    def neighbours(self, weighting: Weighting) -> list[_SelfLoops]:
+        return [_SelfLoops()] * (1 + self.directed)
+
+
+class Isolated(Batches):
+    """Each example is one row, and its only neighbour is itself. No edge is ever given to this class."""
+
+    def __init__(self, scaled: Features, *, directed: bool, device: torch.device, most: int = MAX_ROWS) -> None:
+        super().__init__(scaled.shape[0], keep=True)
+        self._scaled, self._directed, self._device, self._most = scaled, directed, device, min(most, MAX_ROWS)
+
+    def _build(self, chosen: np.ndarray) -> Iterator[Batch]:
+        for start in range(0, len(chosen), self._most):
+            part = chosen[start : start + self._most]
+            inputs = _IsolatedInputs(FeatureRows(self._scaled[part], len(part), self._device), self._directed)
+            yield Batch(
+                inputs, torch.as_tensor(part, device=self._device), torch.arange(len(part), device=self._device)
+            )
+
+
+class Neighbourhoods(Batches):
+    """Each example has its own copy of every node within `hops` of it, with the whole graph's edge weights."""
+
+    #: Past this many feature values, batches are built again for each step and not kept.
+    KEPT_VALUES = 30_000_000
+
+    def __init__(self, whole: GraphInputs, scaled: Features, nodes: np.ndarray, hops: int) -> None:
+        self.whole, self.scaled, self.nodes, self._hops = whole, scaled, nodes, hops
+        self._step = sparse.csr_array(whole.adjacency + sparse.eye_array(whole.graph.num_nodes), dtype=bool)
+        starts = range(0, len(nodes), _SMALL_BATCH_ROWS)
+        sizes = [np.diff(self.fields(nodes[start : start + _SMALL_BATCH_ROWS])[1].indptr) for start in starts]
+        self._sizes = np.concatenate([np.empty(0, np.int64), *sizes])
+        values_per_row = scaled.size / max(scaled.shape[0], 1) + self._sizes.mean(dtype=float) if len(nodes) else 0
+        super().__init__(len(nodes), keep=self._sizes.sum() * values_per_row <= self.KEPT_VALUES)
+
+    def fields(self, roots: np.ndarray) -> tuple[sparse.csr_array, sparse.csr_array]:
+        """For each root, the nodes whose neighbours it needs, and all the nodes that it needs."""
+        shape = (len(roots), self._step.shape[0])
+        inner = outer = sparse.csr_array((np.ones(len(roots), bool), (np.arange(len(roots)), roots)), shape)
+        for _ in range(self._hops):
+            inner, outer = outer, outer @ self._step
+        return inner.sorted_indices(), outer.sorted_indices()
+
+    def _build(self, chosen: np.ndarray) -> Iterator[Batch]:
+        chosen = chosen[np.argsort(-self._sizes[chosen], kind="stable")]
+        while len(chosen):
+            sizes = self._sizes[chosen[:MAX_ROWS]]
+            alike = max(np.count_nonzero(sizes * _SIZE_RATIO >= sizes[0]), _SMALL_BATCH_ROWS // sizes[0])
+            part, chosen = np.split(chosen, [max(1, min(alike, MAX_ROWS // sizes[0]))])
+            inputs = _CopiedInputs(self, self.nodes[part])
+            device = self.whole.device
+            yield Batch(inputs, torch.as_tensor(part, device=device), torch.as_tensor(inputs.roots, device=device))
+
+
+class _CopiedInputs:
+    def __init__(self, source: Neighbourhoods, roots: np.ndarray) -> None:
+        self._whole = source.whole
+        inner, outer = source.fields(roots)
+        self._num_nodes, width = outer.shape[1], np.diff(outer.indptr).max()
+        owners, nodes = (index.astype(np.int64) for index in outer.tocoo().coords)
+        self._keys = owners * self._num_nodes + nodes
+        self._rows = owners * width + np.arange(len(nodes)) - outer.indptr[owners]
+        # The padding repeats the root. It has no edges, so its gradient is zero.
+        self._copied = np.repeat(roots, width)
+        self._copied[self._rows] = nodes
+        self._inner = inner.tocoo().coords
+        self._neighbours: dict[Weighting, list[SparseMatrix]] = {}
+        self.roots = self._row_of(np.arange(len(roots)), roots)
+        self.features = FeatureRows(source.scaled[self._copied], len(roots), self._whole.device)
+
+    def neighbours(self, weighting: Weighting) -> list[SparseMatrix]:
+        if weighting not in self._neighbours:
+            self._neighbours[weighting] = list(map(self._copy_of, self._whole.neighbours(weighting)))
+        return self._neighbours[weighting]
+
+    @cached_property
+    def undirected_mean(self) -> SparseMatrix:
+        return self._copy_of(self._whole.undirected_mean)
+
+    @cached_property
+    def structure(self) -> Tensor:
+        return self._whole.structure[self._copied]
+
+    def _row_of(self, owners: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+        return self._rows[np.searchsorted(self._keys, owners.astype(np.int64) * self._num_nodes + nodes)]
+
+    def _copy_of(self, matrix: SparseMatrix) -> SparseMatrix:
+        arrays = tuple(one.cpu().numpy() for one in (matrix.rows.values, matrix.rows.columns, matrix.rows.starts))
+        owners, nodes = self._inner
+        needed = sparse.csr_array(arrays, (self._num_nodes,) * 2)[nodes].tocoo()
+        positions = self._row_of(owners, nodes)[needed.row], self._row_of(owners[needed.row], needed.col)
+        return SparseMatrix.of(sparse.csr_array((needed.data, positions), (len(self._copied),) * 2), self._whole.device)

@@ -1,0 +1,129 @@
+"""Ghost clipping (Li et al. 2022): each example's gradient norm, without forming its gradient.
+
+A weight's gradient is Σ_j a_j ⊗ δ_j over an example's rows, where a is the input and δ the gradient of the output.
+With one row, its norm is |a| |δ|. With several, its square is the inner product of their two Gram matrices.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.autograd.graph import GradientEdge, get_gradient_edge
+
+from models.base import Network, Output
+from models.flat import FlatParameters
+from models.per_example.batches import Batch
+from models.per_example.rows import FeatureRows, gram
+from models.per_example.stand_ins import with_stand_ins
+
+#: One loss for each example of the batch.
+Losses = Callable[[Output, Batch], Tensor]
+#: A larger norm is taken for an overflow: its clipping factor would lose its precision in float32.
+MAX_NORM = 1e18
+#: Huge terms that cancel leave a rounding error in the sum, so this share of their lengths is added to the norm.
+_ROUNDING_MARGIN = 1e-5
+
+
+def clip_factors(norms: Tensor, bound: float) -> Tensor:
+    """Zero for an example whose gradient is not finite."""
+    return torch.where(norms < MAX_NORM, (bound / norms).clamp_max_(1), 0).float()
+
+
+@dataclass
+class _Use:
+    name: str
+    #: None for a bias.
+    inputs: Tensor | FeatureRows | None
+    output: GradientEdge
+
+
+class GhostClipping:
+    def __init__(self, network: Network, parameters: FlatParameters, *, edgeless: bool) -> None:
+        self._parameters = parameters
+        self._values = {name: parameter.detach() for name, parameter in network.named_parameters()}
+        shadow = with_stand_ins(network, self)
+        self._shadow = shadow.edgeless_part() if edgeless else shadow
+        self._uses: list[_Use] = []
+
+    def times(self, name: str, rows: Tensor | FeatureRows) -> Tensor:
+        return self._note(name, rows.detach() if isinstance(rows, Tensor) else rows, rows @ self._values[name])
+
+    def plus(self, name: str, rows: Tensor) -> Tensor:
+        return self._note(name, None, rows + self._values[name])
+
+    def trained(self, batch: Batch) -> dict[str, bool]:
+        """The parameters that get a gradient, and for each whether it multiplies the features."""
+        return {use.name: isinstance(use.inputs, FeatureRows) for use in self._forward(batch)[1]}
+
+    def add_clipped_sum(self, total: Tensor, batch: Batch, losses: Losses, bound: float) -> None:
+        """Add to the flat `total` the examples' gradients, each cut to an L2 norm of at most `bound`."""
+        with torch.enable_grad():
+            output, uses = self._forward(batch)
+            deltas = torch.autograd.grad(losses(output, batch).sum(), [use.output for use in uses], allow_unused=True)
+        count = len(batch.examples)
+        terms: dict[str, list[tuple[Tensor | FeatureRows | None, Tensor]]] = {}
+        for use, delta in zip(uses, deltas, strict=True):
+            if delta is not None:
+                terms.setdefault(use.name, []).append((use.inputs, delta))
+        norms = torch.stack([_norms(parts, count) for parts in terms.values()])
+        factors = clip_factors(torch.linalg.vector_norm(norms, dim=0), bound)
+        all_sound = bool(factors.all())
+        for name, parts in terms.items():
+            for inputs, delta in parts:
+                scaled = (delta.reshape(count, -1) * factors[:, None]).view(delta.shape)
+                if not all_sound:  # zero times infinity is not zero
+                    scaled = scaled.nan_to_num(0, 0, 0)
+                    inputs = inputs.nan_to_num(0, 0, 0) if isinstance(inputs, Tensor) else inputs
+                total[self._parameters.spans[name]] += _summed(inputs, scaled).flatten()
+
+    def _forward(self, batch: Batch) -> tuple[Output, list[_Use]]:
+        self._uses = []
+        with torch.enable_grad():
+            output = self._shadow(batch.inputs)
+        uses, self._uses = self._uses, []
+        return output, uses
+
+    def _note(self, name: str, inputs: Tensor | FeatureRows | None, output: Tensor) -> Tensor:
+        self._uses.append(_Use(name, inputs, get_gradient_edge(output.requires_grad_())))
+        return output
+
+
+def _summed(inputs: Tensor | FeatureRows | None, deltas: Tensor) -> Tensor:
+    if inputs is None:
+        return deltas.sum(dim=0)
+    return inputs.T @ deltas if isinstance(inputs, Tensor) else inputs.transposed_times(deltas)
+
+
+def _lengths(rows: Tensor | FeatureRows | None) -> Tensor | float:
+    if rows is None:
+        return 1.0
+    return torch.linalg.vector_norm(rows, dim=1, dtype=torch.float64) if isinstance(rows, Tensor) else rows.lengths
+
+
+def _norms(parts: list[tuple[Tensor | FeatureRows | None, Tensor]], count: int) -> Tensor:
+    """Each example's gradient norm for one parameter, from all the uses of that parameter."""
+    products = [torch.mul(_lengths(delta), _lengths(inputs)) for inputs, delta in parts]
+    if len(parts) == 1 and len(products[0]) == count:
+        return products[0]
+    margin = _ROUNDING_MARGIN * sum(product.view(count, -1).sum(dim=1) for product in products)
+    deltas = _joined([delta for _, delta in parts], count)
+    first = parts[0][0]
+    if first is None:
+        return torch.linalg.vector_norm(deltas.sum(dim=1), dim=1) + margin
+    rows, outputs = deltas.shape[1:]
+    few_rows = rows**2 <= first.shape[1] * outputs
+    if few_rows and len(parts) == 1 and isinstance(first, FeatureRows):
+        input_gram = first.gram
+    else:
+        inputs = _joined(
+            [one.dense() if isinstance(one, FeatureRows) else one for one, _ in parts if one is not None], count
+        )
+        if not few_rows:
+            return torch.linalg.matrix_norm(inputs.mT @ deltas) + margin
+        input_gram = gram(inputs.flatten(0, 1), count)
+    return (input_gram * gram(deltas.flatten(0, 1), count)).sum(dim=(1, 2)).clamp_min(0).sqrt() + margin
+
+
+def _joined(parts: list[Tensor], count: int) -> Tensor:
+    return torch.cat([part.reshape(count, -1, part.shape[1]) for part in parts], dim=1).double()

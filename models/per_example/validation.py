@@ -1,0 +1,35 @@
+"""Whether a network treats each example on its own, as per-example clipping assumes."""
+
+import numpy as np
+import torch
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from fedatlas_core.errors import ConfigError
+from fedatlas_core.protocol.dataset import Layout
+from models.base import Network
+from models.per_example.batches import Batch, Isolated
+
+_PROBE_ROWS = 4
+
+
+def probe_batch(layout: Layout, device: torch.device, others: float = 1.0) -> Batch:
+    """Generated rows. All but the first are multiplied by `others`."""
+    rows = np.random.default_rng(0).standard_normal((_PROBE_ROWS, layout.num_features), np.float32)
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+    rows[1:] *= others
+    return next(Isolated(rows, directed=layout.directed, device=device).of())
+
+
+@torch.no_grad()
+def refuse_mixing(network: Network, layout: Layout, unit: str) -> None:
+    """No real data is looked at, so the refusal tells nothing of it."""
+    remedy = f"That breaks privacy.unit={unit}: use a model without it, or privacy.unit=site."
+    for name, module in network.named_modules():
+        if isinstance(module, _BatchNorm):
+            raise ConfigError(
+                f"The model's layer '{name}' is a BatchNorm, which mixes the examples of a batch. {remedy}"
+            )
+    device = next(network.parameters()).device
+    first, second = (network.edgeless_part()(probe_batch(layout, device, one).inputs).logits[0] for one in (1, -3))
+    if not torch.allclose(first, second, rtol=1e-5, atol=1e-7):
+        raise ConfigError(f"The model has a layer that mixes the examples of a batch, as BatchNorm does. {remedy}")

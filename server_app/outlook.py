@@ -1,0 +1,53 @@
+"""Warnings that can be given before any budget is spent."""
+
+from collections.abc import Sequence
+
+from fedatlas_core.privacy.plan import plan_for
+from fedatlas_core.protocol.dataset import Layout
+from fedatlas_core.protocol.privacy import EDGELESS_UNITS, DpSettings
+from fedatlas_core.protocol.settings import Settings
+from models.build import build_network
+
+#: Above this the shared model was far below training alone in the accuracy benchmark.
+DROWNING_RATIO = 0.3
+
+
+def noise_ratio(settings: Settings, layout: Layout, sizes: Sequence[float]) -> float:
+    """The length of the noise in the mean of the run's updates, over the greatest length that the signal can have."""
+    privacy, update = settings.privacy, plan_for(settings).allowance("update")
+    assert isinstance(privacy, DpSettings)
+    if update is None:
+        return 0.0
+    structure_width = settings.strategy.structure_width()
+    if privacy.unit in EDGELESS_UNITS:
+        own = layout.num_features if layout.num_own_features is None else layout.num_own_features
+        layout, structure_width = layout.model_copy(update={"num_features": own}), None
+    network = build_network(settings.model, layout, structure_width, settings.seed)
+    roles = settings.strategy.shared_roles()
+    shared = sum(values.numel() for _, values, declared in network.declared_parameters() if declared.role in roles)
+    noise = update.noise * (shared * len(sizes) / (update.steps * settings.fraction)) ** 0.5
+    return float(2 * noise / len(sizes) if privacy.unit == "site" else noise / (update.rate * max(sum(sizes), 1)))
+
+
+def warnings_for(settings: Settings, layout: Layout, sizes: Sequence[float]) -> list[str]:
+    """`sizes` holds each site's number of training examples."""
+    privacy, warnings = settings.privacy, []
+    if not isinstance(privacy, DpSettings):
+        return []
+    if (ratio := noise_ratio(settings, layout, sizes)) > DROWNING_RATIO:
+        remedy = "use many more sites or a smaller unit" if privacy.unit == "site" else "add sites or labels"
+        warnings.append(
+            f"Warning: the noise will drown the signal (noise ratio {ratio:.2g}, above {DROWNING_RATIO}). Expect a "
+            f"shared model that is of little use. Raise privacy.epsilon, shrink the model, or {remedy}."
+        )
+    if privacy.unit in EDGELESS_UNITS and layout.num_own_features == 0:
+        warnings.append(
+            f"Warning: the nodes have no columns of their own, and under privacy.unit={privacy.unit} shared training "
+            "sees nothing else, so it cannot learn."
+        )
+    if privacy.unit != "site" and privacy.delta * max(sizes) >= 1:
+        warnings.append(
+            f"Warning: δ = {privacy.delta:g} is no less than one over the {max(sizes):,.0f} examples of the largest "
+            "site, which makes a weak guarantee. Lower privacy.delta to a tenth of that."
+        )
+    return warnings

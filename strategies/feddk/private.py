@@ -1,0 +1,63 @@
+"""FedDK under differential privacy: a noised descriptor, and a k that is read from the descriptors."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+
+from fedatlas_core.protocol.messages import Arrays, Shapes
+from strategies.feddk.server import FedDKServer
+from strategies.feddk.settings import FedDKSettings
+from strategies.feddk.site import FedDKSite
+from strategies.noised_distances import squared_distances
+from strategies.server import Blueprint, Trial
+
+#: Of an example's length of 1, the part that only counts it.
+COUNT_WEIGHT = 0.3
+_CODE_WEIGHT = (1 - COUNT_WEIGHT**2) ** 0.5
+#: Clusters average less noise away than one model does, so they must be clearly apart.
+MIN_SILHOUETTE = 0.4
+
+
+class PrivateFedDKSite(FedDKSite):
+    def summary(self) -> Arrays:
+        """Row c is the sum of φ over class c, over the number of examples. All that follows the noise is ρ."""
+        training, mechanisms = self.site.training, self.site.mechanisms
+        assert mechanisms is not None
+        codes = _CODE_WEIGHT * self._deep_sets().encode_alone(training.inputs)[training.nodes]
+        rows = torch.cat([codes, codes.new_full((len(codes), 1), COUNT_WEIGHT)], dim=1)
+        sums, std = mechanisms.noised_sums("summary", rows, training.labels, self.site.layout.num_classes)
+        examples = max(sums[:, -1].sum(), std * len(sums) ** 0.5) / COUNT_WEIGHT
+        descriptor = sums[:, :-1] / examples
+        return {
+            "descriptor": descriptor.astype(np.float32),
+            "descriptor_noise": np.array([std / examples * descriptor.size**0.5], np.float32),
+        }
+
+
+class PrivateFedDKServer(FedDKServer):
+    def __init__(self, settings: FedDKSettings, blueprint: Blueprint) -> None:
+        super().__init__(settings, blueprint)
+        self.noise: dict[str, float] = {}
+
+    def summary_shapes(self) -> Shapes:
+        classes = self.blueprint.layout.num_classes
+        return {"descriptor": (classes, self.settings.descriptor_width), "descriptor_noise": (1,)}
+
+    def admit(self, summaries: Mapping[str, Arrays]) -> None:
+        self.noise.update({site: float(summary["descriptor_noise"][0]) for site, summary in summaries.items()})
+        super().admit(summaries)
+
+    def _probe(self, trial: Trial) -> int:
+        """The k with the best silhouette, where no two sites count as nearer than the noise can show."""
+        from sklearn.metrics import silhouette_score
+
+        sites = list(self.descriptors)
+        estimates, doubt = squared_distances(self._stacked(sites), np.array([self.noise[site] for site in sites]))
+        distances = np.sqrt(estimates + doubt)
+        np.fill_diagonal(distances, 0)
+        silhouettes = {1: MIN_SILHOUETTE}
+        for k in range(2, min(self.settings.max_k, self._distinct(sites) // 2) + 1):
+            groups = self._copy_split(k).groups
+            silhouettes[k] = silhouette_score(distances, [groups[site] for site in sites], metric="precomputed")
+        return max(silhouettes, key=silhouettes.__getitem__)

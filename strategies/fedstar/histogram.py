@@ -1,0 +1,69 @@
+"""FedStar when shared training sees no edges: only a noised degree histogram carries structure."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from fedatlas_core.privacy.degrees import MAX_DEGREE
+from fedatlas_core.protocol.messages import Arrays, Shapes
+from strategies.fedstar.distances import Summaries
+from strategies.fedstar.server import FedStarServer
+from strategies.fedstar.settings import FedStarSettings
+from strategies.noised_distances import differ_beyond_noise
+from strategies.server import Blueprint, ServerHalf
+from strategies.site import SiteHalf
+
+
+class HistogramSite(SiteHalf[FedStarSettings]):
+    def summary(self) -> Arrays:
+        training, mechanisms = self.site.training, self.site.mechanisms
+        assert mechanisms is not None
+        counts, std = mechanisms.noised_degrees(training.inputs.adjacency, training.nodes.cpu().numpy())
+        return {"degree_histogram": counts.astype(np.float32), "histogram_noise": np.array([std], np.float32)}
+
+
+class HistogramServer(FedStarServer):
+    """Each degree stands for a fixed point on an arc, so that FedStar's distances compare degree distributions."""
+
+    def __init__(self, settings: FedStarSettings, blueprint: Blueprint) -> None:
+        super().__init__(settings.model_copy(update={"pca": False}), blueprint)
+        angles = np.linspace(0, np.pi / 2, MAX_DEGREE + 1)
+        self._points = np.pad(np.column_stack([np.cos(angles), np.sin(angles)]), ((0, 0), (0, settings.width - 2)))
+        self.told_apart = True
+
+    def summary_shapes(self) -> Shapes:
+        return {"degree_histogram": (MAX_DEGREE + 1,), "histogram_noise": (1,)}
+
+    def upload_shapes(self) -> Shapes:
+        return {}
+
+    def check_upload(self, upload: Arrays) -> None:
+        pass
+
+    def admit(self, summaries: Mapping[str, Arrays]) -> None:
+        counts = np.array([summary["degree_histogram"] for summary in summaries.values()], np.float64)
+        noise = np.array([summary["histogram_noise"][0] for summary in summaries.values()]) * counts.shape[1] ** 0.5
+        totals = np.maximum(counts.sum(axis=1), np.maximum(noise, 1))
+        shares = counts / totals[:, None]
+        if not self.summaries and self.settings.groups == "auto":
+            self.told_apart = differ_beyond_noise(shares, noise / totals)
+            if not self.told_apart:  # groups and weights would follow the noise
+                shares[:] = shares.mean(axis=0)
+        shares = shares.clip(1e-9)
+        shares /= shares.sum(axis=1, keepdims=True)
+        super().admit({site: {"band_shares": row} for site, row in zip(summaries, shares, strict=True)})
+
+    def offer(self, site: str) -> Arrays:
+        return ServerHalf.offer(self, site)
+
+    def _remember(self, site: str, upload: Arrays, basis: np.ndarray | None) -> None:
+        if upload:
+            self.summaries[site] = Summaries(self._points[None], upload["band_shares"][None])
+
+    def details(self, site: str) -> dict[str, float]:
+        return {"weight": self.weights[site]}
+
+    def notes(self) -> list[str]:
+        if not self.told_apart:
+            return ["The degree histograms differed no more than their noise, so FedStar kept one group of equals."]
+        return [f"FedStar found {len(set(self.groups.values()))} group(s) by the {self.settings.distance} distance."]

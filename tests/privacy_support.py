@@ -1,0 +1,112 @@
+"""Real sites behind a grid, and a hostile graph."""
+
+from dataclasses import replace
+
+import numpy as np
+from flwr.app import Message
+
+from client_app.app import ContextStore
+from client_app.custody import Custody
+from client_app.gate import guarded
+from client_app.site import Site
+from fedatlas_core.data.graph import Graph, SiteData, Split
+from fedatlas_core.privacy.ledger import Ledger
+from fedatlas_core.privacy.policy import Policy
+from fedatlas_core.protocol import wire
+from fedatlas_core.protocol.dataset import Layout
+from fedatlas_core.protocol.messages import Ask, Request, RequestHeader
+from server_app.compose import compose_settings
+from tests.support import QUICK, SMALL, Exchange, WatchedGrid
+
+DP = ("privacy=dp", "privacy.tuning_steps=2")
+UNITS = ("node", "record", "row", "site")
+STRATEGIES = ("feddk", "fedstar", "flatland", "fedadam", "fedavg", "fedprox", "fedper")
+JOB = "0123456789abcdef"
+
+
+def settings_for(*overrides):
+    return compose_settings([*SMALL, *QUICK, *DP, *overrides])
+
+
+def provision(folder, **policy):
+    custody = Custody.of(folder)
+    Ledger(custody.ledger).create("accounts")
+    custody.policy.write_text(Policy.default("accounts", 70, **policy).text())
+    return custody
+
+
+class MemoryStore(dict):
+    def get(self, key):
+        return {name: array.copy() for name, array in super().get(key, {}).items()}
+
+    def put(self, key, arrays):
+        self[key] = {name: array.copy() for name, array in arrays.items()}
+
+    def move(self, key, new_key):
+        self[new_key] = self.pop(key)
+
+
+class RealSite:
+    """One site that is not simulated, asked directly, as any server might."""
+
+    def __init__(self, custody, job=JOB):
+        self.custody, self.job, self.store = custody, job, MemoryStore()
+
+    def ask(self, ask, settings=None, arrays=None, **header):
+        values = settings and settings.model_dump(mode="json")
+        request = Request(RequestHeader(ask=ask, job=self.job, settings=values, **header), arrays or {})
+        site = Site(0, self.store, self.custody, simulated=False)
+        return guarded(lambda: site.answer(request), simulated=False)
+
+    def train(self, size, round_number=1, **header):
+        return self.ask(Ask.TRAIN, arrays={"model": np.zeros(size, np.float32)}, round=round_number, **header)
+
+
+class RealGrid(WatchedGrid):
+    """The whole server against sites that are not simulated."""
+
+    def __init__(self, folder, count=2, **policy):
+        super().__init__(count)
+        self.custodies = [provision(folder / f"site-{index}", **policy) for index in range(count)]
+
+    def deliver(self, message):
+        context = self.contexts[message.metadata.dst_node_id]
+        index, request = context.node_config["partition-id"], wire.decode_request(message.content)
+        site = Site(index, ContextStore(context.state), self.custodies[index], simulated=False)
+        reply = guarded(lambda: site.answer(request), simulated=False)
+        self.exchanges.append(Exchange(index, request, reply))
+        return Message(wire.encode(reply), reply_to=message)
+
+
+HUB, HUGE, NOT_A_NUMBER, RARE = range(4)
+
+
+def hostile_site(nodes=40, seed=0):
+    """A hub that touches everyone, repeated edges, a huge row, a NaN, and a column and a class that occur once."""
+    rng = np.random.default_rng(seed)
+    features = rng.normal(size=(nodes, 6)).astype(np.float32)
+    features[HUB] *= 30
+    features[HUGE] *= 1e30
+    features[NOT_A_NUMBER, 1] = np.nan
+    features[:, 5] = np.arange(nodes) == RARE
+    spokes = np.array([np.full(nodes - 4, HUB), np.arange(4, nodes)])
+    edges = np.hstack([spokes, spokes, spokes[::-1], rng.integers(4, nodes, (2, nodes)), [[HUGE, RARE], [2, 7]]])
+    labels = np.where(np.arange(nodes) == RARE, 2, rng.integers(2, size=nodes))
+    split = Split(Graph(features, edges), np.arange(nodes), labels)
+    return SiteData("hostile", Layout(num_features=6, num_classes=3), split, split, split)
+
+
+def without(data, unit, node):
+    """A neighbouring input under this unit."""
+    if unit == "site":
+        other = hostile_site(nodes=25, seed=node + 1).train
+        features = np.nan_to_num(other.graph.features).clip(-9, 9) * -1
+        split = replace(other, graph=replace(other.graph, features=features))
+    else:
+        graph, kept = data.train.graph, data.train.nodes != node
+        nodes = data.train.nodes[kept]
+        if unit != "row":
+            edges = graph.edges[:, (graph.edges != node).all(axis=0)]
+            graph, nodes = Graph(np.delete(graph.features, node, 0), edges - (edges > node)), nodes - (nodes > node)
+        split = Split(graph, nodes, data.train.labels[kept])
+    return replace(data, train=split, val=split, test=split)
