@@ -6,5 +6,6 @@ defaults:
   - optional tuned: ${dataset}/${strategy}
   - model: null
   - privacy: "off"
+  - optional privacy/tuned: ${privacy}/${strategy}
   - runtime: inprocess
   - experiment: null
