@@ -1,4 +1,4 @@
-"""Which model a site keeps. Only validation data has a say."""
+"""Which model a site keeps. Test data has no say."""
 
 from collections.abc import Mapping
 
@@ -18,6 +18,8 @@ _PREFERENCE = (
     Contender.TREES_SHARED,
     Contender.SHARED,
 )
+#: As a multiple of the loss of giving every class the same probability.
+_UNFIT_LOSS = 1.5
 
 
 def rare_count(labels: np.ndarray) -> int:
@@ -32,8 +34,17 @@ def merit(metric: Metric, probabilities: np.ndarray, labels: np.ndarray) -> floa
     return float((2 * probabilities[np.arange(len(labels)), labels] - (probabilities**2).sum(axis=1)).mean())
 
 
-def choose(merits: Mapping[Contender, float], val_labels: np.ndarray) -> Contender:
+def is_unfit(probabilities: np.ndarray, labels: np.ndarray, balance: float) -> bool:
+    """Whether a model's loss is far above that of guessing. Even a few positives show this, as negatives count too."""
+    if not len(labels):
+        return False
+    losses = -np.log(probabilities[np.arange(len(labels)), labels].clip(1e-12))
+    loss = np.average(losses, weights=np.bincount(labels)[labels] ** -balance)
+    return bool(loss > _UNFIT_LOSS * np.log(probabilities.shape[1]))
+
+
+def choose(merits: Mapping[Contender, float], val_labels: np.ndarray, *, shared_is_unfit: bool = False) -> Contender:
     offered = [name for name in _PREFERENCE if name in merits]
     if rare_count(val_labels) < ENOUGH_TO_CHOOSE:
-        return offered[0]
+        return next((name for name in offered if name.is_local and shared_is_unfit), offered[0])
     return max(offered, key=merits.__getitem__)

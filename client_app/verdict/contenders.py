@@ -27,7 +27,7 @@ def train_contenders(trainer: Trainer, data: SiteData, finetuned: Trainer | None
         _add_trees(ensemble, data, settings)
         members[Contender.LOCAL_BLEND] = Blend((Contender.TREES, Contender.ALONE))
     if Contender.FINETUNED in members and Contender.ALONE in members:
-        # Half of it owes nothing to the other sites, so a poor shared model can do it little harm.
+        # Half of it owes nothing to the other sites, which limits the harm of a poor shared model.
         members[Contender.BLEND] = Blend(
             (Contender.FINETUNED, Contender.LOCAL_BLEND if with_trees else Contender.ALONE)
         )

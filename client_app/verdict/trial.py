@@ -5,7 +5,7 @@ import numpy as np
 from client_app.trainer import DivergedError
 from client_app.verdict import alerts
 from client_app.verdict.bootstrap import interval, resampled_scores
-from client_app.verdict.choice import choose, merit, rare_count
+from client_app.verdict.choice import choose, is_unfit, merit, rare_count
 from fedatlas_core import metrics
 from fedatlas_core.data.graph import SiteData, Split
 from fedatlas_core.protocol.settings import Settings
@@ -33,7 +33,11 @@ class Trial:
         self._data, self._settings, self._metric = data, settings, settings.dataset.metric
         self.val, self.test = _probabilities(ensemble, data.val), _probabilities(ensemble, data.test)
         self._merits = {name: merit(self._metric, val, data.val.labels) for name, val in self.val.items()}
-        self.chosen = choose(self._merits, data.val.labels)
+        self._shared_is_unfit = False
+        if Contender.BLEND in self.val:
+            fitted = Scorer(ensemble, data.train.graph, data.train.nodes).probabilities(Contender.SHARED)
+            self._shared_is_unfit = is_unfit(fitted, data.train.labels, settings.balance)
+        self.chosen = choose(self._merits, data.val.labels, shared_is_unfit=self._shared_is_unfit)
 
         self._budget, self.thresholds = None, {}
         if data.layout.num_classes == 2 and self._metric != "accuracy":
@@ -58,8 +62,9 @@ class Trial:
 
         local = {name: score for name, score in self._merits.items() if name.is_local}
         joint = {name: score for name, score in self._merits.items() if not name.is_local}
+        compared = bool(local and joint) and settings.site_count > 1
         differences = {}
-        if local and joint and resampled:
+        if compared and resampled:
             pick = choose(joint, data.val.labels)
             for name in local:
                 value = (models[pick].test or 0.0) - (models[name].test or 0.0)
@@ -71,9 +76,10 @@ class Trial:
             dataset=settings.dataset.name,
             generated=settings.dataset.generated,
             metric=self._metric,
-            outcome=outcome(list(differences.values()), data.test.labels) if local and joint else "not_compared",
+            outcome=outcome(list(differences.values()), data.test.labels) if compared else "not_compared",
             chosen=self.chosen,
             chosen_on_validation=rare_count(data.val.labels) >= ENOUGH_TO_CHOOSE,
+            shared_is_unfit=self._shared_is_unfit,
             gain=differences[choose(local, data.val.labels)] if differences else None,
             differences=list(differences.values()),
             models=models,

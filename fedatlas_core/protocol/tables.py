@@ -34,7 +34,7 @@ class TablesSettings(RecordsSettings):
     kind: Literal["tables"] = "tables"
     name: str = "tables"
     #: Folders made by `fedatlas init`, one a site. A single folder is cut into `sites` parts, as a rehearsal.
-    sites: tuple[str, ...] = Field(default=(), validate_default=True)
+    sites: tuple[str, ...] = ()
     #: How a single folder is cut.
     partition: Partition = "random"
     #: Shares of the labelled rows. The rest are for testing.
@@ -56,8 +56,6 @@ class TablesSettings(RecordsSettings):
     @field_validator("sites")
     @classmethod
     def _need_distinct_folders(cls, folders: tuple[str, ...]) -> tuple[str, ...]:
-        if not folders:
-            raise ValueError("name the folders that `fedatlas init` made, as in 'dataset.sites=[DIR1,DIR2]'.")
         for index, folder in enumerate(folders):
             if Path(folder) in map(Path, folders[:index]):
                 raise ValueError(f"{folder} is listed twice.")
@@ -68,6 +66,11 @@ class TablesSettings(RecordsSettings):
         if self.train_share + self.val_share >= 1:
             raise ValueError("train_share and val_share must add up to less than 1, to leave a test set.")
         return self
+
+    def missing_for_simulation(self) -> str | None:
+        if self.sites:
+            return None
+        return "dataset.sites: name the folders that `fedatlas init` made, as in 'dataset.sites=[DIR1,DIR2]'."
 
     def fixed_site_count(self) -> int | None:
         return len(self.sites) if len(self.sites) > 1 else None

@@ -59,9 +59,12 @@ def site_page(verdict: Verdict) -> str:
 def _answer(verdict: Verdict) -> str:
     gain, metric, rare = verdict.gain, _METRICS[verdict.metric], verdict.splits["test"].rare
     if verdict.outcome == "not_compared":
-        if any(name.is_local for name in verdict.models):
-            return "This strategy shares nothing, so the run says nothing about joining."
-        return "No model was trained alone (compare_alone=false), so the run says nothing about joining."
+        cause = "There was no other site"
+        if all(name.is_local for name in verdict.models):
+            cause = "This strategy shares nothing"
+        elif not any(name.is_local for name in verdict.models):
+            cause = "No model was trained alone (compare_alone=false)"
+        return f"{cause}, so the run says nothing about joining."
     if verdict.outcome == "too_few" or gain is None:
         measured = f" The measured change in {metric} is {_with_interval(gain)}." if gain else ""
         return (
@@ -95,6 +98,8 @@ def _kept(verdict: Verdict) -> str:
     return (
         f"Its validation data has too few {_rare(verdict, 'val')} to tell the models apart "
         f"({verdict.splits['val'].rare}, where {ENOUGH_TO_CHOOSE} are needed), so the site keeps {fixed}: {name}."
+        + " The shared model is left out: it fits the site's labels worse than guessing."
+        * verdict.shared_is_unfit
     )
 
 

@@ -84,6 +84,8 @@ class Verdict(BaseModel):
     chosen: Contender
     #: False when validation had too few positives to tell the models apart.
     chosen_on_validation: bool
+    #: The shared model fits the training labels far worse than guessing, so the fixed choice leaves it out.
+    shared_is_unfit: bool = False
     #: The site's pick with joining, less its pick without.
     gain: Difference | None = None
     #: Its pick with joining, less each local model.

@@ -121,9 +121,10 @@ def _first_mapping(asked: Enrolment, folder: Path) -> dict[str, Any]:
 
 
 def _path_from(folder: Path, file: Path) -> str:
-    """Relative for a file inside the folder, so that the two can move together."""
-    file = file.parent.resolve() / file.name
-    return os.path.relpath(file, folder.resolve()) if file.is_relative_to(folder.resolve()) else str(file)
+    """Relative for a file in the folder or beside it, so that the two can move, or be mounted, together."""
+    file, folder = file.parent.resolve() / file.name, folder.resolve()
+    near = file.is_relative_to(folder) or folder.parent in file.parents[:2]
+    return Path(os.path.relpath(file, folder)).as_posix() if near else str(file)
 
 
 def _place_label(asked: Enrolment, tables: SiteTables, values: dict[str, Any]) -> None:

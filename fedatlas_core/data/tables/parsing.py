@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedatlas_core.data.tables.cells import Cells, cells_of, convert, distinct, matches, sample
+from fedatlas_core.data.tables.cells import Cells, blank, cells_of, convert, distinct, matches, sample
 from fedatlas_core.data.tables.dates import DateOrder, parse_dates, proven_order
 from fedatlas_core.data.tables.faults import Fault, listed, quoted
 from fedatlas_core.data.tables.mapping import FileMapping
@@ -74,9 +74,13 @@ class TableParser:
 
     def labels(self, column: str, label: Label) -> np.ndarray:
         column = self.table.require(column)
-        classes = positions_in(self.cells(column, label.name), label.classes, words_mean_missing=True)
+        cells = self.cells(column, label.name)
+        classes = positions_in(cells, label.classes, words_mean_missing=True)
         remedy = f"The classes are {listed(label.classes)}. Translate it under `codes`, {_OR_MISSING}"
         self.faults += self.table.fault(column, classes == _UNKNOWN, "Not a class of the label: {}.", remedy)
+        problem = "A word for 'missing' counts as unlabelled: {}."
+        remedy = "If it is a class, add it to `label.classes` in the schema."
+        self.faults += self.table.fault(column, (classes == -1) & ~blank(cells), problem, remedy, is_error=False)
         known = classes if label.positive is None else classes == label.classes.index(label.positive)
         return np.where(classes < 0, UNLABELLED, known).astype(np.int64)
 

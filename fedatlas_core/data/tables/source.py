@@ -24,6 +24,8 @@ _LONGEST_NAME = 48
 
 
 def load_site(settings: TablesSettings, place: Place) -> SiteData:
+    if reason := settings.missing_for_simulation():
+        raise ConfigError(reason)
     rehearsal = None
     if len(settings.sites) == 1 and place.count > 1:
         rehearsal = Rehearsal(partition=settings.partition, parts=place.count, seed=place.seed)

@@ -1,0 +1,103 @@
+"""The verdict's parts against independent references."""
+
+import numpy as np
+import pytest
+from sklearn.ensemble import HistGradientBoostingClassifier
+
+from client_app.verdict import alerts
+from client_app.verdict.bootstrap import interval, resampled_scores, weighted_score
+from client_app.verdict.choice import choose, merit
+from client_app.verdict.trees import as_forest, fit_forest
+from client_app.verdict.trial import outcome
+from fedatlas_core import metrics
+from fedatlas_core.data.graph import Graph
+from fedatlas_core.report.site_verdict import Contender, Difference
+from models.forest import neighbour_aggregates
+from server_app.compose import compose_settings
+
+
+def labels_with(positives, rows=200):
+    return (np.arange(rows) < positives).astype(np.int64)
+
+
+def two_columns(scores):
+    return np.column_stack([1 - scores, scores])
+
+
+@pytest.mark.parametrize("classes", [(0, 1), (0, 1, 2), (0, 3)])
+def test_saved_trees_score_as_scikit_learn_does(classes):
+    rng = np.random.default_rng(0)
+    inputs = rng.normal(size=(2500, 4)).astype(np.float32).round(1)
+    labels = np.array(classes)[inputs[:, : len(classes)].argmax(axis=1)]
+    booster = HistGradientBoostingClassifier(max_iter=8).fit(inputs[:400], labels[:400])
+    probabilities = as_forest(booster, 4).probabilities(inputs)
+    np.testing.assert_allclose(probabilities[:, classes], booster.predict_proba(inputs), atol=1e-9)
+
+
+def test_validation_picks_where_the_trees_stop():
+    inputs = np.random.default_rng(0).normal(size=(600, 6)).astype(np.float32)
+    labels, settings = (inputs.sum(axis=1) > 0).astype(int), compose_settings([])
+    train = inputs[:300], labels[:300]
+    agreeing, opposed = (fit_forest(train, (inputs[300:], val[300:]), 2, settings) for val in (labels, 1 - labels))
+    assert len(opposed.roots) < len(agreeing.roots) / 4
+
+
+def test_aggregates_keep_payers_and_payees_apart():
+    graph = Graph(np.array([[1], [10], [100], [1000]], np.float32), np.array([[1, 2, 2, 0], [0, 0, 0, 3]]))
+    assert neighbour_aggregates(graph, np.array([0]), directed=True).tolist() == [[1, 55, 1000, pytest.approx(1)]]
+
+
+@pytest.mark.parametrize("metric", ["average_precision", "roc_auc", "accuracy"])
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_weighted_score_is_the_score_of_the_repeated_rows(metric, classes):
+    rng = np.random.default_rng(1)
+    probabilities, labels = rng.dirichlet(np.ones(classes), 80).round(1), rng.integers(classes, size=80)
+    weights = rng.integers(3, size=(80, 4))
+    repeated = [np.repeat(np.arange(80), counts) for counts in weights.T]
+    expected = [metrics.score(metric, probabilities[rows], labels[rows]) for rows in repeated]
+    assert weighted_score(metric, probabilities, labels)(weights.astype(float)) == pytest.approx(expected)
+
+
+def test_intervals_have_the_textbook_width_and_are_paired():
+    rng, labels = np.random.default_rng(0), labels_with(500, 1000)
+    guesses = two_columns(np.where(rng.random(1000) < 0.8, labels, 1 - labels))
+    first, second = resampled_scores("accuracy", [guesses, guesses], labels, seed=0)
+    low, high = interval(first)
+    assert high - low == pytest.approx(2 * 1.96 * (0.8 * 0.2 / 1000) ** 0.5, rel=0.15)
+    assert interval(first - second) == (0, 0)
+
+
+def test_the_best_on_validation_is_kept_unless_positives_are_few():
+    merits = dict.fromkeys(Contender, 0.4) | {Contender.TREES: 0.6}
+    assert choose(merits, labels_with(30)) == Contender.TREES
+    assert choose(merits, labels_with(29)) == Contender.BLEND
+    assert choose(merits, 1 - labels_with(29)) == Contender.BLEND
+    assert choose({name: merits[name] for name in Contender if name.is_local}, labels_with(5)) == Contender.LOCAL_BLEND
+
+
+def test_of_two_equally_accurate_models_the_surer_has_more_merit():
+    labels = labels_with(2, 4)
+    sure, unsure = (merit("accuracy", two_columns(0.5 + step * (labels - 0.5)), labels) for step in (0.9, 0.1))
+    assert sure > unsure
+
+
+@pytest.mark.parametrize(
+    ("lows", "positives", "expected"),
+    [
+        ((0.05, 0.02), 20, "gain"),
+        ((0.05, -0.01), 50, "no_evidence"),
+        ((0.005,), 50, "no_evidence"),
+        ((0.2,), 19, "too_few"),
+    ],
+)
+def test_a_gain_must_be_clear_against_every_local_model(lows, positives, expected):
+    differences = [Difference(joint="blend", local="trees", value=0.3, interval=(low, 0.5)) for low in lows]
+    assert outcome(differences, labels_with(positives)) == expected
+
+
+def test_alerts_meet_the_budget_and_ties_earn_no_credit():
+    scores = np.linspace(0, 1, 200)
+    assert (scores > alerts.threshold(scores, 0.05)).sum() == 10
+    assert alerts.threshold(np.full(50, 0.3), 0.1) == 0.3
+    assert alerts.caught(scores[::-1], labels_with(4), 10) == 4
+    assert alerts.caught(np.zeros(200), labels_with(20), 10) == pytest.approx(1)
