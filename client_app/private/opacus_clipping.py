@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from models.base import Network
 from models.flat import FlatParameters
 from models.per_example.batches import Batch
-from models.per_example.clipping import Losses, clip_factors
+from models.per_example.clipping import Losses, clip_factors, clipping_weights
 from models.per_example.rows import FeatureRows
 from models.per_example.stand_ins import with_stand_ins
 
@@ -18,7 +18,7 @@ class OpacusClipping:
     """Each weight and bias is wrapped, without a copy, in a linear layer that Opacus can hook."""
 
     def __init__(self, network: Network, parameters: FlatParameters) -> None:
-        self._spans = parameters.spans
+        self._spans, self._weights = parameters.spans, clipping_weights(network)
         self._layers = {name: _as_layer(parameter.detach()) for name, parameter in network.named_parameters()}
         self._hooked = GradSampleModule(nn.ModuleList(self._layers.values()), loss_reduction="sum")
         self._shadow = with_stand_ins(network, self).edgeless_part()
@@ -37,7 +37,7 @@ class OpacusClipping:
             samples = {name: getattr(layer.weight, "grad_sample", None) for name, layer in self._layers.items()}
         finally:
             self._hooked.zero_grad(set_to_none=True)
-        gradients = {name: sample for name, sample in samples.items() if sample is not None}
+        gradients = {name: one.mul_(self._weights[name]) for name, one in samples.items() if one is not None}
         # In float32 a norm can only overflow, which drops the record, or lose entries far below any clip norm.
         norms = torch.stack(
             [torch.linalg.vector_norm(one, dim=2).double().square().sum(dim=1) for one in gradients.values()]

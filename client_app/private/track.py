@@ -1,6 +1,7 @@
 """The private track: the release model on the raw graph. It is as sensitive as the data, and nothing flows back."""
 
 import logging
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -8,7 +9,7 @@ import torch
 from client_app.candidates import Candidate
 from client_app.conclusion import conclude
 from client_app.private.release import ReleaseTrainer
-from client_app.private.tuning import tuned_models
+from client_app.private.tuning import ALONE, FINE_TUNING, tuned
 from client_app.trainer import Trainer
 from fedatlas_core.data.graph import SiteData
 from fedatlas_core.privacy import scores
@@ -32,12 +33,13 @@ class PrivateTrack:
 
     def conclude(self, last: Candidate, best: Candidate) -> tuple[Conclusion, dict[str, bytes]]:
         """The shared model is the last release. The site's own best round was picked on raw data, and is private."""
+        settings, data = self._trainer.settings, self._trainer.data
+        if not settings.strategy.shared_roles():
+            return conclude(tuned(self._trainer, ALONE), data, last)
         start = best if self._clearly_better(best, last) else last
-        finetuned, alone = tuned_models(self._holding(start.parameters))
-        shared = self._holding(last.parameters)
-        if not shared.settings.strategy.shared_roles():
-            return conclude(alone or finetuned, shared.data, last)
-        return conclude(shared, shared.data, Candidate(start.round, last.val, last.parameters), finetuned, alone)
+        finetuned = tuned(self._holding(start.parameters), FINE_TUNING)
+        alone = tuned(self._trainer, ALONE) if settings.compare_alone else None
+        return conclude(self._holding(last.parameters), data, replace(last, round=start.round), finetuned, alone)
 
     def _clearly_better(self, best: Candidate, last: Candidate) -> bool:
         """By two standard errors of a share. Later rounds have averaged more noise away, so they win any doubt."""

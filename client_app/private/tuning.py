@@ -1,10 +1,94 @@
-"""Fine-tuning the release model, and training alone."""
+"""Fine-tuning the release model on the raw graph, and training alone: one procedure, with equal effort for each.
 
-from client_app.alone import train_alone
-from client_app.finetune import finetune
-from client_app.trainer import Trainer
+The site learns a residual. Its weights are pulled towards a share of the release model's, and with a share of zero
+that is training alone.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from client_app.trainer import DivergedError, Trainer
+from client_app.verdict.choice import merit
+from fedatlas_core.data.graph import Graph
+from fedatlas_core.protocol.privacy import DpSettings
+from fedatlas_core.protocol.strategy import Role
+from fedatlas_core.seeds import derive_seed
+from models.adam import Adam
+from models.dropout import Dropout
+from models.inputs import GraphInputs
+from strategies.registry import load_half
+from strategies.site import SiteHalf
+
+SCORE_EVERY = 5
 
 
-def tuned_models(shared: Trainer) -> tuple[Trainer, Trainer | None]:
-    alone = train_alone(shared.settings, shared.data) if shared.settings.compare_alone else None
-    return finetune(shared, shared.data), alone
+class Recipe(NamedTuple):
+    share: float
+    rate: float
+    pull: float
+
+
+#: The fast rates suit a linear model on rows of length 1, and the slow one a deeper model or standardised columns.
+FINE_TUNING = (Recipe(1, 0.1, 1e-3), Recipe(1, 0.3, 1e-4), Recipe(0.25, 0.3, 1e-4), Recipe(0.25, 0.03, 1e-2))
+ALONE = (Recipe(0, 0.1, 1e-3), Recipe(0, 0.3, 1e-4), Recipe(0, 0.3, 1e-5), Recipe(0, 0.03, 1e-2))
+
+
+def tuned(shared: Trainer, recipes: Sequence[Recipe]) -> Trainer:
+    """A new trainer, at the best step of the best recipe on the validation data."""
+    tuner = _Tuner(shared)
+    best, best_rank = None, None
+    for order, recipe in enumerate(recipes):
+        for step, score in tuner.follow(recipe):
+            rank = (score, -order, step)  # with nothing to go by: the end of the first recipe
+            if best_rank is None or rank > best_rank:
+                best, best_rank = tuner.snapshot(), rank
+    if best is None:
+        raise DivergedError
+    tuner.restore(best)
+    return tuner
+
+
+class _Tuner(Trainer):
+    def __init__(self, shared: Trainer) -> None:
+        self._shared = shared
+        super().__init__(shared.settings, shared.data)
+        self._release = shared.parameters.values.clone()
+
+    def inputs(self, graph: Graph) -> GraphInputs:
+        return self._shared.inputs(graph)
+
+    def follow(self, recipe: Recipe) -> Iterator[tuple[int, float]]:
+        """Train, and now and then give the step and its validation merit."""
+        settings, values, val = self.settings, self.parameters.values, self.data.val
+        assert isinstance(settings.privacy, DpSettings)
+        steps = settings.privacy.tuning_steps if len(self.data.train) else 0
+        self.reset()
+        values.lerp_(self._release, recipe.share)
+        # What the strategy would start from without privacy, such as the exact curvature.
+        load_half(settings.strategy.site_half)(settings.strategy, self.view(), {}).start()
+        half = SiteHalf(settings.strategy, self.view(), {})
+        anchor, rates, adam = recipe.share * self._release, self._rates(recipe.rate), Adam.starting(values)
+        dropout = Dropout(derive_seed(settings.seed, "tuning", self.data.name), self.device)
+        for step in range(steps + 1):
+            if step:
+                gradient = self.gradient(half, dropout).addcmul_(values - anchor, self.parameters.decays, value=recipe.pull)
+                direction = torch.zeros_like(values)
+                adam.step(direction, gradient, 1)
+                values.addcmul_(direction, rates)
+            if step % SCORE_EVERY == 0 or step == steps:
+                try:
+                    probabilities = self.probabilities(val)
+                except DivergedError:
+                    return
+                yield step, merit(settings.dataset.metric, probabilities, val.labels)
+
+    def _rates(self, rate: float) -> Tensor:
+        """Nothing pulls the structure encoder back, so it moves slowly. A curvature stays where it starts."""
+        rates = rate * self.parameters.decays
+        for name, role in self.parameters.roles.items():
+            if role is Role.STRUCTURE:
+                rates[self.parameters.spans[name]] = self.settings.alone_lr
+        return rates

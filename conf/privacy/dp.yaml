@@ -6,7 +6,6 @@ model:
   layers: 1
   width: 16
   head: false
-  root: false
   centre: false
   dropout: 0.0
   input_dropout: 0.0
@@ -14,7 +13,7 @@ strategy:
   local_steps: 1
   local_lr: 1.0
   personal_lr: 0.01
-  server_lr: 0.1
-rounds: 30
+  server_lr: 0.15
+rounds: 50
 eval_every: 5
 weight_decay: 0.0

@@ -91,8 +91,8 @@ class DpSettings(NoisedSettings):
     metrics_share: float = Field(0.05, ge=1e-3, le=0.4)
     #: What a simulated site declares when it has no policy. It is not the true count, which would leak.
     declared_size: int = Field(1000, ge=1, le=10**12)
-    #: The steps of fine-tuning, and of training alone, on the private track.
-    tuning_steps: int = Field(100, ge=1, le=100_000)
+    #: The steps of each try at fine-tuning, and at training alone, on the private track.
+    tuning_steps: int = Field(60, ge=1, le=100_000)
     #: Simulation only: makes the noise repeatable, and so voids the guarantee.
     test_noise_seed: Annotated[int, Field(ge=0)] | None = None
 

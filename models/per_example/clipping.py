@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import GradientEdge, get_gradient_edge
 
+from fedatlas_core.protocol.strategy import Role
 from models.base import Network, Output
 from models.flat import FlatParameters
 from models.per_example.batches import Batch
@@ -23,6 +24,19 @@ Losses = Callable[[Output, Batch], Tensor]
 MAX_NORM = 1e18
 #: Huge terms that cancel leave a rounding error in the sum, so this share of their lengths is added to the norm.
 _ROUNDING_MARGIN = 1e-5
+#: A bias's input is always 1, so unweighted its gradient would take half of the clip norm from all the features.
+LIGHT_WEIGHT = 0.25
+
+
+def clipping_weights(network: Network) -> dict[str, float]:
+    """Public factors on each parameter's gradient, applied before clipping. They act as a lower learning rate.
+
+    A personal parameter is light too: its noise is not averaged over sites, so it learns little for what it takes.
+    """
+    return {
+        name: LIGHT_WEIGHT if parameter.dim() == 1 or declared.role is Role.PERSONAL else 1.0
+        for name, parameter, declared in network.declared_parameters()
+    }
 
 
 def clip_factors(norms: Tensor, bound: float) -> Tensor:
@@ -40,7 +54,7 @@ class _Use:
 
 class GhostClipping:
     def __init__(self, network: Network, parameters: FlatParameters, *, edgeless: bool) -> None:
-        self._parameters = parameters
+        self._parameters, self._weights = parameters, clipping_weights(network)
         self._values = {name: parameter.detach() for name, parameter in network.named_parameters()}
         shadow = with_stand_ins(network, self)
         self._shadow = shadow.edgeless_part() if edgeless else shadow
@@ -65,7 +79,8 @@ class GhostClipping:
         terms: dict[str, list[tuple[Tensor | FeatureRows | None, Tensor]]] = {}
         for use, delta in zip(uses, deltas, strict=True):
             if delta is not None:
-                terms.setdefault(use.name, []).append((use.inputs, delta))
+                weight = self._weights[use.name]
+                terms.setdefault(use.name, []).append((use.inputs, delta if weight == 1 else weight * delta))
         norms = torch.stack([_norms(parts, count) for parts in terms.values()])
         factors = clip_factors(torch.linalg.vector_norm(norms, dim=0), bound)
         all_sound = bool(factors.all())
