@@ -92,7 +92,8 @@ class Trial:
         labels, probabilities = self._data.test.labels, self.test[name]
         val = metrics.score(self._metric, self.val[name], self._data.val.labels)
         scores = ModelScores(val=val, test=self.test_score(name))
-        scores.roc_auc = metrics.score("roc_auc", probabilities, labels)
+        if self._metric != "accuracy":
+            scores.roc_auc = metrics.score("roc_auc", probabilities, labels)
         if self._budget and labels.any():
             count = alerts.alert_count(self._budget, len(labels))
             caught = alerts.caught(probabilities[:, 1], labels, count)

@@ -39,8 +39,6 @@ def _refuse_to_overwrite_inputs(arguments: argparse.Namespace) -> None:
     from fedatlas_core.data.tables.mapping import MAPPING_FILE, SCHEMA_FILE
 
     out, site, model = arguments.out, arguments.site, arguments.model
-    if out.is_dir():
-        raise ConfigError(f"--out {out} is a folder. Name a file, such as {out / 'scores.csv'}.")
     inputs = [arguments.nodes, arguments.edges, model, *model.glob("*.safetensors")]
     if site:
         mapping = read_mapping(site)

@@ -124,7 +124,7 @@ def _label(name: Contender) -> str:
 
 
 def _model_table(verdict: Verdict) -> Table:
-    extras = {"roc_auc": "ROC AUC"} if verdict.metric != "roc_auc" else {}
+    extras = {"roc_auc": "ROC AUC"} if verdict.metric == "average_precision" else {}
     extras |= {"precision": "Precision", "recall": "Recall"} if verdict.alerts else {}
     header = ["Model", "Name", "Needs joining", "Validation", f"Test {_METRICS[verdict.metric]}", "95% interval"]
     rows = [

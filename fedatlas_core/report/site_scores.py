@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from fedatlas_core.errors import ConfigError
 from fedatlas_core.files import write_atomically
 
 _FORMULA = re.compile(r"'*\s*[=+\-@＝＋－＠]|'*[\t\r\n]")
@@ -55,7 +56,10 @@ class Scores:
     def write(self, path: str | os.PathLike[str]) -> None:
         """CSV, or Parquet if the name ends in `.parquet`."""
         as_bytes = parquet_bytes if Path(path).suffix.lower() == ".parquet" else csv_bytes
-        write_atomically(Path(path), as_bytes(self.columns()))
+        file = Path(path).expanduser().resolve()
+        if file.exists() and not file.is_file():
+            raise ConfigError(f"{path} is a folder or a device. Name a file for the scores, such as scores.csv.")
+        write_atomically(file, as_bytes(self.columns()))
 
 
 def csv_bytes(columns: Mapping[str, np.ndarray]) -> bytes:

@@ -177,6 +177,7 @@ def test_a_mistake_gets_one_message_and_loses_nothing(saved, banks, tmp_path, ca
         ((saved, site, "--use", "tree", "--out", out), "Did you mean 'trees'"),
         ((saved, *bad[:2], "--out", out), "--edges"),
         ((saved, *bad, "--out", out), r"accounts.csv, lines 2, .*column 'opened': Not a date"),
+        ((saved, site, "--out", tmp_path), "is a folder"),
         ((saved, "--out", out), "Name what to score"),
     ]:
         assert command("predict", *words) == 2
