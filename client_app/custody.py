@@ -26,7 +26,7 @@ class Custody:
 def simulated_policy(settings: Settings, index: int) -> Path | None:
     """A simulated site obeys the policy in its own data folder, or else the one that `privacy.policy` names."""
     dataset, privacy = settings.dataset, settings.privacy
-    if isinstance(dataset, TablesSettings):
+    if isinstance(dataset, TablesSettings) and dataset.sites:
         own = Path(dataset.sites[min(index, len(dataset.sites) - 1)]) / POLICY_FILE
         if own.exists():
             return own

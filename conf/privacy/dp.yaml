@@ -6,6 +6,7 @@ model:
   layers: 1
   width: 16
   head: false
+  root: false
   centre: false
   dropout: 0.0
   input_dropout: 0.0

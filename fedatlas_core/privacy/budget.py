@@ -35,7 +35,7 @@ def claim_holds(entries: Entries, unit: Unit) -> bool:
 def retrains_left(entries: Entries, plan: Plan, policy: Policy) -> int:
     """How many more whole runs of this plan the lifetime budget allows, up to MAX_RETRAINS."""
     spent = accounting.merged(entries.gaussians())
-    low, high = 0, MAX_RETRAINS if _policy_can_be_kept(entries, policy) else 0
+    low, high = 0, MAX_RETRAINS if policy_can_be_kept(entries, policy) else 0
     while low < high:
         runs = (low + high + 1) // 2
         planned = [one._replace(steps=one.steps * runs) for one in plan.releases]
@@ -77,13 +77,13 @@ def _check_same_terms(recorded: Opening, asked: Opening) -> None:
         )
 
 
-def _policy_can_be_kept(entries: Entries, policy: Policy) -> bool:
+def policy_can_be_kept(entries: Entries, policy: Policy) -> bool:
     """A policy promises its lifetime ε for the weakest thing that it allows."""
     return bool(policy.unprotected) or claim_holds(entries, max(policy.units, key=UNITS.index, default=UNITS[0]))
 
 
 def _check_lifetime(entries: Entries, total: Sequence[Gaussian], policy: Policy) -> None:
-    if not _policy_can_be_kept(entries, policy):
+    if not policy_can_be_kept(entries, policy):
         raise Refusal(
             "budget_spent",
             f"The budget of {policy.dataset} is spent: its ledger holds releases with less protection than the "

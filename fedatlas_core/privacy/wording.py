@@ -5,7 +5,7 @@ from decimal import ROUND_CEILING, Context, Decimal
 from fedatlas_core.protocol.privacy import UNIT_MEANINGS, Guarantee
 
 NO_GUARANTEE = {
-    "off": "Privacy was off: what the sites sent carried no noise and has no guarantee.",
+    "off": "Privacy was off: what a site sends then carries no noise, and has no guarantee.",
     "blog-noise": "privacy=blog-noise is perturbation, no differential privacy guarantee.",
     "test-noise": "Not private: privacy.test_noise_seed fixes the noise, so it can be subtracted.",
 }

@@ -1,0 +1,4 @@
+# @package _global_
+# An account is often unlike those that it pays, so its own columns need their own weights.
+model:
+  root: true

@@ -1,0 +1,143 @@
+"""`fedatlas privacy plan`: what a run would send and spend. It writes nothing and sends nothing."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from rich.console import Console
+
+from client_app.custody import simulated_policy
+from client_app.private.data_rules import dataset_to_load, refuse_unfit
+from fedatlas_core.data import sources
+from fedatlas_core.data.graph import Place
+from fedatlas_core.data.tables.mapping import MAPPING_FILE
+from fedatlas_core.errors import DataError
+from fedatlas_core.privacy import budget
+from fedatlas_core.privacy.fields import outgoing_fields
+from fedatlas_core.privacy.ledger import LEDGER_FILE, Entries, Ledger, Opening
+from fedatlas_core.privacy.plan import Plan, plan_for
+from fedatlas_core.privacy.policy import POLICY_FILE, Policy, read_policy
+from fedatlas_core.privacy.wording import NO_GUARANTEE, epsilon_text, guarantee_text
+from fedatlas_core.protocol.dataset import Layout
+from fedatlas_core.protocol.messages import Ask
+from fedatlas_core.protocol.privacy import DpSettings
+from fedatlas_core.protocol.settings import Settings
+from fedatlas_core.report.console import plain, print_table
+from fedatlas_core.report.tables import Table
+from server_app.compose import compose_settings
+
+_WHEN = {Ask.HELLO: "at the start", Ask.JOIN: "on joining", Ask.TRAIN: "each round", Ask.CONCLUDE: "at the end"}
+_UNCHARGED = (
+    "These also leave, and depend on no row: the site's name, device and declared size; the numbers of columns and "
+    "classes, and the schema's hash; the ε that the job has spent; and a fixed code for any error."
+)
+
+
+@dataclass(frozen=True)
+class _Account:
+    label: str
+    policy: Policy
+    entries: Entries
+
+
+def print_plan(overrides: Sequence[str], folder: Path | None) -> None:
+    """Raises the refusal that a site would give, after the plan is shown."""
+    console = Console()
+
+    def say(*sentences: str) -> None:
+        for sentence in sentences:
+            console.print(plain(sentence), soft_wrap=True)
+
+    accounts = [_site_account(folder)] if folder else []
+    has_tables = folder is not None and (folder / MAPPING_FILE).exists()
+    settings = compose_settings(["privacy=dp", *(["dataset=tables"] if has_tables else []), *overrides])
+    accounts = accounts or _simulated_accounts(settings)
+    privacy, form = settings.privacy, settings.private_form
+    plan = plan_for(settings) if form else None
+    consents = not accounts or any(account.policy.metrics != "none" for account in accounts)
+
+    say(f"{settings.strategy.name} with {settings.model.name}, {settings.rounds} rounds. Each site would send:")
+    _print_fields(console, settings, plan, noised_score=consents and bool(plan and plan.allowance("metric")))
+    if plan and form:
+        say(_UNCHARGED, *form.notes, *_warnings(settings, folder if has_tables else None))
+    if privacy.unprotected:
+        say(NO_GUARANTEE[privacy.unprotected])
+    elif plan:
+        say(f"Total for one run: {guarantee_text(plan.guarantee())}.")
+        if not accounts and isinstance(privacy, DpSettings):
+            default = Policy.default("the default policy", privacy.declared_size)
+            say(_retrains(_Account("Under the default policy", default, Entries(default.dataset, [])), plan))
+    for account in accounts:
+        account.policy.check(privacy)
+        if plan:
+            say(_retrains(account, plan))
+        opening = Opening(job="", strategy="", plan=plan, unprotected=privacy.unprotected, code_hash="")
+        budget.check_opening(account.entries, opening, account.policy)
+
+
+def _site_account(folder: Path) -> _Account:
+    policy = read_policy(folder / POLICY_FILE)
+    return _Account(f"At {policy.dataset}", policy, Ledger(folder / LEDGER_FILE).read())
+
+
+def _simulated_accounts(settings: Settings) -> list[_Account]:
+    """The policies that a simulation would obey, each with its real ledger if there is one."""
+    accounts = []
+    for path in dict.fromkeys(simulated_policy(settings, index) for index in range(settings.site_count)):
+        if path:
+            policy, ledger = read_policy(path), Ledger(path.with_name(LEDGER_FILE))
+            entries = ledger.read() if ledger.path.exists() else Entries(policy.dataset, [])
+            accounts.append(_Account(f"At {policy.dataset}", policy, entries))
+    return accounts
+
+
+def _print_fields(console: Console, settings: Settings, plan: Plan | None, *, noised_score: bool) -> None:
+    fields = {ask: outgoing_fields(settings, ask, noised_score=noised_score) for ask in _WHEN}
+    rows, meanings = [], {}
+    for ask, named in fields.items():
+        for name, field in named.items():
+            allowance = plan and plan.allowance(field.purpose)
+            if field.purpose == "update" and not settings.strategy.shared_roles():
+                continue
+            figures = [f"{allowance.noise:g}", f"{allowance.rate:g}", str(allowance.steps)] if allowance else [""] * 3
+            rows.append([name, _WHEN[ask], field.purpose, *figures])
+            meanings[name] = field.meaning
+    print_table(console, Table(["Field", "When", "Charged as", "Noise z", "Rate q", "Steps T"], rows))
+    for name, meaning in meanings.items():
+        console.print(plain(f"{name}: {meaning}."), soft_wrap=True)
+    console.print()
+
+
+def _retrains(account: _Account, plan: Plan) -> str:
+    policy, count = account.policy, budget.retrains_left(account.entries, plan, account.policy)
+    spent = budget.lifetime_epsilon(account.entries.gaussians(), policy)
+    spent = spent if budget.policy_can_be_kept(account.entries, policy) else math.inf
+    runs = "any number of" if count == budget.MAX_RETRAINS else str(count)
+    retrains = f", so {count - 1} retrain(s) after this one" if 0 < count < budget.MAX_RETRAINS else ""
+    return (
+        f"{account.label}, ε {epsilon_text(spent)} of a lifetime {policy.lifetime_epsilon:g} is spent. "
+        f"The budget allows {runs} run(s) like this{retrains}."
+    )
+
+
+def _warnings(settings: Settings, folder: Path | None) -> list[str]:
+    try:
+        layout, sizes = _sizes(settings, folder)
+    except DataError as error:
+        return [f"The data could not be read, so the noise was not set against the signal. {error}"]
+    from server_app.outlook import warnings_for
+
+    return warnings_for(settings, layout, sizes)
+
+
+def _sizes(settings: Settings, folder: Path | None) -> tuple[Layout, list[int]]:
+    """Every site is taken to be as large as the first. Nothing is downloaded."""
+    dataset, count = dataset_to_load(settings), settings.site_count
+    changes = {"download": False, **({"sites": (str(folder),)} if folder else {})}
+    dataset = dataset.model_copy(update={key: one for key, one in changes.items() if key in type(dataset).model_fields})
+    if missing := dataset.missing_for_simulation():
+        raise DataError(missing)
+    data = sources.load_site(dataset, Place(0, 1 if folder else count, settings.seed, Path(settings.data_root)))
+    refuse_unfit(settings, data)
+    return data.layout, [len(data.train)] * count
