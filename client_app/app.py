@@ -1,43 +1,57 @@
-"""The Flower ClientApp: a thin adapter over `Site`."""
+"""The Flower ClientApp. Its node config says whether it relays, serves a real site itself, or is simulated.
 
-from flwr.app import Context, Message, RecordDict
+A SuperNode starts a new process for each message, so a relay imports no torch: the other two are imported on use.
+"""
+
+import logging
+from pathlib import Path
+
+from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
 
-from client_app.gate import guarded
-from client_app.site import Site
+from client_app.context_store import ContextStore
+from client_app.relay import relay
 from fedatlas_core.errors import ConfigError
 from fedatlas_core.protocol import wire
-from fedatlas_core.protocol.messages import Arrays, Reply
+from fedatlas_core.protocol.channel import SITE_UNREACHABLE
+from fedatlas_core.protocol.messages import Failure, ProtocolError, Reply, ReplyHeader
+
+__all__ = ["ContextStore", "app"]
 
 app = ClientApp()
-
-
-class ContextStore:
-    """A site's store in `context.state`, which Flower carries to whichever worker serves the site."""
-
-    def __init__(self, state: RecordDict) -> None:
-        self._state = state
-
-    def get(self, key: str) -> Arrays:
-        return wire.from_record(self._state.array_records[key]) if key in self._state else {}
-
-    def put(self, key: str, arrays: Arrays) -> None:
-        self._state[key] = wire.to_record(arrays)
-
-    def move(self, key: str, new_key: str) -> None:
-        self._state[new_key] = self._state.pop(key)
+logger = logging.getLogger(__name__)
 
 
 @app.query()
 @app.train()
 @app.evaluate()
 def answer(message: Message, context: Context) -> Message:
-    simulated = "partition-id" in context.node_config
+    if "site-socket" not in context.node_config:
+        return Message(wire.encode(_answer_here(message, context)), reply_to=message)
+    try:
+        reply = relay(wire.decode_request(message.content), Path(str(context.node_config["site-socket"])))
+    except ProtocolError:
+        reply = Reply(ReplyHeader(failure=Failure(code="other_protocol")))
+    except OSError as error:
+        logger.warning("The site process does not answer: %s", error)
+        return Message(Error(SITE_UNREACHABLE, "the site process does not answer"), reply_to=message)
+    return Message(wire.encode(reply), reply_to=message)
+
+
+def _answer_here(message: Message, context: Context) -> Reply:
+    from client_app.gate import guarded
+    from client_app.simulated import answer_simulated
+    from client_app.station import Station
+
+    config = context.node_config
+    simulated = "data-path" not in config and "partition-id" in config
 
     def reply() -> Reply:
-        if not simulated:
-            raise ConfigError("This node has no `partition-id` in its node config, so it has no data.")
-        site = Site(int(context.node_config["partition-id"]), ContextStore(context.state))
-        return site.answer(wire.decode_request(message.content))
+        request = wire.decode_request(message.content)
+        if simulated:
+            return answer_simulated(int(config["partition-id"]), context.state, request)
+        if "data-path" not in config:
+            raise ConfigError("The node config needs `site-socket`, or `data-path` with the site's folder.")
+        return Station(Path(str(config["data-path"]))).answer(request)
 
-    return Message(wire.encode(guarded(reply, simulated=simulated)), reply_to=message)
+    return guarded(reply, simulated=simulated)

@@ -7,13 +7,21 @@ from contextlib import contextmanager
 from client_app.permit import Permit
 from client_app.trainer import DivergedError
 from fedatlas_core.errors import ConfigError, DataError, FedAtlasError, RunError
+from fedatlas_core.packing import DamagedError
 from fedatlas_core.privacy.fields import outgoing_fields
 from fedatlas_core.privacy.refusal import Refusal
-from fedatlas_core.protocol.messages import Arrays, Ask, Failure, FailureCode, Reply, ReplyHeader
+from fedatlas_core.protocol.messages import Arrays, Ask, Failure, FailureCode, ProtocolError, Reply, ReplyHeader
 from fedatlas_core.protocol.privacy import Purpose
 
 _EXACT_FIELDS = {Ask.TRAIN: {"score"}, Ask.EVALUATE: {"score"}, Ask.CONCLUDE: {"conclusion"}}
 _SIMULATION_FIELDS = {Ask.HELLO: {"personal"}, Ask.EXPORT: {"personal"}}
+_CODES: dict[type[Exception], FailureCode] = {
+    DivergedError: "diverged",
+    DamagedError: "bad_state",
+    ProtocolError: "other_protocol",
+    ConfigError: "refused",
+    DataError: "bad_data",
+}
 
 logger = logging.getLogger(__name__)
 #: The last error that was logged in a simulation, where one mistake makes every site fail alike.
@@ -86,8 +94,4 @@ def guarded(answer: Callable[[], Reply], *, simulated: bool) -> Reply:
 def _code(error: Exception) -> FailureCode:
     if isinstance(error, Refusal | ConcealedError):
         return error.code
-    if isinstance(error, DivergedError):
-        return "diverged"
-    if isinstance(error, ConfigError):
-        return "refused"
-    return "bad_data" if isinstance(error, DataError) else "crashed"
+    return next((code for kind, code in _CODES.items() if isinstance(error, kind)), "crashed")

@@ -3,9 +3,10 @@
 import hashlib
 from collections import Counter
 from collections.abc import Mapping
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 
+from fedatlas_core.audit import code_hash
 from fedatlas_core.privacy import budget
 from fedatlas_core.privacy.curator import Curator
 from fedatlas_core.privacy.ledger import Entries, Ledger, Opening, Release
@@ -16,8 +17,6 @@ from fedatlas_core.privacy.refusal import Refusal
 from fedatlas_core.protocol.messages import Arrays, Ask, RequestHeader
 from fedatlas_core.protocol.privacy import DpSettings, Guarantee, Purpose, ScoresFrom
 from fedatlas_core.protocol.settings import Settings
-
-_SITE_PACKAGES = ("client_app", "strategies", "models", "fedatlas_core")
 
 
 class Permit:
@@ -135,13 +134,4 @@ def payload_hash(arrays: Arrays) -> str:
     digest = hashlib.sha256()
     for name in sorted(arrays):
         digest.update(name.encode() + b"\0" + arrays[name].tobytes())
-    return digest.hexdigest()
-
-
-@cache
-def code_hash() -> str:
-    """SHA-256 of the source that a site runs."""
-    root, digest = Path(__file__).resolve().parents[1], hashlib.sha256()
-    for path in sorted(path for package in _SITE_PACKAGES for path in (root / package).rglob("*.py")):
-        digest.update(path.relative_to(root).as_posix().encode() + b"\0" + path.read_bytes())
     return digest.hexdigest()

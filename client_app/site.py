@@ -10,6 +10,7 @@ import torch
 
 from client_app import gate
 from client_app.candidates import Candidate, Candidates
+from client_app.catch_up import fit_personal
 from client_app.conclusion import conclude
 from client_app.custody import Custody, simulated_ledger, simulated_policy
 from client_app.permit import Permit
@@ -17,8 +18,9 @@ from client_app.private.release import ReleaseTrainer
 from client_app.private.track import noised_score
 from client_app.store import Store
 from client_app.trainer import Trainer, pick_device
-from client_app.workshop import Workshop, workshop_for
+from client_app.workshop import OwnTables, Workshop, workshop_for
 from fedatlas_core.errors import ConfigError, RunError
+from fedatlas_core.packing import as_array
 from fedatlas_core.privacy.policy import read_policy
 from fedatlas_core.privacy.refusal import Refusal
 from fedatlas_core.protocol import compression
@@ -50,8 +52,22 @@ class _Turn:
 class Site:
     """A real site must be given its `custody`. Its caller passes each answer through `gate.guarded`."""
 
-    def __init__(self, index: int, store: Store, custody: Custody | None = None, *, simulated: bool = True) -> None:
-        self._index, self._store, self._custody, self._simulated = index, store, custody, simulated
+    def __init__(
+        self,
+        index: int,
+        store: Store,
+        custody: Custody | None = None,
+        *,
+        simulated: bool = True,
+        tables: OwnTables | None = None,
+    ) -> None:
+        self._index, self._store, self._custody, self._simulated, self._tables = (
+            index,
+            store,
+            custody,
+            simulated,
+            tables,
+        )
         self._candidates = Candidates(store)
 
     def answer(self, request: Request) -> Reply:
@@ -69,7 +85,7 @@ class Site:
         settings = self._settings(request, joined)
         permit = self._permit(request, settings)
         with gate.watching(permit):
-            workshop = workshop_for(header.job, self._index, settings)
+            workshop = workshop_for(header.job, self._index, settings, self._tables)
             name = workshop.data.name
             ledger = self._custody.ledger if self._custody else simulated_ledger(settings, name)
             permit.attach(name, ledger, joined=bool(joined))
@@ -122,7 +138,7 @@ class Site:
 
     def _join(self, turn: _Turn) -> Reply:
         request, settings = turn.request, turn.permit.settings
-        job = {"id": _as_array(request.header.job), "settings": _as_array(settings.model_dump_json())}
+        job = {"id": as_array(request.header.job.encode()), "settings": as_array(settings.model_dump_json().encode())}
         if turn.joined:  # again: the summary is made and charged once a job
             turn.state["job"], turn.resent = turn.joined | job, True
             return Reply(arrays=self._store.get("summary"))
@@ -152,6 +168,8 @@ class Site:
             personal.copy_(torch.from_numpy(self._store.get("personal")["values"]))
         half = trainer.half(self._store.get("memory"))
         half.receive(turn.request.arrays)
+        if header.catch_up and not turn.workshop.private_track:  # that track is fine-tuned in any case
+            fit_personal(trainer, half)
         score = self._score(turn, trainer)
 
         arrays: Arrays = {}
@@ -217,19 +235,15 @@ class Site:
             logger.exception("The site's own model could not be made.")  # the server must not learn even of that
         else:
             turn.state = {
-                "files": {name: np.frombuffer(content, np.uint8) for name, content in files.items()},
+                "files": {name: as_array(content) for name, content in files.items()},
                 "figures": {name: np.array([value]) for name, value in figures.items()},
-                "conclusion": {"json": _as_array(conclusion.model_dump_json())},
+                "conclusion": {"json": as_array(conclusion.model_dump_json().encode())},
             }
         return Reply(ReplyHeader(conclusion=conclusion if permit.sends_exact_scores else None), arrays)
 
     def _export(self, turn: _Turn) -> Reply:
         figures = {name: float(value[0]) for name, value in self._store.get("figures").items()}
         return Reply(ReplyHeader(personal=figures), self._store.get("files"))
-
-
-def _as_array(text: str) -> np.ndarray:
-    return np.frombuffer(text.encode(), np.uint8)
 
 
 @lru_cache(maxsize=4)

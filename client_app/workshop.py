@@ -2,7 +2,7 @@
 
 import threading
 from collections import OrderedDict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -22,6 +22,14 @@ from fedatlas_core.protocol.settings import Settings
 CACHE_BYTES = 2 * 2**30
 #: A site's tensors, transposes and scratch space, as a multiple of its raw arrays.
 _OVERHEAD = 6
+
+
+@dataclass(frozen=True)
+class OwnTables:
+    """A real site's tables and name. They take the place of whatever folders the settings list."""
+
+    folder: Path
+    name: str
 
 
 @dataclass
@@ -62,28 +70,31 @@ class _Cache(threading.local):
 
     def __init__(self) -> None:
         self.job = ""
-        self.workshops: OrderedDict[int, Workshop] = OrderedDict()
+        self.workshops: OrderedDict[int | OwnTables, Workshop] = OrderedDict()
 
 
 _cache = _Cache()
 
 
-def workshop_for(job: str, index: int, settings: Settings) -> Workshop:
+def workshop_for(job: str, index: int, settings: Settings, own: OwnTables | None = None) -> Workshop:
     if job != _cache.job:
         forget_workshops()
         _cache.job = job
-    workshops = _cache.workshops
+    workshops, key = _cache.workshops, own or index
     dataset = dataset_to_load(settings)
     place = Place(index, settings.site_count, settings.seed, Path(settings.data_root))
-    if index not in workshops or (workshops[index].dataset, workshops[index].place) != (dataset, place):
-        workshops.pop(index, None)
-        workshops[index] = Workshop(dataset, place, sources.load_site(dataset, place))
+    if own:
+        dataset, place = dataset.model_copy(update={"sites": (str(own.folder),)}), replace(place, index=0, count=1)
+    if key not in workshops or (workshops[key].dataset, workshops[key].place) != (dataset, place):
+        workshops.pop(key, None)
+        data = sources.load_site(dataset, place)
+        workshops[key] = Workshop(dataset, place, replace(data, name=own.name) if own else data)
         excess = sum(workshop.size_in_bytes() for workshop in workshops.values()) - CACHE_BYTES
         while excess > 0 and len(workshops) > 1:
             excess -= workshops.popitem(last=False)[1].size_in_bytes()
-    workshops.move_to_end(index)
-    refuse_unfit(settings, workshops[index].data)
-    return workshops[index]
+    workshops.move_to_end(key)
+    refuse_unfit(settings, workshops[key].data)
+    return workshops[key]
 
 
 def forget_workshops() -> None:

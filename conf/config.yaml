@@ -7,5 +7,6 @@ defaults:
   - model: null
   - privacy: "off"
   - optional privacy/tuned: ${privacy}/${strategy}
+  - optional privacy/data: ${privacy}/${dataset}
   - runtime: inprocess
   - experiment: null

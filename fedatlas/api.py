@@ -81,7 +81,11 @@ def run(
 
 
 def launch(settings: Settings, watcher: Watcher) -> Run:
-    settings = with_output(settings.replaced(sites=settings.site_count))
+    if settings.runtime.name != "deployed":
+        if missing := settings.dataset.missing_for_simulation():
+            raise ConfigError(missing)
+        settings = settings.replaced(sites=settings.site_count)
+    settings = with_output(settings)
     try:
         importlib.import_module(f"fedatlas.runtimes.{settings.runtime.name}").launch(settings, watcher)
     finally:

@@ -12,8 +12,6 @@ app = ServerApp()
 @app.main()
 def main(grid: Grid, context: Context) -> None:
     settings = settings_from_run_config(context.run_config)
-    from server_app.job import (
-        run_job,  # after the settings, so that a mistake in them does not wait for torch
-    )
+    from server_app.job import run_job  # only now, so that a mistake in the settings does not wait for torch
 
     run_job(grid, settings, current_watcher())

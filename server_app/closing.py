@@ -2,100 +2,128 @@
 
 from typing import Any, get_args
 
+from fedatlas_core.audit import Audit, code_hash, config_hash, digest_of, file_hash
+from fedatlas_core.files import write_atomically
 from fedatlas_core.privacy import scores
 from fedatlas_core.privacy.plan import plan_for
 from fedatlas_core.protocol.messages import Ask, Card, Conclusion, Reply, Request, RequestHeader
 from fedatlas_core.protocol.privacy import ScoresFrom
-from fedatlas_core.protocol.results import Means, Results, SiteResult
-from server_app.loop import RoundLoop
+from fedatlas_core.protocol.results import (
+    CHECKPOINTS_FOLDER,
+    CONFIG_FILE,
+    REPORT_FILE,
+    RESULTS_FILE,
+    Means,
+    Results,
+    SiteResult,
+    read_rounds,
+)
+from fedatlas_core.report.pages import run_page
+from server_app.checkpoints import FINAL
+from server_app.federation import Federation
+from server_app.history import History
 from server_app.roster import check_arrays
 from server_app.run_folder import RunFolder
 
 
-def gather_results(loop: RoundLoop, folder: RunFolder) -> Results:
-    settings, roster, history = loop.settings, loop.roster, loop.history
-    roster.failing.clear()
-    concluded = _ask(loop, Ask.CONCLUDE, loop.sites)
-    roster.stop_if_all_failed(loop.sites, "to score its model")
-    exported = _ask(loop, Ask.EXPORT, [name for name in concluded if roster.members[name].card.scores == "simulation"])
-    sources = {member.card.scores for member in roster.members.values()}
+def gather_results(
+    federation: Federation, history: History, asked: list[str], folder: RunFolder, *, only_these: bool = False
+) -> tuple[Results, list[str]]:
+    """The results, and the sites that now have their model."""
+    settings, roster, half, link = federation.settings, federation.roster, federation.half, federation.link
+    members = {name: member for name, member in roster.members.items() if name in asked or not only_these}
     best_round = None if settings.sites_pick_round else history.best_round
-    groups = loop.half.groups if best_round is None else history.best_groups
+    roster.failing.clear()
+    concluded = _ask(federation, Ask.CONCLUDE, asked, best_round)
+    roster.stop_if_all_failed(asked, "to score its model")
+    roster.require_quorum(asked, settings.quorum, "in the closing")
+    exported = {} if link.deployed else _ask(federation, Ask.EXPORT, list(concluded), best_round)
+    groups = half.groups | ({} if best_round is None else history.best_groups)
 
     sites = []
-    for name, member in roster.members.items():
+    for name, member in members.items():
         export = exported.get(name, Reply())
         folder.save_site_files(name, export.arrays)
         conclusion = concluded.get(name, Reply()).header.conclusion or Conclusion()
-        noised = _noised_score(loop, member.card, concluded.get(name, Reply()))
+        noised = _noised_score(federation, member.card, concluded.get(name, Reply()))
         if member.card.scores == "noised":
             conclusion = Conclusion(test=noised, test_count=member.card.examples)
-        details = (loop.half.details(name) if name in loop.sites else {}) | (export.header.personal or {})
+        details = (half.details(name) if name in half.groups else {}) | (export.header.personal or {})
         sites.append(
             SiteResult(
                 name=name,
                 group=groups.get(name),
                 examples=member.card.examples,
                 device=member.card.device,
-                bytes_up=loop.link.bytes_up[member.node],
-                bytes_down=loop.link.bytes_down[member.node],
+                bytes_up=link.bytes_up[member.node],
+                bytes_down=link.bytes_down[member.node],
                 details=details if noised is None else details | {"noised_score": noised},
                 **conclusion.model_dump(),
             )
         )
-    return Results(
-        strategy=settings.strategy.name,
-        dataset=settings.dataset.name,
-        generated=settings.dataset.generated,
-        model=settings.model.name,
-        seed=settings.seed,
-        rounds=settings.rounds,
-        job=loop.job,
-        metric=settings.dataset.metric,
-        best_round=best_round,
-        scores_from=min(sources, key=get_args(ScoresFrom).index),
-        privacy=_most_spent(loop, concluded),
-        unprotected=settings.privacy.unprotected,
+    results = Results.of(
+        settings,
+        sites,
+        job=federation.job,
+        best_round=None if only_these else best_round,
+        scores_from=min((member.card.scores for member in members.values()), key=get_args(ScoresFrom).index),
+        privacy=_most_spent(federation, [concluded.get(name, Reply()) for name in members]),
         val=Means.of((site.val, history.val_count(site.name)) for site in sites),
-        test=Means.of((site.test, site.test_count) for site in sites),
-        alone=Means.of((site.alone, site.test_count) for site in sites),
-        sites=sites,
         failures=roster.failures,
-        notes=loop.half.notes(),
-        bytes_up=loop.link.bytes_up.total(),
-        bytes_down=loop.link.bytes_down.total(),
+        notes=[*federation.notes, *half.notes()],
+        bytes_up=sum(site.bytes_up for site in sites),
+        bytes_down=sum(site.bytes_down for site in sites),
     )
+    return results, list(concluded)
 
 
-def _noised_score(loop: RoundLoop, card: Card, reply: Reply) -> float | None:
+def close(federation: Federation, results: Results, folder: RunFolder) -> None:
+    """`results.json` is written last: it marks the run as finished."""
+    content = results.model_dump_json(indent=2).encode()
+    kept = [name for name in (CONFIG_FILE, f"{CHECKPOINTS_FOLDER}/{FINAL}") if (folder.path / name).exists()]
+    Audit(
+        kept_by="server",
+        job=federation.job,
+        participants=[site.name for site in results.sites if site.name in federation.half.groups],
+        code_hash=code_hash(),
+        config_hash=config_hash(federation.settings),
+        schema_hashes=sorted({member.card.layout.schema_hash for member in federation.roster.members.values()} - {""}),
+        shared_model_hashes=[digest_of(model.values.numpy().tobytes()) for model in federation.half.models],
+        privacy=results.privacy,
+        file_hashes={RESULTS_FILE: digest_of(content), **{name: file_hash(folder.path / name) for name in kept}},
+    ).write(folder.path)
+    if federation.settings.report:
+        write_atomically(folder.path / REPORT_FILE, run_page(results, read_rounds(folder.path)))
+    write_atomically(folder.path / RESULTS_FILE, content)
+
+
+def _noised_score(federation: Federation, card: Card, reply: Reply) -> float | None:
     if scores.HISTOGRAM_FIELD not in reply.arrays:
         return None
-    metric = loop.settings.dataset.metric
+    metric = federation.settings.dataset.metric
     try:
         check_arrays(reply.arrays, {scores.HISTOGRAM_FIELD: scores.histogram_shape(metric, card.layout.num_classes)})
     except ValueError as error:
-        loop.roster.fail(card.name, loop.settings.rounds, str(error))
+        federation.roster.fail(card.name, federation.settings.rounds, str(error))
         return None
     return scores.score_of(metric, reply.arrays[scores.HISTOGRAM_FIELD])
 
 
-def _most_spent(loop: RoundLoop, concluded: dict[str, Reply]) -> dict[str, Any] | None:
+def _most_spent(federation: Federation, replies: list[Reply]) -> dict[str, Any] | None:
     """A site that did not say what it spent is taken to have spent its whole plan."""
-    if loop.settings.privacy.unprotected:
+    if federation.settings.privacy.unprotected:
         return None
-    spent = [concluded.get(name, Reply()).header.spent for name in loop.roster.members]
-    known = [one or plan_for(loop.settings).guarantee() for one in spent]
-    return max(known, key=lambda one: one.epsilon).model_dump()
+    spent = [reply.header.spent or plan_for(federation.settings).guarantee() for reply in replies]
+    return max(spent, key=lambda one: one.epsilon).model_dump()
 
 
-def _ask(loop: RoundLoop, ask: Ask, sites: list[str]) -> dict[str, Reply]:
+def _ask(federation: Federation, ask: Ask, sites: list[str], best_round: int | None) -> dict[str, Reply]:
     """The replies that are not failures."""
-    request = Request(RequestHeader(ask=ask, job=loop.job, best_round=loop.best_round))
-    replies = loop.link.ask({loop.roster.members[site].node: request for site in sites})
+    request = Request(RequestHeader(ask=ask, job=federation.job, best_round=best_round))
     sound = {}
-    for site, reply in zip(sites, replies.values(), strict=True):
+    for site, reply in federation.ask(dict.fromkeys(sites, request), federation.settings.quorum).items():
         if reply.header.failure:
-            loop.roster.fail(site, loop.settings.rounds, reply.header.failure)
+            federation.roster.fail(site, federation.settings.rounds, reply.header.failure)
         else:
             sound[site] = reply
     return sound

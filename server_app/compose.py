@@ -16,12 +16,14 @@ from omegaconf.errors import OmegaConfBaseException
 
 from fedatlas_core.errors import ConfigError, suggest
 from fedatlas_core.protocol.settings import Settings
+from server_app.continuation import continued_settings
 from strategies.registry import parse_settings
 
 CONF = Path(__file__).resolve().parents[1] / "conf"
 GROUPS = ("strategy", "dataset", "model", "privacy", "runtime", "experiment")
 #: Taken as typed: a path may hold spaces, commas and brackets, which Hydra's grammar would refuse or split.
-PATH_KEYS = ("output", "data_root")
+PATH_KEYS = ("output", "data_root", "resume", "join")
+RUN_CONFIG_KEYS = ("strategy", "dataset", "resume", "join")
 
 _hydra_lock = threading.Lock()
 
@@ -34,7 +36,7 @@ def compose_settings(overrides: Sequence[str], literals: Mapping[str, Any] | Non
     """`literals` maps dotted keys to values that are set as they are, after the overrides."""
     literals = dict(literals or {})
     groups: dict[str, str] = {}
-    values = []
+    values: dict[str, str] = {}
     for override in overrides:
         key, value = _split(override)
         if key in PATH_KEYS:
@@ -43,9 +45,14 @@ def compose_settings(overrides: Sequence[str], literals: Mapping[str, Any] | Non
             groups[key] = _checked_option(key, _unquoted(value))
         else:
             _refuse_sweep(override)
-            # The schema holds the defaults and refuses unknown keys, so Hydra may add any key.
-            values.append(f"++{key}={value}")
-    composed = _compose([*(f"{group}={option}" for group, option in groups.items()), *values])
+            values[key] = value
+    if literals.get("resume") or literals.get("join"):
+        changes = {f"{group}.name": option for group, option in groups.items() if group != "experiment"}
+        return continued_settings(
+            changes | {key: _parse(f"{key}={text}").value() for key, text in values.items()} | literals
+        )
+    # The schema holds the defaults and refuses unknown keys, so Hydra may add any key.
+    composed = _compose([*map("=".join, groups.items()), *(f"++{key}={value}" for key, value in values.items())])
     for key, value in literals.items():
         *parents, leaf = key.split(".")
         section = composed
@@ -64,7 +71,7 @@ def settings_from_run_config(run_config: Mapping[str, Any]) -> Settings:
         overrides = shlex.split(str(run_config.get("overrides", "")))
     except (ValueError, TypeError, AttributeError) as error:
         raise ConfigError(f"Cannot read the run config: {error}.") from None
-    chosen = [f"{group}={run_config[group]}" for group in ("strategy", "dataset") if run_config.get(group)]
+    chosen = [f"{group}={run_config[group]}" for group in RUN_CONFIG_KEYS if run_config.get(group)]
     return compose_settings([*chosen, *overrides])
 
 

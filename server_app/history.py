@@ -1,9 +1,9 @@
 """The rounds so far, and which was the best on validation data."""
 
-import time
 from collections.abc import Callable, Mapping
 
 from fedatlas_core.metrics import is_better
+from fedatlas_core.packing import Tree
 from fedatlas_core.protocol.messages import Score
 from fedatlas_core.protocol.results import Means, RoundRecord
 from server_app.link import Link
@@ -14,15 +14,18 @@ def mean_score(scores: Mapping[str, Score]) -> Means:
 
 
 class History:
-    def __init__(self, record: Callable[[RoundRecord], None]) -> None:
-        self._record = record
-        self._started = time.monotonic()
+    def __init__(self, record: Callable[[RoundRecord], None], now: Callable[[], float]) -> None:
+        self._record, self._now, self._started = record, now, now()
         self._latest_scores: dict[str, Score] = {}
         self._traffic = (0, 0)
         self._best_mean: float | None = None
         self.rounds_closed = 0
         self.best_round: int | None = None
         self.best_groups: dict[str, int] = {}
+
+    @property
+    def seconds(self) -> float:
+        return self._now() - self._started
 
     def val_count(self, site: str) -> int:
         return self._latest_scores[site].count if site in self._latest_scores else 0
@@ -45,6 +48,21 @@ class History:
                 sites={site: score.value for site, score in scores.items()},
                 bytes_up=self._traffic[0],
                 bytes_down=self._traffic[1],
-                seconds=time.monotonic() - self._started,
+                seconds=self.seconds,
             )
         )
+
+    def state(self) -> Tree:
+        return {
+            "scores": {site: score.model_dump() for site, score in self._latest_scores.items()},
+            "best": [self.best_round, self._best_mean, self.best_groups],
+            "traffic": self._traffic,
+            "rounds_closed": self.rounds_closed,
+            "seconds": self.seconds,
+        }
+
+    def restore(self, state: Tree) -> None:
+        self._latest_scores = {site: Score(**score) for site, score in state["scores"].items()}
+        self.best_round, self._best_mean, self.best_groups = state["best"]
+        self._traffic, self.rounds_closed = tuple(state["traffic"]), state["rounds_closed"]
+        self._started -= state["seconds"]

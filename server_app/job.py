@@ -1,69 +1,106 @@
-"""One job from start to end: enrol the sites, run the rounds, gather the results."""
+"""One job from start to end: enrol the sites or take up a checkpoint, run the rounds, gather the results."""
 
-import functools
 import secrets
 import time
+from pathlib import Path
 
 import torch
 from flwr.app import ArrayRecord
 from flwr.serverapp import Grid
 
-from fedatlas_core.errors import ConfigError
-from fedatlas_core.files import write_atomically
-from fedatlas_core.protocol.results import REPORT_FILE, RESULTS_FILE, Results, RoundRecord, read_rounds
+from fedatlas_core.errors import ConfigError, RunError
+from fedatlas_core.protocol.results import RESULTS_FILE, Results, RoundRecord, read_config, read_results
 from fedatlas_core.protocol.settings import Settings
-from fedatlas_core.report.pages import run_page
 from fedatlas_core.report.watchers import Watcher
-from server_app.closing import gather_results
+from server_app.async_loop import AsyncLoop
+from server_app.closing import close, gather_results
 from server_app.enrolment import enrol
+from server_app.federation import Federation
 from server_app.history import History
-from server_app.link import Link, wait_for_nodes
+from server_app.late import serve_late_sites
+from server_app.link import Link
 from server_app.loop import RoundLoop
+from server_app.nodes import is_deployed, starting_nodes
+from server_app.progress import Progress
 from server_app.roster import Roster
 from server_app.run_folder import RunFolder, with_output
 
 
 def run_job(grid: Grid, settings: Settings, watcher: Watcher) -> Results:
-    started, job = time.monotonic(), secrets.token_hex(8)
     settings = with_output(settings)
-    wanted = settings.sites or settings.dataset.fixed_site_count()
-    nodes = wait_for_nodes(grid, wanted)
-    if wanted not in (None, len(nodes)):
-        raise ConfigError(
-            f"The run is for {wanted} sites, but Flower has {len(nodes)} nodes. "
-            f"Add: --federation-config num-supernodes={wanted}"
-        )
+    link, roster = Link(grid, settings.round_timeout, deployed=is_deployed(grid)), Roster(watcher.say)
+    earlier, resuming = settings.resume or settings.join, settings.resume is not None
+    job = read_config(Path(earlier))[0] if earlier else secrets.token_hex(8)
+    settings = _placed(settings, link.deployed, continued=bool(earlier))
     torch.set_num_threads(settings.threads)
-    link, roster = Link(grid, settings.round_timeout), Roster(watcher.say)
-    # Made as late as can be, so that a refused run leaves nothing in the way of the next try.
-    make_folder = functools.cache(RunFolder)
-    enrolment = enrol(
-        settings.replaced(sites=len(nodes)),
-        job,
-        nodes,
-        link,
-        roster,
-        before_join=lambda final: final.privacy.is_on and make_folder(final),  # simulated sites put their ledgers there
-    )
-    settings, half = enrolment.settings, enrolment.half
+    with RunFolder(Path(str(settings.output)), job, reopen=resuming) as folder:
+        if resuming and (folder.path / RESULTS_FILE).exists():
+            watcher.say("The run has finished already.")
+            results = read_results(folder.path)
+        elif earlier and not resuming:
+            results = serve_late_sites(settings, job, Path(earlier), link, roster, folder)
+        else:
+            try:
+                results = _train(settings, job, link, roster, folder, watcher)
+            except RunError as error:
+                advice = f"\nWhen that is mended, go on with: {folder.resume_command}" if folder.can_resume else ""
+                raise RunError(f"{error}{advice}") from error
+    watcher.finished(results, folder.path)
+    return results
 
-    folder = make_folder(settings)
+
+def _placed(settings: Settings, deployed: bool, *, continued: bool) -> Settings:
+    """The settings as they are stored and sent."""
+    if continued and deployed != (settings.runtime.name == "deployed"):
+        raise ConfigError("A simulation cannot go on at real sites, nor a run at real sites in a simulation.")
+    if deployed and settings.strategy.pools_data:
+        raise ConfigError(f"{settings.strategy.name} needs all data in one place, so it is for simulations.")
+    if not deployed and (missing := settings.dataset.missing_for_simulation()):
+        raise ConfigError(missing)
+    runtime = (
+        settings.runtime.model_copy(update={"name": "deployed", "slow_share": 0}) if deployed else settings.runtime
+    )
+    return settings.replaced(runtime=runtime, resume=None, join=None)
+
+
+def _train(settings: Settings, job: str, link: Link, roster: Roster, folder: RunFolder, watcher: Watcher) -> Results:
+    started = time.monotonic()
+    checkpoint = folder.checkpoints.latest(watcher.say) if folder.is_open else None
+    nodes = starting_nodes(settings, link, watcher.say)
+    if checkpoint:
+        federation = Federation.restored(checkpoint, settings, job, link, roster)
+    else:
+        # A refused run leaves nothing in the way of the next try. But once budget is spent, the job's id must last.
+        spends = link.deployed or settings.privacy.is_on
+        settings = settings.replaced(sites=settings.sites or len(nodes))
+        federation = enrol(settings, job, nodes, link, roster, before_join=lambda final: spends and folder.open(final))
+        folder.open(federation.settings)
+        folder.cut_rounds_after(0)
     watcher.say(f"Run folder: {folder.path}")
 
     def record(round_record: RoundRecord) -> None:
         folder.add_round(round_record)
         watcher.round_done(round_record, settings.rounds)
 
-    def checkpoint(round_number: int) -> None:
-        folder.save_checkpoint(half.state(), job=job, round=round_number, sites=list(half.groups))
+    history = History(record, link.clock.monotonic)
+    progress = Progress(federation, history, folder)
+    loop = (AsyncLoop if settings.aggregation == "async" else RoundLoop)(federation, history, progress.before_round)
+    if checkpoint:
+        watcher.say(f"Resuming job {job} after round {checkpoint['round'] - 1}.")
+        present = federation.meet(nodes)
+        progress.restore(checkpoint, present)
+        federation.take_in(present)
+        loop.resumed_at = checkpoint["round"]
+    loop.start(link.grid, ArrayRecord(), settings.rounds)
 
-    loop = RoundLoop(settings, job, half, link, roster, History(record), checkpoint)
-    loop.start(grid, ArrayRecord(), settings.rounds)
-    results = gather_results(loop, folder)
-    results.notes = [*enrolment.notes, *results.notes]
-    results.seconds = time.monotonic() - started
-    write_atomically(folder.path / RESULTS_FILE, results.model_dump_json(indent=2))
-    if settings.report:
-        write_atomically(folder.path / REPORT_FILE, run_page(results, read_rounds(folder.path)))
-    watcher.finished(results, folder.path)
+    results, concluded = gather_results(federation, history, federation.sites, folder)
+    results.seconds = time.monotonic() - started + (checkpoint["history"]["seconds"] if checkpoint else 0)
+    if settings.runtime.slow_share:
+        results.notes.append(
+            "The seconds in metrics.jsonl are simulated time, in which a typical site's round takes 1."
+        )
+    folder.checkpoints.save_final({**progress.state(), "concluded": concluded})
+    progress.write_status()
+    close(federation, results, folder)
+    folder.checkpoints.keep_only_final()
     return results

@@ -2,26 +2,28 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
-from fedatlas_core.protocol import compression
-from fedatlas_core.protocol.messages import Ask, Reply, Request, RequestHeader, Score
-from fedatlas_core.protocol.settings import Settings
+from fedatlas_core.protocol.messages import Ask, Request, RequestHeader, Score, Shapes
 from fedatlas_core.seeds import derive_seed
+from server_app.federation import Federation
 from server_app.history import History, mean_score
-from server_app.link import Link
-from server_app.roster import Roster, check_arrays
+from server_app.updates import checked_update
 from strategies.server import ServerHalf, Update
 
-#: Adam squares an update, and past this the square is infinite in float32.
-MAX_UPDATE_ENTRY = 1e18
 MAX_LISTED_SITES = 20
+
+
+@dataclass(frozen=True)
+class Asked:
+    header: RequestHeader
+    upload_shapes: Shapes
 
 
 class RoundLoop(Strategy):
@@ -31,35 +33,43 @@ class RoundLoop(Strategy):
     strategy's server half, so the `arrays` and `config` arguments go unused.
     """
 
-    def __init__(
-        self,
-        settings: Settings,
-        job: str,
-        half: ServerHalf,
-        link: Link,
-        roster: Roster,
-        history: History,
-        checkpoint: Callable[[int], None],
-    ) -> None:
-        self.settings, self.job, self.half = settings, job, half
-        self.link, self.roster, self.history, self.checkpoint = link, roster, history, checkpoint
-        self.sites = [site for site in roster.members if site in half.groups]
-        self.trainers = [site for site in self.sites if roster.members[site].card.examples]
-        if settings.strategy.pools_data:
-            self.trainers = self.sites[:1]
-        self._asked: dict[str, Request] = {}
+    def __init__(self, federation: Federation, history: History, checkpoint: Callable[[int], None]) -> None:
+        """`checkpoint` is called when a round is prepared and not yet sent; the closing exchange counts as a round."""
+        self.federation, self.history, self.checkpoint = federation, history, checkpoint
+        self.settings, self.half = federation.settings, federation.half
+        self.link, self.roster = federation.link, federation.roster
+        #: The round that a checkpoint holds. It has been prepared already.
+        self.resumed_at: int | None = None
+        #: The requests whose answers are still to be read.
+        self._asked: dict[str, Asked] = {}
+        self._out_of_budget: set[str] = set()
 
     def start(self, grid: Grid, initial_arrays: ArrayRecord, num_rounds: int = 3, *_: Any, **__: Any) -> Result:
         self.summary()
         config = ConfigRecord()
-        for server_round in range(1, num_rounds + 1):
-            messages = self.configure_train(server_round, initial_arrays, config, grid)
-            self.aggregate_train(server_round, self.link.exchange(messages))
-            if server_round % self.settings.checkpoint_every == 0 or server_round == num_rounds:
+        for server_round in range(self.resumed_at or 1, num_rounds + 1):
+            if server_round != self.resumed_at:
+                self.federation.welcome_newcomers()
+                self.half.prepare(server_round, self._sample(server_round), self._trial)
                 self.checkpoint(server_round)
+            messages = self.configure_train(server_round, initial_arrays, config, grid)
+            self.aggregate_train(server_round, self._exchange(messages))
+        self.checkpoint(num_rounds + 1)
         messages = self.configure_evaluate(num_rounds, initial_arrays, config, grid)
-        self.aggregate_evaluate(num_rounds, self.link.exchange(messages))
+        everyone = [message.metadata.dst_node_id for message in messages]
+        self.aggregate_evaluate(num_rounds, self.link.exchange(messages, everyone, self.settings.quorum, patient=True))
         return Result()
+
+    @property
+    def sites(self) -> list[str]:
+        return self.federation.sites
+
+    @property
+    def trainers(self) -> list[str]:
+        if self.settings.strategy.pools_data:
+            return self.sites[:1]
+        members = self.roster.members
+        return [site for site in self.sites if members[site].card.examples and site not in self._out_of_budget]
 
     @property
     def best_round(self) -> int | None:
@@ -84,18 +94,21 @@ class RoundLoop(Strategy):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> list[Message]:
-        sampled = self._sample(server_round)
-        self.half.prepare(server_round, sampled, self._trial)
         scoring = server_round > 1 and (server_round - 1) % self.settings.scoring_interval == 0
-        asks = dict.fromkeys(self.sites if scoring else (), Ask.EVALUATE) | dict.fromkeys(sampled, Ask.TRAIN)
+        asks = dict.fromkeys(self.sites if scoring else (), Ask.EVALUATE)
+        asks |= dict.fromkeys(self._sample(server_round), Ask.TRAIN)
         return self._messages(self.half, asks, round=server_round, score=scoring)
 
     def aggregate_train(self, server_round: int, replies: Iterable[Message]) -> tuple[None, None]:
-        scores = self._fold(self.half, replies)
-        self.roster.stop_if_all_failed(self.trainers, f"in round {server_round}")
-        if server_round > 1:
-            self.history.close_round(server_round - 1, scores, self.half.groups)
-        self.history.note_traffic(self.link)
+        sampled = self._training()
+        scores, updates = self._read(self.half, list(self._asked), replies)
+        when = f"in round {server_round}"
+        if self.trainers:
+            self.roster.stop_if_all_failed(self.trainers, when)
+        self.roster.require_quorum(
+            [one for one in sampled if one not in self._out_of_budget], self.settings.quorum, when
+        )
+        self._step(server_round, scores, updates)
         return None, None
 
     def configure_evaluate(
@@ -104,62 +117,82 @@ class RoundLoop(Strategy):
         return self._messages(self.half, dict.fromkeys(self.sites, Ask.EVALUATE), round=server_round + 1, score=True)
 
     def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord | None:
-        self.history.close_round(server_round, self._fold(self.half, replies), self.half.groups)
+        self.roster.failing.clear()
+        scores, _ = self._read(self.half, self.sites, replies)
+        self.roster.require_quorum(self.sites, self.settings.quorum, "in scoring the last round")
+        self.history.close_round(server_round, scores, self.half.groups)
         return None
 
+    def _step(self, server_round: int, scores: dict[str, Score], updates: list[Update]) -> None:
+        if updates:
+            self.half.absorb(updates)
+        self.roster.updates.update(update.site for update in updates)
+        if server_round > 1:
+            self.history.close_round(server_round - 1, scores, self.half.groups)
+        self.history.note_traffic(self.link)
+
+    def _training(self) -> list[str]:
+        return [site for site, asked in self._asked.items() if asked.header.ask is Ask.TRAIN]
+
+    def _exchange(self, messages: list[Message]) -> list[Message]:
+        return self.link.exchange(messages, [*map(self.federation.node, self._training())], self.settings.quorum)
+
+    def _sample_size(self) -> int:
+        return max(1, math.floor(self.settings.fraction * len(self.trainers) + 0.5))
+
     def _sample(self, server_round: int) -> list[str]:
-        count = max(1, math.floor(self.settings.fraction * len(self.trainers) + 0.5))
-        order = np.random.default_rng(derive_seed(self.settings.seed, "sample", server_round)).permutation(
-            len(self.trainers)
-        )
-        return [self.trainers[index] for index in sorted(order[:count])]
+        return self._draw(self.trainers, self._sample_size(), server_round)
+
+    def _draw(self, sites: list[str], count: int, server_round: int) -> list[str]:
+        order = np.random.default_rng(derive_seed(self.settings.seed, "sample", server_round)).permutation(len(sites))
+        return [sites[index] for index in sorted(order[:count])]
 
     def _trial(self, half: ServerHalf, sites: Sequence[str], rounds: int) -> float | None:
-        first = self.history.rounds_closed + 1
-        training = dict.fromkeys(set(sites) & set(self.trainers), Ask.TRAIN)
+        first, trainers = self.history.rounds_closed + 1, set(self.trainers)
+        sites = [site for site in sites if site not in self._asked]
+
+        def exchange(sites: Sequence[str], ask: Ask, **header: Any) -> tuple[dict[str, Score], list[Update]]:
+            messages = self._messages(half, dict.fromkeys(sites, ask), scratch=True, **header)
+            replies = self.link.exchange(messages, [*map(self.federation.node, sites)], self.settings.quorum)
+            return self._read(half, sites, replies)
+
         for round_number in range(first, first + rounds):
-            self._fold(half, self.link.exchange(self._messages(half, training, round=round_number, scratch=True)))
-        scoring = self._messages(
-            half, dict.fromkeys(sites, Ask.EVALUATE), round=first + rounds, scratch=True, score=True
-        )
-        return mean_score(self._fold(half, self.link.exchange(scoring))).weighted
+            if updates := exchange([site for site in sites if site in trainers], Ask.TRAIN, round=round_number)[1]:
+                half.absorb(updates)
+        return mean_score(exchange(sites, Ask.EVALUATE, round=first + rounds, score=True)[0]).weighted
 
     def _messages(self, half: ServerHalf, asks: dict[str, Ask], **header: Any) -> list[Message]:
-        header |= {"job": self.job, "best_round": self.best_round}
-        self._asked = {
-            site: Request(RequestHeader(ask=asks[site], **header), half.offer(site))
-            for site in self.sites
-            if site in asks
-        }
-        return self.link.messages({self.roster.members[site].node: request for site, request in self._asked.items()})
+        header |= {"job": self.federation.job, "best_round": self.best_round}
+        requests = {}
+        for site in self.sites:
+            if site in asks:
+                asked = self._asked[site] = Asked(RequestHeader(ask=asks[site], **header), half.upload_shapes())
+                requests[self.federation.node(site)] = Request(asked.header, half.offer(site))
+        return self.link.messages(requests)
 
-    def _fold(self, half: ServerHalf, messages: Iterable[Message]) -> dict[str, Score]:
-        """Hand the sound updates to `half`, name the sites whose reply is not, and give the scores."""
-        replies = self.link.read((self.roster.members[site].node for site in self._asked), messages)
+    def _read(
+        self, half: ServerHalf, sites: Sequence[str], messages: Iterable[Message]
+    ) -> tuple[dict[str, Score], list[Update]]:
+        """These sites' scores and sound updates. A site whose reply is not sound is named."""
+        replies = self.link.read(map(self.federation.node, sites), messages)
         scores, updates = {}, []
-        for (site, request), reply in zip(self._asked.items(), replies.values(), strict=True):
-            round_number = min(request.header.round, self.settings.rounds)
-            if reply.header.failure:
-                self.roster.fail(site, round_number, reply.header.failure)
+        for site, reply in zip(sites, replies.values(), strict=True):
+            asked = self._asked.pop(site)
+            round_number = min(asked.header.round, self.settings.rounds)
+            if failure := reply.header.failure:
+                self.roster.fail(site, round_number, failure)
+                if failure.code == "budget_spent":  # it has nothing more to give, so no round waits for it
+                    self._out_of_budget.add(site)
                 continue
             if reply.header.score:
                 scores[site] = reply.header.score
-            if request.header.ask is Ask.TRAIN:
+            if asked.header.ask is Ask.TRAIN:
+                member, share = self.roster.members[site], self.settings.strategy.top_k
                 try:
-                    updates.append(self._checked_update(half, site, reply))
+                    updates.append(
+                        checked_update(half, member.card, reply, asked.header.round, asked.upload_shapes, share)
+                    )
                     self.roster.failing.pop(site, None)
                 except ValueError as error:
                     self.roster.fail(site, round_number, str(error))
-        if updates:
-            half.absorb(updates)
-        return scores
-
-    def _checked_update(self, half: ServerHalf, site: str, reply: Reply) -> Update:
-        delta = compression.unpack(reply.arrays, half.model_size, self.settings.strategy.top_k)
-        if delta.size and not -MAX_UPDATE_ENTRY < delta.min() <= delta.max() < MAX_UPDATE_ENTRY:
-            raise ValueError("non-finite update")
-        check_arrays(reply.arrays, half.upload_shapes())
-        upload = {name: reply.arrays[name] for name in half.upload_shapes()}
-        half.check_upload(upload)
-        # The site that holds pooled data may have no training label of its own.
-        return Update(site, max(self.roster.members[site].card.examples, 1), torch.from_numpy(delta), upload)
+        return scores, updates

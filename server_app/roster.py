@@ -1,6 +1,7 @@
 """The sites of a job, and what has gone wrong with each."""
 
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from fedatlas_core.errors import RunError
 from fedatlas_core.protocol.messages import Arrays, Card, Failure, Shapes
 from fedatlas_core.protocol.results import SiteFailure
+from server_app.link import needed
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,11 @@ class Roster:
     failures: list[SiteFailure] = field(default_factory=list)
     #: Sites whose latest answer was a failure, with its reason.
     failing: dict[str, str] = field(default_factory=dict)
+    updates: Counter[str] = field(default_factory=Counter)
+
+    def names_of(self, nodes: Iterable[int]) -> list[str]:
+        names = {member.node: name for name, member in self.members.items()}
+        return [names.get(node, f"node {node}") for node in nodes]
 
     def fail(self, site: str, round_number: int, reason: str | Failure) -> None:
         reason = reason if isinstance(reason, str) else reason.reason
@@ -35,11 +42,22 @@ class Roster:
     def stop_if_all_failed(self, sites: Iterable[str], when: str) -> None:
         sites = list(sites)
         if all(site in self.failing for site in sites):
-            first_with_reason: dict[str, str] = {}
-            for site in sites:
-                first_with_reason.setdefault(self.failing[site], site)
-            reasons = "".join(f"\n  {site}: {reason}" for reason, site in list(first_with_reason.items())[:5])
-            raise RunError(f"Every site failed {when}.{reasons}")
+            raise RunError(f"Every site failed {when}.{self.reasons(sites)}")
+
+    def require_quorum(self, sites: Collection[str], quorum: float, when: str) -> None:
+        missing = [site for site in sites if site in self.failing]
+        if quorum and len(sites) - len(missing) < needed(quorum, len(sites)):
+            raise RunError(
+                f"Only {len(sites) - len(missing)} of {len(sites)} sites took part {when}, and quorum={quorum:g} needs "
+                f"{needed(quorum, len(sites))}. Missing: {', '.join(missing)}.{self.reasons(missing)}"
+            )
+
+    def reasons(self, sites: Iterable[str]) -> str:
+        """A line for each of the first few causes, with the first site that it struck."""
+        first_with_reason: dict[str, str] = {}
+        for site in sites:
+            first_with_reason.setdefault(self.failing[site], site)
+        return "".join(f"\n  {site}: {reason}" for reason, site in list(first_with_reason.items())[:5])
 
 
 def check_arrays(arrays: Arrays, shapes: Shapes) -> None:

@@ -1,22 +1,24 @@
 """The folder that a run writes. An existing run is never written into."""
 
-import json
 import re
 import secrets
+import shlex
 from datetime import datetime
 from pathlib import Path
+from typing import Self
 
-import numpy as np
-import yaml
-from safetensors.numpy import save
+from filelock import FileLock, Timeout
 
 from fedatlas_core.errors import ConfigError, RunError
 from fedatlas_core.files import write_atomically
 from fedatlas_core.protocol.messages import Arrays
-from fedatlas_core.protocol.results import CONFIG_FILE, FORMAT_VERSION, METRICS_FILE, RoundRecord
+from fedatlas_core.protocol.results import CONFIG_FILE, METRICS_FILE, RoundRecord, config_text, read_rounds
 from fedatlas_core.protocol.settings import Settings
+from server_app.checkpoints import Checkpoints
 
-CHECKPOINT_VERSION = 1
+#: Held by the server for as long as it runs.
+LOCK_FILE = ".lock"
+LOCK_SECONDS = 2
 _FILE_NAME = re.compile(r"\w[\w.-]*")
 
 
@@ -28,7 +30,8 @@ def with_output(settings: Settings) -> Settings:
     """These settings with absolute paths and a run folder that is free."""
     output = settings.output or fresh_name(f"{settings.strategy.name}-{settings.dataset.name}")
     settings = settings.replaced(output=output).anchored(Path.cwd())
-    refuse_taken(Path(str(settings.output)))
+    if not settings.resume:
+        refuse_taken(Path(str(settings.output)))
     return settings
 
 
@@ -45,17 +48,67 @@ def refuse_taken(path: Path) -> None:
         raise ConfigError(f"Cannot make the run folder {path}: {blocker} is a file.")
 
 
+def is_running(folder: Path) -> bool:
+    try:
+        with FileLock(folder / LOCK_FILE, timeout=0):
+            return False
+    except Timeout:
+        return True
+    except OSError:
+        return False
+
+
 class RunFolder:
-    def __init__(self, settings: Settings) -> None:
-        self.path = Path(str(settings.output))
+    """It is made by `open`, and locked from then on. With `reopen`, it is that of a run to go on with."""
+
+    def __init__(self, path: Path, job: str, *, reopen: bool) -> None:
+        self.path, self._job, self._reopen = path, job, reopen
+        self.checkpoints = Checkpoints(path)
+        self._lock = FileLock(path / LOCK_FILE, timeout=LOCK_SECONDS)
+
+    def __enter__(self) -> Self:
+        if self._reopen:
+            self._acquire()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+    @property
+    def is_open(self) -> bool:
+        return self._lock.is_locked
+
+    @property
+    def resume_command(self) -> str:
+        return f"fedatlas resume {shlex.quote(str(self.path))}"
+
+    @property
+    def can_resume(self) -> bool:
+        return self.is_open and self.checkpoints.exist
+
+    def open(self, settings: Settings) -> None:
+        if self.is_open:
+            return
         refuse_taken(self.path)
-        config = {"format_version": FORMAT_VERSION, **settings.model_dump(mode="json")}
+        self._acquire()
+        if (self.path / CONFIG_FILE).exists():  # of two runs at once, one loses here or at the lock
+            refuse_taken(self.path)
+        write_atomically(self.path / CONFIG_FILE, config_text(settings, self._job))
+
+    def _acquire(self) -> None:
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            with (self.path / CONFIG_FILE).open("x", encoding="utf-8") as file:  # of two runs at once, one loses here
-                yaml.safe_dump(config, file, sort_keys=False, allow_unicode=True)
+            self._lock.acquire()
+        except Timeout:
+            raise ConfigError(f"The run in {self.path} is still going.") from None
         except OSError as error:
-            raise ConfigError(f"Cannot start a run in {self.path}: {error.strerror}.") from None
+            raise ConfigError(f"Cannot run in {self.path}: {error.strerror}.") from None
+
+    def cut_rounds_after(self, last: int) -> None:
+        """A resumed run records the later ones again."""
+        if (self.path / METRICS_FILE).exists():
+            kept = [record.model_dump_json() + "\n" for record in read_rounds(self.path) if record.round <= last]
+            write_atomically(self.path / METRICS_FILE, "".join(kept))
 
     def add_round(self, record: RoundRecord) -> None:
         try:
@@ -63,11 +116,6 @@ class RunFolder:
                 file.write(record.model_dump_json() + "\n")
         except OSError as error:
             raise RunError(f"Cannot write {self.path / METRICS_FILE}: {error.strerror}.") from error
-
-    def save_checkpoint(self, state: Arrays, **description: object) -> None:
-        metadata = {"fedatlas": json.dumps({"format_version": CHECKPOINT_VERSION, **description})}
-        arrays = {name: np.ascontiguousarray(array) for name, array in state.items()}
-        write_atomically(self.path / "checkpoints" / "server.safetensors", save(arrays, metadata=metadata))
 
     def save_site_files(self, site: str, files: Arrays) -> None:
         for name, content in files.items():

@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from fedatlas_core.packing import Tree
 from fedatlas_core.protocol.dataset import Layout
 from fedatlas_core.protocol.messages import Arrays, Shapes
 from fedatlas_core.protocol.strategy import ModelSettings, StrategySettings
@@ -24,6 +24,8 @@ class Update:
     examples: int
     delta: Tensor
     upload: Arrays
+    #: The round whose offer it was trained on. Under asynchrony that may be long past.
+    round: int
 
 
 @dataclass(frozen=True)
@@ -117,11 +119,15 @@ class ServerHalf(Generic[SettingsT]):
         """Sentences for the results: choices made, and warnings."""
         return []
 
-    def state(self) -> Arrays:
-        """What a checkpoint holds."""
-        state = {"groups": np.array(list(self.groups.values()))}
-        for group, model in enumerate(self.models):
-            state[f"model.{group}"] = model.values.numpy()
-            if model.adam:
-                state.update({f"adam.{group}.{name}": array for name, array in model.adam.to_arrays().items()})
-        return state
+    def state(self) -> Tree:
+        """What a checkpoint holds: plain values and arrays."""
+        models = [{"values": one.values.numpy(), "adam": one.adam and one.adam.to_arrays()} for one in self.models]
+        return {"groups": self.groups, "models": models}
+
+    def restore(self, state: Tree) -> None:
+        """The sites have been admitted again by then, so whatever `admit` alone sets need not be in the state."""
+        self.groups, self.models = state["groups"], []
+        for stored in state["models"]:
+            model = GroupModel(self.settings, torch.from_numpy(stored["values"]))
+            model.adam = model.adam and Adam.starting(model.values, stored["adam"])
+            self.models.append(model)

@@ -1,6 +1,7 @@
 """Small runs, and a grid that lets a test watch and tamper with the messages."""
 
 import itertools
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -66,8 +67,8 @@ def site_weights(run) -> np.ndarray:
 
 
 def server_weights(run) -> np.ndarray:
-    arrays = load_file(run.folder / "checkpoints" / "server.safetensors")
-    return np.concatenate([arrays[name].ravel() for name in sorted(arrays) if name.startswith("model.")])
+    arrays = load_file(run.folder / "checkpoints" / "final.safetensors")
+    return np.concatenate([arrays[name] for name in sorted(arrays) if re.fullmatch(r"half.models.\d+.values", name)])
 
 
 def community_graph(seed, nodes=90, classes=3, features=8, shift=0):

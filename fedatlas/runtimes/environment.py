@@ -19,17 +19,22 @@ def private_environment(home: Path) -> dict[str, str]:
     home.mkdir(parents=True, exist_ok=True)
     # Unless this file exists, Ray asks the cloud metadata addresses where it runs, even with usage statistics off.
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
-    no_proxy = ",".join(
-        filter(None, ["127.0.0.1", "localhost", os.environ.get("NO_PROXY", os.environ.get("no_proxy"))])
-    )
     return {
         "RAY_ADDRESS": "local",  # else Ray silently joins any cluster that was started on this machine
         "XDG_CACHE_HOME": str(Path.home() / ".cache"),
         "PYTHONUSERBASE": site.getuserbase(),
-        **os.environ,
-        **NO_CALLING_OUT,
+        **flower_environment(),
         "HOME": str(home),
         "FLWR_HOME": str(home / ".flwr"),
+    }
+
+
+def flower_environment() -> dict[str, str]:
+    given = os.environ.get("NO_PROXY", os.environ.get("no_proxy"))
+    no_proxy = ",".join(filter(None, ["127.0.0.1", "localhost", given]))
+    return {
+        **os.environ,
+        **NO_CALLING_OUT,
         # Flower starts its helper programs by name.
         "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")]),
         "NO_PROXY": no_proxy,

@@ -9,6 +9,7 @@ from fedatlas.runtimes.environment import NO_CALLING_OUT
 
 os.environ.update(NO_CALLING_OUT)  # Flower reads these as it is imported
 
+import numpy as np
 import torch
 from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
@@ -19,13 +20,18 @@ from client_app.workshop import forget_workshops
 from fedatlas.runtimes import flower_internals
 from fedatlas_core.protocol.settings import Settings
 from fedatlas_core.report.watchers import Watcher, watching
+from fedatlas_core.seeds import derive_seed
 from server_app.app import app as server_app
 
 RUN_ID = 1
+#: On the virtual clock, a site's time varies by this share either way.
+JITTER = 0.2
 
 
 class InProcessGrid(Grid):
     """Calls the ClientApp as each message is pushed. Every node has its own context, as in Flower's simulation."""
+
+    deployed = False
 
     def __init__(self, app: ClientApp, count: int) -> None:
         self._app = app
@@ -66,14 +72,59 @@ class InProcessGrid(Grid):
     run = property(_no_superlink)
 
 
+class VirtualClock:
+    """Time that passes only while the server waits."""
+
+    def __init__(self) -> None:
+        self.now = 0.0
+        #: When each reply that is on its way arrives, by message id.
+        self.arrivals: dict[str, float] = {}
+
+    def monotonic(self) -> float:
+        return self.now
+
+    def sleep(self, seconds: float) -> None:
+        """Until the next reply, however soon the server meant to look again."""
+        self.now = max(self.now, min(self.arrivals.values(), default=self.now + seconds))
+
+
+class VirtualGrid(InProcessGrid):
+    """To train or score takes a typical site about one simulated second, and a slow one `slowdown` times that."""
+
+    def __init__(self, app: ClientApp, settings: Settings) -> None:
+        super().__init__(app, settings.site_count)
+        self.clock, self._rng = VirtualClock(), np.random.default_rng(derive_seed(settings.seed, "delays"))
+        slow = self._rng.permutation(len(self.contexts)) < round(settings.runtime.slow_share * len(self.contexts))
+        self._seconds = dict(zip(self.contexts, np.where(slow, settings.runtime.slowdown, 1.0).tolist(), strict=True))
+
+    def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
+        messages = list(messages)
+        ids = super().push_messages(messages)
+        for message, message_id in zip(messages, ids, strict=True):
+            metadata = message.metadata
+            seconds = self._seconds[metadata.dst_node_id] * self._rng.uniform(1 - JITTER, 1 + JITTER)
+            self.clock.arrivals[message_id] = self.clock.now + seconds * (metadata.message_type != "query")
+        return ids
+
+    def pull_messages(self, message_ids: Iterable[str]) -> Iterable[Message]:
+        arrivals = self.clock.arrivals
+        due = [message_id for message_id in message_ids if arrivals[message_id] <= self.clock.now]
+        for message_id in due:
+            del arrivals[message_id]
+        return super().pull_messages(due)
+
+
 def launch(settings: Settings, watcher: Watcher, grid: Grid | None = None) -> None:
     flower_internals.claim_server_identity(RUN_ID)
     run_config = {"settings": settings.replaced(sites=settings.site_count).model_dump_json()}
     context = Context(RUN_ID, flower_internals.SERVER_NODE_ID, {}, RecordDict(), dict(run_config))
+    if grid is None:
+        slow = settings.runtime.slow_share
+        grid = VirtualGrid(client_app, settings) if slow else InProcessGrid(client_app, settings.site_count)
     threads = torch.get_num_threads()
     try:
         with watching(watcher):
-            server_app(grid or InProcessGrid(client_app, settings.site_count), context)
+            server_app(grid, context)
     finally:
         torch.set_num_threads(threads)
         forget_workshops()

@@ -6,7 +6,7 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -69,15 +69,23 @@ def process_family(environment: Mapping[str, str], folder: Path) -> Iterator[Pro
     """However the block ends, by Ctrl-C, `kill` or a closed terminal too, no process of the family is left."""
     family = ProcessFamily({**environment, "SPT_NOENV": "1"}, folder)  # asks Ray to leave the environment alone
 
+    with ending(family.end):
+        yield family
+
+
+@contextlib.contextmanager
+def ending(end: Callable[[], None]) -> Iterator[None]:
+    """Every ending signal becomes a KeyboardInterrupt, and none can cut `end` short."""
+
     def interrupt(*_: Any) -> None:
         raise KeyboardInterrupt
 
     with _handling_signals(interrupt):
         try:
-            yield family
+            yield
         finally:
             with _handling_signals(lambda *_: None):
-                family.end()
+                end()
 
 
 @contextlib.contextmanager

@@ -54,7 +54,7 @@ def private_superlink() -> Iterator[SuperLink]:
         environment = private_environment(scratch / "home")
         if len(name) < 30:  # Ray's socket paths go under this, and may not pass 107 bytes
             environment.setdefault("RAY_TMPDIR", name)
-        port, control_port = _free_ports(2)
+        port, control_port = free_ports(2)
         connection = {"default": "private", "private": {"address": f"127.0.0.1:{port}", "insecure": True}}
         flwr_home = Path(environment["FLWR_HOME"])
         flwr_home.mkdir()
@@ -80,6 +80,7 @@ def stage_app(folder: Path) -> Path:
     shutil.copyfile(
         installed if installed.exists() else package_folder.parent / "pyproject.toml", folder / "pyproject.toml"
     )
+    (folder / ".gitignore").write_text("/runs\n")  # Flower checks the size of every file that is not ignored
     return folder
 
 
@@ -87,7 +88,7 @@ def log_tail(log: Path, lines: int = 20) -> str:
     return "\n".join(log.read_text(errors="replace").splitlines()[-lines:])
 
 
-def _free_ports(count: int) -> list[int]:
+def free_ports(count: int) -> list[int]:
     probes = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
     ports = [probe.getsockname()[1] for probe in probes]
     for probe in probes:

@@ -23,6 +23,10 @@ class DatasetSettings(Closed):
         """The number of sites, when the data itself decides it."""
         return None
 
+    def missing_for_simulation(self) -> str | None:
+        """What a simulation needs to be told, where real sites would bring their own."""
+        return None
+
     def anchored(self, folder: Path) -> Self:
         """A copy whose relative paths are made absolute from `folder`."""
         return self

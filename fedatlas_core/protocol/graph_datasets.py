@@ -11,7 +11,7 @@ from fedatlas_core.protocol.dataset import DatasetSettings, Partition
 def _check_shares(shares: tuple[float, float, float]) -> tuple[float, float, float]:
     if min(shares) < 0 or shares[0] == 0 or sum(shares) > 1 + 1e-9:
         raise ValueError(
-            f"needs training, validation and test shares that add up to at most 1, the first above 0; got {list(shares)}."
+            f"needs training, validation and test shares that add up to at most 1, the first above 0: {list(shares)}."
         )
     return shares
 

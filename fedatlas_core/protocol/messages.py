@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field
 
+from fedatlas_core.errors import ConfigError
 from fedatlas_core.protocol.closed import Closed
 from fedatlas_core.protocol.dataset import Layout
 from fedatlas_core.protocol.privacy import Guarantee, ScoresFrom
@@ -18,7 +19,17 @@ SITE_NAME_PATTERN = r"^\w([\w .-]{0,98}[\w-])?$"
 Arrays = dict[str, np.ndarray]
 Shapes = dict[str, tuple[int, ...]]
 FailureCode = Literal[
-    "refused", "bad_data", "diverged", "crashed", "no_policy", "less_privacy", "budget_spent", "bad_ledger"
+    "refused",
+    "bad_data",
+    "diverged",
+    "crashed",
+    "no_policy",
+    "less_privacy",
+    "budget_spent",
+    "bad_ledger",
+    "bad_state",
+    "other_protocol",
+    "other_dataset",
 ]
 #: All that the server learns of a failure at a real site, or of one that might quote data when privacy is on.
 FAILURE_MEANINGS: dict[FailureCode, str] = {
@@ -30,7 +41,22 @@ FAILURE_MEANINGS: dict[FailureCode, str] = {
     "less_privacy": "the run asks for less privacy than the site's policy allows",
     "budget_spent": "the site's privacy budget does not cover the request",
     "bad_ledger": "the site's privacy ledger is missing, damaged or cannot be written",
+    "bad_state": "the site's stored state is damaged, or its disk is full",
+    "other_protocol": "the site runs a FedAtlas release with another protocol version",
+    "other_dataset": "the run names a dataset that the site does not hold; a site's own files are dataset=tables",
 }
+
+
+class ProtocolError(ConfigError):
+    pass
+
+
+def check_protocol(version: object) -> None:
+    if version != PROTOCOL_VERSION:
+        raise ProtocolError(
+            f"The other side speaks protocol {version!r} and this side {PROTOCOL_VERSION}: "
+            "install the same FedAtlas release on both."
+        )
 
 
 class Ask(StrEnum):
@@ -40,6 +66,12 @@ class Ask(StrEnum):
     EVALUATE = "evaluate"  # score the model
     CONCLUDE = "conclude"  # here is the best round; score it on the test set
     EXPORT = "export"  # simulation only: send the site's own files, personal parameters included
+    SAVE = "save"  # simulation only: send the site's whole store, for a checkpoint
+    RESTORE = "restore"  # simulation only: take it back
+
+
+#: No part of the federated traffic. A real site refuses them.
+SIMULATION_ASKS = frozenset({Ask.EXPORT, Ask.SAVE, Ask.RESTORE})
 
 
 class RequestHeader(Closed):
@@ -51,6 +83,8 @@ class RequestHeader(Closed):
     best_round: int | None = None
     #: A throwaway round, such as FedDK's probe: the site keeps nothing of it.
     scratch: bool = False
+    #: For a site that comes after the training: fit the personal parameters to this model before scoring it.
+    catch_up: bool = False
     settings: dict[str, Any] | None = None
 
 

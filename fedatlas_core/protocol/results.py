@@ -5,10 +5,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Self
 
+import yaml
 from pydantic import BaseModel, ValidationError
 
 from fedatlas_core.errors import DataError
 from fedatlas_core.protocol.privacy import ScoresFrom, Unprotected
+from fedatlas_core.protocol.settings import Settings
 
 FORMAT_VERSION = 1
 RESULTS_FILE, METRICS_FILE, CONFIG_FILE, REPORT_FILE = (
@@ -17,6 +19,7 @@ RESULTS_FILE, METRICS_FILE, CONFIG_FILE, REPORT_FILE = (
     "config.yaml",
     "report.html",
 )
+CHECKPOINTS_FOLDER = "checkpoints"
 
 
 class Means(BaseModel):
@@ -101,6 +104,42 @@ class Results(BaseModel):
     bytes_up: int = 0
     bytes_down: int = 0
     seconds: float = 0.0
+
+    @classmethod
+    def of(cls, settings: Settings, sites: list[SiteResult], **values: Any) -> Self:
+        return cls(
+            strategy=settings.strategy.name,
+            dataset=settings.dataset.name,
+            generated=settings.dataset.generated,
+            model=settings.model.name,
+            seed=settings.seed,
+            rounds=settings.rounds,
+            metric=settings.dataset.metric,
+            unprotected=settings.privacy.unprotected,
+            test=Means.of((site.test, site.test_count) for site in sites),
+            alone=Means.of((site.alone, site.test_count) for site in sites),
+            sites=sites,
+            **values,
+        )
+
+
+def config_text(settings: Settings, job: str) -> str:
+    config = {"format_version": FORMAT_VERSION, "job": job, **settings.model_dump(mode="json")}
+    return yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+
+
+def read_config(folder: Path) -> tuple[str, dict[str, Any]]:
+    """A run's job id, and its settings as plain values."""
+    path = folder / CONFIG_FILE
+    try:
+        values = yaml.safe_load(path.read_bytes())
+        if (version := values.pop("format_version")) > FORMAT_VERSION:
+            raise DataError(f"{path} has format {version}, from a newer FedAtlas: upgrade to read it.")
+        return str(values.pop("job")), values
+    except OSError as error:
+        raise DataError(f"{folder} is not a run's folder: cannot read {CONFIG_FILE} ({error.strerror}).") from None
+    except (yaml.YAMLError, KeyError, TypeError, AttributeError):
+        raise DataError(f"{path} is damaged, or is not a FedAtlas run's.") from None
 
 
 def read_results(folder: Path) -> Results:

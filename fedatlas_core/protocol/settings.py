@@ -23,14 +23,31 @@ DATASET_KINDS: Mapping[str, type[DatasetSettings]] = {
 }
 DEFAULT_SITES = 5
 SAMPLED_EVAL_EVERY = 5
+DEVICE_PATTERN = r"^(auto|cpu|cuda(:\d+)?)$"
+#: Where and how patiently a job runs. These may change when it is resumed; what it trains may not.
+PLACEMENT_KEYS = frozenset(
+    {"runtime", "device", "threads", "round_timeout", "quorum", "checkpoint_every", "report", "data_root"}
+    | {"output", "resume", "join"}
+)
 
 Section = TypeVar("Section", bound=Closed)
 
 
 class RuntimeSettings(Closed):
-    name: Literal["inprocess", "ray"] = "inprocess"
+    name: Literal["inprocess", "ray", "deployed"] = "inprocess"
     #: Ray workers. By default there are as many as the CPUs allow.
     workers: int | None = Field(None, ge=1)
+    #: `deployed`: the connection in Flower's config.
+    connection: str = Field("consortium", pattern=r"^\w[\w-]*$")
+    #: `inprocess`: run on a virtual clock, on which this share of the sites takes `slowdown` times as long.
+    slow_share: float = Field(0, ge=0, le=1)
+    slowdown: float = Field(10, ge=1, le=1e6)
+
+    @model_validator(mode="after")
+    def _keep_the_virtual_clock_in_process(self) -> Self:
+        if self.slow_share and self.name != "inprocess":
+            raise ValueError("slow_share needs the virtual clock of runtime=inprocess.")
+        return self
 
 
 class Settings(Closed):
@@ -49,14 +66,23 @@ class Settings(Closed):
     class_balance: float | None = Field(None, ge=0, le=1)
     compare_alone: bool = True
     alone_lr: float = Field(0.01, gt=0)
+    aggregation: Literal["sync", "async"] = "sync"
+    #: `async`: the share of the training sites whose updates make a round, and how fast a late update fades.
+    buffer: float = Field(0.5, gt=0, le=1)
+    staleness_power: float = Field(0.5, ge=0, le=10)
 
-    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    device: str = Field("auto", pattern=DEVICE_PATTERN)
     threads: int = Field(1, ge=1, le=1024)
     round_timeout: float = Field(3600, gt=0)
+    #: The share of a round's sites that must send an update. At 0, any one will do.
+    quorum: float = Field(0, ge=0, le=1)
     checkpoint_every: int = Field(25, ge=1)
     report: bool = True
     data_root: str = "data"
     output: str | None = None
+    #: The folder of a stopped run to go on with, or of a finished one whose model new sites are to get.
+    resume: str | None = None
+    join: str | None = None
 
     @model_validator(mode="after")
     def _refuse_misfits(self) -> Self:
@@ -65,6 +91,8 @@ class Settings(Closed):
             raise ValueError(f"sites={self.sites}, but the dataset has {fixed} sites.")
         if reason := self.strategy.misfit(self.model, self.sites or fixed):
             raise ValueError(reason)
+        if self.aggregation == "async" and self.quorum:
+            raise ValueError("quorum has no effect with aggregation=async, where buffer says how many make a round.")
         if isinstance(self.privacy, DpSettings) and (reason := self.strategy.private_misfit(self.privacy.unit)):
             raise ValueError(f"{reason}, so it cannot run with privacy=dp.")
         if self.privacy.is_on and self.model.centre:
@@ -90,7 +118,7 @@ class Settings(Closed):
     @property
     def sites_pick_round(self) -> bool:
         """Whether each site keeps its own best round, not the one that is best on average."""
-        return not self.strategy.shared_roles() or isinstance(self.privacy, DpSettings)
+        return not self.strategy.shared_roles() or isinstance(self.privacy, DpSettings) or self.aggregation == "async"
 
     @property
     def balance(self) -> float:

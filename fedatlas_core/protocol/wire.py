@@ -6,7 +6,6 @@ from functools import lru_cache
 import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 
-from fedatlas_core.errors import ConfigError
 from fedatlas_core.protocol.messages import (
     PROTOCOL_VERSION,
     Arrays,
@@ -15,6 +14,7 @@ from fedatlas_core.protocol.messages import (
     ReplyHeader,
     Request,
     RequestHeader,
+    check_protocol,
 )
 
 _FLOWER_TYPES = {Ask.TRAIN: "train", Ask.EVALUATE: "evaluate"}
@@ -53,11 +53,7 @@ def size_in_bytes(content: RecordDict) -> int:
 
 def _header_json(content: RecordDict) -> str:
     header = content.config_records["header"]
-    if header["protocol"] != PROTOCOL_VERSION:
-        raise ConfigError(
-            f"The other side speaks protocol {header['protocol']!r} and this side {PROTOCOL_VERSION}: "
-            "install the same FedAtlas release on both."
-        )
+    check_protocol(header["protocol"])
     return str(header["json"])
 
 

@@ -6,12 +6,15 @@ from typing import Self
 
 import numpy as np
 
+from fedatlas_core.packing import Tree
 from fedatlas_core.protocol.messages import Arrays, Shapes
 from fedatlas_core.seeds import derive_seed
 from strategies.feddk.settings import FedDKSettings
 from strategies.server import Blueprint, ServerHalf, Trial
 
 KMEANS_STARTS = 20
+#: Smaller clusters adapt faster in a short probe, so this share of the gain over one model proves nothing.
+SPARE_GAIN = 0.2
 
 
 class FedDKServer(ServerHalf[FedDKSettings]):
@@ -46,7 +49,8 @@ class FedDKServer(ServerHalf[FedDKSettings]):
             score = trial(self._copy_split(k), probed, self.settings.probe_rounds)
             if score is not None:
                 self.probe_scores[k] = score
-        good_enough = max(self.probe_scores.values(), default=0) - self.settings.probe_margin
+        best = max(self.probe_scores.values(), default=0)
+        good_enough = best - max(self.settings.probe_margin, SPARE_GAIN * (best - self.probe_scores.get(1, best)))
         return min((k for k, score in self.probe_scores.items() if score >= good_enough), default=1)
 
     def _copy_split(self, k: int) -> Self:
@@ -96,5 +100,9 @@ class FedDKServer(ServerHalf[FedDKSettings]):
             note += f" The probe's validation scores were {scores}."
         return [note]
 
-    def state(self) -> Arrays:
-        return {**super().state(), **({} if self.centres is None else {"centres": self.centres})}
+    def state(self) -> Tree:
+        return {**super().state(), "centres": self.centres, "probe_scores": list(self.probe_scores.items())}
+
+    def restore(self, state: Tree) -> None:
+        super().restore(state)
+        self.centres, self.probe_scores = state["centres"], dict(state["probe_scores"])

@@ -6,9 +6,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import torch
 
+from fedatlas_core.packing import Tree
 from fedatlas_core.protocol.messages import Arrays, Shapes
 from fedatlas_core.protocol.strategy import Role
 from fedatlas_core.seeds import derive_seed
+from models.adam import Adam
 from models.topology import NUM_BANDS
 from strategies.fedstar import grouping, pca
 from strategies.fedstar.attention import Attention
@@ -105,7 +107,7 @@ class FedStarServer(ServerHalf[FedStarSettings]):
 
     def absorb(self, updates: Sequence[Update]) -> None:
         for update in updates:
-            self._remember(update.site, update.upload, self.basis)
+            self._remember(update.site, update.upload, self.basis if update.round > self.settings.pca_after else None)
         sites = [update.site for update in updates]
         self.attention.learn(self._stacked(sites).pooled(), np.array([self.groups[site] for site in sites]))
         self._refresh(sites)
@@ -161,11 +163,25 @@ class FedStarServer(ServerHalf[FedStarSettings]):
             notes.append(f"PCA kept {len(self.basis) - 1} of {self.settings.width} structure features.")
         return notes + diagnose(self.quality)
 
-    def state(self) -> Arrays:
-        state = {**super().state(), "attention": self.attention.matrix.numpy()}
-        for group, prototype in self.prototypes.items():
-            state |= {
-                f"prototype.{group}.bands": prototype.bands,
-                f"prototype.{group}.shares": prototype.shares,
-            }
-        return state if self.basis is None else {**state, "basis": self.basis}
+    def state(self) -> Tree:
+        return {
+            **super().state(),
+            "attention": self.attention.matrix.numpy(),
+            "attention_adam": self.attention.adam.to_arrays(),
+            "summaries": {site: [one.bands, one.shares] for site, one in self.summaries.items()},
+            "prototypes": [[group, one.bands, one.shares] for group, one in self.prototypes.items()],
+            "quality": self.quality,
+            "weights": self.weights,
+            "basis": self.basis,
+            "holding_basis": sorted(self._holding_basis),
+            "recent": sorted(self._recent),
+        }
+
+    def restore(self, state: Tree) -> None:
+        super().restore(state)
+        self.attention.matrix = torch.tensor(state["attention"])
+        self.attention.adam = Adam.starting(self.attention.matrix, state["attention_adam"])
+        self.summaries = {site: Summaries(*arrays) for site, arrays in state["summaries"].items()}
+        self.prototypes = {group: Summaries(*arrays) for group, *arrays in state["prototypes"]}
+        self.quality, self.weights, self.basis = state["quality"], state["weights"], state["basis"]
+        self._holding_basis, self._recent = set(state["holding_basis"]), set(state["recent"])

@@ -89,4 +89,6 @@ class FedStarSettings(StrategySettings):
     def fitted_to(self, layouts: Sequence[Layout]) -> Self:
         if self.share != "auto":
             return self
-        return self.model_copy(update={"share": "all" if len(set(layouts)) == 1 else "structure"})
+        # Sites with a schema were meant to agree on it, so a difference there is a mistake, and is refused.
+        unlike = len(set(layouts)) > 1 and not any(layout.schema_hash for layout in layouts)
+        return self.model_copy(update={"share": "structure" if unlike else "all"})

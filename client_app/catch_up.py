@@ -1,0 +1,20 @@
+"""A site that comes after the training fits its fresh personal parameters to the finished model. Nothing leaves."""
+
+from client_app.trainer import Trainer
+from fedatlas_core.metrics import is_better
+from strategies.site import SiteHalf
+
+
+def fit_personal(trainer: Trainer, half: SiteHalf) -> None:
+    """For as many rounds as the others had, and it keeps the best on validation data."""
+    parameters, optimisers = trainer.parameters, trainer.optimisers()
+    if not len(parameters.personal):
+        return
+    shared = parameters.shared.clone()
+    best, best_score = trainer.snapshot(), trainer.score(trainer.data.val)
+    for round_number in range(1, trainer.settings.rounds + 1):
+        trainer.train(half, optimisers, round_number)
+        parameters.shared.copy_(shared)
+        if is_better(score := trainer.score(trainer.data.val), best_score):
+            best, best_score = trainer.snapshot(), score
+    trainer.restore(best)

@@ -1,0 +1,52 @@
+"""A site's state in one file, which each request replaces whole: a crash leaves the state before it, or after."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from fedatlas_core.errors import RunError
+from fedatlas_core.files import write_atomically
+from fedatlas_core.packing import DamagedError, as_array, pack, read_packed
+from fedatlas_core.protocol import channel
+from fedatlas_core.protocol.messages import Arrays, Ask, Reply, Request
+
+STATE_FILE = "state.safetensors"
+FORMAT_VERSION = 1
+#: A resumed server asks again from its checkpoint, or from the one before if that is damaged.
+KEPT_REPLIES = 4
+_REPLIES = "replies"
+
+
+class FileStore:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._entries: dict[str, Arrays] = read_packed(path, FORMAT_VERSION)["entries"] if path.exists() else {}
+
+    def get(self, key: str) -> Arrays:
+        return {name: array.copy() for name, array in self._entries.get(key, {}).items()}
+
+    def put(self, key: str, arrays: Arrays) -> None:
+        self._entries[key] = {name: array.copy() for name, array in arrays.items()}
+
+    def move(self, key: str, new_key: str) -> None:
+        self._entries[new_key] = self._entries.pop(key)
+
+    def answer_once(self, request: Request, answer: Callable[[Request], Reply]) -> Reply:
+        """A round that is asked again gets the stored reply, whatever model comes with it, and costs nothing.
+
+        The reply is saved with the state that it led to, before it leaves.
+        """
+        header, replies = request.header, self._entries.get(_REPLIES, {})
+        label = f"{header.ask} {header.round}"
+        if header.ask in (Ask.HELLO, Ask.EXPORT) or header.scratch:
+            return answer(request)
+        if label in replies:
+            return channel.reply_of(replies[label].tobytes())
+        reply = answer(request)
+        if header.ask is not Ask.JOIN:  # the site keeps its summary itself
+            replies = {**replies, label: as_array(channel.letter_bytes(reply))}
+            self._entries[_REPLIES] = dict(list(replies.items())[-KEPT_REPLIES:])
+        try:
+            write_atomically(self._path, pack({"format_version": FORMAT_VERSION, "entries": self._entries}))
+        except RunError as error:
+            raise DamagedError(f"{error} The site keeps the state that it had, and sends nothing.") from None
+        return reply

@@ -1,0 +1,89 @@
+"""What a real site keeps of a job, in that job's folder: its progress, and in the end its model, scores and record."""
+
+import contextlib
+import json
+from pathlib import Path
+from typing import Any
+
+from client_app.store import Store
+from fedatlas_core.audit import Audit, code_hash, config_hash, digest_of, file_hash
+from fedatlas_core.data.tables.loading import file_path, read_folder
+from fedatlas_core.data.tables.mapping import MAPPING_FILE
+from fedatlas_core.errors import RunError
+from fedatlas_core.files import write_atomically
+from fedatlas_core.packing import DamagedError, as_array
+from fedatlas_core.protocol.messages import Ask, Conclusion, Reply, Request
+from fedatlas_core.protocol.results import CONFIG_FILE, RESULTS_FILE, Means, Results, SiteResult, config_text
+from fedatlas_core.protocol.settings import Settings
+from fedatlas_core.protocol.site_config import LATEST_LINK
+from fedatlas_core.protocol.status import Status
+from strategies.registry import parse_settings
+
+
+def note_round(store: Store, request: Request, reply: Reply) -> Reply:
+    """Remember which shared model the site was last sent, for its audit record."""
+    if "model" in request.arrays:
+        store.put("shared_hash", {"text": as_array(digest_of(request.arrays["model"].tobytes()).encode())})
+    return reply
+
+
+def keep_outcome(folder: Path, store: Store, request: Request, reply: Reply, name: str) -> None:
+    """It only copies from the store, so a repeated request writes the files again if a crash cut them short."""
+    header = request.header
+    if header.ask is Ask.HELLO or header.scratch:
+        return
+    settings = parse_settings(json.loads(store.get("job")["settings"].tobytes()))
+    done = settings.rounds if header.ask is Ask.CONCLUDE else min(header.round, settings.rounds)
+    with contextlib.suppress(RunError):  # the reply is stored, and must not be lost for a note
+        Status(job=header.job, round=done, rounds=settings.rounds).write(folder)
+    if header.ask is not Ask.CONCLUDE or not store.get("conclusion"):
+        return
+    files = {file: content.tobytes() for file, content in store.get("files").items()}
+    files[CONFIG_FILE] = config_text(settings, header.job).encode()
+    files[RESULTS_FILE] = _results(settings, store, request, reply, name).model_dump_json(indent=2).encode()
+    shared = store.get("shared_hash")
+    audit = Audit(
+        kept_by="site",
+        job=header.job,
+        participants=[name],
+        code_hash=code_hash(),
+        config_hash=config_hash(settings),
+        shared_model_hashes=[shared["text"].tobytes().decode()] if shared else [],
+        privacy=reply.header.spent,
+        file_hashes={file: digest_of(content) for file, content in files.items()},
+        **_data_record(folder.parents[1]),
+    )
+    try:
+        for file, content in files.items():
+            write_atomically(folder / file, content)
+        audit.write(folder)
+    except RunError as error:
+        raise DamagedError(f"{error} Make room, then ask the coordinator to run `fedatlas join`.") from None
+    with contextlib.suppress(OSError):  # not every file system has links
+        (folder.parent / LATEST_LINK).unlink(missing_ok=True)
+        (folder.parent / LATEST_LINK).symlink_to(folder.name)
+
+
+def _data_record(site: Path) -> dict[str, Any]:
+    if not (site / MAPPING_FILE).exists():
+        return {"schema_hashes": []}
+    schema, mapping = read_folder(site)
+    tables = [file for file in (mapping.nodes, mapping.edges) if file]
+    return {
+        "schema_hashes": [schema.digest],
+        "data_hashes": {table.file: file_hash(file_path(site, table)) for table in tables},
+    }
+
+
+def _results(settings: Settings, store: Store, request: Request, reply: Reply, name: str) -> Results:
+    conclusion = Conclusion.model_validate_json(store.get("conclusion")["json"].tobytes())
+    figures = {figure: float(value[0]) for figure, value in store.get("figures").items()}
+    return Results.of(
+        settings,
+        job=request.header.job,
+        best_round=conclusion.round,
+        scores_from="exact",
+        privacy=reply.header.spent and reply.header.spent.model_dump(),
+        val=Means.of([(conclusion.val, 1)]),
+        sites=[SiteResult(name=name, details=figures, **conclusion.model_dump())],
+    )

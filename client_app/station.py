@@ -1,0 +1,96 @@
+"""A real site: its folder, and the terms on which it answers a server that it does not trust."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from client_app.custody import Custody
+from client_app.file_store import STATE_FILE, FileStore
+from client_app.outcome import keep_outcome, note_round
+from client_app.site import Site
+from client_app.workshop import OwnTables
+from fedatlas_core.data.tables.loading import read_folder
+from fedatlas_core.data.tables.source import site_names
+from fedatlas_core.errors import ConfigError, DataError
+from fedatlas_core.privacy.ledger import Ledger
+from fedatlas_core.privacy.policy import read_policy
+from fedatlas_core.privacy.refusal import Refusal
+from fedatlas_core.protocol.graph_datasets import PublicSettings
+from fedatlas_core.protocol.messages import SIMULATION_ASKS, Reply, Request
+from fedatlas_core.protocol.settings import Settings
+from fedatlas_core.protocol.site_config import RUNS_FOLDER, SiteConfig
+from fedatlas_core.protocol.tables import TablesSettings
+from strategies.registry import parse_settings
+
+logger = logging.getLogger(__name__)
+
+
+class Station:
+    def __init__(self, folder: Path) -> None:
+        if not folder.is_dir():
+            raise DataError(f"{folder} is not a site's folder. `fedatlas init` makes one.")
+        self.folder = folder.resolve()
+        self.config, self._custody = SiteConfig.of(self.folder), Custody.of(self.folder)
+        self.name = self.config.name or site_names((str(self.folder),))[0]
+        self._tables = OwnTables(self.folder, self.name) if self.config.part is None else None
+
+    def check(self) -> None:
+        """Raise now what would make the site refuse every job. Each request is checked again."""
+        if self._tables:
+            read_folder(self.folder)
+        read_policy(self._custody.policy)
+        Ledger(self._custody.ledger).read()
+
+    def answer(self, request: Request) -> Reply:
+        """Pass the answer through `gate.guarded`: an error's text is for the site alone."""
+        header, position = request.header, None
+        if header.ask in SIMULATION_ASKS:
+            raise ConfigError(f"A real site refuses '{header.ask}', which is for simulations.")
+        if header.settings is not None:
+            asked = parse_settings(header.settings)
+            position = self._position(asked)
+            header = header.model_copy(update={"settings": self._on_own_terms(asked).model_dump(mode="json")})
+        request, job_folder = replace(request, header=header), self.folder / RUNS_FOLDER / header.job
+
+        with FileLock(self.folder / ".site.lock"):  # a plain SuperNode may run two messages at once
+            store = FileStore(job_folder / STATE_FILE)
+            site = Site(self.config.part or 0, store, self._custody, simulated=False, tables=self._tables)
+            reply = store.answer_once(request, lambda one: note_round(store, one, site.answer(one)))
+            keep_outcome(job_folder, store, request, reply, self.name)
+        logger.info("Answered '%s' of job %s, round %d.", header.ask, header.job, header.round)
+        if card := reply.header.card:
+            return replace(
+                reply, header=reply.header.model_copy(update={"card": card.model_copy(update={"index": position})})
+            )
+        return reply
+
+    def _position(self, asked: Settings) -> int:
+        """Where a simulation of the same settings has this site, so that the server adds up in the same order."""
+        if not isinstance(asked.dataset, TablesSettings):
+            return self.config.part or 0
+        names = [Path(folder).name for folder in asked.dataset.sites]
+        return names.index(self.name) if self.name in names else len(names)
+
+    def _on_own_terms(self, asked: Settings) -> Settings:
+        """No path, device or download is the server's to choose."""
+        dataset, part = asked.dataset, self.config.part
+        if asked.strategy.pools_data:
+            raise ConfigError(f"{asked.strategy.name} needs all data in one place, so it is for simulations.")
+        if part is None and not isinstance(dataset, TablesSettings):
+            raise Refusal("other_dataset", f"The run is on {dataset.name}, and this site holds its own tables.")
+        if part is not None and not (dataset.generated or isinstance(dataset, PublicSettings)):
+            raise Refusal("other_dataset", "With `part` in site.yaml, the site serves public or generated data only.")
+        if part is not None and part >= asked.site_count:
+            raise Refusal("other_dataset", f"The site serves part {part}, and the run has {asked.site_count} parts.")
+        own: dict[str, Any] = {"download": False} if isinstance(dataset, PublicSettings) else {}
+        return asked.replaced(
+            dataset=dataset.model_copy(update=own),
+            data_root=str(self.folder / self.config.data_root),
+            device=self.config.device,
+            threads=self.config.threads,
+            report=True,
+            output=None,
+        )

@@ -1,0 +1,25 @@
+"""`fedatlas resume` and `fedatlas join`"""
+
+import argparse
+from typing import Any
+
+_SUMMARIES = {
+    "resume": "go on with a stopped run from its checkpoint, under the same job id and budget",
+    "join": "give sites that came after a run their model, without anyone training again",
+}
+
+
+def register(subparsers: Any) -> None:
+    for mode, summary in _SUMMARIES.items():
+        parser = subparsers.add_parser(mode, help=summary, description=summary)
+        parser.add_argument("folder", metavar="RUN_DIR")
+        parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="such as quorum or round_timeout")
+        parser.set_defaults(handler=handle, mode=mode)
+
+
+def handle(arguments: argparse.Namespace) -> None:
+    from fedatlas.api import launch
+    from fedatlas_core.report.watchers import ConsoleWatcher
+    from server_app.compose import compose_settings
+
+    launch(compose_settings(arguments.overrides, {arguments.mode: arguments.folder}), ConsoleWatcher())

@@ -1,0 +1,46 @@
+"""`fedatlas site serve` and `fedatlas site keygen`"""
+
+import argparse
+import logging
+import signal
+import sys
+from pathlib import Path
+from typing import Any
+
+
+def register(subparsers: Any) -> None:
+    parser = subparsers.add_parser("site", help="run a real site, or make its key")
+    actions = parser.add_subparsers(metavar="ACTION", required=True)
+    serving = actions.add_parser("serve", help="hold the site's data, and answer its relay on a local socket")
+    serving.add_argument("folder", type=Path, metavar="SITE_DIR")
+    serving.add_argument("--socket", type=Path, metavar="PATH", help="default: SITE_DIR/site.sock")
+    serving.set_defaults(handler=serve)
+    keys = actions.add_parser("keygen", help="make a node key; only its public half leaves the site")
+    keys.add_argument("--out", type=Path, required=True, metavar="DIR", help="gets node.key and node.pub")
+    keys.set_defaults(handler=keygen)
+
+
+def serve(arguments: argparse.Namespace) -> None:
+    from client_app import resident
+    from client_app.station import Station
+    from fedatlas_core.protocol.site_config import SOCKET_FILE
+
+    logging.basicConfig(format="%(asctime)s %(message)s")
+    logging.getLogger("client_app").setLevel(logging.INFO)
+    station = Station(arguments.folder)
+    station.check()
+    path = arguments.socket or station.folder / SOCKET_FILE
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    with resident.listen(path) as listener:
+        print(f"{station.name} answers at {path}.", flush=True)
+        try:
+            resident.serve(station, listener)
+        finally:
+            path.unlink(missing_ok=True)
+
+
+def keygen(arguments: argparse.Namespace) -> None:
+    from fedatlas.deploy.keys import NODE_KEY_FILE, NODE_PUBLIC_FILE, make_node_key
+
+    make_node_key(arguments.out)
+    print(f"Send {arguments.out / NODE_PUBLIC_FILE} to the coordinator. {arguments.out / NODE_KEY_FILE} stays here.")

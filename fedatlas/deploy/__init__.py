@@ -1,0 +1,1 @@
+"""Kits for real sites: keys, certificates, compose files and guides."""

@@ -1,0 +1,125 @@
+"""The compose files of the kits and of the demo. This is the one place that says how each container starts."""
+
+import shlex
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Any
+
+import yaml
+
+from fedatlas.runtimes.environment import NO_CALLING_OUT
+
+Services = dict[str, dict[str, Any]]
+
+CONNECTION = "consortium"
+APP_FOLDER = "/app"
+DEMO_SITES = ("bank-1", "bank-2", "bank-3")
+DEMO_HOST, DEMO_PORT = "coordinator", 9092
+
+# In a container the defaults stand. The variables let the same commands run side by side on one host.
+LISTEN, NODE_PORT, SERVER = "FEDATLAS_LISTEN", "FEDATLAS_NODE_PORT", "FEDATLAS_SERVER"
+CONTROL_PORT, FLEET_PORT = "FEDATLAS_CONTROL_PORT", "FEDATLAS_FLEET_PORT"
+_CONTROL_PORT = f"${{{CONTROL_PORT}:-8000}}"
+_NODE_PORT = f"${{{NODE_PORT}:-9094}}"
+_SOCKET = "/run/fedatlas/site.sock"
+
+
+def coordinator_services(port: int, kit: str = ".", *, published: bool = True) -> Services:
+    fleet_port = f"${{{FLEET_PORT}:-{port}}}"
+    state, authority = f"{kit}/state:/state", f"{kit}/tls/ca.crt:/tls/ca.crt:ro"
+    coordinator = _service(
+        "coordinator",
+        f"flower-superlink --fleet-api-address ${{{LISTEN}:-0.0.0.0}}:{fleet_port} "
+        f"--host 127.0.0.1 --port {_CONTROL_PORT} "
+        "--ssl-ca-certfile /tls/ca.crt --ssl-certfile /tls/server.crt --ssl-keyfile /tls/server.key "
+        "--enable-supernode-auth --database /state/superlink.db --disable-runtime-dependency-installation",
+        [state, f"{kit}/tls:/tls:ro", f"{kit}/runs:{APP_FOLDER}/runs"],
+        flower_home="/state/flower",
+        ping=f"127.0.0.1:{_CONTROL_PORT}",
+    )
+    coordinator |= {"working_dir": APP_FOLDER} | ({"ports": [f"{fleet_port}:{fleet_port}"]} if published else {})
+    admit = _service(
+        "coordinator",
+        f"fedatlas admit /keys --ca /tls/ca.crt --control 127.0.0.1:{_CONTROL_PORT}",
+        [state, authority, f"{kit}/keys:/keys:ro"],
+        flower_home="/state/flower",
+    )
+    admit |= {
+        "restart": "on-failure:3",
+        # The control port has no authentication, so it is on the coordinator's own loopback alone.
+        "network_mode": "service:coordinator",
+        "depends_on": {"coordinator": {"condition": "service_healthy"}},
+    }
+    return {"coordinator": coordinator, "admit": admit}
+
+
+def site_services(server: str, kit: str = ".", prefix: str = "") -> Services:
+    """`site` has the data and no network. `relay` runs the server's bundle, and has the network and no data."""
+    socket = f"{prefix}socket:/run/fedatlas"
+    own = [f"{kit}/site:/site", f"{kit}/site/policy.yaml:/site/policy.yaml:ro", f"{kit}/data:/data:ro"]
+    site = _service("site", f"fedatlas site serve /site --socket {_SOCKET}", [*own, socket], ping=_SOCKET)
+    relay = _service(
+        "site",
+        f"flower-supernode --superlink ${{{SERVER}:-{server}}} --root-certificates /link/ca.crt "
+        f"--auth-supernode-private-key /link/node.key --host 127.0.0.1 --port {_NODE_PORT} "
+        f"""--node-config 'site-socket="{_SOCKET}"'""",
+        [f"{kit}/link:/link:ro", socket],
+        flower_home="/tmp/flower",
+        ping=f"127.0.0.1:{_NODE_PORT}",
+    )
+    return {
+        f"{prefix}site": site | {"network_mode": "none"},
+        f"{prefix}relay": relay | {"depends_on": {f"{prefix}site": {"condition": "service_started"}}},
+    }
+
+
+def gpu_override() -> str:
+    devices = [{"driver": "nvidia", "count": 1, "capabilities": ["gpu"]}]
+    site = {"image": _image("site-cuda"), "deploy": {"resources": {"reservations": {"devices": devices}}}}
+    return _text("For a site with a GPU: docker compose -f compose.yaml -f compose.cuda.yaml up -d", {"site": site})
+
+
+def demo_text(names: Sequence[str] = DEMO_SITES) -> str:
+    services = coordinator_services(DEMO_PORT, "./demo/coordinator", published=False)
+    for name in names:
+        services |= site_services(f"{DEMO_HOST}:{DEMO_PORT}", f"./demo/sites/{name}", f"{name}-")
+    comment = "Three generated banks on one host; see docs/deployment.md. Made by fedatlas/deploy/compose.py."
+    return compose_text(comment, "demo", services, networks={"default": {"internal": True}})
+
+
+def compose_text(comment: str, name: str, services: Services, **more: Any) -> str:
+    sources = [mount.split(":")[0] for service in services.values() for mount in service["volumes"]]
+    named = {source: {} for source in sources if not source.startswith(".")}
+    return _text(comment, services, name=f"fedatlas-{name}", **({"volumes": named} if named else {}), **more)
+
+
+def _text(comment: str, services: Services, **more: Any) -> str:
+    document = yaml.safe_dump({"services": services, **more}, sort_keys=False, default_flow_style=None, width=110)
+    return f"# {comment}\n{document}"
+
+
+def _image(target: str) -> str:
+    return f"fedatlas-{target}:{version('fedatlas')}"
+
+
+def _service(
+    image: str, command: str, volumes: list[str], *, flower_home: str | None = None, ping: str | None = None
+) -> dict[str, Any]:
+    service = {
+        "image": _image(image),
+        "pull_policy": "never",  # the name is on no registry of ours, so a pull would fetch a stranger's image
+        "command": shlex.split(command),
+        "environment": {"HOME": "/tmp", **({"FLWR_HOME": flower_home, **NO_CALLING_OUT} if flower_home else {})},
+        "volumes": volumes,
+        "user": "${FEDATLAS_USER:-1000:1000}",
+        "read_only": True,
+        "tmpfs": ["/tmp"],
+        "cap_drop": ["ALL"],
+        "security_opt": ["no-new-privileges:true"],
+        "init": True,
+        "restart": "unless-stopped",
+    }
+    if ping:
+        check = {"test": ["CMD", "fedatlas", "ping", ping], "interval": "15s", "timeout": "10s", "start_period": "90s"}
+        service["healthcheck"] = check
+    return service

@@ -1,0 +1,50 @@
+"""Kits that hold generated banks, mapped to one schema, with their ledgers started."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from fedatlas.deploy.compose import DEMO_HOST, DEMO_PORT, DEMO_SITES
+from fedatlas.deploy.keys import write_new
+from fedatlas.deploy.kits import Server, provision
+from fedatlas_core.data.banks import MAPPING, generate_bank
+from fedatlas_core.data.banks_files import bank_files
+from fedatlas_core.data.tables.enrolment import Enrolment, enrol
+from fedatlas_core.data.tables.mapping import SCHEMA_FILE
+from fedatlas_core.privacy.ledger import LEDGER_FILE, Ledger
+from fedatlas_core.protocol.tables import BanksSettings
+from server_app.run_folder import refuse_taken
+
+_DEMO_SERVER = Server(DEMO_HOST, DEMO_PORT)
+
+
+def provision_demo(
+    out: Path, server: Server = _DEMO_SERVER, names: Sequence[str] = DEMO_SITES, accounts: int = 3000
+) -> list[Path]:
+    refuse_taken(out)
+    written, schema = provision(out, server, dict.fromkeys(names)), None
+    for index, name in enumerate(names):
+        kit = out / "sites" / name
+        fill_with_generated_bank(kit, index, accounts, schema)
+        schema = schema or kit / "site" / SCHEMA_FILE
+    return written
+
+
+def fill_with_generated_bank(kit: Path, index: int, accounts: int, schema: Path | None) -> None:
+    for file, content in bank_files(generate_bank(BanksSettings(accounts=accounts), 0, index)).items():
+        write_new(kit / "data" / file, content)
+    write_new(kit / "data" / "README.txt", "Generated data. No account or payment here is real.\n")
+    nodes, edges = MAPPING.nodes, MAPPING.edges
+    assert edges
+    tables = Enrolment(
+        nodes=kit / "data" / nodes.file,
+        id=nodes.id,
+        label=nodes.label,
+        label_time=nodes.label_time,
+        edges=kit / "data" / edges.file,
+        source=edges.source,
+        target=edges.target,
+        edge_time=edges.time,
+        schema=schema,
+    )
+    enrol(tables, kit / "site")
+    Ledger(kit / "site" / LEDGER_FILE).create(kit.name)

@@ -1,0 +1,51 @@
+"""`flwr run` on real sites, from the coordinator, with an exit code that tells how the run ended."""
+
+import contextlib
+import re
+import tempfile
+import time
+from pathlib import Path
+
+from fedatlas.deploy.control import flwr, require_connection
+from fedatlas.runtimes.environment import flower_environment
+from fedatlas.runtimes.follower import FLOWER_LOG, POLL_SECONDS, Follower, flwr_run_arguments
+from fedatlas.runtimes.processes import process_family
+from fedatlas_core.errors import RunError
+from fedatlas_core.protocol.settings import Settings
+from fedatlas_core.report.watchers import Watcher
+
+
+def launch(settings: Settings, watcher: Watcher) -> None:
+    connection = settings.runtime.connection
+    require_connection(connection)
+    with tempfile.TemporaryDirectory(prefix="fedatlas-") as name:
+        scratch = Path(name)
+        log = scratch / FLOWER_LOG
+        follower = Follower(log, settings, watcher)
+        try:
+            with process_family(flower_environment(), scratch) as family, log.open("wb") as output:
+                flwr_run = family.start(["flwr", *flwr_run_arguments(settings, scratch, connection)], output)
+                while flwr_run.poll() is None:
+                    time.sleep(POLL_SECONDS)
+                    follower.catch_up()
+        except KeyboardInterrupt:
+            if run_id := _run_id(log):  # or the run would go on without us
+                with contextlib.suppress(RunError):
+                    flwr("stop", run_id, connection)
+            raise
+        follower.finish(*_status(_run_id(log), connection))
+
+
+def _run_id(log: Path) -> str | None:
+    started = re.search(r"started run (\d+)", log.read_text(errors="replace"))
+    return started[1] if started else None
+
+
+def _status(run_id: str | None, connection: str) -> tuple[str, str]:
+    if run_id is None:
+        return "not started", ""
+    try:
+        (run,) = flwr("ls", connection, "--run-id", run_id)["runs"]
+    except RunError as error:
+        return "unknown", str(error)
+    return run["status"], run["status-details"]

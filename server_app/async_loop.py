@@ -1,0 +1,80 @@
+"""Buffered asynchronous aggregation (FedBuff, Nguyen et al. 2022): a round ends when enough updates are in."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from flwr.app import ArrayRecord, ConfigRecord, Message
+from flwr.serverapp import Grid
+
+from fedatlas_core.errors import RunError
+from fedatlas_core.protocol.messages import Ask, Score
+from server_app.federation import Federation
+from server_app.history import History
+from server_app.link import RETRY_SECONDS, needed
+from server_app.loop import RoundLoop
+from strategies.server import Update
+
+
+class AsyncLoop(RoundLoop):
+    """A site gets the current model when it is idle at a round's start, so it trains at most once a round."""
+
+    def __init__(self, federation: Federation, history: History, checkpoint: Callable[[int], None]) -> None:
+        super().__init__(federation, history, checkpoint)
+        self._last_scored: dict[str, int] = {}
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> list[Message]:
+        return self._requests(server_round)
+
+    def aggregate_train(self, server_round: int, replies: Iterable[Message]) -> tuple[None, None]:
+        scores, updates = self._read_arrived(replies)
+        deadline = self.link.clock.monotonic() + self.link.timeout
+        while not updates and self.trainers:  # a round with nothing in it would only use up the run
+            if not self.link.deployed:
+                self.roster.stop_if_all_failed(self.trainers, f"in round {server_round}")
+            if self.link.clock.monotonic() > deadline:
+                failing = [site for site in self.trainers if site in self.roster.failing]
+                raise RunError(f"No update came in round {server_round}.{self.roster.reasons(failing)}")
+            self.link.clock.sleep(RETRY_SECONDS * self.link.deployed)
+            more_scores, updates = self._read_arrived(self._exchange(self._requests(server_round)))
+            scores |= more_scores
+        power = self.settings.staleness_power
+        faded = [replace(one, delta=one.delta * (1 + server_round - one.round) ** -power) for one in updates]
+        self._step(server_round, scores, faded)
+        return None, None
+
+    def _requests(self, server_round: int) -> list[Message]:
+        messages = []
+        sampled = self._sample(server_round)
+        due = {
+            site for site in sampled if server_round - self._last_scored.get(site, 1) >= self.settings.scoring_interval
+        }
+        self._last_scored |= dict.fromkeys(due, server_round)
+        for sites, score in ((due, True), (set(sampled) - due, False)):
+            messages += self._messages(self.half, dict.fromkeys(sites, Ask.TRAIN), round=server_round, score=score)
+        return messages
+
+    def _sample(self, server_round: int) -> list[str]:
+        """Idle sites, as many as bring those at work up to `fraction`."""
+        free, idle = self.link.online() - self.link.busy(), []
+        for site in self.trainers:
+            if site not in self._asked and self.federation.node(site) in free:
+                idle.append(site)
+            elif site not in self._asked and site not in self.roster.failing:
+                self.roster.fail(site, server_round, "it is not connected")
+        return self._draw(idle, max(self._sample_size() - len(self._asked), 0), server_round)
+
+    def _exchange(self, messages: list[Message]) -> list[Message]:
+        self.link.push(messages)
+        count = min(needed(self.settings.buffer, self._sample_size()), len(self._asked))
+        return self.link.first_replies([*map(self.federation.node, self._asked)], count)
+
+    def _read_arrived(self, replies: Iterable[Message]) -> tuple[dict[str, Score], list[Update]]:
+        replies = list(replies)
+        senders = set(map(self.link.sender, replies))
+        arrived = [site for site in self.sites if self.federation.node(site) in senders]
+        for site in () if arrived else self._asked:
+            late = f"no reply within round_timeout={self.link.timeout:g} seconds"
+            self.roster.fail(site, self._asked[site].header.round, late)
+        return self._read(self.half, arrived, replies)

@@ -1,0 +1,50 @@
+"""The settings for going on from an earlier run: `resume` if it stopped, `join` if it finished."""
+
+import itertools
+from pathlib import Path
+from typing import Any
+
+from fedatlas_core.errors import ConfigError, suggest
+from fedatlas_core.protocol.results import RESULTS_FILE, read_config
+from fedatlas_core.protocol.settings import PLACEMENT_KEYS, Settings
+from strategies.registry import parse_settings
+
+#: A simulation needs these to bring in a new site.
+_JOIN_KEYS = ("sites", "dataset.sites")
+
+
+def continued_settings(changes: dict[str, Any]) -> Settings:
+    """`changes` has dotted keys. One that repeats the run's own value is no change."""
+    if changes.get("resume") and changes.get("join"):
+        raise ConfigError("Give resume or join, not both.")
+    mode = "resume" if changes.get("resume") else "join"
+    folder = Path(changes.pop(mode)).expanduser().absolute()
+    _, values = read_config(folder)
+    before = parse_settings(values)
+    values |= {mode: str(folder), "output": str(folder)}
+    if mode == "join":
+        if not (folder / RESULTS_FILE).exists():
+            raise ConfigError(f"{folder} has not finished. Resume it: a new site is taken in as soon as it connects.")
+        numbered = (folder / "late" / str(number) for number in itertools.count(1))
+        values["output"] = str(next(path for path in numbered if not path.exists()))
+        values["sites"] = None if "dataset.sites" in changes else values["sites"]
+    elif (output := changes.pop("output", None)) and Path(output).expanduser().resolve() != folder.resolve():
+        raise ConfigError(f"A resumed run goes on in its own folder, {folder}: leave output out.")
+
+    for key, value in changes.items():
+        section, _, name = key.rpartition(".")
+        held = values.get(section) if section else values
+        if not isinstance(held, dict) or name not in held:
+            raise ConfigError(f"Unknown key '{key}'. {suggest(name, held if isinstance(held, dict) else values)}")
+        held[name] = value
+    after = parse_settings(values).anchored(Path.cwd())
+    for key in changes:
+        free = key.partition(".")[0] in PLACEMENT_KEYS or (mode == "join" and key in _JOIN_KEYS)
+        if not free and _value(before, key) != _value(after, key):
+            raise ConfigError(f"The run began with {key}={_value(before, key)}, and {mode} cannot change that.")
+    return after
+
+
+def _value(settings: Settings, key: str) -> Any:
+    section, _, name = key.rpartition(".")
+    return getattr(getattr(settings, section) if section else settings, name)

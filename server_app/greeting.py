@@ -1,0 +1,67 @@
+"""Asking nodes who they are, and the answers that cannot work together. It spends nothing."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from fedatlas_core.errors import ConfigError, DataError
+from fedatlas_core.protocol.dataset import Layout
+from fedatlas_core.protocol.messages import Ask, Card, Reply, Request, RequestHeader
+from fedatlas_core.protocol.settings import Settings
+from fedatlas_core.protocol.strategy import Role
+from server_app.link import Link
+from server_app.roster import Member, Roster, check_arrays
+
+Greetings = dict[str, tuple[Member, Reply]]
+
+
+def greet(
+    settings: Settings, job: str, nodes: list[int], link: Link, roster: Roster, *, founding: bool = False
+) -> Greetings:
+    request = Request(RequestHeader(ask=Ask.HELLO, job=job, settings=settings.model_dump(mode="json")))
+    greeted = []
+    for node, reply in link.ask(dict.fromkeys(nodes, request), settings.quorum if founding else 0).items():
+        if founding or not link.deployed:
+            refuse_on_bad_input(reply, f" at node {node}" * link.deployed)
+        try:
+            if (card := reply.header.card) is None:
+                raise ValueError(reply.header.failure.reason if reply.header.failure else "it sent no name")
+            check_arrays(reply.arrays, {"feature_mean": (card.layout.num_features,)} if settings.model.centre else {})
+            greeted.append((Member(node, card), reply))
+        except ValueError as error:
+            roster.fail(f"node {node}", 0, str(error))
+
+    # Flower's node ids are random, so nothing may depend on their order.
+    greeted.sort(key=lambda entry: (entry[0].card.index, entry[0].card.name))
+    for name, count in Counter(member.card.name.casefold() for member, _ in greeted).most_common(1):
+        if count > 1 and founding:
+            raise DataError(f"{count} sites are named '{name}': each needs a name of its own.")
+    return {member.card.name: (member, reply) for member, reply in greeted}
+
+
+def refuse_on_bad_input(reply: Reply, where: str = "") -> None:
+    """Bad data or settings are for the user to mend, so they stop the run. A site that merely breaks is left out."""
+    failure = reply.header.failure
+    if failure and failure.code not in ("diverged", "crashed"):
+        error = DataError if failure.code == "bad_data" else ConfigError
+        raise error(failure.detail or f"The run cannot start{where}: {failure.reason}.")
+
+
+def shares_features(settings: Settings) -> bool:
+    return bool(settings.strategy.shared_roles() & {Role.FEATURES, Role.HEAD})
+
+
+def refuse_unlike_layouts(settings: Settings, cards: Sequence[Card]) -> None:
+    first, *others = cards
+    for other in others if shares_features(settings) else ():
+        if other.layout != first.layout:
+            raise DataError(
+                f"{settings.strategy.name} shares weights that need one layout of the data, but {first.name} has "
+                f"{_describe(first.layout)} and {other.name} has {_describe(other.layout)}. Agree on one schema "
+                "(fedatlas init --schema AGREED.yaml), or share structure alone with strategy=fedstar "
+                "strategy.share=structure."
+            )
+
+
+def _describe(layout: Layout) -> str:
+    schema = f" (schema {layout.schema_hash[:12]})" if layout.schema_hash else ""
+    return f"{layout.num_features} features and {layout.num_classes} classes{schema}"

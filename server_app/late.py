@@ -1,0 +1,51 @@
+"""After a run has finished: a model for the sites that have none. No other site trains or spends anything."""
+
+from pathlib import Path
+
+from fedatlas_core.errors import ConfigError
+from fedatlas_core.protocol.graph_datasets import PublicSettings
+from fedatlas_core.protocol.messages import Ask, Request, RequestHeader
+from fedatlas_core.protocol.results import Results
+from fedatlas_core.protocol.settings import Settings
+from server_app.checkpoints import Checkpoints
+from server_app.closing import close, gather_results
+from server_app.federation import Federation
+from server_app.history import History
+from server_app.link import Link
+from server_app.nodes import starting_nodes
+from server_app.roster import Roster
+from server_app.run_folder import RunFolder
+
+
+def serve_late_sites(settings: Settings, job: str, run: Path, link: Link, roster: Roster, folder: RunFolder) -> Results:
+    """They are new sites, and those that were away when the run ended. A new one gets its group's last model."""
+    if isinstance(settings.dataset, PublicSettings) and not link.deployed:
+        raise ConfigError(f"Another number of sites would cut {settings.dataset.name} anew, so no site can be added.")
+    final = Checkpoints(run).final()
+    federation = Federation.restored(final, settings, job, link, roster)
+    history = History(lambda record: None, link.clock.monotonic)
+    history.restore(final["history"])
+    roster.failures.clear()
+    met = federation.meet(starting_nodes(settings, link, roster.say))
+    late = [site for site in met if site not in final["concluded"]]
+    if not late:
+        advice = (
+            "Admit the new site's key, and start it" if link.deployed else "Add one to dataset.sites, or raise sites"
+        )
+        raise ConfigError(
+            f"Every site that could come in has its model already. {advice}.{roster.reasons(roster.failing)}"
+        )
+    folder.open(settings)
+    roster.say(f"Run folder: {folder.path}")
+    federation.take_in(late)
+    roster.stop_if_all_failed(late, "to join")
+    late = [site for site in late if site not in roster.failing]
+
+    header = RequestHeader(
+        ask=Ask.EVALUATE, job=job, round=settings.rounds + 1, score=True, catch_up=True, best_round=history.best_round
+    )
+    federation.ask({site: Request(header, federation.half.offer(site)) for site in late})
+    results, _ = gather_results(federation, history, late, folder, only_these=True)
+    results.notes = [f"These sites got their models after the run in {run} had finished."]
+    close(federation, results, folder)
+    return results

@@ -1,0 +1,71 @@
+"""What a running job leaves in its folder: checkpoints to resume from, and its status."""
+
+import time
+
+from fedatlas_core.packing import Tree
+from fedatlas_core.protocol.messages import Arrays, Ask, Request, RequestHeader
+from fedatlas_core.protocol.status import SiteStatus, Status
+from server_app.federation import Federation
+from server_app.history import History
+from server_app.run_folder import RunFolder
+
+STATUS_SECONDS = 1
+
+
+class Progress:
+    def __init__(self, federation: Federation, history: History, folder: RunFolder) -> None:
+        self._federation, self._history, self._folder = federation, history, folder
+        #: Such sites store their own state and replies, and cannot go back. The others' state is in the checkpoint.
+        self._sites_keep_state = federation.link.deployed or federation.settings.privacy.is_on
+        self._site_states: dict[str, Arrays] = {}
+        self._round, self._status_time = 0, -float("inf")
+        self._awaited: list[str] = []
+        federation.link.on_wait = self._waiting
+
+    def before_round(self, round_number: int) -> None:
+        settings = self._federation.settings
+        self._round, self._awaited = min(round_number, settings.rounds), []
+        due = 1 < round_number <= settings.rounds and (round_number - 1) % settings.checkpoint_every == 0
+        if due and not self._sites_keep_state:
+            self._save_sites()
+        if due or self._sites_keep_state:
+            self._folder.checkpoints.save({"round": round_number, "site_states": self._site_states, **self.state()})
+        if self._sites_keep_state or time.monotonic() > self._status_time + STATUS_SECONDS:
+            self.write_status()
+
+    def state(self) -> Tree:
+        return {**self._federation.state(), "history": self._history.state()}
+
+    def restore(self, checkpoint: Tree, present: list[str]) -> None:
+        self._history.restore(checkpoint["history"])
+        self._folder.cut_rounds_after(self._history.rounds_closed)
+        self._site_states, self._round = checkpoint["site_states"], checkpoint["round"]
+        header = RequestHeader(ask=Ask.RESTORE, job=self._federation.job)
+        states = {site: self._site_states[site] for site in present if site in self._site_states}
+        self._federation.ask({site: Request(header, state) for site, state in states.items()})
+
+    def write_status(self) -> None:
+        federation, online = self._federation, self._federation.link.online()
+        roster, self._status_time = federation.roster, time.monotonic()
+        problems = roster.failing | dict.fromkeys(self._awaited, "the round is waiting for it")
+        sites = [
+            SiteStatus(
+                name=name, connected=one.node in online, updates=roster.updates[name], problem=problems.get(name, "")
+            )
+            for name, one in roster.members.items()
+        ]
+        rounds = federation.settings.rounds
+        Status(job=federation.job, round=min(self._round, rounds), rounds=rounds, sites=sites).write(self._folder.path)
+
+    def _save_sites(self) -> None:
+        """A site that is at work keeps the state that it last gave."""
+        federation, busy = self._federation, self._federation.link.occupied()
+        request = Request(RequestHeader(ask=Ask.SAVE, job=federation.job))
+        replies = federation.ask({site: request for site in federation.sites if federation.node(site) not in busy})
+        self._site_states |= {site: reply.arrays for site, reply in replies.items() if not reply.header.failure}
+
+    def _waiting(self, nodes: list[int]) -> None:
+        if (awaited := self._federation.roster.names_of(nodes)) != self._awaited:
+            self._awaited = awaited
+            self._federation.roster.say(f"Waiting for {', '.join(awaited)}.")
+            self.write_status()
