@@ -53,7 +53,11 @@ def against_epsilon(journal: Journal, seeds: int, plot: Path | None) -> None:
     if plot:
         draw(runs, plot)
     larger = {one: journal.over_seeds([*SITES, "strategy=local", f"dataset={one}"], seeds) for one in DATASETS}
-    print_table("The usual two-layer model, alone", ["", *DATASETS], [["`strategy=local`", *(spread(points(one, "test")) for one in larger.values())]])
+    print_table(
+        "The usual two-layer model, alone",
+        ["", *DATASETS],
+        [["`strategy=local`", *(spread(points(one, "test")) for one in larger.values())]],
+    )
 
 
 def on_cora(journal: Journal, seeds: int) -> None:

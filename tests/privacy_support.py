@@ -1,6 +1,9 @@
 """Real sites behind a grid, and a hostile graph."""
 
+import tempfile
 from dataclasses import replace
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 from flwr.app import Message
@@ -9,12 +12,15 @@ from client_app.app import ContextStore
 from client_app.custody import Custody
 from client_app.gate import guarded
 from client_app.site import Site
+from fedatlas.api import open_run
+from fedatlas.runtimes import inprocess
 from fedatlas_core.data.graph import Graph, SiteData, Split
 from fedatlas_core.privacy.ledger import Ledger
 from fedatlas_core.privacy.policy import Policy
 from fedatlas_core.protocol import wire
 from fedatlas_core.protocol.dataset import Layout
 from fedatlas_core.protocol.messages import Ask, Request, RequestHeader
+from fedatlas_core.report.watchers import Watcher
 from server_app.compose import compose_settings
 from tests.support import QUICK, SMALL, Exchange, WatchedGrid
 
@@ -24,8 +30,9 @@ STRATEGIES = ("feddk", "fedstar", "flatland", "fedadam", "fedavg", "fedprox", "f
 JOB = "0123456789abcdef"
 
 
-def settings_for(*overrides):
-    return compose_settings([*SMALL, *QUICK, *DP, *overrides])
+@cache
+def settings_for(*overrides, small=True):
+    return compose_settings([*(SMALL if small else ()), *QUICK, *DP, *overrides])
 
 
 def provision(folder, **policy):
@@ -110,3 +117,37 @@ def without(data, unit, node):
             graph, nodes = Graph(np.delete(graph.features, node, 0), edges - (edges > node)), nodes - (nodes > node)
         split = Split(graph, nodes, data.train.labels[kept])
     return replace(data, train=split, val=split, test=split)
+
+
+def write_bank(folder, leave_out=None):
+    """Account 0 pays everyone, twice, and is the only one with its country and with an outside counterparty."""
+    rng = np.random.default_rng(0)
+    accounts = [
+        f"a{n},{balance},{'NA' if n == 0 else 'DE'},{n % 3 == 0:d},{n // 6}"
+        for n, balance in enumerate([5, 1e300, "", *rng.integers(900, size=57)])
+    ]
+    pairs = [("a0", f"a{n}") for n in range(1, 60)] * 2 + [("a0", "outsider")]
+    pairs += [(f"a{one}", f"a{other}") for one, other in rng.integers(1, 60, (80, 2))]
+    payments = [f"{payer},{payee},{rng.integers(1, 999)}" for payer, payee in pairs]
+    folder.mkdir()
+    for name, rows in (("nodes", ["id,balance,country,fraud,day", *accounts]), ("edges", ["from,to,sum", *payments])):
+        (folder / f"{name}.csv").write_text("\n".join(row for row in rows if leave_out not in row.split(",")[:2]))
+    (folder / "schema.yaml").write_text(
+        "label: {name: fraud, classes: ['0', '1'], positive: '1'}\n"
+        "columns: [{name: balance, type: number, spread: 300}, {name: country, type: category, values: [DE]}]\n"
+        "edges: {columns: [{name: sum, type: number, role: relational, spread: 300}]}\n"
+    )
+    (folder / "mapping.yaml").write_text(
+        "nodes: {file: nodes.csv, id: [id], label: fraud, label_time: day}\n"
+        "edges: {file: edges.csv, source: [from], target: [to]}\n"
+    )
+    return folder
+
+
+def tables_run(folder, sites, *overrides, grid=None):
+    output = Path(tempfile.mkdtemp(dir=folder))
+    listed = f"dataset.sites=[{','.join(map(str, sites))}]"
+    inprocess.launch(
+        compose_settings(["dataset=tables", listed, *QUICK, *overrides, f"output={output}"]), Watcher(), grid
+    )
+    return open_run(output)

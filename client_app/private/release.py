@@ -1,5 +1,6 @@
 """The release track. Each of its values is public, came from the server, or is the output of a charged mechanism."""
 
+import logging
 from dataclasses import replace
 from typing import NoReturn, Protocol
 
@@ -9,7 +10,7 @@ from scipy import sparse
 from torch import Tensor
 from torch.nn import functional
 
-from client_app.trainer import DivergedError, Optimisers, Trainer
+from client_app.trainer import Optimisers, Trainer
 from fedatlas_core.data.graph import Features, Graph, SiteData, Split
 from fedatlas_core.privacy.curator import Curator, clipped
 from fedatlas_core.protocol.privacy import EDGELESS_UNITS, DpSettings
@@ -23,6 +24,8 @@ from strategies.site import SiteHalf, SiteView
 
 #: Opacus forms every record's gradient, so a batch holds about this many of their values.
 _GRADIENT_VALUES = 2**22
+
+logger = logging.getLogger(__name__)
 
 
 class Clipping(Protocol):
@@ -57,7 +60,8 @@ class WholeUpdateTrainer(ReleaseTrainer):
         before = self.parameters.values.clone()
         try:
             update = super().train(half, optimisers, round_number)
-        except DivergedError:  # whether training overflows depends on the data, so it must not show
+        except Exception as error:  # whether training fails can depend on the data, so it must not show
+            logger.warning("Training failed, so this round's update is noise alone: %s", error)
             self.parameters.values.copy_(before)
             update = torch.zeros_like(self.parameters.shared)
         if not len(update):

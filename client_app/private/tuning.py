@@ -7,11 +7,11 @@ that is training alone.
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from client_app.trainer import DivergedError, Trainer
-from client_app.verdict.choice import merit
 from fedatlas_core.data.graph import Graph
 from fedatlas_core.protocol.privacy import DpSettings
 from fedatlas_core.protocol.strategy import Role
@@ -51,6 +51,17 @@ def tuned(shared: Trainer, recipes: Sequence[Recipe]) -> Trainer:
     return tuner
 
 
+def brier_merit(probabilities: np.ndarray, labels: np.ndarray, balance: float) -> float:
+    """One minus the Brier score, with classes weighted as in training.
+
+    Among some fifty checkpoints, the best by accuracy or average precision is mostly the luckiest.
+    """
+    if not len(labels):
+        return 0.0
+    merits = 2 * probabilities[np.arange(len(labels)), labels] - (probabilities**2).sum(axis=1)
+    return float(np.average(merits, weights=np.bincount(labels)[labels] ** -balance))
+
+
 class _Tuner(Trainer):
     def __init__(self, shared: Trainer) -> None:
         self._shared = shared
@@ -74,7 +85,9 @@ class _Tuner(Trainer):
         dropout = Dropout(derive_seed(settings.seed, "tuning", self.data.name), self.device)
         for step in range(steps + 1):
             if step:
-                gradient = self.gradient(half, dropout).addcmul_(values - anchor, self.parameters.decays, value=recipe.pull)
+                gradient = self.gradient(half, dropout).addcmul_(
+                    values - anchor, self.parameters.decays, value=recipe.pull
+                )
                 direction = torch.zeros_like(values)
                 adam.step(direction, gradient, 1)
                 values.addcmul_(direction, rates)
@@ -83,7 +96,7 @@ class _Tuner(Trainer):
                     probabilities = self.probabilities(val)
                 except DivergedError:
                     return
-                yield step, merit(settings.dataset.metric, probabilities, val.labels)
+                yield step, brier_merit(probabilities, val.labels, settings.balance)
 
     def _rates(self, rate: float) -> Tensor:
         """Nothing pulls the structure encoder back, so it moves slowly. A curvature stays where it starts."""

@@ -68,13 +68,15 @@ class GhostClipping:
 
     def trained(self, batch: Batch) -> dict[str, bool]:
         """The parameters that get a gradient, and for each whether it multiplies the features."""
-        return {use.name: isinstance(use.inputs, FeatureRows) for use in self._forward(batch)[1]}
+        return {
+            use.name: isinstance(use.inputs, FeatureRows)
+            for use in self._forward(batch, lambda output, _: output.logits)[1]
+        }
 
     def add_clipped_sum(self, total: Tensor, batch: Batch, losses: Losses, bound: float) -> None:
         """Add to the flat `total` the examples' gradients, each cut to an L2 norm of at most `bound`."""
-        with torch.enable_grad():
-            output, uses = self._forward(batch)
-            deltas = torch.autograd.grad(losses(output, batch).sum(), [use.output for use in uses], allow_unused=True)
+        loss, uses = self._forward(batch, losses)
+        deltas = torch.autograd.grad(loss, [use.output for use in uses], allow_unused=True)
         count = len(batch.examples)
         terms: dict[str, list[tuple[Tensor | FeatureRows | None, Tensor]]] = {}
         for use, delta in zip(uses, deltas, strict=True):
@@ -92,12 +94,13 @@ class GhostClipping:
                     inputs = inputs.nan_to_num(0, 0, 0) if isinstance(inputs, Tensor) else inputs
                 total[self._parameters.spans[name]] += _summed(inputs, scaled).flatten()
 
-    def _forward(self, batch: Batch) -> tuple[Output, list[_Use]]:
+    def _forward(self, batch: Batch, losses: Losses) -> tuple[Tensor, list[_Use]]:
+        """The summed loss, and each use of a parameter on the way to it. A loss may use one too."""
         self._uses = []
         with torch.enable_grad():
-            output = self._shadow(batch.inputs)
+            loss = losses(self._shadow(batch.inputs), batch).sum()
         uses, self._uses = self._uses, []
-        return output, uses
+        return loss, uses
 
     def _note(self, name: str, inputs: Tensor | FeatureRows | None, output: Tensor) -> Tensor:
         self._uses.append(_Use(name, inputs, get_gradient_edge(output.requires_grad_())))

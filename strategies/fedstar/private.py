@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from fedatlas_core.errors import RunError
 from fedatlas_core.protocol.messages import Arrays
 from fedatlas_core.protocol.privacy import Purpose
 from models.base import Output
@@ -28,6 +29,13 @@ class PrivateFedStarSite(FedStarSite):
 
     def upload(self) -> Arrays:
         return self._described("upload")
+
+    def receive(self, offer: Arrays) -> None:
+        """A prototype that lacks a band would fail only at a site with an example in that band, and so tell of it."""
+        super().receive(offer)
+        if (self._prototype.shape, self._has_prototype.shape) != ((NUM_BANDS, self.settings.width), (NUM_BANDS,)):
+            raise RunError("the server sent a misshapen prototype")
+        self._prototype, self._has_prototype = self._prototype.float(), self._has_prototype.bool()
 
     def example_losses(self, output: Output, rows: Tensor, examples: Tensor) -> Tensor:
         assert output.structure is not None
