@@ -19,7 +19,7 @@ def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("datasets", nargs="*", default=DATASETS)
     parser.add_argument("--seeds", type=int, default=5, help=f"for the three strategies and {REFERENCE}")
-    parser.add_argument("--baseline-seeds", type=int, default=3, help="for the other baselines")
+    parser.add_argument("--baseline-seeds", type=int, default=2, help="for the other baselines")
     arguments = parser.parse_args()
     journal, datasets = journal_of(arguments), arguments.datasets
 

@@ -10,11 +10,7 @@ from strategies.fedstar.settings import Distance
 
 WIDTHS = (4, 8, 16, 64)
 #: The same choices for both geometries at every width, made on the validation data of seed 0.
-WIDTH_CANDIDATES = [
-    [f"strategy.personal_lr={personal}", f"strategy.server_lr={server}"]
-    for personal in (0.0003, 0.003)
-    for server in (0.02, 0.05)
-]
+WIDTH_CANDIDATES = [["strategy.personal_lr=0.0003"], ["strategy.personal_lr=0.003"]]
 
 
 def purity(results: Results, kinds: int) -> float:

@@ -37,7 +37,7 @@ def candidates(method: str, recipe: Choice) -> list[Choice]:
     elif method in ("fedavg", "fedprox"):
         changes = [
             {"strategy.local_optimizer": optimizer, "strategy.local_lr": rate, "strategy.local_steps": 2, **less}
-            for optimizer, rate in (("adam", 0.02), ("adam", 0.1), ("sgd", 1.0), ("sgd", 2.0))
+            for optimizer, rate in (("adam", 0.02), ("sgd", 2.0), ("adam", 0.1), ("sgd", 1.0))
         ]
     elif method == "flatland":
         changes = [{}, less, {"strategy.server_lr": 0.04}, {"strategy.server_lr": 0.04, **less}]
@@ -55,14 +55,14 @@ def best_of(journal: Journal, dataset: str, method: str, choices: Sequence[Choic
     return max(choices, key=validation)
 
 
-def tune(journal: Journal, dataset: str) -> None:
+def tune(journal: Journal, dataset: str, count: int) -> None:
     folder = CONF / "tuned" / dataset
     for earlier in folder.glob("*.yaml"):  # or its values would fill in what a candidate leaves unsaid
         earlier.unlink()
     recipe = best_of(journal, dataset, "fedadam", [{**EVERY_RUN, **recipe} for recipe in RECIPES])
     for method in (*STRATEGIES, *BASELINES):
         nested: Choice = {}
-        for key, value in best_of(journal, dataset, method, candidates(method, recipe)).items():
+        for key, value in best_of(journal, dataset, method, candidates(method, recipe)[:count]).items():
             section, _, name = key.rpartition(".")
             (nested.setdefault(section, {}) if section else nested)[name] = value
         write_atomically(folder / f"{method}.yaml", f"# @package _global_\n{yaml.safe_dump(nested, sort_keys=False)}")
@@ -71,9 +71,10 @@ def tune(journal: Journal, dataset: str) -> None:
 def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("datasets", nargs="*", default=DATASETS)
+    parser.add_argument("--candidates", type=int, choices=range(1, 5), default=4, help="tried for each method")
     arguments = parser.parse_args()
     for dataset in arguments.datasets:
-        tune(journal_of(arguments), dataset)
+        tune(journal_of(arguments), dataset, arguments.candidates)
 
 
 if __name__ == "__main__":

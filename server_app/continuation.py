@@ -36,6 +36,8 @@ def continued_settings(changes: dict[str, Any]) -> Settings:
         held = values.get(section) if section else values
         if not isinstance(held, dict) or name not in held:
             raise ConfigError(f"Unknown key '{key}'. {suggest(name, held if isinstance(held, dict) else values)}")
+        if name == "name" and section != "runtime" and held[name] != value:
+            raise ConfigError(f"The run began with {section}={held[name]}, and {mode} cannot change that.")
         held[name] = value
     after = parse_settings(values).anchored(Path.cwd())
     for key in changes:

@@ -24,13 +24,13 @@ def provision_demo(
     written, schema = provision(out, server, dict.fromkeys(names)), None
     for index, name in enumerate(names):
         kit = out / "sites" / name
-        fill_with_generated_bank(kit, index, accounts, schema)
+        fill_with_generated_bank(kit, index, BanksSettings(accounts=accounts), schema)
         schema = schema or kit / "site" / SCHEMA_FILE
     return written
 
 
-def fill_with_generated_bank(kit: Path, index: int, accounts: int, schema: Path | None) -> None:
-    for file, content in bank_files(generate_bank(BanksSettings(accounts=accounts), 0, index)).items():
+def fill_with_generated_bank(kit: Path, index: int, banks: BanksSettings, schema: Path | None) -> None:
+    for file, content in bank_files(generate_bank(banks, 0, index)).items():
         write_new(kit / "data" / file, content)
     write_new(kit / "data" / "README.txt", "Generated data. No account or payment here is real.\n")
     nodes, edges = MAPPING.nodes, MAPPING.edges

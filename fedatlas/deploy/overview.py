@@ -96,4 +96,5 @@ def _site_lines(folder: Path) -> Iterable[str]:
         return
     spent = budget.lifetime_epsilon(entries.gaussians(), policy)
     left = max(policy.lifetime_epsilon - spent, 0)
-    yield f"{policy.dataset}: ε {epsilon_text(spent)} spent and {left:.2f} left of {policy.lifetime_epsilon:g}, at δ {policy.delta:g}."
+    limit = f"{policy.lifetime_epsilon:g}, at δ {policy.delta:g}"
+    yield f"{policy.dataset}: ε {epsilon_text(spent)} spent and {left:.2f} left of {limit}."

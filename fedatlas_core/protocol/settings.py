@@ -134,7 +134,7 @@ class Settings(Closed):
         """A copy with absolute paths: Flower's processes do not run in the user's folder."""
         return self.replaced(
             data_root=str(folder / Path(self.data_root).expanduser()),
-            output=self.output and str(folder / Path(self.output).expanduser()),
+            output=self.output and str((folder / Path(self.output).expanduser()).resolve()),
             dataset=self.dataset.anchored(folder),
             privacy=self.privacy.anchored(folder),
         )

@@ -1,0 +1,65 @@
+"""Simulated time to the synchronous run's accuracy, on Cora with 60 sites of which a tenth are 10 times slower."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import fedatlas
+from benchmarks.protocol import STRATEGIES, parser_for, print_table
+from fedatlas_core.protocol.results import RoundRecord
+
+JOB = (
+    "dataset=cora",
+    "sites=60",
+    "runtime.slow_share=0.1",
+    "runtime.slowdown=10",
+    "compare_alone=false",
+    "report=false",
+)
+SYNC_ROUNDS, ASYNC_ROUNDS = 50, 150
+#: A curve's single best point is partly luck, so both runs are timed to this much below it.
+TOLERANCE = 0.005
+HEADER = [
+    "Target, validation %",
+    "Sync: seconds to it",
+    "Async: seconds to it",
+    "Ratio",
+    "Test %, sync",
+    "Test %, async",
+]
+
+
+def seconds_to(target: float, rounds: Sequence[RoundRecord]) -> float:
+    return next((one.seconds for one in rounds if one.val.mean is not None and one.val.mean >= target), float("inf"))
+
+
+def compared(waiting: fedatlas.Run, buffered: fedatlas.Run) -> list[str]:
+    target = max(record.val.mean or 0 for record in waiting.rounds) - TOLERANCE
+    times = [seconds_to(target, run.rounds) for run in (waiting, buffered)]
+    tests = [100 * (run.results.test.mean or 0) for run in (waiting, buffered)]
+    return [
+        f"{100 * target:.1f}",
+        *(f"{one:.0f}" for one in times),
+        f"{times[1] / times[0]:.2f}",
+        *(f"{one:.1f}" for one in tests),
+    ]
+
+
+def main() -> None:
+    parser = parser_for(__doc__)
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    rows = []
+    for strategy in STRATEGIES:
+        with tempfile.TemporaryDirectory() as scratch:
+            job = (*JOB, f"strategy={strategy}", f"seed={arguments.seed}", f"data_root={arguments.data_root}")
+            runs = [
+                fedatlas.run(*job, aggregation=kind, rounds=rounds, output=Path(scratch, kind), quiet=True)
+                for kind, rounds in (("sync", SYNC_ROUNDS), ("async", ASYNC_ROUNDS))
+            ]
+            rows.append([f"`{strategy}`", *compared(*runs)])
+    print_table(f"Simulated time, seed {arguments.seed}", ["", *HEADER], rows)
+
+
+if __name__ == "__main__":
+    main()

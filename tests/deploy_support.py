@@ -1,0 +1,109 @@
+"""Real sites' folders behind an in-process grid, with faults on demand."""
+
+import contextlib
+import itertools
+
+import numpy as np
+from flwr.app import Error, Message
+from safetensors.numpy import load_file
+
+from client_app.workshop import forget_workshops
+from fedatlas.api import open_run
+from fedatlas.deploy.demo import fill_with_generated_bank
+from fedatlas.runtimes import inprocess
+from fedatlas_core.privacy.policy import Policy
+from fedatlas_core.protocol import wire
+from fedatlas_core.protocol.tables import BanksSettings
+from fedatlas_core.report.watchers import Watcher
+from server_app.compose import compose_settings
+from tests.support import QUICK, WatchedGrid
+
+JOB = ("dataset=tables", "rounds=6", "model.width=8", "eval_every=1", *QUICK)
+PRIVATE = ("privacy=dp", "privacy.tuning_steps=2")
+OPEN_POLICY = {"unprotected": ("off",), "metrics": "exact"}
+BANKS = BanksSettings(accounts=150, fraud_share=0.2)
+NODE_OFFLINE = 5
+_numbers = itertools.count()
+
+
+class Killed(BaseException):
+    """Nothing catches it, as nothing catches SIGKILL."""
+
+
+def make_sites(folder, names, **policy):
+    """Generated banks on one schema. The site's folder is named after the site, as a simulation names it."""
+    sites = []
+    for index, name in enumerate(names):
+        fill_with_generated_bank(folder / name, index, BANKS, sites[0] / "schema.yaml" if sites else None)
+        sites.append((folder / name / "site").rename(folder / name / name))
+        (sites[-1] / "policy.yaml").write_text(Policy.default(name, 100, **policy).text())
+    return sites
+
+
+class RealGrid(WatchedGrid):
+    """Plain SuperNodes. `before(site, request)` may give a Flower error code to answer with instead."""
+
+    deployed = True
+
+    def __init__(self, sites, tamper=None, before=None):
+        super().__init__(len(sites), tamper)
+        self.before, self.offline, self.clock = before, set(), inprocess.VirtualClock()
+        for context, folder in zip(self.contexts.values(), sites, strict=True):
+            context.node_config["data-path"] = str(folder)
+
+    def get_node_ids(self):
+        return [node for site, node in enumerate(self.contexts) if site not in self.offline]
+
+    def deliver(self, message):
+        context = self.contexts[message.metadata.dst_node_id]
+        context.state.clear()  # as after a SuperNode's restart
+        code = self.before and self.before(context.node_config["partition-id"], wire.decode_request(message.content))
+        return Message(Error(code), reply_to=message) if code else super().deliver(message)
+
+
+def kill_after(site, ask, round_number=0):
+    """The server dies once that site has answered, so that it and those before it are a round ahead."""
+
+    def tamper(index, request, reply):
+        if (index, request.header.ask, request.header.round, request.header.scratch) == (
+            site,
+            ask,
+            round_number,
+            False,
+        ):
+            raise Killed
+
+    return tamper
+
+
+def launch(overrides, grid=None, watcher=None):
+    settings = compose_settings(overrides)
+    if grid is not None and grid.deployed and not (settings.resume or settings.join):
+        settings = settings.replaced(sites=settings.sites or len(grid.get_node_ids()))
+    inprocess.launch(settings, watcher or Watcher(), grid)
+    return open_run(settings.output)
+
+
+def deployed_run(folder, grid, *overrides):
+    return launch([*JOB, *overrides, f"output={folder / f'deployed-{next(_numbers)}'}"], grid)
+
+
+def killed_run(folder, grid, *overrides):
+    with contextlib.suppress(Killed):
+        launch([*overrides, f"output={folder}"], grid)
+    forget_workshops()
+    assert not (folder / "results.json").exists()
+    return folder
+
+
+def own_weights(sites):
+    files = [load_file(site / "runs" / "latest" / "model.safetensors") for site in sites]
+    return np.concatenate([arrays[name].ravel() for arrays in files for name in sorted(arrays)])
+
+
+class Listener(Watcher):
+    def __init__(self):
+        self.said = []
+
+    def say(self, text):
+        self.said.append(text)

@@ -1,0 +1,129 @@
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+from cryptography import x509
+
+from fedatlas.cli import main
+from fedatlas.deploy import compose, keys
+from fedatlas.deploy.local import interpolated
+from fedatlas_core.protocol.site_config import SiteConfig
+
+DOCKER = Path(__file__).resolve().parents[3] / "docker"
+
+
+def provision(out, *sites, server="fed.example.org"):
+    return main(["provision", "--server", server, "--sites", *sites, "--out", str(out)])
+
+
+def contents(folder):
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def services_of(file):
+    return yaml.safe_load(file.read_text())["services"]
+
+
+def program(name):
+    if not (path := shutil.which(name)):
+        assert not os.environ.get("CI"), f"CI must install {name}"
+        pytest.skip(f"{name} is not installed")
+    return path
+
+
+@pytest.fixture
+def kits(tmp_path):
+    assert provision(tmp_path / "kits", "north,Süd 2") == 0
+    return tmp_path / "kits"
+
+
+def test_each_kit_has_its_own_secrets_and_no_other(kits):
+    secrets = [file for file, content in contents(kits).items() if b"PRIVATE KEY" in content]
+    assert sorted(str(file.relative_to(kits)) for file in secrets) == [
+        "authority/ca.key",
+        "coordinator/tls/server.key",
+        "sites/Süd 2/link/node.key",
+        "sites/north/link/node.key",
+    ]
+    assert {file.stat().st_mode & 0o777 for file in secrets} == {0o600}
+    assert SiteConfig.of(kits / "sites/Süd 2/site").name == "Süd 2"
+    certificate = x509.load_pem_x509_certificate((kits / "coordinator/tls/server.crt").read_bytes())
+    certificate.verify_directly_issued_by(
+        x509.load_pem_x509_certificate((kits / "sites/north/link/ca.crt").read_bytes())
+    )
+    names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    assert "fed.example.org" in names.get_values_for_type(x509.DNSName)
+
+
+def test_only_the_fleet_port_is_published_and_the_relay_has_no_data(kits):
+    coordinator, site = services_of(kits / "coordinator/compose.yaml"), services_of(kits / "sites/north/compose.yaml")
+    published = [port for service in (*coordinator.values(), *site.values()) for port in service.get("ports", [])]
+    assert [interpolated(port, {}) for port in published] == ["9092:9092"]
+    assert site["site"]["network_mode"] == "none"
+    assert site["relay"]["volumes"] == ["./link:/link:ro", "socket:/run/fedatlas"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_site_can_hand_over_only_its_public_key_and_nothing_else_changes(kits, tmp_path, encoding):
+    before = contents(kits)
+    assert main(["site", "keygen", "--out", str(tmp_path / "own")]) == 0
+    public = (tmp_path / "own/node.pub").read_text()
+    (tmp_path / "mailed.pub").write_bytes(f"\r\n{public.strip()} east@laptop\r\n".encode(encoding))
+    assert provision(kits, "north", f"east={tmp_path / 'mailed.pub'}") == 0
+    assert (kits / "coordinator/keys/east.pub").read_text() == public
+    assert not (kits / "sites/east/link/node.key").exists()
+    assert before.items() <= contents(kits).items()
+
+
+def test_a_mistake_is_named_and_writes_nothing(kits, tmp_path, capsys):
+    keys.make_node_key(tmp_path)
+    before = contents(kits)
+    for sites, server, message in [
+        (["new", "../up"], "fed.example.org", "cannot name a site"),
+        (["new", "NEW"], "fed.example.org", "listed twice"),
+        (["new", "North"], "fed.example.org", "already has a kit"),
+        ([f"new={tmp_path / 'node.key'}"], "fed.example.org", "is a private key"),
+        ([f"new={kits / 'coordinator/tls/ca.crt'}"], "fed.example.org", "not an ECDSA public key"),
+        ([f"new={kits / 'coordinator/keys/north.pub'}"], "fed.example.org", "same public key"),
+        (["new"], "other.example.org", "are for the server fed.example.org:9092"),
+        *((["new"], server, "not a server address") for server in ("https://x.org", "x:99999", "a b", "$(x)", "")),
+    ]:
+        assert provision(kits, *sites, server=server or ":1") == 2
+        assert message in capsys.readouterr().err
+    assert contents(kits) == before
+
+
+def test_the_demo_file_is_what_the_code_writes():
+    assert (DOCKER / "compose.yaml").read_text() == compose.demo_text()
+
+
+def test_the_demo_kits_are_where_its_file_mounts_them(tmp_path):
+    assert main(["provision", "--demo", "--out", str(tmp_path / "demo")]) == 0
+    mounts = [mount for service in services_of(DOCKER / "compose.yaml").values() for mount in service["volumes"]]
+    assert all((tmp_path / mount.split(":")[0]).exists() for mount in mounts if mount.startswith("."))
+    assert main(["check", str(tmp_path / "demo/sites/bank-3/site")]) == 0
+
+
+def test_compose_itself_reads_the_commands_that_the_tests_run(kits):
+    site = kits / "sites/Süd 2"
+    for files in (
+        [DOCKER / "compose.yaml"],
+        [kits / "coordinator/compose.yaml"],
+        [site / "compose.yaml"],
+        [site / "compose.yaml", site / "compose.cuda.yaml"],
+    ):
+        command = [program("docker-compose"), *(f"--file={file}" for file in files), "config", "--format", "json"]
+        resolved = json.loads(subprocess.check_output(command))["services"]
+        for name, service in services_of(files[0]).items():
+            assert resolved[name]["command"] == [interpolated(word, {}) for word in service["command"]]
+            assert resolved[name]["environment"] == service["environment"]
+            assert resolved[name]["user"] == "1000:1000"
+
+
+def test_the_dockerfile_passes_its_linter():
+    linted = subprocess.run([program("hadolint"), DOCKER / "Dockerfile"], capture_output=True, text=True, check=False)
+    assert linted.returncode == 0, linted.stdout
