@@ -109,10 +109,8 @@ def test_rewiring_every_edge(tmp_path, monkeypatch, strategy, unit, differing):
 
 
 def test_equal_run_seeds_give_different_noise_and_test_noise_is_stamped(tmp_path):
-    first, second = (
-        watched(tmp_path, *TINY, "strategy=fedadam", "privacy.epsilon=0.1")[1].training()[0].reply.arrays["update"]
-        for _ in range(2)
-    )
+    setting = (*TINY, "strategy=fedadam", "privacy.epsilon=0.1")
+    first, second = (watched(tmp_path, *setting)[1].training()[0].reply.arrays["update"] for _ in range(2))
     assert abs(np.corrcoef(first, second)[0, 1]) < 0.9
     run = small_run(tmp_path, *FIXED, "report=true")
     assert run.results.privacy is None and "Not private" in run.report.read_text()

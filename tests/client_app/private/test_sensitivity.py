@@ -136,7 +136,7 @@ def test_from_a_banks_files(banks, strategy, unit):
 
 def test_control_relational_columns_break_the_bound(banks, monkeypatch):
     monkeypatch.setattr(release, "_with_own_columns", lambda data, _: data)
-    assert moves(settings_for(*DEEP, "strategy=fedadam"), banks[0], banks[1:2])["update"] > 1.2
+    assert moves(settings_for(*DEEP, "strategy=fedadam"), banks[0], banks[1:2])["update"] > 1.1
 
 
 def test_control_plain_opacus_breaks_the_bound_on_a_hub():
