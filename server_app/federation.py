@@ -18,6 +18,11 @@ from strategies.server import Blueprint, ServerHalf
 KNOCK_SECONDS = 300
 
 
+def _no_node(number: int) -> int:
+    """An id that no node has. Flower's are random and 64 bits wide; it keeps 1 for the SuperLink."""
+    return 2**64 - 1 - number
+
+
 @dataclass
 class Federation:
     settings: Settings
@@ -74,7 +79,12 @@ class Federation:
     def meet(self, nodes: Iterable[int]) -> list[str]:
         """Learn who is behind these nodes. A name outlasts Flower's node ids, so a known site just gets its new one."""
         met, online, roster = [], self.link.online(), self.roster
-        for name, (member, _) in greet(self.settings, self.job, list(nodes), self.link, roster).items():
+        greetings = greet(self.settings, self.job, list(nodes), self.link, roster)
+        speakers = {member.node: name for name, (member, _) in greetings.items()}
+        for number, (name, member) in enumerate(roster.members.items()):
+            if speakers.get(member.node, name) != name:  # its old id is another site's now
+                self._rebind(name, Member(_no_node(number), member.card))
+        for name, (member, _) in greetings.items():
             known = roster.members.get(name)
             try:
                 if known and known.node != member.node and known.node in online and self.link.deployed:
@@ -83,11 +93,14 @@ class Federation:
             except FedAtlasError as error:
                 roster.fail(f"node {member.node}" if known else name, 0, str(error))
                 continue
-            if known:
-                self.link.move_counts(known.node, member.node)
-            roster.members[name] = member
+            self._rebind(name, member)
             met.append(name)
         return met
+
+    def _rebind(self, name: str, member: Member) -> None:
+        if name in self.roster.members:
+            self.link.move_counts(self.node(name), member.node)
+        self.roster.members[name] = member
 
     def welcome_newcomers(self) -> None:
         """Between rounds: take in the real sites that have connected since."""
@@ -120,7 +133,7 @@ class Federation:
     @classmethod
     def restored(cls, state: Tree, settings: Settings, job: str, link: Link, roster: Roster) -> "Federation":
         for number, (node, card, bytes_up, bytes_down, updates) in enumerate(state["members"]):
-            node = node if link.deployed else -1 - number  # another simulation's node ids mean nothing
+            node = node if link.deployed else _no_node(number)  # another simulation's node ids mean nothing
             roster.members[card["name"]] = Member(node, Card(**card))
             link.bytes_up[node], link.bytes_down[node], roster.updates[card["name"]] = bytes_up, bytes_down, updates
         roster.failures += [SiteFailure(**failure) for failure in state["failures"]]

@@ -16,15 +16,15 @@ class LocalSettings(StrategySettings):
 
 class FedAvgSettings(StrategySettings):
     local_optimizer: Literal["sgd", "adam"] = "adam"
-    local_lr: float = Field(0.01, gt=0)
+    local_lr: float = Field(0.03, gt=0)
+    #: Adam's first step goes by the gradient's sign alone, and FedProx's term is zero in it.
+    local_steps: int = Field(2, ge=1, le=10_000)
     server_optimizer: Literal["adam", "average"] = "average"
 
 
 class FedProxSettings(FedAvgSettings):
     site_half = "strategies.baselines.site:FedProxSite"
 
-    #: The proximal term is zero in a round's first step, so it takes two to differ from FedAvg.
-    local_steps: int = Field(2, ge=1, le=10_000)
     mu: float = Field(0.01, ge=0)
 
 
