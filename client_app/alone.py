@@ -1,20 +1,42 @@
-"""The same model trained by the site alone: the yardstick for what joining gained. It equals `strategy=local`."""
+"""The same model trained by the site alone: the yardstick for what joining gained."""
 
 import numpy as np
 
 from client_app.trainer import Trainer
-from fedatlas_core.data.graph import SiteData
+from fedatlas_core.data.graph import Graph, SiteData
 from fedatlas_core.metrics import is_better
 from fedatlas_core.protocol.settings import Settings
 from models.features import mean_row
+from models.inputs import GraphInputs
 from strategies.baselines.settings import LocalSettings
 
 
-def train_alone(settings: Settings, data: SiteData) -> Trainer:
+class _Unshared(LocalSettings):
+    width: int | None
+
+    def structure_width(self) -> int | None:
+        return self.width
+
+
+class LocalTrainer(Trainer):
+    """Shares nothing. Its network is that of `twin`, structure channel and all, or else that of `strategy=local`."""
+
+    def __init__(
+        self, settings: Settings, data: SiteData, centre: np.ndarray | None, rate: float, twin: Trainer | None
+    ) -> None:
+        self._same_inputs = twin if twin and twin.centre is centre else None
+        width = twin.settings.strategy.structure_width() if twin else None
+        strategy = _Unshared(name="local", personal_lr=rate, local_steps=settings.strategy.local_steps, width=width)
+        super().__init__(settings.replaced(strategy=strategy), data, centre)
+
+    def inputs(self, graph: Graph) -> GraphInputs:
+        return self._same_inputs.inputs(graph) if self._same_inputs else super().inputs(graph)
+
+
+def train_alone(settings: Settings, data: SiteData, twin: Trainer | None = None) -> Trainer:
     """A trainer that holds the parameters of the site's best validation round."""
-    strategy = LocalSettings(name="local", personal_lr=settings.alone_lr, local_steps=settings.strategy.local_steps)
     centre = mean_row(data.train.graph.features, settings.model.scaling) if settings.model.centre else None
-    trainer = Trainer(settings.replaced(strategy=strategy), data, centre)
+    trainer = LocalTrainer(settings, data, centre, settings.alone_lr, twin)
     trainer.restore(best_of_rounds(trainer, settings.rounds))
     return trainer
 

@@ -22,7 +22,8 @@ def train_contenders(trainer: Trainer, data: SiteData, finetuned: Trainer | None
     if joined and (private or with_trees):
         members[Contender.FINETUNED] = _gnn(finetuned or finetune(trainer, data))
         if settings.compare_alone:
-            members[Contender.ALONE] = _gnn(alone or train_alone(settings, data))
+            # As a twin: what a strategy adds to the network, the site could have without joining.
+            members[Contender.ALONE] = _gnn(alone or train_alone(settings, data, twin=trainer))
     if with_trees:
         _add_trees(ensemble, data, settings)
         members[Contender.LOCAL_BLEND] = Blend((Contender.TREES, Contender.ALONE))

@@ -33,6 +33,9 @@ class Trial:
         self._data, self._settings, self._metric = data, settings, settings.dataset.metric
         self.val, self.test = _probabilities(ensemble, data.val), _probabilities(ensemble, data.test)
         self._merits = {name: merit(self._metric, val, data.val.labels) for name, val in self.val.items()}
+        if settings.private_form and self._metric != "accuracy" and Contender.FINETUNED in self._merits:
+            # Fine-tuning has already weighed the noised shared model, as its step 0, and by a steadier measure.
+            del self._merits[Contender.SHARED]
         self._shared_is_unfit = False
         if Contender.BLEND in self.val:
             fitted = Scorer(ensemble, data.train.graph, data.train.nodes).probabilities(Contender.SHARED)
@@ -63,25 +66,31 @@ class Trial:
         local = {name: score for name, score in self._merits.items() if name.is_local}
         joint = {name: score for name, score in self._merits.items() if not name.is_local}
         compared = bool(local and joint) and settings.site_count > 1
-        differences = {}
+
+        def difference(first: Contender, second: Contender) -> Difference:
+            value = (models[first].test or 0.0) - (models[second].test or 0.0)
+            bounds = interval(resampled[first] - resampled[second])
+            return Difference(joint=first, local=second, value=value, interval=bounds)
+
+        differences, shared_gain = {}, None
         if compared and resampled:
-            pick = choose(joint, data.val.labels)
-            for name in local:
-                value = (models[pick].test or 0.0) - (models[name].test or 0.0)
-                bounds = interval(resampled[pick] - resampled[name])
-                differences[name] = Difference(joint=pick, local=name, value=value, interval=bounds)
+            differences = {name: difference(choose(joint, data.val.labels), name) for name in local}
+            shared_gain = difference(Contender.SHARED, Contender.ALONE)
+        # A noised model is expected to be poor until it is fine-tuned.
+        found = outcome(list(differences.values()), None if settings.private_form else shared_gain, data.test.labels)
         return Verdict(
             site=data.name,
             strategy=settings.strategy.name,
             dataset=settings.dataset.name,
             generated=settings.dataset.generated,
             metric=self._metric,
-            outcome=outcome(list(differences.values()), data.test.labels) if compared else "not_compared",
+            outcome=found if compared else "not_compared",
             chosen=self.chosen,
             chosen_on_validation=rare_count(data.val.labels) >= ENOUGH_TO_CHOOSE,
             shared_is_unfit=self._shared_is_unfit,
             gain=differences[choose(local, data.val.labels)] if differences else None,
             differences=list(differences.values()),
+            shared_gain=shared_gain,
             models=models,
             splits={"train": self._size(data.train), "val": self._size(data.val), "test": self._size(data.test)},
             alerts=self._alerts(),
@@ -118,10 +127,12 @@ class Trial:
         return SplitSize(labelled=len(split), rare=rare_count(split.labels), positives=positives)
 
 
-def outcome(differences: list[Difference], test_labels: np.ndarray) -> Outcome:
+def outcome(differences: list[Difference], shared_gain: Difference | None, test_labels: np.ndarray) -> Outcome:
     """A gain must be clear against every local model: a local pick that was merely unlucky proves nothing."""
     if rare_count(test_labels) < ENOUGH_TO_JUDGE:
         return "too_few"
+    if shared_gain and shared_gain.interval[1] < 0:  # fine-tuning a bad start can still end well, by luck
+        return "no_evidence"
     return "gain" if all(difference.interval[0] > TRAINING_LUCK for difference in differences) else "no_evidence"
 
 

@@ -43,7 +43,8 @@ def site_page(verdict: Verdict) -> str:
     if verdict.differences:
         rule = (
             "Each difference is measured on the same resamples of the test set. Joining counts as a gain only if "
-            f"every interval lies above {TRAINING_LUCK:+.2f}, which allows for the luck of training."
+            f"the site's best joint model leads every local one by an interval above {TRAINING_LUCK:+.2f}, which "
+            "allows for the luck of training."
         )
         sections.append(Section("What joining changed", _difference_table(verdict), [rule]))
     files = (
@@ -77,6 +78,11 @@ def _answer(verdict: Verdict) -> str:
     closest = min(verdict.differences, key=lambda difference: difference.interval[0])
     if gain.interval[1] < 0:
         reason = "The site did better alone."
+    elif closest.interval[0] > TRAINING_LUCK and verdict.shared_gain:
+        reason = (
+            f"That could be the luck of training, since the shared model itself trails the GNN alone: "
+            f"{_with_interval(verdict.shared_gain)}."
+        )
     elif gain.interval[0] > TRAINING_LUCK:
         reason = f"Against {_NAMES[closest.local]} it is {_with_interval(closest)}, which could be luck."
     else:
@@ -158,7 +164,7 @@ def _reading_notes(verdict: Verdict) -> list[str]:
 def _difference_table(verdict: Verdict) -> Table:
     rows = [
         [_label(one.joint), _label(one.local), gain_text(one.value), _signed(one.interval)]
-        for one in verdict.differences
+        for one in dict.fromkeys(filter(None, [*verdict.differences, verdict.shared_gain]))
     ]
     return Table(["With joining", "Without", "Difference", "95% interval"], rows)
 

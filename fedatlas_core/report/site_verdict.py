@@ -46,7 +46,7 @@ class ModelScores(BaseModel):
     recall: float | None = None
 
 
-class Difference(BaseModel):
+class Difference(BaseModel, frozen=True):
     """A model that needs joining, less one that does not, on the test set."""
 
     joint: Contender
@@ -90,6 +90,8 @@ class Verdict(BaseModel):
     gain: Difference | None = None
     #: Its pick with joining, less each local model.
     differences: list[Difference] = []
+    #: The unchanged shared model, less the GNN alone.
+    shared_gain: Difference | None = None
     models: dict[Contender, ModelScores]
     splits: dict[Literal["train", "val", "test"], SplitSize]
     alerts: Alerts | None = None

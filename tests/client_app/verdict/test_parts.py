@@ -92,7 +92,14 @@ def test_of_two_equally_accurate_models_the_surer_has_more_merit():
 )
 def test_a_gain_must_be_clear_against_every_local_model(lows, positives, expected):
     differences = [Difference(joint="blend", local="trees", value=0.3, interval=(low, 0.5)) for low in lows]
-    assert outcome(differences, labels_with(positives)) == expected
+    assert outcome(differences, None, labels_with(positives)) == expected
+
+
+@pytest.mark.parametrize(("high", "expected"), [(0.02, "gain"), (-0.02, "no_evidence")])
+def test_a_clearly_worse_shared_model_earns_joining_no_credit(high, expected):
+    lead = Difference(joint="blend", local="local_blend", value=0.1, interval=(0.05, 0.15))
+    shared = Difference(joint="shared", local="alone", value=-0.1, interval=(-0.2, high))
+    assert outcome([lead], shared, labels_with(50)) == expected
 
 
 def test_alerts_meet_the_budget_and_ties_earn_no_credit():

@@ -14,6 +14,7 @@ from client_app.conclusion import conclude
 from client_app.finetune import finetune
 from client_app.trainer import Trainer
 from fedatlas_core.report.site_verdict import Contender, Verdict
+from models.saved import read_model
 from server_app.compose import compose_settings
 from tests.tables_support import KEYS, bank_rows, changed, few_trees, make_site, read_csv, run_tables, site_data
 
@@ -77,6 +78,12 @@ def test_every_figure_can_be_recomputed_from_the_predictions(helped):
     assert sum(row["prediction"] == "1" for row in rows) == verdict.alerts.raised
     expected = [verdict.models[name].test for name in ("shared", "alone", "finetuned", "trees", verdict.chosen)]
     assert [result.test, result.alone, result.finetuned, result.trees, result.chosen] == pytest.approx(expected)
+
+
+def test_the_model_trained_alone_is_the_same_network_as_the_shared_one(helped):
+    members = read_model(helped.folder / "sites" / "mine" / "model.safetensors").ensemble.members
+    alone, shared = (members[name].network.state_dict() for name in ("alone", "shared"))
+    assert "vote" in shared and alone.keys() == shared.keys()
 
 
 def trainer_at(site, cutoffs):
