@@ -30,7 +30,7 @@ def conclude(
     compared = len(ensemble.members) > 1
     alone_score = trial.test_score(Contender.ALONE)
     if settings.compare_alone and Contender.ALONE not in ensemble.members:
-        alone_score = train_alone(settings, own_data).score(own_data.test)
+        alone_score = train_alone(settings, own_data, twin=trainer).score(own_data.test)
     conclusion = Conclusion(
         round=candidate.round,
         test_count=len(own_data.test),

@@ -2,6 +2,7 @@
 
 import time
 
+from fedatlas_core.errors import RunError
 from fedatlas_core.packing import Tree
 from fedatlas_core.protocol.messages import Arrays, Ask, Request, RequestHeader
 from fedatlas_core.protocol.status import SiteStatus, Status
@@ -42,7 +43,9 @@ class Progress:
         self._site_states, self._round = checkpoint["site_states"], checkpoint["round"]
         header = RequestHeader(ask=Ask.RESTORE, job=self._federation.job)
         states = {site: self._site_states[site] for site in present if site in self._site_states}
-        self._federation.ask({site: Request(header, state) for site, state in states.items()})
+        for site, reply in self._federation.ask({one: Request(header, state) for one, state in states.items()}).items():
+            if reply.header.failure:
+                raise RunError(f"{site} could not take its state back: {reply.header.failure.reason}")
 
     def write_status(self) -> None:
         federation, online = self._federation, self._federation.link.online()

@@ -64,10 +64,10 @@ def flwr(*arguments: str) -> dict[str, Any]:
     return dict(answer)
 
 
-def node_states(connection: str = CONNECTION) -> dict[str, str]:
-    """Whether each admitted site is `online`, `offline`, or only `registered`."""
+def node_states(connection: str = CONNECTION) -> list[list[str]]:
+    """Each admitted site's name, whether it is `online`, `offline` or only `registered`, and its node id."""
     names = {node: name for name, node in _admitted().values()}
-    return {names.get(node, f"node {node}"): state for node, state in _registered(connection).items()}
+    return sorted([names.get(node, ""), state, node] for node, state in _registered(connection).items())
 
 
 def admit(keys: Path, authority: Path, control: str) -> Iterator[str]:

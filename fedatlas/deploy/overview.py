@@ -29,7 +29,7 @@ def show_status(folder: Path | None) -> None:
     if folder is None:
         folder, connected = _latest(Path(RUNS_FOLDER)), CONNECTION in control.connections()
         if connected:
-            print_table(console, Table(["Admitted site", "State"], sorted(map(list, control.node_states().items()))))
+            print_table(console, Table(["Admitted site", "State", "Node"], control.node_states()))
         elif folder is None:
             raise DataError("There is no coordinator and no run here. Name a run's folder, or a site's.")
     if folder is None:

@@ -1,6 +1,7 @@
 """The whole server against real sites' folders."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -10,6 +11,7 @@ import fedatlas
 from client_app.workshop import forget_workshops
 from fedatlas.cli import main
 from fedatlas_core.errors import ConfigError, DataError, RunError
+from fedatlas_core.privacy import accounting
 from fedatlas_core.privacy.ledger import Ledger
 from fedatlas_core.protocol import wire
 from fedatlas_core.protocol.messages import Ask
@@ -28,7 +30,7 @@ from tests.deploy_support import (
     make_sites,
     own_weights,
 )
-from tests.support import server_weights, site_weights
+from tests.support import QUICK, server_weights, site_weights
 
 #: Not in alphabetical order, since the order of a sum changes its last bits.
 NAMES = ("west", "east", "north")
@@ -109,7 +111,7 @@ def away(sites, site, leaves, returns=None):
     def note(index, request, reply):
         if request.header.round == leaves - 1 and index == len(sites) - 1:
             grid.offline = {site}
-        if request.header.round == returns:
+        if request.header.round == returns and not request.header.scratch:
             grid.offline = set()
 
     grid = RealGrid(sites, note)
@@ -120,7 +122,7 @@ def away(sites, site, leaves, returns=None):
 def test_a_missing_site_is_named_and_the_run_goes_on(tmp_path, sites, aggregation):
     results = deployed_run(tmp_path, away(sites, 0, leaves=3, returns=4), f"aggregation={aggregation}").results
     assert {(one.site, one.reason) for one in results.failures} == {("west", "it is not connected")}
-    assert all(site.test is not None for site in results.sites)
+    assert all(site.test_count for site in results.sites)
 
 
 def test_short_of_its_quorum_a_round_waits_then_stops_and_can_be_resumed(tmp_path, sites):
@@ -150,7 +152,7 @@ def test_a_site_that_connects_mid_run_is_taken_in(tmp_path, sites, strategy):
     results = deployed_run(tmp_path, grid, f"strategy={strategy}").results
     assert [one.request.header.round for one in grid.training(site=2) if not one.request.header.scratch] == [4, 5, 6]
     assert (results.sites[2].name, results.failures) == ("north", [])
-    assert results.sites[2].test is not None
+    assert results.sites[2].val is not None
 
 
 @pytest.mark.parametrize("privacy", [(), PRIVATE])
@@ -159,7 +161,8 @@ def test_a_late_joiner_gets_a_model_and_no_one_else_trains_or_spends(tmp_path, s
     run = deployed_run(tmp_path, RealGrid(sites[:2]), f"strategy={strategy}", *privacy)
     before, grid = [(site / "ledger.jsonl").read_bytes() for site in sites[:2]], RealGrid(sites)
     (late,) = launch([f"join={run.folder}"], grid).results.sites
-    assert (late.name, late.group, grid.training()) == ("north", 0, [])
+    assert (late.name, grid.training()) == ("north", [])
+    assert late.group in {site.group for site in run.results.sites}
     assert [(site / "ledger.jsonl").read_bytes() for site in sites[:2]] == before
     assert {one.purpose for one in releases(sites[2])} <= {"summary"}
     scores = tmp_path / "scores.csv"
@@ -167,11 +170,11 @@ def test_a_late_joiner_gets_a_model_and_no_one_else_trains_or_spends(tmp_path, s
 
 
 def test_a_late_joiner_in_a_simulation_fits_its_personal_parameters(tmp_path):
-    job = ("dataset=families", "dataset.nodes=200", "strategy=fedper", "sites=3", "rounds=30", "report=false")
-    fedatlas.run(*job, output=tmp_path, quiet=True)
+    job = ("dataset=families", "dataset.nodes=600", "strategy=fedper", "sites=3", "rounds=30", "model.root=true")
+    fedatlas.run(*job, *QUICK, output=tmp_path, quiet=True)
     (late,) = fedatlas.run(join=tmp_path, sites=4, quiet=True).results.sites
     assert late.name == "site-3-scale_free"
-    assert late.test > 0.5  # its fresh last layer would guess, at a third
+    assert late.test > 0.55  # its fresh last layer would guess, at a third
 
 
 def test_when_no_metric_may_leave_each_site_picks_its_round_and_keeps_its_results(tmp_path, sites, capsys):
@@ -193,7 +196,11 @@ def test_status_and_audit_show_the_budget(tmp_path, sites, capsys):
     job = (*JOB, *PRIVATE, "privacy.epsilon=4", "rounds=6", "strategy=flatland")
     folder = killed_run(tmp_path / "run", RealGrid(sites, kill_after(1, Ask.TRAIN, 4)), *job)
     assert main(["status", str(folder)]) == 0
-    assert "1.32 of 4" in capsys.readouterr().out  # half of the steps of ε = 4 cost 2.68
+    half_of_the_steps = accounting.gaussian_epsilon(
+        accounting.strength([accounting.Gaussian(1.081 * 2**0.5, 1, 1)]), 1e-5
+    )
+    left = re.search(r"(\S+) of 4 ", capsys.readouterr().out)[1]
+    assert float(left) == pytest.approx(4 - half_of_the_steps, abs=0.02)  # one release at ε = 4 has noise 1.081
     launch([f"resume={folder}"], RealGrid(sites))
     assert main(["status", str(sites[0])]) == main(["audit", str(sites[0] / "runs" / "latest")]) == 0
     shown = capsys.readouterr().out

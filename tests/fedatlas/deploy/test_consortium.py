@@ -87,7 +87,9 @@ def test_a_private_run_over_tls(tmp_path):
             if service.health_check:
                 assert subprocess.call(service.health_check, env=service.environment) == 0
 
-    assert [line.split() for line in status.splitlines() if "online" in line] == [[name, "online"] for name in NAMES]
+    assert [line.split()[:2] for line in status.splitlines() if "online" in line] == [
+        [name, "online"] for name in NAMES
+    ]
     assert "Round 2 of 2" in status
     results = fedatlas.open_run(consortium.run_folder("first")).results
     assert (results.scores_from, results.test.mean, results.failures) == ("withheld", None, [])
