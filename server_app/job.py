@@ -71,9 +71,8 @@ def _train(settings: Settings, job: str, link: Link, roster: Roster, folder: Run
         federation = Federation.restored(checkpoint, settings, job, link, roster)
     else:
         # A refused run leaves nothing in the way of the next try. But once budget is spent, the job's id must last.
-        spends = link.deployed or settings.privacy.is_on
-        settings = settings.replaced(sites=settings.sites or len(nodes))
-        federation = enrol(settings, job, nodes, link, roster, before_join=lambda final: spends and folder.open(final))
+        before_join = folder.open if link.deployed or settings.privacy.is_on else lambda final: None
+        federation = enrol(settings.replaced(sites=settings.sites or len(nodes)), job, nodes, link, roster, before_join)
         folder.open(federation.settings)
         folder.cut_rounds_after(0)
     watcher.say(f"Run folder: {folder.path}")

@@ -89,7 +89,7 @@ def demo_text(names: Sequence[str] = DEMO_SITES) -> str:
 
 def compose_text(comment: str, name: str, services: Services, **more: Any) -> str:
     sources = [mount.split(":")[0] for service in services.values() for mount in service["volumes"]]
-    named = {source: {} for source in sources if not source.startswith(".")}
+    named: dict[str, Any] = {source: {} for source in sources if not source.startswith(".")}
     return _text(comment, services, name=f"fedatlas-{name}", **({"volumes": named} if named else {}), **more)
 
 
