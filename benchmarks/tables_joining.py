@@ -65,16 +65,15 @@ class Case(NamedTuple):
 
 
 CASES = [
-    Case("AMLSim", 0.2, 0.4),
     Case("AMLSim", 0.02, 0.02),
-    Case("tolokers", 0.02, 0.02),
-    Case("tolokers", 0.2, 0.4),
+    Case("AMLSim", 0.2, 0.4),
     Case("GermanCredit", 0.6, 0.2, seeds=1),
     Case("AmazonBooks", 0.6, 0.2, seeds=1),
-    Case("AMLSim", 0.2, 0.4, shuffled=True, seeds=2),
-    Case("tolokers", 0.02, 0.02, shuffled=True, seeds=2),
-    Case("tolokers", 0.02, 0.02, "metis"),
+    Case("tolokers", 0.02, 0.02),
     Case("AMLSim", 0.02, 0.02, shuffled=True, seeds=2),
+    Case("tolokers", 0.2, 0.4),
+    Case("tolokers", 0.02, 0.02, "metis"),
+    Case("AMLSim", 0.2, 0.4, shuffled=True, seeds=2),
     Case("tolokers", 0.2, 0.4, "metis"),
 ]
 
