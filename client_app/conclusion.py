@@ -2,6 +2,7 @@
 
 from client_app.alone import train_alone
 from client_app.candidates import Candidate
+from client_app.tasks.link_conclusion import conclude_links
 from client_app.trainer import Trainer
 from client_app.verdict.contenders import train_contenders
 from client_app.verdict.files import report_files
@@ -24,6 +25,8 @@ def conclude(
 
     `finetuned` and `alone` are trained here where they are needed, unless the caller has trained them already.
     """
+    if own_data.layout.task == "link":
+        return conclude_links(trainer, candidate)
     settings = trainer.settings
     ensemble = train_contenders(trainer, own_data, finetuned, alone)
     trial = Trial(ensemble, own_data, settings)

@@ -6,9 +6,9 @@ from typing import Self
 
 from fedatlas_core.privacy.ledger import LEDGER_FILE
 from fedatlas_core.privacy.policy import POLICY_FILE
+from fedatlas_core.protocol.dataset import OwnDataSettings
 from fedatlas_core.protocol.privacy import NoisedSettings
 from fedatlas_core.protocol.settings import Settings
-from fedatlas_core.protocol.tables import TablesSettings
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,8 @@ class Custody:
 def simulated_policy(settings: Settings, index: int) -> Path | None:
     """A simulated site obeys the policy in its own data folder, or else the one that `privacy.policy` names."""
     dataset, privacy = settings.dataset, settings.privacy
-    if isinstance(dataset, TablesSettings) and dataset.sites:
-        own = Path(dataset.sites[min(index, len(dataset.sites) - 1)]) / POLICY_FILE
+    if isinstance(dataset, OwnDataSettings) and (paths := dataset.paths(Path(settings.data_root))):
+        own = paths[min(index, len(paths) - 1)] / POLICY_FILE
         if own.exists():
             return own
     return Path(privacy.policy) if isinstance(privacy, NoisedSettings) and privacy.policy else None

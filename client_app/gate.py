@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from client_app.permit import Permit
-from client_app.trainer import DivergedError
-from fedatlas_core.errors import ConfigError, DataError, FedAtlasError, RunError
+from fedatlas_core.errors import ConfigError, DataError, DivergedError, FedAtlasError, RunError
 from fedatlas_core.packing import DamagedError
 from fedatlas_core.privacy.fields import outgoing_fields
 from fedatlas_core.privacy.refusal import Refusal

@@ -4,6 +4,7 @@ import json
 import logging
 from dataclasses import dataclass, field
 from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from client_app.candidates import Candidate, Candidates
 from client_app.catch_up import fit_personal
 from client_app.conclusion import conclude
 from client_app.custody import Custody, simulated_ledger, simulated_policy
+from client_app.heritage import inherit
 from client_app.permit import Permit
 from client_app.private.release import ReleaseTrainer
 from client_app.private.track import noised_score
@@ -30,7 +32,7 @@ from models.features import mean_row
 from strategies.registry import parse_settings
 
 #: What one job leaves in the store. It may have been fitted under a weaker unit, so the next job must not see it.
-_JOB_STATE = ("personal_adam", "shared_adam", "unsent", "files", "figures", "conclusion")
+_JOB_STATE = ("personal_adam", "shared_adam", "unsent", "files", "figures", "conclusion", "passes")
 
 logger = logging.getLogger(__name__)
 
@@ -94,7 +96,14 @@ class Site:
             reply = gate.release(handle(turn), permit, resent=turn.resent)
             for key, value in turn.state.items():
                 self._store.put(key, value)
+            if (trainer := workshop.trainer) and trainer.passes:
+                if self._simulated:
+                    self._store.put("passes", {"count": np.array([self._passes() + trainer.passes])})
+                trainer.passes = 0
             return reply
+
+    def _passes(self) -> int:
+        return int(self._store.get("passes").get("count", [0])[0])
 
     @staticmethod
     def _settings(request: Request, joined: Arrays) -> Settings:
@@ -149,6 +158,10 @@ class Site:
         half = trainer.half({})
         half.start()
         summary = half.summary()
+        if (
+            settings.extend and not turn.workshop.private_track
+        ):  # the release track may hold nothing fitted without noise
+            inherit(trainer, Path(settings.extend, *(("sites", trainer.data.name) if self._simulated else ())))
         if self._store.get("job"):
             turn.state |= {key: {} for key in ("job", *_JOB_STATE, *Candidates.LABELS)}
             for key, value in turn.state.items():
@@ -222,7 +235,7 @@ class Site:
         if best is None or candidate is None:
             raise RunError("it completed no round, so it has no model")
         trainer.restore(candidate.parameters)
-        figures = trainer.network.personal_figures()
+        figures = trainer.network.personal_figures() | ({"passes": float(self._passes())} if self._simulated else {})
         arrays = noised_score(trainer) if permit.sends_noised_score and isinstance(trainer, ReleaseTrainer) else {}
         conclusion: Conclusion | None = None
         try:

@@ -12,17 +12,18 @@ from client_app.file_store import STATE_FILE, FileStore
 from client_app.outcome import keep_outcome, note_round
 from client_app.site import Site
 from client_app.workshop import OwnTables
+from fedatlas_core.data.origin import site_names
 from fedatlas_core.data.tables.loading import read_folder
-from fedatlas_core.data.tables.source import site_names
 from fedatlas_core.errors import ConfigError, DataError
 from fedatlas_core.privacy.ledger import Ledger
 from fedatlas_core.privacy.policy import read_policy
 from fedatlas_core.privacy.refusal import Refusal
+from fedatlas_core.protocol.dataset import OwnDataSettings
 from fedatlas_core.protocol.graph_datasets import PublicSettings
 from fedatlas_core.protocol.messages import SIMULATION_ASKS, Reply, Request
 from fedatlas_core.protocol.settings import Settings
 from fedatlas_core.protocol.site_config import RUNS_FOLDER, SiteConfig
-from fedatlas_core.protocol.tables import TablesSettings
+from fedatlas_core.protocol.task_datasets import FilesSettings
 from strategies.registry import parse_settings
 
 logger = logging.getLogger(__name__)
@@ -39,7 +40,7 @@ class Station:
 
     def check(self) -> None:
         """Raise now what would make the site refuse every job. Each request is checked again."""
-        if self._tables:
+        if self._tables and self.config.kind == "tables":
             read_folder(self.folder)
         read_policy(self._custody.policy)
         Ledger(self._custody.ledger).read()
@@ -69,7 +70,7 @@ class Station:
 
     def _position(self, asked: Settings) -> int:
         """Where a simulation of the same settings has this site, so that the server adds up in the same order."""
-        if not isinstance(asked.dataset, TablesSettings):
+        if not isinstance(asked.dataset, OwnDataSettings):
             return self.config.part or 0
         names = [Path(folder).name for folder in asked.dataset.sites]
         return names.index(self.name) if self.name in names else len(names)
@@ -79,13 +80,15 @@ class Station:
         dataset, part = asked.dataset, self.config.part
         if asked.strategy.pools_data:
             raise ConfigError(f"{asked.strategy.name} needs all data in one place, so it is for simulations.")
-        if part is None and not isinstance(dataset, TablesSettings):
-            raise Refusal("other_dataset", f"The run is on {dataset.name}, and this site holds its own tables.")
+        if part is None and dataset.kind != self.config.kind:
+            raise Refusal("other_dataset", f"The run is on {dataset.kind}, and this site holds {self.config.kind}.")
         if part is not None and not (dataset.generated or isinstance(dataset, PublicSettings)):
             raise Refusal("other_dataset", "With `part` in site.yaml, the site serves public or generated data only.")
         if part is not None and part >= asked.site_count:
             raise Refusal("other_dataset", f"The site serves part {part}, and the run has {asked.site_count} parts.")
         own: dict[str, Any] = {"download": False} if isinstance(dataset, PublicSettings) else {}
+        if isinstance(dataset, FilesSettings):
+            own |= {"path": None, "public": ()}
         return asked.replaced(
             dataset=dataset.model_copy(update=own),
             data_root=str(self.folder / self.config.data_root),
@@ -93,4 +96,5 @@ class Station:
             threads=self.config.threads,
             report=True,
             output=None,
+            extend=asked.earlier_job and str(self.folder / RUNS_FOLDER / asked.earlier_job),
         )

@@ -5,26 +5,26 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from fedatlas_core import metrics
+from client_app.tasks.classes import GraphTask, NodeTask, RecordTask
+from client_app.tasks.links import LinkTask
 from fedatlas_core.data.graph import Graph, SiteData, Split
-from fedatlas_core.errors import ConfigError, RunError
+from fedatlas_core.errors import ConfigError, DivergedError
 from fedatlas_core.protocol.messages import Arrays
 from fedatlas_core.protocol.settings import Settings
 from fedatlas_core.seeds import derive_seed
 from models.adam import Adam
 from models.build import build_network
 from models.dropout import Dropout
+from models.ensemble import Gnn
 from models.flat import FlatParameters
 from models.inputs import GraphInputs
 from strategies.registry import load_half
-from strategies.site import Examples, SiteHalf, SiteView
+from strategies.site import SiteHalf, SiteView
 
-
-class DivergedError(RunError):
-    def __init__(self) -> None:
-        super().__init__("training gave NaN or infinity; lower the learning rates, or scale the features")
+TASKS = {"node": NodeTask, "record": RecordTask, "graph": GraphTask, "link": LinkTask}
+#: A backward pass costs about two forward ones.
+PASSES_PER_GRADIENT = 3
 
 
 def pick_device(choice: str) -> torch.device:
@@ -51,22 +51,20 @@ class Trainer:
         self.settings, self.data, self.centre = settings, data, centre
         self.device = pick_device(settings.device)
         strategy = settings.strategy
-        self.network = build_network(settings.model, data.layout, strategy.structure_width(), settings.seed)
+        width = strategy.structure_width()
+        self.network = build_network(settings.model, data.layout, width, settings.seed, data.own_rows)
         self.parameters = FlatParameters(self.network, strategy.shared_roles(), self.device)
         self._initial = self.parameters.values.clone()
         self._inputs: dict[Graph, GraphInputs] = {}
-        self.training = Examples(
-            self.inputs(data.train.graph),
-            torch.as_tensor(data.train.nodes, device=self.device),
-            torch.as_tensor(data.train.labels, device=self.device),
-        )
-        counts = np.bincount(data.train.labels, minlength=data.layout.num_classes).clip(1)
-        self._class_weights = torch.tensor(counts**-settings.balance, dtype=torch.float32, device=self.device)
+        self.task = TASKS[data.layout.task](settings, data, self.inputs)
+        self.training = self.task.training
+        #: The work so far, in forward passes of one example. Validation is left out: it is the same for every strategy.
+        self.passes = 0
         self._half_class = load_half((settings.private_form or strategy).site_half)
 
     def inputs(self, graph: Graph) -> GraphInputs:
         if graph not in self._inputs:
-            self._inputs[graph] = GraphInputs(
+            self._inputs[graph] = TASKS[self.data.layout.task].inputs_class(
                 graph,
                 scaling=self.settings.model.scaling,
                 directed=self.data.layout.directed,
@@ -86,7 +84,16 @@ class Trainer:
             self.training,
             self.training_loss,
             self.settings.seed,
+            self.settings.model,
+            self.count_passes,
         )
+
+    def count_passes(self, count: int) -> None:
+        self.passes += count
+
+    def as_member(self) -> Gnn:
+        width = self.settings.strategy.structure_width()
+        return Gnn(self.network, self.settings.model, width, self.centre, self.inputs, self.data.own_rows)
 
     def reset(self) -> None:
         self.parameters.values.copy_(self._initial)
@@ -132,31 +139,28 @@ class Trainer:
 
     def gradient(self, half: SiteHalf, dropout: Dropout) -> Tensor:
         """Of the mean loss, for all parameters, as one flat vector."""
+        batch = self.task.batch(dropout)
+        self.count_passes(PASSES_PER_GRADIENT * len(batch.nodes))
         with torch.enable_grad():
-            output = self.network(self.training.inputs, dropout)
-            loss, extra = self._task_loss(output.logits), half.extra_loss(output)
+            output = self.network(batch.feed, dropout)
+            loss, extra = self.task.loss(output.logits, batch), half.extra_loss(output, batch)
             return self.parameters.gradient(loss if extra is None else loss + extra)
 
     @torch.no_grad()
     def training_loss(self) -> float:
-        return self._task_loss(self.network(self.training.inputs).logits).item() if len(self.data.train) else 0.0
+        """On one batch, which is the same for every call."""
+        if not len(self.data.train):
+            return 0.0
+        batch = self.task.batch(Dropout(derive_seed(self.settings.seed, "loss"), self.device))
+        self.count_passes(len(batch.nodes))
+        return self.task.loss(self.network(batch.feed).logits, batch).item()
 
     @torch.no_grad()
     def logits(self, graph: Graph) -> Tensor:
         return self.network(self.inputs(graph)).logits
 
     def probabilities(self, split: Split) -> np.ndarray:
-        # In float64, so that confident scores do not round to a tie.
-        probabilities = self.logits(split.graph)[split.nodes].double().softmax(dim=1).cpu().numpy()
-        if not np.isfinite(probabilities).all():
-            raise DivergedError
-        return probabilities
+        return self.task.probabilities(self.network, split)
 
     def score(self, split: Split) -> float | None:
-        if len(split) == 0:
-            return None
-        return metrics.score(self.settings.dataset.metric, self.probabilities(split), split.labels)
-
-    def _task_loss(self, logits: Tensor) -> Tensor:
-        training = self.training
-        return functional.cross_entropy(logits.index_select(0, training.nodes), training.labels, self._class_weights)
+        return self.task.score(self.network, split) if len(split) else None

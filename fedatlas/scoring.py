@@ -1,11 +1,13 @@
 """Scoring new data with a site's saved model, offline."""
 
+import importlib
 import os
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from fedatlas.link_scoring import Suggestions, suggest_links
 from fedatlas_core.data.graph import Graph
 from fedatlas_core.data.saved import graph_of
 from fedatlas_core.data.tables.faults import listed
@@ -14,11 +16,12 @@ from fedatlas_core.data.tables.mapping import SiteMapping
 from fedatlas_core.data.tables.recipe import Recipe, class_names
 from fedatlas_core.data.tables.unseen import mapping_for, read_unseen
 from fedatlas_core.errors import ConfigError, DataError, suggest
+from fedatlas_core.protocol.settings import DATASET_KINDS
 from fedatlas_core.report.site_scores import Scores
 from models.ensemble import Scorer
 from models.saved import MODEL_FILE, SiteModel, read_model
 
-__all__ = ["Model", "Scores", "load"]
+__all__ = ["Model", "Scores", "Suggestions", "load"]
 
 PathLike = str | os.PathLike[str]
 
@@ -29,7 +32,10 @@ class Model:
     def __init__(self, saved: SiteModel) -> None:
         self._saved = saved
         self.site, self.chosen, self.names = saved.site, saved.chosen, tuple(saved.ensemble.members)
-        self.classes = class_names(saved.preprocessing, saved.ensemble.layout.num_classes)
+        self.task = saved.ensemble.layout.task
+        self.classes = (
+            () if self.task == "link" else class_names(saved.preprocessing, saved.ensemble.layout.num_classes)
+        )
 
     def __repr__(self) -> str:
         return f"Model(site={self.site!r}, chosen={self.chosen!r}, classes={self.classes!r})"
@@ -39,11 +45,14 @@ class Model:
     ) -> Scores:
         """Score a site's folder or a PyG `Data`, or else `nodes` and `edges` files like those it was trained on.
 
+        A model of images or of whole graphs takes the path of such files.
         `use` is one of `names`, in place of the model that the site kept.
         """
-        name = use or self.chosen
-        if name not in self.names:
-            raise ConfigError(f"This site has no model '{name}'. {suggest(name, self.names)}")
+        name = self._member(use)
+        if self.task == "link":
+            raise ConfigError("This model ranks links: call `suggest`.")
+        if self.task != "node":
+            return self._score_examples(data, name)
         if (data is None) == (nodes is None) or (edges is not None and nodes is None):
             raise ConfigError("Name what to score: either a site's folder, or a node table and its edge table.")
         if nodes is not None:
@@ -57,6 +66,29 @@ class Model:
             raise DataError(f"Cannot score this graph: {error}") from None
         probabilities = self._probabilities(graph, graph.num_nodes, name)
         return Scores(np.arange(graph.num_nodes), probabilities, self.classes, self._saved.thresholds.get(name))
+
+    def suggest(self, data: PathLike | None = None, *, top: int = 10, use: str | None = None) -> Suggestions:
+        """A link model's best items for each user, missing facts, or next contacts.
+
+        They follow from the links in `data`, or else from those that the site had when it trained.
+        """
+        if self.task != "link":
+            raise ConfigError("This model gives classes: call `predict`.")
+        return suggest_links(self._saved, self._member(use), None if data is None else _existing(data), top)
+
+    def _member(self, use: str | None) -> str:
+        if (name := use or self.chosen) not in self.names:
+            raise ConfigError(f"This site has no model '{name}'. {suggest(name, self.names)}")
+        return name
+
+    def _score_examples(self, data: Any, name: str) -> Scores:
+        if not isinstance(data, str | os.PathLike):
+            raise ConfigError("Name the folder or file to score, in the form that the model was trained on.")
+        saved = self._saved
+        source = importlib.import_module(DATASET_KINDS[saved.preprocessing["kind"]].source)
+        graph = source.read_new(saved.preprocessing, saved.ensemble.layout, _existing(data))
+        probabilities = self._probabilities(graph, graph.num_examples, name)
+        return Scores(graph.ids, probabilities, self.classes, saved.thresholds.get(name))
 
     def _recipe(self) -> Recipe:
         if not self._saved.preprocessing:
@@ -95,6 +127,12 @@ def load(path: PathLike) -> Model:
         hint = f" Here NAME is one of {listed(sites)}." if sites else ""
         raise DataError(f"There is no saved model at {place}. Name a site of a run, as in RUN_DIR/sites/NAME.{hint}")
     return Model(read_model(file))
+
+
+def _existing(path: PathLike) -> Path:
+    if not _absolute(path).exists():
+        raise DataError(f"{path} does not exist.")
+    return _absolute(path)
 
 
 def _absolute(path: PathLike) -> Path:

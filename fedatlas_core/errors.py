@@ -20,6 +20,11 @@ class RunError(FedAtlasError):
     """A run started and could not finish."""
 
 
+class DivergedError(RunError):
+    def __init__(self) -> None:
+        super().__init__("training gave NaN or infinity; lower the learning rates, or scale the features")
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest choice, or lists them all when none is near."""
     by_folded = {choice.casefold(): choice for choice in choices}

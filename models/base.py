@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from fedatlas_core.protocol.dataset import Layout
 from fedatlas_core.protocol.strategy import ModelSettings, Role
 from models.dropout import Dropout
-from models.inputs import GraphInputs
+from models.inputs import GraphInputs, Weighting
 
 
 class Structure(NamedTuple):
@@ -104,6 +104,11 @@ def plan_layers(settings: ModelSettings, layout: Layout, *, root: bool) -> list[
         )
         for index in range(count)
     ]
+
+
+def neighbour_weighting(settings: ModelSettings) -> Weighting:
+    weightings: dict[str, Weighting] = {"sage": "mean", "gin": "sum", "lorentz": "centroid"}
+    return weightings.get(settings.name, "symmetric")
 
 
 def glorot(inputs: int, outputs: int, generator: torch.Generator, parts: int = 1) -> Tensor:

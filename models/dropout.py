@@ -1,4 +1,4 @@
-"""Dropout from an explicit seed, so that a result depends on no global state."""
+"""Dropout and batches from an explicit seed, so that a result depends on no global state."""
 
 import torch
 from torch import Tensor
@@ -7,6 +7,10 @@ from torch import Tensor
 class Dropout:
     def __init__(self, seed: int, device: torch.device) -> None:
         self._generator = torch.Generator(device).manual_seed(seed)
+
+    def choose(self, count: int, size: int) -> Tensor:
+        """`size` different numbers below `count`, or all of them."""
+        return torch.randperm(count, generator=self._generator, device=self._generator.device)[:size]
 
     def __call__(self, values: Tensor, rate: float) -> Tensor:
         """The rate is rounded to 1/256: one random byte a value is far cheaper than a Bernoulli draw."""

@@ -23,6 +23,7 @@ class Gnn:
     centre: np.ndarray | None
     #: A trainer's own inputs, which are already computed and on the network's device.
     prepared: Callable[[Graph], GraphInputs] | None = None
+    own_rows: tuple[int, int] = (0, 0)
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from fedatlas_core.protocol.dataset import Layout
 from fedatlas_core.protocol.strategy import ModelSettings, Role
-from models.base import Declaring, LayerPlan, Network, Output, activate, plan_layers
+from models.base import Declaring, LayerPlan, Network, Output, activate, neighbour_weighting, plan_layers
 from models.dropout import Dropout
-from models.inputs import GraphInputs, Weighting
+from models.inputs import GraphInputs
 from models.sparse import SparseMatrix
 
 
@@ -41,9 +41,8 @@ class EuclideanGNN(Network):
     def __init__(self, settings: ModelSettings, layout: Layout, generator: torch.Generator) -> None:
         super().__init__()
         self.settings = settings
-        sage = settings.name == "sage"
-        self.weighting: Weighting = "mean" if sage else "symmetric"
-        plans = plan_layers(settings, layout, root=sage or settings.root)
+        self.weighting = neighbour_weighting(settings)
+        plans = plan_layers(settings, layout, root=settings.name == "sage" or settings.root)
         self.layers = nn.ModuleList(GraphLayer(plan, settings.personal_bias, generator) for plan in plans)
 
     def forward(self, inputs: GraphInputs, dropout: Dropout | None = None) -> Output:

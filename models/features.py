@@ -1,5 +1,8 @@
 """Node features on a device: scaled row by row, optionally centred, and sparse if they came sparse."""
 
+import copy
+from typing import Self
+
 import numpy as np
 import torch
 from scipy import sparse
@@ -57,6 +60,15 @@ class NodeFeatures:
             self._matrix = torch.as_tensor(features, dtype=torch.float32, device=device)
             squared_norms = _squared_norms(features)
         self.norms = torch.tensor(np.sqrt(squared_norms.clip(0))[:, None], dtype=torch.float32, device=device)
+
+    def dense(self) -> Tensor:
+        assert isinstance(self._matrix, Tensor)
+        return self._matrix
+
+    def rows(self, chosen: Tensor) -> Self:
+        part = copy.copy(self)
+        part._matrix, part.norms = self.dense()[chosen], self.norms[chosen]
+        return part
 
     def project(self, weight: Tensor, dropout: Dropout | None = None, rate: float = 0.0) -> Tensor:
         """X W, with dropout on X."""

@@ -1,7 +1,7 @@
 """Everything a network reads from one graph, computed once and kept on the device."""
 
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -11,10 +11,10 @@ from torch import Tensor
 from fedatlas_core.data.graph import Graph, simple_adjacency
 from models.features import NodeFeatures, scale
 from models.sparse import SparseMatrix
-from models.topology import degree_bands, structure_columns
+from models.topology import degree_bands, small_graph_columns, structure_columns
 
-#: symmetric: D^-1/2 (A + I) D^-1/2.  centroid: the same, with rows that sum to 1.  mean: D^-1 A.
-Weighting = Literal["symmetric", "centroid", "mean"]
+#: symmetric: D^-1/2 (A + I) D^-1/2.  centroid: the same, with rows that sum to 1.  mean: D^-1 A.  sum: A.
+Weighting = Literal["symmetric", "centroid", "mean", "sum"]
 
 
 class GraphInputs:
@@ -50,20 +50,40 @@ class GraphInputs:
     @cached_property
     def structure(self) -> Tensor:
         """Each node's structure columns, then the mean of its neighbours'."""
-        own = torch.as_tensor(structure_columns(self.adjacency), device=self.device)
+        sizes = self.graph.sizes
+        columns = structure_columns(self.adjacency) if sizes is None else small_graph_columns(self.adjacency, sizes)
+        own = torch.as_tensor(columns, device=self.device)
         return torch.cat([own, self.undirected_mean @ own], dim=1)
 
     @cached_property
     def bands(self) -> Tensor:
         return torch.as_tensor(degree_bands(self.adjacency), device=self.device)
 
+    @cached_property
+    def pool(self) -> "Pool":
+        assert self.graph.sizes is not None
+        return Pool.of(self.graph.sizes, np.arange(self.graph.num_nodes), self.graph.num_nodes, self.device)
+
+
+class Pool(NamedTuple):
+    """Of many small graphs: the matrix that averages each one's nodes, and a column of their counts."""
+
+    mean: SparseMatrix
+    sizes: Tensor
+
+    @classmethod
+    def of(cls, sizes: np.ndarray, rows: np.ndarray, num_rows: int, device: torch.device) -> "Pool":
+        """`rows` holds the nodes' rows, graph by graph."""
+        mean = sparse.csr_array((np.repeat(1 / sizes, sizes), rows, np.cumsum([0, *sizes])), (len(sizes), num_rows))
+        return cls(SparseMatrix.of(mean, device), torch.tensor(sizes[:, None], dtype=torch.float32, device=device))
+
 
 def _normalise(adjacency: sparse.csr_array, weighting: Weighting) -> sparse.csr_array:
-    if weighting != "mean":
+    if weighting in ("symmetric", "centroid"):
         adjacency = adjacency + sparse.eye_array(adjacency.shape[0], dtype=np.float32, format="csr")
         left, right = (sparse.diags_array(adjacency.sum(axis=axis) ** -0.5) for axis in (1, 0))
         adjacency = left @ adjacency @ right
-    if weighting != "symmetric":
+    if weighting in ("mean", "centroid"):
         sums = adjacency.sum(axis=1)
         adjacency = sparse.diags_array(1 / np.where(sums > 0, sums, 1)) @ adjacency
     return sparse.csr_array(adjacency).sorted_indices()

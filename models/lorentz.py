@@ -43,15 +43,12 @@ class LorentzLayer(Declaring):
         return sum(rest, first)
 
 
-class LorentzGNN(Network):
-    def __init__(self, settings: ModelSettings, layout: Layout, generator: torch.Generator) -> None:
-        super().__init__()
-        self.settings = settings
+class Curved(Network):
+    """A network in a Lorentz space whose K is personal."""
+
+    def open_space(self) -> None:
         self.raw_k = self.declare("raw_k", torch.zeros(1), Role.PERSONAL, decays=False)
         self.set_k(1.0)
-        self.layers = nn.ModuleList(
-            LorentzLayer(plan, generator) for plan in plan_layers(settings, layout, root=settings.root)
-        )
 
     @property
     def k(self) -> Tensor:
@@ -61,6 +58,19 @@ class LorentzGNN(Network):
         above_floor = k - MIN_K
         with torch.no_grad():
             self.raw_k.fill_(above_floor + math.log(-math.expm1(-above_floor)))
+
+    def personal_figures(self) -> dict[str, float]:
+        return {"curvature": -1 / self.k.item()}
+
+
+class LorentzGNN(Curved):
+    def __init__(self, settings: ModelSettings, layout: Layout, generator: torch.Generator) -> None:
+        super().__init__()
+        self.settings = settings
+        self.open_space()
+        self.layers = nn.ModuleList(
+            LorentzLayer(plan, generator) for plan in plan_layers(settings, layout, root=settings.root)
+        )
 
     def forward(self, inputs: GraphInputs, dropout: Dropout | None = None) -> Output:
         k, neighbours = self.k, inputs.neighbours("centroid")
@@ -72,6 +82,3 @@ class LorentzGNN(Network):
             space = activate(space, dropout, self.settings.dropout)
             space = layer(space @ layer.space_weight, time_of(space, k), neighbours, k)
         return Output(space)
-
-    def personal_figures(self) -> dict[str, float]:
-        return {"curvature": -1 / self.k.item()}

@@ -21,6 +21,7 @@ from models.forest import Forest
 
 MODEL_FILE = "model.safetensors"
 FORMAT_VERSION = 1
+_CONTEXT = "context"
 _NOTICE = "Do not share: this file was fitted to the site's own data, and is as sensitive as that data."
 
 Arrays = dict[str, np.ndarray]
@@ -35,10 +36,12 @@ class SiteModel:
     #: By member: the score above which it calls a node positive. Without one, it names the likeliest class.
     thresholds: Mapping[str, float] = field(default_factory=dict)
     preprocessing: Mapping[str, Any] = field(default_factory=dict)
+    #: Of the site's own data, what scoring needs: the links that a link model reads.
+    context: Mapping[str, np.ndarray] = field(default_factory=dict)
 
 
 def model_bytes(model: SiteModel) -> bytes:
-    arrays: Arrays = {}
+    arrays = {f"{_CONTEXT}/{key}": np.array(array, order="C") for key, array in model.context.items()}
     members = {}
     for name, member in model.ensemble.members.items():
         members[name], own_arrays = _packed(member)
@@ -82,18 +85,23 @@ def _packed(member: Member) -> tuple[dict[str, Any], Arrays]:
     arrays = {name: parameter.detach().cpu().numpy() for name, parameter in member.network.named_parameters()}
     if member.centre is not None:
         arrays["centre"] = member.centre
-    return {"kind": "gnn", "model": member.settings.model_dump(), "structure_width": member.structure_width}, arrays
+    sizes = {"structure_width": member.structure_width, "own_rows": member.own_rows}
+    return {"kind": "gnn", "model": member.settings.model_dump(), **sizes}, arrays
 
 
 def _unpacked_model(description: dict[str, Any], arrays: Arrays) -> SiteModel:
     ensemble = Ensemble(Layout.checked(description["layout"]))
     for name, entry in description["members"].items():
-        own_arrays = {key.partition("/")[2]: array for key, array in arrays.items() if key.startswith(f"{name}/")}
-        ensemble.members[name] = _unpacked(entry, own_arrays, ensemble)
+        ensemble.members[name] = _unpacked(entry, _under(name, arrays), ensemble)
     if description["chosen"] not in ensemble.members:
         raise ValueError("the chosen model is missing")
     thresholds = {name: float(threshold) for name, threshold in description["thresholds"].items()}
-    return SiteModel(description["site"], ensemble, description["chosen"], thresholds, description["preprocessing"])
+    site, chosen, preprocessing = (description[key] for key in ("site", "chosen", "preprocessing"))
+    return SiteModel(site, ensemble, chosen, thresholds, preprocessing, _under(_CONTEXT, arrays))
+
+
+def _under(name: str, arrays: Arrays) -> Arrays:
+    return {key.partition("/")[2]: array for key, array in arrays.items() if key.startswith(f"{name}/")}
 
 
 def _unpacked(entry: dict[str, Any], arrays: Arrays, earlier: Ensemble) -> Member:
@@ -104,9 +112,10 @@ def _unpacked(entry: dict[str, Any], arrays: Arrays, earlier: Ensemble) -> Membe
     if entry["kind"] == "trees":
         return Trees(Forest(**arrays), entry["fed_by"])
     settings, centre = ModelSettings.checked(entry["model"]), arrays.pop("centre", None)
-    network = build_network(settings, earlier.layout, entry["structure_width"], seed=0)
+    own_terms, own_relations = entry.get("own_rows", (0, 0))
+    network = build_network(settings, earlier.layout, entry["structure_width"], 0, (own_terms, own_relations))
     network.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
-    return Gnn(network, settings, entry["structure_width"], centre)
+    return Gnn(network, settings, entry["structure_width"], centre, own_rows=(own_terms, own_relations))
 
 
 def _digest(arrays: Arrays) -> str:

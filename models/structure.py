@@ -15,14 +15,15 @@ HIDDEN_WIDTH = 16
 class StructureEncoder(Declaring):
     """Its size does not depend on a site's columns or classes, so any two sites can share it."""
 
-    def __init__(self, width: int, generator: torch.Generator) -> None:
+    def __init__(self, width: int, generator: torch.Generator, columns: int = NUM_STRUCTURE_COLUMNS) -> None:
         super().__init__()
+        self.width = width
 
         def shared(name: str, values: Tensor) -> Tensor:
             # No weight decay: the norm penalty sets the scale.
             return self.declare(name, values, Role.STRUCTURE, decays=False)
 
-        self.first = shared("first", glorot(2 * NUM_STRUCTURE_COLUMNS, HIDDEN_WIDTH, generator))
+        self.first = shared("first", glorot(2 * columns, HIDDEN_WIDTH, generator))
         self.first_bias = shared("first_bias", torch.zeros(HIDDEN_WIDTH))
         self.second = shared("second", torch.randn(2 * HIDDEN_WIDTH, width, generator=generator) / 2)
         # Outputs start with a norm near 1. The factor stays outside the weight, or one Adam step would swamp it.
@@ -31,6 +32,23 @@ class StructureEncoder(Declaring):
     def forward(self, inputs: GraphInputs) -> Structure:
         hidden = torch.addmm(self.first_bias, inputs.structure, self.first).tanh()
         return Structure(torch.cat([hidden, inputs.undirected_mean @ hidden], dim=1), self._scale * self.second)
+
+
+class StructureInput(Declaring):
+    """Brings the structure features in beside a node's own, so that the later layers can combine the two."""
+
+    def __init__(self, encoder: StructureEncoder, outputs: int, role: Role, generator: torch.Generator) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.weight = self.declare("weight", glorot(encoder.width, outputs, generator), role)
+
+    def forward(self, hidden: Tensor, inputs: GraphInputs) -> tuple[Tensor, Structure]:
+        structure = self.encoder(inputs)
+        return torch.addmm(hidden, structure.code, structure.weight @ self.weight), structure
+
+
+def encoder_of(network: Network) -> StructureEncoder:
+    return next(module for module in network.modules() if isinstance(module, StructureEncoder))
 
 
 class WithStructure(Network):

@@ -9,6 +9,7 @@ from scipy import sparse
 BAND_STARTS = (0, 2, 3, 5, 9, 17, 33, 65)
 NUM_BANDS = len(BAND_STARTS)
 NUM_STRUCTURE_COLUMNS = 4
+NUM_SMALL_GRAPH_COLUMNS = 8
 #: Return probabilities span several powers of ten, down to about this.
 SMALLEST_PROBABILITY = 1e-4
 #: Two-step paths that are worth listing exactly. A hub of degree d alone has d² of them.
@@ -31,13 +32,31 @@ def structure_columns(adjacency: sparse.csr_array) -> np.ndarray:
     return np.column_stack([np.log1p(degrees(adjacency)) / 2 - 1, returns]).astype(np.float32)
 
 
+def small_graph_columns(adjacency: sparse.csr_array, sizes: np.ndarray) -> np.ndarray:
+    """For many small graphs, where walks of 2 to 8 steps are affordable. They are long enough to go round a ring."""
+    step, returns = _symmetric_step(adjacency), np.empty((adjacency.shape[0], NUM_SMALL_GRAPH_COLUMNS - 1))
+    for rows in _runs(np.cumsum(np.repeat(sizes, sizes)) // PATHS_PER_BLOCK):
+        walks = [step[rows]]
+        for _ in range(3):
+            walks.append(walks[-1] @ step)
+        for column in range(returns.shape[1]):
+            returns[rows, column] = walks[column // 2].multiply(walks[(column + 1) // 2]).sum(axis=1)
+    returns[:, ::2] = 2 * np.log(returns[:, ::2] + 0.02) + 2
+    returns[:, 1::2] = np.log10(returns[:, 1::2] / SMALLEST_PROBABILITY + 1) / 2  # zero unless an odd ring is near
+    return np.column_stack([2 * np.log1p(degrees(adjacency)) - 2.5, returns]).astype(np.float32)
+
+
+def _symmetric_step(adjacency: sparse.csr_array) -> sparse.csr_array:
+    inverse_root = sparse.diags_array(np.maximum(degrees(adjacency), 1) ** -0.5)
+    return sparse.csr_array(inverse_root @ adjacency @ inverse_root)
+
+
 def return_probabilities(adjacency: sparse.csr_array) -> np.ndarray:
     """(nodes, 3): the chance that a random walk is back at its start after 2, 3 and 4 steps.
 
     D^-1 A and S = D^-1/2 A D^-1/2 have powers with equal diagonals, and S is symmetric.
     """
-    inverse_root = sparse.diags_array(np.maximum(degrees(adjacency), 1) ** -0.5)
-    step = sparse.csr_array(inverse_root @ adjacency @ inverse_root)
+    step = _symmetric_step(adjacency)
     after_four = np.zeros(step.shape[0])
     if (degrees(step) ** 2).sum() <= EXACT_PATH_BUDGET:
         for rows in _row_blocks(step, step):
@@ -80,6 +99,9 @@ def _triangle_sums(weights: sparse.csr_array) -> np.ndarray:
 def _row_blocks(left: sparse.csr_array, right: sparse.csr_array) -> Iterator[slice]:
     """Runs of `left`'s rows whose products with `right` fit in memory together."""
     paths_before = np.concatenate([[0], np.cumsum(degrees(right)[left.indices])])
-    block_of_row = paths_before[left.indptr[1:]] // PATHS_PER_BLOCK
-    starts = [0, *(np.flatnonzero(np.diff(block_of_row)) + 1), left.shape[0]]
+    return _runs(paths_before[left.indptr[1:]] // PATHS_PER_BLOCK)
+
+
+def _runs(block_of_row: np.ndarray) -> Iterator[slice]:
+    starts = [0, *(np.flatnonzero(np.diff(block_of_row)) + 1), len(block_of_row)]
     return map(slice, starts, starts[1:])

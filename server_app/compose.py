@@ -16,14 +16,14 @@ from omegaconf.errors import OmegaConfBaseException
 
 from fedatlas_core.errors import ConfigError, suggest
 from fedatlas_core.protocol.settings import Settings
-from server_app.continuation import continued_settings
+from server_app.continuation import MODES, continued_settings
 from strategies.registry import parse_settings
 
 CONF = Path(__file__).resolve().parents[1] / "conf"
 GROUPS = ("strategy", "dataset", "model", "privacy", "runtime", "experiment")
 #: Taken as typed: a path may hold spaces, commas and brackets, which Hydra's grammar would refuse or split.
-PATH_KEYS = ("output", "data_root", "resume", "join")
-RUN_CONFIG_KEYS = ("strategy", "dataset", "resume", "join")
+PATH_KEYS = ("output", "data_root", "dataset.path", *MODES)
+RUN_CONFIG_KEYS = ("strategy", "dataset", *MODES)
 
 _hydra_lock = threading.Lock()
 
@@ -40,13 +40,13 @@ def compose_settings(overrides: Sequence[str], literals: Mapping[str, Any] | Non
     for override in overrides:
         key, value = _split(override)
         if key in PATH_KEYS:
-            literals[key] = None if value == "null" and key == "output" else _unquoted(value)
+            literals[key] = None if value == "null" and key in ("output", "dataset.path") else _unquoted(value)
         elif key in GROUPS:
             groups[key] = _checked_option(key, _unquoted(value))
         else:
             _refuse_sweep(override)
             values[key] = value
-    if literals.get("resume") or literals.get("join"):
+    if any(map(literals.get, MODES)):
         changes = {f"{group}.name": option for group, option in groups.items() if group != "experiment"}
         return continued_settings(
             changes | {key: _parse(f"{key}={text}").value() for key, text in values.items()} | literals

@@ -1,4 +1,4 @@
-"""The settings for going on from an earlier run: `resume` if it stopped, `join` if it finished."""
+"""The settings for going on from an earlier run: `resume` if it stopped, and `join` or `extend` if it finished."""
 
 import itertools
 from pathlib import Path
@@ -11,18 +11,32 @@ from strategies.registry import parse_settings
 
 #: A simulation needs these to bring in a new site.
 _JOIN_KEYS = ("sites", "dataset.sites")
+MODES = ("resume", "join", "extend")
+#: An extended run may change anything but these, on which the shape or the meaning of the stored models depends.
+_LASTING_KEYS = {"model", "seed", "dataset.kind", "privacy.unit", "earlier_job"} | {
+    f"strategy.{key}" for key in ("share", "width", "k", "descriptor_width", "server_optimizer")
+}
 
 
 def continued_settings(changes: dict[str, Any]) -> Settings:
     """`changes` has dotted keys. One that repeats the run's own value is no change."""
-    if changes.get("resume") and changes.get("join"):
-        raise ConfigError("Give resume or join, not both.")
-    mode = "resume" if changes.get("resume") else "join"
+    mode, *others = (mode for mode in MODES if changes.get(mode))
+    if others:
+        raise ConfigError(f"Give {mode} or {others[0]}, not both.")
     folder = Path(changes.pop(mode)).expanduser().absolute()
-    _, values = read_config(folder)
+    job, values = read_config(folder)
     before = parse_settings(values)
     values |= {mode: str(folder), "output": str(folder)}
-    if mode == "join":
+    if mode == "extend":
+        if not (folder / RESULTS_FILE).exists():
+            raise ConfigError(f"{folder} has not finished. Resume it first.")
+        values |= {"output": None, "earlier_job": job}
+        if changes.keys() & {"dataset.sites", "dataset.path"}:
+            values["dataset"] |= {
+                key: empty for key, empty in (("sites", []), ("path", None)) if key in values["dataset"]
+            }
+            values["sites"] = None if "dataset.sites" in changes else values["sites"]
+    elif mode == "join":
         if not (folder / RESULTS_FILE).exists():
             raise ConfigError(f"{folder} has not finished. Resume it: a new site is taken in as soon as it connects.")
         numbered = (folder / "late" / str(number) for number in itertools.count(1))
@@ -42,6 +56,8 @@ def continued_settings(changes: dict[str, Any]) -> Settings:
     after = parse_settings(values).anchored(Path.cwd())
     for key in changes:
         free = key.partition(".")[0] in PLACEMENT_KEYS or (mode == "join" and key in _JOIN_KEYS)
+        if mode == "extend":
+            free = not {key, key.partition(".")[0]} & _LASTING_KEYS
         if not free and _value(before, key) != _value(after, key):
             raise ConfigError(f"The run began with {key}={_value(before, key)}, and {mode} cannot change that.")
     return after

@@ -1,14 +1,17 @@
 """Before round 1: meet the sites, refuse what cannot work, and set up the strategy."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 
 from fedatlas_core.errors import DataError
+from fedatlas_core.packing import Tree
 from fedatlas_core.privacy.plan import plan_for
 from fedatlas_core.privacy.wording import NO_GUARANTEE, guarantee_text
-from fedatlas_core.protocol.messages import Reply
+from fedatlas_core.protocol.messages import Card, Reply
 from fedatlas_core.protocol.settings import Settings
+from server_app.checkpoints import Checkpoints
 from server_app.federation import Federation
 from server_app.greeting import greet, refuse_unlike_layouts, shares_features
 from server_app.link import Link
@@ -35,15 +38,26 @@ def enrol(
     refuse_unlike_layouts(settings, cards)
     if not any(card.examples for card in cards):
         raise DataError("No site has a training label.")
+    earlier = _earlier(settings, cards) if settings.extend else None
     notes = _announce_privacy(settings, hellos, roster)
     before_join(settings)
 
     arrays = {"centre": _common_mean(hellos, roster)} if settings.model.centre and shares_features(settings) else {}
-    federation = Federation(settings, job, link, roster, arrays, notes)
+    federation = Federation(settings, job, link, roster, earlier["welcome_arrays"] if earlier else arrays, notes)
+    if earlier:
+        federation.half.carry_on(earlier["half"])
     federation.take_in(roster.members, founding=True)
     roster.stop_if_all_failed((card.name for card in cards if card.examples), "to join")
     roster.require_quorum(roster.members, settings.quorum, "at the start")
     return federation
+
+
+def _earlier(settings: Settings, cards: list[Card]) -> Tree:
+    """The last state of the run that this one extends."""
+    final = Checkpoints(Path(str(settings.extend))).final()
+    founder = Card(**final["members"][0][1])
+    refuse_unlike_layouts(settings, [founder.model_copy(update={"name": "the earlier run"}), *cards])
+    return final
 
 
 def _announce_privacy(settings: Settings, hellos: dict[str, Reply], roster: Roster) -> list[str]:

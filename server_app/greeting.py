@@ -11,6 +11,13 @@ from fedatlas_core.protocol.strategy import Role
 from server_app.link import Link
 from server_app.roster import Member, Roster, check_arrays
 
+_REMEDIES = {
+    "node": "Agree on one schema (fedatlas init --schema AGREED.yaml), or share structure alone with strategy=fedstar "
+    "strategy.share=structure.",
+    "record": "Give every site the same classes and image size. A class may have an empty folder.",
+    "graph": "Keep each site's first and last layers at the site with model.personal_ends=true.",
+    "link": "Give every site the same vocabulary or catalogue.",
+}
 Greetings = dict[str, tuple[Member, Reply]]
 
 
@@ -52,16 +59,16 @@ def shares_features(settings: Settings) -> bool:
 
 def refuse_unlike_layouts(settings: Settings, cards: Sequence[Card]) -> None:
     first, *others = cards
-    for other in others if shares_features(settings) else ():
+    for other in others if shares_features(settings) and not settings.model.personal_ends else ():
         if other.layout != first.layout:
             raise DataError(
                 f"{settings.strategy.name} shares weights that need one layout of the data, but {first.name} has "
-                f"{_describe(first.layout)} and {other.name} has {_describe(other.layout)}. Agree on one schema "
-                "(fedatlas init --schema AGREED.yaml), or share structure alone with strategy=fedstar "
-                "strategy.share=structure."
+                f"{_describe(first.layout)} and {other.name} has {_describe(other.layout)}. {_REMEDIES[first.layout.task]}"
             )
 
 
 def _describe(layout: Layout) -> str:
     schema = f" (schema {layout.schema_hash[:12]})" if layout.schema_hash else ""
+    if layout.task == "link":
+        return f"{layout.vocabulary[0]} agreed terms{schema}"
     return f"{layout.num_features} features and {layout.num_classes} classes{schema}"

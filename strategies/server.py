@@ -124,6 +124,11 @@ class ServerHalf(Generic[SettingsT]):
         models = [{"values": one.values.numpy(), "adam": one.adam and one.adam.to_arrays()} for one in self.models]
         return {"groups": self.groups, "models": models}
 
+    def carry_on(self, state: Tree) -> None:
+        """Start from the last state of an earlier run. The sites are admitted after this, with their new data."""
+        self.restore(state)
+        self.groups = {}
+
     def restore(self, state: Tree) -> None:
         """The sites have been admitted again by then, so whatever `admit` alone sets need not be in the state."""
         self.groups, self.models = state["groups"], []

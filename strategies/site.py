@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from torch import Tensor
 from fedatlas_core.protocol.dataset import Layout
 from fedatlas_core.protocol.messages import Arrays
 from fedatlas_core.protocol.privacy import Purpose
-from fedatlas_core.protocol.strategy import StrategySettings
+from fedatlas_core.protocol.strategy import ModelSettings, StrategySettings
 from models.base import Network, Output
 from models.flat import FlatParameters
 from models.inputs import GraphInputs
@@ -22,11 +22,19 @@ SettingsT = TypeVar("SettingsT", bound=StrategySettings)
 
 @dataclass(frozen=True)
 class Examples:
-    """A split on the device."""
+    """A split, or one step's part of it, on the device."""
 
     inputs: GraphInputs
+    #: Each example's row of the logits.
     nodes: Tensor
     labels: Tensor
+    #: The nodes whose structure stands for the examples'. When examples are nodes, they are the same.
+    anchors: Tensor
+
+    @property
+    def feed(self) -> Any:
+        """What the network is called with."""
+        return self.inputs
 
 
 class Mechanisms(Protocol):
@@ -49,6 +57,9 @@ class SiteView:
     training: Examples
     training_loss: Callable[[], float]
     seed: int
+    model: ModelSettings
+    #: Counts examples that a half passes through a network of its own.
+    count_passes: Callable[[int], None]
     #: Under differential privacy, the only source of what a half sends or remembers.
     mechanisms: Mechanisms | None = None
     #: Under `blog-noise`, perturbs the features that a half is about to send.
@@ -72,7 +83,7 @@ class SiteHalf(Generic[SettingsT]):
         """Load the server's offer into the shared parameters."""
         self.site.parameters.shared.copy_(torch.from_numpy(offer["model"]))
 
-    def extra_loss(self, output: Output) -> Tensor | None:
+    def extra_loss(self, output: Output, batch: Examples) -> Tensor | None:
         return None
 
     def example_losses(self, output: Output, rows: Tensor, examples: Tensor) -> Tensor | None:

@@ -5,15 +5,11 @@ from fedatlas_core.errors import ConfigError
 from fedatlas_core.protocol.dataset import DatasetSettings
 from fedatlas_core.protocol.privacy import EDGELESS_UNITS, DpSettings
 from fedatlas_core.protocol.settings import Settings
-from fedatlas_core.protocol.tables import TablesSettings
 
 
 def dataset_to_load(settings: Settings) -> DatasetSettings:
-    """A cut-off that is placed by the labels' times can move with one label, and take a whole day's labels along."""
     dataset, privacy = settings.dataset, settings.privacy
-    if isinstance(privacy, DpSettings) and privacy.unit != "site" and isinstance(dataset, TablesSettings):
-        return dataset.model_copy(update={"place_cutoffs": False})
-    return dataset
+    return dataset.with_steady_split() if isinstance(privacy, DpSettings) and privacy.unit != "site" else dataset
 
 
 def refuse_unfit(settings: Settings, data: SiteData) -> None:

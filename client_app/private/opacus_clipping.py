@@ -27,7 +27,7 @@ class OpacusClipping:
         return self._layers[name](rows if isinstance(rows, Tensor) else rows.dense())
 
     def plus(self, name: str, rows: Tensor) -> Tensor:
-        return rows + self._layers[name](rows.new_ones(len(rows), 1))
+        return rows + self._layers[name](rows.new_ones(*rows.shape[:-1], 1))
 
     def add_clipped_sum(self, total: Tensor, batch: Batch, losses: Losses, bound: float) -> None:
         try:

@@ -10,14 +10,14 @@ from scipy import sparse
 from torch import Tensor
 from torch.nn import functional
 
-from client_app.trainer import Optimisers, Trainer
+from client_app.trainer import PASSES_PER_GRADIENT, Optimisers, Trainer
 from fedatlas_core.data.graph import Features, Graph, SiteData, Split
 from fedatlas_core.privacy.curator import Curator, clipped
 from fedatlas_core.protocol.privacy import EDGELESS_UNITS, DpSettings
 from fedatlas_core.protocol.settings import Settings
 from models.base import Output
 from models.dropout import Dropout
-from models.per_example.batches import Batch, Batches, Isolated, Neighbourhoods, finite_scaled
+from models.per_example.batches import Batch, Batches, Isolated, Neighbourhoods, WholeGraphs, finite_scaled
 from models.per_example.clipping import GhostClipping, Losses
 from models.per_example.validation import probe_batch, refuse_mixing
 from strategies.site import SiteHalf, SiteView
@@ -81,7 +81,7 @@ class PerExampleTrainer(ReleaseTrainer):
         refuse_mixing(self.network, layout, unit)
         ghost = GhostClipping(self.network, self.parameters, edgeless=self._edgeless)
         self._clipping: Clipping = ghost
-        if unit == "record":
+        if unit == "record" and layout.task != "graph":  # Opacus would take each node of a graph for an example
             from client_app.private.opacus_clipping import OpacusClipping
 
             self._clipping = OpacusClipping(self.network, self.parameters)
@@ -109,6 +109,7 @@ class PerExampleTrainer(ReleaseTrainer):
 
         total = torch.zeros_like(self.parameters.values, dtype=torch.float64)
         for batch in self._batches.of(chosen):
+            self.count_passes(PASSES_PER_GRADIENT * len(batch.examples))
             self._clipping.add_clipped_sum(total, batch, losses, self.privacy.clip)
         return total
 
@@ -128,11 +129,17 @@ class PerExampleTrainer(ReleaseTrainer):
     def release_logits(self, split: Split) -> Tensor:
         if not self._edgeless:
             return super().release_logits(split)
-        parts = [self.network.edgeless_part()(batch.inputs).logits for batch in self._batches_of(split).of()]
-        return torch.cat(parts) if parts else torch.empty(0, self.data.layout.num_classes)
+        logits = torch.empty(len(split), self.data.layout.num_classes, device=self.device)
+        for batch in self._batches_of(split).of():
+            logits[batch.examples] = self.network.edgeless_part()(batch.inputs).logits
+        return logits
 
     def _batches_of(self, split: Split) -> Batches:
         features, model = split.graph.features, self.settings.model
+        if split.graph.sizes is not None:
+            graphs = split.graph.members(split.nodes)
+            scaled = finite_scaled(graphs.features, model.scaling)
+            return WholeGraphs(graphs, scaled, directed=self.data.layout.directed, device=self.device)
         if not self._edgeless:
             scaled = finite_scaled(features, model.scaling)
             return Neighbourhoods(self.inputs(split.graph), scaled, split.nodes, model.layers)

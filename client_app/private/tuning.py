@@ -11,8 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from client_app.trainer import DivergedError, Trainer
+from client_app.trainer import Trainer
 from fedatlas_core.data.graph import Graph
+from fedatlas_core.errors import DivergedError
 from fedatlas_core.protocol.privacy import DpSettings
 from fedatlas_core.protocol.strategy import Role
 from fedatlas_core.seeds import derive_seed

@@ -8,7 +8,7 @@ from fedatlas_core.data.graph import SiteData
 from fedatlas_core.protocol.settings import Settings
 from fedatlas_core.protocol.tables import RecordsSettings
 from fedatlas_core.report.site_verdict import Contender
-from models.ensemble import Blend, Ensemble, Gnn, Scorer, Trees
+from models.ensemble import Blend, Ensemble, Scorer, Trees
 
 
 def train_contenders(trainer: Trainer, data: SiteData, finetuned: Trainer | None, alone: Trainer | None) -> Ensemble:
@@ -18,12 +18,12 @@ def train_contenders(trainer: Trainer, data: SiteData, finetuned: Trainer | None
     joined, private = bool(settings.strategy.shared_roles()), settings.privacy.name != "off"
     with_trees = settings.compare_alone and isinstance(settings.dataset, RecordsSettings)
 
-    members[Contender.SHARED if joined else Contender.ALONE] = _gnn(trainer)
+    members[Contender.SHARED if joined else Contender.ALONE] = trainer.as_member()
     if joined and (private or with_trees):
-        members[Contender.FINETUNED] = _gnn(finetuned or finetune(trainer, data))
+        members[Contender.FINETUNED] = (finetuned or finetune(trainer, data)).as_member()
         if settings.compare_alone:
             # As a twin: what a strategy adds to the network, the site could have without joining.
-            members[Contender.ALONE] = _gnn(alone or train_alone(settings, data, twin=trainer))
+            members[Contender.ALONE] = (alone or train_alone(settings, data, twin=trainer)).as_member()
     if with_trees:
         _add_trees(ensemble, data, settings)
         members[Contender.LOCAL_BLEND] = Blend((Contender.TREES, Contender.ALONE))
@@ -33,11 +33,6 @@ def train_contenders(trainer: Trainer, data: SiteData, finetuned: Trainer | None
             (Contender.FINETUNED, Contender.LOCAL_BLEND if with_trees else Contender.ALONE)
         )
     return ensemble
-
-
-def _gnn(trainer: Trainer) -> Gnn:
-    settings = trainer.settings
-    return Gnn(trainer.network, settings.model, settings.strategy.structure_width(), trainer.centre, trainer.inputs)
 
 
 def _add_trees(ensemble: Ensemble, data: SiteData, settings: Settings) -> None:

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from client_app.trainer import DivergedError
 from client_app.verdict import alerts
 from client_app.verdict.bootstrap import interval, resampled_scores
 from client_app.verdict.choice import choose, is_unfit, merit, rare_count
 from fedatlas_core import metrics
 from fedatlas_core.data.graph import SiteData, Split
+from fedatlas_core.errors import DivergedError
 from fedatlas_core.protocol.settings import Settings
 from fedatlas_core.protocol.tables import RecordsSettings
 from fedatlas_core.report.site_verdict import (

@@ -29,6 +29,7 @@ def register(subparsers: argparse._SubParsersAction) -> None:
     add("--out", type=Path, required=True, metavar="SITE_DIR", help="gets schema.yaml and mapping.yaml")
     add("--force", action="store_true", help="replace those two files if they exist")
     add = parser.add_argument_group("needed less often").add_argument
+    add("--graph", metavar="COL", help="for many graphs with a label each: the graph that a node is in")
     add("--rename", action="append", type=_pair, metavar="MINE=AGREED", help="match a column to the schema's")
     add("--directed", action=argparse.BooleanOptionalAction, help="whether an edge's direction matters")
     add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ',', where the numbers do not show it")

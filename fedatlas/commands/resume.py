@@ -1,4 +1,4 @@
-"""`fedatlas resume` and `fedatlas join`"""
+"""`fedatlas resume`, `fedatlas join` and `fedatlas extend`"""
 
 import argparse
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 _SUMMARIES = {
     "resume": "go on with a stopped run from its checkpoint, under the same job id and budget",
     "join": "give sites that came after a run their model, without anyone training again",
+    "extend": "train a finished run's models on, with new data, as a new run",
 }
 
 
@@ -13,7 +14,7 @@ def register(subparsers: Any) -> None:
     for mode, summary in _SUMMARIES.items():
         parser = subparsers.add_parser(mode, help=summary, description=summary)
         parser.add_argument("folder", metavar="RUN_DIR")
-        parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="such as quorum or round_timeout")
+        parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="the settings to change")
         parser.set_defaults(handler=handle, mode=mode)
 
 

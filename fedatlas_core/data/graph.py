@@ -19,11 +19,28 @@ class Graph:
 
     features: Features  # (nodes, columns), float32, finite
     edges: np.ndarray  # (2, edges): source row, target row; repeats are allowed
-    ids: np.ndarray | None = None  # the user's own id for each node, as text
+    ids: np.ndarray | None = None  # the user's own id for each node, or each graph, as text
+    #: If it is many small graphs side by side: how many nodes each has. A split's `nodes` then number the graphs.
+    sizes: np.ndarray | None = None
 
     @property
     def num_nodes(self) -> int:
         return int(self.features.shape[0])
+
+    @property
+    def num_examples(self) -> int:
+        return self.num_nodes if self.sizes is None else len(self.sizes)
+
+    def members(self, chosen: np.ndarray) -> "Graph":
+        """These of the small graphs, in this order."""
+        assert self.sizes is not None
+        sizes = self.sizes[chosen]
+        shifts = (np.cumsum(self.sizes) - self.sizes)[chosen] - (np.cumsum(sizes) - sizes)
+        nodes = np.arange(sizes.sum()) + np.repeat(shifts, sizes)
+        new_row = np.full(self.num_nodes, -1)
+        new_row[nodes] = np.arange(len(nodes))
+        edges = new_row[self.edges[:, new_row[self.edges[0]] >= 0]]
+        return Graph(self.features[nodes], edges, None if self.ids is None else self.ids[chosen], sizes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +68,8 @@ class SiteData:
     preprocessing: Mapping[str, Any] = field(default_factory=dict)
     #: Sentences for the site's own report, such as how the split was made.
     notes: tuple[str, ...] = ()
+    #: For links: how many terms and relations have an embedding at this site only. The server is not told.
+    own_rows: tuple[int, int] = (0, 0)
 
 
 @dataclass(frozen=True)
@@ -65,6 +84,13 @@ class Place:
     @property
     def default_name(self) -> str:
         return f"site-{self.index:0{len(str(self.count - 1))}d}"
+
+
+def grouped(graph: Graph, owners: np.ndarray) -> Graph:
+    """As many small graphs, in the order of their names. `owners` names each node's."""
+    names, numbers, sizes = np.unique(owners, return_inverse=True, return_counts=True)
+    order = np.argsort(numbers, kind="stable")
+    return Graph(graph.features[order], np.argsort(order)[graph.edges], names, sizes)
 
 
 def simple_adjacency(edges: np.ndarray, num_nodes: int, *, symmetric: bool = True) -> sparse.csr_array:

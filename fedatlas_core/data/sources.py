@@ -25,16 +25,22 @@ def load_pooled(settings: DatasetSettings, place: Place) -> SiteData:
     if place.index:
         return replace(own, train=Split(own.train.graph, own.train.nodes[:0], own.train.labels[:0]))
     others = [load_site(settings, replace(place, index=index)) for index in range(1, place.count)]
+    if own.layout.task == "link":
+        raise DataError("Links cannot be pooled. To train on one whole file, give sites=1.")
     if any(site.layout != own.layout for site in others):
         raise DataError("Sites with different columns or classes cannot be pooled.")
     return replace(own, train=_side_by_side([site.train for site in (own, *others)]))
 
 
 def _side_by_side(splits: list[Split]) -> Split:
-    starts = np.cumsum([0, *(split.graph.num_nodes for split in splits[:-1])])
+    graphs = [split.graph for split in splits]
+    starts = np.cumsum([0, *(graph.num_nodes for graph in graphs[:-1])])
+    sizes = [graph.sizes for graph in graphs if graph.sizes is not None]
     graph = Graph(
-        compact(sparse.vstack([sparse.csr_array(split.graph.features) for split in splits], format="csr")),
-        np.hstack([split.graph.edges + start for split, start in zip(splits, starts, strict=True)]),
+        compact(sparse.vstack([sparse.csr_array(graph.features) for graph in graphs], format="csr")),
+        np.hstack([graph.edges + start for graph, start in zip(graphs, starts, strict=True)]),
+        sizes=np.concatenate(sizes) if sizes else None,
     )
-    nodes = np.concatenate([split.nodes + start for split, start in zip(splits, starts, strict=True)])
+    firsts = np.cumsum([0, *(graph.num_examples for graph in graphs[:-1])])
+    nodes = np.concatenate([split.nodes + first for split, first in zip(splits, firsts, strict=True)])
     return Split(graph, nodes, np.concatenate([split.labels for split in splits]))

@@ -9,8 +9,9 @@ from pydantic import Field
 
 from fedatlas_core.errors import ConfigError
 from fedatlas_core.protocol.closed import Closed
-from fedatlas_core.protocol.dataset import Layout
+from fedatlas_core.protocol.dataset import Layout, RankMetric
 from fedatlas_core.protocol.privacy import Guarantee, ScoresFrom
+from fedatlas_core.protocol.settings import JOB_PATTERN
 
 PROTOCOL_VERSION = 1
 #: A site's name is also its folder's name.
@@ -43,7 +44,7 @@ FAILURE_MEANINGS: dict[FailureCode, str] = {
     "bad_ledger": "the site's privacy ledger is missing, damaged or cannot be written",
     "bad_state": "the site's stored state is damaged, or its disk is full",
     "other_protocol": "the site runs a FedAtlas release with another protocol version",
-    "other_dataset": "the run names a dataset that the site does not hold; a site's own files are dataset=tables",
+    "other_dataset": "the run names a dataset that the site does not hold; its site.yaml says which kind it holds",
 }
 
 
@@ -76,7 +77,7 @@ SIMULATION_ASKS = frozenset({Ask.EXPORT, Ask.SAVE, Ask.RESTORE})
 
 class RequestHeader(Closed):
     ask: Ask
-    job: str = Field(pattern=r"^[0-9a-f]{8,64}$")
+    job: str = Field(pattern=JOB_PATTERN)
     #: The round to train. The model that comes with it is that of the round before.
     round: int = Field(0, ge=0)
     score: bool = False
@@ -116,6 +117,8 @@ class Conclusion(Closed):
     finetuned: float | None = None
     trees: float | None = None
     chosen: float | None = None
+    #: For links: every ranking metric of each model and baseline.
+    measures: dict[Literal["shared", "alone", "popularity", "repeats"], dict[RankMetric, float]] = {}
 
 
 class Failure(Closed):

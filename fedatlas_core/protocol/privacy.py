@@ -14,7 +14,7 @@ UNITS: tuple[Unit, ...] = ("site", "node", "record", "row")
 UNIT_MEANINGS: Mapping[Unit, str] = {
     "site": "all of a site's data",
     "node": "one node with its own attributes, its label and all its edges",
-    "record": "one row of the node table, with its label",
+    "record": "one row of the node table, one image or one whole graph, with its label",
     "row": "one example's label and its part in the loss, but not the graph or any node's attributes",
 }
 #: The units under which shared training reads no edge and no relational column.

@@ -56,6 +56,8 @@ class SiteResult(BaseModel):
     bytes_down: int = 0
     #: Figures of one strategy or model, such as `curvature` or `weight`.
     details: dict[str, float] = {}
+    #: For links: every ranking metric of each model and baseline.
+    measures: dict[str, dict[str, float]] = {}
 
     @property
     def gain(self) -> float | None:

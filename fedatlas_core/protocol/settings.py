@@ -7,6 +7,7 @@ from typing import Any, Literal, Self, TypeVar
 from pydantic import Field, SerializeAsAny, model_validator
 
 from fedatlas_core.errors import ConfigError, suggest
+from fedatlas_core.protocol import task_datasets, tasks
 from fedatlas_core.protocol.closed import Closed
 from fedatlas_core.protocol.dataset import DatasetSettings
 from fedatlas_core.protocol.graph_datasets import FamiliesSettings, PublicSettings, SavedSettings
@@ -20,9 +21,15 @@ DATASET_KINDS: Mapping[str, type[DatasetSettings]] = {
     "public": PublicSettings,
     "families": FamiliesSettings,
     "saved": SavedSettings,
+    "synthetic": task_datasets.SyntheticSettings,
+    "images": task_datasets.ImagesSettings,
+    "tu": task_datasets.GraphSetSettings,
+    "interactions": task_datasets.InteractionsSettings,
+    "triples": task_datasets.TriplesSettings,
+    "events": task_datasets.EventsSettings,
 }
-DEFAULT_SITES = 5
 SAMPLED_EVAL_EVERY = 5
+JOB_PATTERN = r"^[0-9a-f]{8,64}$"
 DEVICE_PATTERN = r"^(auto|cpu|cuda(:\d+)?)$"
 #: Where and how patiently a job runs. These may change when it is resumed; what it trains may not.
 PLACEMENT_KEYS = frozenset(
@@ -62,6 +69,8 @@ class Settings(Closed):
     seed: int = Field(0, ge=0, lt=2**32)
     fraction: float = Field(1.0, gt=0, le=1)
     eval_every: int | None = Field(None, ge=1)
+    #: The examples of one step. By default it takes them all.
+    batch_size: int | None = Field(None, ge=1)
     weight_decay: float = Field(5e-4, ge=0)
     class_balance: float | None = Field(None, ge=0, le=1)
     compare_alone: bool = True
@@ -83,17 +92,26 @@ class Settings(Closed):
     #: The folder of a stopped run to go on with, or of a finished one whose model new sites are to get.
     resume: str | None = None
     join: str | None = None
+    #: The folder and the job id of a finished run, whose models this one trains on.
+    extend: str | None = None
+    earlier_job: str | None = Field(None, pattern=JOB_PATTERN)
 
     @model_validator(mode="after")
     def _refuse_misfits(self) -> Self:
         fixed = self.dataset.fixed_site_count()
         if fixed is not None and self.sites not in (None, fixed):
             raise ValueError(f"sites={self.sites}, but the dataset has {fixed} sites.")
-        if reason := self.strategy.misfit(self.model, self.sites or fixed):
+        task, unit = self.dataset.task, self.privacy.unit if isinstance(self.privacy, DpSettings) else None
+        if reason := (
+            (unit and tasks.unit_misfit(task, unit))
+            or self.strategy.task_misfit(task, self.model, unit)
+            or self.strategy.misfit(self.model, self.sites or fixed)
+            or tasks.model_misfit(task, self.model, self.batch_size)
+        ):
             raise ValueError(reason)
         if self.aggregation == "async" and self.quorum:
             raise ValueError("quorum has no effect with aggregation=async, where buffer says how many make a round.")
-        if isinstance(self.privacy, DpSettings) and (reason := self.strategy.private_misfit(self.privacy.unit)):
+        if unit and (reason := self.strategy.private_misfit(unit)):
             raise ValueError(f"{reason}, so it cannot run with privacy=dp.")
         if self.privacy.is_on and self.model.centre:
             raise ValueError(
@@ -109,7 +127,7 @@ class Settings(Closed):
 
     @property
     def site_count(self) -> int:
-        return self.sites or self.dataset.fixed_site_count() or DEFAULT_SITES
+        return self.sites or self.dataset.fixed_site_count() or self.dataset.usual_site_count
 
     @property
     def scoring_interval(self) -> int:
@@ -142,14 +160,13 @@ class Settings(Closed):
     @classmethod
     def parse(cls, values: Mapping[str, Any], strategies: Mapping[str, type[StrategySettings]]) -> Self:
         """Check plain values. A name only ever picks a class from a fixed table."""
-        return cls.checked(
-            {
-                **values,
-                "strategy": _parse_section(values, "strategy", "name", strategies),
-                "dataset": _parse_section(values, "dataset", "kind", DATASET_KINDS),
-                "privacy": _parse_section({"privacy": {"name": "off"}, **values}, "privacy", "name", PRIVACY_KINDS),
-            }
-        )
+        strategy = _parse_section(values, "strategy", "name", strategies)
+        dataset = _parse_section(values, "dataset", "kind", DATASET_KINDS)
+        asked = values.get("privacy", {"name": "off"})
+        if isinstance(asked, Mapping) and asked.get("name") == "dp":
+            asked = {"unit": tasks.usual_unit(dataset.task), **asked}
+        privacy = _parse_section({"privacy": asked}, "privacy", "name", PRIVACY_KINDS)
+        return cls.checked({**values, "strategy": strategy, "dataset": dataset, "privacy": privacy})
 
 
 def _parse_section(values: Mapping[str, Any], key: str, tag: str, classes: Mapping[str, type[Section]]) -> Section:

@@ -1,7 +1,7 @@
 """`site.yaml`: what a real site's owner decides besides privacy. The file is optional."""
 
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import Field
 
@@ -18,6 +18,8 @@ RUNS_FOLDER, LATEST_LINK = "runs", "latest"
 class SiteConfig(Document):
     #: By default the folder's name.
     name: str | None = Field(None, pattern=SITE_NAME_PATTERN)
+    #: What the folder holds. The site refuses a run on any other kind of data.
+    kind: Literal["tables", "images", "tu", "interactions", "triples", "events"] = "tables"
     device: str = Field("auto", pattern=DEVICE_PATTERN)
     threads: int = Field(1, ge=1, le=1024)
     max_request_mb: int = Field(256, ge=1)

@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, cast
 from pydantic import BeforeValidator, Field, model_validator
 
 from fedatlas_core.protocol.closed import Closed
-from fedatlas_core.protocol.dataset import Layout
+from fedatlas_core.protocol.dataset import Layout, Task
 from fedatlas_core.protocol.privacy import Unit
 
 
@@ -22,7 +22,7 @@ class Role(StrEnum):
 
 
 class ModelSettings(Closed):
-    name: Literal["gcn", "sage", "lorentz"] = "gcn"
+    name: Literal["gcn", "sage", "lorentz", "gin", "mlp", "cnn"] = "gcn"
     width: int = Field(64, ge=1, le=4096)
     layers: int = Field(2, ge=1, le=16)
     head: bool = False
@@ -30,6 +30,8 @@ class ModelSettings(Closed):
     dropout: float = Field(0.5, ge=0, le=0.99)
     input_dropout: float = Field(0.0, ge=0, le=0.99)
     personal_bias: bool = False
+    #: The first and last layers stay at the site, so that sites may differ in columns and classes.
+    personal_ends: bool = False
     scaling: Literal["auto", "unit_rows", "signed_log", "none"] = "auto"
     centre: bool = False
 
@@ -82,6 +84,10 @@ class StrategySettings(Closed):
 
     def misfit(self, model: ModelSettings, sites: int | None) -> str | None:
         """Why this strategy cannot run with that model or that many sites, if it cannot."""
+        return None
+
+    def task_misfit(self, task: Task, model: ModelSettings, unit: Unit | None) -> str | None:
+        """Why this strategy cannot run on that task, if it cannot. `unit` is None without differential privacy."""
         return None
 
     def private_form(self, unit: Unit) -> PrivateForm:

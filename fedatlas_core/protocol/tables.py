@@ -1,11 +1,10 @@
 """Settings of the datasets that come as an account table and a transaction table."""
 
-from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from fedatlas_core.protocol.dataset import DatasetSettings, Metric, Partition
+from fedatlas_core.protocol.dataset import DatasetSettings, Metric, OwnDataSettings, Partition, as_texts
 
 
 class RecordsSettings(DatasetSettings):
@@ -28,13 +27,13 @@ class BanksSettings(RecordsSettings):
     fraud_share: float = Field(default=0.04, gt=0, le=0.25)
 
 
-class TablesSettings(RecordsSettings):
+class TablesSettings(RecordsSettings, OwnDataSettings):
+    """`sites` are folders made by `fedatlas init`."""
+
     source: ClassVar[str] = "fedatlas_core.data.tables.source"
 
     kind: Literal["tables"] = "tables"
     name: str = "tables"
-    #: Folders made by `fedatlas init`, one a site. A single folder is cut into `sites` parts, as a rehearsal.
-    sites: tuple[str, ...] = ()
     #: How a single folder is cut.
     partition: Partition = "random"
     #: Shares of the labelled rows. The rest are for testing.
@@ -45,21 +44,7 @@ class TablesSettings(RecordsSettings):
     #: False splits by id when `cutoffs` is not given. Privacy needs that: one account can move a placed cut-off.
     place_cutoffs: bool = True
 
-    @field_validator("sites", "cutoffs", mode="before")
-    @classmethod
-    def _as_texts(cls, value: Any) -> Any:
-        """Hydra reads a folder named 2024, or a time step, as a number."""
-        if isinstance(value, str | Path | int):
-            value = [value]
-        return tuple(map(str, value)) if isinstance(value, list | tuple) else value
-
-    @field_validator("sites")
-    @classmethod
-    def _need_distinct_folders(cls, folders: tuple[str, ...]) -> tuple[str, ...]:
-        for index, folder in enumerate(folders):
-            if Path(folder) in map(Path, folders[:index]):
-                raise ValueError(f"{folder} is listed twice.")
-        return folders
+    _cutoffs_as_texts = field_validator("cutoffs", mode="before")(as_texts)
 
     @model_validator(mode="after")
     def _leave_a_test_share(self) -> Self:
@@ -72,9 +57,6 @@ class TablesSettings(RecordsSettings):
             return None
         return "dataset.sites: name the folders that `fedatlas init` made, as in 'dataset.sites=[DIR1,DIR2]'."
 
-    def fixed_site_count(self) -> int | None:
-        return len(self.sites) if len(self.sites) > 1 else None
-
-    def anchored(self, folder: Path) -> Self:
-        sites = [(folder / Path(site).expanduser()).resolve() for site in self.sites]
-        return self.checked({**self.model_dump(), "sites": sites}, "dataset")
+    def with_steady_split(self) -> Self:
+        """A cut-off that is placed by the labels' times can move with one label, and take a day's labels along."""
+        return self.model_copy(update={"place_cutoffs": False})

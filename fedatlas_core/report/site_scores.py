@@ -19,9 +19,23 @@ _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?", re.ASCII)
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
 
 
+class Written:
+    def columns(self) -> dict[str, np.ndarray]:
+        """The table that `write` writes, ready for `pandas.DataFrame`."""
+        raise NotImplementedError
+
+    def write(self, path: str | os.PathLike[str]) -> None:
+        """CSV, or Parquet if the name ends in `.parquet`."""
+        as_bytes = parquet_bytes if Path(path).suffix.lower() == ".parquet" else csv_bytes
+        file = Path(path).expanduser().resolve()
+        if file.exists() and not file.is_file():
+            raise ConfigError(f"{path} is a folder or a device. Name a file for the scores, such as scores.csv.")
+        write_atomically(file, as_bytes(self.columns()))
+
+
 @dataclass(frozen=True, eq=False)
-class Scores:
-    """A row for each node."""
+class Scores(Written):
+    """A row for each node, image or graph."""
 
     ids: np.ndarray
     #: (nodes, classes). Of two classes, the second is the positive one.
@@ -47,19 +61,10 @@ class Scores:
         return np.array(self.classes)[picked.astype(np.intp)]
 
     def columns(self) -> dict[str, np.ndarray]:
-        """The table that `write` writes, ready for `pandas.DataFrame`."""
         columns = {"id": self.ids, "prediction": self.predictions, "score": self.scores}
         if len(self.classes) > 2:
             columns |= {f"score_{name}": self.probabilities[:, index] for index, name in enumerate(self.classes)}
         return columns
-
-    def write(self, path: str | os.PathLike[str]) -> None:
-        """CSV, or Parquet if the name ends in `.parquet`."""
-        as_bytes = parquet_bytes if Path(path).suffix.lower() == ".parquet" else csv_bytes
-        file = Path(path).expanduser().resolve()
-        if file.exists() and not file.is_file():
-            raise ConfigError(f"{path} is a folder or a device. Name a file for the scores, such as scores.csv.")
-        write_atomically(file, as_bytes(self.columns()))
 
 
 def csv_bytes(columns: Mapping[str, np.ndarray]) -> bytes:

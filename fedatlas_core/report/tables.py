@@ -9,6 +9,17 @@ from fedatlas_core.protocol.results import Results
 
 NO_SCORE = "no score"
 _DETAILS = {"curvature": "Curvature", "weight": "Weight", "noised_score": "Noised score"}
+_METRICS = {
+    "roc_auc": "ROC AUC",
+    "mrr": "MRR",
+    "hits_at_10": "Hits@10",
+    "hit_at_10": "Hit@10",
+    "recall_at_10": "Recall@10",
+    "ndcg_at_10": "NDCG@10",
+}
+#: Metrics that are reported together.
+_METRIC_FAMILIES = (("mrr", "hits_at_10"), ("hit_at_10", "recall_at_10", "ndcg_at_10"))
+_BASELINES = {"popularity": "Popularity", "repeats": "Repeats"}
 _SCORES_FROM = {
     "noised": "The scores are noised, and charged to the same budget.",
     "withheld": "No score left any site: each has its own report.",
@@ -39,7 +50,7 @@ def bytes_text(count: float) -> str:
 
 
 def metric_text(results: Results) -> str:
-    return {"roc_auc": "ROC AUC"}.get(results.metric, results.metric.replace("_", " "))
+    return _METRICS.get(results.metric, results.metric.replace("_", " "))
 
 
 def dataset_text(results: Results) -> str:
@@ -73,6 +84,20 @@ def mean_score(results: Results, name: str) -> float | None:
     return mean_of([getattr(site, name) for site in results.sites])
 
 
+def mean_measure(results: Results, model: str, metric: str) -> float | None:
+    return mean_of([site.measures.get(model, {}).get(metric) for site in results.sites])
+
+
+def measure_sentences(results: Results) -> list[str]:
+    models = dict.fromkeys(model for site in results.sites for model in site.measures)
+    metrics = next((family for family in _METRIC_FAMILIES if results.metric in family), ())
+    return [
+        f"Mean {_METRICS[metric]}: {', '.join(f'{one} {score_text(mean_measure(results, one, metric))}' for one in models)}."
+        for metric in metrics
+        if models
+    ]
+
+
 def site_table(results: Results) -> Table:
     sites, gain = results.sites, gains(results)
 
@@ -95,6 +120,15 @@ def site_table(results: Results) -> Table:
             else []
         ),
         *optional("Trees alone", "trees"),
+        *(
+            [
+                heading,
+                *(score_text(site.measures.get(name, {}).get(results.metric)) for site in sites),
+                score_text(mean_measure(results, name, results.metric)),
+            ]
+            for name, heading in _BASELINES.items()
+            if any(name in site.measures for site in sites)
+        ),
         *optional("Chosen", "chosen"),
         *(
             [heading, *(f"{site.details[name]:.2f}" if name in site.details else "" for site in sites), ""]
@@ -122,7 +156,7 @@ def facts(results: Results) -> list[str]:
         sentences.append(
             f"Gain is the {model} model's over training alone. Chosen is what each site kept, by its validation data."
         )
-    sentences += [*privacy_sentences(results), *results.notes]
+    sentences += [*measure_sentences(results), *privacy_sentences(results), *results.notes]
     rounds_by_cause: dict[tuple[str, str], list[int]] = {}
     for failure in results.failures:
         rounds_by_cause.setdefault((failure.site, failure.reason), []).append(failure.round)

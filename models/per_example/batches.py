@@ -1,7 +1,7 @@
 """Batches in which no example can touch another: each has rows of its own, and no edge joins two examples' rows."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,9 +10,9 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from fedatlas_core.data.graph import Features
+from fedatlas_core.data.graph import Features, Graph
 from models.features import scale
-from models.inputs import GraphInputs, Weighting
+from models.inputs import GraphInputs, Pool, Weighting
 from models.per_example.rows import FeatureRows
 from models.sparse import SparseMatrix
 
@@ -89,6 +89,38 @@ class Isolated(Batches):
             )
 
 
+class WholeGraphs(Batches):
+    """Each example is one of many small graphs, padded with lone nodes that its pooling leaves out."""
+
+    def __init__(self, graphs: Graph, scaled: Features, *, directed: bool, device: torch.device) -> None:
+        assert graphs.sizes is not None
+        super().__init__(len(graphs.sizes), keep=True)
+        self._graphs, self._sizes = replace(graphs, features=scaled), graphs.sizes
+        self._directed, self._device = directed, device
+
+    def _build(self, chosen: np.ndarray) -> Iterator[Batch]:
+        for part in _alike_in_size(chosen, self._sizes):
+            graphs, sizes = self._graphs.members(part), self._sizes[part]
+            filled = np.arange(sizes.max()) < sizes[:, None]
+            rows, copied = np.flatnonzero(filled), np.cumsum(filled) - 1
+            padded = Graph(graphs.features[copied], rows[graphs.edges])
+            inputs: Any = GraphInputs(padded, scaling="none", directed=self._directed, centre=None, device=self._device)
+            inputs.features = FeatureRows(padded.features, len(part), self._device)
+            inputs.pool = Pool.of(sizes, rows, filled.size, self._device)
+            yield Batch(
+                inputs, torch.as_tensor(part, device=self._device), torch.arange(len(part), device=self._device)
+            )
+
+
+def _alike_in_size(chosen: np.ndarray, all_sizes: np.ndarray) -> Iterator[np.ndarray]:
+    chosen = chosen[np.argsort(-all_sizes[chosen], kind="stable")]
+    while len(chosen):
+        sizes = all_sizes[chosen[:MAX_ROWS]]
+        alike = max(np.count_nonzero(sizes * _SIZE_RATIO >= sizes[0]), _SMALL_BATCH_ROWS // sizes[0])
+        part, chosen = np.split(chosen, [max(1, min(alike, MAX_ROWS // sizes[0]))])
+        yield part
+
+
 class Neighbourhoods(Batches):
     """Each example has its own copy of every node within `hops` of it, with the whole graph's edge weights."""
 
@@ -113,11 +145,7 @@ class Neighbourhoods(Batches):
         return inner.sorted_indices(), outer.sorted_indices()
 
     def _build(self, chosen: np.ndarray) -> Iterator[Batch]:
-        chosen = chosen[np.argsort(-self._sizes[chosen], kind="stable")]
-        while len(chosen):
-            sizes = self._sizes[chosen[:MAX_ROWS]]
-            alike = max(np.count_nonzero(sizes * _SIZE_RATIO >= sizes[0]), _SMALL_BATCH_ROWS // sizes[0])
-            part, chosen = np.split(chosen, [max(1, min(alike, MAX_ROWS // sizes[0]))])
+        for part in _alike_in_size(chosen, self._sizes):
             inputs = _CopiedInputs(self, self.nodes[part])
             device = self.whole.device
             yield Batch(inputs, torch.as_tensor(part, device=device), torch.as_tensor(inputs.roots, device=device))

@@ -4,19 +4,23 @@ import numpy as np
 import torch
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from fedatlas_core.data.graph import Graph
 from fedatlas_core.errors import ConfigError
 from fedatlas_core.protocol.dataset import Layout
 from models.base import Network
-from models.per_example.batches import Batch, Isolated
+from models.per_example.batches import Batch, Isolated, WholeGraphs
 
 _PROBE_ROWS = 4
 
 
 def probe_batch(layout: Layout, device: torch.device, others: float = 1.0) -> Batch:
-    """Generated rows. All but the first are multiplied by `others`."""
+    """Generated rows. All but the first example's are multiplied by `others`."""
     rows = np.random.default_rng(0).standard_normal((_PROBE_ROWS, layout.num_features), np.float32)
     rows /= np.linalg.norm(rows, axis=1, keepdims=True)
-    rows[1:] *= others
+    rows[2 if layout.task == "graph" else 1 :] *= others
+    if layout.task == "graph":
+        pairs = Graph(rows, np.array([[0, 2], [1, 3]]), sizes=np.array([2, 2]))
+        return next(WholeGraphs(pairs, rows, directed=layout.directed, device=device).of())
     return next(Isolated(rows, directed=layout.directed, device=device).of())
 
 

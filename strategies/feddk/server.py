@@ -9,7 +9,7 @@ import numpy as np
 from fedatlas_core.packing import Tree
 from fedatlas_core.protocol.messages import Arrays, Shapes
 from fedatlas_core.seeds import derive_seed
-from strategies.feddk.settings import FedDKSettings
+from strategies.feddk.settings import FedDKSettings, describes_shape
 from strategies.server import Blueprint, ServerHalf, Trial
 
 KMEANS_STARTS = 20
@@ -27,7 +27,9 @@ class FedDKServer(ServerHalf[FedDKSettings]):
         self.clustering_round = min(settings.warmup_rounds, blueprint.rounds // 4) + 1
 
     def summary_shapes(self) -> Shapes:
-        return {"descriptor": (1 + self.blueprint.layout.num_classes, self.settings.descriptor_width)}
+        model, layout = self.blueprint.model, self.blueprint.layout
+        rows = 1 if describes_shape(model, layout) else 1 + layout.num_classes
+        return {"descriptor": (rows, self.settings.descriptor_width)}
 
     def admit(self, summaries: Mapping[str, Arrays]) -> None:
         """A site that comes after the clustering joins the nearest centre."""
@@ -94,15 +96,26 @@ class FedDKServer(ServerHalf[FedDKSettings]):
         return len({self.descriptors[site].tobytes() for site in sites})
 
     def notes(self) -> list[str]:
-        note = f"FedDK trained {len(self.models)} cluster model(s) from round {self.clustering_round}."
+        note = f"FedDK trained {len(self.models)} cluster model(s) from round {max(self.clustering_round, 1)}."
         if self.probe_scores:
             scores = ", ".join(f"k={k}: {score:.3f}" for k, score in self.probe_scores.items())
             note += f" The probe's validation scores were {scores}."
         return [note]
 
     def state(self) -> Tree:
-        return {**super().state(), "centres": self.centres, "probe_scores": list(self.probe_scores.items())}
+        return {
+            **super().state(),
+            "centres": self.centres,
+            "probe_scores": list(self.probe_scores.items()),
+            "clustering_round": self.clustering_round,
+        }
 
     def restore(self, state: Tree) -> None:
         super().restore(state)
         self.centres, self.probe_scores = state["centres"], dict(state["probe_scores"])
+        self.clustering_round = state["clustering_round"]
+
+    def carry_on(self, state: Tree) -> None:
+        """The clusters stand. Each site joins the one that its new descriptor is nearest to."""
+        super().carry_on(state)
+        self.clustering_round, self.probe_scores = 0, {}

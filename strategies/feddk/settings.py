@@ -1,7 +1,13 @@
 from pydantic import Field
 
+from fedatlas_core.protocol.dataset import Layout, Task
 from fedatlas_core.protocol.privacy import Unit
 from fedatlas_core.protocol.strategy import GroupCount, ModelSettings, PrivateForm, StrategySettings, too_many_groups
+
+
+def describes_shape(model: ModelSettings, layout: Layout) -> bool:
+    """Sites with no common columns and classes can be compared only by the shape of their graphs."""
+    return model.personal_ends or layout.task == "link"
 
 
 class FedDKSettings(StrategySettings):
@@ -22,6 +28,11 @@ class FedDKSettings(StrategySettings):
 
     def misfit(self, model: ModelSettings, sites: int | None) -> str | None:
         return too_many_groups("strategy.k", self.k, sites)
+
+    def task_misfit(self, task: Task, model: ModelSettings, unit: Unit | None) -> str | None:
+        if unit and model.personal_ends:
+            return "feddk's private descriptor needs common columns and classes, which model.personal_ends gives up."
+        return None
 
     def private_form(self, unit: Unit) -> PrivateForm:
         return PrivateForm(

@@ -3,19 +3,23 @@
 from fedatlas_core.protocol.messages import Arrays
 from fedatlas_core.seeds import derive_seed
 from models.deepsets import DeepSets
-from strategies.feddk.settings import FedDKSettings
+from strategies.feddk.settings import FedDKSettings, describes_shape
 from strategies.site import SiteHalf
 
 
 class FedDKSite(SiteHalf[FedDKSettings]):
     def summary(self) -> Arrays:
-        layout, training = self.site.layout, self.site.training
-        deep_sets = self._deep_sets()
-        descriptor = deep_sets.pool(
-            deep_sets.encode(training.inputs), training.nodes, training.labels, layout.num_classes
-        )
+        training, layout = self.site.training, self.site.layout
+        self.site.count_passes(len(training.nodes))
+        if describes_shape(self.site.model, layout):
+            descriptor = DeepSets(training.inputs.structure.shape[1], *self._width_and_seed()).shape_of(training.inputs)
+        else:
+            encoded = self._deep_sets().encode(training.inputs)
+            descriptor = DeepSets.pool(encoded, training.nodes, training.labels, layout.num_classes)
         return {"descriptor": self.site.blur(descriptor.cpu().numpy())}
 
     def _deep_sets(self) -> DeepSets:
-        seed = derive_seed(self.site.seed, "deep sets")
-        return DeepSets(self.site.layout.num_features, self.settings.descriptor_width, seed)
+        return DeepSets(self.site.layout.num_features, *self._width_and_seed())
+
+    def _width_and_seed(self) -> tuple[int, int]:
+        return self.settings.descriptor_width, derive_seed(self.site.seed, "deep sets")

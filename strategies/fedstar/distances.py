@@ -28,6 +28,9 @@ class Summaries:
     def joined(cls, parts: Sequence[Self]) -> Self:
         return cls(np.concatenate([part.bands for part in parts]), np.concatenate([part.shares for part in parts]))
 
+    def arrays(self) -> list[np.ndarray]:
+        return [self.bands, self.shares]
+
     def pooled(self) -> np.ndarray:
         """(sites, width): the mean over each site's nodes."""
         return np.einsum("sb,sbw->sw", self.shares, self.bands)

@@ -45,7 +45,7 @@ class HistogramServer(FedStarServer):
         noise = np.array([summary["histogram_noise"][0] for summary in summaries.values()]) * counts.shape[1] ** 0.5
         totals = np.maximum(counts.sum(axis=1), np.maximum(noise, 1))
         shares = counts / totals[:, None]
-        if not self.summaries and self.settings.groups == "auto":
+        if not self.prototypes and self.settings.groups == "auto":
             self.told_apart = differ_beyond_noise(shares, noise / totals)
             if not self.told_apart:  # groups and weights would follow the noise
                 shares[:] = shares.mean(axis=0)

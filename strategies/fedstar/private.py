@@ -9,7 +9,7 @@ from fedatlas_core.errors import RunError
 from fedatlas_core.protocol.messages import Arrays
 from fedatlas_core.protocol.privacy import Purpose
 from models.base import Output
-from models.structure import WithStructure
+from models.structure import encoder_of
 from models.topology import NUM_BANDS
 from strategies.fedstar.pca import compress
 from strategies.fedstar.server import FedStarServer
@@ -63,10 +63,10 @@ class PrivateFedStarSite(FedStarSite):
     @torch.no_grad()
     def _noised_sums(self, purpose: Purpose) -> tuple[np.ndarray, float]:
         training, network, mechanisms = self.site.training, self.site.network, self.site.mechanisms
-        assert isinstance(network, WithStructure) and mechanisms is not None
-        features = network.encoder(training.inputs).of(training.nodes)
+        assert mechanisms is not None
+        features = encoder_of(network)(training.inputs).of(training.anchors)
         rows = _SCALE * functional.pad(features.renorm(2, 0, _LONGEST), (0, 1), value=1.0)
-        return mechanisms.noised_sums(purpose, rows, training.inputs.bands[training.nodes], NUM_BANDS)
+        return mechanisms.noised_sums(purpose, rows, training.inputs.bands[training.anchors], NUM_BANDS)
 
     def _averaged(self, sums: np.ndarray, std: float) -> tuple[np.ndarray, float]:
         """The encoder moves slowly, so the mean of all noised sums so far is far steadier than the latest."""

@@ -16,10 +16,13 @@ from strategies.fedstar import grouping, pca
 from strategies.fedstar.attention import Attention
 from strategies.fedstar.diagnostics import diagnose
 from strategies.fedstar.distances import DISTANCES, Summaries
+from strategies.fedstar.memory import Recollection
 from strategies.fedstar.settings import FedStarSettings
 from strategies.server import Blueprint, ServerHalf, Trial, Update, weighted_mean
 
 MIN_WEIGHT = 0.05
+#: A remembered group has missed the training since, so it must be this many times nearer than any live one.
+RECALL_MARGIN = 2.0
 
 
 class FedStarServer(ServerHalf[FedStarSettings]):
@@ -35,13 +38,21 @@ class FedStarServer(ServerHalf[FedStarSettings]):
         self._holding_basis: set[str] = set()
         #: Sites heard from since the last regrouping. The others' summaries are of an older encoder.
         self._recent: set[str] = set()
+        #: Each site's summary from when it joined. All come from the starting encoder, so any two can be compared.
+        self._first: dict[str, Summaries] = {}
+        #: In an extended run: the same of the run before, with each site's group there.
+        self._before: dict[str, tuple[Summaries, int]] = {}
+        self.bank: list[Recollection] = []
+        self._recalled: set[int] = set()
+        self._moves: list[str] = []
 
         # All groups keep the same encoder, or their sites' summaries could not be compared.
         parameters = blueprint.parameters(settings)
-        self._own_share = torch.full((self.model_size,), settings.blend)
+        self._is_encoder = torch.zeros(self.model_size, dtype=torch.bool)
         for name, role in parameters.roles.items():
             if role is Role.STRUCTURE:
-                self._own_share[parameters.spans[name]] = 0
+                self._is_encoder[parameters.spans[name]] = True
+        self._own_share = settings.blend * ~self._is_encoder
 
     def summary_shapes(self) -> Shapes:
         return {"bands": (NUM_BANDS, self.settings.width), "band_shares": (NUM_BANDS,), "quality": (3,)}
@@ -59,13 +70,49 @@ class FedStarServer(ServerHalf[FedStarSettings]):
         sites = list(summaries)
         for site, summary in summaries.items():
             self._remember(site, summary, basis=None)
-        if self.prototypes:
-            groups = grouping.nearest(self._stacked(sites), self.prototypes, self.measure)
+        known = [*self._before.values(), *((self._first[site], group) for site, group in self.groups.items())]
+        self._first |= {site: self.summaries[site] for site in sites}
+        if known:
+            self.groups |= {site: self._place(site, known) for site in sites}
+            self.weights |= {site: self.weights.get(site, 1.0) for site in sites}
         else:
             groups = self._found_groups(self._stacked(sites))
             self.models = [copy.deepcopy(self.models[0]) for _ in range(groups.max() + 1)]
-        self.groups.update(zip(sites, groups.tolist(), strict=True))
-        self._refresh(list(self.groups))
+            self.groups.update(zip(sites, groups.tolist(), strict=True))
+            self._refresh(sites)
+        if known:  # the prototypes are of the trained encoder, and these summaries are not
+            self._recent -= set(sites)
+
+    def _place(self, site: str, known: list[tuple[Summaries, int]]) -> int:
+        """The group whose prototype was nearest under the starting encoder. A known site moves only if it drifted."""
+        own, everyone = self._first[site], Summaries.joined([summary for summary, _ in known])
+        centres = grouping.centres_of(everyone, np.array([group for _, group in known]))
+        centres = {group: centre for group, centre in centres.items() if group in self.prototypes}
+        nearest = int(grouping.nearest(own, centres or self.prototypes, self.measure)[0])
+        if site not in self._before:
+            return nearest
+        before, group = self._before[site]
+        usual = np.median(self.measure(everyone, everyone.centre()))
+        if self.measure(own, before)[0] <= self.settings.drift_tolerance * usual:
+            return group
+        recalled = min(self.bank, key=lambda one: one.distance(own, self.measure), default=None)
+        if recalled and RECALL_MARGIN * recalled.distance(own, self.measure) < self.measure(everyone, own).min():
+            self._moves.append(f"{site} drifted, and got a group back from the memory bank.")
+            return self._revive(recalled)
+        self._moves.append(f"{site} drifted, and {'stayed in' if nearest == group else 'moved to'} group {nearest}.")
+        return nearest
+
+    def _revive(self, recalled: Recollection) -> int:
+        """With the encoder of today, which all groups must have."""
+        values = torch.where(self._is_encoder, self.models[0].values, torch.tensor(recalled.model))
+        for group in self._recalled:
+            if torch.equal(self.models[group].values, values):
+                return group
+        self.models.append(copy.deepcopy(self.models[0]))
+        self.models[-1].values = values
+        self.prototypes[group := len(self.models) - 1] = recalled.prototype
+        self._recalled.add(group)
+        return group
 
     def _found_groups(self, sites: Summaries) -> np.ndarray:
         rng = np.random.default_rng(derive_seed(self.blueprint.seed, "groups"))
@@ -88,7 +135,7 @@ class FedStarServer(ServerHalf[FedStarSettings]):
     def _dissolve_lone_groups(self) -> None:
         sizes = np.bincount(list(self.groups.values()), minlength=len(self.models))
         self.prototypes = {
-            group: held for group, held in self.prototypes.items() if sizes[group] > 1
+            group: held for group, held in self.prototypes.items() if sizes[group] > (group not in self._recalled)
         } or self.prototypes
         for site, group in self.groups.items():
             if group not in self.prototypes:
@@ -161,20 +208,25 @@ class FedStarServer(ServerHalf[FedStarSettings]):
         notes = [f"FedStar shared {shared}, in {count} group(s) by the {self.settings.distance} distance."]
         if self.basis is not None:
             notes.append(f"PCA kept {len(self.basis) - 1} of {self.settings.width} structure features.")
-        return notes + diagnose(self.quality)
+        return notes + self._moves + diagnose(self.quality)
 
     def state(self) -> Tree:
         return {
             **super().state(),
             "attention": self.attention.matrix.numpy(),
             "attention_adam": self.attention.adam.to_arrays(),
-            "summaries": {site: [one.bands, one.shares] for site, one in self.summaries.items()},
-            "prototypes": [[group, one.bands, one.shares] for group, one in self.prototypes.items()],
+            "summaries": {site: one.arrays() for site, one in self.summaries.items()},
+            "prototypes": [[group, *one.arrays()] for group, one in self.prototypes.items()],
             "quality": self.quality,
             "weights": self.weights,
             "basis": self.basis,
             "holding_basis": sorted(self._holding_basis),
             "recent": sorted(self._recent),
+            "first": {site: one.arrays() for site, one in self._first.items()},
+            "before": {site: [group, *one.arrays()] for site, (one, group) in self._before.items()},
+            "bank": [one.state() for one in self.bank],
+            "recalled": sorted(self._recalled),
+            "moves": self._moves,
         }
 
     def restore(self, state: Tree) -> None:
@@ -185,3 +237,21 @@ class FedStarServer(ServerHalf[FedStarSettings]):
         self.prototypes = {group: Summaries(*arrays) for group, *arrays in state["prototypes"]}
         self.quality, self.weights, self.basis = state["quality"], state["weights"], state["basis"]
         self._holding_basis, self._recent = set(state["holding_basis"]), set(state["recent"])
+        self._first = {site: Summaries(*arrays) for site, arrays in state["first"].items()}
+        self._before = {site: (Summaries(*arrays), group) for site, (group, *arrays) in state["before"].items()}
+        self.bank = list(map(Recollection.restored, state["bank"]))
+        self._recalled, self._moves = set(state["recalled"]), state["moves"]
+
+    def carry_on(self, state: Tree) -> None:
+        """The groups as they ended go into the memory bank. Empty groups are dropped, and PCA starts again."""
+        self.restore(state)
+        live = sorted(set(self.groups.values()))
+        for group in live:
+            members = Summaries.joined([self._first[site] for site, own in self.groups.items() if own == group])
+            self.bank.append(Recollection(members, self.prototypes[group], self.models[group].values.numpy().copy()))
+        self.bank = self.bank[max(0, len(self.bank) - self.settings.memory) :]
+        self.models = [self.models[group] for group in live]
+        self.prototypes = {number: self.prototypes[group] for number, group in enumerate(live)}
+        self._before = {site: (self._first[site], live.index(group)) for site, group in self.groups.items()}
+        self.groups, self._first, self.summaries, self.quality, self.basis = {}, {}, {}, {}, None
+        self._holding_basis, self._recent, self._recalled, self._moves = set(), set(), set(), []

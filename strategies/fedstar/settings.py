@@ -3,7 +3,7 @@ from typing import Literal, Self
 
 from pydantic import Field
 
-from fedatlas_core.protocol.dataset import Layout
+from fedatlas_core.protocol.dataset import Layout, Task
 from fedatlas_core.protocol.privacy import EDGELESS_UNITS, Unit
 from fedatlas_core.protocol.strategy import (
     GroupCount,
@@ -39,6 +39,9 @@ class FedStarSettings(StrategySettings):
     attention_lr: float = Field(0.01, ge=0)
     #: A site further from its prototype than this many times the median site loses weight.
     outlier_tolerance: float | None = Field(2.0, ge=1)
+    #: When a run is extended: how many earlier groups are remembered, and how far a site must move to be regrouped.
+    memory: int = Field(8, ge=0, le=1000)
+    drift_tolerance: float = Field(0.5, ge=0)
     pca: bool = False
     pca_energy: float = Field(0.95, gt=0, le=1)
     pca_after: int = Field(10, ge=0)
@@ -51,6 +54,16 @@ class FedStarSettings(StrategySettings):
 
     def misfit(self, model: ModelSettings, sites: int | None) -> str | None:
         return too_many_groups("strategy.groups", self.groups, sites)
+
+    def task_misfit(self, task: Task, model: ModelSettings, unit: Unit | None) -> str | None:
+        if task == "record":
+            return "fedstar groups sites by their graphs, and images and vectors have none: use strategy=feddk."
+        if task == "graph" and unit == "record":
+            return (
+                "fedstar's private summaries bound one node, and privacy.unit=record is a whole graph here. "
+                "Use another strategy, or privacy.unit=site."
+            )
+        return None
 
     def private_form(self, unit: Unit) -> PrivateForm:
         if unit in EDGELESS_UNITS:

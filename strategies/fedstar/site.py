@@ -7,16 +7,17 @@ from torch.nn import functional
 
 from fedatlas_core.protocol.messages import Arrays
 from models.base import Output, Structure
-from models.structure import WithStructure
+from models.inputs import GraphInputs
+from models.structure import encoder_of
 from models.topology import NUM_BANDS
 from strategies.fedstar.pca import compress, expand
 from strategies.fedstar.settings import NORM_RANGE, FedStarSettings
-from strategies.site import SiteHalf
+from strategies.site import Examples, SiteHalf
 
 
 class FedStarSite(SiteHalf[FedStarSettings]):
     #: From the model as received, so that all sites' uploads come from the same encoder.
-    _structure: Structure | None = None
+    _seen: tuple[Structure, GraphInputs] | None = None
 
     def summary(self) -> Arrays:
         return self.upload()
@@ -29,13 +30,13 @@ class FedStarSite(SiteHalf[FedStarSettings]):
         self._prototype = torch.tensor(expand(offer["prototype"], self.memory.get("basis")), device=device)
         self._has_prototype = torch.tensor(offer["prototype_bands"], device=device)
 
-    def extra_loss(self, output: Output) -> Tensor:
+    def extra_loss(self, output: Output, batch: Examples) -> Tensor:
         """Both terms are means over the training examples, as the task's loss is."""
-        structure, training = output.structure, self.site.training
+        structure = output.structure
         assert structure is not None
-        if self._structure is None:
-            self._structure = Structure(structure.code.detach(), structure.weight.detach().clone())
-        divergence, excess = self._penalties(structure.of(training.nodes), training.inputs.bands[training.nodes])
+        if self._seen is None:
+            self._seen = Structure(structure.code.detach(), structure.weight.detach().clone()), batch.inputs
+        divergence, excess = self._penalties(structure.of(batch.anchors), batch.inputs.bands[batch.anchors])
         return self.settings.kl_weight * divergence.mean() + self.settings.norm_weight * excess.mean()
 
     def _penalties(self, features: Tensor, bands: Tensor) -> tuple[Tensor, Tensor]:
@@ -49,9 +50,8 @@ class FedStarSite(SiteHalf[FedStarSettings]):
 
     @torch.no_grad()
     def upload(self) -> Arrays:
-        inputs, network = self.site.training.inputs, self.site.network
-        assert isinstance(network, WithStructure)
-        code, weight = self._structure or network.encoder(inputs)
+        whole = self.site.training.inputs
+        (code, weight), inputs = self._seen or (encoder_of(self.site.network)(whole), whole)
         membership = functional.one_hot(inputs.bands, NUM_BANDS).to(code).T
         squared_norms = torch.linalg.vecdot(code @ (weight @ weight.T), code).clamp_min(0)
         counts = membership.sum(dim=1).cpu().numpy()

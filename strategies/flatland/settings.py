@@ -2,6 +2,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from fedatlas_core.protocol.dataset import Task
 from fedatlas_core.protocol.privacy import Unit
 from fedatlas_core.protocol.strategy import ModelSettings, PrivateForm, StrategySettings
 
@@ -21,6 +22,11 @@ class FlatLandSettings(StrategySettings):
                 f"flatland gives each site a Lorentz space, so it needs model=lorentz, not {model.name}. "
                 "Its Euclidean twin is strategy=fedadam model.personal_bias=true."
             )
+        return None
+
+    def task_misfit(self, task: Task, model: ModelSettings, unit: Unit | None) -> str | None:
+        if task == "record":
+            return "flatland fits a space to each site's graph, and images and vectors have none: use strategy=feddk."
         return None
 
     def private_form(self, unit: Unit) -> PrivateForm:

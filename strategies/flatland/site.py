@@ -5,7 +5,7 @@ from typing import cast
 
 from torch import Tensor
 
-from models.lorentz import LorentzGNN
+from models.lorentz import Curved
 from models.topology import mean_forman_curvature
 from strategies.flatland.settings import FlatLandSettings
 from strategies.site import SiteHalf
@@ -24,7 +24,7 @@ class FlatLandSite(SiteHalf[FlatLandSettings]):
         if self.settings.curvature != "constant":
             triangles = self.settings.curvature == "augmented_forman"
             forman = mean_forman_curvature(self.site.training.inputs.adjacency, triangles=triangles)
-            cast(LorentzGNN, self.site.network).set_k(starting_k(forman))
+            cast(Curved, self.site.network).set_k(starting_k(forman))
 
     def adjust_gradient(self, gradient: Tensor) -> None:
         if not self.settings.learn_curvature:

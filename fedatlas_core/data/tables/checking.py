@@ -9,6 +9,7 @@ import numpy as np
 from fedatlas_core.data.tables.encoding import CLIP, scaled
 from fedatlas_core.data.tables.faults import Fault, counted, listed, quoted
 from fedatlas_core.data.tables.features import input_names
+from fedatlas_core.data.tables.graph_sets import graph_faults
 from fedatlas_core.data.tables.leaks import Leak, leak_in_categories, leak_in_numbers, leak_in_text
 from fedatlas_core.data.tables.loading import SiteTables, open_tables, parse_tables, read_folder
 from fedatlas_core.data.tables.parsing import TableParser
@@ -42,6 +43,8 @@ def check_folder(folder: Path, rule: SplitRule) -> Findings:
     if tables.edges:
         faults += _misfits(tables.edges, schema.edges.columns, records.edge_values)
         faults += _edge_oddities(tables.edges, tables, records)
+    if mapping.nodes.graph:
+        faults += graph_faults(tables, records, rows)
     if labelled:
         faults += _node_leaks(tables.nodes, schema, records, rows)
         if tables.edges:

@@ -5,6 +5,7 @@ import io
 import os
 import re
 from array import array
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -28,6 +29,7 @@ PADDING = " \t\r\n\x00\u00a0\u2007\u202f\u3000\u200b\ufeff"
 
 _HEAD_CHARACTERS = 2**20
 _HEAD_LINES = 100
+_NOT_DATA = ("# ", "% ", "sep=", "```")
 _BATCH_CELLS = 200_000
 _FOOTER = re.compile(r"`{3,}|\x1a|\(?\d+ (rows?|records?)( selected| affected)?[.)]*", re.IGNORECASE)
 
@@ -39,18 +41,44 @@ class Header:
     line: int  # on which it ends
 
 
-def find_header(path: Path, encoding: str, keys: Sequence[str]) -> Header:
-    """The first row that names all of `keys`, under whichever separator makes it so. Titles lie above it."""
-    with _open_text(path, encoding) as file:
-        lines = list(islice(io.StringIO(file.read(_HEAD_CHARACTERS), newline=""), _HEAD_LINES))
-    if not "".join(lines).strip(PADDING):
-        raise DataError(f"{path} is empty. Export it again.")
-    candidates = [
+def possible_headers(path: Path, encoding: str) -> list[Header]:
+    lines = _head_lines(path, encoding)
+    return [
         Header(names, separator, line)
         for separator in SEPARATORS
         for line, names in _head_rows(lines, separator)
         if separator != " " or not any(mark in lines[line - 1] for mark in SEPARATORS[:-1])
     ]
+
+
+def no_header(path: Path, encoding: str, fewest: int) -> Header:
+    """Numbers in place of names. Comments, a title and a spreadsheet's `sep=` line above the first row are skipped."""
+    lines, shapes = _head_lines(path, encoding), []
+    for separator in SEPARATORS if fewest > 1 else SEPARATORS[:-1]:
+        rows = [row for row in _head_rows(lines, separator) if not lines[row[0] - 1].startswith(_NOT_DATA)]
+        widths = [max(position for position, cell in enumerate(cells, 1) if cell) for _, cells in rows]
+        for width, count in Counter(widths).most_common(1):
+            first = next(line for (line, _), own in zip(rows, widths, strict=True) if own > 1 or width == 1)
+            shapes.append((width > 1 and 2 * count >= len(rows), width, separator, first))
+    if not shapes:
+        raise DataError(f"{path} does not start with a table. Export it as CSV or Parquet.")
+    _, width, separator, first = max(shapes, key=lambda shape: shape[0])
+    if width > MAX_COLUMNS:
+        raise DataError(f"{path} has over {MAX_COLUMNS:,} columns, which is the limit. Export fewer.")
+    return Header([str(number) for number in range(1, width + 1)], separator, first - 1)
+
+
+def _head_lines(path: Path, encoding: str) -> list[str]:
+    with _open_text(path, encoding) as file:
+        lines = list(islice(io.StringIO(file.read(_HEAD_CHARACTERS), newline=""), _HEAD_LINES))
+    if not "".join(lines).strip(PADDING):
+        raise DataError(f"{path} is empty. Export it again.")
+    return lines
+
+
+def find_header(path: Path, encoding: str, keys: Sequence[str]) -> Header:
+    """The first row that names all of `keys`, under whichever separator makes it so. Titles lie above it."""
+    candidates = possible_headers(path, encoding)
     widest = max(candidates, key=lambda header: len(header.names), default=None)
     if widest is None:
         raise DataError(f"{path} does not start with a table. Export it as CSV or Parquet.")

@@ -40,6 +40,7 @@ class Enrolment:
     positive: str | None = None
     label_time: str | None = None
     edge_time: str | None = None
+    graph: str | None = None
     ignore: tuple[str, ...] = ()
     schema: Path | None = None
     #: This site's name of a column, then the agreed schema's.
@@ -102,6 +103,8 @@ def _refuse_contradictions(asked: Enrolment) -> None:
         raise ConfigError("--source, --target and --edge-time need --edges.")
     if asked.label is None and (asked.schema is None or asked.positive or asked.label_time):
         raise ConfigError("--label is needed, unless the files are only to be scored under an agreed --schema.")
+    if asked.graph and asked.label_time:
+        raise ConfigError("Whole graphs are not split by time, so --graph takes no --label-time.")
     if asked.label in asked.id:
         raise ConfigError("--label and --id name the same column.")
     if asked.rename and not asked.schema:
@@ -112,7 +115,12 @@ def _refuse_contradictions(asked: Enrolment) -> None:
 
 def _first_mapping(asked: Enrolment, folder: Path) -> dict[str, Any]:
     formats = {"encoding": asked.encoding, "decimal": asked.decimal, "date_order": asked.date_order}
-    nodes = {"file": _path_from(folder, asked.nodes), "id": asked.id, "label_time": asked.label_time}
+    nodes = {
+        "file": _path_from(folder, asked.nodes),
+        "id": asked.id,
+        "label_time": asked.label_time,
+        "graph": asked.graph,
+    }
     values: dict[str, Any] = {"nodes": nodes | formats, "time_zone": asked.time_zone}
     if asked.edges:
         ends = {"source": asked.source, "target": asked.target, "time": asked.edge_time}
@@ -132,6 +140,7 @@ def _place_label(asked: Enrolment, tables: SiteTables, values: dict[str, Any]) -
     names = [name for parser in parsers.values() for name in parser.table.columns]
     for option, wanted in (
         ("--label", [asked.label]),
+        ("--graph", [asked.graph]),
         ("--ignore", asked.ignore),
         ("--rename", asked.rename),
     ):

@@ -66,10 +66,12 @@ class FileMapping(Closed):
 class NodeMapping(FileMapping):
     id: Key
     label_time: str | None = None
+    #: If the tables hold many graphs: the column that says which one a node is in.
+    graph: str | None = None
 
     @property
     def reserved(self) -> tuple[str | None, ...]:
-        return (*self.id, self.label, self.label_time)
+        return (*self.id, self.label, self.label_time, self.graph)
 
 
 class EdgeMapping(FileMapping):

@@ -3,7 +3,9 @@
 import re
 import unicodedata
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +14,7 @@ import pyarrow.compute as pc
 
 from fedatlas_core.data.tables.cells import Cells, as_numpy, blank, rewrite_non_ascii
 from fedatlas_core.data.tables.charset import find_encoding, open_bytes
-from fedatlas_core.data.tables.delimited import PADDING, find_header, read_rows
+from fedatlas_core.data.tables.delimited import PADDING, find_header, no_header, possible_headers, read_rows
 from fedatlas_core.data.tables.faults import Fault
 from fedatlas_core.data.tables.limits import MAX_COLUMNS, MAX_FILE_BYTES, MAX_ROWS
 from fedatlas_core.data.tables.table import TextTable, number_repeats
@@ -30,8 +32,33 @@ _OTHER_FORMATS = {
 _TOTAL = re.compile(r"((grand|sub) ?)?(totals?|sum|summe|gesamt|合计|总计)\s*:?", re.IGNORECASE)
 
 
-def read_table(path: Path, keys: Sequence[str], encoding: str | None = None) -> TextTable:
-    """`keys` are columns that the table must have. They tell its header from any title above it."""
+def read_table(path: Path, keys: Sequence[str], encoding: str | None = None, *, has_header: bool = True) -> TextTable:
+    """`keys` are columns that the table must have. They tell its header from any title above it.
+
+    Without a header, the columns are named 1, 2 and so on.
+    """
+    with _opening(path) as is_parquet:
+        table = _read_parquet(path) if is_parquet else _read_text(path, keys, encoding, has_header)
+    _refuse_too_many_rows(path, len(table))
+    if not has_header:
+        table = replace(table, columns={str(number): cells for number, cells in enumerate(table.columns.values(), 1)})
+    return _without_non_data_rows(table, [table.require(key) for key in keys], has_header)
+
+
+def first_rows(path: Path) -> list[list[str]]:
+    """The rows that could be the header, under each separator."""
+    with _opening(path) as is_parquet:
+        if not is_parquet:
+            return [header.names for header in possible_headers(path, find_encoding(path, None)[0])]
+        from pyarrow import parquet
+
+        with open_bytes(path) as source:
+            return [parquet.ParquetFile(source).schema_arrow.names]
+
+
+@contextmanager
+def _opening(path: Path) -> Iterator[bool]:
+    """Gives whether the file is Parquet, and words whatever goes wrong in reading it."""
     try:
         if path.exists() and not path.is_file():
             raise DataError(f"{path} is not a file. Name a CSV, TSV, gzip or Parquet file.")
@@ -42,17 +69,15 @@ def read_table(path: Path, keys: Sequence[str], encoding: str | None = None) -> 
         for mark, kind in _OTHER_FORMATS.items():
             if head.startswith(mark):
                 raise DataError(f"{path} is {kind}. Save the table as CSV, gzipped CSV or Parquet.")
-        table = _read_parquet(path) if re.match(rb"PAR1[\x00-\x08\x15]", head) else _read_text(path, keys, encoding)
+        yield bool(re.match(rb"PAR1[\x00-\x08\x15]", head))
     except (OSError, EOFError, zlib.error, pa.ArrowException) as error:
         cause = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
         raise DataError(f"Cannot read {path}: {cause}.") from None
-    _refuse_too_many_rows(path, len(table))
-    return _without_non_data_rows(table, [table.require(key) for key in keys])
 
 
-def _read_text(path: Path, keys: Sequence[str], stated_encoding: str | None) -> TextTable:
+def _read_text(path: Path, keys: Sequence[str], stated_encoding: str | None, has_header: bool) -> TextTable:
     encoding, warnings = find_encoding(path, stated_encoding)
-    header = find_header(path, encoding, keys)
+    header = find_header(path, encoding, keys) if has_header else no_header(path, encoding, len(keys))
     cells, lines = read_rows(path, encoding, header)
     columns = {
         unique: _composed(column)
@@ -123,10 +148,10 @@ def _refuse_too_many_rows(path: Path, count: int) -> None:
         raise DataError(f"{path} has {count:,} rows, and the limit is {MAX_ROWS:,}. Export a shorter period.")
 
 
-def _without_non_data_rows(table: TextTable, keys: list[str]) -> TextTable:
+def _without_non_data_rows(table: TextTable, keys: list[str], has_header: bool) -> TextTable:
     """Leave out empty rows, and, with a warning, a repeated header and a closing row of totals."""
     empty = np.ones(len(table), bool)
-    header = np.full(len(table), len(table.columns) > 1)
+    header = np.full(len(table), has_header and len(table.columns) > 1)
     for name, cells in table.columns.items():
         empty &= blank(cells)
         if header.any():

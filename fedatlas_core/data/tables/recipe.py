@@ -26,5 +26,7 @@ class Recipe(Closed):
 
 
 def class_names(preprocessing: Mapping[str, Any], count: int) -> tuple[Any, ...]:
-    """A graph that did not come from tables has only numbers for its classes."""
+    """A public or PyG graph has only numbers for its classes."""
+    if "classes" in preprocessing:
+        return tuple(preprocessing["classes"])
     return Recipe.checked(preprocessing).agreed.label.outcomes if preprocessing else tuple(range(count))

@@ -3,9 +3,9 @@
 import numpy as np
 
 from fedatlas_core.data.partition import induced_edges, partition
+from fedatlas_core.data.splits import hash_fractions
 from fedatlas_core.data.tables.recipe import Rehearsal
 from fedatlas_core.data.tables.records import Records
-from fedatlas_core.data.tables.splits import hash_fractions
 from fedatlas_core.seeds import derive_seed
 
 

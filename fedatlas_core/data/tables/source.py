@@ -1,6 +1,5 @@
 """`dataset=tables`: each site from its own folder, or one folder cut into sites as a rehearsal."""
 
-import re
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from fedatlas_core.data.graph import Place, SiteData
+from fedatlas_core.data.origin import site_names, stamps
 from fedatlas_core.data.tables.cells import cells_of
 from fedatlas_core.data.tables.dates import parse_dates
 from fedatlas_core.data.tables.loading import file_path, load_records, read_folder
@@ -20,8 +20,6 @@ from fedatlas_core.data.tables.splits import SplitRule, build_site
 from fedatlas_core.errors import ConfigError
 from fedatlas_core.protocol.tables import TablesSettings
 
-_LONGEST_NAME = 48
-
 
 def load_site(settings: TablesSettings, place: Place) -> SiteData:
     if reason := settings.missing_for_simulation():
@@ -32,10 +30,12 @@ def load_site(settings: TablesSettings, place: Place) -> SiteData:
     position = 0 if rehearsal else place.index
     folder, name = Path(settings.sites[position]), site_names(settings.sites)[position]
     schema, mapping = read_folder(folder)
+    if mapping.nodes.graph:
+        raise ConfigError(f"{folder} holds many graphs, with a label each: use dataset=tu in place of dataset=tables.")
     if rehearsal:
         files = [file_path(folder, file) for file in (mapping.nodes, mapping.edges) if file]
-        stamps = tuple(map(_stamp, [folder / SCHEMA_FILE, folder / MAPPING_FILE, *files]))
-        records = part_of(*_cut(folder, stamps, rehearsal), place.index, place.count)
+        state = stamps(folder / SCHEMA_FILE, folder / MAPPING_FILE, *files)
+        records = part_of(*_cut(folder, state, rehearsal), place.index, place.count)
         note = f"This is a rehearsal on one of {place.count} parts of {name} ({settings.partition} partition)."
         records, name = replace(records, notes=(note, *records.notes)), f"{name}-{place.index + 1}"
     else:
@@ -54,22 +54,6 @@ def split_rule(settings: TablesSettings, records: Records, seed: int) -> SplitRu
         example = "dates, as in [2024-06-30,2024-09-30]" if records.times_are_dates else "numbers, as in [90,120]"
         raise ConfigError(f"dataset.cutoffs: needs two {example}, the earlier first. Got {list(settings.cutoffs)}.")
     return SplitRule(settings.train_share, settings.val_share, seed, (first, second))
-
-
-def site_names(folders: tuple[str, ...]) -> list[str]:
-    """The folders' names, made safe, and numbered if any two would be the same."""
-    names = [re.sub(r"[^\w .-]", "_", Path(folder).resolve().name)[:_LONGEST_NAME] for folder in folders]
-    names = [name.strip(" .-") or "site" for name in names]
-    if len({name.casefold() for name in names}) == len(names):
-        return names
-    return [f"{name}-{number}" for number, name in enumerate(names, 1)]
-
-
-def _stamp(path: Path) -> tuple[int, ...]:
-    if not path.exists():
-        return ()
-    status = path.stat()
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 @lru_cache(maxsize=1)

@@ -1,12 +1,12 @@
 """Which labels train, validate and test, and what each may see."""
 
-import hashlib
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from fedatlas_core.data.graph import SiteData, Split
+from fedatlas_core.data.splits import hash_fractions
 from fedatlas_core.data.tables.features import build_graph, layout_of
 from fedatlas_core.data.tables.recipe import Recipe
 from fedatlas_core.data.tables.records import UNLABELLED, Records
@@ -92,11 +92,6 @@ def build_site(name: str, recipe: Recipe, records: Records, rule: SplitRule) -> 
     preprocessing = recipe.model_dump(mode="json")
     train, val, test = splits
     return SiteData(name, layout_of(schema), train, val, test, preprocessing, (*notes, *records.notes))
-
-
-def hash_fractions(ids: np.ndarray, seed: int) -> np.ndarray:
-    digests = (hashlib.blake2b(f"{seed}:{name}".encode(), digest_size=8).digest() for name in ids)
-    return np.frombuffer(b"".join(digests), "<u8") / 2.0**64
 
 
 def _place_cutoffs(times: np.ndarray, bounds: tuple[float, float]) -> tuple[float, float]:

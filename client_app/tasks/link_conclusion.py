@@ -1,0 +1,52 @@
+"""The end of a link run at a site: every metric beside the baselines, and the files that it keeps."""
+
+from typing import Any, cast
+
+from client_app.alone import train_alone
+from client_app.candidates import Candidate
+from client_app.tasks.links import LinkTask
+from client_app.trainer import Trainer
+from fedatlas_core.data.links.graph import Links, LinkSplit
+from fedatlas_core.protocol.messages import Conclusion
+from fedatlas_core.report.site_scores import csv_bytes
+from models.ensemble import Ensemble
+from models.links import ranking
+from models.links.network import LinkNetwork
+from models.links.suggestions import term_matches
+from models.saved import MODEL_FILE, SiteModel, model_bytes
+
+MATCHES_FILE = "matches.csv"
+
+
+def conclude_links(trainer: Trainer, candidate: Candidate) -> tuple[Conclusion, dict[str, bytes]]:
+    settings, data, task = trainer.settings, trainer.data, cast(LinkTask, trainer.task)
+    splits = [cast(LinkSplit, split) for split in (data.train, data.val, data.test)]
+    terms, own = splits[2].graph.terms, "shared" if settings.strategy.shared_roles() else "alone"
+    trained = {own: trainer}
+    if settings.compare_alone and own == "shared":
+        trained["alone"] = train_alone(settings, data, twin=trainer)
+    chosen = max(trained, key=lambda name: trained[name].score(data.val) or 0)
+    rankers: dict[str, Any] = {name: one.network for name, one in trained.items()}
+    rankers |= {"popularity": ranking.by_popularity} | (
+        {"repeats": ranking.by_repeats} if terms.kind == "events" else {}
+    )
+    measures: dict[Any, Any] = {name: task.measures(ranker, data.test) for name, ranker in rankers.items()}
+    scores = {name: one.get(settings.dataset.metric) for name, one in measures.items()}
+    conclusion = Conclusion(
+        round=candidate.round,
+        test_count=len(data.test),
+        val=candidate.val,
+        test=scores[own],
+        alone=scores.get("alone"),
+        chosen=scores[chosen] if len(trained) > 1 else None,
+        measures=measures,
+    )
+
+    # The model file holds every link that the site has, so that `predict` needs no other file and repeats none.
+    known = [one.links for one in splits] if terms.kind != "events" else [splits[2].graph.links, splits[2].links]
+    ensemble = Ensemble(data.layout, {name: one.as_member() for name, one in trained.items()})
+    model = SiteModel(data.name, ensemble, chosen, {}, data.preprocessing, {"links": Links.joined(known).stacked()})
+    files = {MODEL_FILE: model_bytes(model)}
+    if terms.kind == "triples" and own == "shared" and terms.own[0] and terms.agreed[0]:
+        files[MATCHES_FILE] = csv_bytes(term_matches(cast(LinkNetwork, trainer.network), terms))
+    return conclusion, files

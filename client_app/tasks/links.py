@@ -1,0 +1,102 @@
+"""Link prediction. A link that a step trains on is never in the graph that the step reads."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from client_app.tasks.classes import NodeTask, spread_nodes
+from fedatlas_core.data.graph import Split
+from fedatlas_core.data.links.episodes import episodes
+from fedatlas_core.data.links.graph import LinkSplit
+from fedatlas_core.errors import DivergedError
+from fedatlas_core.protocol.dataset import RankMetric
+from models.base import Network
+from models.dropout import Dropout
+from models.links import ranking
+from models.links.context import Answers, LinkInputs, Queries
+from models.links.network import LinkNetwork
+from strategies.site import Examples
+
+DEFAULT_QUERIES = 256
+#: With more candidates than twice this, a step ranks its answers against about this many others.
+SAMPLED_CANDIDATES = 2048
+
+
+@dataclass(frozen=True)
+class LinkExamples(Examples):
+    """`nodes` and `labels` are the row and column of each answer among the scores."""
+
+    queries: Queries
+    #: For each candidate, the log of its chance to be in the batch.
+    log_chances: Tensor | None
+
+    @property
+    def feed(self) -> Queries:
+        return self.queries
+
+
+class _Episode:
+    def __init__(self, context: LinkInputs, split: LinkSplit) -> None:
+        graph, asked = context.graph, context.graph.terms.asked(split.links)
+        self.context, self.answers = context, Answers(asked, graph)
+        self.times_answered = np.bincount(asked.tails, minlength=graph.num_nodes)
+        self.candidates = np.arange(graph.num_candidates)
+        if graph.terms.kind == "triples":
+            # An agreed term that the site never uses may be one of its unmapped terms, so it is no wrong answer.
+            self.candidates = np.union1d(graph.edges, asked.tails)
+
+    def batch(self, draws: Dropout, size: int) -> LinkExamples:
+        queries = self.answers.queries[draws.choose(len(self.answers.queries), size).cpu().numpy()]
+        true, candidates, log_chances = self.answers.of(queries), self.candidates, None
+        if len(candidates) > 2 * SAMPLED_CANDIDATES:
+            missed = 1 - SAMPLED_CANDIDATES / len(candidates)
+            drawn = candidates[draws.choose(len(candidates), SAMPLED_CANDIDATES).cpu().numpy()]
+            candidates = np.union1d(drawn, true.indices)
+            missed *= (1 - len(queries) / len(self.answers.queries)) ** self.times_answered[candidates]
+            log_chances = torch.tensor(np.log1p(-missed), dtype=torch.float32, device=self.context.device)
+        asked = Queries(self.context, queries, candidates)
+        rows, columns = (asked.tensor(one).long() for one in asked.among_candidates(true).tocoo().coords)
+        return LinkExamples(self.context, rows, columns, spread_nodes(self.context), asked, log_chances)
+
+
+class LinkTask(NodeTask):
+    inputs_class = LinkInputs
+
+    @cached_property
+    def _episodes(self) -> list[_Episode]:
+        splits = episodes(cast(LinkSplit, self.data.train), self.settings.seed)
+        return [_Episode(self.context(split), split) for split in splits]
+
+    def context(self, split: Split) -> LinkInputs:
+        return cast(LinkInputs, self.inputs(split.graph))
+
+    def batch(self, draws: Dropout) -> Examples:
+        episode = self._episodes[int(draws.choose(len(self._episodes), 1))]
+        return episode.batch(draws, self.settings.batch_size or DEFAULT_QUERIES)
+
+    def loss(self, logits: Tensor, batch: Examples) -> Tensor:
+        """A softmax over the candidates. Each query weighs the same, however many answers it has."""
+        assert isinstance(batch, LinkExamples)
+        asked = batch.queries
+        if batch.log_chances is not None:
+            logits = logits - batch.log_chances
+        if asked.context.graph.terms.kind != "events":
+            ranking.rule_out(logits, asked, asked.context.known.of(asked.queries))
+        losses = -logits.log_softmax(dim=1)[batch.nodes, batch.labels]
+        return (losses / batch.nodes.bincount()[batch.nodes]).sum() / len(logits)
+
+    def measures(self, ranker: ranking.Ranker | Network, split: Split) -> dict[RankMetric, float]:
+        context = self.context(split)
+        if isinstance(ranker, LinkNetwork):
+            ranker = ranking.model_ranker(ranker, context)
+        try:
+            return ranking.measures(ranker, context, cast(LinkSplit, split))
+        except FloatingPointError:
+            raise DivergedError from None
+
+    def score(self, network: Network, split: Split) -> float | None:
+        return self.measures(network, split).get(cast(RankMetric, self.settings.dataset.metric))

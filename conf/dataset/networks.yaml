@@ -1,0 +1,7 @@
+# @package _global_
+defaults:
+  - events
+  - _self_
+dataset:
+  name: networks
+  public: [CollegeMsg, BitcoinOTC, BitcoinAlpha]

@@ -1,0 +1,19 @@
+# @package _global_
+dataset:
+  kind: tu
+  name: tu
+model:
+  layers: 3
+  dropout: 0.25
+  scaling: signed_log
+strategy:
+  local_optimizer: adam
+  local_lr: 0.002
+  local_steps: 3
+  personal_lr: 0.002
+  server_optimizer: average
+  server_lr: 0.005
+alone_lr: 0.002
+weight_decay: 0.0001
+batch_size: 64
+eval_every: 5

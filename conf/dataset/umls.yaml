@@ -1,0 +1,7 @@
+# @package _global_
+defaults:
+  - triples
+  - _self_
+dataset:
+  name: umls
+  public: UMLS

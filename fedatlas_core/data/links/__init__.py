@@ -1,0 +1,1 @@
+"""Datasets of links: users and items, typed triples, and events in time."""

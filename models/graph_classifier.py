@@ -1,0 +1,99 @@
+"""Classifying whole graphs: embed the nodes, pass messages, pool each graph, and read the class off the result."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fedatlas_core.protocol.dataset import Layout
+from fedatlas_core.protocol.strategy import ModelSettings, Role
+from models.base import LayerPlan, Network, Output, activate, glorot, neighbour_weighting
+from models.dropout import Dropout
+from models.euclidean import GraphLayer
+from models.inputs import GraphInputs
+from models.lorentz import Curved, LorentzLayer
+from models.lorentz_math import centroid, exponential_map, time_of
+from models.sparse import SparseMatrix
+from models.structure import StructureEncoder, StructureInput
+
+#: Sizes are taken relative to a graph of this many nodes.
+USUAL_SIZE = 25
+
+Generators = Callable[[str], torch.Generator]
+
+
+class GraphClassifier(Network):
+    def __init__(
+        self, settings: ModelSettings, layout: Layout, encoder: StructureEncoder | None, generators: Generators
+    ) -> None:
+        super().__init__()
+        self.settings, width = settings, settings.width
+        # The ends have their own generator, so that the layers between start alike whatever a site's columns.
+        ends, middle = generators("ends"), generators("task")
+        first, last = (Role.PERSONAL, Role.PERSONAL) if settings.personal_ends else (Role.FEATURES, Role.HEAD)
+        self.embedding = self.declare("embedding", torch.randn(layout.num_features, width, generator=ends) / 4, first)
+        self.structure = encoder and StructureInput(encoder, width, Role.FEATURES, generators("structure input"))
+        root = settings.root or settings.name != "gcn"
+        passing = LayerPlan(width, width, 1 + layout.directed, root, Role.FEATURES)
+        self.layers = nn.ModuleList(self._layer(passing, middle) for _ in range(settings.layers))
+        self.readout = self._layer(LayerPlan(width, width, 0, True, Role.FEATURES), middle)
+        self.size_weight = self.declare("size_weight", 4 * glorot(1, width, middle), Role.FEATURES)
+        self.head = self._layer(LayerPlan(width, layout.num_classes, 0, True, last), ends)
+
+    def forward(self, inputs: GraphInputs, dropout: Dropout | None = None) -> Output:
+        hidden, structure = inputs.features.project(self.embedding, dropout, self.settings.input_dropout), None
+        if self.structure:
+            hidden, structure = self.structure(hidden, inputs)
+        hidden, neighbours = self._enter(hidden), inputs.neighbours(neighbour_weighting(self.settings))
+        for layer in self.layers:
+            hidden = hidden + self._through(layer, _normed(hidden), neighbours).relu()
+        # Between a mean, which hides a graph's size, and a sum, which lets large graphs swamp the rest.
+        relative = inputs.pool.sizes / USUAL_SIZE
+        pooled = self._pooled(inputs.pool.mean, _normed(hidden)) * relative**0.25
+        hidden = self._through(self.readout, pooled, []) + relative.log() @ self.size_weight
+        return Output(self._through(self.head, activate(hidden, dropout, self.settings.dropout), []), structure)
+
+    def _layer(self, plan: LayerPlan, generator: torch.Generator) -> nn.Module:
+        raise NotImplementedError
+
+    def _through(self, layer: Any, hidden: Tensor, neighbours: list[SparseMatrix]) -> Tensor:
+        raise NotImplementedError
+
+    def _enter(self, hidden: Tensor) -> Tensor:
+        return hidden
+
+    def _pooled(self, mean: SparseMatrix, hidden: Tensor) -> Tensor:
+        return mean @ hidden
+
+
+def _normed(hidden: Tensor) -> Tensor:
+    """Node by node, so that no graph of a batch touches another."""
+    return functional.layer_norm(hidden, hidden.shape[1:])
+
+
+class EuclideanClassifier(GraphClassifier):
+    def _layer(self, plan: LayerPlan, generator: torch.Generator) -> nn.Module:
+        return GraphLayer(plan, self.settings.personal_bias, generator)
+
+    def _through(self, layer: GraphLayer, hidden: Tensor, neighbours: list[SparseMatrix]) -> Tensor:
+        return layer(hidden @ layer.weight, neighbours)
+
+
+class LorentzClassifier(GraphClassifier, Curved):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.open_space()
+
+    def _layer(self, plan: LayerPlan, generator: torch.Generator) -> nn.Module:
+        return LorentzLayer(plan, generator)
+
+    def _through(self, layer: LorentzLayer, hidden: Tensor, neighbours: list[SparseMatrix]) -> Tensor:
+        return layer(hidden @ layer.space_weight, time_of(hidden, self.k), neighbours, self.k)
+
+    def _enter(self, hidden: Tensor) -> Tensor:
+        return hidden * exponential_map(torch.linalg.vector_norm(hidden, dim=1, keepdim=True), self.k)[1]
+
+    def _pooled(self, mean: SparseMatrix, hidden: Tensor) -> Tensor:
+        return centroid(mean, hidden, self.k)

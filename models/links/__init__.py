@@ -1,0 +1,1 @@
+"""Ranking the missing end of a link."""

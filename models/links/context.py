@@ -1,0 +1,92 @@
+"""What a link model reads for a batch of queries: the graph, and counts for each pair of query and candidate."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from fedatlas_core.data.links.graph import HALF_LIVES, LinkGraph, Links, recency
+from models.inputs import GraphInputs
+
+#: Popularity, and for events: links there and back at each half-life, any earlier link, and common neighbours.
+NUM_HINTS = 3 + 2 * len(HALF_LIVES)
+
+
+class Answers:
+    """For each query, a row of the nodes that answer it. A query is a node and a relation, as one number."""
+
+    def __init__(self, asked: Links, graph: LinkGraph) -> None:
+        self.queries, rows = np.unique(asked.heads * graph.terms.num_relations + asked.relations, return_inverse=True)
+        shape = (len(self.queries) + 1, graph.num_nodes)  # the last row is for a query with no answer
+        self._rows = sparse.csr_array((np.ones(len(rows), bool), (rows, asked.tails)), shape)
+
+    def of(self, queries: np.ndarray) -> sparse.csr_array:
+        found = np.searchsorted(self.queries, queries)
+        return self._rows[np.where(np.append(self.queries, -1)[found] == queries, found, len(self.queries))]
+
+
+class LinkInputs(GraphInputs):
+    graph: LinkGraph
+
+    @cached_property
+    def known(self) -> Answers:
+        return Answers(self.graph.terms.asked(self.graph.links), self.graph)
+
+    @cached_property
+    def popularity(self) -> sparse.csr_array:
+        """For each relation, how often each node has been its answer."""
+        asked, shape = self.graph.terms.asked(self.graph.links), (self.graph.terms.num_relations, self.graph.num_nodes)
+        return sparse.csr_array((np.ones(len(asked), np.float32), (asked.relations, asked.tails)), shape)
+
+    @cached_property
+    def repeats(self) -> list[sparse.csr_array]:
+        """Earlier links from each node: fading at each half-life, and then unfaded."""
+        links, shape = self.graph.links, (self.graph.num_nodes,) * 2
+        weights = [recency(len(links), half_life) for half_life in (*HALF_LIVES, np.inf)]
+        return [sparse.csr_array((one.astype(np.float32), (links.heads, links.tails)), shape) for one in weights]
+
+    @cached_property
+    def replies(self) -> list[sparse.csr_array]:
+        return [matrix.T.tocsr() for matrix in self.repeats[:-1]]
+
+
+@dataclass(frozen=True, eq=False)
+class Queries:
+    """It takes the place of `GraphInputs` as a network's input."""
+
+    context: LinkInputs
+    queries: np.ndarray
+    #: None for all.
+    candidates: np.ndarray | None = None
+
+    @cached_property
+    def heads(self) -> np.ndarray:
+        return self.queries // self.context.graph.terms.num_relations
+
+    @cached_property
+    def relations(self) -> np.ndarray:
+        return self.queries % self.context.graph.terms.num_relations
+
+    def among_candidates(self, rows: sparse.csr_array) -> sparse.csr_array:
+        return rows[:, slice(self.context.graph.num_candidates) if self.candidates is None else self.candidates]
+
+    def tensor(self, values: np.ndarray) -> Tensor:
+        return torch.as_tensor(values, device=self.context.device)
+
+    def popularity(self) -> Tensor:
+        """(queries, candidates), or one row that holds for all queries."""
+        relations, rows = np.unique(self.relations, return_inverse=True)
+        counts = self.tensor(self.among_candidates(self.context.popularity[relations]).toarray()).log1p()
+        return counts if len(relations) == 1 else counts[self.tensor(rows)]
+
+    def pair_hints(self) -> list[sparse.coo_array]:
+        """They are sparse, unlike popularity. Only events have them: no other kind of link can come twice."""
+        context = self.context
+        if context.graph.terms.kind != "events":
+            return []
+        rows = [matrix[self.heads] for matrix in (*context.repeats, *context.replies)]
+        rows.append(context.adjacency[self.heads] @ context.adjacency)
+        return [self.among_candidates(one).log1p().tocoo() for one in rows]

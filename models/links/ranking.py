@@ -1,0 +1,90 @@
+"""Ranking every candidate for each query, and the metrics of those ranks."""
+
+from collections.abc import Callable, Iterator
+from typing import get_args
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from fedatlas_core.data.links.graph import Links, LinkSplit
+from fedatlas_core.protocol.dataset import RankMetric
+from models.links.context import Answers, LinkInputs, Queries
+from models.links.network import LinkNetwork
+
+TOP = 10
+_SCORES_AT_ONCE = 2**21
+
+#: Gives a fresh (queries, candidates) matrix.
+Ranker = Callable[[Queries], Tensor]
+
+
+def model_ranker(network: LinkNetwork, context: LinkInputs) -> Ranker:
+    with torch.no_grad():
+        nodes, _ = network.encode(context)
+    return torch.no_grad()(lambda asked: network.score(nodes, asked))
+
+
+def by_popularity(asked: Queries) -> Tensor:
+    return asked.popularity().expand(len(asked.queries), -1).clone()
+
+
+def by_repeats(asked: Queries) -> Tensor:
+    """Those that the node has linked to before, the more and the later the better. Then the rest, by popularity."""
+    earlier = asked.tensor(asked.among_candidates(asked.context.repeats[-2][asked.heads]).toarray()).double()
+    return torch.where(earlier > 0, 100 + earlier, asked.popularity())
+
+
+def scored(ranker: Ranker, context: LinkInputs, queries: np.ndarray) -> Iterator[tuple[Queries, Tensor]]:
+    """A few queries at a time. Raises FloatingPointError if a score is not finite."""
+    step = max(1, _SCORES_AT_ONCE // max(context.graph.num_candidates, 1))
+    for start in range(0, len(queries), step):
+        asked = Queries(context, queries[start : start + step])
+        scores = ranker(asked)
+        if not scores.sum().isfinite():
+            raise FloatingPointError
+        yield asked, scores
+
+
+def rule_out(scores: Tensor, asked: Queries, rows: sparse.csr_array) -> None:
+    places = asked.among_candidates(rows).tocoo()
+    scores[asked.tensor(places.row), asked.tensor(places.col)] = -torch.inf
+
+
+def measures(ranker: Ranker, context: LinkInputs, split: LinkSplit) -> dict[RankMetric, float]:
+    """Empty if there is nothing to rank. Candidates with equal scores share their places."""
+    graph = context.graph
+    answers = Answers(graph.terms.asked(split.links), graph)
+    excused = Answers(graph.terms.asked(Links.joined([split.links, split.excused])), graph)
+    ranks, counts = [], []
+    for asked, scores in scored(ranker, context, answers.queries):
+        true = answers.of(asked.queries)
+        rows, columns = map(asked.tensor, true.tocoo().coords)
+        own = scores[rows, columns]
+        rule_out(scores, asked, excused.of(asked.queries))
+        ranks.append(_ranks(scores.cpu().numpy(), own.cpu().numpy(), true.indptr))
+        counts.append(np.diff(true.indptr))
+    return _summarised(np.concatenate(ranks), np.concatenate(counts)) if ranks else {}
+
+
+def _ranks(scores: np.ndarray, own: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Each answer's rank among the wrong candidates. Within a query, the best come first."""
+    ranks = np.empty(len(own))
+    for row, start, end in zip(scores, starts, starts[1:], strict=False):
+        answers = np.sort(own[start:end])[::-1]
+        rivals = np.sort(row[row >= answers[-1]])
+        below = np.searchsorted(rivals, answers, "left") + np.searchsorted(rivals, answers, "right")
+        ranks[start:end] = 1 + len(rivals) - below / 2
+    return ranks
+
+
+def _summarised(ranks: np.ndarray, counts: np.ndarray) -> dict[RankMetric, float]:
+    """MRR and Hits are means over answers. The others are over queries, whose answers compete for one list."""
+    query = np.repeat(np.arange(len(counts)), counts)
+    places = ranks + np.arange(len(ranks)) - np.repeat(np.cumsum(counts) - counts, counts)
+    found = np.bincount(query, places <= TOP)
+    best_gain = np.cumsum(1 / np.log2(np.arange(2, TOP + 2)))[np.minimum(counts, TOP) - 1]
+    gain = np.bincount(query, (places <= TOP) / np.log2(places + 1))
+    each = (1 / ranks, ranks <= TOP, found > 0, found / counts, gain / best_gain)
+    return {name: min(1.0, float(values.mean())) for name, values in zip(get_args(RankMetric), each, strict=True)}

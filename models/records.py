@@ -1,0 +1,81 @@
+"""Networks for examples that have no graph: an MLP, and the same behind two convolutions and poolings."""
+
+from collections.abc import Iterable
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fedatlas_core.errors import ConfigError
+from fedatlas_core.protocol.dataset import Layout
+from fedatlas_core.protocol.strategy import ModelSettings, Role
+from models.base import Declaring, LayerPlan, Network, Output, activate, glorot
+from models.dropout import Dropout
+from models.euclidean import GraphLayer
+from models.inputs import GraphInputs
+
+KERNEL = 5
+CHANNELS = (16, 32)
+#: Each side must survive two convolutions and two halvings.
+MIN_SIDE = 3 * KERNEL + 1
+_CHUNK = 256
+
+
+class Convolution(Declaring):
+    """Followed by 2 × 2 max pooling and a ReLU."""
+
+    def __init__(self, inputs: int, outputs: int, generator: torch.Generator) -> None:
+        super().__init__()
+        self.weight = self.declare("weight", glorot(inputs * KERNEL**2, outputs, generator), Role.FEATURES)
+        self.bias = self.declare("bias", torch.zeros(outputs), Role.FEATURES)
+
+    def forward(self, images: Tensor) -> Tensor:
+        if isinstance(self.weight, Tensor):
+            kernels = self.weight.T.reshape(-1, images.shape[1], KERNEL, KERNEL)
+            mapped = functional.conv2d(images.contiguous(memory_format=torch.channels_last), kernels, self.bias)
+        else:  # per-example clipping follows only products and sums, so it gets the same map patch by patch
+            patches = functional.unfold(images, KERNEL).mT
+            mapped = (patches @ self.weight + self.bias).mT.unflatten(2, (images.shape[2] - KERNEL + 1, -1))
+        return functional.max_pool2d(mapped, 2).relu()
+
+
+class RecordNetwork(Network):
+    """`layers` dense layers. With one, and no convolutions, it is logistic regression."""
+
+    def __init__(self, settings: ModelSettings, layout: Layout, generator: torch.Generator) -> None:
+        super().__init__()
+        self.settings, self.image, columns = settings, layout.image, layout.num_features
+        self.convolutions = nn.ModuleList()
+        if settings.name == "cnn":
+            if layout.image is None or min(layout.image[1:]) < MIN_SIDE:
+                raise ConfigError(f"model=cnn needs images of at least {MIN_SIDE} pixels a side: use model=mlp.")
+            channels, height, width = layout.image
+            for outputs in CHANNELS:
+                self.convolutions.append(Convolution(channels, outputs, generator))
+                channels, height, width = outputs, (height - KERNEL + 1) // 2, (width - KERNEL + 1) // 2
+            columns = channels * height * width
+        sizes = [columns, *[settings.width] * (settings.layers - 1), layout.num_classes]
+        roles = [*[Role.FEATURES] * (settings.layers - 1), Role.HEAD]
+        self.layers = nn.ModuleList(
+            GraphLayer(LayerPlan(inputs, outputs, 0, True, role), settings.personal_bias, generator)
+            for inputs, outputs, role in zip(sizes, sizes[1:], roles, strict=False)
+        )
+
+    def forward(self, inputs: GraphInputs, dropout: Dropout | None = None) -> Output:
+        hidden = inputs.features.dense()
+        if dropout:
+            hidden = dropout(hidden, self.settings.input_dropout)
+        if self.convolutions:
+            parts = [hidden] if torch.is_grad_enabled() else hidden.split(_CHUNK)
+            hidden = torch.cat(list(map(self._convolved, parts)))
+        for index, layer in enumerate(cast(Iterable[GraphLayer], self.layers)):
+            hidden = layer((activate(hidden, dropout, self.settings.dropout) if index else hidden) @ layer.weight, [])
+        return Output(hidden)
+
+    def _convolved(self, rows: Tensor) -> Tensor:
+        assert self.image is not None
+        images = rows.view(len(rows), *self.image)
+        for convolution in self.convolutions:
+            images = convolution(images)
+        return images.flatten(1)
