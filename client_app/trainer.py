@@ -118,17 +118,18 @@ class Trainer:
         strategy, parameters = self.settings.strategy, self.parameters
         before = parameters.shared.clone()
         dropout = Dropout(derive_seed(self.settings.seed, "dropout", self.data.name, round_number), self.device)
+        pace = 1 - self.settings.lr_decay * min(round_number - 1, self.settings.rounds) / self.settings.rounds
         for _ in range(self.steps_per_round):
             gradient = self.gradient(half, dropout)
             gradient.addcmul_(parameters.values, parameters.decays, value=self.settings.weight_decay)
             half.adjust_gradient(gradient)
             shared, personal = gradient[: parameters.shared_size], gradient[parameters.shared_size :]
             if optimisers.shared:
-                optimisers.shared.step(parameters.shared, shared, strategy.local_lr)
+                optimisers.shared.step(parameters.shared, shared, pace * strategy.local_lr)
             else:
-                parameters.shared.sub_(shared, alpha=strategy.local_lr)
+                parameters.shared.sub_(shared, alpha=pace * strategy.local_lr)
             if len(personal):
-                optimisers.personal.step(parameters.personal, personal, strategy.personal_lr)
+                optimisers.personal.step(parameters.personal, personal, pace * strategy.personal_lr)
         if not parameters.values.sum().isfinite():
             raise DivergedError
         return parameters.shared - before

@@ -10,6 +10,7 @@ from torch.nn import functional
 from fedatlas_core.protocol.dataset import Layout
 from fedatlas_core.protocol.strategy import ModelSettings, Role
 from models.base import LayerPlan, Network, Output, activate, glorot, neighbour_weighting
+from models.batch_norm import BatchNorm
 from models.dropout import Dropout
 from models.euclidean import GraphLayer
 from models.inputs import GraphInputs
@@ -39,6 +40,7 @@ class GraphClassifier(Network):
         passing = LayerPlan(width, width, 1 + layout.directed, root, Role.FEATURES)
         self.layers = nn.ModuleList(self._layer(passing, middle) for _ in range(settings.layers))
         self.readout = self._layer(LayerPlan(width, width, 0, True, Role.FEATURES), middle)
+        self.norms = nn.ModuleList(BatchNorm(width) for _ in range((settings.layers + 1) * settings.batch_norm))
         self.size_weight = self.declare("size_weight", 4 * glorot(1, width, middle), Role.FEATURES)
         self.head = self._layer(LayerPlan(width, layout.num_classes, 0, True, last), ends)
 
@@ -47,13 +49,18 @@ class GraphClassifier(Network):
         if self.structure:
             hidden, structure = self.structure(hidden, inputs)
         hidden, neighbours = self._enter(hidden), inputs.neighbours(neighbour_weighting(self.settings))
-        for layer in self.layers:
-            hidden = hidden + self._through(layer, _normed(hidden), neighbours).relu()
+        for index, layer in enumerate(self.layers):
+            hidden = hidden + self._normed(self._through(layer, hidden, neighbours), index, dropout).relu()
         # Between a mean, which hides a graph's size, and a sum, which lets large graphs swamp the rest.
         relative = inputs.pool.sizes / USUAL_SIZE
-        pooled = self._pooled(inputs.pool.mean, _normed(hidden)) * relative**0.25
+        pooled = self._normed(self._pooled(inputs.pool.mean, hidden), -1, dropout) * relative**0.25
         hidden = self._through(self.readout, pooled, []) + relative.log() @ self.size_weight
         return Output(self._through(self.head, activate(hidden, dropout, self.settings.dropout), []), structure)
+
+    def _normed(self, rows: Tensor, index: int, dropout: Dropout | None) -> Tensor:
+        if self.norms:
+            return self.norms[index](rows, training=dropout is not None)
+        return functional.layer_norm(rows, rows.shape[1:])
 
     def _layer(self, plan: LayerPlan, generator: torch.Generator) -> nn.Module:
         raise NotImplementedError
@@ -66,11 +73,6 @@ class GraphClassifier(Network):
 
     def _pooled(self, mean: SparseMatrix, hidden: Tensor) -> Tensor:
         return mean @ hidden
-
-
-def _normed(hidden: Tensor) -> Tensor:
-    """Node by node, so that no graph of a batch touches another."""
-    return functional.layer_norm(hidden, hidden.shape[1:])
 
 
 class EuclideanClassifier(GraphClassifier):

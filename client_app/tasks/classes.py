@@ -1,6 +1,7 @@
 """Tasks whose examples each have a class: nodes, records and whole graphs."""
 
 import copy
+import math
 from collections.abc import Callable
 from functools import cached_property
 
@@ -21,6 +22,8 @@ from strategies.site import Examples
 
 #: Where examples are not nodes, FedStar's losses are taken on about this many nodes.
 ANCHORS = 256
+#: Where graphs are larger than this on average, a batch holds fewer of them.
+NODES_PER_GRAPH = 64
 
 
 def spread_nodes(inputs: GraphInputs) -> Tensor:
@@ -85,10 +88,11 @@ class GraphTask(NodeTask):
     @cached_property
     def _batches(self) -> list[Examples]:
         train, size = self.data.train, self.settings.batch_size
-        if size is None or size >= len(train):
+        count = size and min(len(train), math.ceil(max(len(train), train.graph.num_nodes / NODES_PER_GRAPH) / size))
+        if not count or count == 1:
             return [self.training]
         order = np.random.default_rng(derive_seed(self.settings.seed, "batches")).permutation(len(train))
         return [
             self._examples(Split(train.graph.members(train.nodes[part]), np.arange(len(part)), train.labels[part]))
-            for part in np.array_split(order, -(-len(train) // size))
+            for part in np.array_split(order, count)
         ]

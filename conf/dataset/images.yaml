@@ -8,9 +8,10 @@ model:
   dropout: 0.25
   scaling: none
 strategy:
-  local_lr: 0.1
-  server_lr: 0.005
-  personal_lr: 0.003
-alone_lr: 0.003
+  local_optimizer: sgd
+  local_lr: 0.05
+  server_lr: 0.002
+  personal_lr: 0.001
+alone_lr: 0.001
 batch_size: 64
 eval_every: 10

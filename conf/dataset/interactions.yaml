@@ -9,5 +9,5 @@ model:
 strategy:
   personal_lr: 0.02
 alone_lr: 0.02
-weight_decay: 0.00001
+weight_decay: 0.0004
 eval_every: 10

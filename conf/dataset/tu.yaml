@@ -4,6 +4,7 @@ dataset:
   name: tu
 model:
   layers: 3
+  batch_norm: true
   dropout: 0.25
   scaling: signed_log
 strategy:
@@ -11,9 +12,9 @@ strategy:
   local_lr: 0.002
   local_steps: 3
   personal_lr: 0.002
-  server_optimizer: average
-  server_lr: 0.005
+  server_lr: 0.003
 alone_lr: 0.002
 weight_decay: 0.0001
 batch_size: 64
+lr_decay: 0.9
 eval_every: 5

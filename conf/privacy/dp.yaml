@@ -8,6 +8,7 @@ model:
   head: false
   root: false
   centre: false
+  batch_norm: false
   dropout: 0.0
   input_dropout: 0.0
 strategy:

@@ -71,6 +71,8 @@ class Settings(Closed):
     eval_every: int | None = Field(None, ge=1)
     #: The examples of one step. By default it takes them all.
     batch_size: int | None = Field(None, ge=1)
+    #: The sites' learning rates fall in a straight line, and lose this share by the last round.
+    lr_decay: float = Field(0, ge=0, le=1)
     weight_decay: float = Field(5e-4, ge=0)
     class_balance: float | None = Field(None, ge=0, le=1)
     compare_alone: bool = True
@@ -103,7 +105,7 @@ class Settings(Closed):
             raise ValueError(f"sites={self.sites}, but the dataset has {fixed} sites.")
         task, unit = self.dataset.task, self.privacy.unit if isinstance(self.privacy, DpSettings) else None
         if reason := (
-            (unit and tasks.unit_misfit(task, unit))
+            (unit and tasks.unit_misfit(task, self.model, unit))
             or self.strategy.task_misfit(task, self.model, unit)
             or self.strategy.misfit(self.model, self.sites or fixed)
             or tasks.model_misfit(task, self.model, self.batch_size)

@@ -32,6 +32,8 @@ class ModelSettings(Closed):
     personal_bias: bool = False
     #: The first and last layers stay at the site, so that sites may differ in columns and classes.
     personal_ends: bool = False
+    #: For whole graphs: standardise by the batch, in place of node by node.
+    batch_norm: bool = False
     scaling: Literal["auto", "unit_rows", "signed_log", "none"] = "auto"
     centre: bool = False
 

@@ -28,8 +28,9 @@ def usual_unit(task: Task) -> Unit:
 def model_misfit(task: Task, model: ModelSettings, batch_size: int | None) -> str | None:
     if model.name not in _MODELS[task]:
         return f"model={model.name} does not fit {EXAMPLES[task]}. Choose from {', '.join(_MODELS[task])}."
-    if model.personal_ends and task != "graph":
-        return f"model.personal_ends is for whole graphs, and this dataset has {EXAMPLES[task]}."
+    for key in ("personal_ends", "batch_norm"):
+        if getattr(model, key) and task != "graph":
+            return f"model.{key} is for whole graphs, and this dataset has {EXAMPLES[task]}."
     if model.centre and task != "node":
         return f"model.centre is for nodes, and this dataset has {EXAMPLES[task]}."
     if batch_size and task == "node":
@@ -37,7 +38,12 @@ def model_misfit(task: Task, model: ModelSettings, batch_size: int | None) -> st
     return None
 
 
-def unit_misfit(task: Task, unit: Unit) -> str | None:
+def unit_misfit(task: Task, model: ModelSettings, unit: Unit) -> str | None:
+    if model.batch_norm and unit != "site":
+        return (
+            f"model.batch_norm mixes the examples of a batch. That breaks privacy.unit={unit}: "
+            "set model.batch_norm=false, or use privacy.unit=site."
+        )
     if not _UNITS[task]:
         return (
             "Link prediction cannot run with privacy=dp. Its unit would be a user or a patient with all their links, "

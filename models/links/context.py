@@ -10,9 +10,13 @@ from torch import Tensor
 
 from fedatlas_core.data.links.graph import HALF_LIVES, LinkGraph, Links, recency
 from models.inputs import GraphInputs
+from models.sparse import SparseMatrix
 
-#: Popularity, and for events: links there and back at each half-life, any earlier link, and common neighbours.
-NUM_HINTS = 3 + 2 * len(HALF_LIVES)
+#: Popularity, among all and among peers. For events: links there and back at each half-life, any earlier link, and
+#: common neighbours.
+NUM_HINTS = 4 + 2 * len(HALF_LIVES)
+#: Peers are weighted by this power of their cosine with the user, and together count as this many users.
+PEER_POWER, PEERS = 6, 100
 
 
 class Answers:
@@ -40,6 +44,16 @@ class LinkInputs(GraphInputs):
         """For each relation, how often each node has been its answer."""
         asked, shape = self.graph.terms.asked(self.graph.links), (self.graph.terms.num_relations, self.graph.num_nodes)
         return sparse.csr_array((np.ones(len(asked), np.float32), (asked.relations, asked.tails)), shape)
+
+    @cached_property
+    def items_of_users(self) -> SparseMatrix:
+        """Each row has length 1."""
+        rows = self.adjacency[self.graph.num_candidates :, : self.graph.num_candidates]
+        return SparseMatrix.of(sparse.diags_array(rows.sum(axis=1).clip(1) ** -0.5) @ rows, self.device)
+
+    @cached_property
+    def users_of_items(self) -> SparseMatrix:
+        return SparseMatrix.of(self.adjacency[: self.graph.num_candidates, self.graph.num_candidates :], self.device)
 
     @cached_property
     def repeats(self) -> list[sparse.csr_array]:
@@ -81,6 +95,15 @@ class Queries:
         relations, rows = np.unique(self.relations, return_inverse=True)
         counts = self.tensor(self.among_candidates(self.context.popularity[relations]).toarray()).log1p()
         return counts if len(relations) == 1 else counts[self.tensor(rows)]
+
+    def popularity_among_peers(self) -> Tensor:
+        """For interactions: the same count, with each other user weighted by how alike the two users' items are."""
+        context, first_user = self.context, self.context.graph.num_candidates
+        taken = self.tensor(context.adjacency[self.heads][:, :first_user].T.toarray())
+        alike = (context.items_of_users @ taken).pow_(PEER_POWER)
+        alike[self.tensor(self.heads - first_user), self.tensor(np.arange(len(self.heads)))] = 0
+        counts = context.users_of_items @ (alike * (PEERS / alike.sum(dim=0).clamp_min(1e-20)))
+        return (counts if self.candidates is None else counts[self.tensor(self.candidates)]).log1p_().T
 
     def pair_hints(self) -> list[sparse.coo_array]:
         """They are sparse, unlike popularity. Only events have them: no other kind of link can come twice."""

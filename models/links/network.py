@@ -101,9 +101,11 @@ class LinkNetwork(Network):
         candidates = nodes[: graph.num_candidates] if everyone else nodes[asked.tensor(np.asarray(asked.candidates))]
         weights = _HINT_PACE * self.hints
         scores = torch.addmm(weights[0] * asked.popularity(), *self._factors(queries, candidates))
+        if graph.terms.kind == "interactions":
+            scores = scores.addcmul(weights[1], asked.popularity_among_peers())
         if hints := asked.pair_hints():
             places = np.concatenate([hint.row.astype(np.int64) * hint.shape[1] + hint.col for hint in hints])
-            values = [weight * asked.tensor(hint.data) for weight, hint in zip(weights[1:], hints, strict=True)]
+            values = [weight * asked.tensor(hint.data) for weight, hint in zip(weights[2:], hints, strict=True)]
             scores = scores.flatten().index_add(0, asked.tensor(places), torch.cat(values)).view(scores.shape)
         return scores
 

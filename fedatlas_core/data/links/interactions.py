@@ -9,6 +9,7 @@ import numpy as np
 
 from fedatlas_core.data.graph import Place, SiteData
 from fedatlas_core.data.links import named as naming
+from fedatlas_core.data.links.episodes import progress
 from fedatlas_core.data.links.graph import LinkGraph, Links, LinkSplit
 from fedatlas_core.data.links.named import Named, Names
 from fedatlas_core.data.origin import origin_of, stamps
@@ -69,7 +70,5 @@ def _catalogue(path: Path) -> list[str]:
 
 def _parts_by_user(users: np.ndarray, shares: tuple[float, float, float]) -> np.ndarray:
     """A user's first item always trains, so that each has something to be known by."""
-    counts, order = np.bincount(users), np.argsort(users, kind="stable")
-    earlier = np.empty(len(users))
-    earlier[order] = np.arange(len(users)) - (np.cumsum(counts) - counts)[users[order]]
-    return np.where(earlier == 0, TRAIN, np.searchsorted(np.cumsum(shares), (earlier + 0.5) / counts[users], "right"))
+    first, through = progress(users)
+    return np.where(first, TRAIN, np.searchsorted(np.cumsum(shares), through, "right"))

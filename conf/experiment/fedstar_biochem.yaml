@@ -1,0 +1,10 @@
+# @package _global_
+# The seven sets of molecules and three of proteins, one at each site.
+defaults:
+  - override /strategy: fedstar
+  - override /dataset: biochem
+  - override /model: gin
+rounds: 200
+eval_every: 10
+strategy:
+  server_optimizer: average
