@@ -14,7 +14,7 @@ from strategies.server import Blueprint, ServerHalf, Trial
 
 KMEANS_STARTS = 20
 #: Smaller clusters adapt faster in a short probe, so this share of the gain over one model proves nothing.
-SPARE_GAIN = 0.2
+SPARE_GAIN = 1 / 3
 
 
 class FedDKServer(ServerHalf[FedDKSettings]):
