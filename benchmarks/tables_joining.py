@@ -72,9 +72,6 @@ CASES = [
     Case("tolokers", 0.02, 0.02),
     Case("AMLSim", 0.02, 0.02, shuffled=True, seeds=2),
     Case("tolokers", 0.2, 0.4),
-    Case("tolokers", 0.02, 0.02, "metis"),
-    Case("AMLSim", 0.2, 0.4, shuffled=True, seeds=2),
-    Case("tolokers", 0.2, 0.4, "metis"),
 ]
 
 
