@@ -13,8 +13,9 @@ from strategies.feddk.settings import FedDKSettings
 from strategies.server import Blueprint, ServerHalf, Trial
 
 KMEANS_STARTS = 20
-#: Smaller clusters adapt faster in a short probe, so this share of the gain over one model proves nothing.
-SPARE_GAIN = 1 / 3
+#: A short probe is noisy, and small clusters adapt faster in it, so it only sets aside a k with under this share of
+#: the best gain over one model.
+FAIR_GAIN = 0.5
 
 
 class FedDKServer(ServerHalf[FedDKSettings]):
@@ -50,8 +51,17 @@ class FedDKServer(ServerHalf[FedDKSettings]):
             if score is not None:
                 self.probe_scores[k] = score
         best = max(self.probe_scores.values(), default=0)
-        good_enough = best - max(self.settings.probe_margin, SPARE_GAIN * (best - self.probe_scores.get(1, best)))
-        return min((k for k, score in self.probe_scores.items() if score >= good_enough), default=1)
+        gain = best - self.probe_scores.get(1, best)
+        if gain <= self.settings.probe_margin:
+            return 1
+        fair = [k for k, score in self.probe_scores.items() if score >= best - (1 - FAIR_GAIN) * gain]
+        return max(fair, key=self._silhouette)
+
+    def _silhouette(self, k: int) -> float:
+        from sklearn.metrics import silhouette_score
+
+        sites, groups = list(self.descriptors), self._copy_split(k).groups
+        return silhouette_score(self._stacked(sites), [groups[site] for site in sites]) if k < len(sites) else 0.0
 
     def _copy_split(self, k: int) -> Self:
         candidate = copy.copy(self)

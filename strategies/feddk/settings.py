@@ -16,7 +16,7 @@ class FedDKSettings(StrategySettings):
     warmup_rounds: int = Field(20, ge=0)
     probe_rounds: int = Field(3, ge=1)
     probe_sites: int = Field(100, ge=1)
-    #: The smallest k that scores within this of the best k wins.
+    #: One model is kept unless some k beats it by more than this.
     probe_margin: float = Field(0.02, ge=0, le=1)
     recluster_every: int | None = Field(None, ge=1)
 
