@@ -3,6 +3,7 @@
 defaults:
   - override /strategy: fedstar
   - override /dataset: hetionet
-eval_every: 50
+rounds: 40
+eval_every: 20
 model:
   width: 32
