@@ -48,6 +48,7 @@ def best_of_rounds(trainer: Trainer, rounds: int, start_score: float | None = No
     for round_number in range(1, rounds + 1):
         trainer.train(half, optimisers, round_number)
         if round_number % trainer.settings.scoring_interval == 0 or round_number == rounds:
+            trainer.recalibrate()
             score = trainer.score(trainer.data.val)
             if is_better(score, best_score):
                 best, best_score = trainer.snapshot(), score

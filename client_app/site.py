@@ -158,9 +158,8 @@ class Site:
         half = trainer.half({})
         half.start()
         summary = half.summary()
-        if (
-            settings.extend and not turn.workshop.private_track
-        ):  # the release track may hold nothing fitted without noise
+        # The release track may hold nothing that was fitted without noise.
+        if settings.extend and not turn.workshop.private_track:
             inherit(trainer, Path(settings.extend, *(("sites", trainer.data.name) if self._simulated else ())))
         if self._store.get("job"):
             turn.state |= {key: {} for key in ("job", *_JOB_STATE, *Candidates.LABELS)}
@@ -210,6 +209,7 @@ class Site:
             self._candidates.settle(header.best_round)
         if not header.score:
             return None
+        trainer.recalibrate()
         parameters = trainer.snapshot()
         value = track.validation_score(parameters) if track else trainer.score(trainer.data.val)
         if not header.scratch:

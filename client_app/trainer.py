@@ -14,6 +14,7 @@ from fedatlas_core.protocol.messages import Arrays
 from fedatlas_core.protocol.settings import Settings
 from fedatlas_core.seeds import derive_seed
 from models.adam import Adam
+from models.batch_norm import recalibrate
 from models.build import build_network
 from models.dropout import Dropout
 from models.ensemble import Gnn
@@ -25,6 +26,7 @@ from strategies.site import SiteHalf, SiteView
 TASKS = {"node": NodeTask, "record": RecordTask, "graph": GraphTask, "link": LinkTask}
 #: A backward pass costs about two forward ones.
 PASSES_PER_GRADIENT = 3
+CALIBRATION_BATCHES = 4
 
 
 def pick_device(choice: str) -> torch.device:
@@ -146,6 +148,14 @@ class Trainer:
             output = self.network(batch.feed, dropout)
             loss, extra = self.task.loss(output.logits, batch), half.extra_loss(output, batch)
             return self.parameters.gradient(loss if extra is None else loss + extra)
+
+    def recalibrate(self) -> None:
+        """A site with nothing to train on goes by its validation graphs, without their labels."""
+        if self.settings.model.batch_norm:
+            draws = Dropout(derive_seed(self.settings.seed, "calibration"), self.device)
+            count = CALIBRATION_BATCHES if len(self.data.train) else 0
+            batches = [self.task.batch(draws).feed for _ in range(count)]
+            recalibrate(self.network, batches or [self.inputs(self.data.val.graph)], draws)
 
     @torch.no_grad()
     def training_loss(self) -> float:

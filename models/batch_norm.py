@@ -1,11 +1,15 @@
-"""Batch normalisation whose running figures are personal parameters, so that they are stored and saved like any other."""
+"""Batch normalisation whose running figures are personal parameters, stored and saved like any other."""
+
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from fedatlas_core.protocol.strategy import Role
-from models.base import Declaring
+from models.base import Declaring, Network
+from models.dropout import Dropout
 
 MOMENTUM = 0.3
 
@@ -13,9 +17,24 @@ MOMENTUM = 0.3
 class BatchNorm(Declaring):
     def __init__(self, width: int) -> None:
         super().__init__()
+        self.momentum = MOMENTUM
         self.mean = self.declare("mean", torch.zeros(width), Role.PERSONAL, decays=False)
         self.variance = self.declare("variance", torch.ones(width), Role.PERSONAL, decays=False)
 
     def forward(self, rows: Tensor, *, training: bool) -> Tensor:
         figures = self.mean.data, self.variance.data
-        return functional.batch_norm(rows, *figures, training=training and len(rows) > 1, momentum=MOMENTUM, eps=1e-4)
+        return functional.batch_norm(
+            rows, *figures, training=training and len(rows) > 1, momentum=self.momentum, eps=1e-4
+        )
+
+
+@torch.no_grad()
+def recalibrate(network: Network, batches: Sequence[Any], dropout: Dropout) -> None:
+    """Take the figures afresh. Those from local steps do not fit a model that the server has moved since."""
+    norms = [module for module in network.modules() if isinstance(module, BatchNorm)]
+    for count, batch in enumerate(batches, 1):
+        for norm in norms:
+            norm.momentum = 1 / count
+        network(batch, dropout)
+    for norm in norms:
+        norm.momentum = MOMENTUM

@@ -63,7 +63,8 @@ def refuse_unlike_layouts(settings: Settings, cards: Sequence[Card]) -> None:
         if other.layout != first.layout:
             raise DataError(
                 f"{settings.strategy.name} shares weights that need one layout of the data, but {first.name} has "
-                f"{_describe(first.layout)} and {other.name} has {_describe(other.layout)}. {_REMEDIES[first.layout.task]}"
+                f"{_describe(first.layout)} and {other.name} has {_describe(other.layout)}. "
+                + _REMEDIES[first.layout.task]
             )
 
 

@@ -6,11 +6,12 @@ from client_app.alone import train_alone
 from client_app.candidates import Candidate
 from client_app.tasks.links import LinkTask
 from client_app.trainer import Trainer
-from fedatlas_core.data.links.graph import Links, LinkSplit
+from fedatlas_core.data.links.graph import LinkGraph, Links, LinkSplit
 from fedatlas_core.protocol.messages import Conclusion
 from fedatlas_core.report.site_scores import csv_bytes
 from models.ensemble import Ensemble
 from models.links import ranking
+from models.links.context import LinkInputs
 from models.links.network import LinkNetwork
 from models.links.suggestions import term_matches
 from models.saved import MODEL_FILE, SiteModel, model_bytes
@@ -48,5 +49,6 @@ def conclude_links(trainer: Trainer, candidate: Candidate) -> tuple[Conclusion, 
     model = SiteModel(data.name, ensemble, chosen, {}, data.preprocessing, {"links": Links.joined(known).stacked()})
     files = {MODEL_FILE: model_bytes(model)}
     if terms.kind == "triples" and own == "shared" and terms.own[0] and terms.agreed[0]:
-        files[MATCHES_FILE] = csv_bytes(term_matches(cast(LinkNetwork, trainer.network), terms))
+        context = cast(LinkInputs, trainer.inputs(LinkGraph.of(terms, Links.joined(known))))
+        files[MATCHES_FILE] = csv_bytes(term_matches(cast(LinkNetwork, trainer.network), context))
     return conclusion, files

@@ -17,7 +17,7 @@ def load_site(settings: DatasetSettings, place: Place) -> SiteData:
 
 
 def load_pooled(settings: DatasetSettings, place: Place) -> SiteData:
-    """The site as it would be with all data in one place: the first site trains on everything, the others on nothing."""
+    """The site with all data in one place: the first site trains on everything, and the others on nothing."""
     source = importlib.import_module(settings.source)
     if hasattr(source, "load_pooled"):
         return source.load_pooled(settings, place)

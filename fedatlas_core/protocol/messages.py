@@ -19,6 +19,7 @@ SITE_NAME_PATTERN = r"^\w([\w .-]{0,98}[\w-])?$"
 
 Arrays = dict[str, np.ndarray]
 Shapes = dict[str, tuple[int, ...]]
+Ranker = Literal["shared", "alone", "popularity", "repeats"]
 FailureCode = Literal[
     "refused",
     "bad_data",
@@ -118,7 +119,7 @@ class Conclusion(Closed):
     trees: float | None = None
     chosen: float | None = None
     #: For links: every ranking metric of each model and baseline.
-    measures: dict[Literal["shared", "alone", "popularity", "repeats"], dict[RankMetric, float]] = {}
+    measures: dict[Ranker, dict[RankMetric, float]] = Field(default_factory=dict)
 
 
 class Failure(Closed):

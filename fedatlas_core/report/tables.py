@@ -91,11 +91,10 @@ def mean_measure(results: Results, model: str, metric: str) -> float | None:
 def measure_sentences(results: Results) -> list[str]:
     models = dict.fromkeys(model for site in results.sites for model in site.measures)
     metrics = next((family for family in _METRIC_FAMILIES if results.metric in family), ())
-    return [
-        f"Mean {_METRICS[metric]}: {', '.join(f'{one} {score_text(mean_measure(results, one, metric))}' for one in models)}."
-        for metric in metrics
-        if models
-    ]
+    means = {
+        metric: [f"{one} {score_text(mean_measure(results, one, metric))}" for one in models] for metric in metrics
+    }
+    return [f"Mean {_METRICS[metric]}: {', '.join(scores)}." for metric, scores in means.items() if scores]
 
 
 def site_table(results: Results) -> Table:

@@ -88,8 +88,8 @@ class LinkNetwork(Network):
             nodes = nodes.addcmul(passed, mixer)
         return nodes, structure
 
-    def score(self, nodes: Tensor, asked: Queries, dropout: Dropout | None = None) -> Tensor:
-        """(queries, candidates), from what `encode` gave."""
+    def match(self, nodes: Tensor, asked: Queries, dropout: Dropout | None = None) -> Tensor:
+        """(queries, candidates), from what `encode` gave, without the counts."""
         graph = asked.context.graph
         real, imaginary = nodes.index_select(0, asked.tensor(asked.heads)).chunk(2, dim=1)
         turns = self.relations(graph.terms.num_relations).index_select(0, asked.tensor(asked.relations))
@@ -99,9 +99,12 @@ class LinkNetwork(Network):
             queries = dropout(queries, self.settings.dropout)
         everyone = asked.candidates is None
         candidates = nodes[: graph.num_candidates] if everyone else nodes[asked.tensor(np.asarray(asked.candidates))]
+        return self._products(queries, candidates)
+
+    def score(self, nodes: Tensor, asked: Queries, dropout: Dropout | None = None) -> Tensor:
         weights = _HINT_PACE * self.hints
-        scores = torch.addmm(weights[0] * asked.popularity(), *self._factors(queries, candidates))
-        if graph.terms.kind == "interactions":
+        scores = self.match(nodes, asked, dropout).add_(weights[0] * asked.popularity())
+        if asked.context.graph.terms.kind == "interactions":
             scores = scores.addcmul(weights[1], asked.popularity_among_peers())
         if hints := asked.pair_hints():
             places = np.concatenate([hint.row.astype(np.int64) * hint.shape[1] + hint.col for hint in hints])
@@ -112,8 +115,8 @@ class LinkNetwork(Network):
     def _gathered(self, neighbours: SparseMatrix, nodes: Tensor) -> Tensor:
         return neighbours @ nodes
 
-    def _factors(self, queries: Tensor, candidates: Tensor) -> tuple[Tensor, Tensor]:
-        return queries, candidates.T
+    def _products(self, queries: Tensor, candidates: Tensor) -> Tensor:
+        return queries @ candidates.T
 
 
 class LorentzLinkNetwork(LinkNetwork, Curved):
@@ -127,6 +130,6 @@ class LorentzLinkNetwork(LinkNetwork, Curved):
     def _gathered(self, neighbours: SparseMatrix, nodes: Tensor) -> Tensor:
         return centroid(neighbours, torch.addmm(nodes, time_of(nodes, self.k), self.time_weight), self.k)
 
-    def _factors(self, queries: Tensor, candidates: Tensor) -> tuple[Tensor, Tensor]:
+    def _products(self, queries: Tensor, candidates: Tensor) -> Tensor:
         left = torch.cat([queries, -time_of(queries, self.k)], dim=1)
-        return left, torch.cat([candidates, time_of(candidates, self.k)], dim=1).T
+        return left @ torch.cat([candidates, time_of(candidates, self.k)], dim=1).T

@@ -3,16 +3,15 @@
 import numpy as np
 import torch
 from scipy import sparse
-from torch.nn import functional
 
-from fedatlas_core.data.links.graph import Terms
-from fedatlas_core.data.links.named import names_in
 from models.links import ranking
-from models.links.context import LinkInputs
+from models.links.context import LinkInputs, Queries
 from models.links.network import LinkNetwork
 
 MATCHES = 5
-_TERMS_AT_ONCE = 256
+MOST_FACTS = 200
+#: A site seldom has two names for one thing, so an agreed term that it never uses gains this much in log score.
+UNUSED_BONUS = 1.0
 _ENDS = {"interactions": ("user", "item"), "triples": ("head", "tail"), "events": ("source", "target")}
 
 Columns = dict[str, np.ndarray]
@@ -40,12 +39,17 @@ def top_links(network: LinkNetwork, context: LinkInputs, top: int) -> Columns:
 
 
 @torch.no_grad()
-def term_matches(network: LinkNetwork, terms: Terms) -> Columns:
-    """Training puts an unmapped term where its facts fit, and that is near the agreed term with the same facts."""
-    agreed, own = (np.array(names.terms, object) for names in names_in(terms))
-    rows, known = (functional.normalize(one) for one in (network.terms.own, network.terms.agreed))
-    count = min(MATCHES, len(agreed))
-    nearest = [(part @ known.T).topk(count) for part in rows.split(_TERMS_AT_ONCE)]
-    similarity, found = (torch.cat(parts).flatten().cpu().numpy() for parts in zip(*nearest, strict=True))
-    rank = np.tile(np.arange(1, count + 1), len(own))
-    return {"local": own.repeat(count), "agreed": agreed[found], "rank": rank, "similarity": similarity.round(4)}
+def term_matches(network: LinkNetwork, context: LinkInputs) -> Columns:
+    """Each fact of an unmapped term is asked with that term left blank. The agreed terms that answer best are listed."""
+    terms, (nodes, _) = context.graph.terms, network.encode(context)
+    agreed, asked = np.arange(terms.agreed[0]), terms.asked(context.graph.links)
+    unmapped, count = np.setdiff1d(asked.tails, agreed), min(MATCHES, len(agreed))
+    bonus = torch.as_tensor(UNUSED_BONUS * ~np.isin(agreed, asked.tails), dtype=nodes.dtype, device=nodes.device)
+    fits, found = np.empty((len(unmapped), count)), np.empty((len(unmapped), count), np.int64)
+    for row, term in enumerate(unmapped):
+        facts = asked[np.flatnonzero(asked.tails == term)[:MOST_FACTS]]
+        queries = Queries(context, facts.heads * terms.num_relations + facts.relations, agreed)
+        best = (network.match(nodes, queries).log_softmax(dim=1).mean(dim=0) + bonus).softmax(dim=0).topk(count)
+        fits[row], found[row] = best.values.cpu(), best.indices.cpu()
+    names, rank = np.array(terms.names, object), np.tile(np.arange(1, count + 1), len(unmapped))
+    return {"local": names[unmapped].repeat(count), "agreed": names[found.ravel()], "rank": rank, "fit": fits.ravel()}

@@ -8,8 +8,7 @@ import pytest
 from client_app import permit
 from client_app.private import track
 from client_app.private.release import PerExampleTrainer
-from client_app.trainer import DivergedError
-from fedatlas_core.errors import ConfigError
+from fedatlas_core.errors import ConfigError, DivergedError
 from fedatlas_core.privacy.ledger import Ledger
 from fedatlas_core.protocol.messages import Ask, Failure
 from server_app.compose import compose_settings

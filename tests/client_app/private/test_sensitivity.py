@@ -202,7 +202,7 @@ def test_a_model_that_mixes_examples_is_refused(monkeypatch, mixing, unit):
             output = super().forward(inputs)
             return output._replace(logits=self.mixing(output.logits))
 
-    monkeypatch.setitem(build.NETWORKS, "gcn", Mixing)
+    monkeypatch.setattr(build, "EuclideanGNN", Mixing)
     with pytest.raises(ConfigError, match=f"BatchNorm.*breaks privacy.unit={unit}"):
         release_trainer(settings_for(f"privacy.unit={unit}"), hostile_site())
 
