@@ -53,10 +53,10 @@ class _Episode:
         queries = self.answers.queries[draws.choose(len(self.answers.queries), size).cpu().numpy()]
         true, candidates, log_chances = self.answers.of(queries), self.candidates, None
         if len(candidates) > 2 * SAMPLED_CANDIDATES:
-            missed = 1 - SAMPLED_CANDIDATES / len(candidates)
+            undrawn, unasked = 1 - SAMPLED_CANDIDATES / len(candidates), 1 - len(queries) / len(self.answers.queries)
             drawn = candidates[draws.choose(len(candidates), SAMPLED_CANDIDATES).cpu().numpy()]
             candidates = np.union1d(drawn, true.indices)
-            missed *= (1 - len(queries) / len(self.answers.queries)) ** self.times_answered[candidates]
+            missed = undrawn * unasked ** self.times_answered[candidates]
             log_chances = torch.tensor(np.log1p(-missed), dtype=torch.float32, device=self.context.device)
         asked = Queries(self.context, queries, candidates)
         rows, columns = (asked.tensor(one).long() for one in asked.among_candidates(true).tocoo().coords)

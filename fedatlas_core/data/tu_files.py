@@ -31,7 +31,7 @@ class TuFolder:
 
     def recipe(self, attributes: bool) -> dict[str, Any]:
         """How the nodes become rows: the range of each column of labels, and whether attributes follow."""
-        labels = self._node_labels().T if self.has("node_labels") else []
+        labels = self._node_labels().T if self.has("node_labels") else np.empty(0)
         ranges = [[min(0, int(column.min())), int(column.max())] for column in labels]
         if any(high - low >= MAX_CATEGORIES for low, high in ranges):
             raise DataError(f"{self._folder}: node labels span over {MAX_CATEGORIES:,} values. Make them attributes.")

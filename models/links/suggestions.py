@@ -11,7 +11,7 @@ from models.links.network import LinkNetwork
 MATCHES = 5
 MOST_FACTS = 200
 #: A site seldom has two names for one thing, so an agreed term that it never uses gains this much in log score.
-UNUSED_BONUS = 1.0
+UNUSED_BONUS = 3.0
 _ENDS = {"interactions": ("user", "item"), "triples": ("head", "tail"), "events": ("source", "target")}
 
 Columns = dict[str, np.ndarray]
@@ -40,7 +40,7 @@ def top_links(network: LinkNetwork, context: LinkInputs, top: int) -> Columns:
 
 @torch.no_grad()
 def term_matches(network: LinkNetwork, context: LinkInputs) -> Columns:
-    """Each fact of an unmapped term is asked with that term left blank. The agreed terms that answer best are listed."""
+    """Each fact of an unmapped term is asked with that term left blank. It lists the agreed terms that fit best."""
     terms, (nodes, _) = context.graph.terms, network.encode(context)
     agreed, asked = np.arange(terms.agreed[0]), terms.asked(context.graph.links)
     unmapped, count = np.setdiff1d(asked.tails, agreed), min(MATCHES, len(agreed))

@@ -99,7 +99,7 @@ def distinct(*columns: np.ndarray) -> list[str]:
     return pc.unique(pa.chunked_array(list(columns), pa.string())).to_pylist()
 
 
-def positions(texts: np.ndarray, among: Sequence[str]) -> np.ndarray:
+def positions(texts: np.ndarray | Sequence[str], among: Sequence[str]) -> np.ndarray:
     """-1 for a text that is not there."""
     found = pc.index_in(pa.array(texts, pa.string()), pa.array(among, pa.string()))
     return as_numpy(found.fill_null(-1)).astype(np.int64)
@@ -162,4 +162,7 @@ def site_data(name: str, splits: Sequence[LinkSplit], recipe: Mapping[str, Any],
 
 
 def saved_terms(preprocessing: Mapping[str, Any]) -> Terms:
-    return Terms(**{key: tuple(one) if isinstance(one, list) else one for key, one in preprocessing["terms"].items()})
+    values: dict[str, Any] = {
+        key: tuple(one) if type(one) is list else one for key, one in preprocessing["terms"].items()
+    }
+    return Terms(**values)
