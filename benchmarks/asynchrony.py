@@ -4,6 +4,9 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
 import fedatlas
 from benchmarks.protocol import STRATEGIES, parser_for, print_table
 from fedatlas_core.protocol.results import RoundRecord
@@ -15,10 +18,12 @@ JOB = (
     "runtime.slowdown=10",
     "compare_alone=false",
     "report=false",
+    "checkpoint_every=1000",
 )
-SYNC_ROUNDS, ASYNC_ROUNDS = 50, 150
-#: A curve's single best point is partly luck, so both runs are timed to this much below it.
-TOLERANCE = 0.005
+SYNC_ROUNDS, ASYNC_ROUNDS = 50, 200
+#: A curve's single points swing by a point or two. So the target is the mean of the synchronous run's last few
+#: scores, and a run reaches it when the mean of a few in a row does.
+LAST, IN_A_ROW = 5, 3
 HEADER = [
     "Target, validation %",
     "Sync: seconds to it",
@@ -29,12 +34,18 @@ HEADER = [
 ]
 
 
+def scored(rounds: Sequence[RoundRecord]) -> list[tuple[float, float]]:
+    return [(one.seconds, one.val.mean) for one in rounds if one.val.mean is not None]
+
+
 def seconds_to(target: float, rounds: Sequence[RoundRecord]) -> float:
-    return next((one.seconds for one in rounds if one.val.mean is not None and one.val.mean >= target), float("inf"))
+    seconds, scores = np.array(scored(rounds)).T
+    reached = np.flatnonzero(sliding_window_view(scores, IN_A_ROW).mean(axis=1) >= target)
+    return float(seconds[reached[0] + IN_A_ROW - 1]) if len(reached) else float("inf")
 
 
 def compared(waiting: fedatlas.Run, buffered: fedatlas.Run) -> list[str]:
-    target = max(record.val.mean or 0 for record in waiting.rounds) - TOLERANCE
+    target = float(np.mean([score for _, score in scored(waiting.rounds)[-LAST:]]))
     times = [seconds_to(target, run.rounds) for run in (waiting, buffered)]
     tests = [100 * (run.results.test.mean or 0) for run in (waiting, buffered)]
     return [

@@ -21,6 +21,13 @@ class Candidate:
     parameters: np.ndarray
 
 
+def steadier(best: Candidate, last: Candidate, val_count: int) -> Candidate:
+    """The last, unless the best is ahead by two standard errors of a share: on few labels it may just be lucky."""
+    if best.val is None or last.val is None:
+        return last if best.val is None else best
+    return best if best.val - last.val > 2 * np.sqrt(max(last.val * (1 - last.val), 0.01) / val_count) else last
+
+
 class Candidates:
     #: Emptying these keys of the store forgets every candidate.
     LABELS = (f"{_LATEST}.label", f"{_BEST}.label")

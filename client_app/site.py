@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from client_app import gate
-from client_app.candidates import Candidate, Candidates
+from client_app.candidates import Candidate, Candidates, steadier
 from client_app.catch_up import fit_personal
 from client_app.conclusion import conclude
 from client_app.custody import Custody, simulated_ledger, simulated_policy
@@ -215,7 +215,7 @@ class Site:
         if not header.scratch:
             candidate = Candidate(header.round - 1, value, parameters)
             self._candidates.add(candidate, pick_here=picks_round)
-            if track:
+            if track or trainer.settings.aggregation == "async":
                 self._candidates.add(candidate, pick_here=False)
         return Score(value=value, count=len(trainer.data.val))
 
@@ -231,9 +231,12 @@ class Site:
     def _conclude(self, turn: _Turn) -> Reply:
         trainer, permit, track = self._trainer(turn), turn.permit, turn.workshop.private_track
         best = self._candidates.chosen(turn.request.header.best_round)
-        candidate = self._candidates.latest() if track else best
+        late = trainer.settings.aggregation == "async"
+        candidate = self._candidates.latest() if track or late else best
         if best is None or candidate is None:
             raise RunError("it completed no round, so it has no model")
+        if late and not track:
+            candidate = steadier(best, candidate, len(trainer.data.val))
         trainer.restore(candidate.parameters)
         figures = trainer.network.personal_figures() | ({"passes": float(self._passes())} if self._simulated else {})
         arrays = noised_score(trainer) if permit.sends_noised_score and isinstance(trainer, ReleaseTrainer) else {}

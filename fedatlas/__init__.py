@@ -8,7 +8,7 @@ from fedatlas_core.errors import ConfigError, DataError, FedAtlasError, RunError
 if TYPE_CHECKING:
     from fedatlas.api import Run, open_run, run
     from fedatlas.comparison import compare
-    from fedatlas.scoring import Model, Scores, load
+    from fedatlas.scoring import Model, Scores, Suggestions, load
 
 __all__ = [
     "ConfigError",
@@ -18,6 +18,7 @@ __all__ = [
     "Run",
     "RunError",
     "Scores",
+    "Suggestions",
     "compare",
     "load",
     "open_run",
@@ -32,6 +33,7 @@ _HOMES = {
     "compare": "comparison",
     "Model": "scoring",
     "Scores": "scoring",
+    "Suggestions": "scoring",
     "load": "scoring",
 }
 

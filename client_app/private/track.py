@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from client_app.candidates import Candidate
+from client_app.candidates import Candidate, steadier
 from client_app.conclusion import conclude
 from client_app.private.release import ReleaseTrainer
 from client_app.private.tuning import ALONE, FINE_TUNING, tuned
@@ -36,18 +36,10 @@ class PrivateTrack:
         settings, data = self._trainer.settings, self._trainer.data
         if not settings.strategy.shared_roles():
             return conclude(tuned(self._trainer, ALONE), data, last)
-        start = best if self._clearly_better(best, last) else last
+        start = steadier(best, last, len(data.val))
         finetuned = tuned(self._holding(start.parameters), FINE_TUNING)
         alone = tuned(self._trainer, ALONE) if settings.compare_alone else None
         return conclude(self._holding(last.parameters), data, replace(last, round=start.round), finetuned, alone)
-
-    def _clearly_better(self, best: Candidate, last: Candidate) -> bool:
-        """By two standard errors of a share. Later rounds have averaged more noise away, so they win any doubt."""
-        if best.val is None or last.val is None:
-            return best.val is not None
-        return bool(
-            best.val - last.val > 2 * np.sqrt(max(last.val * (1 - last.val), 0.01) / len(self._trainer.data.val))
-        )
 
     def _holding(self, release: np.ndarray) -> Trainer:
         self._trainer.restore(release)
