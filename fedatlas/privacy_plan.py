@@ -23,6 +23,7 @@ from fedatlas_core.protocol.dataset import Layout
 from fedatlas_core.protocol.messages import Ask
 from fedatlas_core.protocol.privacy import DpSettings
 from fedatlas_core.protocol.settings import Settings
+from fedatlas_core.protocol.site_config import SiteConfig
 from fedatlas_core.report.console import plain, print_table
 from fedatlas_core.report.tables import Table
 from server_app.compose import compose_settings
@@ -50,8 +51,9 @@ def print_plan(overrides: Sequence[str], folder: Path | None) -> None:
             console.print(plain(sentence), soft_wrap=True)
 
     accounts = [_site_account(folder)] if folder else []
-    has_tables = folder is not None and (folder / MAPPING_FILE).exists()
-    settings = compose_settings(["privacy=dp", *(["dataset=tables"] if has_tables else []), *overrides])
+    has_data = folder is not None and ((folder / MAPPING_FILE).exists() or SiteConfig.of(folder).kind != "tables")
+    own = [f"dataset={SiteConfig.of(folder).kind}"] if folder and has_data else []
+    settings = compose_settings(["privacy=dp", *own, *overrides])
     accounts = accounts or _simulated_accounts(settings)
     privacy, form = settings.privacy, settings.private_form
     plan = plan_for(settings) if form else None
@@ -60,7 +62,7 @@ def print_plan(overrides: Sequence[str], folder: Path | None) -> None:
     say(f"{settings.strategy.name} with {settings.model.name}, {settings.rounds} rounds. Each site would send:")
     _print_fields(console, settings, plan, noised_score=consents and bool(plan and plan.allowance("metric")))
     if plan and form:
-        say(_UNCHARGED, *form.notes, *_warnings(settings, folder if has_tables else None))
+        say(_UNCHARGED, *form.notes, *_warnings(settings, folder if has_data else None))
     if privacy.unprotected:
         say(NO_GUARANTEE[privacy.unprotected])
     elif plan:
