@@ -102,6 +102,7 @@ SAVED_FORMS = {
         "Rating;Timestamp;Movie ID;customer_id\n" + "".join(f"4,5;{time};{item};{user}\n" for user, item, time in rows)
     ),
     "no header, spaces, comments": lambda rows: "# ratings\n" + "".join(f"{u} {i} 3 {t}\n" for u, i, t in rows),
+    "no header, decimal commas": lambda rows: "".join(f"{u};{i};3,5;{t}\n" for u, i, t in rows),
     "title, dates, reversed": lambda rows: (
         "My export\r\n\r\nuser\titem\tdate\r\n"
         + "".join(f"{u}\t{i}\t{np.datetime64(t, 's')}\r\n" for u, i, t in rows[::-1])
@@ -135,6 +136,17 @@ def test_a_fault_is_named(tmp_path, kind, text, cause):
     (tmp_path / "a.csv").write_text(text)
     with pytest.raises(DataError, match=cause):
         site_of(kind, tmp_path / "a.csv")
+
+
+def test_a_catalogue_that_matches_no_item_is_refused(tmp_path):
+    write_rows(tmp_path / "catalogue.csv", [("movieId", "title"), (12, "A, B"), (13, "C")])
+    with pytest.raises(DataError, match=r"such as '12.0', '13.0', is among the agreed ones, such as '12', '13'"):
+        site_of("interactions", write_rows(tmp_path / "a.csv", [("u1", 12.0), ("u2", 13.0)]))
+
+
+def test_a_relation_in_another_case_is_the_same_relation(tmp_path):
+    file = write_rows(tmp_path / "a.csv", [*facts(), ("drug0", "Treats.", "drug1")])
+    assert site_of("triples", file, count=2).train.graph.terms.relations == ("causes", "treats")
 
 
 def test_columns_can_be_named_or_numbered(tmp_path):

@@ -149,7 +149,12 @@ def names_in(terms: Terms) -> tuple[Names, Names]:
 def site_data(name: str, splits: Sequence[LinkSplit], recipe: Mapping[str, Any], notes: Sequence[str]) -> SiteData:
     train, val, test = splits
     terms = test.graph.terms
-    agreed = names_in(terms)[0]
+    agreed, own = names_in(terms)
+    if agreed.terms and len(train) and min(train.links.heads.min(), train.links.tails.min()) >= len(agreed.terms):
+        raise DataError(
+            f"None of {name}'s names, such as {listed(own.terms[:3])}, is among the agreed ones, such as "
+            f"{listed(agreed.terms[:3])}. It could share nothing: write them alike."
+        )
     layout = Layout(
         num_features=NUM_FEATURES,
         num_classes=0,

@@ -1,5 +1,6 @@
 """`dataset=triples`: a knowledge graph of (head, relation, tail) facts."""
 
+from collections import Counter
 from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
@@ -16,6 +17,7 @@ from fedatlas_core.data.origin import Origin, origin_of, stamps
 from fedatlas_core.data.splits import TEST, TRAIN, VAL, hash_fractions, hashed_parts
 from fedatlas_core.data.tables.faults import counted
 from fedatlas_core.data.tables.plain import Wanted
+from fedatlas_core.data.tables.spelling import fold
 from fedatlas_core.errors import DataError
 from fedatlas_core.protocol.task_datasets import TriplesSettings
 from fedatlas_core.seeds import derive_seed
@@ -92,8 +94,8 @@ def _agreed(origin: Origin, everyone: Named, sites: int) -> Names:
     if vocabulary := read_vocabulary(origin.path):
         return vocabulary
     if origin.is_rehearsal:
-        terms, relations = naming.distinct(everyone.heads, everyone.tails), naming.distinct(everyone.relations)
-        return Names(sorted(terms), sorted(relations))
+        spellings = {fold(name): name for name, _ in reversed(Counter(everyone.relations).most_common())}
+        return Names(sorted(naming.distinct(everyone.heads, everyone.tails)), sorted(spellings.values()))
     if sites > 1:
         raise DataError(
             f"{origin.path} has no vocabulary.csv in or beside it. Sites share only the terms and relations that they "

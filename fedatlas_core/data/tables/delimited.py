@@ -54,7 +54,7 @@ def possible_headers(path: Path, encoding: str) -> list[Header]:
 def no_header(path: Path, encoding: str, fewest: int) -> Header:
     """Numbers in place of names. Comments, a title and a spreadsheet's `sep=` line above the first row are skipped."""
     lines, shapes = _head_lines(path, encoding), []
-    for separator in SEPARATORS if fewest > 1 else SEPARATORS[:-1]:
+    for separator in "\t;|," + " " * (fewest > 1):  # the first that fits, since commas and spaces also stand in values
         rows = [row for row in _head_rows(lines, separator) if not lines[row[0] - 1].startswith(_NOT_DATA)]
         widths = [max(position for position, cell in enumerate(cells, 1) if cell) for _, cells in rows]
         for width, count in Counter(widths).most_common(1):
