@@ -40,6 +40,12 @@ def enrol(
         raise DataError("No site has a training label.")
     earlier = _earlier(settings, cards) if settings.extend else None
     notes = _announce_privacy(settings, hellos, roster)
+    if earlier:
+        spent = (
+            " What that run spent is not in this one's ε, but a real site's ledger adds the two."
+            * settings.privacy.is_on
+        )
+        notes = [*notes, f"This run trained on from job {settings.earlier_job}.{spent}"]
     before_join(settings)
 
     arrays = {"centre": _common_mean(hellos, roster)} if settings.model.centre and shares_features(settings) else {}

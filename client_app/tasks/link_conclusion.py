@@ -8,6 +8,8 @@ from client_app.tasks.links import LinkTask
 from client_app.trainer import Trainer
 from fedatlas_core.data.links.graph import LinkGraph, Links, LinkSplit
 from fedatlas_core.protocol.messages import Conclusion
+from fedatlas_core.protocol.results import REPORT_FILE
+from fedatlas_core.report.link_page import link_page
 from fedatlas_core.report.site_scores import csv_bytes
 from models.ensemble import Ensemble
 from models.links import ranking
@@ -48,6 +50,8 @@ def conclude_links(trainer: Trainer, candidate: Candidate) -> tuple[Conclusion, 
     ensemble = Ensemble(data.layout, {name: one.as_member() for name, one in trained.items()})
     model = SiteModel(data.name, ensemble, chosen, {}, data.preprocessing, {"links": Links.joined(known).stacked()})
     files = {MODEL_FILE: model_bytes(model)}
+    if settings.report:
+        files[REPORT_FILE] = link_page(data.name, settings.dataset.metric, conclusion, chosen, data.notes).encode()
     if terms.kind == "triples" and own == "shared" and terms.own[0] and terms.agreed[0]:
         context = cast(LinkInputs, trainer.inputs(LinkGraph.of(terms, Links.joined(known))))
         files[MATCHES_FILE] = csv_bytes(term_matches(cast(LinkNetwork, trainer.network), context))

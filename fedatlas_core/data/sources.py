@@ -36,8 +36,11 @@ def _side_by_side(splits: list[Split]) -> Split:
     graphs = [split.graph for split in splits]
     starts = np.cumsum([0, *(graph.num_nodes for graph in graphs[:-1])])
     sizes = [graph.sizes for graph in graphs if graph.sizes is not None]
+    rows = [graph.features for graph in graphs]
+    all_dense = all(isinstance(one, np.ndarray) for one in rows)
+    features = np.vstack(rows) if all_dense else compact(sparse.vstack(list(map(sparse.csr_array, rows)), format="csr"))
     graph = Graph(
-        compact(sparse.vstack([sparse.csr_array(graph.features) for graph in graphs], format="csr")),
+        features,
         np.hstack([graph.edges + start for graph, start in zip(graphs, starts, strict=True)]),
         sizes=np.concatenate(sizes) if sizes else None,
     )

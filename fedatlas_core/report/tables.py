@@ -9,7 +9,7 @@ from fedatlas_core.protocol.results import Results
 
 NO_SCORE = "no score"
 _DETAILS = {"curvature": "Curvature", "weight": "Weight", "noised_score": "Noised score"}
-_METRICS = {
+METRIC_NAMES = {
     "roc_auc": "ROC AUC",
     "mrr": "MRR",
     "hits_at_10": "Hits@10",
@@ -50,7 +50,7 @@ def bytes_text(count: float) -> str:
 
 
 def metric_text(results: Results) -> str:
-    return _METRICS.get(results.metric, results.metric.replace("_", " "))
+    return METRIC_NAMES.get(results.metric, results.metric.replace("_", " "))
 
 
 def dataset_text(results: Results) -> str:
@@ -88,13 +88,17 @@ def mean_measure(results: Results, model: str, metric: str) -> float | None:
     return mean_of([site.measures.get(model, {}).get(metric) for site in results.sites])
 
 
+def metric_family(metric: str) -> tuple[str, ...]:
+    return next((family for family in _METRIC_FAMILIES if metric in family), ())
+
+
 def measure_sentences(results: Results) -> list[str]:
     models = dict.fromkeys(model for site in results.sites for model in site.measures)
-    metrics = next((family for family in _METRIC_FAMILIES if results.metric in family), ())
+    metrics = metric_family(results.metric)
     means = {
         metric: [f"{one} {score_text(mean_measure(results, one, metric))}" for one in models] for metric in metrics
     }
-    return [f"Mean {_METRICS[metric]}: {', '.join(scores)}." for metric, scores in means.items() if scores]
+    return [f"Mean {METRIC_NAMES[metric]}: {', '.join(scores)}." for metric, scores in means.items() if scores]
 
 
 def site_table(results: Results) -> Table:

@@ -50,9 +50,12 @@ def test_own_items_keep_their_embeddings_by_name(tmp_path):
 def test_a_site_that_drifts_is_regrouped_and_the_others_stay(tmp_path):
     first = small_run(tmp_path, "sites=6", "dataset.nodes=200", FAMILIES.format("scale_free,bipartite"), "rounds=30")
     assert [site.group for site in first.results.sites] == [0, 1] * 3
-    second = extended(first, "rounds=2", FAMILIES.format("scale_free,bipartite," * 2 + "bipartite,bipartite"))
+    changes = ("rounds=2", FAMILIES.format("scale_free,bipartite," * 2 + "bipartite,bipartite"))
+    second = extended(first, *changes)
     assert [site.group for site in second.results.sites] == [0, 1, 0, 1, 1, 1]
     assert [note for note in second.results.notes if "drifted" in note] == ["site-4 drifted, and moved to group 1."]
+    tolerant = launch([f"extend={first.folder}", *changes, "strategy.drift_tolerance=99", f"output={tmp_path / 'new'}"])
+    assert [site.group for site in tolerant.results.sites] == [0, 1] * 3
 
 
 @pytest.mark.parametrize(("memory", "groups"), [(8, [0, 0, 0, 1]), (0, [0, 0, 0, 0])])

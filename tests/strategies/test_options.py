@@ -60,6 +60,8 @@ CASES = [
 ]
 #: These change only what the probe measures: see test_feddk.py.
 PROBE_OPTIONS = {"probe_rounds", "probe_sites"}
+#: These act when a run is extended: see test_extend.py.
+DRIFT_OPTIONS = {"memory", "drift_tolerance"}
 
 
 @pytest.mark.parametrize(("strategy", "option", "setting"), CASES)
@@ -71,4 +73,4 @@ def test_it_changes_the_model(tmp_path, strategy, option, setting):
 def test_every_strategy_option_has_a_case():
     covered = {option.partition("=")[0].removeprefix("strategy.") for _, option, _ in CASES}
     options = {name for settings in STRATEGIES.values() for name in settings.model_fields}
-    assert options - covered == {"name", *PROBE_OPTIONS}
+    assert options - covered == {"name", *PROBE_OPTIONS, *DRIFT_OPTIONS}

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+import yaml
 
 import fedatlas
 from client_app.private.release import release_trainer
@@ -89,6 +90,15 @@ def test_tables_with_a_graph_column_train_and_score(tmp_path):
     assert np.mean([row["prediction"] == ("chain", "ring")[int(row["id"][1:]) % 2] for row in rows]) > 0.9
     with pytest.raises(ConfigError, match="use dataset=tu"):
         run(tmp_path, "dataset=tables", listed([site]))
+
+
+def test_edge_times_are_refused_since_they_would_tie_the_graphs_together(tmp_path):
+    schema = write_tables(tmp_path / "lab", rings_and_chains(20)) / "schema.yaml"
+    values = yaml.safe_load(schema.read_text())
+    values["edges"]["time"] = {"type": "number", "window": 1}
+    schema.write_text(yaml.safe_dump(values))
+    with pytest.raises(DataError, match="not placed in time"):
+        site_of(schema.parent)
 
 
 def test_check_names_a_graph_with_two_labels(tmp_path, capsys):

@@ -232,6 +232,16 @@ def test_a_fault_in_the_terms_stops_the_run(tmp_path, hospitals, file, text, cau
         run(tmp_path, "dataset=triples", listed(hospitals))
 
 
+def test_a_sites_page_gives_its_gain_its_baselines_and_what_was_not_scored(tmp_path):
+    file = write_rows(tmp_path / "a.csv", [*messages(), ("p1", "newcomer", 5000)])
+    job = ("dataset=events", f"dataset.path={file}", "sites=1", "rounds=3", "compare_alone=true", "report=true")
+    done = run(tmp_path, *job)
+    page = (done.folder / "sites" / "a" / "report.html").read_text()
+    assert f"test MRR by {round(done.results.sites[0].gain, 3) + 0:+.3f}" in page and "Repeating earlier links" in page
+    assert "1 of the 121 test events involve a new node" in page
+    assert "Repeats" in (done.folder / "report.html").read_text()
+
+
 def test_links_refuse_differential_privacy_with_the_reason():
     with pytest.raises(ConfigError, match="a user or a patient"):
         compose_settings(["dataset=umls", "privacy=dp"])

@@ -103,8 +103,8 @@ def _refuse_contradictions(asked: Enrolment) -> None:
         raise ConfigError("--source, --target and --edge-time need --edges.")
     if asked.label is None and (asked.schema is None or asked.positive or asked.label_time):
         raise ConfigError("--label is needed, unless the files are only to be scored under an agreed --schema.")
-    if asked.graph and asked.label_time:
-        raise ConfigError("Whole graphs are not split by time, so --graph takes no --label-time.")
+    if asked.graph and (asked.label_time or asked.edge_time):
+        raise ConfigError("Whole graphs are not placed in time, so --graph takes no --label-time or --edge-time.")
     if asked.label in asked.id:
         raise ConfigError("--label and --id name the same column.")
     if asked.rename and not asked.schema:

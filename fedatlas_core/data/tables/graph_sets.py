@@ -19,6 +19,8 @@ def read_graphs(folder: Path, schema: Schema, mapping: SiteMapping, *, labelled:
     """The graphs side by side, and each one's class. Any of a graph's rows may hold its label."""
     if mapping.nodes.graph is None:
         raise DataError(f"{folder} is one graph. For many, name their column with `fedatlas init --graph`.")
+    if schema.edges.time:  # an edge's age counts from the site's latest edges, so one graph would change the others
+        raise DataError("Whole graphs are not placed in time: remove `edges.time` from the schema.")
     tables = open_tables(folder, mapping)
     records, rows = parse_tables(tables, schema, labelled=labelled)
     raise_errors([*tables.faults, *graph_faults(tables, records, rows)])

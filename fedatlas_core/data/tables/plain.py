@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from fedatlas_core.data.tables.cells import Cells, as_numpy, blank
-from fedatlas_core.data.tables.faults import Fault, listed, raise_errors
+from fedatlas_core.data.tables.faults import listed, raise_errors
 from fedatlas_core.data.tables.mapping import FileMapping
 from fedatlas_core.data.tables.parsing import TableParser
 from fedatlas_core.data.tables.reading import first_rows, read_table
@@ -65,10 +65,6 @@ class PlainTable:
     @property
     def parser(self) -> TableParser:
         return TableParser(self.table, FileMapping(file=str(self.table.path)))
-
-    @property
-    def warnings(self) -> list[Fault]:
-        return list(self.table.warnings)
 
 
 def read_plain(path: Path, wanted: Sequence[Wanted], given: Sequence[str] = ()) -> PlainTable:
