@@ -20,7 +20,7 @@ JOB = (
     "report=false",
     "checkpoint_every=1000",
 )
-SYNC_ROUNDS, ASYNC_ROUNDS = 50, 200
+SYNC_ROUNDS, ASYNC_ROUNDS = 50, 150
 #: A curve's single points swing by a point or two. So the target is the mean of the synchronous run's last few
 #: scores, and a run reaches it when the mean of a few in a row does.
 LAST, IN_A_ROW = 5, 3

@@ -10,7 +10,7 @@ from fedatlas_core.errors import RunError
 from fedatlas_core.protocol.messages import Ask, Score
 from server_app.federation import Federation
 from server_app.history import History
-from server_app.link import RETRY_SECONDS, needed
+from server_app.link import RETRY_SECONDS
 from server_app.loop import RoundLoop
 from strategies.server import Update
 
@@ -21,6 +21,7 @@ class AsyncLoop(RoundLoop):
     def __init__(self, federation: Federation, history: History, checkpoint: Callable[[int], None]) -> None:
         super().__init__(federation, history, checkpoint)
         self._last_scored: dict[str, int] = {}
+        self._latest: dict[str, Update] = {}
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
@@ -39,10 +40,16 @@ class AsyncLoop(RoundLoop):
             self.link.clock.sleep(RETRY_SECONDS * self.link.deployed)
             more_scores, updates = self._read_arrived(self._exchange(self._requests(server_round)))
             scores |= more_scores
-        power = self.settings.staleness_power
-        faded = [replace(one, delta=one.delta * (1 + server_round - one.round) ** -power) for one in updates]
-        self._step(server_round, scores, faded)
+        self._step(server_round, scores, updates)
         return None, None
+
+    def _absorb(self, server_round: int, updates: list[Update]) -> None:
+        """A site that is still at work counts with its last update. Else the model would forget the slow sites."""
+        fresh = {update.site: update for update in updates}
+        self._latest = {site: one for site, one in self._latest.items() if site in self._asked} | fresh
+        counted = [self._latest[site] for site in self.sites if site in self._latest]
+        fades = [(1 + server_round - one.round) ** -self.settings.staleness_power for one in counted]
+        self.half.absorb([replace(one, delta=one.delta * fade) for one, fade in zip(counted, fades, strict=True)])
 
     def _requests(self, server_round: int) -> list[Message]:
         messages = []
@@ -67,7 +74,7 @@ class AsyncLoop(RoundLoop):
 
     def _exchange(self, messages: list[Message]) -> list[Message]:
         self.link.push(messages)
-        count = min(needed(self.settings.buffer, self._sample_size()), len(self._asked))
+        count = min(max(1, int(self.settings.buffer * self._sample_size() + 1e-9)), len(self._asked))
         return self.link.first_replies([*map(self.federation.node, self._asked)], count)
 
     def _read_arrived(self, replies: Iterable[Message]) -> tuple[dict[str, Score], list[Update]]:

@@ -125,11 +125,14 @@ class RoundLoop(Strategy):
 
     def _step(self, server_round: int, scores: dict[str, Score], updates: list[Update]) -> None:
         if updates:
-            self.half.absorb(updates)
+            self._absorb(server_round, updates)
         self.roster.updates.update(update.site for update in updates)
         if server_round > 1:
             self.history.close_round(server_round - 1, scores, self.half.groups)
         self.history.note_traffic(self.link)
+
+    def _absorb(self, server_round: int, updates: list[Update]) -> None:
+        self.half.absorb(updates)
 
     def _training(self) -> list[str]:
         return [site for site, asked in self._asked.items() if asked.header.ask is Ask.TRAIN]

@@ -45,7 +45,8 @@ FAILURE_MEANINGS: dict[FailureCode, str] = {
     "bad_ledger": "the site's privacy ledger is missing, damaged or cannot be written",
     "bad_state": "the site's stored state is damaged, or its disk is full",
     "other_protocol": "the site runs a FedAtlas release with another protocol version",
-    "other_dataset": "the run names a dataset that the site does not hold; its site.yaml says which kind it holds",
+    "other_dataset": "the run names data that the site does not hold; its files are dataset=tables, or the kind in its "
+    "site.yaml",
 }
 
 

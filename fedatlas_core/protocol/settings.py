@@ -79,8 +79,8 @@ class Settings(Closed):
     alone_lr: float = Field(0.01, gt=0)
     aggregation: Literal["sync", "async"] = "sync"
     #: `async`: the share of the training sites whose updates make a round, and how fast a late update fades.
-    buffer: float = Field(0.5, gt=0, le=1)
-    staleness_power: float = Field(0.5, ge=0, le=10)
+    buffer: float = Field(0.8, gt=0, le=1)
+    staleness_power: float = Field(0.25, ge=0, le=10)
 
     device: str = Field("auto", pattern=DEVICE_PATTERN)
     threads: int = Field(1, ge=1, le=1024)

@@ -38,7 +38,7 @@ def test_with_a_full_buffer_it_trains_as_synchronous_rounds_do(tmp_path):
     np.testing.assert_array_equal(*map(server_weights, runs))
 
 
-def test_an_update_fades_with_its_staleness(tmp_path, monkeypatch):
+def test_an_update_fades_with_its_staleness_and_counts_until_the_next(tmp_path, monkeypatch):
     absorbed, sent, absorb = [], {}, ServerHalf.absorb
 
     class Tapped(VirtualGrid):
@@ -53,4 +53,5 @@ def test_an_update_fades_with_its_staleness(tmp_path, monkeypatch):
     ages = [(number - one.round, one) for number, updates in enumerate(absorbed, 1) for one in updates]
     assert max(age for age, _ in ages) >= 3
     for age, update in ages:
-        np.testing.assert_allclose(update.delta, sent[int(update.site[5]), update.round] / (1 + age) ** 0.5, rtol=1e-5)
+        np.testing.assert_allclose(update.delta, sent[int(update.site[5]), update.round] / (1 + age) ** 0.25, rtol=1e-5)
+    assert all(len(updates) == 6 for updates in absorbed[6:]), "a site that is at work counts with its last update"
