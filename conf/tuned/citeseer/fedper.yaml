@@ -1,0 +1,5 @@
+# @package _global_
+eval_every: 2
+weight_decay: 0.00125
+model:
+  input_dropout: 0.5
