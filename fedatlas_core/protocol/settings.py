@@ -138,7 +138,8 @@ class Settings(Closed):
     @property
     def sites_pick_round(self) -> bool:
         """Whether each site keeps its own best round, not the one that is best on average."""
-        return not self.strategy.shared_roles() or isinstance(self.privacy, DpSettings) or self.aggregation == "async"
+        own_model = not self.strategy.shared_roles() or self.model.personal_ends
+        return own_model or isinstance(self.privacy, DpSettings) or self.aggregation == "async"
 
     @property
     def balance(self) -> float:
