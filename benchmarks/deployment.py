@@ -38,7 +38,8 @@ from flwr.app import Message, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp import ServerApp
 
-client, server = ClientApp(), ServerApp()
+client = ClientApp()
+server = ServerApp()
 
 @client.train()
 def echo(message, context):
@@ -60,7 +61,9 @@ def empty_exchanges(consortium: Consortium) -> list[float]:
     (app / "pyproject.toml").write_text(EMPTY_PROJECT)
     (app / "empty.py").write_text(EMPTY_APP)
     log = consortium.output_of(consortium.execute("flwr", "run", str(app), "--stream"))
-    return list(map(float, re.findall(r"^exchange (\S+)", log, re.MULTILINE)))[1:]
+    if len(seconds := re.findall(r"exchange (\d+\.\d+)", log)) < EXCHANGES:
+        raise SystemExit(f"The empty app did not finish:\n{log}")
+    return list(map(float, seconds))[1:]
 
 
 def run(consortium: Consortium, name: str, overrides: str) -> fedatlas.Run:
@@ -95,9 +98,9 @@ def main() -> None:
         for part, name in enumerate(NAMES):
             (consortium.site(name) / SITE_FILE).write_text(SiteConfig(part=part, data_root=str(data_root)).text())
         with consortium.up():
+            empty = statistics.median(empty_exchanges(consortium))
             records = run(consortium, "timed", f"rounds={EXCHANGES + 1}").rounds
             ours = statistics.median(np.diff([record.seconds for record in records[:-1]]))
-            empty = statistics.median(empty_exchanges(consortium))
             row = [f"{ours:.1f}", f"{empty:.1f}", f"{ours / empty:.2f}"]
             print_table("Median seconds", ["A round on Cora", "Flower's empty exchange", "Ratio"], [row])
 
