@@ -24,6 +24,7 @@ from fedatlas_core.protocol.messages import Ask
 from fedatlas_core.protocol.privacy import DpSettings
 from fedatlas_core.protocol.settings import Settings
 from fedatlas_core.protocol.site_config import SiteConfig
+from fedatlas_core.protocol.task_datasets import FilesSettings
 from fedatlas_core.report.console import plain, print_table
 from fedatlas_core.report.tables import Table
 from server_app.compose import compose_settings
@@ -63,6 +64,8 @@ def print_plan(overrides: Sequence[str], folder: Path | None) -> None:
     _print_fields(console, settings, plan, noised_score=consents and bool(plan and plan.allowance("metric")))
     if plan and form:
         say(_UNCHARGED, *form.notes, *_warnings(settings, folder if has_data else None))
+        if isinstance(settings.dataset, FilesSettings):
+            say("Without a schema, columns and classes are read off the files: check that none is due to one row.")
     if privacy.unprotected:
         say(NO_GUARANTEE[privacy.unprotected])
     elif plan:

@@ -12,6 +12,8 @@ strategy:
   local_lr: 0.002
   local_steps: 3
   personal_lr: 0.002
+  # After local Adam steps, a second Adam on the server lost 6 points on NCI1.
+  server_optimizer: average
   server_lr: 0.003
 alone_lr: 0.002
 weight_decay: 0.0001

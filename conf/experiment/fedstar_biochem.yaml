@@ -6,5 +6,3 @@ defaults:
   - override /model: gin
 rounds: 200
 eval_every: 10
-strategy:
-  server_optimizer: average

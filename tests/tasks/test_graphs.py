@@ -35,7 +35,7 @@ def site_of(folder, *overrides):
 def test_a_folder_loads_by_name_and_every_strategy_learns_it(tmp_path, rings, choice, device):
     strategy, model = choice.split()
     job = (f"strategy={strategy}", f"model={model}", "sites=2", "rounds=15", f"device={device}")
-    done = run(tmp_path, *TU, *job, "dataset.name=RINGS", f"data_root={rings.parent}", "strategy.server_lr=0.02")
+    done = run(tmp_path, *TU, *job, "dataset.name=RINGS", f"data_root={rings.parent}")
     assert done.results.test.mean > 0.85
     scores = fedatlas.load(done.folder / "sites" / "RINGS-1").predict(rings)
     assert scores.ids.tolist() == list(range(1, 121))
@@ -61,6 +61,12 @@ def test_a_graphs_score_does_not_depend_on_the_others_in_its_file(rings, model):
     torch.testing.assert_close(trainer.logits(graphs.members(some)), trainer.logits(graphs)[some], atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize("dataset", ["tu", "chem", "biochem"])
+def test_the_server_averages_unless_the_baseline_is_fedadam(dataset):
+    chosen = [compose_settings([f"dataset={dataset}", f"strategy={name}"]).strategy for name in ("fedstar", "fedadam")]
+    assert [one.server_optimizer for one in chosen] == ["average", "adam"]
+
+
 def test_walks_tell_rings_of_five_from_rings_of_six():
     edges = np.array([(n, (n + 1) % 5) for n in range(5)] + [(5 + n, 5 + (n + 1) % 6) for n in range(6)]).T
     after_five = small_graph_columns(simple_adjacency(edges, 11), np.array([5, 6]))[:, 4]
@@ -83,7 +89,7 @@ def write_tables(folder, graphs, *, wrong_label=False):
 
 def test_tables_with_a_graph_column_train_and_score(tmp_path):
     site = write_tables(tmp_path / "lab", rings_and_chains(80))
-    done = run(tmp_path, *TU, f"dataset.path={site}", "sites=2", "rounds=15", "strategy.server_lr=0.02")
+    done = run(tmp_path, *TU, f"dataset.path={site}", "sites=2", "rounds=15")
     assert main(["predict", str(done.folder / "sites" / "lab-1"), str(site), "--out", str(tmp_path / "s.csv")]) == 0
     rows = read_rows(tmp_path / "s.csv")
     assert len(rows) == 80
