@@ -52,9 +52,9 @@ def print_plan(overrides: Sequence[str], folder: Path | None) -> None:
             console.print(plain(sentence), soft_wrap=True)
 
     accounts = [_site_account(folder)] if folder else []
-    has_data = folder is not None and ((folder / MAPPING_FILE).exists() or SiteConfig.of(folder).kind != "tables")
-    own = [f"dataset={SiteConfig.of(folder).kind}"] if folder and has_data else []
-    settings = compose_settings(["privacy=dp", *own, *overrides])
+    kind = SiteConfig.of(folder).kind if folder else None
+    has_data = folder is not None and (kind != "tables" or (folder / MAPPING_FILE).exists())
+    settings = compose_settings(["privacy=dp", *([f"dataset={kind}"] if has_data else []), *overrides])
     accounts = accounts or _simulated_accounts(settings)
     privacy, form = settings.privacy, settings.private_form
     plan = plan_for(settings) if form else None

@@ -1,7 +1,7 @@
 """What every network offers: declared parameters, and one forward signature."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,6 +12,9 @@ from fedatlas_core.protocol.dataset import Layout
 from fedatlas_core.protocol.strategy import ModelSettings, Role
 from models.dropout import Dropout
 from models.inputs import GraphInputs, Weighting
+
+#: Gives each named part of a network its own generator of starting weights.
+Generators = Callable[[str], torch.Generator]
 
 
 class Structure(NamedTuple):

@@ -1,6 +1,5 @@
 """Classifying whole graphs: embed the nodes, pass messages, pool each graph, and read the class off the result."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -9,7 +8,7 @@ from torch.nn import functional
 
 from fedatlas_core.protocol.dataset import Layout
 from fedatlas_core.protocol.strategy import ModelSettings, Role
-from models.base import LayerPlan, Network, Output, activate, glorot, neighbour_weighting
+from models.base import Generators, LayerPlan, Network, Output, activate, glorot, neighbour_weighting
 from models.batch_norm import BatchNorm
 from models.dropout import Dropout
 from models.euclidean import GraphLayer
@@ -21,8 +20,6 @@ from models.structure import StructureEncoder, StructureInput
 
 #: Sizes are taken relative to a graph of this many nodes.
 USUAL_SIZE = 25
-
-Generators = Callable[[str], torch.Generator]
 
 
 class GraphClassifier(Network):

@@ -46,13 +46,14 @@ def conclude_links(trainer: Trainer, candidate: Candidate) -> tuple[Conclusion, 
     )
 
     # The model file holds every link that the site has, so that `predict` needs no other file and repeats none.
-    known = [one.links for one in splits] if terms.kind != "events" else [splits[2].graph.links, splits[2].links]
+    parts = [one.links for one in splits] if terms.kind != "events" else [splits[2].graph.links, splits[2].links]
+    known = Links.joined(parts)
     ensemble = Ensemble(data.layout, {name: one.as_member() for name, one in trained.items()})
-    model = SiteModel(data.name, ensemble, chosen, {}, data.preprocessing, {"links": Links.joined(known).stacked()})
+    model = SiteModel(data.name, ensemble, chosen, {}, data.preprocessing, {"links": known.stacked()})
     files = {MODEL_FILE: model_bytes(model)}
     if settings.report:
         files[REPORT_FILE] = link_page(data.name, settings.dataset.metric, conclusion, chosen, data.notes).encode()
     if terms.kind == "triples" and own == "shared" and terms.own[0] and terms.agreed[0]:
-        context = cast(LinkInputs, trainer.inputs(LinkGraph.of(terms, Links.joined(known))))
+        context = cast(LinkInputs, trainer.inputs(LinkGraph.of(terms, known)))
         files[MATCHES_FILE] = csv_bytes(term_matches(cast(LinkNetwork, trainer.network), context))
     return conclusion, files

@@ -15,6 +15,7 @@ from fedatlas_core.data.origin import visible_files
 from fedatlas_core.data.tables.faults import listed
 from fedatlas_core.data.tables.limits import MAX_CATEGORIES
 from fedatlas_core.errors import DataError
+from fedatlas_core.protocol.site_config import RUNS_FOLDER
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp")
 _MOST_CHANNELS = 4
@@ -49,7 +50,7 @@ def read_pictures(path: Path, size: Size) -> Pictures:
 def _is_own(entry: Path, folder: Path) -> bool:
     """Not what a file manager left behind, nor the models that a real site keeps beside its data."""
     parts = entry.relative_to(folder).parts
-    return parts[0] != "runs" and not any(part.startswith((".", "__")) for part in parts)
+    return parts[0] != RUNS_FOLDER and not any(part.startswith((".", "__")) for part in parts)
 
 
 def _from_files(folder: Path, files: list[Path], size: Size) -> Pictures:

@@ -36,9 +36,9 @@ def hashed_parts(ids: Iterable[object], shares: tuple[float, float, float], seed
     return np.searchsorted(np.cumsum(shares).round(9), hash_fractions(ids, seed), side="right")
 
 
-def content_id(*arrays: np.ndarray) -> str:
+def content_id(values: np.ndarray) -> str:
     """For an example that has no id. Copies get the same one, so none is both trained and tested on."""
-    return hashlib.blake2b(b"|".join(array.tobytes() for array in arrays), digest_size=8).hexdigest()
+    return hashlib.blake2b(values.tobytes(), digest_size=8).hexdigest()
 
 
 def names_hash(names: Sequence[object]) -> str:

@@ -1,6 +1,7 @@
 """A folder in the TU format (Morris et al. 2020): numbered nodes, their graphs, edges and labels, in text files."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,7 @@ class TuFolder:
 
     def recipe(self, attributes: bool) -> dict[str, Any]:
         """How the nodes become rows: the range of each column of labels, and whether attributes follow."""
-        labels = self._node_labels().T if self.has("node_labels") else np.empty(0)
+        labels = self._node_labels.T if self.has("node_labels") else np.empty(0)
         ranges = [[min(0, int(column.min())), int(column.max())] for column in labels]
         if any(high - low >= MAX_CATEGORIES for low, high in ranges):
             raise DataError(f"{self._folder}: node labels span over {MAX_CATEGORIES:,} values. Make them attributes.")
@@ -42,7 +43,7 @@ class TuFolder:
         degrees = np.diff(simple_adjacency(edges, count).indptr)
         columns = [np.ones(count), degrees / 4]
         if ranges := recipe["label_ranges"]:
-            labels = self._node_labels().T
+            labels = self._node_labels.T
             if len(labels) != len(ranges):
                 raise DataError(f"{self._folder} has {len(labels)} labels for each node, and the model {len(ranges)}.")
             columns += [
@@ -67,6 +68,7 @@ class TuFolder:
         table.refuse("1", graphs[:, 0] != graphs[:, 1], "The edge from {} joins two graphs.", "Delete or correct it.")
         return pairs.T - 1
 
+    @cached_property
     def _node_labels(self) -> np.ndarray:
         table, labels = self._whole_numbers("node_labels")
         self._need_rows(table, len(self._graph_of), "nodes")

@@ -4,7 +4,6 @@ A node is its embedding, if it has one, plus a map of its activity and of its ne
 its relation, as in ComplEx (Trouillon et al. 2016). A candidate's score is its product with that, plus weighted counts.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from torch.nn import functional
 from fedatlas_core.errors import ConfigError
 from fedatlas_core.protocol.dataset import Layout
 from fedatlas_core.protocol.strategy import ModelSettings, Role
-from models.base import Declaring, Network, Output, Structure, glorot, neighbour_weighting
+from models.base import Declaring, Generators, Network, Output, Structure, glorot, neighbour_weighting
 from models.dropout import Dropout
 from models.links.context import NUM_HINTS, LinkInputs, Queries
 from models.lorentz import Curved
@@ -27,8 +26,6 @@ EMBEDDING_SPREAD = 0.1
 #: A count's weight has far to go, and Adam moves every parameter at one pace.
 _HINT_PACE = 4.0
 _STRUCTURE_SHARE = 0.1
-
-Generators = Callable[[str], torch.Generator]
 
 
 class Table(Declaring):

@@ -29,8 +29,7 @@ def load_site(settings: EventsSettings, place: Place) -> SiteData:
     origin = origin_of(settings, place)
     named, times = _read(origin.path, settings.columns)
     if origin.is_rehearsal:
-        sources = sorted(naming.distinct(named.heads))
-        own = origin.owners(len(sources), "sources")[naming.positions(named.heads, sources)] == origin.part
+        own = naming.dealt_here(origin, named, "sources")
         named, times = named[own], times[own]
 
     def events_before(windows: float) -> int:

@@ -16,8 +16,8 @@ HALF_LIVES = (300, 3000)
 
 
 @dataclass(frozen=True, eq=False)
-class Links:
-    """Events are held in their order in time."""
+class Triples:
+    """Links as three columns. Events are held in their order in time."""
 
     heads: np.ndarray
     relations: np.ndarray
@@ -28,6 +28,10 @@ class Links:
 
     def __getitem__(self, chosen: np.ndarray | slice) -> Self:
         return type(self)(self.heads[chosen], self.relations[chosen], self.tails[chosen])
+
+
+class Links(Triples):
+    """By number."""
 
     @classmethod
     def untyped(cls, heads: np.ndarray, tails: np.ndarray) -> Self:

@@ -28,8 +28,8 @@ def load_site(settings: InteractionsSettings, place: Place) -> SiteData:
     named, timed = _read(file, settings.columns, place.seed, stamps(file))
     items = _catalogue(origin.path)
     if origin.is_rehearsal:
-        items, users = items or sorted(naming.distinct(named.tails)), sorted(naming.distinct(named.heads))
-        named = named[origin.owners(len(users), "users")[naming.positions(named.heads, users)] == origin.part]
+        items = items or sorted(naming.distinct(named.tails))
+        named = named[naming.dealt_here(origin, named, "users")]
     terms = naming.terms_of("interactions", named, Names(items, [""]))
     links = naming.numbered(terms, named)
     parts = _parts_by_user(links.heads, settings.split)

@@ -1,7 +1,7 @@
 """Links by the names in their files, and how those names become a site's node numbers."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedatlas_core.data.graph import SiteData
-from fedatlas_core.data.links.graph import NUM_FEATURES, Kind, Links, LinkSplit, Terms
-from fedatlas_core.data.origin import visible_files
+from fedatlas_core.data.links.graph import NUM_FEATURES, Kind, Links, LinkSplit, Terms, Triples
+from fedatlas_core.data.origin import Origin, visible_files
 from fedatlas_core.data.splits import names_hash
 from fedatlas_core.data.tables.cells import as_numpy
 from fedatlas_core.data.tables.faults import listed
@@ -31,19 +31,8 @@ class Names(NamedTuple):
     relations: Sequence[str] = ()
 
 
-@dataclass(frozen=True, eq=False)
-class Named:
-    """Arrays of text. Only triples have relations; the others have the one relation ''."""
-
-    heads: np.ndarray
-    relations: np.ndarray
-    tails: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.heads)
-
-    def __getitem__(self, chosen: np.ndarray) -> Self:
-        return type(self)(self.heads[chosen], self.relations[chosen], self.tails[chosen])
+class Named(Triples):
+    """By name. Only a knowledge graph has relations; the others have the one relation ''."""
 
     @classmethod
     def untyped(cls, heads: np.ndarray, tails: np.ndarray) -> Self:
@@ -103,6 +92,12 @@ def positions(texts: np.ndarray | Sequence[str], among: Sequence[str]) -> np.nda
     """-1 for a text that is not there."""
     found = pc.index_in(pa.array(texts, pa.string()), pa.array(among, pa.string()))
     return as_numpy(found.fill_null(-1)).astype(np.int64)
+
+
+def dealt_here(origin: Origin, named: Named, what: str) -> np.ndarray:
+    """In a rehearsal that deals out the heads: whether each link's head went to this site."""
+    heads = sorted(distinct(named.heads))
+    return origin.owners(len(heads), what)[positions(named.heads, heads)] == origin.part
 
 
 def terms_of(kind: Kind, named: Named, agreed: Names, own: Names | None = None) -> Terms:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -62,7 +63,7 @@ class PlainTable:
         self.refuse(wanted, ~np.isfinite(parsed.values), "Not a time: {}.", remedy)
         return parsed.values
 
-    @property
+    @cached_property
     def parser(self) -> TableParser:
         return TableParser(self.table, FileMapping(file=str(self.table.path)))
 
@@ -93,7 +94,7 @@ def refuse_unknown_header(plain: PlainTable, wanted: Sequence[Wanted]) -> None:
     columns = [as_numpy(cells) for cells in plain.table.columns.values()]
     first = [column[0] for column in columns]
     repeated = any((column[1:] == cell).any() for column in columns for cell in first)
-    if not plain.has_header and not repeated and not any(letter.isdigit() for cell in first for letter in cell):
+    if not repeated and not any(letter.isdigit() for cell in first for letter in cell):
         order = ",".join(one.name.upper() for one in wanted)
         raise DataError(
             f"{plain.table.path}: cannot tell which of the columns {listed(first)} is which. Name them, as in "
