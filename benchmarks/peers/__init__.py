@@ -1,0 +1,1 @@
+"""What FedAtlas is timed against."""

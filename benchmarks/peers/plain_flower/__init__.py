@@ -1,0 +1,1 @@
+"""The folder that `flwr run` is given."""

@@ -1,0 +1,1 @@
+"""A Flower app with nothing of FedAtlas in it."""

@@ -1,0 +1,57 @@
+"""What every measurement is given, and what it gives back."""
+
+import itertools
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fedatlas.api import Run, launch
+from fedatlas_core.protocol.settings import Settings
+from fedatlas_core.report.watchers import Watcher
+from server_app.compose import compose_settings
+
+
+@dataclass(frozen=True)
+class Table:
+    header: list[str]
+    rows: list[list[str]]
+
+    def markdown(self) -> str:
+        return "".join(f"| {' | '.join(row)} |\n" for row in (self.header, ["---"] * len(self.header), *self.rows))
+
+
+@dataclass(frozen=True)
+class Bench:
+    data_root: Path
+    scratch: Path
+    #: How often a comparison is made, each side in turn. Where accuracy counts, each time has a seed of its own.
+    repeats: int
+    openfgl_python: Path
+    _numbers: "itertools.count[int]" = field(default_factory=itertools.count)
+
+    def fresh_path(self) -> Path:
+        return self.scratch / str(next(self._numbers))
+
+    def settings(self, *overrides: str) -> Settings:
+        placed = {"data_root": str(self.data_root), "output": str(self.fresh_path())}
+        return compose_settings(["compare_alone=false", "report=false", "device=cpu", *overrides], placed)
+
+    def run(self, *overrides: str) -> Run:
+        return launch(self.settings(*overrides), Watcher())
+
+
+def steady_round(ends: Sequence[float], warm_up: int = 3) -> float:
+    """The mean seconds of a round, from the times at which rounds ended. The first ones load data."""
+    return (ends[-1] - ends[warm_up]) / (len(ends) - 1 - warm_up)
+
+
+def median_text(values: Sequence[float], form: str = ".2f") -> str:
+    return format(statistics.median(values), form)
+
+
+def ratio_text(tops: Sequence[float], bottoms: Sequence[float], form: str = ".1f") -> str:
+    """The median of the paired ratios, and their range."""
+    ratios = [top / bottom for top, bottom in zip(tops, bottoms, strict=True)]
+    spread = f" ({min(ratios):{form}} to {max(ratios):{form}})" if len(ratios) > 1 else ""
+    return f"**{median_text(ratios, form)}**{spread}"
