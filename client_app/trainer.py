@@ -1,5 +1,6 @@
 """Local training: one site's data on its device, a network to work in, and the steps of a round."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -132,9 +133,9 @@ class Trainer:
                 parameters.shared.sub_(shared, alpha=pace * strategy.local_lr)
             if len(personal):
                 optimisers.personal.step(parameters.personal, personal, pace * strategy.personal_lr)
-        if not parameters.values.sum().isfinite():
+        if not math.isfinite(parameters.values.sum()):
             raise DivergedError
-        return parameters.shared - before
+        return torch.sub(parameters.shared, before, out=before)
 
     @property
     def steps_per_round(self) -> int:

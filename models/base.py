@@ -119,5 +119,10 @@ def glorot(inputs: int, outputs: int, generator: torch.Generator, parts: int = 1
     return torch.empty(inputs, parts * outputs).uniform_(-bound, bound, generator=generator)
 
 
+def first_rows(rows: Tensor, count: int) -> Tensor:
+    """In a sampled batch a layer gives fewer rows than it reads, and they are the first ones."""
+    return rows if len(rows) == count else rows[:count]
+
+
 def activate(hidden: Tensor, dropout: Dropout | None, rate: float) -> Tensor:
     return dropout(hidden.relu(), rate) if dropout else hidden.relu()

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from fedatlas_core.protocol.dataset import Layout
 from fedatlas_core.protocol.strategy import ModelSettings, Role
-from models.base import Declaring, LayerPlan, Network, Output, activate, neighbour_weighting, plan_layers
+from models.base import Declaring, LayerPlan, Network, Output, activate, first_rows, neighbour_weighting, plan_layers
 from models.dropout import Dropout
 from models.inputs import GraphInputs
 from models.sparse import SparseMatrix
@@ -33,7 +33,7 @@ class GraphLayer(Declaring):
         )
         total = next(parts) + bias
         for part in parts:
-            total += part
+            total += first_rows(part, len(total))
         return total
 
 
@@ -46,10 +46,10 @@ class EuclideanGNN(Network):
         self.layers = nn.ModuleList(GraphLayer(plan, settings.personal_bias, generator) for plan in plans)
 
     def forward(self, inputs: GraphInputs, dropout: Dropout | None = None) -> Output:
-        neighbours = inputs.neighbours(self.weighting)
         first, *rest = cast(Iterable[GraphLayer], self.layers)
-        hidden = first(inputs.features.project(first.weight, dropout, self.settings.input_dropout), neighbours)
-        for layer in rest:
+        hidden = inputs.features.project(first.weight, dropout, self.settings.input_dropout)
+        hidden = first(hidden, inputs.neighbours(self.weighting))
+        for depth, layer in enumerate(rest, 1):
             hidden = activate(hidden, dropout, self.settings.dropout)
-            hidden = layer(hidden @ layer.weight, neighbours)
+            hidden = layer(hidden @ layer.weight, inputs.neighbours(self.weighting, depth))
         return Output(hidden)

@@ -30,8 +30,8 @@ class GraphInputs:
         """Undirected, whatever the graph."""
         return simple_adjacency(self.graph.edges, self.graph.num_nodes)
 
-    def neighbours(self, weighting: Weighting) -> list[SparseMatrix]:
-        """One averaging matrix, or for a directed graph one for incoming and one for outgoing edges."""
+    def neighbours(self, weighting: Weighting, depth: int = 0) -> list[SparseMatrix]:
+        """One averaging matrix, or one for incoming and one for outgoing edges. A whole graph's serve every depth."""
         if weighting not in self._neighbours:
             if self.directed:
                 incoming = simple_adjacency(self.graph.edges, self.graph.num_nodes, symmetric=False)

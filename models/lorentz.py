@@ -13,6 +13,7 @@ from fedatlas_core.protocol.strategy import ModelSettings, Role
 from models.base import Declaring, LayerPlan, Network, Output, activate, plan_layers
 from models.dropout import Dropout
 from models.inputs import GraphInputs
+from models.lorentz_fused import EntryLayer, InnerLayer
 from models.lorentz_math import centroid, exponential_map, time_of
 from models.sparse import SparseMatrix
 
@@ -41,6 +42,26 @@ class LorentzLayer(Declaring):
             for index, part in enumerate(self.plan.split(mapped))
         )
         return sum(rest, first)
+
+    def from_tangents(self, projected: Tensor, norms: Tensor, neighbours: list[SparseMatrix], k: Tensor) -> Tensor:
+        """The inputs are tangent vectors at the origin with these norms, and `projected` is them times the weight."""
+        if self._is_plain:
+            return EntryLayer.apply(projected, norms, *self._fused_arguments(neighbours, k))
+        time, factor = exponential_map(norms, k)
+        return self(factor * projected, time, neighbours, k)
+
+    def from_points(self, space: Tensor, neighbours: list[SparseMatrix], k: Tensor) -> Tensor:
+        if self._is_plain:
+            return InnerLayer.apply(space, self.space_weight, *self._fused_arguments(neighbours, k))
+        return self(space @ self.space_weight, time_of(space, k), neighbours, k)
+
+    def _fused_arguments(self, neighbours: list[SparseMatrix], k: Tensor) -> tuple[object, ...]:
+        return self.time_weight, self.bias, k, neighbours, self.plan, torch.is_grad_enabled()
+
+    @property
+    def _is_plain(self) -> bool:
+        """Per-example clipping puts stand-ins for the parameters, and must see each use of one."""
+        return isinstance(self.bias, Tensor)
 
 
 class Curved(Network):
@@ -73,12 +94,11 @@ class LorentzGNN(Curved):
         )
 
     def forward(self, inputs: GraphInputs, dropout: Dropout | None = None) -> Output:
-        k, neighbours = self.k, inputs.neighbours("centroid")
+        k, features = self.k, inputs.features
         first, *rest = cast(Iterable[LorentzLayer], self.layers)
-        time, factor = exponential_map(inputs.features.norms, k)
-        projected = factor * inputs.features.project(first.space_weight, dropout, self.settings.input_dropout)
-        space = first(projected, time, neighbours, k)
-        for layer in rest:
+        space = features.project(first.space_weight, dropout, self.settings.input_dropout)
+        space = first.from_tangents(space, features.norms, inputs.neighbours("centroid"), k)
+        for depth, layer in enumerate(rest, 1):
             space = activate(space, dropout, self.settings.dropout)
-            space = layer(space @ layer.space_weight, time_of(space, k), neighbours, k)
+            space = layer.from_points(space, inputs.neighbours("centroid", depth), k)
         return Output(space)

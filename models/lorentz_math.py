@@ -13,6 +13,7 @@ from models.sparse import SparseMatrix
 
 #: Beyond this distance from the origin, in units of √K, float32 no longer resolves nearby points.
 MAX_RADIUS = 3.0
+SMALLEST_NORM = 1e-6
 
 
 def time_of(space: Tensor, k: Tensor) -> Tensor:
@@ -26,7 +27,7 @@ def exponential_map(norms: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
     x_t = √K cosh(|v|/√K) and c = √K sinh(|v|/√K) / |v|. Giving c lets a sparse v stay sparse.
     """
     root = k.sqrt()
-    norms = norms.clamp_min(1e-6)
+    norms = norms.clamp_min(SMALLEST_NORM)
     radius = (norms / root).clamp_max(MAX_RADIUS)
     return root * radius.cosh(), root * radius.sinh() / norms
 

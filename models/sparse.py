@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
-from torch.nn import functional
+
+_SUM = 0
 
 
 @dataclass(frozen=True)
@@ -29,14 +30,8 @@ class _Rows:
 
     def times(self, dense: Tensor) -> Tensor:
         # A weighted bag sum is a CSR product, and its CPU kernel is several times faster than torch.sparse's.
-        return functional.embedding_bag(
-            self.columns,
-            dense.detach().contiguous(),
-            self.starts,
-            mode="sum",
-            per_sample_weights=self.values,
-            include_last_offset=True,
-        )
+        arguments = (False, _SUM, False, self.values, True)  # the last says that `starts` holds the end too
+        return torch.embedding_bag(dense.detach().contiguous(), self.columns, self.starts, *arguments)[0]
 
 
 @dataclass(frozen=True)

@@ -69,7 +69,7 @@ class _IsolatedInputs:
     features: FeatureRows
     directed: bool
 
-    def neighbours(self, weighting: Weighting) -> list[_SelfLoops]:
+    def neighbours(self, weighting: Weighting, depth: int = 0) -> list[_SelfLoops]:
         return [_SelfLoops()] * (1 + self.directed)
 
 
@@ -167,7 +167,7 @@ class _CopiedInputs:
         self.roots = self._row_of(np.arange(len(roots)), roots)
         self.features = FeatureRows(source.scaled[self._copied], len(roots), self._whole.device)
 
-    def neighbours(self, weighting: Weighting) -> list[SparseMatrix]:
+    def neighbours(self, weighting: Weighting, depth: int = 0) -> list[SparseMatrix]:
         if weighting not in self._neighbours:
             self._neighbours[weighting] = list(map(self._copy_of, self._whole.neighbours(weighting)))
         return self._neighbours[weighting]

@@ -8,6 +8,7 @@ from fedatlas_core.protocol.dataset import Layout
 from fedatlas_core.protocol.strategy import ModelSettings
 from models.build import build_network
 from models.inputs import GraphInputs
+from models.lorentz import LorentzLayer
 from models.lorentz_math import centroid, exponential_map, time_of
 
 CPU = torch.device("cpu")
@@ -69,6 +70,30 @@ def test_the_network_and_its_gradients_agree_with_one_made_of_geoopt(k):
     torch.testing.assert_close(logits, points[:, 1:], atol=1e-4, rtol=1e-4)
     ours, theirs = (torch.autograd.grad(output.square().sum(), parameters) for output in (logits, points[:, 1:]))
     torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("shape", [{}, {"root": True}, {"root": True, "head": True, "layers": 3}])
+@pytest.mark.parametrize("directed", [False, True])
+@pytest.mark.parametrize("spread", [0.3, 3.0])  # the larger reaches the clamp on the radius
+def test_the_written_out_derivatives_are_those_of_autograd(shape, directed, spread, monkeypatch):
+    rng = np.random.default_rng(0)
+    graph = Graph(spread * rng.normal(size=(30, 5)).astype(np.float32), rng.integers(28, size=(2, 60)))
+    graph.features[3] = 0
+    inputs = GraphInputs(graph, scaling="none", directed=directed, centre=None, device=CPU)
+    layout = Layout(num_features=5, num_classes=3, directed=directed)
+    network = build_network(ModelSettings(name="lorentz", width=6, **shape), layout, None, 0)
+    for parameter in network.parameters():
+        parameter.data.uniform_(-0.5, 0.5, generator=torch.Generator().manual_seed(parameter.numel()))
+
+    def outcome():
+        logits = network(inputs).logits
+        with torch.no_grad():
+            torch.testing.assert_close(network(inputs).logits, logits)
+        return logits, torch.autograd.grad(logits.sin().sum(), list(network.parameters()))
+
+    fused = outcome()
+    monkeypatch.setattr(LorentzLayer, "_is_plain", False)
+    torch.testing.assert_close(fused, outcome(), atol=2e-3, rtol=2e-3)
 
 
 @pytest.mark.parametrize("name", ["lorentz", "gcn", "sage"])
