@@ -13,10 +13,9 @@ from client_app.context_store import ContextStore
 from client_app.relay import relay
 from fedatlas_core.errors import ConfigError
 from fedatlas_core.protocol import wire
+from fedatlas_core.protocol.bundles import is_bundle
 from fedatlas_core.protocol.channel import SITE_UNREACHABLE
 from fedatlas_core.protocol.messages import Failure, ProtocolError, Reply, ReplyHeader
-
-__all__ = ["ContextStore", "app"]
 
 app = ClientApp()
 logger = logging.getLogger(__name__)
@@ -26,6 +25,10 @@ logger = logging.getLogger(__name__)
 @app.train()
 @app.evaluate()
 def answer(message: Message, context: Context) -> Message:
+    if _is_simulated(context) and is_bundle(message.content):
+        from client_app.hosting import answer_bundle
+
+        return Message(answer_bundle(message.content, context.state), reply_to=message)
     if "site-socket" not in context.node_config:
         return Message(wire.encode(_answer_here(message, context)), reply_to=message)
     try:
@@ -38,18 +41,22 @@ def answer(message: Message, context: Context) -> Message:
     return Message(wire.encode(reply), reply_to=message)
 
 
+def _is_simulated(context: Context) -> bool:
+    config = context.node_config
+    return "partition-id" in config and "data-path" not in config and "site-socket" not in config
+
+
 def _answer_here(message: Message, context: Context) -> Reply:
     from client_app.gate import guarded
     from client_app.simulated import answer_simulated
     from client_app.station import Station
 
-    config = context.node_config
-    simulated = "data-path" not in config and "partition-id" in config
+    config, simulated = context.node_config, _is_simulated(context)
 
     def reply() -> Reply:
         request = wire.decode_request(message.content)
         if simulated:
-            return answer_simulated(int(config["partition-id"]), context.state, request)
+            return answer_simulated(int(config["partition-id"]), ContextStore(context.state), request)
         if "data-path" not in config:
             raise ConfigError("The node config needs `site-socket`, or `data-path` with the site's folder.")
         return Station(Path(str(config["data-path"]))).answer(request)

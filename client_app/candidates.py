@@ -19,6 +19,8 @@ class Candidate:
     round: int
     val: float | None
     parameters: np.ndarray
+    #: The shared ones come first. They are stored apart, so that sites on one host can hold a single copy.
+    shared_size: int = 0
 
 
 def steadier(best: Candidate, last: Candidate, val_count: int) -> Candidate:
@@ -40,7 +42,8 @@ class Candidates:
         if pick_here and (best := self._label(_BEST)) and not is_better(candidate.val, best[1]):
             return
         key = _BEST if pick_here else _LATEST
-        self._store.put(key, {"parameters": candidate.parameters})
+        cut = candidate.shared_size
+        self._store.put(key, {"shared": candidate.parameters[:cut], "parameters": candidate.parameters[cut:]})
         label = [candidate.round, np.nan if candidate.val is None else candidate.val]
         self._store.put(f"{key}.label", {"label": np.array(label, np.float64)})
 
@@ -52,16 +55,17 @@ class Candidates:
 
     def chosen(self, best_round: int | None) -> Candidate | None:
         """That of the best round. A site that missed that round takes the better of the two that it holds."""
-        held = [
-            Candidate(*label, self._store.get(key)["parameters"])
-            for key in (_BEST, _LATEST)
-            if (label := self._label(key))
-        ]
+        held = filter(None, map(self._held, (_BEST, _LATEST)))
         return max(held, key=lambda one: (one.round == best_round, one.val or 0, one.round), default=None)
 
     def latest(self) -> Candidate | None:
-        label = self._label(_LATEST)
-        return Candidate(*label, self._store.get(_LATEST)["parameters"]) if label else None
+        return self._held(_LATEST)
+
+    def _held(self, key: str) -> Candidate | None:
+        if (label := self._label(key)) is None:
+            return None
+        stored = self._store.get(key)
+        return Candidate(*label, np.concatenate([stored[part] for part in ("shared", "parameters") if part in stored]))
 
     def _label(self, key: str) -> tuple[int, float | None] | None:
         stored = self._store.get(f"{key}.label")

@@ -1,5 +1,7 @@
 """A site that comes after the training fits its fresh personal parameters to the finished model. Nothing leaves."""
 
+import numpy as np
+
 from client_app.trainer import Trainer
 from fedatlas_core.metrics import is_better
 from strategies.site import SiteHalf
@@ -11,10 +13,16 @@ def fit_personal(trainer: Trainer, half: SiteHalf) -> None:
     if not len(parameters.personal):
         return
     shared = parameters.shared.clone()
-    best, best_score = trainer.snapshot(), trainer.score(trainer.data.val)
+    best, best_score = _scored(trainer)
     for round_number in range(1, trainer.settings.rounds + 1):
         trainer.train(half, optimisers, round_number)
         parameters.shared.copy_(shared)
-        if is_better(score := trainer.score(trainer.data.val), best_score):
-            best, best_score = trainer.snapshot(), score
+        latest, score = _scored(trainer)
+        if is_better(score, best_score):
+            best, best_score = latest, score
     trainer.restore(best)
+
+
+def _scored(trainer: Trainer) -> tuple[np.ndarray, float | None]:
+    trainer.recalibrate()
+    return trainer.snapshot(), trainer.score(trainer.data.val)

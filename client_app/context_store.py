@@ -1,26 +1,38 @@
 """A site's store in `context.state`, which Flower carries to whichever worker serves the site."""
 
-from flwr.app import RecordDict
+from collections.abc import Callable
+from typing import cast
 
+from flwr.app import ConfigRecord, RecordDict
+
+from fedatlas_core.flower_internals import filled
 from fedatlas_core.protocol import wire
 from fedatlas_core.protocol.messages import Arrays
 
 
 class ContextStore:
-    def __init__(self, state: RecordDict) -> None:
-        self._state = state
+    """An entry is a list of bytes, names and arrays in turn: that is far quicker to carry than Flower's own arrays."""
+
+    def __init__(self, state: RecordDict, name: str = "site", intern: Callable[[bytes], bytes] = bytes) -> None:
+        if name not in state:
+            state[name] = ConfigRecord()
+        self._entries, self._intern = cast(ConfigRecord, state[name]), intern
 
     def get(self, key: str) -> Arrays:
-        return wire.from_record(self._state.array_records[key]) if key in self._state else {}
+        if key not in self._entries:
+            return {}
+        entry = cast(list[bytes], self._entries[key])
+        return {name.decode(): wire.from_npy(array) for name, array in zip(entry[::2], entry[1::2], strict=True)}
 
     def put(self, key: str, arrays: Arrays) -> None:
-        self._state[key] = wire.to_record(arrays)
+        entry = [part for name, array in arrays.items() for part in (name.encode(), self._intern(wire.to_npy(array)))]
+        filled(self._entries, {key: entry})
 
     def move(self, key: str, new_key: str) -> None:
-        self._state[new_key] = self._state.pop(key)
+        self._entries[new_key] = self._entries.pop(key)
 
     def dump(self) -> Arrays:
-        return {f"{key}/{name}": array for key in self._state.array_records for name, array in self.get(key).items()}
+        return {f"{key}/{name}": array for key in self._entries for name, array in self.get(key).items()}
 
     def load(self, dumped: Arrays) -> None:
         entries: dict[str, Arrays] = {}

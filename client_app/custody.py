@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from fedatlas_core.files import Disk
 from fedatlas_core.privacy.ledger import LEDGER_FILE
 from fedatlas_core.privacy.policy import POLICY_FILE
 from fedatlas_core.protocol.dataset import OwnDataSettings
@@ -23,16 +24,16 @@ class Custody:
         return cls(folder / POLICY_FILE, folder / LEDGER_FILE)
 
 
-def simulated_policy(settings: Settings, index: int) -> Path | None:
+def simulated_policy(settings: Settings, index: int, disk: Disk = Path) -> Path | None:
     """A simulated site obeys the policy in its own data folder, or else the one that `privacy.policy` names."""
     dataset, privacy = settings.dataset, settings.privacy
     if isinstance(dataset, OwnDataSettings) and (paths := dataset.paths(Path(settings.data_root))):
         own = paths[min(index, len(paths) - 1)] / POLICY_FILE
         if own.exists():
             return own
-    return Path(privacy.policy) if isinstance(privacy, NoisedSettings) and privacy.policy else None
+    return disk(Path(privacy.policy)) if isinstance(privacy, NoisedSettings) and privacy.policy else None
 
 
-def simulated_ledger(settings: Settings, site: str) -> Path | None:
+def simulated_ledger(settings: Settings, site: str, disk: Disk = Path) -> Path | None:
     """A simulation never touches a real ledger: with privacy on, it gets fresh ones in its run folder."""
-    return Path(str(settings.output), "sites", site, LEDGER_FILE) if settings.privacy.is_on else None
+    return disk(Path(str(settings.output), "sites", site, LEDGER_FILE)) if settings.privacy.is_on else None

@@ -8,15 +8,15 @@ from client_app.trainer import Trainer
 from fedatlas_core.data.links.named import names_in, positions, saved_terms
 from fedatlas_core.report.site_verdict import Contender
 from models.ensemble import Gnn
-from models.saved import MODEL_FILE, read_model
+from models.saved import read_model
 
 
 @torch.no_grad()
-def inherit(trainer: Trainer, folder: Path) -> None:
+def inherit(trainer: Trainer, file: Path) -> None:
     """A site that is new has no model there, and starts afresh. So does any parameter whose shape has changed."""
-    if not (folder / MODEL_FILE).is_file():
+    if not file.is_file():
         return
-    saved = read_model(folder / MODEL_FILE)
+    saved = read_model(file)
     earlier = saved.ensemble.members.get(Contender.SHARED) or saved.ensemble.members[Contender.ALONE]
     assert isinstance(earlier, Gnn)
     values, parameters = dict(earlier.network.named_parameters()), dict(trainer.network.named_parameters())

@@ -22,6 +22,7 @@ from client_app.store import Store
 from client_app.trainer import Trainer, pick_device
 from client_app.workshop import OwnTables, Workshop, workshop_for
 from fedatlas_core.errors import ConfigError, RunError
+from fedatlas_core.files import Disk
 from fedatlas_core.packing import as_array
 from fedatlas_core.privacy.policy import read_policy
 from fedatlas_core.privacy.refusal import Refusal
@@ -29,6 +30,7 @@ from fedatlas_core.protocol import compression
 from fedatlas_core.protocol.messages import Arrays, Ask, Card, Conclusion, Reply, ReplyHeader, Request, Score
 from fedatlas_core.protocol.settings import Settings
 from models.features import mean_row
+from models.saved import MODEL_FILE
 from strategies.registry import parse_settings
 
 #: What one job leaves in the store. It may have been fitted under a weaker unit, so the next job must not see it.
@@ -62,14 +64,10 @@ class Site:
         *,
         simulated: bool = True,
         tables: OwnTables | None = None,
+        disk: Disk = Path,
     ) -> None:
-        self._index, self._store, self._custody, self._simulated, self._tables = (
-            index,
-            store,
-            custody,
-            simulated,
-            tables,
-        )
+        self._index, self._store, self._custody = index, store, custody
+        self._simulated, self._tables, self._disk = simulated, tables, disk
         self._candidates = Candidates(store)
 
     def answer(self, request: Request) -> Reply:
@@ -87,9 +85,9 @@ class Site:
         settings = self._settings(request, joined)
         permit = self._permit(request, settings)
         with gate.watching(permit):
-            workshop = workshop_for(header.job, self._index, settings, self._tables)
+            workshop = workshop_for(header.job, self._index, settings, self._tables, self._disk)
             name = workshop.data.name
-            ledger = self._custody.ledger if self._custody else simulated_ledger(settings, name)
+            ledger = self._custody.ledger if self._custody else simulated_ledger(settings, name, self._disk)
             permit.attach(name, ledger, joined=bool(joined))
             torch.set_num_threads(settings.threads)
             turn = _Turn(request, permit, workshop, joined)
@@ -117,15 +115,16 @@ class Site:
     def _permit(self, request: Request, settings: Settings) -> Permit:
         if self._custody is None and not self._simulated:
             raise Refusal("no_policy", "A real site needs a policy and a ledger.")
-        path = self._custody.policy if self._custody else simulated_policy(settings, self._index)
+        path = self._custody.policy if self._custody else simulated_policy(settings, self._index, self._disk)
         return Permit(settings, request.header, read_policy(path) if path else None, simulated=self._simulated)
 
     @staticmethod
     def _trainer(turn: _Turn) -> Trainer:
         """With privacy on, this is the release track."""
         settings, trainer = turn.permit.settings, turn.workshop.trainer
-        if trainer is None or trainer.settings != settings:
+        if trainer is None or not (trainer.settings is settings or trainer.settings == settings):
             trainer = turn.workshop.equip(settings, turn.joined.get("centre"))
+        trainer.settings = settings  # the next request's are the same object, which is quick to compare
         if isinstance(trainer, ReleaseTrainer) and turn.permit.curator:
             trainer.curator = turn.permit.curator
         return trainer
@@ -160,7 +159,8 @@ class Site:
         summary = half.summary()
         # The release track may hold nothing that was fitted without noise.
         if settings.extend and not turn.workshop.private_track:
-            inherit(trainer, Path(settings.extend, *(("sites", trainer.data.name) if self._simulated else ())))
+            folder = Path(settings.extend, *(("sites", trainer.data.name) if self._simulated else ()))
+            inherit(trainer, self._disk(folder / MODEL_FILE))
         if self._store.get("job"):
             turn.state |= {key: {} for key in ("job", *_JOB_STATE, *Candidates.LABELS)}
             for key, value in turn.state.items():
@@ -213,7 +213,7 @@ class Site:
         parameters = trainer.snapshot()
         value = track.validation_score(parameters) if track else trainer.score(trainer.data.val)
         if not header.scratch:
-            candidate = Candidate(header.round - 1, value, parameters)
+            candidate = Candidate(header.round - 1, value, parameters, trainer.parameters.shared_size)
             self._candidates.add(candidate, pick_here=picks_round)
             if track or trainer.settings.aggregation == "async":
                 self._candidates.add(candidate, pick_here=False)

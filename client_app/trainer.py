@@ -118,24 +118,29 @@ class Trainer:
 
     def train(self, half: SiteHalf, optimisers: Optimisers, round_number: int) -> Tensor:
         """Take the round's local steps, and give the change of the shared parameters."""
-        strategy, parameters = self.settings.strategy, self.parameters
+        parameters = self.parameters
         before = parameters.shared.clone()
         dropout = Dropout(derive_seed(self.settings.seed, "dropout", self.data.name, round_number), self.device)
         pace = 1 - self.settings.lr_decay * min(round_number - 1, self.settings.rounds) / self.settings.rounds
         for _ in range(self.steps_per_round):
-            gradient = self.gradient(half, dropout)
-            gradient.addcmul_(parameters.values, parameters.decays, value=self.settings.weight_decay)
-            half.adjust_gradient(gradient)
-            shared, personal = gradient[: parameters.shared_size], gradient[parameters.shared_size :]
-            if optimisers.shared:
-                optimisers.shared.step(parameters.shared, shared, pace * strategy.local_lr)
-            else:
-                parameters.shared.sub_(shared, alpha=pace * strategy.local_lr)
-            if len(personal):
-                optimisers.personal.step(parameters.personal, personal, pace * strategy.personal_lr)
+            self.step(half, optimisers, dropout, pace)
         if not math.isfinite(parameters.values.sum()):
             raise DivergedError
         return torch.sub(parameters.shared, before, out=before)
+
+    def step(self, half: SiteHalf, optimisers: Optimisers, dropout: Dropout, pace: float = 1) -> None:
+        """Nothing in it reads a value back from the device."""
+        strategy, parameters = self.settings.strategy, self.parameters
+        gradient = self.gradient(half, dropout)
+        gradient.addcmul_(parameters.values, parameters.decays, value=self.settings.weight_decay)
+        half.adjust_gradient(gradient)
+        shared, personal = gradient[: parameters.shared_size], gradient[parameters.shared_size :]
+        if optimisers.shared:
+            optimisers.shared.step(parameters.shared, shared, pace * strategy.local_lr)
+        else:
+            parameters.shared.sub_(shared, alpha=pace * strategy.local_lr)
+        if len(personal):
+            optimisers.personal.step(parameters.personal, personal, pace * strategy.personal_lr)
 
     @property
     def steps_per_round(self) -> int:

@@ -1,7 +1,6 @@
 """What a worker process keeps between messages so as to load each site once. All of it can be rebuilt."""
 
 import threading
-from collections import OrderedDict
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,13 +14,13 @@ from client_app.private.track import PrivateTrack
 from client_app.trainer import Trainer
 from fedatlas_core.data import sources
 from fedatlas_core.data.graph import Place, SiteData
+from fedatlas_core.files import Disk
 from fedatlas_core.protocol.dataset import DatasetSettings
 from fedatlas_core.protocol.privacy import BlogNoiseSettings, DpSettings
 from fedatlas_core.protocol.settings import Settings
 
-CACHE_BYTES = 2 * 2**30
-#: A site's tensors, transposes and scratch space, as a multiple of its raw arrays.
-_OVERHEAD = 6
+#: A site's tensors and transposes, as multiples of its raw arrays, and what else it holds in bytes.
+_DENSE_OVERHEAD, _SPARSE_OVERHEAD, _EDGES_OVERHEAD, _FIXED_BYTES = 2, 7, 4, 100_000
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,9 @@ class Workshop:
     @cached_property
     def data_bytes(self) -> int:
         graphs = {split.graph for split in (self.data.train, self.data.val, self.data.test)}
-        return _OVERHEAD * sum(graph.edges.nbytes + graph.features.data.nbytes for graph in graphs)
+        overhead = _DENSE_OVERHEAD if isinstance(self.data.train.graph.features, np.ndarray) else _SPARSE_OVERHEAD
+        sizes = (_EDGES_OVERHEAD * graph.edges.nbytes + overhead * graph.features.data.nbytes for graph in graphs)
+        return _FIXED_BYTES + sum(sizes)
 
     def size_in_bytes(self) -> int:
         one_track = self.data_bytes + (3 * self.trainer.parameters.values.nbytes if self.trainer else 0)
@@ -66,36 +67,57 @@ class Workshop:
 
 
 class _Cache(threading.local):
-    """The latest job's workshops, oldest use first. Each thread has its own, since a trainer is scratch space."""
+    """The latest job's workshops. Each thread has its own, since a trainer is scratch space."""
 
     def __init__(self) -> None:
-        self.job = ""
-        self.workshops: OrderedDict[int | OwnTables, Workshop] = OrderedDict()
+        self.job, self.sharers, self.size = "", 1, 0
+        self.workshops: dict[int | OwnTables, Workshop] = {}
+        self._sizes: dict[int | OwnTables, int] = {}
+
+    def make_room(self, kept: int | OwnTables, budget: float) -> None:
+        """The newest go first. Sites come round in turn, so dropping the oldest would drop each just before its use."""
+        size = self.workshops[kept].size_in_bytes()
+        self.size += size - self._sizes.get(kept, 0)
+        self._sizes[kept] = size
+        while self.size > budget / self.sharers and len(self.workshops) > 1:
+            dropped = next(key for key in reversed(self.workshops) if key != kept)
+            del self.workshops[dropped]
+            self.size -= self._sizes.pop(dropped)
+
+    def clear(self) -> None:
+        self.workshops, self._sizes, self.size = {}, {}, 0
 
 
 _cache = _Cache()
 
 
-def workshop_for(job: str, index: int, settings: Settings, own: OwnTables | None = None) -> Workshop:
+def workshop_for(job: str, index: int, settings: Settings, own: OwnTables | None = None, disk: Disk = Path) -> Workshop:
     if job != _cache.job:
         forget_workshops()
         _cache.job = job
     workshops, key = _cache.workshops, own or index
+    held = workshops.get(key)
+    if held and held.trainer and held.trainer.settings is settings:
+        _cache.make_room(key, settings.runtime.cache_gb * 1e9)
+        return held
     dataset = dataset_to_load(settings)
-    place = Place(index, settings.site_count, settings.seed, Path(settings.data_root))
+    place = Place(index, settings.site_count, settings.seed, Path(settings.data_root), disk)
     if own:
         dataset, place = dataset.model_copy(update={"sites": (str(own.folder),)}), replace(place, index=0, count=1)
     if key not in workshops or (workshops[key].dataset, workshops[key].place) != (dataset, place):
         workshops.pop(key, None)
         data = sources.load_site(dataset, place)
         workshops[key] = Workshop(dataset, place, replace(data, name=own.name) if own else data)
-        excess = sum(workshop.size_in_bytes() for workshop in workshops.values()) - CACHE_BYTES
-        while excess > 0 and len(workshops) > 1:
-            excess -= workshops.popitem(last=False)[1].size_in_bytes()
-    workshops.move_to_end(key)
+    workshops[key].place = place  # with this request's disk
+    _cache.make_room(key, settings.runtime.cache_gb * 1e9)
     refuse_unfit(settings, workshops[key].data)
     return workshops[key]
 
 
+def share_cache(workers: int) -> None:
+    """So many workers on this machine divide `runtime.cache_gb` among them."""
+    _cache.sharers = workers
+
+
 def forget_workshops() -> None:
-    _cache.workshops.clear()
+    _cache.clear()

@@ -1,10 +1,14 @@
 """Writing files so that a crash leaves either the old content or the new."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from fedatlas_core.errors import RunError
+
+#: Says where a file of the server's is at a simulated site. `Path` says that it is in the same place.
+Disk = Callable[[Path], Path]
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:

@@ -20,15 +20,17 @@ class DamagedError(RunError):
 
 
 def pack(tree: Tree) -> bytes:
-    """An array is stored under its path in the tree, as in `half.models.0.values`."""
+    """An array is stored under its path in the tree, as in `half.models.0.values`. One that recurs is stored once."""
     arrays: dict[str, np.ndarray] = {}
+    paths: dict[int, str] = {}
 
     def outline(value: Any, path: str) -> Any:
         if isinstance(value, np.ndarray):
-            while path in arrays:  # keys may hold dots themselves
-                path += "'"
-            arrays[path] = np.asarray(value, order="C")
-            return {_ARRAY: path}
+            if id(value) not in paths:
+                while path in arrays:  # keys may hold dots themselves
+                    path += "'"
+                arrays[path], paths[id(value)] = np.asarray(value, order="C"), path
+            return {_ARRAY: paths[id(value)]}
         if isinstance(value, dict):
             return {key: outline(entry, f"{path}.{key}".lstrip(".")) for key, entry in value.items()}
         if isinstance(value, list | tuple):
@@ -74,5 +76,6 @@ def as_array(content: bytes) -> np.ndarray:
 def _digest(arrays: dict[str, np.ndarray]) -> bytes:
     digest = hashlib.sha256()
     for name in sorted(arrays):
-        digest.update(f"{name}{arrays[name].dtype}{arrays[name].shape}".encode() + arrays[name].tobytes())
+        digest.update(f"{name}{arrays[name].dtype}{arrays[name].shape}".encode())
+        digest.update(arrays[name].ravel().view(np.uint8).data)
     return digest.digest()

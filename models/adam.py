@@ -25,6 +25,8 @@ class Adam:
     @classmethod
     def starting(cls, values: Tensor, stored: Mapping[str, np.ndarray] | None = None) -> Self:
         """Fresh state for `values`, or the state that `to_arrays` gave."""
+        if not len(values):
+            return cls(values, values)
         if not stored:
             return cls(torch.zeros_like(values), torch.zeros_like(values))
         first, second = (torch.tensor(stored[name], device=values.device) for name in ("first", "second"))

@@ -1,5 +1,7 @@
 """FedDK's descriptor: ρ(Σ φ(x)), the same for any order of a site's examples (Zaheer et al. 2017)."""
 
+from functools import lru_cache
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -8,6 +10,8 @@ from models.inputs import GraphInputs
 
 #: The weight of the inputs' mean beside the per-class part, which has length 1.
 INPUT_WEIGHT = 0.5
+#: On a large graph φ is computed a few units at a time, twice over.
+_VALUES_AT_ONCE = 2**25
 
 
 def _by_example(codes: Tensor, inputs: GraphInputs) -> Tensor:
@@ -20,10 +24,28 @@ class DeepSets:
     def __init__(self, num_features: int, width: int, seed: int) -> None:
         self._weight = torch.randn(num_features, 2 * width, generator=torch.Generator().manual_seed(seed))
 
-    def encode(self, inputs: GraphInputs) -> Tensor:
-        """φ of each example, at length 1: of a node with its neighbourhood's mean, or of a graph's nodes together."""
-        own, around = inputs.features.project(self._weight.to(inputs.device)).chunk(2, dim=1)
-        return _by_example((own + inputs.undirected_mean @ around).relu(), inputs)
+    def describe(self, inputs: GraphInputs, labelled: Tensor, labels: Tensor, classes: int) -> Tensor:
+        """(1 + classes, width): the mean φ of all examples, then how each class differs from the average labelled one.
+
+        Without the class rows, sites with the same inputs and opposite labels would look alike.
+        """
+        width = self._weight.shape[1] // 2
+        blocks = torch.arange(width).split(max(8, _VALUES_AT_ONCE // inputs.graph.num_nodes))
+        codes = lru_cache(1)(lambda block: self._codes(inputs, blocks[block]))
+        lengths = torch.stack([codes(block).square().sum(dim=1) for block in range(len(blocks))]).sum(dim=0).sqrt()
+        counts, pooled = torch.bincount(labels, minlength=classes)[:, None], []
+        for block in range(len(blocks)):
+            encoded = codes(block) / lengths.clamp_min(1e-12)[:, None]
+            sums = encoded.new_zeros(classes, encoded.shape[1]).index_add_(0, labels, encoded[labelled])
+            pooled.append(torch.cat([encoded.mean(dim=0)[None], sums - counts * sums.sum(dim=0) / max(len(labels), 1)]))
+        overall, by_class = torch.cat(pooled, dim=1).split([1, classes])
+        return torch.cat([INPUT_WEIGHT * functional.normalize(overall), by_class / by_class.norm().clamp_min(1e-3)])
+
+    def _codes(self, inputs: GraphInputs, units: Tensor) -> Tensor:
+        """Some units of φ, before its length is set to 1: of a node with its neighbours' mean, or of a whole graph."""
+        own, around = (half[:, units].to(inputs.device) for half in self._weight.chunk(2, dim=1))
+        codes = (inputs.undirected_mean @ inputs.features.project(around)).add_(inputs.features.project(own)).relu_()
+        return codes if inputs.graph.sizes is None else inputs.pool.mean @ codes
 
     def shape_of(self, inputs: GraphInputs) -> Tensor:
         """(1, width): the mean of φ over the nodes' structure columns."""
@@ -37,15 +59,3 @@ class DeepSets:
         """
         own = inputs.features.project(self._weight.to(inputs.device).chunk(2, dim=1)[0].contiguous()).relu()
         return _by_example(own - own.mean(dim=1, keepdim=True), inputs)
-
-    @staticmethod
-    def pool(encoded: Tensor, labelled: Tensor, labels: Tensor, classes: int) -> Tensor:
-        """(1 + classes, width): the mean of all nodes, then how each class's examples differ from the average example.
-
-        Without the class rows, sites with the same inputs and opposite labels would look alike.
-        """
-        examples = encoded[labelled]
-        deviations = examples - examples.sum(dim=0) / max(len(examples), 1)
-        by_class = functional.one_hot(labels, classes).to(encoded).T @ deviations
-        overall = functional.normalize(encoded.mean(dim=0, keepdim=True), dim=1)
-        return torch.cat([INPUT_WEIGHT * overall, by_class / by_class.norm().clamp_min(1e-3)])

@@ -1,16 +1,26 @@
 """Dropout and batches from an explicit seed, so that a result depends on no global state."""
 
+from functools import cached_property
+
+import numpy as np
 import torch
 from torch import Tensor
 
 
 class Dropout:
-    def __init__(self, seed: int, device: torch.device) -> None:
-        self._generator = torch.Generator(device).manual_seed(seed)
+    """Batches are drawn on the host, so that no step waits for the device."""
 
-    def choose(self, count: int, size: int) -> Tensor:
+    def __init__(self, seed: int, device: torch.device) -> None:
+        self._seed, self._host = seed, torch.Generator().manual_seed(seed)
+        self._generator = torch.Generator(device).manual_seed(seed) if device.type == "cuda" else self._host
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        return np.random.default_rng(self._seed)
+
+    def choose(self, count: int, size: int) -> np.ndarray:
         """`size` different numbers below `count`, or all of them."""
-        return torch.randperm(count, generator=self._generator, device=self._generator.device)[:size]
+        return torch.randperm(count, generator=self._host)[:size].numpy()
 
     def __call__(self, values: Tensor, rate: float) -> Tensor:
         """The rate is rounded to 1/256: one random byte a value is far cheaper than a Bernoulli draw."""

@@ -25,7 +25,8 @@ def scale(features: Features, scaling: str) -> Features:
     scaled = features.copy()
     values = scaled if isinstance(scaled, np.ndarray) else scaled.data
     if scaling == "signed_log":
-        np.copysign(np.log1p(np.abs(values)), values, out=values)
+        np.log1p(np.abs(values, out=values), out=values)
+        np.copysign(values, features if isinstance(features, np.ndarray) else features.data, out=values)
         return scaled
     norms = np.sqrt(_squared_norms(scaled))
     norms[norms == 0] = 1
@@ -47,9 +48,10 @@ def _squared_norms(features: Features) -> np.ndarray:
 class NodeFeatures:
     def __init__(self, features: Features, centre: np.ndarray | None, device: torch.device) -> None:
         self._matrix: SparseMatrix | Tensor
-        self._centre = None
+        self._centre: Tensor | None = None
+        self._copies: Tensor | None = None
         if isinstance(features, sparse.csr_array):
-            self._matrix = SparseMatrix.of(features, device)
+            self._matrix = SparseMatrix(features, device)
             squared_norms = _squared_norms(features)
             if centre is not None:  # (X - c) W = X W - c W, and X stays sparse
                 self._centre = torch.tensor(centre, dtype=torch.float32, device=device)
@@ -65,9 +67,17 @@ class NodeFeatures:
         assert isinstance(self._matrix, Tensor)
         return self._matrix
 
-    def rows(self, chosen: Tensor) -> Self:
-        part = copy.copy(self)
-        part._matrix, part.norms = self.dense()[chosen], self.norms[chosen]
+    def rows(self, chosen: np.ndarray) -> Self:
+        """`chosen` may repeat. A sparse row is dear to multiply, so it is projected once and then copied."""
+        part, device = copy.copy(self), self.norms.device
+        numbers = torch.as_tensor(chosen, device=device)
+        part.norms = self.norms.index_select(0, numbers)
+        if isinstance(self._matrix, Tensor):
+            part._matrix = self._matrix.index_select(0, numbers)
+        else:
+            distinct, copies = np.unique(chosen, return_inverse=True)
+            part._matrix = SparseMatrix(self._matrix.host[distinct], device)
+            part._copies = torch.as_tensor(copies, device=device)
         return part
 
     def project(self, weight: Tensor, dropout: Dropout | None = None, rate: float = 0.0) -> Tensor:
@@ -80,4 +90,5 @@ class NodeFeatures:
                 else matrix.with_values(dropout(matrix.values, rate))
             )
         projected = matrix @ weight
-        return projected if self._centre is None else projected.add_(-self._centre @ weight)
+        projected = projected if self._centre is None else projected.add_(-self._centre @ weight)
+        return projected if self._copies is None else projected.index_select(0, self._copies)

@@ -11,7 +11,7 @@ from torch import Tensor
 from fedatlas_core.data.graph import Graph, simple_adjacency
 from models.features import NodeFeatures, scale
 from models.sparse import SparseMatrix
-from models.topology import degree_bands, small_graph_columns, structure_columns
+from models.topology import NUM_BANDS, degree_bands, small_graph_columns, structure_columns
 
 #: symmetric: D^-1/2 (A + I) D^-1/2.  centroid: the same, with rows that sum to 1.  mean: D^-1 A.  sum: A.
 Weighting = Literal["symmetric", "centroid", "mean", "sum"]
@@ -39,13 +39,13 @@ class GraphInputs:
             else:
                 matrices = [self.adjacency]
             self._neighbours[weighting] = [
-                SparseMatrix.of(_normalise(matrix, weighting), self.device) for matrix in matrices
+                SparseMatrix(_normalise(matrix, weighting), self.device) for matrix in matrices
             ]
         return self._neighbours[weighting]
 
     @cached_property
     def undirected_mean(self) -> SparseMatrix:
-        return SparseMatrix.of(_normalise(self.adjacency, "mean"), self.device)
+        return SparseMatrix(_normalise(self.adjacency, "mean"), self.device)
 
     @cached_property
     def structure(self) -> Tensor:
@@ -57,7 +57,21 @@ class GraphInputs:
 
     @cached_property
     def bands(self) -> Tensor:
-        return torch.as_tensor(degree_bands(self.adjacency), device=self.device)
+        return torch.as_tensor(self._bands, device=self.device)
+
+    @cached_property
+    def band_members(self) -> SparseMatrix:
+        """(bands, nodes), with a 1 where the node's degree is in the band."""
+        return SparseMatrix(self.band_members_among(slice(None)), self.device)
+
+    def band_members_among(self, nodes: np.ndarray | slice) -> sparse.csr_array:
+        bands = self._bands[nodes]
+        ones = np.ones(len(bands), np.float32)
+        return sparse.csr_array((ones, (bands, np.arange(len(bands)))), (NUM_BANDS, len(bands)))
+
+    @cached_property
+    def _bands(self) -> np.ndarray:
+        return degree_bands(self.adjacency)
 
     @cached_property
     def pool(self) -> "Pool":
@@ -75,15 +89,18 @@ class Pool(NamedTuple):
     def of(cls, sizes: np.ndarray, rows: np.ndarray, num_rows: int, device: torch.device) -> "Pool":
         """`rows` holds the nodes' rows, graph by graph."""
         mean = sparse.csr_array((np.repeat(1 / sizes, sizes), rows, np.cumsum([0, *sizes])), (len(sizes), num_rows))
-        return cls(SparseMatrix.of(mean, device), torch.tensor(sizes[:, None], dtype=torch.float32, device=device))
+        return cls(SparseMatrix(mean, device), torch.tensor(sizes[:, None], dtype=torch.float32, device=device))
 
 
 def _normalise(adjacency: sparse.csr_array, weighting: Weighting) -> sparse.csr_array:
+    """Without self-loops it shares the adjacency's indices."""
+    values = adjacency.data
     if weighting in ("symmetric", "centroid"):
         adjacency = adjacency + sparse.eye_array(adjacency.shape[0], dtype=np.float32, format="csr")
-        left, right = (sparse.diags_array(adjacency.sum(axis=axis) ** -0.5) for axis in (1, 0))
-        adjacency = left @ adjacency @ right
+        left, right = (adjacency.sum(axis=axis) ** -0.5 for axis in (1, 0))
+        values = adjacency.data = np.repeat(left, np.diff(adjacency.indptr))
+        values *= right[adjacency.indices]
     if weighting in ("mean", "centroid"):
         sums = adjacency.sum(axis=1)
-        adjacency = sparse.diags_array(1 / np.where(sums > 0, sums, 1)) @ adjacency
-    return sparse.csr_array(adjacency).sorted_indices()
+        values = values * np.repeat(1 / np.where(sums > 0, sums, 1), np.diff(adjacency.indptr))
+    return sparse.csr_array((values, adjacency.indices, adjacency.indptr), adjacency.shape)

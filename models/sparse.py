@@ -1,7 +1,7 @@
 """A constant sparse matrix that multiplies dense tensors quickly, forwards and backwards."""
 
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -11,9 +11,8 @@ from torch import Tensor
 _SUM = 0
 
 
-@dataclass(frozen=True)
-class _Rows:
-    """CSR arrays."""
+class _Rows(NamedTuple):
+    """CSR arrays on a device."""
 
     starts: Tensor
     columns: Tensor
@@ -34,31 +33,36 @@ class _Rows:
         return torch.embedding_bag(dense.detach().contiguous(), self.columns, self.starts, *arguments)[0]
 
 
-@dataclass(frozen=True)
 class SparseMatrix:
-    rows: _Rows
-    transposed: _Rows
-    #: Where each entry of the transpose stands in `rows`.
-    transposed_order: Tensor
+    """It goes to the device on first use, and its transpose only if a backward pass needs it."""
 
-    @classmethod
-    def of(cls, matrix: sparse.csr_array, device: torch.device) -> Self:
-        numbered = sparse.csr_array((np.arange(matrix.nnz), matrix.indices, matrix.indptr), matrix.shape).T.tocsr()
-        order = numbered.data
-        numbered.data = matrix.data[order]
-        rows = _Rows.of(matrix, device)
-        return cls(rows, _Rows.of(numbered, device), torch.as_tensor(order, dtype=rows.columns.dtype, device=device))
+    def __init__(self, host: sparse.csr_array, device: torch.device) -> None:
+        self.host, self.device = host, device
+
+    @cached_property
+    def rows(self) -> _Rows:
+        return _Rows.of(self.host, self.device)
+
+    @cached_property
+    def transposed(self) -> _Rows:
+        return _Rows.of(self.host.T.tocsr(), self.device)
+
+    @cached_property
+    def transposed_order(self) -> Tensor:
+        """Where each entry of the transpose stands in `rows`."""
+        numbered = sparse.csr_array((np.arange(self.host.nnz), self.host.indices, self.host.indptr), self.host.shape)
+        return torch.as_tensor(numbered.T.tocsr().data, dtype=self.rows.columns.dtype, device=self.device)
 
     @property
     def values(self) -> Tensor:
         return self.rows.values
 
-    def with_values(self, values: Tensor) -> Self:
-        return replace(
-            self,
-            rows=replace(self.rows, values=values),
-            transposed=replace(self.transposed, values=values.index_select(0, self.transposed_order)),
-        )
+    def with_values(self, values: Tensor) -> "SparseMatrix":
+        """For one product. Its `host` still has the old values."""
+        other = SparseMatrix(self.host, self.device)
+        other.rows = _Rows(*self.rows[:2], values)
+        other.transposed = _Rows(*self.transposed[:2], values.index_select(0, self.transposed_order))
+        return other
 
     def __matmul__(self, dense: Tensor) -> Tensor:
         if dense.requires_grad and torch.is_grad_enabled():

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from fedatlas_core.protocol.strategy import Role
-from models.base import Declaring, Network, Output, Structure, glorot
+from models.base import Declaring, Network, Output, Structure, first_rows, glorot
 from models.dropout import Dropout
 from models.inputs import GraphInputs
 from models.topology import NUM_STRUCTURE_COLUMNS
@@ -31,7 +31,8 @@ class StructureEncoder(Declaring):
 
     def forward(self, inputs: GraphInputs) -> Structure:
         hidden = torch.addmm(self.first_bias, inputs.structure, self.first).tanh()
-        return Structure(torch.cat([hidden, inputs.undirected_mean @ hidden], dim=1), self._scale * self.second)
+        around = inputs.undirected_mean @ hidden
+        return Structure(torch.cat([first_rows(hidden, len(around)), around], dim=1), self._scale * self.second)
 
 
 class StructureInput(Declaring):

@@ -9,6 +9,7 @@ from flwr.app import ArrayRecord
 from flwr.serverapp import Grid
 
 from fedatlas_core.errors import ConfigError, RunError
+from fedatlas_core.flower_internals import PlainGrid
 from fedatlas_core.protocol.results import RESULTS_FILE, Results, RoundRecord, read_config, read_results
 from fedatlas_core.protocol.settings import Settings
 from fedatlas_core.report.watchers import Watcher
@@ -17,6 +18,7 @@ from server_app.closing import close, gather_results
 from server_app.enrolment import enrol
 from server_app.federation import Federation
 from server_app.history import History
+from server_app.hosting import hosted
 from server_app.late import serve_late_sites
 from server_app.link import Link
 from server_app.loop import RoundLoop
@@ -28,7 +30,10 @@ from server_app.run_folder import RunFolder, with_output
 
 def run_job(grid: Grid, settings: Settings, watcher: Watcher) -> Results:
     settings = with_output(settings)
-    link, roster = Link(grid, settings.round_timeout, deployed=is_deployed(grid)), Roster(watcher.say)
+    deployed = is_deployed(grid)
+    if not deployed and not isinstance(grid, PlainGrid):  # Flower's own simulation
+        grid = hosted(grid, settings)
+    link, roster = Link(grid, settings.round_timeout, deployed=deployed), Roster(watcher.say)
     earlier, resuming = settings.resume or settings.join, settings.resume is not None
     job = read_config(Path(earlier))[0] if earlier else secrets.token_hex(8)
     settings = _placed(settings, link.deployed, continued=bool(earlier))
@@ -57,9 +62,8 @@ def _placed(settings: Settings, deployed: bool, *, continued: bool) -> Settings:
         raise ConfigError(f"{settings.strategy.name} needs all data in one place, so it is for simulations.")
     if not deployed and (missing := settings.dataset.missing_for_simulation()):
         raise ConfigError(missing)
-    runtime = (
-        settings.runtime.model_copy(update={"name": "deployed", "slow_share": 0}) if deployed else settings.runtime
-    )
+    real = {"name": "deployed", "slow_share": 0, "address": None}
+    runtime = settings.runtime.model_copy(update=real) if deployed else settings.runtime
     return settings.replaced(runtime=runtime, resume=None, join=None)
 
 

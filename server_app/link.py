@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
-from flwr.app import Error, Message
+from flwr.app import Array, Error, Message
 from flwr.serverapp import Grid
 
 from fedatlas_core.errors import FedAtlasError
@@ -79,8 +79,9 @@ class Link:
             counts.update({new_node: counts.pop(node, 0)})
 
     def messages(self, requests: Mapping[int, Request]) -> list[Message]:
+        made: dict[object, Array] = {}
         return [
-            Message(wire.encode(one), node, wire.message_type(one.header.ask), group_id=str(one.header.round))
+            Message(wire.encode(one, made), node, wire.message_type(one.header.ask), group_id=str(one.header.round))
             for node, one in requests.items()
         ]
 

@@ -147,6 +147,8 @@ class RoundLoop(Strategy):
         return self._draw(self.trainers, self._sample_size(), server_round)
 
     def _draw(self, sites: list[str], count: int, server_round: int) -> list[str]:
+        if count >= len(sites):
+            return sites
         order = np.random.default_rng(derive_seed(self.settings.seed, "sample", server_round)).permutation(len(sites))
         return [sites[index] for index in sorted(order[:count])]
 
@@ -166,10 +168,10 @@ class RoundLoop(Strategy):
 
     def _messages(self, half: ServerHalf, asks: dict[str, Ask], **header: Any) -> list[Message]:
         header |= {"job": self.federation.job, "best_round": self.best_round}
-        requests = {}
+        headers, requests = {ask: RequestHeader(ask=ask, **header) for ask in set(asks.values())}, {}
         for site in self.sites:
             if site in asks:
-                asked = self._asked[site] = Asked(RequestHeader(ask=asks[site], **header), half.upload_shapes())
+                asked = self._asked[site] = Asked(headers[asks[site]], half.upload_shapes())
                 requests[self.federation.node(site)] = Request(asked.header, half.offer(site))
         return self.link.messages(requests)
 

@@ -1,16 +1,17 @@
 """Which of Flower's nodes a job starts with."""
 
+import time
 from collections.abc import Callable
 
 from flwr.serverapp import Grid
 
-from fedatlas_core.errors import ConfigError, RunError
+from fedatlas_core.errors import RunError
 from fedatlas_core.protocol.settings import Settings
 from server_app.link import Link, needed
 
 #: Nodes register one by one, so the list is taken once it has stood still for this long.
 SETTLE_SECONDS = 0.5
-SIMULATION_WAIT_SECONDS = 60
+SIMULATION_WAIT_SECONDS = 120
 #: With a quorum connected, how long the other real sites are waited for. They can still come in later.
 GRACE_SECONDS = 90
 
@@ -23,25 +24,18 @@ def is_deployed(grid: Grid) -> bool:
 
 def starting_nodes(settings: Settings, link: Link, say: Callable[[str], None]) -> list[int]:
     wanted = settings.sites or settings.dataset.fixed_site_count()
-    nodes = _real_nodes(wanted, settings.quorum, link, say) if link.deployed else _simulated_nodes(wanted, link)
-    return sorted(nodes)
+    return sorted(_real_nodes(wanted, settings.quorum, link, say) if link.deployed else link.online())
 
 
-def _simulated_nodes(wanted: int | None, link: Link) -> set[int]:
-    deadline, nodes = link.clock.monotonic() + SIMULATION_WAIT_SECONDS, link.online()
-    while len(nodes) != wanted:
-        link.clock.sleep(SETTLE_SECONDS)
-        previous, nodes = nodes, link.online()
+def settled_nodes(grid: Grid) -> set[int]:
+    """The nodes of Flower's simulation."""
+    deadline, nodes = time.monotonic() + SIMULATION_WAIT_SECONDS, set(grid.get_node_ids())
+    while time.monotonic() < deadline:
+        time.sleep(SETTLE_SECONDS)
+        previous, nodes = nodes, set(grid.get_node_ids())
         if nodes and nodes == previous:
-            break
-        if link.clock.monotonic() > deadline:
-            raise RunError(f"No steady set of nodes connected within {SIMULATION_WAIT_SECONDS} seconds.")
-    if wanted not in (None, len(nodes)):
-        raise ConfigError(
-            f"The run is for {wanted} sites, but Flower has {len(nodes)} nodes. "
-            f"Add: --federation-config num-supernodes={wanted}"
-        )
-    return nodes
+            return nodes
+    raise RunError(f"No steady set of nodes connected within {SIMULATION_WAIT_SECONDS} seconds.")
 
 
 def _real_nodes(wanted: int | None, quorum: float, link: Link, say: Callable[[str], None]) -> set[int]:

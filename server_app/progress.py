@@ -2,6 +2,8 @@
 
 import time
 
+import numpy as np
+
 from fedatlas_core.errors import RunError
 from fedatlas_core.packing import Tree
 from fedatlas_core.protocol.messages import Arrays, Ask, Request, RequestHeader
@@ -65,7 +67,16 @@ class Progress:
         federation, busy = self._federation, self._federation.link.occupied()
         request = Request(RequestHeader(ask=Ask.SAVE, job=federation.job))
         replies = federation.ask({site: request for site in federation.sites if federation.node(site) not in busy})
-        self._site_states |= {site: reply.arrays for site, reply in replies.items() if not reply.header.failure}
+        known: dict[tuple[object, ...], np.ndarray] = {}
+
+        def shared(array: np.ndarray) -> np.ndarray:
+            """The sites of a group hold the same models, and the checkpoint needs one copy."""
+            first = known.setdefault((array.dtype, array.shape, array.ravel()[-64:].tobytes()), array)
+            return first if first is array or np.array_equal(first, array) else array
+
+        for site, reply in replies.items():
+            if not reply.header.failure:
+                self._site_states[site] = {name: shared(array) for name, array in reply.arrays.items()}
 
     def _waiting(self, nodes: list[int]) -> None:
         if (awaited := self._federation.roster.names_of(nodes)) != self._awaited:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from flwr.app import Message
 
-from client_app.app import ContextStore
+from client_app.context_store import ContextStore
 from client_app.custody import Custody
 from client_app.gate import guarded
 from client_app.site import Site

@@ -10,7 +10,7 @@ from benchmarks.peers import plain_flower
 from benchmarks.protocol import STRATEGIES
 from benchmarks.speed.bench import Bench, Table, median_text, ratio_text, steady_round
 from benchmarks.speed.sites import export_sites
-from fedatlas.runtimes.ray import usable_cpus
+from fedatlas.runtimes.resources import usable_cpus
 from fedatlas.runtimes.superlink import log_tail, private_superlink
 
 #: For each number of sites. They are too few for a checkpoint, of which the plain app has none.

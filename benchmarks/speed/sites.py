@@ -25,6 +25,6 @@ def export_sites(settings: Settings, folder: Path) -> Path:
             labels[split.nodes] = split.labels
             masks[f"{name}_mask"] = np.isin(np.arange(graph.num_nodes), split.nodes)
         edges = np.array(simple_adjacency(graph.edges, graph.num_nodes).tocoo().coords, np.int64)
-        arrays = {"x": dense(graph.features), "edge_index": edges, "y": labels, "classes": site.layout.num_classes}
-        np.savez(folder / f"{index}.npz", allow_pickle=False, **arrays, **masks)
+        arrays = {"x": dense(graph.features), "edge_index": edges, "y": labels, **masks}
+        np.savez(folder / f"{index}.npz", allow_pickle=False, classes=site.layout.num_classes, **arrays)
     return folder

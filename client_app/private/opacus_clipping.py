@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from models.base import Network
 from models.flat import FlatParameters
 from models.per_example.batches import Batch
-from models.per_example.clipping import Losses, clip_factors, clipping_weights
+from models.per_example.clipping import Losses, clip_factors, clipping_weights, surely_sound
 from models.per_example.rows import FeatureRows
 from models.per_example.stand_ins import with_stand_ins
 
@@ -43,7 +43,7 @@ class OpacusClipping:
             [torch.linalg.vector_norm(one, dim=2).double().square().sum(dim=1) for one in gradients.values()]
         )
         factors = clip_factors(norms.sum(dim=0).sqrt(), bound)
-        all_sound = bool(factors.all())
+        all_sound = surely_sound(factors)
         for name, gradient in gradients.items():
             summed = torch.tensordot(factors, gradient if all_sound else gradient.nan_to_num(0, 0, 0), dims=1)
             total[self._spans[name]] += summed.T.flatten()

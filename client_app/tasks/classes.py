@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Callable
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 import torch
@@ -15,15 +16,19 @@ from fedatlas_core.data.graph import Graph, SiteData, Split
 from fedatlas_core.errors import DivergedError
 from fedatlas_core.protocol.settings import Settings
 from fedatlas_core.seeds import derive_seed
-from models.base import Network
+from models.base import Network, neighbour_weighting
 from models.dropout import Dropout
 from models.inputs import GraphInputs
+from models.sampling import SampledInputs, Sampler
 from strategies.site import Examples
 
 #: Where examples are not nodes, FedStar's losses are taken on about this many nodes.
 ANCHORS = 256
 #: Where graphs are larger than this on average, a batch holds fewer of them.
 NODES_PER_GRAPH = 64
+SAMPLED_BATCH = 2048
+#: For `sample_above`, this many edges count as a node.
+EDGES_PER_NODE = 20
 
 
 def spread_nodes(inputs: GraphInputs) -> Tensor:
@@ -32,7 +37,7 @@ def spread_nodes(inputs: GraphInputs) -> Tensor:
 
 
 class NodeTask:
-    """Every step takes all the examples."""
+    """A step takes all the examples, unless the graph is large or `batch_size` is set."""
 
     inputs_class = GraphInputs
 
@@ -46,7 +51,23 @@ class NodeTask:
         return Examples(inputs, nodes, labels, nodes if self.data.layout.task == "node" else spread_nodes(inputs))
 
     def batch(self, draws: Dropout) -> Examples:
-        return self.training
+        if self._sampler is None:
+            return self.training
+        train = self.data.train
+        size = min(self.settings.batch_size or SAMPLED_BATCH, len(train))
+        chosen = draws.rng.choice(len(train), size, replace=False)
+        inputs = cast(GraphInputs, SampledInputs(self._sampler, train.nodes[chosen], draws.rng))
+        rows = torch.arange(size, device=inputs.device)
+        return Examples(inputs, rows, torch.as_tensor(train.labels[chosen], device=inputs.device), rows)
+
+    @cached_property
+    def _sampler(self) -> Sampler | None:
+        settings, graph = self.settings, self.data.train.graph
+        size = max(graph.num_nodes, graph.edges.shape[1] / EDGES_PER_NODE)
+        if settings.batch_size is None and size <= settings.sample_above:
+            return None
+        model = settings.model
+        return Sampler(self.training.inputs, neighbour_weighting(model), model.layers, settings.fanout)
 
     def loss(self, logits: Tensor, batch: Examples) -> Tensor:
         return functional.cross_entropy(logits.index_select(0, batch.nodes), batch.labels, self._class_weights)
@@ -74,16 +95,16 @@ class RecordTask(NodeTask):
         if size is None or size >= len(whole.nodes):
             return whole
         chosen, inputs = draws.choose(len(whole.nodes), size), copy.copy(whole.inputs)
-        inputs.features = inputs.features.rows(whole.nodes[chosen])
+        inputs.features = inputs.features.rows(self.data.train.nodes[chosen])
         rows = torch.arange(size, device=inputs.device)
-        return Examples(inputs, rows, whole.labels[chosen], rows)
+        return Examples(inputs, rows, torch.as_tensor(self.data.train.labels[chosen], device=inputs.device), rows)
 
 
 class GraphTask(NodeTask):
     """The graphs are dealt into batches once, so that each batch's matrices are built once."""
 
     def batch(self, draws: Dropout) -> Examples:
-        return self._batches[int(draws.choose(len(self._batches), 1))]
+        return self._batches[draws.choose(len(self._batches), 1)[0]]
 
     @cached_property
     def _batches(self) -> list[Examples]:

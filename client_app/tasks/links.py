@@ -12,7 +12,6 @@ from client_app.tasks.classes import NodeTask, spread_nodes
 from fedatlas_core.data.graph import Split
 from fedatlas_core.data.links.episodes import episodes
 from fedatlas_core.data.links.graph import LinkSplit
-from fedatlas_core.errors import DivergedError
 from fedatlas_core.protocol.dataset import RankMetric
 from models.base import Network
 from models.dropout import Dropout
@@ -33,6 +32,8 @@ class LinkExamples(Examples):
     queries: Queries
     #: For each candidate, the log of its chance to be in the batch.
     log_chances: Tensor | None
+    #: For each answer, how many its query has.
+    siblings: Tensor
 
     @property
     def feed(self) -> Queries:
@@ -50,17 +51,18 @@ class _Episode:
             self.candidates = np.union1d(graph.edges, asked.tails)
 
     def batch(self, draws: Dropout, size: int) -> LinkExamples:
-        queries = self.answers.queries[draws.choose(len(self.answers.queries), size).cpu().numpy()]
+        queries = self.answers.queries[draws.choose(len(self.answers.queries), size)]
         true, candidates, log_chances = self.answers.of(queries), self.candidates, None
         if len(candidates) > 2 * SAMPLED_CANDIDATES:
             undrawn, unasked = 1 - SAMPLED_CANDIDATES / len(candidates), 1 - len(queries) / len(self.answers.queries)
-            drawn = candidates[draws.choose(len(candidates), SAMPLED_CANDIDATES).cpu().numpy()]
+            drawn = candidates[draws.choose(len(candidates), SAMPLED_CANDIDATES)]
             candidates = np.union1d(drawn, true.indices)
             missed = undrawn * unasked ** self.times_answered[candidates]
             log_chances = torch.tensor(np.log1p(-missed), dtype=torch.float32, device=self.context.device)
         asked = Queries(self.context, queries, candidates)
-        rows, columns = (asked.tensor(one).long() for one in asked.among_candidates(true).tocoo().coords)
-        return LinkExamples(self.context, rows, columns, spread_nodes(self.context), asked, log_chances)
+        places = asked.among_candidates(true).tocoo().coords
+        rows, columns, siblings = (asked.tensor(one).long() for one in (*places, np.bincount(places[0])[places[0]]))
+        return LinkExamples(self.context, rows, columns, spread_nodes(self.context), asked, log_chances, siblings)
 
 
 class LinkTask(NodeTask):
@@ -75,7 +77,7 @@ class LinkTask(NodeTask):
         return cast(LinkInputs, self.inputs(split.graph))
 
     def batch(self, draws: Dropout) -> Examples:
-        episode = self._episodes[int(draws.choose(len(self._episodes), 1))]
+        episode = self._episodes[draws.choose(len(self._episodes), 1)[0]]
         return episode.batch(draws, self.settings.batch_size or DEFAULT_QUERIES)
 
     def loss(self, logits: Tensor, batch: Examples) -> Tensor:
@@ -87,16 +89,13 @@ class LinkTask(NodeTask):
         if asked.context.graph.terms.kind != "events":
             ranking.rule_out(logits, asked, asked.context.known.of(asked.queries))
         losses = -logits.log_softmax(dim=1)[batch.nodes, batch.labels]
-        return (losses / batch.nodes.bincount()[batch.nodes]).sum() / len(logits)
+        return (losses / batch.siblings).sum() / len(logits)
 
     def measures(self, ranker: ranking.Ranker | Network, split: Split) -> dict[RankMetric, float]:
         context = self.context(split)
         if isinstance(ranker, LinkNetwork):
             ranker = ranking.model_ranker(ranker, context)
-        try:
-            return ranking.measures(ranker, context, cast(LinkSplit, split))
-        except FloatingPointError:
-            raise DivergedError from None
+        return ranking.measures(ranker, context, cast(LinkSplit, split))
 
     def score(self, network: Network, split: Split) -> float | None:
         return self.measures(network, split).get(cast(RankMetric, self.settings.dataset.metric))

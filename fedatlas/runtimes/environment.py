@@ -5,28 +5,32 @@ import site
 import sysconfig
 from pathlib import Path
 
+_MANY_MACHINES = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
 NO_CALLING_OUT = {
     "FLWR_TELEMETRY_ENABLED": "0",
     "FLWR_DISABLE_UPDATE_CHECK": "1",
     "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
     "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # keeps Ray on loopback, on Linux too
+    _MANY_MACHINES: "0",  # keeps Ray on loopback, on Linux too
 }
 
 
-def private_environment(home: Path) -> dict[str, str]:
+def private_environment(home: Path, cluster: str | None = None) -> dict[str, str]:
     """The environment for Flower's processes, with `home` as their home folder."""
     home.mkdir(parents=True, exist_ok=True)
     # Unless this file exists, Ray asks the cloud metadata addresses where it runs, even with usage statistics off.
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
-    return {
-        "RAY_ADDRESS": "local",  # else Ray silently joins any cluster that was started on this machine
+    environment = {
         "XDG_CACHE_HOME": str(Path.home() / ".cache"),
         "PYTHONUSERBASE": site.getuserbase(),
         **flower_environment(),
         "HOME": str(home),
         "FLWR_HOME": str(home / ".flwr"),
+        "RAY_ADDRESS": cluster or "local",  # else Ray silently joins any cluster that was started on this machine
     }
+    if cluster and not cluster.startswith(("127.", "localhost:", "[::1]")):  # its other machines must reach us
+        environment[_MANY_MACHINES] = "1"
+    return environment
 
 
 def flower_environment() -> dict[str, str]:

@@ -3,7 +3,6 @@
 import itertools
 import os
 from collections.abc import Iterable
-from typing import Any, NoReturn
 
 from fedatlas.runtimes.environment import NO_CALLING_OUT
 
@@ -17,7 +16,7 @@ from flwr.serverapp import Grid
 
 from client_app.app import app as client_app
 from client_app.workshop import forget_workshops
-from fedatlas.runtimes import flower_internals
+from fedatlas_core import flower_internals
 from fedatlas_core.protocol.settings import Settings
 from fedatlas_core.report.watchers import Watcher, watching
 from fedatlas_core.seeds import derive_seed
@@ -28,7 +27,7 @@ RUN_ID = 1
 JITTER = 0.2
 
 
-class InProcessGrid(Grid):
+class InProcessGrid(flower_internals.PlainGrid):
     """Calls the ClientApp as each message is pushed. Every node has its own context, as in Flower's simulation."""
 
     deployed = False
@@ -61,15 +60,6 @@ class InProcessGrid(Grid):
 
     def pull_messages(self, message_ids: Iterable[str]) -> Iterable[Message]:
         return [self._replies.pop(message_id) for message_id in message_ids if message_id in self._replies]
-
-    def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> Iterable[Message]:
-        return self.pull_messages(self.push_messages(messages))
-
-    def _no_superlink(self, *_: Any, **__: Any) -> NoReturn:
-        raise NotImplementedError("An in-process run has no SuperLink.")
-
-    set_run = create_message = _no_superlink
-    run = property(_no_superlink)
 
 
 class VirtualClock:

@@ -20,7 +20,7 @@ _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 class ProcessFamily:
     def __init__(self, environment: Mapping[str, str], folder: Path) -> None:
         self._mark = secrets.token_hex(16)
-        self._environment, self._folder = {**environment, MARK: self._mark}, folder
+        self.environment, self._folder = {**environment, MARK: self._mark}, folder
         self._children: list[subprocess.Popen[bytes]] = []
 
     def start(self, command: Sequence[str], output: IO[bytes]) -> subprocess.Popen[bytes]:
@@ -28,7 +28,7 @@ class ProcessFamily:
         child = subprocess.Popen(
             command,
             cwd=self._folder,
-            env=self._environment,
+            env=self.environment,
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=subprocess.STDOUT,

@@ -48,11 +48,12 @@ class SuperLink:
 
 
 @contextmanager
-def private_superlink() -> Iterator[SuperLink]:
+def private_superlink(cluster: str | None = None) -> Iterator[SuperLink]:
+    """`cluster` is the address of a Ray cluster to join, in place of a Ray of its own."""
     with tempfile.TemporaryDirectory(prefix="fedatlas-", ignore_cleanup_errors=True) as name:
         scratch = Path(name)
-        environment = private_environment(scratch / "home")
-        if len(name) < 30:  # Ray's socket paths go under this, and may not pass 107 bytes
+        environment = private_environment(scratch / "home", cluster)
+        if len(name) < 30 and not cluster:  # Ray's socket paths go under this, and may not pass 107 bytes
             environment.setdefault("RAY_TMPDIR", name)
         port, control_port = free_ports(2)
         connection = {"default": "private", "private": {"address": f"127.0.0.1:{port}", "insecure": True}}

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
+from fedatlas_core.files import Disk
 from fedatlas_core.protocol.dataset import Layout
 
 Features: TypeAlias = np.ndarray | sparse.csr_array
@@ -80,6 +81,7 @@ class Place:
     count: int
     seed: int
     data_root: Path
+    disk: Disk = field(default=Path, compare=False)
 
     @property
     def default_name(self) -> str:
@@ -95,10 +97,9 @@ def grouped(graph: Graph, owners: np.ndarray) -> Graph:
 
 def simple_adjacency(edges: np.ndarray, num_nodes: int, *, symmetric: bool = True) -> sparse.csr_array:
     """The 0/1 matrix with a row per target, without self-loops or repeats."""
-    source, target = edges[:, edges[0] != edges[1]]
-    if symmetric:
-        source, target = np.concatenate([source, target]), np.concatenate([target, source])
-    ones = np.ones(len(source), np.float32)
-    adjacency = sparse.csr_array((ones, (target, source)), shape=(num_nodes, num_nodes))
-    adjacency.data[:] = 1
+    source, target = edges.astype(np.int32 if num_nodes < 2**31 else np.int64, copy=False)
+    adjacency = sparse.csr_array((source != target, (target, source)), shape=(num_nodes, num_nodes))
+    adjacency.eliminate_zeros()
+    adjacency = adjacency + adjacency.T if symmetric else adjacency
+    adjacency.data = np.ones(adjacency.nnz, np.float32)
     return adjacency

@@ -46,9 +46,9 @@ def save_sites(graphs: Mapping[str, Any], folder: Path) -> None:
 
 def load_site(settings: SavedSettings, place: Place) -> SiteData:
     path = Path(settings.path, f"{place.index}.npz")
-    if not path.is_file():
+    if not (copy := place.disk(path)).is_file():
         raise DataError(f"{path} is gone: graphs given to `fedatlas.run` are kept only for that call.")
-    with np.load(path) as arrays:
+    with np.load(copy) as arrays:
         graph = graph_from_arrays(arrays)
         layout = Layout(num_features=graph.features.shape[1], num_classes=int(arrays["num_classes"]))
         parts = arrays.get("parts")

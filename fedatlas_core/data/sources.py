@@ -25,8 +25,6 @@ def load_pooled(settings: DatasetSettings, place: Place) -> SiteData:
     if place.index:
         return replace(own, train=Split(own.train.graph, own.train.nodes[:0], own.train.labels[:0]))
     others = [load_site(settings, replace(place, index=index)) for index in range(1, place.count)]
-    if own.layout.task == "link":
-        raise DataError("Links cannot be pooled. To train on one whole file, give sites=1.")
     if any(site.layout != own.layout for site in others):
         raise DataError("Sites with different columns or classes cannot be pooled.")
     return replace(own, train=_side_by_side([site.train for site in (own, *others)]))

@@ -29,6 +29,8 @@ DATASET_KINDS: Mapping[str, type[DatasetSettings]] = {
     "events": task_datasets.EventsSettings,
 }
 SAMPLED_EVAL_EVERY = 5
+#: Flower nodes for each Ray worker. With more than one, a worker that is done early finds more to do.
+HOSTS_PER_WORKER = 2
 JOB_PATTERN = r"^[0-9a-f]{8,64}$"
 DEVICE_PATTERN = r"^(auto|cpu|cuda(:\d+)?)$"
 #: Where and how patiently a job runs. These may change when it is resumed; what it trains may not.
@@ -44,6 +46,10 @@ class RuntimeSettings(Closed):
     name: Literal["inprocess", "ray", "deployed"] = "inprocess"
     #: Ray workers. By default there are as many as the CPUs allow.
     workers: int | None = Field(None, ge=1)
+    #: `ray`: an existing cluster to run on, as HOST:PORT, or `auto` for the one that this machine is in.
+    address: str | None = Field(None, pattern=r"^(auto|\S+:\d{1,5})$")
+    #: The memory in which the workers of one machine keep loaded sites between rounds.
+    cache_gb: float = Field(4, ge=0)
     #: `deployed`: the connection in Flower's config.
     connection: str = Field("consortium", pattern=r"^\w[\w-]*$")
     #: `inprocess`: run on a virtual clock, on which this share of the sites takes `slowdown` times as long.
@@ -51,9 +57,11 @@ class RuntimeSettings(Closed):
     slowdown: float = Field(10, ge=1, le=1e6)
 
     @model_validator(mode="after")
-    def _keep_the_virtual_clock_in_process(self) -> Self:
+    def _refuse_what_the_runtime_ignores(self) -> Self:
         if self.slow_share and self.name != "inprocess":
             raise ValueError("slow_share needs the virtual clock of runtime=inprocess.")
+        if self.address and (self.name != "ray" or self.workers):
+            raise ValueError("address needs runtime=ray, and no workers: a cluster has as many as it has CPUs.")
         return self
 
 
@@ -69,8 +77,11 @@ class Settings(Closed):
     seed: int = Field(0, ge=0, lt=2**32)
     fraction: float = Field(1.0, gt=0, le=1)
     eval_every: int | None = Field(None, ge=1)
-    #: The examples of one step. By default it takes them all.
+    #: The examples of one step. For nodes, it turns neighbour sampling on.
     batch_size: int | None = Field(None, ge=1)
+    #: A site with more nodes than this samples by itself, and draws `fanout` neighbours of a node at each hop.
+    sample_above: int = Field(200_000, ge=0)
+    fanout: int = Field(10, ge=1, le=1000)
     #: The sites' learning rates fall in a straight line, and lose this share by the last round.
     lr_decay: float = Field(0, ge=0, le=1)
     weight_decay: float = Field(5e-4, ge=0)
@@ -108,7 +119,7 @@ class Settings(Closed):
             (unit and tasks.unit_misfit(task, self.model, unit))
             or self.strategy.task_misfit(task, self.model, unit)
             or self.strategy.misfit(self.model, self.sites or fixed)
-            or tasks.model_misfit(task, self.model, self.batch_size)
+            or tasks.model_misfit(task, self.model)
         ):
             raise ValueError(reason)
         if self.aggregation == "async" and self.quorum:

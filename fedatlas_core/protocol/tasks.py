@@ -25,7 +25,7 @@ def usual_unit(task: Task) -> Unit:
     return "node" if task == "node" else "record"
 
 
-def model_misfit(task: Task, model: ModelSettings, batch_size: int | None) -> str | None:
+def model_misfit(task: Task, model: ModelSettings) -> str | None:
     if model.name not in _MODELS[task]:
         return f"model={model.name} does not fit {EXAMPLES[task]}. Choose from {', '.join(_MODELS[task])}."
     for key in ("personal_ends", "batch_norm"):
@@ -33,8 +33,8 @@ def model_misfit(task: Task, model: ModelSettings, batch_size: int | None) -> st
             return f"model.{key} is for whole graphs, and this dataset has {EXAMPLES[task]}."
     if model.centre and task != "node":
         return f"model.centre is for nodes, and this dataset has {EXAMPLES[task]}."
-    if batch_size and task == "node":
-        return "batch_size has no effect on nodes, where each step takes the whole graph."
+    if task == "link" and model.width % 2:
+        return f"model.width={model.width}: a link model's units come in pairs, so make it even."
     return None
 
 

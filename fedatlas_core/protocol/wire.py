@@ -6,6 +6,7 @@ from functools import lru_cache
 import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 
+from fedatlas_core.flower_internals import Record, array_of, filled
 from fedatlas_core.protocol.messages import (
     PROTOCOL_VERSION,
     Arrays,
@@ -17,6 +18,8 @@ from fedatlas_core.protocol.messages import (
     check_protocol,
 )
 
+#: The magic string, the version, and two bytes with the length of the rest of the header.
+_NPY_PREFIX = 10
 _FLOWER_TYPES = {Ask.TRAIN: "train", Ask.EVALUATE: "evaluate"}
 
 
@@ -25,34 +28,54 @@ def message_type(ask: Ask) -> str:
 
 
 def to_record(arrays: Arrays) -> ArrayRecord:
-    return ArrayRecord({name: _to_array(values) for name, values in arrays.items()})
+    return filled(ArrayRecord(), {name: _to_array(values) for name, values in arrays.items()})
 
 
 def from_record(record: ArrayRecord) -> Arrays:
     return {name: _from_array(array) for name, array in record.items()}
 
 
-def encode(letter: Request | Reply) -> RecordDict:
-    header = ConfigRecord({"protocol": PROTOCOL_VERSION, "json": letter.header.model_dump_json(exclude_defaults=True)})
-    return RecordDict({"header": header, "arrays": to_record(letter.arrays)})
+def encode(letter: Request | Reply, made: dict[object, Array] | None = None) -> RecordDict:
+    """Letters that share `made` share one copy of each array that they have in common. They must all outlive it."""
+    header = {"protocol": PROTOCOL_VERSION, "json": letter.header.model_dump_json(exclude_defaults=True)}
+    if made is None:
+        arrays = to_record(letter.arrays)
+    else:
+        arrays = filled(ArrayRecord(), {name: _shared_array(values, made) for name, values in letter.arrays.items()})
+    return filled(RecordDict(), {"header": filled(ConfigRecord(), header), "arrays": arrays})
 
 
 def decode_request(content: RecordDict) -> Request:
-    header = RequestHeader.model_validate_json(_header_json(content))
-    return Request(header, from_record(content.array_records["arrays"]))
+    return Request(_request_header(_header_json(content)), _arrays_in(content))
 
 
 def decode_reply(content: RecordDict) -> Reply:
-    header = ReplyHeader.model_validate_json(_header_json(content))
-    return Reply(header, from_record(content.array_records["arrays"]))
+    return Reply(ReplyHeader.model_validate_json(_header_json(content)), _arrays_in(content))
+
+
+@lru_cache(maxsize=2)
+def _request_header(text: str) -> RequestHeader:
+    """A round's requests all have the same."""
+    return RequestHeader.model_validate_json(text)
 
 
 def size_in_bytes(content: RecordDict) -> int:
     return sum(record.count_bytes() for record in content.values())
 
 
+def _arrays_in(content: RecordDict) -> Arrays:
+    return from_record(_record(content, "arrays", ArrayRecord))
+
+
+def _record(content: RecordDict, name: str, kind: type[Record]) -> Record:
+    """`content.array_records` and its like copy and check every record each time."""
+    if not isinstance(record := content[name], kind):
+        raise KeyError(name)
+    return record
+
+
 def _header_json(content: RecordDict) -> str:
-    header = content.config_records["header"]
+    header = _record(content, "header", ConfigRecord)
     check_protocol(header["protocol"])
     return str(header["json"])
 
@@ -61,20 +84,48 @@ def _header_json(content: RecordDict) -> str:
 # format and parse a header for every array, which for a small site costs as much as scoring the model.
 
 
+def to_npy(values: np.ndarray) -> bytes:
+    return _npy_header(values.dtype, values.shape) + values.ravel().view(np.uint8).data
+
+
+def from_npy(content: bytes) -> np.ndarray:
+    """Only for bytes that `to_npy` gave."""
+    header = content[: _NPY_PREFIX + int.from_bytes(content[_NPY_PREFIX - 2 : _NPY_PREFIX], "little")]
+    dtype, shape = _described(header)
+    return np.ndarray(shape, dtype, content, len(header)).copy()
+
+
 def _to_array(values: np.ndarray) -> Array:
-    content = _npy_header(values.dtype.str, values.shape) + values.ravel().view(np.uint8).data
-    return Array(values.dtype.name, values.shape, "numpy.ndarray", content)
+    return array_of(_name_of(values.dtype), values.shape, to_npy(values))
+
+
+def _shared_array(values: np.ndarray, made: dict[object, Array]) -> Array:
+    key = values.__array_interface__["data"], values.shape, values.strides, values.dtype
+    if key not in made:
+        made[key] = _to_array(values)
+    return made[key]
 
 
 def _from_array(array: Array) -> np.ndarray:
     dtype, shape = np.dtype(array.dtype), tuple(array.shape)
     if dtype.kind not in "fiub":
         raise ValueError(f"an array of {array.dtype} is not numbers")
-    return np.frombuffer(array.data, dtype, offset=len(_npy_header(dtype.str, shape))).reshape(shape).copy()
+    return np.frombuffer(array.data, dtype, offset=len(_npy_header(dtype, shape))).reshape(shape).copy()
 
 
 @lru_cache(maxsize=1024)
-def _npy_header(dtype: str, shape: tuple[int, ...]) -> bytes:
+def _npy_header(dtype: np.dtype, shape: tuple[int, ...]) -> bytes:
     header = io.BytesIO()
-    np.lib.format.write_array_header_1_0(header, {"descr": dtype, "fortran_order": False, "shape": shape})
+    np.lib.format.write_array_header_1_0(header, {"descr": dtype.str, "fortran_order": False, "shape": shape})
     return header.getvalue()
+
+
+@lru_cache(maxsize=1024)
+def _described(header: bytes) -> tuple[np.dtype, tuple[int, ...]]:
+    shape, _, dtype = np.lib.format.read_array_header_1_0(io.BytesIO(header[_NPY_PREFIX - 2 :]))
+    return dtype, shape
+
+
+@lru_cache(maxsize=64)
+def _name_of(dtype: np.dtype) -> str:
+    return dtype.name

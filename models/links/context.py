@@ -49,11 +49,11 @@ class LinkInputs(GraphInputs):
     def items_of_users(self) -> SparseMatrix:
         """Each row has length 1."""
         rows = self.adjacency[self.graph.num_candidates :, : self.graph.num_candidates]
-        return SparseMatrix.of(sparse.diags_array(rows.sum(axis=1).clip(1) ** -0.5) @ rows, self.device)
+        return SparseMatrix(sparse.diags_array(rows.sum(axis=1).clip(1) ** -0.5) @ rows, self.device)
 
     @cached_property
     def users_of_items(self) -> SparseMatrix:
-        return SparseMatrix.of(self.adjacency[: self.graph.num_candidates, self.graph.num_candidates :], self.device)
+        return SparseMatrix(self.adjacency[: self.graph.num_candidates, self.graph.num_candidates :], self.device)
 
     @cached_property
     def repeats(self) -> list[sparse.csr_array]:

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fedatlas_core.errors import ConfigError
 from fedatlas_core.protocol.dataset import Layout
 from fedatlas_core.protocol.strategy import ModelSettings, Role
 from models.base import Declaring, Generators, Network, Output, Structure, glorot, neighbour_weighting
@@ -51,8 +50,6 @@ class LinkNetwork(Network):
         own_rows: tuple[int, int],
     ) -> None:
         super().__init__()
-        if settings.width % 2:
-            raise ConfigError(f"model.width={settings.width}: a link model's units come in pairs, so make it even.")
         self.settings, width = settings, settings.width
 
         def rows(count: int, part: str) -> Tensor:

@@ -9,6 +9,7 @@ from scipy import sparse
 from torch import Tensor
 
 from fedatlas_core.data.links.graph import Links, LinkSplit
+from fedatlas_core.errors import DivergedError
 from fedatlas_core.protocol.dataset import RankMetric
 from models.links.context import Answers, LinkInputs, Queries
 from models.links.network import LinkNetwork
@@ -37,13 +38,13 @@ def by_repeats(asked: Queries) -> Tensor:
 
 
 def scored(ranker: Ranker, context: LinkInputs, queries: np.ndarray) -> Iterator[tuple[Queries, Tensor]]:
-    """A few queries at a time. Raises FloatingPointError if a score is not finite."""
+    """A few queries at a time."""
     step = max(1, _SCORES_AT_ONCE // max(context.graph.num_candidates, 1))
     for start in range(0, len(queries), step):
         asked = Queries(context, queries[start : start + step])
         scores = ranker(asked)
         if not scores.sum().isfinite():
-            raise FloatingPointError
+            raise DivergedError
         yield asked, scores
 
 

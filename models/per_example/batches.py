@@ -188,4 +188,4 @@ class _CopiedInputs:
         owners, nodes = self._inner
         needed = sparse.csr_array(arrays, (self._num_nodes,) * 2)[nodes].tocoo()
         positions = self._row_of(owners, nodes)[needed.row], self._row_of(owners[needed.row], needed.col)
-        return SparseMatrix.of(sparse.csr_array((needed.data, positions), (len(self._copied),) * 2), self._whole.device)
+        return SparseMatrix(sparse.csr_array((needed.data, positions), (len(self._copied),) * 2), self._whole.device)

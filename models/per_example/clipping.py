@@ -44,6 +44,11 @@ def clip_factors(norms: Tensor, bound: float) -> Tensor:
     return torch.where(norms < MAX_NORM, (bound / norms).clamp_max_(1), 0).float()
 
 
+def surely_sound(factors: Tensor) -> bool:
+    """On a GPU the answer would have to come back to the host, so there we take it to be no."""
+    return factors.is_cpu and bool(factors.all())
+
+
 @dataclass
 class _Use:
     name: str
@@ -85,7 +90,7 @@ class GhostClipping:
                 terms.setdefault(use.name, []).append((use.inputs, delta if weight == 1 else weight * delta))
         norms = torch.stack([_norms(parts, count) for parts in terms.values()])
         factors = clip_factors(torch.linalg.vector_norm(norms, dim=0), bound)
-        all_sound = bool(factors.all())
+        all_sound = surely_sound(factors)
         for name, parts in terms.items():
             for inputs, delta in parts:
                 scaled = (delta.reshape(count, -1) * factors[:, None]).view(delta.shape)

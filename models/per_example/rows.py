@@ -21,7 +21,7 @@ class FeatureRows:
         self._scaled, self._examples, self._device = scaled, examples, device
         self._matrix: SparseMatrix | Tensor
         if isinstance(scaled, sparse.csr_array):
-            self._matrix = SparseMatrix.of(scaled, device)
+            self._matrix = SparseMatrix(scaled, device)
             squared_lengths = scaled.astype(np.float64).power(2).sum(axis=1)
         else:
             self._matrix = self.dense()

@@ -4,6 +4,8 @@ from typing import Literal
 
 from pydantic import Field
 
+from fedatlas_core.protocol.dataset import Task
+from fedatlas_core.protocol.privacy import Unit
 from fedatlas_core.protocol.strategy import ModelSettings, Role, StrategySettings, too_many_groups
 
 
@@ -51,3 +53,6 @@ class IfcaSettings(StrategySettings):
 
 class PooledSettings(StrategySettings):
     pools_data = True
+
+    def task_misfit(self, task: Task, model: ModelSettings, unit: Unit | None) -> str | None:
+        return "Links cannot be pooled. To train on one whole file, give sites=1." if task == "link" else None

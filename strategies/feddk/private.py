@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 import torch
+from sklearn.metrics import silhouette_score
 
 from fedatlas_core.protocol.messages import Arrays, Shapes
 from strategies.feddk.server import FedDKServer
@@ -50,8 +51,6 @@ class PrivateFedDKServer(FedDKServer):
 
     def _probe(self, trial: Trial) -> int:
         """The k with the best silhouette, where no two sites count as nearer than the noise can show."""
-        from sklearn.metrics import silhouette_score
-
         sites = list(self.descriptors)
         estimates, doubt = squared_distances(self._stacked(sites), np.array([self.noise[site] for site in sites]))
         distances = np.sqrt(estimates + doubt)

@@ -5,6 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import Self
 
 import numpy as np
+from sklearn.cluster import KMeans
+from sklearn.metrics import silhouette_score
+from threadpoolctl import ThreadpoolController
 
 from fedatlas_core.packing import Tree
 from fedatlas_core.protocol.messages import Arrays, Shapes
@@ -16,6 +19,7 @@ KMEANS_STARTS = 20
 #: A short probe is noisy, and small clusters adapt faster in it, so it only sets aside a k with under this share of
 #: the best gain over one model.
 FAIR_GAIN = 0.5
+_THREAD_POOLS = ThreadpoolController()
 
 
 class FedDKServer(ServerHalf[FedDKSettings]):
@@ -60,8 +64,6 @@ class FedDKServer(ServerHalf[FedDKSettings]):
         return max(fair, key=self._silhouette)
 
     def _silhouette(self, k: int) -> float:
-        from sklearn.metrics import silhouette_score
-
         sites, groups = list(self.descriptors), self._copy_split(k).groups
         return silhouette_score(self._stacked(sites), [groups[site] for site in sites]) if k < len(sites) else 0.0
 
@@ -86,12 +88,9 @@ class FedDKServer(ServerHalf[FedDKSettings]):
             self._assign(list(self.descriptors))
 
     def _kmeans(self, sites: Sequence[str], k: int, start: str | np.ndarray) -> np.ndarray:
-        from sklearn.cluster import KMeans
-        from threadpoolctl import threadpool_limits
-
         starts = KMEANS_STARTS if isinstance(start, str) else 1
         kmeans = KMeans(k, init=start, n_init=starts, random_state=derive_seed(self.blueprint.seed, "k-means"))
-        with threadpool_limits(1):  # the order of a threaded sum, and so its result, varies
+        with _THREAD_POOLS.limit(limits=1):  # the order of a threaded sum, and so its result, varies
             return kmeans.fit(self._stacked(sites)).cluster_centers_
 
     def _assign(self, sites: Sequence[str]) -> None:

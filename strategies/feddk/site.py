@@ -14,8 +14,9 @@ class FedDKSite(SiteHalf[FedDKSettings]):
         if describes_shape(self.site.model, layout):
             descriptor = DeepSets(training.inputs.structure.shape[1], *self._width_and_seed()).shape_of(training.inputs)
         else:
-            encoded = self._deep_sets().encode(training.inputs)
-            descriptor = DeepSets.pool(encoded, training.nodes, training.labels, layout.num_classes)
+            descriptor = self._deep_sets().describe(
+                training.inputs, training.nodes, training.labels, layout.num_classes
+            )
         return {"descriptor": self.site.blur(descriptor.cpu().numpy())}
 
     def _deep_sets(self) -> DeepSets:

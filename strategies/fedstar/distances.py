@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from strategies.fedstar.settings import Distance
 
@@ -69,14 +70,15 @@ def dtw(sites: Summaries, centre: Summaries) -> np.ndarray:
 
     A diagonal step counts twice (Sakoe and Chiba's symmetric form), so that every path has the same weight.
     """
-    gaps = np.linalg.norm(_by_degree(sites)[:, :, None] - _by_degree(centre)[0], axis=3)
+    steps = _by_degree(sites).reshape(len(sites) * SEQUENCE_LENGTH, -1)
+    gaps = cdist(steps, _by_degree(centre)[0]).reshape(len(sites), SEQUENCE_LENGTH, -1).swapaxes(0, 1)
     best = np.full((len(sites), SEQUENCE_LENGTH + 1), np.inf)
     best[:, 0] = 0
-    for costs in gaps.swapaxes(0, 1):
-        from_above = np.minimum(best[:, :-1] + costs, best[:, 1:])
-        best = np.full_like(best, np.inf)
-        for column in range(SEQUENCE_LENGTH):
-            best[:, column + 1] = costs[:, column] + np.minimum(from_above[:, column], best[:, column])
+    for costs, running in zip(gaps, gaps.cumsum(axis=2), strict=True):
+        entering = np.minimum(best[:, :-1] + costs, best[:, 1:]) + costs
+        # A path enters the row at some column, and pays for each one from there on.
+        best[:, 1:] = np.minimum.accumulate(entering - running, axis=1) + running
+        best[:, 0] = np.inf
     return best[:, -1] / (2 * SEQUENCE_LENGTH)
 
 

@@ -62,7 +62,7 @@ class FedStarServer(ServerHalf[FedStarSettings]):
         return {**self.summary_shapes(), "bands": (NUM_BANDS, width)}
 
     def check_upload(self, upload: Arrays) -> None:
-        if upload["band_shares"].min() < 0 or not np.isclose(upload["band_shares"].sum(), 1, atol=1e-3):
+        if upload["band_shares"].min() < 0 or abs(upload["band_shares"].sum() - 1) > 1e-3:
             raise ValueError("the shares of its degree bands do not add up to 1")
 
     def admit(self, summaries: Mapping[str, Arrays]) -> None:
@@ -73,7 +73,7 @@ class FedStarServer(ServerHalf[FedStarSettings]):
         known = [*self._before.values(), *((self._first[site], group) for site, group in self.groups.items())]
         self._first |= {site: self.summaries[site] for site in sites}
         if known:
-            self.groups |= {site: self._place(site, known) for site in sites}
+            self.groups |= self._placed(sites, known)
             self.weights |= {site: self.weights.get(site, 1.0) for site in sites}
         else:
             groups = self._found_groups(self._stacked(sites))
@@ -83,18 +83,22 @@ class FedStarServer(ServerHalf[FedStarSettings]):
         if known:  # the prototypes are of the trained encoder, and these summaries are not
             self._recent -= set(sites)
 
-    def _place(self, site: str, known: list[tuple[Summaries, int]]) -> int:
+    def _placed(self, sites: list[str], known: list[tuple[Summaries, int]]) -> dict[str, int]:
         """The group whose prototype was nearest under the starting encoder. A known site moves only if it drifted."""
-        own, everyone = self._first[site], Summaries.joined([summary for summary, _ in known])
+        everyone = Summaries.joined([summary for summary, _ in known])
         centres = grouping.centres_of(everyone, np.array([group for _, group in known]))
         centres = {group: centre for group, centre in centres.items() if group in self.prototypes}
-        nearest = int(grouping.nearest(own, centres or self.prototypes, self.measure)[0])
-        if site not in self._before:
-            return nearest
-        before, group = self._before[site]
-        usual = np.median(self.measure(everyone, everyone.centre()))
-        if self.measure(own, before)[0] <= self.settings.drift_tolerance * usual:
-            return group
+        nearest = grouping.nearest(self._stacked(sites), centres or self.prototypes, self.measure)
+        groups = dict(zip(sites, nearest.tolist(), strict=True))
+        tolerated = self.settings.drift_tolerance * np.median(self.measure(everyone, everyone.centre()))
+        for site in filter(self._before.__contains__, sites):
+            before, group = self._before[site]
+            drifted = self.measure(self._first[site], before)[0] > tolerated
+            groups[site] = self._after_drift(site, group, groups[site], everyone) if drifted else group
+        return groups
+
+    def _after_drift(self, site: str, group: int, nearest: int, everyone: Summaries) -> int:
+        own = self._first[site]
         recalled = min(self.bank, key=lambda one: one.distance(own, self.measure), default=None)
         if recalled and RECALL_MARGIN * recalled.distance(own, self.measure) < self.measure(everyone, own).min():
             self._moves.append(f"{site} drifted, and got a group back from the memory bank.")

@@ -3,13 +3,11 @@
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from fedatlas_core.protocol.messages import Arrays
 from models.base import Output, Structure
 from models.inputs import GraphInputs
 from models.structure import encoder_of
-from models.topology import NUM_BANDS
 from strategies.fedstar.pca import compress, expand
 from strategies.fedstar.settings import NORM_RANGE, FedStarSettings
 from strategies.site import Examples, SiteHalf
@@ -52,11 +50,11 @@ class FedStarSite(SiteHalf[FedStarSettings]):
     def upload(self) -> Arrays:
         whole = self.site.training.inputs
         (code, weight), inputs = self._seen or (encoder_of(self.site.network)(whole), whole)
-        membership = functional.one_hot(inputs.bands, NUM_BANDS).to(code).T
-        squared_norms = torch.linalg.vecdot(code @ (weight @ weight.T), code).clamp_min(0)
-        counts = membership.sum(dim=1).cpu().numpy()
-        means = (membership @ code @ weight).cpu().numpy() / np.maximum(counts, 1)[:, None]
-        mean_squares = (membership @ squared_norms).cpu().numpy() / np.maximum(counts, 1)
+        squared = torch.linalg.vecdot(code @ (weight @ weight.T), code).clamp_min_(0)[:, None]
+        counts = np.diff(inputs.band_members.host.indptr).astype(np.float32)
+        sums = (inputs.band_members @ torch.cat([code, squared, squared.sqrt()], dim=1)).cpu().numpy()
+        by_band = sums / np.maximum(counts, 1)[:, None]
+        means, mean_squares = by_band[:, :-2] @ weight.cpu().numpy(), by_band[:, -2]
 
         shares = counts / counts.sum()
         within_bands = (mean_squares - (means**2).sum(axis=1)).clip(0)
@@ -69,5 +67,5 @@ class FedStarSite(SiteHalf[FedStarSettings]):
         return {
             "bands": sent,
             "band_shares": shares,
-            "quality": np.array([squared_norms.sqrt().mean().item(), spread, noise], np.float32),
+            "quality": np.array([shares @ by_band[:, -1], spread, noise], np.float32),
         }

@@ -15,6 +15,7 @@ import pytest
 import fedatlas
 from fedatlas.runtimes.environment import NO_CALLING_OUT, private_environment
 from fedatlas.runtimes.ray import federation_config
+from fedatlas.runtimes.resources import Resources
 from fedatlas.runtimes.superlink import private_superlink
 from server_app.compose import compose_settings
 from tests.support import QUICK, SMALL, site_weights, small_run
@@ -36,7 +37,8 @@ def marked_processes(mark):
     [("sites=10", 8, 0, 0.0), ("sites=10", 8, 1, 0.125), ("sites=3", 8, 2, 0.5), ("sites=9 threads=2", 6, 1, 0.3333)],
 )
 def test_workers_share_the_gpus(overrides, cpus, gpus, share):
-    assert f"client-resources-num-gpus={share} " in federation_config(compose_settings(overrides.split()), cpus, gpus)
+    config = federation_config(compose_settings(overrides.split()), Resources(cpus, gpus))
+    assert f"client-resources-num-gpus={share} " in config
 
 
 def test_nothing_that_we_launch_calls_out(tmp_path, monkeypatch):

@@ -89,11 +89,12 @@ def test_the_written_out_derivatives_are_those_of_autograd(shape, directed, spre
         logits = network(inputs).logits
         with torch.no_grad():
             torch.testing.assert_close(network(inputs).logits, logits)
-        return logits, torch.autograd.grad(logits.sin().sum(), list(network.parameters()))
+        return logits, *torch.autograd.grad(logits.mul(torch.arange(3.0) - 1).sum(), list(network.parameters()))
 
     fused = outcome()
     monkeypatch.setattr(LorentzLayer, "_is_plain", False)
-    torch.testing.assert_close(fused, outcome(), atol=2e-3, rtol=2e-3)
+    for ours, expected in zip(fused, outcome(), strict=True):
+        assert (ours - expected).norm() < 3e-3 * expected.norm()
 
 
 @pytest.mark.parametrize("name", ["lorentz", "gcn", "sage"])

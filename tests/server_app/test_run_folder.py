@@ -1,10 +1,8 @@
 import json
 
-import pytest
 import yaml
 
-from fedatlas_core.errors import ConfigError
-from tests.support import WatchedGrid, small_run
+from tests.support import small_run
 
 
 def test_a_run_writes_its_folder(tmp_path):
@@ -27,9 +25,3 @@ def test_the_reported_model_is_that_of_the_best_validation_round(tmp_path):
     assert long.results.best_round == best.round < 40
     stopped = small_run(tmp_path, "strategy=flatland", f"rounds={best.round}", "strategy.server_lr=0.5")
     assert stopped.results.test == long.results.test
-
-
-def test_another_number_of_nodes_is_refused_with_the_flag_to_type(tmp_path):
-    with pytest.raises(ConfigError, match="--federation-config num-supernodes=4"):
-        small_run(tmp_path, grid=WatchedGrid(2))
-    assert not any(tmp_path.iterdir())

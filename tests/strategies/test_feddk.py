@@ -1,10 +1,13 @@
 import numpy as np
 import torch
 
+from fedatlas_core.data.graph import Graph
 from fedatlas_core.protocol.dataset import Layout
 from fedatlas_core.protocol.messages import Ask
 from fedatlas_core.protocol.strategy import ModelSettings
+from models import deepsets
 from models.deepsets import DeepSets
+from models.inputs import GraphInputs
 from strategies.feddk.server import FedDKServer
 from strategies.feddk.settings import FedDKSettings
 from strategies.server import Blueprint
@@ -38,12 +41,19 @@ def test_the_probe_runs_its_rounds_on_its_sites_for_each_k(tmp_path):
     assert len(probing) == 4 * 3 * 2
 
 
-def test_the_descriptor_ignores_the_order_of_examples_but_not_their_labels():
-    encoded, labels = torch.rand(30, 5, generator=torch.Generator().manual_seed(0)), torch.arange(30) % 2
-    nodes, order = torch.arange(30), torch.arange(30).flip(0)
-    descriptor = DeepSets.pool(encoded, nodes, labels, 2)
-    torch.testing.assert_close(descriptor, DeepSets.pool(encoded[order], nodes, labels[order], 2))
-    assert (descriptor - DeepSets.pool(encoded, nodes, 1 - labels, 2)).norm() > 1
+def test_the_descriptor_ignores_order_and_blocks_but_not_labels(monkeypatch):
+    rng = np.random.default_rng(0)
+    features, edges, order = rng.random((30, 5), np.float32), rng.integers(30, size=(2, 40)), rng.permutation(30)
+    labels, cpu = torch.arange(20) % 2, torch.device("cpu")
+
+    def descriptor(features, edges, nodes, labels):
+        inputs = GraphInputs(Graph(features, edges), scaling="none", directed=False, centre=None, device=cpu)
+        return DeepSets(5, 20, 0).describe(inputs, torch.as_tensor(nodes), labels, 2)
+
+    whole, moved = descriptor(features, edges, np.arange(20), labels), np.argsort(order)
+    monkeypatch.setattr(deepsets, "_VALUES_AT_ONCE", 1)
+    torch.testing.assert_close(whole, descriptor(features[order], moved[edges], moved[:20], labels))
+    assert (whole - descriptor(features, edges, np.arange(20), 1 - labels)).norm() > 1
 
 
 def test_a_new_site_joins_the_nearest_centre():

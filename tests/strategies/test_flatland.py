@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from client_app.context_store import ContextStore
 from fedatlas_core.protocol.messages import Ask
 from strategies.flatland.site import K_RANGE, starting_k
 from tests.support import WatchedGrid, small_run
@@ -44,7 +45,7 @@ def test_personal_parameters_wait_out_a_skipped_round(tmp_path):
     def note(site, request, reply):
         state = list(grid.contexts.values())[site].state
         if request.header.ask in (Ask.TRAIN, Ask.EVALUATE):
-            held[site].append((request.header.ask, state["personal"]["values"].numpy()))
+            held[site].append((request.header.ask, ContextStore(state).get("personal")["values"]))
 
     grid = WatchedGrid(4, note)
     small_run(tmp_path, "strategy=flatland", "fraction=0.5", "eval_every=1", "rounds=8", grid=grid)

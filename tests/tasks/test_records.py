@@ -114,7 +114,6 @@ def test_a_broken_image_and_unlike_classes_are_named(tmp_path):
         ("dataset=femnist strategy=feddk dataset.metric=mrr", "does not score this kind"),
         ("dataset=femnist strategy=feddk dataset.public=[../x]", "not under data_root"),
         ("dataset=cora model=cnn", "does not fit nodes"),
-        ("dataset=cora batch_size=8", "no effect on nodes"),
     ],
 )
 def test_misfits_are_refused_up_front(overrides, reason):

@@ -1,5 +1,7 @@
 """Records as a Graph: own columns first, then relational columns, then summaries of the edges."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from fedatlas_core.data.graph import Graph
@@ -16,6 +18,12 @@ _SHRINK = "Remove columns from the schema, or shorten their `values` or `buckets
 
 def input_names(schema: Schema) -> list[str]:
     """A name for each column of the feature matrix."""
+    return list(_input_names(schema.model_dump_json()))
+
+
+@lru_cache(maxsize=8)
+def _input_names(schema_json: str) -> list[str]:
+    schema = Schema.model_validate_json(schema_json)
     none = np.empty(0, np.int64)
     no_edges = {column.name: none for column in schema.edges.columns}
     empty = Records(np.array([""], object), 0, {}, none, None, np.empty((2, 0), np.int64), no_edges, None)

@@ -36,7 +36,7 @@ def test_only_declared_counts_and_charged_arrays_leave(tmp_path):
         assert replies[0].header.card.examples == 70
         charged = [release.payload_hash for release in Ledger(custody.ledger).read().releases()]
         assert charged == [permit.payload_hash(reply.arrays) for reply in replies if reply.arrays]
-    assert all("files" in context.state for context in grid.contexts.values())
+    assert all("files" in context.state["site"] for context in grid.contexts.values())
 
 
 @pytest.mark.parametrize(("consent", "source"), [("noised", "noised"), ("exact", "noised"), ("none", "withheld")])

@@ -18,6 +18,8 @@ SEEDED = settings(derandomize=True, max_examples=50, deadline=None, database=Non
 )
 def test_our_arrays_are_flowers(values):
     np.testing.assert_array_equal(wire.to_record({"x": values.T})["x"].numpy(), values.T, strict=True)
+    np.testing.assert_array_equal(wire.from_npy(wire.to_npy(values.T)), values.T, strict=True)
+    assert vars(wire.to_record({"x": values})["x"]) == vars(Array(values))
     np.testing.assert_array_equal(wire.from_record(ArrayRecord({"x": Array(values)}))["x"], values, strict=True)
 
 

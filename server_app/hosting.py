@@ -1,0 +1,110 @@
+"""Simulated sites, many to a Flower node.
+
+Flower's simulation pays a Ray call for each message, and looks through all messages for each node, which is quadratic
+in the sites. So a few nodes host them all, and each gets its sites' letters as one message.
+"""
+
+import itertools
+import math
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from flwr.app import Message
+from flwr.serverapp import Grid
+
+from fedatlas_core import flower_internals
+from fedatlas_core.audit import code_hash
+from fedatlas_core.errors import RunError
+from fedatlas_core.protocol import bundles
+from fedatlas_core.protocol.bundles import Bundle, Parcel
+from fedatlas_core.protocol.settings import HOSTS_PER_WORKER, Settings
+from server_app.lending import Lender
+from server_app.nodes import SIMULATION_WAIT_SECONDS, settled_nodes
+
+_FIRST_SITE = flower_internals.SERVER_NODE_ID + 1
+
+
+@dataclass
+class _Host:
+    node: int
+    waiting: dict[int, Message] = field(default_factory=dict)
+    #: The bundle that is out. Two at once could lose the state of the node's sites.
+    sent: dict[int, Message] = field(default_factory=dict)
+
+
+class HostingGrid(flower_internals.PlainGrid):
+    """To the server, it is a grid with a node for each site."""
+
+    deployed = False
+
+    def __init__(self, grid: Grid, nodes: Iterable[int], sites: int, lender: Lender, workers_a_machine: int) -> None:
+        self._grid, self._sites, self._lender, self._workers = grid, sites, lender, workers_a_machine
+        self._hosts = [_Host(node) for node in nodes]
+        self._message_ids = map(str, itertools.count())
+        self._out: dict[str, _Host] = {}
+        self._replies: dict[str, Message] = {}
+
+    def get_node_ids(self) -> Iterable[int]:
+        return range(_FIRST_SITE, _FIRST_SITE + self._sites)
+
+    def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
+        ids = []
+        for message in messages:
+            ids.append(next(self._message_ids))
+            flower_internals.set_message_id(message, ids[-1])
+            site = message.metadata.dst_node_id - _FIRST_SITE
+            self._hosts[site % len(self._hosts)].waiting[site] = message
+        self._send()
+        return ids
+
+    def pull_messages(self, message_ids: Iterable[str]) -> Iterable[Message]:
+        for reply in list(self._grid.pull_messages(list(self._out))) if self._out else []:
+            self._receive(self._out.pop(reply.metadata.reply_to_message_id), reply)
+        self._send()
+        return [self._replies.pop(message_id) for message_id in message_ids if message_id in self._replies]
+
+    def _send(self) -> None:
+        hosts, messages = [host for host in self._hosts if host.waiting and not host.sent], []
+        for host in hosts:
+            host.sent, host.waiting = host.waiting, {}
+            parcels = {site: Parcel(one.content, self._lender.files_for(site)) for site, one in host.sent.items()}
+            content = bundles.encode(Bundle(parcels, code_hash(), self._workers))
+            messages.append(Message(content, host.node, next(iter(host.sent.values())).metadata.message_type))
+        self._out.update(zip(self._grid.push_messages(messages) if messages else [], hosts, strict=True))
+
+    def _receive(self, host: _Host, reply: Message) -> None:
+        sent, host.sent = host.sent, {}
+        parcels = {} if reply.has_error() else bundles.decode(reply.content).parcels
+        for site, message in sent.items():
+            if reply.has_error():
+                self._replies[message.metadata.message_id] = Message(reply.error, reply_to=message)
+            elif (letter := parcels[site].letter) is None:
+                self._lender.add(site, parcels[site].files)
+                host.waiting[site] = message
+            else:
+                self._lender.take_back(site, parcels[site].files)
+                self._replies[message.metadata.message_id] = Message(letter, reply_to=message)
+
+
+def hosted(grid: Grid, settings: Settings) -> HostingGrid:
+    """Without `sites`, there are as many sites as Flower has nodes."""
+    nodes = sorted(settled_nodes(grid))
+    sites = settings.sites or settings.dataset.fixed_site_count() or len(nodes)
+    cpus = [machine["Resources"].get("CPU", 0) for machine in _ray_machines() if machine["Alive"]]
+    workers = [math.ceil(count / settings.threads) for count in cpus]
+    hosts = nodes[: max(1, HOSTS_PER_WORKER * sum(workers))]
+    return HostingGrid(grid, hosts, sites, Lender(settings), max(1, *workers))
+
+
+def _ray_machines() -> Any:
+    """Flower starts Ray in this process, beside the ServerApp."""
+    import ray
+
+    deadline = time.monotonic() + SIMULATION_WAIT_SECONDS
+    while not ray.is_initialized():
+        if time.monotonic() > deadline:
+            raise RunError(f"Ray did not start within {SIMULATION_WAIT_SECONDS} seconds.")
+        time.sleep(0.05)
+    return ray.nodes()

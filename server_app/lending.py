@@ -1,0 +1,50 @@
+"""The files that simulated sites borrow from the server's disk, so that Ray's workers need not share it."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from fedatlas_core.errors import RunError
+from fedatlas_core.files import write_atomically
+from fedatlas_core.privacy.ledger import LEDGER_FILE
+from fedatlas_core.protocol.graph_datasets import SavedSettings
+from fedatlas_core.protocol.privacy import NoisedSettings
+from fedatlas_core.protocol.settings import Settings
+
+
+class Lender:
+    """A request carries the files that the site used for the one before. It asks for any other."""
+
+    def __init__(self, settings: Settings) -> None:
+        policy = settings.privacy.policy if isinstance(settings.privacy, NoisedSettings) else None
+        graphs = settings.dataset.path if isinstance(settings.dataset, SavedSettings) else None
+        self._writable = [str(settings.output)]
+        self._readable = [place for place in (settings.output, settings.extend, policy, graphs) if place]
+        self._lent: dict[int, list[str]] = {}
+
+    def files_for(self, site: int) -> dict[str, bytes | None]:
+        return {path: _content(_within(path, self._readable)) for path in self._lent.get(site, ())}
+
+    def add(self, site: int, paths: Iterable[str]) -> None:
+        self._lent.setdefault(site, []).extend(paths)
+
+    def take_back(self, site: int, files: Mapping[str, bytes | None]) -> None:
+        """Before the reply is read. The ledger goes first, so that no crash leaves a stored reply uncharged."""
+        self._lent[site] = list(files)
+        for path in sorted(files, key=lambda path: Path(path).name != LEDGER_FILE):
+            if (content := files[path]) is not None:
+                write_atomically(_within(path, self._writable), content)
+
+
+def _within(path: str, places: list[str]) -> Path:
+    if not any(Path(path).resolve().is_relative_to(Path(place).resolve()) for place in places):
+        raise RunError(f"A simulated site asked for {path}, which is no file of this run.")
+    return Path(path)
+
+
+def _content(path: Path) -> bytes | None:
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise RunError(f"Cannot read {path}: {error.strerror}.") from None
