@@ -1,0 +1,67 @@
+"""One generated site of a million nodes, and of a tenth of that. Each size and strategy has a process of its own."""
+
+import json
+import math
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.protocol import STRATEGIES
+from benchmarks.speed.bench import Bench, Table
+from benchmarks.speed.memory import peak_gb, run_python
+
+NODES, EDGES_A_NODE, HUB_SHARE = 1_000_000, 10, 0.1
+COLUMNS, CLASSES, BATCH, ROUNDS = 32, 5, 2048, 30
+
+
+def generated_site(nodes: int) -> Any:
+    """Features and most edges follow the class, both weakly. Node 0 is linked to a tenth of all nodes."""
+    import torch
+    from torch_geometric.data import Data
+
+    rng, labels, hub = np.random.default_rng(0), np.arange(nodes) % CLASSES, round(HUB_SHARE * nodes)
+    features = rng.standard_normal((nodes, COLUMNS), np.float32)
+    features[np.arange(nodes), labels] += 1
+    edges = rng.integers(nodes - CLASSES, size=(2, EDGES_A_NODE * nodes))
+    edges[1] += (rng.random(edges.shape[1]) < 0.5) * ((edges[0] - edges[1]) % CLASSES)
+    edges[0, :hub], edges[1, :hub] = 0, 1 + rng.choice(nodes - 1, hub, replace=False)
+    return Data(x=torch.from_numpy(features), edge_index=torch.from_numpy(edges), y=torch.from_numpy(labels))
+
+
+def train_and_predict(nodes: int, strategy: str, folder: Path) -> dict[str, float]:
+    """As a user would, through the Python API. The rounds between the first and the last are not scored."""
+    import fedatlas
+
+    data, started = generated_site(nodes), time.perf_counter()
+    job = {"strategy": strategy, "rounds": ROUNDS, "eval_every": ROUNDS, "device": "cpu", "output": folder}
+    # The large site samples by itself. The small one has to be told to.
+    run = fedatlas.run([data], *[f"batch_size={BATCH}"] * (nodes < NODES), quiet=True, report=False, **job)
+    trained, (site,) = time.perf_counter(), run.results.sites
+    fedatlas.load(folder / "sites" / site.name).predict(data)
+    ends = [record.seconds for record in run.rounds]
+    return {
+        "epoch": float(np.median(np.diff(ends))) * math.ceil(site.examples / BATCH),
+        "run": trained - started,
+        "predict": time.perf_counter() - trained,
+        "accuracy": site.test or 0,
+        "peak": peak_gb(),
+    }
+
+
+def million_nodes(bench: Bench) -> Table:
+    rows = []
+    for strategy in STRATEGIES:
+        small, large = (
+            json.loads(run_python(["-m", __name__, nodes, strategy, bench.fresh_path()])) for nodes in (NODES // 10, NODES)
+        )
+        times = [f"{small[key]:.1f}, {large[key]:.1f}" for key in ("run", "predict", "epoch")]
+        ratio = f"**{large['epoch'] / small['epoch']:.1f}**"
+        rows.append([f"`{strategy}`", f"**{large['peak']:.2f}**", f"{large['accuracy']:.1%}", *times, ratio])
+    return Table(["", "Peak, GB", "Accuracy", "The run, s", "Predicting, s", "An epoch, s", "Ratio of epochs"], rows)
+
+
+if __name__ == "__main__":
+    print(json.dumps(train_and_predict(int(sys.argv[1]), sys.argv[2], Path(sys.argv[3]))))
