@@ -45,23 +45,22 @@ class LorentzLayer(Declaring):
 
     def from_tangents(self, projected: Tensor, norms: Tensor, neighbours: list[SparseMatrix], k: Tensor) -> Tensor:
         """The inputs are tangent vectors at the origin with these norms, and `projected` is them times the weight."""
-        if self._is_plain:
+        if self._can_fuse(neighbours):
             return EntryLayer.apply(projected, norms, *self._fused_arguments(neighbours, k))
         time, factor = exponential_map(norms, k)
         return self(factor * projected, time, neighbours, k)
 
     def from_points(self, space: Tensor, neighbours: list[SparseMatrix], k: Tensor) -> Tensor:
-        if self._is_plain:
+        if self._can_fuse(neighbours):
             return InnerLayer.apply(space, self.space_weight, *self._fused_arguments(neighbours, k))
         return self(space @ self.space_weight, time_of(space, k), neighbours, k)
 
     def _fused_arguments(self, neighbours: list[SparseMatrix], k: Tensor) -> tuple[object, ...]:
         return self.time_weight, self.bias, k, neighbours, self.plan, torch.is_grad_enabled()
 
-    @property
-    def _is_plain(self) -> bool:
-        """Per-example clipping puts stand-ins for the parameters, and must see each use of one."""
-        return isinstance(self.bias, Tensor)
+    def _can_fuse(self, neighbours: list[SparseMatrix]) -> bool:
+        """Per-example clipping puts stand-ins for the matrices and the parameters, and must see each use of one."""
+        return isinstance(self.bias, Tensor) and all(isinstance(matrix, SparseMatrix) for matrix in neighbours)
 
 
 class Curved(Network):

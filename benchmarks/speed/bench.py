@@ -30,6 +30,11 @@ class Bench:
     openfgl_python: Path
     _numbers: "itertools.count[int]" = field(default_factory=itertools.count)
 
+    @property
+    def seeds(self) -> range:
+        """Settings were chosen on seed 0."""
+        return range(1, 1 + self.repeats)
+
     def fresh_path(self) -> Path:
         return self.scratch / str(next(self._numbers))
 

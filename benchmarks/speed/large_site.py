@@ -55,7 +55,8 @@ def million_nodes(bench: Bench) -> Table:
     rows = []
     for strategy in STRATEGIES:
         small, large = (
-            json.loads(run_python(["-m", __name__, nodes, strategy, bench.fresh_path()])) for nodes in (NODES // 10, NODES)
+            json.loads(run_python(["-m", __name__, nodes, strategy, bench.fresh_path()]))
+            for nodes in (NODES // 10, NODES)
         )
         times = [f"{small[key]:.1f}, {large[key]:.1f}" for key in ("run", "predict", "epoch")]
         ratio = f"**{large['epoch'] / small['epoch']:.1f}**"

@@ -92,7 +92,7 @@ def test_the_written_out_derivatives_are_those_of_autograd(shape, directed, spre
         return logits, *torch.autograd.grad(logits.mul(torch.arange(3.0) - 1).sum(), list(network.parameters()))
 
     fused = outcome()
-    monkeypatch.setattr(LorentzLayer, "_is_plain", False)
+    monkeypatch.setattr(LorentzLayer, "_can_fuse", lambda *_: False)
     for ours, expected in zip(fused, outcome(), strict=True):
         assert (ours - expected).norm() < 3e-3 * expected.norm()
 

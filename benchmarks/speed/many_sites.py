@@ -1,0 +1,73 @@
+"""A thousand generated banks: the memory of a run on Ray, and the server's time against that with a hundred."""
+
+import statistics
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+from flwr.app import Message
+
+from benchmarks.protocol import STRATEGIES
+from benchmarks.speed.bench import Bench, Table, steady_round
+from benchmarks.speed.memory import family_gb, run_python
+from client_app.app import app as client_app
+from fedatlas.api import open_run
+from fedatlas.runtimes import inprocess
+from fedatlas_core.protocol.results import METRICS_FILE, RoundRecord
+from fedatlas_core.report.watchers import Watcher
+
+FEW, MANY, ROUNDS = 100, 1000, 24
+BANKS = ("dataset=banks", "dataset.accounts=300", f"rounds={ROUNDS}")
+
+
+def _memory_row(strategy: str, folder: Path) -> list[str]:
+    metrics, peaks = folder / METRICS_FILE, np.zeros(ROUNDS + 1)
+
+    def note(process: psutil.Process) -> None:
+        done = metrics.read_text().count("\n") if metrics.exists() else 0
+        peaks[done] = max(peaks[done], family_gb(process))
+
+    job = [*BANKS, f"sites={MANY}", f"strategy={strategy}", "runtime=ray", "device=cpu", "compare_alone=false"]
+    started = time.monotonic()
+    run_python(["-m", "fedatlas", "run", *job, f"output={folder}"], note)
+    thirds = ", ".join(f"{third.max():.2f}" for third in np.split(peaks[:ROUNDS], 3))
+    a_round = steady_round([record.seconds for record in open_run(folder).rounds[:-1]])
+    return [f"`{strategy}`", f"**{peaks.max():.2f}**", thirds, f"{a_round:.1f}", f"{time.monotonic() - started:.0f}"]
+
+
+def memory_on_ray(bench: Bench) -> Table:
+    rows = [_memory_row(strategy, bench.fresh_path()) for strategy in STRATEGIES]
+    return Table(["", "Peak, GB", "In each third of the rounds, GB", "A round, s", "The run, s"], rows)
+
+
+class _ServerClock(inprocess.InProcessGrid, Watcher):
+    """It stands still while a site is at work."""
+
+    def __init__(self, sites: int) -> None:
+        super().__init__(client_app, sites)
+        self._at_sites = 0.0
+        self.ends: list[float] = []
+
+    def deliver(self, message: Message) -> Message:
+        started = time.perf_counter()
+        reply = super().deliver(message)
+        self._at_sites += time.perf_counter() - started
+        return reply
+
+    def round_done(self, record: RoundRecord, rounds: int) -> None:
+        self.ends.append(time.perf_counter() - self._at_sites)
+
+
+def server_time(bench: Bench) -> Table:
+    def milliseconds(strategy: str, sites: int) -> float:
+        clock = _ServerClock(sites)
+        inprocess.launch(bench.settings(*BANKS, f"sites={sites}", f"strategy={strategy}"), clock, clock)
+        return 1000 * steady_round(clock.ends[:-1], warm_up=0)
+
+    rows = []
+    for strategy in STRATEGIES:
+        before, many, after = (milliseconds(strategy, sites) for sites in (FEW, MANY, FEW))
+        few = statistics.mean((before, after))
+        rows.append([f"`{strategy}`", f"{few:.0f}", f"{many:.0f}", f"**{many / few:.1f}**"])
+    return Table(["", f"{FEW} sites, ms", f"{MANY:,} sites, ms", "Ratio"], rows)
