@@ -60,6 +60,10 @@ def graphs_run(folder, graphs, *overrides) -> Run:
     return fedatlas.run(graphs, "rounds=4", "model.width=8", *QUICK, *overrides, output=output, quiet=True)
 
 
+def files_of(run):
+    return sorted(path.relative_to(run.folder) for path in run.folder.rglob("[!.]*") if path.is_file())
+
+
 def site_weights(run) -> np.ndarray:
     """Every parameter of every site's saved model, end to end."""
     files = [load_file(run.folder / "sites" / site.name / "model.safetensors") for site in run.results.sites]

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 
 import fedatlas
@@ -30,6 +33,24 @@ def test_a_misspelt_command_gets_a_suggestion(capsys):
     with pytest.raises(SystemExit):
         main(["compar"])
     assert "Did you mean 'compare'" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "answer"),
+    [
+        ("--help", "usage"),
+        ("run --help", "usage"),
+        ("run ronds=3", "rounds"),
+        ("run strategy=fedstra", "fedstar"),
+        ("run privacy=dp privacy.epsilon=-1 runtime=ray", "privacy.epsilon"),
+        ("run --show dataset=photo", "input_dropout"),
+    ],
+)
+def test_help_and_mistakes_are_answered_without_torch(tmp_path, arguments, answer):
+    (tmp_path / "torch.py").write_text("import os; os._exit(99)")  # found before the real one
+    command = [sys.executable, "-m", "fedatlas", *arguments.split()]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert done.returncode in (0, 2) and answer in done.stdout + done.stderr
 
 
 def test_a_sweep_runs_each_combination_and_compares_them(tmp_path):

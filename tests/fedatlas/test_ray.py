@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -15,7 +16,7 @@ import pytest
 import fedatlas
 from fedatlas.runtimes.environment import NO_CALLING_OUT, private_environment
 from fedatlas.runtimes.ray import federation_config
-from fedatlas.runtimes.resources import Resources
+from fedatlas.runtimes.resources import Resources, cluster_resources, own_resources
 from fedatlas.runtimes.superlink import private_superlink
 from server_app.compose import compose_settings
 from tests.support import QUICK, SMALL, site_weights, small_run
@@ -39,6 +40,24 @@ def marked_processes(mark):
 def test_workers_share_the_gpus(overrides, cpus, gpus, share):
     config = federation_config(compose_settings(overrides.split()), Resources(cpus, gpus))
     assert f"client-resources-num-gpus={share} " in config
+
+
+def test_the_workers_follow_the_cpus_that_this_process_may_use():
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(allowed)})
+    try:
+        config = federation_config(compose_settings(["sites=50"]), own_resources("cpu"))
+    finally:
+        os.sched_setaffinity(0, allowed)
+    assert "init-args-num-cpus=1 " in config
+
+
+def test_a_cluster_that_is_not_there_is_named():
+    with socket.socket() as silent:  # ours, and not listening
+        silent.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{silent.getsockname()[1]}"
+        with pytest.raises(fedatlas.ConfigError, match=f"Cannot reach the Ray cluster at {address}"):
+            cluster_resources({"RAY_ADDRESS": address}, "cpu")
 
 
 def test_nothing_that_we_launch_calls_out(tmp_path, monkeypatch):

@@ -1,0 +1,104 @@
+"""Simulated sites that share a node, and borrow the server's files."""
+
+import numpy as np
+import pytest
+
+from client_app import hosting
+from client_app.app import app as client_app
+from fedatlas import FedAtlasError, RunError, open_run
+from fedatlas.runtimes import inprocess
+from fedatlas_core.data.saved import save_sites
+from fedatlas_core.report.watchers import Watcher
+from server_app.compose import compose_settings
+from server_app.hosting import HostingGrid
+from server_app.lending import Lender
+from tests.deploy_support import launch
+from tests.support import QUICK, SMALL, community_graph, files_of, graphs_run, site_weights, small_run
+
+
+class FarGrid(inprocess.InProcessGrid):
+    """While a node is at work, the server's folder is not there."""
+
+    def __init__(self, count, folder):
+        super().__init__(client_app, count)
+        self.folder, self.messages = folder, 0
+
+    def deliver(self, message):
+        self.messages += 1
+        away = self.folder.rename(self.folder.with_name("away"))
+        try:
+            return super().deliver(message)
+        finally:
+            assert not self.folder.exists()
+            away.rename(self.folder)
+
+
+def hosted_run(folder, settings, nodes=2):
+    grid = FarGrid(nodes, folder)
+    inprocess.launch(settings, Watcher(), HostingGrid(grid, grid.contexts, settings.site_count, Lender(settings), 1))
+    return open_run(settings.output), grid
+
+
+@pytest.fixture
+def server(tmp_path):
+    (tmp_path / "server").mkdir()
+    return tmp_path / "server"
+
+
+def settings_in(folder, *overrides):
+    return compose_settings([*SMALL, *QUICK, *overrides, f"output={folder / 'hosted'}"])
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        "strategy=fedstar fraction=0.5 report=true compare_alone=true",
+        "strategy=feddk sites=5 checkpoint_every=2",
+        "strategy=flatland",
+        "strategy=fedstar privacy=dp privacy.test_noise_seed=1",
+    ],
+)
+def test_hosting_changes_no_weight_and_no_file(tmp_path, server, job):
+    hosted, _ = hosted_run(server, settings_in(server, *job.split()))
+    plain = small_run(tmp_path, *job.split())
+    np.testing.assert_array_equal(site_weights(hosted), site_weights(plain))
+    assert (hosted.results.test, hosted.results.privacy) == (plain.results.test, plain.results.privacy)
+    assert files_of(hosted) == files_of(plain)
+
+
+def test_a_hosted_run_is_extended_from_the_servers_files(tmp_path, server):
+    first, _ = hosted_run(server, settings_in(server))
+    hosted, _ = hosted_run(server, compose_settings([f"extend={first.folder}", f"output={server / 'second'}"]))
+    plain = launch([f"extend={first.folder}", f"output={tmp_path / 'plain'}"])
+    np.testing.assert_array_equal(site_weights(hosted), site_weights(plain))
+
+
+def test_graphs_from_python_are_lent_too(tmp_path, server):
+    graphs = {name: community_graph(seed) for seed, name in enumerate("abc")}
+    (server / "graphs").mkdir()
+    save_sites(graphs, server / "graphs")
+    saved = {"dataset.path": str(server / "graphs"), "dataset.count": 3, "output": str(server / "hosted")}
+    hosted, _ = hosted_run(server, compose_settings(["dataset=graphs", "rounds=4", "model.width=8", *QUICK], saved))
+    np.testing.assert_array_equal(site_weights(hosted), site_weights(graphs_run(tmp_path, graphs)))
+
+
+def test_the_messages_follow_the_nodes_and_not_the_sites(server):
+    few, many = (hosted_run(server, settings_in(server / str(sites), f"sites={sites}"))[1] for sites in (2, 8))
+    assert few.messages == many.messages
+
+
+def test_a_node_with_other_code_is_refused(server, monkeypatch):
+    monkeypatch.setattr(hosting, "code_hash", lambda: "other")
+    with pytest.raises(FedAtlasError, match="install the same wheel"):
+        hosted_run(server, settings_in(server))
+
+
+def test_only_the_runs_own_files_are_lent_or_written(tmp_path, server):
+    (secret := tmp_path / "secret").write_text("kept")
+    lender = Lender(settings_in(server))
+    for path in (secret, server / "hosted" / ".." / ".." / "secret"):
+        with pytest.raises(RunError, match="no file of this run"):
+            lender.take_back(0, {str(path): b"changed"})
+        with pytest.raises(RunError, match="no file of this run"):
+            lender.files_for(0)
+    assert secret.read_text() == "kept"
