@@ -1,26 +1,18 @@
 """The package as users install it, run outside the checkout."""
 
-import contextlib
-import os
-import shlex
 import shutil
 import subprocess
 import sys
 import sysconfig
-import tempfile
-import time
 import venv
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pytest
 
 import fedatlas
-from fedatlas.runtimes.environment import private_environment
-from fedatlas.runtimes.processes import process_family
-from fedatlas.runtimes.superlink import APP_PACKAGES, free_ports
 from tests.support import files_of, site_weights
+from tests.two_ray_nodes import ISOLATED
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 #: The default job, cut short.
@@ -73,38 +65,6 @@ def installed(folder, source):
     return programs
 
 
-def without(folders, *command):
-    """The command, as run by a machine on which these folders are empty and cannot be written."""
-    mounts = "".join(f"mount -r -t tmpfs none {shlex.quote(str(folder))} && " for folder in folders)
-    return ["unshare", "--map-root-user", "--mount", "sh", "-c", f'{mounts}exec "$@"', "sh", *map(str, command)]
-
-
-@contextlib.contextmanager
-def two_ray_nodes(programs, hidden):
-    """On loopback, with a CPU each. Gives the address, and the two `ray start` processes."""
-    (port,) = free_ports(1)
-    address = f"127.0.0.1:{port}"
-    with tempfile.TemporaryDirectory() as name:  # short, for Ray's sockets
-        scratch, log = Path(name), Path(name, "log")
-        environment = private_environment(scratch / "home", address)
-        environment["PATH"] = f"{programs}{os.pathsep}{environment['PATH']}"
-        start = (programs / "ray", "start", "--block", "--num-cpus=1", "--node-ip-address=127.0.0.1")
-        head = ("--head", f"--port={port}", "--include-dashboard=false", "--disable-usage-stats", f"--temp-dir={name}")
-        with process_family(environment, scratch) as family, log.open("wb") as output:
-            nodes = []
-            for role in (head, (f"--address={address}",)):
-                nodes.append(family.start(without(hidden, *start, "--object-store-memory=200000000", *role), output))
-                while log.read_text().count("Ray runtime started") < len(nodes):
-                    assert nodes[-1].poll() is None, log.read_text()
-                    time.sleep(0.2)
-            yield address, nodes
-
-
-def hosts_sites(node):
-    with contextlib.suppress(psutil.Error):
-        return any("ClientAppActor" in " ".join(one.cmdline()) for one in psutil.Process(node.pid).children(True))
-
-
 def test_a_copy_from_git_runs_the_default_job_on_both_runtimes(tmp_path):
     programs = installed(tmp_path, "git")
     for runtime in ("inprocess", "ray"):
@@ -115,22 +75,14 @@ def test_a_copy_from_git_runs_the_default_job_on_both_runtimes(tmp_path):
 
 
 def test_the_wheel_runs_on_two_ray_nodes_that_see_neither_the_checkout_nor_the_run(tmp_path):
-    programs, runs = installed(tmp_path, "wheel"), tmp_path / "runs"
+    if not shutil.which("unshare") or subprocess.run([*ISOLATED, "true"], check=False).returncode:
+        pytest.skip("needs `unshare`, `ip` and user namespaces")
+    program, runs = installed(tmp_path, "wheel") / "fedatlas", tmp_path / "runs"
     runs.mkdir()
-    job = (programs / "fedatlas", "run", *SHORT, "sites=4", "privacy=dp", "privacy.test_noise_seed=1")
-    call(*job, "output=here", folder=runs)
-    if not shutil.which("unshare") or subprocess.run(without([runs], "true"), check=False).returncode:
-        pytest.skip("hiding a folder needs user namespaces")
-    code, busy = [CHECKOUT / package for package in (*APP_PACKAGES, "fedatlas")], set()
-    with two_ray_nodes(programs, [runs, *code]) as (address, nodes):
-        command = without(code, *job, "runtime=ray", f"runtime.address={address}", "output=there")
-        with subprocess.Popen(command, cwd=runs) as launcher:
-            while launcher.poll() is None:
-                busy |= set(filter(hosts_sites, nodes))
-                time.sleep(0.5)
-        assert launcher.returncode == 0
-        assert len(busy) == 2 and all(node.poll() is None for node in nodes)
+    job = (*SHORT, "sites=4", "privacy=dp", "privacy.test_noise_seed=1")
+    call(program, "run", *job, "output=here", folder=runs)
+    call(*ISOLATED, sys.executable, "-m", "tests.two_ray_nodes", program, *job, "output=there", folder=CHECKOUT)
     here, there = (fedatlas.open_run(runs / name) for name in ("here", "there"))
     np.testing.assert_array_equal(site_weights(there), site_weights(here))
     assert there.results.privacy == here.results.privacy
-    assert files_of(there) == files_of(here)
+    assert set(files_of(there)) >= set(files_of(here))

@@ -36,9 +36,9 @@ def train_and_predict(nodes: int, strategy: str, folder: Path) -> dict[str, floa
     import fedatlas
 
     data, started = generated_site(nodes), time.perf_counter()
-    job = {"strategy": strategy, "rounds": ROUNDS, "eval_every": ROUNDS, "device": "cpu", "output": folder}
+    job = [f"strategy={strategy}", f"rounds={ROUNDS}", f"eval_every={ROUNDS}", "device=cpu", "report=false"]
     # The large site samples by itself. The small one has to be told to.
-    run = fedatlas.run([data], *[f"batch_size={BATCH}"] * (nodes < NODES), quiet=True, report=False, **job)
+    run = fedatlas.run([data], *job, *[f"batch_size={BATCH}"] * (nodes < NODES), quiet=True, output=folder)
     trained, (site,) = time.perf_counter(), run.results.sites
     fedatlas.load(folder / "sites" / site.name).predict(data)
     ends = [record.seconds for record in run.rounds]
