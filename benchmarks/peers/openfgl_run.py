@@ -8,11 +8,13 @@ import json
 import os
 import sys
 import time
+import warnings
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 os.environ["TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"] = "1"
+warnings.filterwarnings("ignore", "Environment variable TORCH_FORCE")
 sys.modules["outdated"] = None  # type: ignore[assignment]  # through it, ogb would look online for a newer release
 
 

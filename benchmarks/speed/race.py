@@ -20,6 +20,10 @@ from fedatlas_core.report.watchers import Watcher
 
 DATASETS = ("cora", "citeseer", "photo")
 ALGORITHMS = ("fedavg", "fedgta")
+#: OpenFGL runs with its defaults. So one of ours does too, in place of what `conf/tuned` holds.
+UNTUNED = "weight_decay=0.0005 model.input_dropout=0 model.root=false model.centre=false strategy.server_lr=0.02"
+OURS = {f"`{name}`": [f"strategy={name}"] for name in STRATEGIES}
+OURS["`fedstar`, untuned"] = ["strategy=fedstar", "eval_every=1", *UNTUNED.split()]
 PEERS = CHECKOUT / "benchmarks" / "peers"
 
 
@@ -84,14 +88,14 @@ def our_curve(bench: Bench, *job: str) -> Curve:
 def against_openfgl(bench: Bench) -> Table:
     rows = []
     for dataset in DATASETS:
-        curves: dict[str, list[Curve]] = {name: [] for name in (*ALGORITHMS, *STRATEGIES)}
+        curves: dict[str, list[Curve]] = {name: [] for name in (*ALGORITHMS, *OURS)}
         for seed in bench.seeds:
             job = (f"dataset={dataset}", SITES, f"seed={seed}")
             sites = export_sites(bench.settings(*job), bench.fresh_path())
             for algorithm in ALGORITHMS:
                 curves[algorithm].append(their_curve(bench, sites, algorithm, seed))
-            for strategy in STRATEGIES:
-                curves[strategy].append(our_curve(bench, *job, f"strategy={strategy}"))
+            for name, ours in OURS.items():
+                curves[name].append(our_curve(bench, *job, *ours))
         rows += [_row(dataset, name, curves) for name in curves]
     header = ["", "", "Start-up, s", "Best validation"]
     return Table(header + [f"To the best of OpenFGL's `{name}`, s" for name in ALGORITHMS], rows)
@@ -99,7 +103,7 @@ def against_openfgl(bench: Bench) -> Table:
 
 def _row(dataset: str, name: str, curves: dict[str, list[Curve]]) -> list[str]:
     own, theirs = curves[name], name in ALGORITHMS
-    row = [dataset, f"OpenFGL `{name}`" if theirs else f"`{name}`", median_text([one.start_up for one in own], ".1f")]
+    row = [dataset, f"OpenFGL `{name}`" if theirs else name, median_text([one.start_up for one in own], ".1f")]
     row.append(format(statistics.mean(one.best for one in own), ".1%"))
     for algorithm in ALGORITHMS:
         peers = curves[algorithm]
