@@ -67,6 +67,8 @@ class Trainer:
 
     def inputs(self, graph: Graph) -> GraphInputs:
         if graph not in self._inputs:
+            if graph.num_nodes > self.settings.sample_above:  # a split by time has three, and each is large
+                self._inputs = {one: kept for one, kept in self._inputs.items() if one is self.data.train.graph}
             self._inputs[graph] = TASKS[self.data.layout.task].inputs_class(
                 graph,
                 scaling=self.settings.model.scaling,

@@ -19,8 +19,8 @@ from fedatlas_core.protocol.dataset import DatasetSettings
 from fedatlas_core.protocol.privacy import BlogNoiseSettings, DpSettings
 from fedatlas_core.protocol.settings import Settings
 
-#: A site's tensors and transposes, as multiples of its raw arrays, and what else it holds in bytes.
-_DENSE_OVERHEAD, _SPARSE_OVERHEAD, _EDGES_OVERHEAD, _FIXED_BYTES = 2, 7, 4, 100_000
+#: A site's tensors and transposes, as multiples of its raw features, and what else it holds in bytes.
+_DENSE_OVERHEAD, _SPARSE_OVERHEAD, _BYTES_AN_EDGE, _FIXED_BYTES = 2, 7, 64, 100_000
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Workshop:
     def data_bytes(self) -> int:
         graphs = {split.graph for split in (self.data.train, self.data.val, self.data.test)}
         overhead = _DENSE_OVERHEAD if isinstance(self.data.train.graph.features, np.ndarray) else _SPARSE_OVERHEAD
-        sizes = (_EDGES_OVERHEAD * graph.edges.nbytes + overhead * graph.features.data.nbytes for graph in graphs)
+        sizes = (_BYTES_AN_EDGE * graph.edges.shape[1] + overhead * graph.features.data.nbytes for graph in graphs)
         return _FIXED_BYTES + sum(sizes)
 
     def size_in_bytes(self) -> int:

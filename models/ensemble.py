@@ -63,10 +63,10 @@ class Scorer:
             self._probabilities[name] = self._score(self._ensemble.members[name])
         return self._probabilities[name]
 
-    def tree_inputs(self, fed_by: str | None) -> np.ndarray:
-        if fed_by is None:
-            return self._aggregates
-        return np.hstack([self._aggregates, self.probabilities(fed_by)], dtype=np.float32)
+    def tree_inputs(self, fed_by: str | None) -> list[np.ndarray]:
+        """Blocks of columns. Joining them would copy a large graph's largest array."""
+        fed = [] if fed_by is None else [self.probabilities(fed_by).astype(np.float32)]
+        return [self._aggregates, *fed]
 
     @cached_property
     def _aggregates(self) -> np.ndarray:
@@ -76,7 +76,7 @@ class Scorer:
         if isinstance(member, Blend):
             return np.mean([self.probabilities(part) for part in member.parts], axis=0)
         if isinstance(member, Trees):
-            return member.forest.probabilities(self.tree_inputs(member.fed_by))
+            return member.forest.probabilities(*self.tree_inputs(member.fed_by))
         with torch.no_grad():
             logits = member.network(self._gnn_inputs(member)).logits
         return np.asarray(logits[self._nodes].double().softmax(dim=1).cpu().numpy())

@@ -15,8 +15,8 @@ from benchmarks.speed.memory import CHECKOUT, run_python
 from benchmarks.speed.sites import export_sites
 from fedatlas.api import launch
 from fedatlas_core.protocol.results import RoundRecord
-from fedatlas_core.protocol.settings import Settings
 from fedatlas_core.report.watchers import Watcher
+from strategies.registry import parse_settings
 
 DATASETS = ("cora", "citeseer", "photo")
 ALGORITHMS = ("fedavg", "fedgta")
@@ -121,5 +121,5 @@ def _row(dataset: str, name: str, curves: dict[str, list[Curve]]) -> list[str]:
 
 if __name__ == "__main__":
     job_file, recorder = Path(sys.argv[1]), _Recorder()
-    launch(Settings.model_validate_json(job_file.read_text()), recorder)
+    launch(parse_settings(json.loads(job_file.read_text())), recorder)
     job_file.write_text(json.dumps(vars(recorder)))

@@ -1,9 +1,11 @@
 """Training the models that a site compares. All learn from the same split, and validation says when each stops."""
 
+import numpy as np
+
 from client_app.alone import train_alone
 from client_app.finetune import finetune
 from client_app.trainer import Trainer
-from client_app.verdict.trees import fit_forest
+from client_app.verdict.trees import fit_forest, tree_sample
 from fedatlas_core.data.graph import SiteData
 from fedatlas_core.protocol.settings import Settings
 from fedatlas_core.protocol.tables import RecordsSettings
@@ -36,8 +38,13 @@ def train_contenders(trainer: Trainer, data: SiteData, finetuned: Trainer | None
 
 
 def _add_trees(ensemble: Ensemble, data: SiteData, settings: Settings) -> None:
-    scorers = [(Scorer(ensemble, split.graph, split.nodes), split.labels) for split in (data.train, data.val)]
+    sample, weights = tree_sample(data.train, settings.seed)
+    scorers = [Scorer(ensemble, split.graph, split.nodes) for split in (sample, data.val)]
     for name, fed_by in ((Contender.TREES, None), (Contender.TREES_SHARED, Contender.SHARED)):
         if fed_by is None or fed_by in ensemble.members:
-            train, val = ((scorer.tree_inputs(fed_by), labels) for scorer, labels in scorers)
-            ensemble.members[name] = Trees(fit_forest(train, val, data.layout.num_classes, settings), fed_by)
+            train, val = (
+                (np.hstack(scorer.tree_inputs(fed_by)), split.labels)
+                for scorer, split in zip(scorers, (sample, data.val), strict=True)
+            )
+            forest = fit_forest(train, val, data.layout.num_classes, settings, weights)
+            ensemble.members[name] = Trees(forest, fed_by)

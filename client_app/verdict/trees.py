@@ -1,5 +1,6 @@
 """Fitting boosted trees. As with the GNNs, validation data picks only where to stop."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -8,6 +9,7 @@ from scipy.special import softmax
 from threadpoolctl import threadpool_limits
 
 from fedatlas_core import metrics
+from fedatlas_core.data.graph import Split
 from fedatlas_core.protocol.settings import Settings
 from fedatlas_core.seeds import derive_seed
 from models.forest import Forest
@@ -19,11 +21,29 @@ _MOST_TREES = 1200
 _TOTAL_STEP = 7.2
 #: The logit of a class that no training row has.
 _NEVER = -30.0
+#: scikit-learn holds every training row in float64.
+MOST_ROWS = 100_000
 
 Labelled = tuple[np.ndarray, np.ndarray]
 
 
-def fit_forest(train: Labelled, val: Labelled, num_classes: int, settings: Settings) -> Forest:
+def tree_sample(split: Split, seed: int) -> tuple[Split, np.ndarray | None]:
+    """At most MOST_ROWS, and the weight of each. The commonest classes are thinned, so a rare one stays whole."""
+    if len(split) <= MOST_ROWS:
+        return split, None
+    counts, most = np.bincount(split.labels), MOST_ROWS
+    while (excess := np.minimum(counts, most).sum() - MOST_ROWS) > 0 and most > 1:
+        most = max(1, min(most, counts.max()) - math.ceil(excess / len(counts)))
+    rng = np.random.default_rng(derive_seed(seed, "tree rows"))
+    drawn = [rng.permutation(np.flatnonzero(split.labels == label))[:most] for label in range(len(counts))]
+    rows = np.sort(np.concatenate(drawn))
+    labels = split.labels[rows]
+    return Split(split.graph, split.nodes[rows], labels), np.maximum(counts / most, 1)[labels]
+
+
+def fit_forest(
+    train: Labelled, val: Labelled, num_classes: int, settings: Settings, weights: np.ndarray | None = None
+) -> Forest:
     from sklearn.ensemble import HistGradientBoostingClassifier
 
     inputs, labels = train
@@ -43,7 +63,7 @@ def fit_forest(train: Labelled, val: Labelled, num_classes: int, settings: Setti
         random_state=derive_seed(settings.seed, "trees"),
     )
     with threadpool_limits(settings.threads, user_api="openmp"):
-        forest = as_forest(booster.fit(inputs, labels), num_classes)
+        forest = as_forest(booster.fit(inputs, labels, weights), num_classes)
     return _best_start(forest, len(forest.roots) // iterations, val, settings)
 
 

@@ -62,8 +62,8 @@ def build_graph(schema: Schema, records: Records) -> Graph:
 
     # Sorted, so that the order of rows in the file changes nothing.
     pairs = np.sort(records.edges[0].astype(np.int64) * num_nodes + records.edges[1])
-    edges = np.empty((2, len(pairs)), np.int64)
-    np.divmod(pairs, max(num_nodes, 1), out=(edges[0], edges[1]))
+    edges = np.empty((2, len(pairs)), np.int32)  # the limit on values keeps the nodes far below 2³¹
+    np.divmod(pairs, max(num_nodes, 1), out=(edges[0], edges[1]), casting="unsafe")
     return Graph(features, edges, records.ids)
 
 

@@ -7,10 +7,10 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from client_app.verdict import alerts
 from client_app.verdict.bootstrap import interval, resampled_scores, weighted_score
 from client_app.verdict.choice import choose, merit
-from client_app.verdict.trees import as_forest, fit_forest
+from client_app.verdict.trees import as_forest, fit_forest, tree_sample
 from client_app.verdict.trial import outcome
 from fedatlas_core import metrics
-from fedatlas_core.data.graph import Graph
+from fedatlas_core.data.graph import Graph, Split
 from fedatlas_core.report.site_verdict import Contender, Difference
 from models.forest import neighbour_aggregates
 from server_app.compose import compose_settings
@@ -108,3 +108,11 @@ def test_alerts_meet_the_budget_and_ties_earn_no_credit():
     assert alerts.threshold(np.full(50, 0.3), 0.1) == 0.3
     assert alerts.caught(scores[::-1], labels_with(4), 10) == 4
     assert alerts.caught(np.zeros(200), labels_with(20), 10) == pytest.approx(1)
+
+
+def test_the_trees_sample_keeps_a_rare_class_whole_and_every_class_its_weight():
+    labels = np.repeat([0, 1, 3], [500_000, 300, 70_000])
+    sample, weights = tree_sample(Split(None, np.arange(len(labels)), labels), seed=0)
+    assert np.bincount(sample.labels).tolist() == [49_850, 300, 0, 49_850]
+    np.testing.assert_array_equal(labels[sample.nodes], sample.labels)
+    np.testing.assert_allclose(np.bincount(sample.labels, weights), np.bincount(labels))
