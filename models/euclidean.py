@@ -13,6 +13,9 @@ from models.dropout import Dropout
 from models.inputs import GraphInputs
 from models.sparse import SparseMatrix
 
+#: Scoring more nodes than this holds one part of the first layer at a time, which halves its memory.
+PART_BY_PART_NODES = 100_000
+
 
 class GraphLayer(Declaring):
     def __init__(self, plan: LayerPlan, personal_bias: bool, generator: torch.Generator) -> None:
@@ -26,10 +29,13 @@ class GraphLayer(Declaring):
 
     def forward(self, projected: Tensor, neighbours: list[SparseMatrix]) -> Tensor:
         """`projected` is the layer's input times `weight`, of shape (nodes, parts × outputs)."""
+        return self.of_parts(self.plan.split(projected), neighbours)
+
+    def of_parts(self, projected: Iterable[Tensor], neighbours: list[SparseMatrix]) -> Tensor:
         bias = self.bias if self.personal_bias is None else self.bias + self.personal_bias
         parts = (
             neighbours[index] @ part if index < self.plan.neighbour_parts else part
-            for index, part in enumerate(self.plan.split(projected))
+            for index, part in enumerate(projected)
         )
         total = next(parts) + bias
         for part in parts:
@@ -47,8 +53,11 @@ class EuclideanGNN(Network):
 
     def forward(self, inputs: GraphInputs, dropout: Dropout | None = None) -> Output:
         first, *rest = cast(Iterable[GraphLayer], self.layers)
-        hidden = inputs.features.project(first.weight, dropout, self.settings.input_dropout)
-        hidden = first(hidden, inputs.neighbours(self.weighting))
+        features, neighbours = inputs.features, inputs.neighbours(self.weighting)
+        if not torch.is_grad_enabled() and dropout is None and len(features.norms) > PART_BY_PART_NODES:
+            hidden = first.of_parts(map(features.project, first.plan.split(first.weight)), neighbours)
+        else:
+            hidden = first(features.project(first.weight, dropout, self.settings.input_dropout), neighbours)
         for depth, layer in enumerate(rest, 1):
             hidden = activate(hidden, dropout, self.settings.dropout)
             hidden = layer(hidden @ layer.weight, inputs.neighbours(self.weighting, depth))

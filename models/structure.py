@@ -61,10 +61,9 @@ class WithStructure(Network):
         self.vote = self.declare("vote", torch.zeros(width, classes), Role.HEAD)
 
     def forward(self, inputs: GraphInputs, dropout: Dropout | None = None) -> Output:
+        logits = self.task(inputs, dropout).logits  # first, so that its peak memory does not come on top of the code
         structure = self.encoder(inputs)
-        return Output(
-            torch.addmm(self.task(inputs, dropout).logits, structure.code, structure.weight @ self.vote), structure
-        )
+        return Output(torch.addmm(logits, structure.code, structure.weight @ self.vote), structure)
 
     def edgeless_part(self) -> Network:
         return self.task

@@ -39,12 +39,12 @@ def train_contenders(trainer: Trainer, data: SiteData, finetuned: Trainer | None
 
 def _add_trees(ensemble: Ensemble, data: SiteData, settings: Settings) -> None:
     sample, weights = tree_sample(data.train, settings.seed)
-    scorers = [Scorer(ensemble, split.graph, split.nodes) for split in (sample, data.val)]
-    for name, fed_by in ((Contender.TREES, None), (Contender.TREES_SHARED, Contender.SHARED)):
-        if fed_by is None or fed_by in ensemble.members:
-            train, val = (
-                (np.hstack(scorer.tree_inputs(fed_by)), split.labels)
-                for scorer, split in zip(scorers, (sample, data.val), strict=True)
-            )
-            forest = fit_forest(train, val, data.layout.num_classes, settings, weights)
-            ensemble.members[name] = Trees(forest, fed_by)
+    scorers = [(Scorer(ensemble, split.graph, split.nodes), split.labels) for split in (sample, data.val)]
+
+    def fitted(fed_by: Contender | None) -> Trees:
+        train, val = ((np.hstack(scorer.tree_inputs(fed_by)), labels) for scorer, labels in scorers)
+        return Trees(fit_forest(train, val, data.layout.num_classes, settings, weights), fed_by)
+
+    ensemble.members[Contender.TREES] = fitted(None)
+    if Contender.SHARED in ensemble.members:
+        ensemble.members[Contender.TREES_SHARED] = fitted(Contender.SHARED)

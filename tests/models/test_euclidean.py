@@ -8,6 +8,7 @@ from torch_geometric.utils import remove_self_loops, to_undirected
 from fedatlas_core.data.graph import Graph
 from fedatlas_core.protocol.dataset import Layout
 from fedatlas_core.protocol.strategy import ModelSettings, Role
+from models import euclidean
 from models.adam import Adam
 from models.build import build_network
 from models.dropout import Dropout
@@ -37,6 +38,15 @@ def test_a_layer_agrees_with_pyg(name):
         reference.lin_l.weight.data, reference.lin_r.weight.data = weight.chunk(2)
     edges = to_undirected(remove_self_loops(torch.tensor(EDGES))[0])
     torch.testing.assert_close(network(inputs_of(FEATURES)).logits, reference(torch.tensor(FEATURES), edges))
+
+
+@pytest.mark.parametrize("features", [FEATURES, sparse.csr_array(FEATURES)], ids=["dense", "sparse"])
+def test_a_large_graph_is_scored_part_by_part_to_the_same_logits(features, monkeypatch):
+    network, inputs = build_network(ModelSettings(name="sage"), LAYOUT, None, 0), inputs_of(features, FEATURES[0])
+    at_once = network(inputs).logits
+    monkeypatch.setattr(euclidean, "PART_BY_PART_NODES", 0)
+    with torch.no_grad():
+        torch.testing.assert_close(network(inputs).logits, at_once)
 
 
 @pytest.mark.parametrize("name", ["gcn", "sage", "lorentz"])
