@@ -124,17 +124,18 @@ class Trainer:
         before = parameters.shared.clone()
         dropout = Dropout(derive_seed(self.settings.seed, "dropout", self.data.name, round_number), self.device)
         pace = 1 - self.settings.lr_decay * min(round_number - 1, self.settings.rounds) / self.settings.rounds
+        warmed = min(1, (round_number - 1) / warmup) if (warmup := self.settings.weight_decay_warmup) else 1
         for _ in range(self.steps_per_round):
-            self.step(half, optimisers, dropout, pace)
+            self.step(half, optimisers, dropout, pace, warmed)
         if not math.isfinite(parameters.values.sum()):
             raise DivergedError
         return torch.sub(parameters.shared, before, out=before)
 
-    def step(self, half: SiteHalf, optimisers: Optimisers, dropout: Dropout, pace: float = 1) -> None:
-        """Nothing in it reads a value back from the device."""
+    def step(self, half: SiteHalf, optimisers: Optimisers, dropout: Dropout, pace: float, warmed: float) -> None:
+        """`pace` scales the rates and `warmed` the weight decay. Nothing in it reads a value back from the device."""
         strategy, parameters = self.settings.strategy, self.parameters
         gradient = self.gradient(half, dropout)
-        gradient.addcmul_(parameters.values, parameters.decays, value=self.settings.weight_decay)
+        gradient.addcmul_(parameters.values, parameters.decays, value=warmed * self.settings.weight_decay)
         half.adjust_gradient(gradient)
         shared, personal = gradient[: parameters.shared_size], gradient[parameters.shared_size :]
         if optimisers.shared:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import product
 from typing import Any
 from unittest import mock
 
@@ -17,6 +18,8 @@ from strategies.fedstar.site import FedStarSite
 
 #: Rounds before this one load the data. FedDK's probe and the checkpoints come later, and are counted.
 FIRST_ROUND = 3
+#: The default, and what Photo's tuned config has.
+EVAL_EVERY = (1, 2)
 #: All that runs the model on a site's data.
 SITE_WORK = ((Trainer, "train"), (Trainer, "score"), (FedStarSite, "upload"))
 
@@ -59,16 +62,18 @@ def round_and_overhead(settings: Settings) -> tuple[float, float]:
 
 
 def in_process(bench: Bench) -> Table:
-    times: dict[str, list[tuple[float, float]]] = {strategy: [] for strategy in STRATEGIES}
+    times: dict[tuple[str, int], list[tuple[float, float]]] = {key: [] for key in product(STRATEGIES, EVAL_EVERY)}
     for _ in range(bench.repeats):
-        for strategy, own in times.items():
-            own.append(round_and_overhead(bench.settings("dataset=photo", SITES, f"strategy={strategy}")))
+        for (strategy, every), own in times.items():
+            job = ("dataset=photo", SITES, f"strategy={strategy}", f"eval_every={every}")
+            own.append(round_and_overhead(bench.settings(*job)))
     rows = [
         [
             f"`{strategy}`",
+            str(every),
             median_text([1000 * total for total, _ in own], ".0f"),
             f"**{median_text([outside / total for total, outside in own], '.1%')}**",
         ]
-        for strategy, own in times.items()
+        for (strategy, every), own in times.items()
     ]
-    return Table(["", "A round, ms", "Outside training and scoring"], rows)
+    return Table(["", "`eval_every`", "A round, ms", "Outside training and scoring"], rows)

@@ -22,7 +22,8 @@ DATASETS = ("cora", "citeseer", "photo")
 ALGORITHMS = ("fedavg", "fedgta")
 #: OpenFGL runs with its defaults. So one of ours does too, in place of what `conf/tuned` holds.
 UNTUNED = "weight_decay=0.0005 model.input_dropout=0 model.root=false model.centre=false strategy.server_lr=0.02"
-OURS = {f"`{name}`": [f"strategy={name}"] for name in STRATEGIES}
+OURS = {f"`{name}`, quick": [f"strategy={name}", "experiment=quick"] for name in STRATEGIES}
+OURS["`fedstar`, tuned"] = ["strategy=fedstar"]
 OURS["`fedstar`, untuned"] = ["strategy=fedstar", "eval_every=1", *UNTUNED.split()]
 PEERS = CHECKOUT / "benchmarks" / "peers"
 

@@ -85,6 +85,7 @@ class Settings(Closed):
     #: The sites' learning rates fall in a straight line, and lose this share by the last round.
     lr_decay: float = Field(0, ge=0, le=1)
     weight_decay: float = Field(5e-4, ge=0)
+    weight_decay_warmup: int = Field(0, ge=0)
     class_balance: float | None = Field(None, ge=0, le=1)
     compare_alone: bool = True
     alone_lr: float = Field(0.01, gt=0)

@@ -74,3 +74,15 @@ def test_every_strategy_option_has_a_case():
     covered = {option.partition("=")[0].removeprefix("strategy.") for _, option, _ in CASES}
     options = {name for settings in STRATEGIES.values() for name in settings.model_fields}
     assert options - covered == {"name", *PROBE_OPTIONS, *DRIFT_OPTIONS}
+
+
+@pytest.mark.parametrize("privacy", ["privacy=off", "privacy=dp privacy.test_noise_seed=1"])
+def test_weight_decay_warms_up_from_nothing(tmp_path, privacy):
+    def weights(rounds, *decay):
+        job = ("strategy=fedadam", *privacy.split(), "eval_every=9", f"rounds={rounds}")
+        return server_weights(small_run(tmp_path, *job, *decay))
+
+    warming = ("weight_decay=0.2", "weight_decay_warmup=4")
+    np.testing.assert_array_equal(weights(1, *warming), weights(1, "weight_decay=0"))
+    np.testing.assert_array_equal(weights(2, *warming), weights(2, "weight_decay=0.05", "weight_decay_warmup=1"))
+    assert not np.array_equal(weights(2, *warming), weights(2, "weight_decay=0"))
