@@ -1,6 +1,7 @@
 """What every measurement is given, and what it gives back."""
 
 import itertools
+import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -53,6 +54,15 @@ def steady_round(ends: Sequence[float], warm_up: int = 3) -> float:
 
 def median_text(values: Sequence[float], form: str = ".2f") -> str:
     return format(statistics.median(values), form)
+
+
+def race_text(theirs: Sequence[float], ours: Sequence[float], form: str = ".2f") -> str:
+    """What we need to reach a goal, and how many times less that is. A seed on which we never do needs infinity."""
+    ratio = statistics.median(top / bottom for top, bottom in zip(theirs, ours, strict=True))
+    missed = f"never on {count} of {len(ours)} seeds" if (count := ours.count(math.inf)) else ""
+    if math.isinf(statistics.median(ours)):
+        return missed
+    return f"{median_text(ours, form)} (**{ratio:.1f}** times less{missed and '; '}{missed})"
 
 
 def ratio_text(tops: Sequence[float], bottoms: Sequence[float], form: str = ".1f") -> str:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.protocol import SITES, STRATEGIES
-from benchmarks.speed.bench import Bench, Table, median_text
+from benchmarks.speed.bench import Bench, Table, median_text, race_text
 from benchmarks.speed.memory import CHECKOUT, run_python
 from benchmarks.speed.sites import export_sites
 from fedatlas.api import launch
@@ -111,12 +111,8 @@ def _row(dataset: str, name: str, curves: dict[str, list[Curve]]) -> list[str]:
         needed = [peer.seconds_to(peer.best) for peer in peers]
         if theirs:
             row.append(median_text(needed, ".1f") if name == algorithm else "")
-            continue
-        # A seed on which we never get there counts as infinitely slow.
-        taken = [one.seconds_to(peer.best) for one, peer in zip(own, peers, strict=True)]
-        ratio = statistics.median(top / bottom for top, bottom in zip(needed, taken, strict=True))
-        missed = f", never on {count} of {len(own)} seeds" if (count := taken.count(math.inf)) else ""
-        row.append(f"{median_text(taken)} (**{ratio:.1f}** times less{missed})" if ratio else missed[2:])
+        else:
+            row.append(race_text(needed, [one.seconds_to(peer.best) for one, peer in zip(own, peers, strict=True)]))
     return row
 
 

@@ -6,7 +6,7 @@ import statistics
 from flwr.app import Message
 
 from benchmarks.protocol import SITES, STRATEGIES, spread
-from benchmarks.speed.bench import Bench, Table, median_text, ratio_text
+from benchmarks.speed.bench import Bench, Table, median_text, race_text
 from client_app.app import app as client_app
 from fedatlas.api import Run
 from fedatlas.runtimes import inprocess
@@ -36,12 +36,13 @@ def lean_job(bench: Bench) -> Table:
         [
             name,
             spread([100 * (run.results.test.mean or 0) for run in own]),
-            median_text(needed[name], ".1f"),
-            ratio_text(needed["`fedadam`"], needed[name]) if name != "`fedadam`" else "",
+            median_text(needed[name], ".0f")
+            if name == "`fedadam`"
+            else race_text(needed["`fedadam`"], needed[name], ".0f"),
         ]
         for name, own in runs.items()
     ]
-    return Table(["", "Test accuracy, %", "MB to come within a point", "Times fewer"], rows)
+    return Table(["", "Test accuracy, %", "MB to come within a point"], rows)
 
 
 class _CountingGrid(inprocess.InProcessGrid):
