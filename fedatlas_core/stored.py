@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import ClassVar, Self, TypeVar
 
 from pydantic import BaseModel
 
@@ -10,6 +10,7 @@ from fedatlas_core.errors import DataError
 from fedatlas_core.files import write_atomically
 
 FORMAT_VERSION = 1
+Record = TypeVar("Record", bound=BaseModel)
 
 
 class Stored(BaseModel):
@@ -23,12 +24,16 @@ class Stored(BaseModel):
     @classmethod
     def read(cls, folder: Path) -> Self:
         path = folder / cls.file_name
-        try:
-            values = json.loads(path.read_bytes())
-            if values["format_version"] > FORMAT_VERSION:
-                raise DataError(f"{path} has format {values['format_version']}: upgrade FedAtlas to read it.")
-            return cls.model_validate(values)
-        except OSError as error:
-            raise DataError(f"Cannot read {path}: {error.strerror}.") from None
-        except (ValueError, KeyError, TypeError):
-            raise DataError(f"{path} is damaged.") from None
+        return read_versioned(path, cls, FORMAT_VERSION, f"Cannot read {path}")
+
+
+def read_versioned(path: Path, kind: type[Record], newest: int, if_unreadable: str) -> Record:
+    try:
+        values = json.loads(path.read_bytes())
+        if (version := values["format_version"]) > newest:
+            raise DataError(f"{path} has format {version}, from a newer FedAtlas: upgrade to read it.")
+        return kind.model_validate(values)
+    except OSError as error:
+        raise DataError(f"{if_unreadable}: {error.strerror}.") from None
+    except (ValueError, KeyError, TypeError):
+        raise DataError(f"{path} is damaged, or is not FedAtlas's.") from None

@@ -6,8 +6,6 @@ import numpy as np
 
 from fedatlas_core.protocol.messages import Arrays
 
-UPDATE_FIELDS = frozenset({"update", "update_positions"})
-
 
 def kept_count(size: int, share: float) -> int:
     return min(size, math.ceil(size * share))

@@ -1,6 +1,5 @@
 """What a run stores: `results.json` and one line of `metrics.jsonl` per round."""
 
-import json
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Self
@@ -11,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 from fedatlas_core.errors import DataError
 from fedatlas_core.protocol.privacy import ScoresFrom, Unprotected
 from fedatlas_core.protocol.settings import Settings
+from fedatlas_core.stored import read_versioned
 
 FORMAT_VERSION = 1
 RESULTS_FILE, METRICS_FILE, CONFIG_FILE, REPORT_FILE = (
@@ -145,16 +145,8 @@ def read_config(folder: Path) -> tuple[str, dict[str, Any]]:
 
 
 def read_results(folder: Path) -> Results:
-    path = folder / RESULTS_FILE
-    try:
-        values = json.loads(path.read_bytes())
-        if values["format_version"] > FORMAT_VERSION:
-            raise DataError(f"{path} has format {values['format_version']}, from a newer FedAtlas: upgrade to read it.")
-        return Results.model_validate(values)
-    except OSError as error:
-        raise DataError(f"{folder} is not a finished run: cannot read {RESULTS_FILE} ({error.strerror}).") from None
-    except (ValueError, KeyError, TypeError):
-        raise DataError(f"{path} is damaged, or is not a FedAtlas result.") from None
+    unfinished = f"{folder} is not a finished run: cannot read {RESULTS_FILE}"
+    return read_versioned(folder / RESULTS_FILE, Results, FORMAT_VERSION, unfinished)
 
 
 def read_rounds(folder: Path) -> list[RoundRecord]:
