@@ -1,4 +1,4 @@
-"""Time and memory to read a large bank's CSV files, and a tenth of them.
+"""Time and memory to read a large bank's CSV files, train on them and score them; and the same for a tenth.
 
     python -m benchmarks.tables_reading
 
@@ -39,6 +39,8 @@ STEPS = {
     "init": ["-m", "fedatlas", *_INIT.split()],
     "check": ["-m", "fedatlas", "check", "site"],
     "load": ["-c", _LOAD],
+    "run": ["-m", "fedatlas", "run", "dataset=tables", "dataset.sites=[site]", "sites=1", "rounds=5", "output=run"],
+    "predict": ["-m", "fedatlas", "predict", "run/sites/site", "site", "--out", "scores.csv"],
 }
 
 
