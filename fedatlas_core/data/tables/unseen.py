@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from fedatlas_core.data.graph import Graph
 from fedatlas_core.data.tables.faults import raise_errors
@@ -47,6 +48,8 @@ def read_unseen(recipe: Recipe, folder: Path, mapping: SiteMapping) -> Unseen:
     has_label = any(parser.table.find(parser.mapping.label or "") for parser in tables.sections().values())
     records, rows = parse_tables(tables, recipe.agreed, labelled=cut_by_label and has_label)
     raise_errors(tables.faults)
+    del tables
+    pa.default_memory_pool().release_unused()
     if recipe.mapping.edges and not mapping.edges:
         raise DataError(
             f"The model was trained with an edge table, and {folder} names none. Run `fedatlas init` with --edges; "
