@@ -13,6 +13,7 @@ from fedatlas_core.protocol.strategy import ModelSettings, Role
 from models.base import Declaring, LayerPlan, Network, Output, activate, plan_layers
 from models.dropout import Dropout
 from models.inputs import GraphInputs
+from models.lorentz_compiled import CompiledLayer, can_compute
 from models.lorentz_fused import EntryLayer, InnerLayer
 from models.lorentz_math import centroid, exponential_map, time_of
 from models.sparse import SparseMatrix
@@ -45,15 +46,19 @@ class LorentzLayer(Declaring):
 
     def from_tangents(self, projected: Tensor, norms: Tensor, neighbours: list[SparseMatrix], k: Tensor) -> Tensor:
         """The inputs are tangent vectors at the origin with these norms, and `projected` is them times the weight."""
-        if self._can_fuse(neighbours):
-            return EntryLayer.apply(projected, norms, *self._fused_arguments(neighbours, k))
-        time, factor = exponential_map(norms, k)
-        return self(factor * projected, time, neighbours, k)
+        if not self._can_fuse(neighbours):
+            time, factor = exponential_map(norms, k)
+            return self(factor * projected, time, neighbours, k)
+        if can_compute(projected):
+            return CompiledLayer.apply(projected, norms, None, *self._fused_arguments(neighbours, k))
+        return EntryLayer.apply(projected, norms, *self._fused_arguments(neighbours, k))
 
     def from_points(self, space: Tensor, neighbours: list[SparseMatrix], k: Tensor) -> Tensor:
-        if self._can_fuse(neighbours):
-            return InnerLayer.apply(space, self.space_weight, *self._fused_arguments(neighbours, k))
-        return self(space @ self.space_weight, time_of(space, k), neighbours, k)
+        if not self._can_fuse(neighbours):
+            return self(space @ self.space_weight, time_of(space, k), neighbours, k)
+        if can_compute(space):
+            return CompiledLayer.apply(space, None, self.space_weight, *self._fused_arguments(neighbours, k))
+        return InnerLayer.apply(space, self.space_weight, *self._fused_arguments(neighbours, k))
 
     def _fused_arguments(self, neighbours: list[SparseMatrix], k: Tensor) -> tuple[object, ...]:
         return self.time_weight, self.bias, k, neighbours, self.plan, torch.is_grad_enabled()

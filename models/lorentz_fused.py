@@ -1,4 +1,4 @@
-"""A whole Lorentz layer as one operation, with its derivatives written out.
+"""A whole Lorentz layer as one operation, with its derivatives written out: for CUDA, or where no kernels were built.
 
 It computes what `LorentzLayer.forward` does, and a test holds the two equal. Autograd takes three times as many
 operations for the same sums, most of them on single columns.

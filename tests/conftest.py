@@ -27,6 +27,17 @@ def private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(params=["compiled", "pytorch"])
+def lorentz_path(request, monkeypatch):
+    """Each way of computing a whole Lorentz layer. CUDA takes the second."""
+    from models import lorentz_compiled
+
+    if request.param == "pytorch":
+        monkeypatch.setattr(lorentz_compiled, "kernels", None)
+    elif lorentz_compiled.kernels is None:
+        pytest.skip("installed without a C compiler")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda"):
         import torch

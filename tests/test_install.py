@@ -5,12 +5,14 @@ import subprocess
 import sys
 import sysconfig
 import venv
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import fedatlas
+from models.lorentz_compiled import LIBRARY
 from tests.support import files_of, site_weights
 from tests.two_ray_nodes import ISOLATED
 
@@ -72,6 +74,17 @@ def test_a_copy_from_git_runs_the_default_job_on_both_runtimes(tmp_path):
     in_process, on_ray = (fedatlas.open_run(tmp_path / runtime) for runtime in ("inprocess", "ray"))
     assert in_process.results.test == on_ray.results.test
     assert on_ray.report.is_file()
+
+
+@pytest.mark.parametrize("compiler", ["cc", "false", "no-such-compiler"])
+def test_the_wheel_has_the_kernels_only_if_a_compiler_works(tmp_path, monkeypatch, compiler):
+    monkeypatch.setenv("CC", compiler)
+    call(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, folder=CHECKOUT)
+    (wheel,) = tmp_path.glob("*.whl")
+    built = compiler == "cc" and shutil.which("cc") is not None
+    with zipfile.ZipFile(wheel) as files:
+        assert (f"{LIBRARY}.so" in files.namelist()) == built
+    assert wheel.name.endswith("-any.whl") != built
 
 
 def test_the_wheel_runs_on_two_ray_nodes_that_see_neither_the_checkout_nor_the_run(tmp_path):

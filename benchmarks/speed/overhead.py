@@ -21,7 +21,7 @@ from strategies.fedstar.site import FedStarSite
 #: Rounds before this one load the data. FedDK's probe and the checkpoints come later, and are counted.
 FIRST_ROUND = 3
 #: Two readings of a site's own work. The first also loads and stores parameters and optimiser state.
-SITE_WORK = {
+SITE_WORK: dict[str, list[tuple[type, str]]] = {
     "Outside the sites' training and scoring": [(Site, "_round")],
     "Outside their bare steps and passes": [(Trainer, "train"), (Trainer, "score"), (FedStarSite, "upload")],
 }

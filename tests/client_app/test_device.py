@@ -7,6 +7,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from client_app.trainer import Trainer
+from models import lorentz_compiled
 from models.inputs import GraphInputs
 from tests.support import site_weights, small_run
 
@@ -56,6 +57,7 @@ def test_the_watch_sees_a_read_back(read):
 @pytest.mark.parametrize("batch", ["batch_size=null", "batch_size=8"])
 @pytest.mark.parametrize("strategy", STRATEGIES)
 def test_a_step_reads_nothing_back(tmp_path, monkeypatch, strategy, batch, device):
+    monkeypatch.setattr(lorentz_compiled, "kernels", None)  # as on a GPU
     step, seen = Trainer.step, []
     monkeypatch.setattr(Trainer, "step", lambda *arguments: seen.append(read_backs(lambda: step(*arguments))))
     small_run(tmp_path, strategy, batch, f"device={device}")

@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -6,6 +8,7 @@ from geoopt.manifolds.lorentz import math as geoopt_math
 from fedatlas_core.data.graph import Graph
 from fedatlas_core.protocol.dataset import Layout
 from fedatlas_core.protocol.strategy import ModelSettings
+from models import lorentz_compiled
 from models.build import build_network
 from models.inputs import GraphInputs
 from models.lorentz import LorentzLayer
@@ -55,7 +58,7 @@ def test_the_centroid_agrees_with_geoopt_and_is_on_the_manifold(k):
 
 
 @pytest.mark.parametrize("k", KS)
-def test_the_network_and_its_gradients_agree_with_one_made_of_geoopt(k):
+def test_the_network_and_its_gradients_agree_with_one_made_of_geoopt(k, lorentz_path):
     inputs = random_inputs()
     network = build_network(ModelSettings(name="lorentz", width=6), Layout(num_features=5, num_classes=3), None, 0)
     network.set_k(k.item())
@@ -75,7 +78,7 @@ def test_the_network_and_its_gradients_agree_with_one_made_of_geoopt(k):
 @pytest.mark.parametrize("shape", [{}, {"root": True}, {"root": True, "head": True, "layers": 3}])
 @pytest.mark.parametrize("directed", [False, True])
 @pytest.mark.parametrize("spread", [0.3, 3.0])  # the larger reaches the clamp on the radius
-def test_the_written_out_derivatives_are_those_of_autograd(shape, directed, spread, monkeypatch):
+def test_the_written_out_derivatives_are_those_of_autograd(shape, directed, spread, monkeypatch, lorentz_path):
     rng = np.random.default_rng(0)
     graph = Graph(spread * rng.normal(size=(30, 5)).astype(np.float32), rng.integers(28, size=(2, 60)))
     graph.features[3] = 0
@@ -97,9 +100,21 @@ def test_the_written_out_derivatives_are_those_of_autograd(shape, directed, spre
         assert (ours - expected).norm() < 3e-3 * expected.norm()
 
 
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+def test_an_install_with_a_compiler_has_the_kernels():
+    assert lorentz_compiled.can_compute(torch.ones(1))
+
+
+@pytest.mark.parametrize("broken", ["raw_k", "layers.0.time_weight", "layers.1.bias"])
+def test_a_weight_that_is_not_a_number_shows_in_every_score(broken, lorentz_path):
+    network = build_network(ModelSettings(name="lorentz", width=6), Layout(num_features=5, num_classes=3), None, 0)
+    network.get_parameter(broken).data.view(-1)[0] = torch.nan
+    assert network(random_inputs()).logits.isnan().all()
+
+
 @pytest.mark.parametrize("name", ["lorentz", "gcn", "sage"])
 @pytest.mark.parametrize("value", [0.0, 1e-30, 1.0, 1e9])
-def test_it_stays_finite_with_a_hub_of_degree_ten_thousand(name, value):
+def test_it_stays_finite_with_a_hub_of_degree_ten_thousand(name, value, lorentz_path):
     features = value * np.random.default_rng(0).normal(size=(10_002, 4))
     features[::7] = 0
     inputs = inputs_of(features, [np.zeros(10_000, int), np.arange(1, 10_001)])

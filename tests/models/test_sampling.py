@@ -70,7 +70,7 @@ def test_each_entry_of_a_row_is_as_likely_as_any_other(drawer):
         "strategy=flatland model.layers=1",
     ],
 )
-def test_a_sample_of_every_node_and_neighbour_gives_the_whole_graphs_gradient(data, job, drawer):
+def test_a_sample_of_every_node_and_neighbour_gives_the_whole_graphs_gradient(data, job, drawer, lorentz_path):
     exact = (*data, *job.split(), "model.dropout=0", "model.input_dropout=0")
     trainers = trainer_of(*exact), trainer_of(*exact, "batch_size=1000", "fanout=1000")
     whole, sampled = map(gradient, trainers)

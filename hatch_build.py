@@ -1,0 +1,33 @@
+"""Compile the Lorentz kernels into the wheel. Without a C compiler it goes without, and PyTorch does the sums."""
+
+import os
+import re
+import shlex
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+# Not -ffast-math: a run that diverges must show its NaNs.
+FLAGS = ("-O3", "-shared", "-fPIC", "-fopenmp-simd", "-fno-math-errno")
+
+
+class KernelsHook(BuildHookInterface):
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        models = Path(self.root) / "models"
+        (name,) = re.findall(r'^LIBRARY = "(\w+)"', (models / "lorentz_compiled.py").read_text("utf-8"), re.MULTILINE)
+        self._scratch = tempfile.TemporaryDirectory()
+        library = Path(self._scratch.name) / f"{name}.so"
+        compiler = shlex.split(os.environ.get("CC") or "cc")
+        try:
+            subprocess.run([*compiler, *FLAGS, models / "lorentz_rows.c", "-o", library, "-lm"], check=True)
+        except (OSError, subprocess.CalledProcessError) as error:
+            self.app.display_warning(f"The Lorentz kernels were not built, so `flatland` will be slower: {error}")
+            return
+        build_data["force_include"][str(library)] = library.name
+        build_data.update(pure_python=False, infer_tag=True)
+
+    def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
+        self._scratch.cleanup()
