@@ -1,6 +1,5 @@
 """A thousand generated banks: the memory of a run on Ray, and the server's time against that with a hundred."""
 
-import statistics
 import time
 from pathlib import Path
 
@@ -60,14 +59,17 @@ class _ServerClock(inprocess.InProcessGrid, Watcher):
 
 
 def server_time(bench: Bench) -> Table:
-    def milliseconds(strategy: str, sites: int) -> float:
+    def milliseconds(strategy: str, sites: int) -> np.ndarray:
+        """The mean round and the median one."""
         clock = _ServerClock(sites)
         inprocess.launch(bench.settings(*BANKS, f"sites={sites}", f"strategy={strategy}"), clock, clock)
-        return 1000 * steady_round(clock.ends[:-1], warm_up=0)
+        rounds = 1000 * np.diff(clock.ends[:-1])
+        return np.array([rounds.mean(), np.median(rounds)])
 
     rows = []
     for strategy in STRATEGIES:
         before, many, after = (milliseconds(strategy, sites) for sites in (FEW, MANY, FEW))
-        few = statistics.mean((before, after))
-        rows.append([f"`{strategy}`", f"{few:.0f}", f"{many:.0f}", f"**{many / few:.1f}**"])
-    return Table(["", f"{FEW} sites, ms", f"{MANY:,} sites, ms", "Ratio"], rows)
+        few = (before + after) / 2
+        ratios = (f"**{ratio:.1f}**" for ratio in many / few)
+        rows.append([f"`{strategy}`", f"{few[0]:.0f}", f"{many[0]:.0f}", *ratios])
+    return Table(["", f"{FEW} sites, ms", f"{MANY:,} sites, ms", "Ratio", "Ratio of median rounds"], rows)
