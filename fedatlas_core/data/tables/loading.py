@@ -1,5 +1,6 @@
 """A site's files, through its mapping and the schema, as Records."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -72,12 +73,19 @@ def open_tables(folder: Path, mapping: SiteMapping) -> SiteTables:
 
 
 def load_records(folder: Path, schema: Schema, mapping: SiteMapping, *, labelled: bool = True) -> Records:
+    return load_with_rows(folder, schema, mapping, lambda _: labelled)[0]
+
+
+def load_with_rows(
+    folder: Path, schema: Schema, mapping: SiteMapping, wants_labels: Callable[[SiteTables], bool]
+) -> tuple[Records, np.ndarray]:
+    """As `parse_tables`, but a bad cell is an error, and the tables' memory is given back."""
     tables = open_tables(folder, mapping)
-    records, _ = parse_tables(tables, schema, labelled=labelled)
+    records, rows = parse_tables(tables, schema, labelled=wants_labels(tables))
     raise_errors(tables.faults)
     del tables
     pa.default_memory_pool().release_unused()
-    return records
+    return records, rows
 
 
 def parse_tables(tables: SiteTables, schema: Schema, *, labelled: bool = True) -> tuple[Records, np.ndarray]:

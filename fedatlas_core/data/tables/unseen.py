@@ -5,12 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
 from fedatlas_core.data.graph import Graph
-from fedatlas_core.data.tables.faults import raise_errors
 from fedatlas_core.data.tables.features import build_graph
-from fedatlas_core.data.tables.loading import open_tables, parse_tables
+from fedatlas_core.data.tables.loading import SiteTables, load_with_rows
 from fedatlas_core.data.tables.mapping import SiteMapping
 from fedatlas_core.data.tables.recipe import Recipe
 from fedatlas_core.data.tables.records import Records
@@ -43,19 +41,18 @@ class Unseen:
 def read_unseen(recipe: Recipe, folder: Path, mapping: SiteMapping) -> Unseen:
     if mapping.edges and recipe.agreed.edges.time is None:
         mapping = mapping.model_copy(update={"edges": mapping.edges.model_copy(update={"time": None})})
-    tables = open_tables(folder, mapping)
     cut_by_label = recipe.rehearsal is not None and recipe.rehearsal.partition == "label_skew"
-    has_label = any(parser.table.find(parser.mapping.label or "") for parser in tables.sections().values())
-    records, rows = parse_tables(tables, recipe.agreed, labelled=cut_by_label and has_label)
-    raise_errors(tables.faults)
-    del tables
-    pa.default_memory_pool().release_unused()
+    records, rows = load_with_rows(folder, recipe.agreed, mapping, lambda tables: cut_by_label and _has_label(tables))
     if recipe.mapping.edges and not mapping.edges:
         raise DataError(
             f"The model was trained with an edge table, and {folder} names none. Run `fedatlas init` with --edges; "
             "a table with only its column names will do if there are no edges."
         )
     return Unseen(recipe, records, rows, records.notes)
+
+
+def _has_label(tables: SiteTables) -> bool:
+    return any(parser.table.find(parser.mapping.label or "") for parser in tables.sections().values())
 
 
 def mapping_for(recipe: Recipe, nodes: Path, edges: Path | None) -> SiteMapping:
