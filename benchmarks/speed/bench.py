@@ -47,9 +47,10 @@ class Bench:
         return launch(self.settings(*overrides), Watcher())
 
 
-def steady_round(ends: Sequence[float], warm_up: int = 3) -> float:
+def steady_round(ends: Sequence[float]) -> float:
     """The mean seconds of a round, from the times at which rounds ended. The first ones load data."""
-    return (ends[-1] - ends[warm_up]) / (len(ends) - 1 - warm_up)
+    steady = ends[3:]
+    return (steady[-1] - steady[0]) / (len(steady) - 1)
 
 
 def median_text(values: Sequence[float], form: str = ".2f") -> str:
