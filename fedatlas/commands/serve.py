@@ -24,7 +24,11 @@ def register(subparsers: argparse._SubParsersAction) -> None:
     add("--id", action="append", metavar="COLUMN", help="the column of the transactions' ids, if the export has one")
     add("--journal", type=Path, metavar="FILE", help=f"keeps what is accepted (default: SITE_DIR/{JOURNAL_FILE})")
     add("--token-file", type=Path, metavar="FILE", help=f"made if it is missing (default: SITE_DIR/{TOKEN_FILE})")
-    add("--host", default="127.0.0.1", help="the address to listen on (default: 127.0.0.1, for this machine only)")
+    add(
+        "--host",
+        default="127.0.0.1",
+        help="the address to listen on; beyond loopback it needs --cert (default: 127.0.0.1)",
+    )
     add("--port", type=int, default=8000, help="0 takes a free one (default: 8000)")
     add("--cert", type=Path, metavar="FILE", help="a PEM certificate, for HTTPS")
     add("--key", type=Path, metavar="FILE", help="its private key, unless that is in the same file")
@@ -46,7 +50,7 @@ def serve(arguments: argparse.Namespace) -> None:
     tls = arguments.cert and web.tls_context(arguments.cert, arguments.key)
     token_file = arguments.token_file or site / TOKEN_FILE
     with (
-        web.listening(arguments.host, arguments.port) as listener,
+        web.listening(arguments.host, arguments.port, tls) as listener,
         closing(Journal(arguments.journal or site / JOURNAL_FILE)) as journal,
     ):
         token = token_in(token_file)
@@ -54,8 +58,6 @@ def serve(arguments: argparse.Namespace) -> None:
         status = service.status()
         for warning in status.warnings:
             print(f"warning: {warning}", file=sys.stderr)
-        if not (tls or web.is_loopback(listener)):
-            print("warning: The token and the data cross the network in the clear. Give --cert.", file=sys.stderr)
         host, port = listener.getsockname()[:2]
         address = f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
         print(

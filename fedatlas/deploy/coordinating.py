@@ -1,5 +1,6 @@
 """The coordinator's process: Flower's SuperLink as its child, with that one's log rewritten, and the metrics."""
 
+import argparse
 import contextlib
 import logging
 import re
@@ -12,6 +13,7 @@ from pathlib import Path
 
 from fedatlas.deploy import overview
 from fedatlas.errors import ConfigError, DataError
+from fedatlas.protocol.proxies import LOOPBACK
 from fedatlas.runtimes.environment import flower_environment
 from fedatlas.storage.results import RESULTS_FILE
 from fedatlas.storage.signing import fingerprint
@@ -33,6 +35,7 @@ logger = logging.getLogger(__name__)
 
 
 def run_superlink(kit: Path, command: Sequence[str]) -> int:
+    refuse_open_ports(command)
     try:
         child = subprocess.Popen(
             command,
@@ -64,6 +67,21 @@ def run_superlink(kit: Path, command: Sequence[str]) -> int:
     reader.join(1)
     logger.log(logging.ERROR if code else logging.INFO, "The SuperLink ended with code %d.", code)
     return code if code >= 0 else 128 - code
+
+
+def refuse_open_ports(command: Sequence[str]) -> None:
+    """Flower would start with either port open to anyone."""
+    parser = argparse.ArgumentParser(add_help=False)
+    parser.add_argument("--host", default="127.0.0.1")
+    parser.add_argument("--insecure", action="store_true")
+    parser.add_argument("--enable-supernode-auth", action="store_true")
+    options = parser.parse_known_args(command[1:])[0]
+    if options.insecure or not options.enable_supernode_auth:
+        raise ConfigError("The fleet port carries models and updates, so it needs TLS and --enable-supernode-auth.")
+    if options.host not in LOOPBACK.split(","):
+        raise ConfigError(
+            f"The control port has no authentication, so it cannot listen on {options.host}. Give --host 127.0.0.1."
+        )
 
 
 def log_flower_line(line: str, names: Mapping[str, str]) -> None:

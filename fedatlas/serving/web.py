@@ -107,20 +107,21 @@ def build_app(service: Service, token: str, max_bytes: int) -> FastAPI:
     return app
 
 
-def listening(host: str, port: int) -> socket.socket:
-    """Before the history is read, so that a port in use is found at once."""
+def listening(host: str, port: int, tls: ssl.SSLContext | None = None) -> socket.socket:
+    """Without TLS, it listens only on loopback. Call it early, so that a port in use is found at once."""
     try:
         family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        if not tls and not ip_address(address[0]).is_loopback:
+            raise ConfigError(
+                f"Other machines can reach {quoted(host)}, so the token and the data need TLS. Give --cert, or leave "
+                "--host out."
+            )
         listener = socket.create_server(address, family=family)
     except (OSError, UnicodeError) as error:
         cause = getattr(error, "strerror", None) or error
         raise ConfigError(f"Cannot listen on {quoted(host)}, port {port}: {cause}. See --host and --port.") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
-
-
-def is_loopback(listener: socket.socket) -> bool:
-    return ip_address(listener.getsockname()[0]).is_loopback
 
 
 def tls_context(cert: Path, key: Path | None) -> ssl.SSLContext:

@@ -136,6 +136,10 @@ def test_the_command_names_what_keeps_it_from_starting(site, capsys, monkeypatch
     assert "is not a folder" in refusal(site / "none") and not (site / "none").exists()
     with web.listening("127.0.0.1", 0) as taken:
         assert "Cannot listen" in refusal(site, "--port", taken.getsockname()[1])
+    with monkeypatch.context() as patch:
+        patch.setattr(web.socket, "create_server", lambda *_, **__: pytest.fail("It listened."))
+        for host in ("0.0.0.0", "0", "::"):
+            assert "Give --cert" in refusal(site, "--host", host)
     assert "PEM" in refusal(site, "--cert", site / "log.csv")
     (token := site / "token").write_text("short")
     for mode, message in ((0o644, "chmod o="), (0o600, "one word of 24")):

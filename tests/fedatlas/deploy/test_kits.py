@@ -8,7 +8,9 @@ from cryptography import x509
 
 from fedatlas.cli import main
 from fedatlas.deploy import compose, keys
+from fedatlas.deploy.coordinating import refuse_open_ports, run_superlink
 from fedatlas.deploy.local import interpolated
+from fedatlas.errors import ConfigError
 from fedatlas.settings.site import SiteConfig
 from tests.consortium_support import contents
 from tests.support import program
@@ -54,6 +56,19 @@ def test_only_the_fleet_port_is_published_and_the_relay_has_no_data(kits):
     assert [interpolated(port, {}) for port in published] == ["9092:9092"]
     assert site["site"]["network_mode"] == "none"
     assert site["relay"]["volumes"] == ["./link:/link:ro", "socket:/run/fedatlas"]
+
+
+def test_the_coordinator_does_not_start_with_a_port_open_to_anyone(kits):
+    command = " ".join(services_of(kits / "coordinator/compose.yaml")["coordinator"]["command"])
+    command = interpolated(command[command.index("flower-superlink") :], {})
+    refuse_open_ports(command.split())
+    for old, new, cause in [
+        ("--host 127.0.0.1", "--host=0.0.0.0", "control port"),
+        ("--enable-supernode-auth", "", "fleet port"),
+        ("--database", "--insecure --database", "fleet port"),
+    ]:
+        with pytest.raises(ConfigError, match=cause):
+            run_superlink(kits / "coordinator", ["false", *command.replace(old, new).split()[1:]])
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
