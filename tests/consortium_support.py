@@ -59,6 +59,20 @@ def fill(kits):
         fill_with_generated_bank(kit, index, BANKS, kits[0] / "site" / "schema.yaml" if index else None)
 
 
+def passphrase_in(folder):
+    (file := folder / "passphrase.txt").write_text("a passphrase for the tests\n")
+    return "--passphrase-file", file
+
+
+def back_up(kit, folder):
+    does("backup", kit, "--out", file := folder / f"{kit.name}.backup", *passphrase_in(folder))
+    return file
+
+
+def restore(kit, folder):
+    return does("restore", folder / f"{kit.name}.backup", "--out", kit, *passphrase_in(folder))
+
+
 def events(kit):
     return (Journal(kit / "site") if (kit / "site").exists() else Records.of_kit(kit).journal).read()
 
@@ -129,14 +143,14 @@ class Desks:
         return AdmittedGrid(self.coordinator, kits or self.kits, tamper)
 
     def back_up(self, kit):
-        does("backup", kit, "--out", self.folder / f"{kit.name}.zip")
+        return back_up(kit, self.folder)
 
     def restore(self, kit):
         for path in kit.iterdir():
             if path.name != "data":
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
         clear_site_cache()
-        return does("restore", self.folder / f"{kit.name}.zip", "--out", kit)
+        return restore(kit, self.folder)
 
     def record(self, kit):
         (file := self.folder / "record.json").unlink(missing_ok=True)

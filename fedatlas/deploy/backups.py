@@ -1,9 +1,9 @@
-"""A kit's backup, as one zip file, and its restore. No job's secrets are in it, so no open job outlives a restore."""
+"""A kit's backup, as one encrypted zip file, and its restore. It has no job's secrets, so a restore ends open jobs."""
 
 import contextlib
+import io
 import os
 import shutil
-import tempfile
 import time
 import zipfile
 import zlib
@@ -13,9 +13,10 @@ from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
+from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
-from fedatlas.deploy import kits, members
+from fedatlas.deploy import encryption, kits, members
 from fedatlas.deploy.layout import is_coordinator, note, site_folder
 from fedatlas.errors import ConfigError, DataError, RunError
 from fedatlas.privacy.ledger import LEDGER_FILE, Ledger
@@ -40,6 +41,8 @@ _LEFT_OUT_FILES = (
     "*.partial",
     "*.db-journal",
 )
+#: Begins the name of the folder in which a restore unpacks.
+_SCRATCH_PREFIX = ".restoring-"
 
 
 class Manifest(BaseModel):
@@ -55,8 +58,8 @@ class Manifest(BaseModel):
         return f"{datetime.fromtimestamp(self.time, UTC):%Y-%m-%d %H:%M} UTC"
 
 
-def back_up(kit: Path, out: Path) -> int:
-    """The number of files. The kit may be running."""
+def back_up(kit: Path, out: Path, passphrase_file: Path | None = None) -> int:
+    """Returns the number of files. The kit may be running. Nothing is written to disk before it is encrypted."""
     if out.exists():
         raise ConfigError(f"{out} already exists. A backup never replaces another.")
     if kit.resolve() == Path("/"):
@@ -68,36 +71,31 @@ def back_up(kit: Path, out: Path) -> int:
         cipher_of(site)  # the backup must hold the key of the receipts that come after it
         if (link := site / RUNS_FOLDER / LATEST_LINK).is_symlink():
             manifest.latest = link.resolve().name
+    passphrase = encryption.new_passphrase(passphrase_file)
     note(kit, "backed up", file=out.name)
-    partial, records = out.with_name(f".{out.name}.partial"), Records.of_kit(kit)
+    packed, records = io.BytesIO(), Records.of_kit(kit)
     try:
         files = list(_files(kit, kit))
         files += _files(records.folder, kit) if manifest.of == "coordinator" else []
+        with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
+            archive.writestr(MANIFEST_FILE, manifest.model_dump_json(indent=2))
+            # The journal goes last, so that it knows of every audit record before it.
+            for path in sorted(files, key=lambda path: path.name == JOURNAL_FILE):
+                if path == records.receipts.path:
+                    archive.writestr(path.relative_to(kit).as_posix(), records.receipts.snapshot())
+                else:
+                    archive.write(path, path.relative_to(kit))
         out.parent.mkdir(0o700, parents=True, exist_ok=True)
-        with open(partial, "wb", opener=for_owner) as file:
-            with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
-                archive.writestr(MANIFEST_FILE, manifest.model_dump_json(indent=2))
-                # The journal goes last, so that it knows of every audit record before it.
-                for path in sorted(files, key=lambda path: path.name == JOURNAL_FILE):
-                    if path == records.receipts.path:
-                        archive.writestr(path.relative_to(kit).as_posix(), records.receipts.snapshot())
-                    else:
-                        archive.write(path, path.relative_to(kit))
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(out)
     except OSError as error:
         raise RunError(f"No backup was made. {error.filename or out}: {error.strerror}.") from None
-    finally:
-        with contextlib.suppress(OSError):
-            partial.unlink()
+    write_atomically(out, encryption.encrypt(packed.getvalue(), passphrase))
     return len(files)
 
 
-def restore(backup: Path, kit: Path) -> Iterator[str]:
+def restore(backup: Path, kit: Path, passphrase_file: Path | None = None) -> Iterator[str]:
     """Says what is left to do. Nothing in the folder is replaced, and a damaged backup leaves nothing there."""
     try:
-        with zipfile.ZipFile(backup) as archive:
+        with zipfile.ZipFile(io.BytesIO(encryption.decrypted(backup, passphrase_file))) as archive:
             manifest = _manifest(archive, backup)
             entries = [entry for entry in archive.infolist() if entry.filename != MANIFEST_FILE]
             tops = sorted({PurePosixPath(entry.filename).parts[0] for entry in entries})
@@ -107,13 +105,14 @@ def restore(backup: Path, kit: Path) -> Iterator[str]:
                     "folder, or move these away."
                 )
             kit.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(prefix=".restoring-", dir=kit) as scratch:
-                for entry in entries:
-                    _extract(archive, entry, Path(scratch))
-                advice = (_settle_site if manifest.of == "site" else _settle_coordinator)(Path(scratch), manifest)
-                note(Path(scratch), "restored", file=backup.name, made=manifest.date)
+            with _scratch_folder(kit) as scratch:
+                # Keys go last, so that a restore that is killed while it unpacks has written none.
+                for entry in sorted(entries, key=lambda entry: entry.filename.endswith(".key")):
+                    _extract(archive, entry, scratch)
+                advice = (_settle_site if manifest.of == "site" else _settle_coordinator)(scratch, manifest)
+                note(scratch, "restored", file=backup.name, made=manifest.date)
                 # The ledger never stands in the folder without the hold on it.
-                for path in sorted(Path(scratch).iterdir(), key=lambda path: path.name != Recovery.file_name):
+                for path in sorted(scratch.iterdir(), key=lambda path: path.name != Recovery.file_name):
                     if not os.path.lexists(kit / path.name) or path.name == Recovery.file_name:
                         path.replace(kit / path.name)
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, NotImplementedError):
@@ -124,11 +123,36 @@ def restore(backup: Path, kit: Path) -> Iterator[str]:
     yield from advice
 
 
+def remove_unfinished_restores(kit: Path) -> None:
+    """Deletes what a restore that was killed had unpacked."""
+    for folder in kit.glob(f"{_SCRATCH_PREFIX}*"):
+        shutil.rmtree(folder)
+
+
+@contextlib.contextmanager
+def _scratch_folder(kit: Path) -> Iterator[Path]:
+    """The lock tells a restore that is running from one that was killed."""
+    scratch, lock_file = kit / f"{_SCRATCH_PREFIX}{os.getpid()}", kit / ".restore.lock"
+    try:
+        lock = FileLock(lock_file, timeout=0).acquire()
+    except Timeout:
+        raise ConfigError(f"Another restore into {kit} is running.") from None
+    with lock:
+        try:
+            remove_unfinished_restores(kit)
+            scratch.mkdir(0o700)
+            yield scratch
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+            lock_file.unlink()
+
+
 def _files(folder: Path, kit: Path) -> Iterator[Path]:
     for path in sorted(folder.iterdir()):
         if path.is_dir():
             is_latest = path.is_symlink() and path.name == LATEST_LINK
-            if not is_latest and not (folder == kit and path.name in _LEFT_OUT_FOLDERS):
+            is_left_out = folder == kit and (path.name in _LEFT_OUT_FOLDERS or path.name.startswith(_SCRATCH_PREFIX))
+            if not is_latest and not is_left_out:
                 yield from _files(path, kit)
         elif path.is_file() and not any(fnmatch(path.name, pattern) for pattern in _LEFT_OUT_FILES):
             yield path

@@ -15,8 +15,7 @@ the case that all other sites collude."""
 def coordinator_guide(server: str) -> str:
     return f"""# FedAtlas coordinator
 
-You need Docker and the image `fedatlas-coordinator:{version("fedatlas")}`. The sites must reach `{server}`. Open no
-other port: whoever reaches the control port can start runs.
+You need Docker and the image `fedatlas-coordinator:{version("fedatlas")}`. The sites must reach `{server}`.
 
 ## Start
 
@@ -45,7 +44,7 @@ A site makes its request with `fedatlas site request`. Get the fingerprint by te
 | Answer a site that was restored | `consortium record . NAME --out record.json` |
 | Renew the certificate | `consortium csr .`, have it signed, `consortium renew . --certificate FILE` |
 | Check the journal and every run | `audit .` |
-| Back up, after each run and each of these changes | `backup . --out backups/DATE.zip` |
+| Back up, after each run and each of these changes | `backup . --out backups/DATE.backup` |
 
 ## Run
 
@@ -67,7 +66,7 @@ The run's folder appears in `runs/`. Each site keeps its own model and report.
 | Give a new site a model from a finished run | `fedatlas join runs/first` |
 | Print and check a run's audit record | `fedatlas audit runs/first` |
 
-A backup holds this kit's private keys: encrypt it, and move it off this host. `fedatlas restore` makes the kit again.
+`backup` asks for a passphrase. Keep the file and the passphrase off this host. `fedatlas restore` makes the kit again.
 """
 
 
@@ -122,7 +121,7 @@ docker compose logs site   # why a request was refused
 ```sh
 at_site predict site/runs/latest site --out scores.csv
 at_site audit site/runs/latest
-at_site backup . --out backups/DATE.zip   # keys, ledger and models: encrypt it, and move it off this host
+at_site backup . --out backups/DATE.backup   # keys, ledger and models, under a passphrase; move it off this host
 ```
 
 Never delete `site/ledger.jsonl`: it is the record of what has left.

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 
-from fedatlas.deploy import kits
+from fedatlas.deploy import backups, kits
 from fedatlas.deploy.layout import Server, is_coordinator, note, site_folder
 from fedatlas.deploy.welcome import WELCOME_FILE, CoordinatorKey, Welcome
 from fedatlas.errors import ConfigError
@@ -30,6 +30,7 @@ def upgrade(kit: Path) -> Iterator[str]:
                 write_atomically(kept / name, earlier)
             write_atomically(kit / name, text, public=True)
             yield f"Wrote {kit / name}." + f" The earlier one, with any edit of yours, is in {kept}." * bool(earlier)
+    backups.remove_unfinished_restores(kit)
     for name in kits.OWNER_ONLY:
         yield from _close_to_others(kit / name)
     note(kit, "upgraded", release=version("fedatlas"), code=code_hash())

@@ -25,7 +25,7 @@ from fedatlas.protocol.sockets import answers
 from fedatlas.runtimes.processes import ending
 from fedatlas.runtimes.superlink import free_ports
 from fedatlas.storage.audit import Audit
-from tests.consortium_support import actions, ask_and_approve, does, enrol, fill, ledger, read_out
+from tests.consortium_support import actions, ask_and_approve, back_up, does, enrol, fill, ledger, read_out, restore
 from tests.release.kit_keys import write_keys
 from tests.release.pinned import RELEASES
 
@@ -167,7 +167,7 @@ class Year(Consortium):
 
     def lose_and_restore(self, kit):
         lost = kit.rename(self.folder / f"lost-{kit.name}")
-        does("restore", self.folder / f"{kit.name}.zip", "--out", kit)
+        restore(kit, self.folder)
         if (lost / "data").exists():
             (lost / "data").replace(kit / "data")
 
@@ -238,7 +238,7 @@ def renew(year):
 
 
 def restore_the_coordinator(year):
-    does("backup", year.coordinator, "--out", year.folder / "coordinator.zip")
+    back_up(year.coordinator, year.folder)
     year.stop("south/relay", "south/site", "admit", "coordinator")
     year.lose_and_restore(year.coordinator)
     assert (year.coordinator / "tls/server.crt").read_bytes() == (year.folder / "signed.crt").read_bytes()
@@ -325,7 +325,7 @@ def test_a_year(tmp_path, proxy, monkeypatch):
     proxy.target = "127.0.0.1", year.fleet
     with ending(year.end):
         enrol_and_start(year)
-        does("backup", year.north, "--out", tmp_path / "north.zip")
+        back_up(year.north, tmp_path)
         first = year.run("first", "Day shift")
         year.audit_shows("run started", "run finished")
         for step in (expel_and_readmit, restore_north, lose_a_key, renew, restore_the_coordinator, upgrade_and_start):
