@@ -88,7 +88,7 @@ class TableScorer(NamedTuple):
         for index, (log, stale) in enumerate(heard()):
             warnings += [] if len(warnings) > len(self.unseen.warnings) else stale
             lines = np.asarray(log.graph.ids) - 1
-            rows = np.flatnonzero(log.counts_here | np.isnan(found[lines, 0]))
+            rows = np.flatnonzero(~log.outsiders[log.ends[0]] | np.isnan(found[lines, 0]))
             places[0, lines[rows]], places[1, lines[rows]] = index, rows
             for block in np.split(rows, range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE)) if len(rows) else ():
                 found[lines[block]] = self.probabilities(log.graph.rows(block), len(block), name)

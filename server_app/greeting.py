@@ -88,6 +88,11 @@ def shares_features(settings: Settings) -> bool:
 
 def refuse_unlike_specs(settings: Settings, infos: Sequence[SiteInfo]) -> None:
     first, *others = infos
+    if len(by_end := {info.spec.counts_by_target: info.name for info in infos}) > 1:
+        raise DataError(
+            f"{by_end[False]} counts a transaction by its source and {by_end[True]} by its target, so one that both "
+            "hold would count twice. Give every site the same --own-end, or run the two kinds of site apart."
+        )
     for other in others if shares_features(settings) and not settings.model.personal_ends else ():
         if other.spec != first.spec:
             raise DataError(

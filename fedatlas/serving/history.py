@@ -130,7 +130,8 @@ class History:
 
     def _of_edges(self, rows: np.ndarray | slice) -> dict[str, Any]:
         values = {name: self._columns[f"={name}"].values[rows] for name in self._export.edge_values}
-        others = {f"edge_{key}": self._optional(key, rows) for key in ("rows", "times", "labels", "currencies")}
+        keys = ("rows", "times", "labels", "currencies", "counted")
+        others = {f"edge_{key}": self._optional(key, rows) for key in keys}
         return {"edge_values": values, **others}
 
     def _records(
@@ -185,6 +186,8 @@ class History:
             columns["amounts"] = records.edge_values[amount] if amount else np.full(ends.shape[1], np.nan)
             currencies = batch.currencies or Names([""], np.zeros(ends.shape[1], np.intp))
             columns["currencies"] = self._currencies.of(currencies).astype(np.int16)
+        if records.edge_counted is not None:
+            columns["counted"] = records.edge_counted
         if batch.owners and batch.owners.of_ends is not None:
             columns["owners"] = self._owner_names.of(Names(batch.owners.values, batch.owners.of_ends))
         return columns

@@ -151,6 +151,8 @@ class DataSpec(StrictModel):
     edge_shape: tuple[int, ...] | None = Field(None, exclude_if=lambda shape: shape is None)
     #: Each node is a transaction, whose row already holds all that its neighbours could tell.
     transactions: bool = Field(False, exclude_if=lambda transactions: not transactions)
+    #: Whether the payee's site counts a transaction, and not the payer's. Sites that differ would count one twice.
+    counts_by_target: bool = Field(False, exclude_if=lambda by_target: not by_target)
     #: How many inputs joint trees read, in a run that grows them.
     tree_inputs: int | None = Field(None, ge=1, exclude_if=lambda count: count is None)
     target: Target = Field("classification", exclude_if=lambda target: target == "classification")

@@ -56,6 +56,16 @@ class Parties(NamedTuple):
     num_own: int
     edges: np.ndarray
     knows_own: bool
+    #: For each edge, whether this site counts it. No other edge has a say in that.
+    counted: np.ndarray
+
+
+def counting_end(mapping: EdgeMapping | None) -> int:
+    """Of two sites that hold one transaction, the one at this end counts it. 0 is the source, and 1 the target."""
+    if mapping is None:
+        return 0
+    only_targets_name_a_bank = bool(mapping.own) and len(mapping.source) < 2
+    return int(mapping.own_end == "target" or only_targets_name_a_bank)
 
 
 def read_parties(parser: TableParser, mapping: EdgeMapping, prefixes: tuple[str, str]) -> Parties:
@@ -81,7 +91,9 @@ def read_parties(parser: TableParser, mapping: EdgeMapping, prefixes: tuple[str,
     if len(ids) and not own.any():
         problem = f"{NO_OWN_PARTY}, by `own` ({listed(mapping.own)}) and `own_end` in mapping.yaml."
         parser.faults.append(Fault(parser.table.path, problem, "Write `own` as this file writes it."))
-    return Parties(as_numpy(ids.take(order)), int(own.sum()), numbers[edges], bool(own_end or mapping.own))
+    key = (mapping.source, mapping.target)[counting_end(mapping)]
+    counts = _at_banks(parser, key, mapping.own) if mapping.own else np.ones(len(parser.table), bool)
+    return Parties(as_numpy(ids.take(order)), int(own.sum()), numbers[edges], bool(own_end or mapping.own), counts)
 
 
 def banks_of_every_row(parser: TableParser, mapping: EdgeMapping) -> list[str]:

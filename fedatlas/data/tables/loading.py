@@ -13,7 +13,15 @@ from fedatlas.data.labels import is_labelled
 from fedatlas.data.tables.cells import as_numpy
 from fedatlas.data.tables.encoded_columns import encodings_of
 from fedatlas.data.tables.faults import Fault, quoted, raise_errors
-from fedatlas.data.tables.linking import Parties, bare_ids, key_fault, read_accounts, read_edges, read_parties
+from fedatlas.data.tables.linking import (
+    Parties,
+    bare_ids,
+    counting_end,
+    key_fault,
+    read_accounts,
+    read_edges,
+    read_parties,
+)
 from fedatlas.data.tables.mapping import MAPPING_FILE, FileMapping, SiteMapping
 from fedatlas.data.tables.money import convert_amounts, currencies_apart
 from fedatlas.data.tables.parsing import TableParser, missing_values
@@ -131,6 +139,8 @@ def parse_tables(tables: SiteTables, schema: Schema, *, labelled: bool = True) -
         currencies,
         parties.knows_own,
         encodings=encodings,
+        edge_counted=parties.counted if is_log else None,
+        counting_end=counting_end(mapping.edges),
     )
     return _with_roles(records, schema, tables, rows), rows
 
@@ -179,7 +189,7 @@ def _parties(tables: SiteTables, schema: Schema) -> tuple[Parties, np.ndarray]:
     if tables.edges and edges:
         ends, outsiders = read_edges(tables.edges, edges, accounts, prefixes)
         ids = np.concatenate([ids, outsiders])
-    return Parties(ids, len(rows), ends, knows_own=True), rows
+    return Parties(ids, len(rows), ends, knows_own=True, counted=ends[counting_end(edges)] < len(rows)), rows
 
 
 def _note_rows_unlike_data(tables: SiteTables, schema: Schema, values: Values, edge_values: Values) -> None:

@@ -48,6 +48,11 @@ class Records:
     #: By column: what its pretrained model made of each account's cell.
     encodings: Values = field(default_factory=dict)
 
+    #: Only in a log: whether each transaction counts here, in the sums and in joint training under privacy.
+    edge_counted: np.ndarray | None = None
+    #: The end whose site counts a transaction: 0 for the source, and 1 for the target.
+    counting_end: int = 0
+
     def subset(self, accounts: np.ndarray, edges: np.ndarray) -> "Records":
         """Keep what the two boolean masks select. Any other end of a kept edge becomes an outsider.
 
@@ -63,7 +68,8 @@ class Records:
         new_row[nodes] = np.arange(len(nodes))
         labels = with_unlabelled(self.labels, max(0, len(accounts) - len(self.labels)))
         of_nodes = {name: getattr(self, name) for name in ("entities", "is_scored", "is_code")}
-        of_edges = {name: getattr(self, name) for name in ("edge_times", "edge_labels", "edge_rows", "edge_currencies")}
+        edge_fields = ("edge_times", "edge_labels", "edge_rows", "edge_currencies", "edge_counted")
+        of_edges = {name: getattr(self, name) for name in edge_fields}
         return replace(
             self,
             ids=self.ids[nodes],

@@ -45,6 +45,8 @@ class Cut:
     of_ends: np.ndarray
     #: The part of an edge that neither end gives to any, so that no row is lost.
     strays: np.ndarray
+    #: Only in a log: the one part that counts each transaction. -1 is none.
+    counting: np.ndarray | None
 
     def own(self, index: int) -> np.ndarray:
         whole, mine = self.whole, self.of_nodes == index
@@ -55,7 +57,8 @@ class Cut:
 
     def part(self, index: int) -> Records:
         edges = ((self.of_nodes == index)[self.whole.edges] | (self.of_ends == index)).any(axis=0)
-        return replace(self.whole.subset(self.own(index), edges | (self.strays == index)), knows_own=True)
+        whole = self.whole if self.counting is None else replace(self.whole, edge_counted=self.counting == index)
+        return replace(whole.subset(self.own(index), edges | (self.strays == index)), knows_own=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +91,7 @@ def _by_people(plain: Cut, rehearsal: Rehearsal, *, by_hash: bool) -> CutByPeopl
         np.maximum.at(of_people, people, stated)
     of_people = np.where(of_people < 0, _hashed(names, rehearsal), of_people)
     of_nodes[:count] = np.where(dealt, of_people[people], -1)
-    return CutByPeople(whole, of_nodes, plain.of_ends, plain.strays, _copies(whole, of_nodes, rehearsal))
+    return CutByPeople(whole, of_nodes, plain.of_ends, plain.strays, None, _copies(whole, of_nodes, rehearsal))
 
 
 def _copies(whole: Records, of_nodes: np.ndarray, rehearsal: Rehearsal) -> sparse.csc_array:
@@ -127,10 +130,23 @@ def cut(whole: Records, rehearsal: Rehearsal, owners: Owners | None = None) -> C
     sources, positions = np.unique(whole.edges[0, stray], return_inverse=True)
     by_id = whole.edge_labels is not None or owners is not None
     strays[stray] = (_hashed(whole.ids[sources], rehearsal) if by_id else sources % rehearsal.parts)[positions]
-    plain = Cut(whole, of_nodes, of_ends, strays)
+    plain = Cut(whole, of_nodes, of_ends, strays, _counting(whole, rehearsal, owners, of_nodes, of_ends))
     if whole.entities is None and whole.is_scored is None:
         return plain
     return _by_people(plain, rehearsal, by_hash=owners is None and rehearsal.partition == "random")
+
+
+def _counting(
+    whole: Records, rehearsal: Rehearsal, owners: Owners | None, of_nodes: np.ndarray, of_ends: np.ndarray
+) -> np.ndarray | None:
+    """It follows from the transaction's own row, although other rows may make a party a part's own."""
+    if whole.edge_counted is None:
+        return None
+    end = whole.counting_end
+    if owners and owners.of_ends is not None:
+        return np.where(of_ends[end] >= 0, of_ends[end], of_ends[1 - end])
+    of_parties = of_nodes if owners else np.where(whole.ids == "", -1, _hashed(whole.ids, rehearsal))
+    return np.where(whole.edge_counted, of_parties[whole.edges[end]], -1).astype(np.int32)
 
 
 def _hashed(names: Iterable[object], rehearsal: Rehearsal) -> np.ndarray:

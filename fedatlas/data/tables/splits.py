@@ -18,6 +18,7 @@ from fedatlas.data.tables.recipe import Recipe
 from fedatlas.data.tables.records import UNLABELLED, Records
 from fedatlas.data.tables.schema import TIME_EXAMPLES, Schema, stated_time
 from fedatlas.data.tables.summaries import end_of
+from fedatlas.data.tables.unit_rules import refuse_linked_rows
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.settings.privacy import OWN_ROW_UNITS
 from fedatlas.settings.tables import RecordsSettings
@@ -83,6 +84,7 @@ def assign(records: Records, rule: SplitRule) -> Assignment:
 
 
 def build_site(name: str, recipe: Recipe, records: Records, rule: SplitRule, settings: RecordsSettings) -> SiteData:
+    refuse_linked_rows(name, recipe, records, settings)
     parts, cutoffs, notes = assign(records, rule)
     schema = recipe.agreed
     whole = with_room(build_graph(schema, records), recipe.across)

@@ -58,11 +58,14 @@ class Log(Holding):
         assert records.edge_times is not None
         assert records.edge_labels is not None
         assert records.edge_rows is not None
+        assert records.edge_counted is not None
         schema, self.records, self.layout = recipe.agreed, records, Layout(recipe)
         count, width = len(records.edge_times), len(self.layout.names)
-        if count * width > MAX_FEATURE_CELLS:
+        # The server chooses `across`, so its columns must not decide whether a log of some size fails.
+        own_width = width - len(self.layout.columns["totals"]) - len(self.layout.columns["score"])
+        if count * own_width > MAX_FEATURE_CELLS:
             raise DataError(
-                f"{count:,} transactions with {width:,} inputs pass the limit of {MAX_FEATURE_CELLS:,} values. "
+                f"{count:,} transactions with {own_width:,} inputs pass the limit of {MAX_FEATURE_CELLS:,} values. "
                 "Export a shorter period, or remove columns from the schema."
             )
         amounts = records.edge_values[schema.edges.amount] if schema.edges.amount else np.full(count, np.nan)
@@ -73,6 +76,8 @@ class Log(Holding):
             records.edge_times[order],
             records.edge_labels[order],
         )
+        #: Of two sites that hold a transaction, only one counts it.
+        self.counts_here = records.edge_counted[order]
         currencies = None if records.edge_currencies is None else records.edge_currencies[order]
         transfers = history.Transfers(
             self.ends, self.times, amounts[order], currencies, self.labels == 1, len(records.ids)
@@ -97,11 +102,6 @@ class Log(Holding):
         self.graph = Graph(features, np.empty((2, 0), np.int32), lines, parties=parties, patches=patches)
         #: Under differential privacy: the same rows with only what the joint model may read.
         self.released: Graph | None = None
-
-    @property
-    def counts_here(self) -> np.ndarray:
-        """Of the two sites that hold a transfer, the payer's counts it."""
-        return self.ends[0] < self.records.num_accounts
 
     def release(self) -> Graph:
         features, readable = np.zeros_like(self.graph.features), self.layout.spec.num_own_features

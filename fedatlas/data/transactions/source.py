@@ -13,14 +13,12 @@ from fedatlas.data.tables.profile import Profile
 from fedatlas.data.tables.recipe import Recipe
 from fedatlas.data.tables.records import UNLABELLED, Records
 from fedatlas.data.tables.source import site_records, whole_records
+from fedatlas.data.tables.unit_rules import require_own_parties
 from fedatlas.data.transactions.log import Log
 from fedatlas.data.transactions.splits import calendar_of, cutoffs_of
-from fedatlas.errors import ConfigError
 from fedatlas.protocol.messages import Calendar
 from fedatlas.settings.tables import TransactionsSettings
 from fedatlas.storage.audit import digest_of
-
-_WHOSE = "Run `fedatlas init` again with --nodes, --own or --own-end."
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -33,10 +31,8 @@ class LogBorder(Border):
 
 def load_site(settings: TransactionsSettings, place: Place) -> SiteData:
     name, recipe, records = site_records(settings, place)
-    if settings.across.sources and not records.knows_own:
-        raise ConfigError(
-            f"across needs to know which accounts are {name}'s own, and its folder does not say. {_WHOSE}"
-        )
+    if settings.protected_unit or settings.across.sources:
+        require_own_parties(name, records)
     return _site(name, recipe, records, settings, place)
 
 
@@ -70,23 +66,22 @@ def _site(name: str, recipe: Recipe, records: Records, settings: TransactionsSet
         nodes = np.flatnonzero(rows[part])
         return Split(graph.rows(part), nodes, log.labels[part][nodes].astype(np.int64), log.times[part][nodes])
 
-    released, notes = None, []
+    released, spec = None, log.layout.spec
     if settings.protected_unit == "transaction":
         graph, readable = log.release(), np.arange(len(log.layout.names)) < (log.layout.spec.num_own_features or 0)
         released = AccountRows(readable, *(split(graph, part, labelled & log.counts_here) for part in parts))
-        if not records.knows_own and not recipe.agreed.edges.two_types:
-            notes.append(f"A transfer that another site holds too is in joint training twice, which ε omits. {_WHOSE}")
+    if released or settings.across.sums:
+        spec = spec.model_copy(update={"counts_by_target": bool(records.counting_end)})
     train, val, test = (split(log.graph, part, labelled) for part in parts)
     return SiteData(
         name,
-        log.layout.spec,
+        spec,
         train,
         val,
         test,
         recipe.model_dump(mode="json"),
         (cutoffs.note(time), *records.notes, *warnings),
         account_rows=released,
-        site_notes=tuple(notes),
         site_warnings=tuple(warnings),
         border=_border(log, calendar, recipe, settings, place) if settings.across.sources else None,
         profile=Profile.of(recipe.agreed, records),

@@ -1,0 +1,40 @@
+"""Mappings under which one unit would decide other rows, or would count at two sites. No row has a say here."""
+
+from fedatlas.data.tables.mapping import ANY_RELATION, EdgeMapping
+from fedatlas.data.tables.recipe import Recipe
+from fedatlas.data.tables.records import Records
+from fedatlas.data.tables.spelling import fold
+from fedatlas.errors import ConfigError
+from fedatlas.settings.dataset import DatasetSettings
+from fedatlas.settings.privacy import ACCOUNT_UNITS
+
+
+def require_own_parties(name: str, records: Records) -> None:
+    if not records.knows_own:
+        raise ConfigError(
+            f"The folder of {name} does not say which parties are its own, so a transfer between two sites would "
+            "count at both. Privacy and `across` need it to count at one. Run `fedatlas init` again with --own BANK, "
+            "--own-end source, --own-end target or --nodes."
+        )
+
+
+def refuse_linked_rows(name: str, recipe: Recipe, records: Records, settings: DatasetSettings) -> None:
+    """For tables with a label for each node."""
+    unit, nodes, edges = settings.protected_unit, recipe.mapping.nodes, recipe.mapping.edges
+    if settings.across.sources:
+        require_own_parties(name, records)
+    if edges and nodes and nodes.is_typed and unit in ACCOUNT_UNITS and _reads_ends_off_nodes(edges):
+        raise ConfigError(
+            f"At {name} the node table decides the types at an edge's ends, so one node's row would change its "
+            f"neighbours' rows. privacy.unit={unit} needs them stated: run `fedatlas init` again with --ends "
+            "RELATION=TYPE:TYPE for each file of edges, or --ends '*=TYPE:TYPE'."
+        )
+
+
+def _reads_ends_off_nodes(edges: EdgeMapping) -> bool:
+    """Whether a node's row could change an edge's relation, or whether two edges lead to the same partner."""
+    if ANY_RELATION in edges.ends:
+        return False
+    if not edges.ends:
+        return not (edges.tables or edges.type_column)
+    return not (edges.tables and set(map(fold, edges.tables)) <= set(map(fold, edges.ends)))
