@@ -7,7 +7,7 @@ import pytest
 
 import fedatlas
 from tests.across_support import does
-from tests.release.pinned import each_release
+from tests.release.pinned import first_release
 from tests.tables_support import bank_rows, changed, command, make_site, read_csv, run_tables
 
 MARKUP = """</title><script>alert(1)</script><img src="x" onerror='alert(2)'>"""
@@ -78,7 +78,7 @@ def test_users_text_stays_text(tmp_path):
     assert not any(cell.startswith("=") for row in read_csv(tmp_path / "a.csv") for cell in row.values())
 
 
-@each_release
+@first_release
 def test_a_released_model_gets_reasons_and_a_card(release, tmp_path, capsys):
     place = release.copy(tmp_path / "release")
     found = place / "finished/fedstar/sites/east"

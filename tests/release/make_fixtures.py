@@ -13,7 +13,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 #: The commit of each release, and the script that runs under it.
-RELEASES = {"0.1.0": ("a741c27", "write_0_1_0.py")}
+RELEASES = {"0.1.0": ("a741c27", "write_0_1_0.py"), "0.1.0-52aec04": ("52aec04", "write_52aec04.py")}
 NO_CALLING_OUT = {
     "FLWR_TELEMETRY_ENABLED": "0",
     "FLWR_DISABLE_UPDATE_CHECK": "1",
@@ -32,7 +32,8 @@ def make(version):
         (beside := source / "tests" / "release").mkdir(exist_ok=True)
         for file in HERE.glob("*.py"):
             shutil.copy(file, beside)
-        own = {"PYTHONPATH": str(source), "XDG_CACHE_HOME": f"{scratch}/cache", "OMP_NUM_THREADS": "1"}
+        paths = os.pathsep.join(map(str, (source / "src", source)))
+        own = {"PYTHONPATH": paths, "XDG_CACHE_HOME": f"{scratch}/cache", "OMP_NUM_THREADS": "1"}
         environment = {**os.environ, **NO_CALLING_OUT, **own}
         subprocess.run([sys.executable, "-P", beside / script, made], cwd=scratch, env=environment, check=True)
         shutil.rmtree(HERE / version, ignore_errors=True)

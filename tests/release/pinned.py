@@ -20,10 +20,6 @@ class Release:
     def recorded(self):
         return read_json(self.folder / "recorded.json")
 
-    @cached_property
-    def surface(self):
-        return read_json(self.folder / "surface.json")
-
     def arrays(self, use, case):
         prefix, stored = f"{use}/{case}/", load_file(self.folder / "recorded.safetensors")
         return {name.removeprefix(prefix): array for name, array in stored.items() if name.startswith(prefix)}
@@ -38,6 +34,8 @@ class Release:
 
 RELEASES = [Release(file.parent) for file in sorted(Path(__file__).parent.glob("*/recorded.json"))]
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.folder.name)
+first_release = pytest.mark.parametrize("release", RELEASES[:1], ids=["0.1.0"])
+second_release = pytest.mark.parametrize("release", RELEASES[1:2], ids=["52aec04"])
 
 
 def each(cases_of):
@@ -45,6 +43,15 @@ def each(cases_of):
     cases = [pytest.param(one, case, id=f"{one.folder.name}-{case}") for one in RELEASES for case in cases_of(one)]
     assert cases, "The fixtures are missing."
     return pytest.mark.parametrize(("release", "case"), cases)
+
+
+def each_recorded(use):
+    return each(lambda release: release.recorded.get(use, ()))
+
+
+def ledger_lines(folder):
+    """The entries as they are stored, without the heading and the seal."""
+    return (folder / "ledger.jsonl").read_text("utf-8").splitlines()[1:-1]
 
 
 def assert_holds(now, then, tolerance=0, where=""):

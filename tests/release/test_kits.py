@@ -1,5 +1,6 @@
-"""A release's kits take a new site, and their containers' commands still parse."""
+"""A release's kits take a new site, upgrade and restore, and their containers' commands still parse."""
 
+import argparse
 import re
 import shutil
 
@@ -7,13 +8,13 @@ import pytest
 import yaml
 from cryptography import x509
 
+from fedatlas.cli import main
 from fedatlas.deploy.kits import coordinator_files, site_files
 from fedatlas.deploy.layout import Server
-from tests.consortium_support import contents, read_out
-from tests.release import surface
+from tests.consortium_support import Desks, contents, read_out
 from tests.release.kit_keys import write_keys
-from tests.release.pinned import each, each_release
-from tests.release.uses import command
+from tests.release.pinned import each, first_release, ledger_lines, second_release
+from tests.release.uses import command, go_on
 
 
 @pytest.fixture
@@ -27,7 +28,7 @@ def provision(kits, *sites):
     command("provision", "--server", server, "--sites", *sites, "--out", kits)
 
 
-@each_release
+@first_release
 def test_a_new_site_gets_a_kit_and_nothing_else_changes(release, kits):
     before = contents(kits)
     provision(kits, *(kit.name for kit in (kits / "sites").iterdir()), "west")
@@ -37,7 +38,7 @@ def test_a_new_site_gets_a_kit_and_nothing_else_changes(release, kits):
     assert after[link / "node.pub"] == after[kits / "coordinator" / "keys" / "west.pub"]
 
 
-@each_release
+@first_release
 def test_the_old_authority_renews_the_certificate(release, kits):
     tls = kits / "coordinator" / "tls"
     for name in ("server.crt", "server.key"):
@@ -49,7 +50,7 @@ def test_the_old_authority_renews_the_certificate(release, kits):
     renewed.verify_directly_issued_by(trusted)
 
 
-@each_release
+@first_release
 def test_an_upgrade_loses_nothing_and_keeps_others_out(release, kits, place):
     coordinator, south, server = kits / "coordinator", kits / "sites" / "south", Server("fed.example.org", 9092)
     shutil.rmtree(kits / "authority")
@@ -70,6 +71,45 @@ def test_an_upgrade_loses_nothing_and_keeps_others_out(release, kits, place):
     assert {file.stat().st_mode & 0o077 for file in kits.rglob("*.safetensors")} == {0}
 
 
+@pytest.fixture
+def desks(release, place, monkeypatch):
+    write_keys(place, release.recorded["keys"])
+    desks = Desks(place / "consortium")
+    monkeypatch.setenv("FLWR_HOME", str(desks.coordinator / "state/flower"))
+    return desks
+
+
+@second_release
+def test_upgraded_kits_keep_their_signed_records_and_resume_their_run(release, desks, place):
+    for kit in (desks.coordinator, *desks.kits):
+        before = contents(kit)
+        command("upgrade", kit)
+        kept = {content for file, content in before.items() if file.name != "journal.jsonl"}
+        assert kept <= set(contents(kit).values())
+        assert "of which 1 are signed" in command("audit", kit)
+    recorded = release.recorded["go_on"]["resume-accounts-stopped"]
+    assert go_on(place, **recorded["arguments"])[0] == recorded["figures"]
+
+
+@second_release
+def test_a_sites_backup_restores_and_its_ledger_catches_up(release, desks):
+    site, whole = desks.north / "site", ledger_lines(desks.north / "site")
+    desks.restore(desks.north)
+    assert 0 < len(ledger_lines(site)) < len(whole)
+    command("predict", site / "runs/latest", site, "--out", desks.folder / "scores.csv")
+    command("site", "reconcile", desks.north, desks.record(desks.north))
+    # The last reply was lost with its receipt, so the rest of its job's plan stands in for it.
+    assert ledger_lines(site)[:-1] == whole[:-1]
+
+
+@second_release
+def test_a_coordinators_backup_restores(release, desks):
+    keys = contents(desks.coordinator / "keys")
+    desks.restore(desks.coordinator)
+    assert contents(desks.coordinator / "keys") == keys
+    assert "of which 1 are signed" in command("audit", desks.coordinator)
+
+
 @each(lambda release: release.folders_with("compose.yaml"))
 def test_the_commands_of_a_compose_file_parse(release, case):
     text = (release.folder / case / "compose.yaml").read_text("utf-8")
@@ -79,4 +119,22 @@ def test_the_commands_of_a_compose_file_parse(release, case):
     ours = [words for program, *words in lines if program == "fedatlas"]
     assert ours
     for words in ours:
-        assert surface.parser().parse_known_args(words)[1] == []
+        assert _parses(words), words
+
+
+def _parses(words):
+    """Whether the command line takes these words. The command itself is not run."""
+    parse = argparse.ArgumentParser.parse_known_args
+
+    def parse_and_stop(parser, *arguments, **keywords):
+        patch.undo()
+        raise _Parsed(parse(parser, *arguments, **keywords)[1])
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(_Parsed) as parsed:
+        patch.setattr(argparse.ArgumentParser, "parse_known_args", parse_and_stop)
+        main(words)
+    return parsed.value.args == ([],)
+
+
+class _Parsed(BaseException):
+    """Holds the words that the parser did not know."""

@@ -9,22 +9,31 @@ import pytest
 
 import fedatlas
 from fedatlas.cli import main
+from fedatlas.data.tables.loading import read_folder
+from fedatlas.privacy import accounting
+from fedatlas.privacy.ledger import Ledger
 from tests.release import uses
-from tests.release.pinned import assert_holds, each, each_release
+from tests.release.pinned import assert_holds, each, each_recorded, each_release, ledger_lines
 from tests.release.uses import command, read_json
 
 
 def server_runs(release):
-    return [folder for folder in release.folders_with("config.yaml") if not folder.startswith("sites/")]
+    return release.folders_with("metrics.jsonl")
 
 
 def without_version(record):
     return {key: value for key, value in record.items() if key != "format_version"}
 
 
-@each(lambda release: release.recorded["check"])
+@each_recorded("check")
 def test_a_site_folder_reads_the_same(release, case, place):
     assert uses.facts(place / case) == release.recorded["check"][case]
+
+
+@each_recorded("schema")
+def test_a_site_folder_has_the_same_schema_and_passes_its_check(release, case, place):
+    assert read_folder(place / case)[0].digest == release.recorded["schema"][case]
+    command("check", place / case)
 
 
 @each(lambda release: release.folders_with("results.json"))
@@ -63,17 +72,30 @@ def test_an_audit_holds_until_a_file_changes(release, case, place, capsys):
     assert "results.json" in capsys.readouterr().err
 
 
-@each(lambda release: release.recorded["ledger"])
-def test_a_ledger_gives_the_same_epsilon(release, case, place):
-    assert_holds(uses.epsilons(place / case), release.recorded["ledger"][case], 0.001)
+@each_recorded("ledger")
+def test_a_ledger_has_the_same_entries_and_they_cost_the_same(release, case, place):
+    entries = Ledger(place / case / "ledger.jsonl").read()
+    stored = [json.loads(line) for line in ledger_lines(release.folder / case)]
+    assert_holds([entry.model_dump(mode="json") for entry in entries.all], stored)
+    spent = [
+        accounting.epsilon([charge.gaussian for charge in entries.charges(job)], opening.plan.delta)
+        for job, opening in entries.openings.items()
+        if opening.plan
+    ]
+    if printed := release.recorded["ledger"][case]["jobs"]:  # none was printed for seeded noise
+        assert spent == pytest.approx(printed, abs=0.011)
+    command("privacy", "ledger", place / case)
 
 
-@each(lambda release: release.recorded["budget"])
-def test_a_site_has_the_same_budget_left(release, case, place):
-    assert uses.budget(place / case) == release.recorded["budget"][case]
+@each_recorded("serve")
+def test_a_service_goes_on_from_its_journal(release, case, place):
+    recorded = release.recorded["serve"][case]
+    figures, now = uses.serve(place, **recorded["arguments"])
+    assert figures == recorded["figures"]
+    np.testing.assert_allclose(now["score"], release.arrays("serve", case)["score"], rtol=0, atol=1e-5)
 
 
-@each(lambda release: release.recorded["score"])
+@each_recorded("score")
 def test_a_model_gives_the_same_scores(release, case, place):
     recorded, then = release.recorded["score"][case], release.arrays("score", case)
     figures, now = uses.score(place, **recorded["arguments"])
@@ -83,7 +105,11 @@ def test_a_model_gives_the_same_scores(release, case, place):
         np.testing.assert_allclose(now[name], scores, rtol=0, atol=1e-5, err_msg=name)
 
 
-@each(lambda release: ["tables", "export-south", "graphs", "images", "triples"])
+@each(
+    lambda release: sorted(
+        {"tables", "export-south", "graphs", "images", "triples", "cards"} & {*release.recorded["score"]}
+    )
+)
 def test_predict_writes_the_same_file(release, case, place):
     arguments, figures = (release.recorded["score"][case][part] for part in ("arguments", "figures"))
     given = [place / path if key == "data" else f"--{key}={place / path}" for key, path in arguments["given"].items()]

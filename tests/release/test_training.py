@@ -4,23 +4,26 @@ import pytest
 import yaml
 
 import fedatlas
+from fedatlas.privacy import budget
+from fedatlas.privacy.ledger import Ledger
+from fedatlas.privacy.policy import read_policy
 from tests.release import uses
-from tests.release.pinned import assert_holds, assert_same_weights, each
+from tests.release.pinned import assert_holds, assert_same_weights, each, each_recorded, ledger_lines
 
 #: Room for another CPU's rounding, and for FlatLand with or without its compiled kernels.
 TOLERANCE, FLATLAND_TOLERANCE = 1e-4, 1e-3
 
 
-def repeat(release, place, use, case):
-    recorded = release.recorded[use][case]
-    figures, weights = getattr(uses, use)(place, **recorded["arguments"])
-    assert_holds(figures, recorded["figures"], TOLERANCE)
-    assert figures["sites"].keys() == recorded["figures"]["sites"].keys()
-    return weights
-
-
 def assert_ends_as_in_the_release(release, place, use, case, folder):
-    weights = repeat(release, place, use, case)
+    """Under privacy the weights are not compared, since the noise is drawn and sized by today's code."""
+    recorded = release.recorded[use][case]
+    then, (figures, weights) = recorded["figures"], getattr(uses, use)(place, **recorded["arguments"])
+    assert figures["sites"].keys() == then["sites"].keys()
+    if then["privacy"]:
+        assert_holds(figures, {key: then[key] for key in ("rounds", "failures", "scores_from")})
+        assert figures["privacy"]["unit"] == then["privacy"]["unit"]
+        return
+    assert_holds(figures, then, TOLERANCE)
     is_flatland = fedatlas.open_run(place / folder).results.strategy == "flatland"
     assert_same_weights(weights, release.arrays(use, case), FLATLAND_TOLERANCE if is_flatland else TOLERANCE)
 
@@ -30,15 +33,19 @@ def job_of(folder):
 
 
 def real_cases(release, *, private):
-    return [name for name, case in release.recorded["at_real_sites"].items() if ("ledgers" in case) == private]
+    return [name for name, case in release.recorded.get("at_real_sites", {}).items() if ("ledgers" in case) == private]
 
 
-@each(lambda release: release.recorded["fresh"])
-def test_the_same_seed_gives_the_same_weights(release, case, place):
-    assert_ends_as_in_the_release(release, place, "fresh", case, "new")
+@each_recorded("go_on")
+def test_a_run_of_each_kind_goes_on_and_its_sites_keep_their_entries(release, case, place):
+    recorded = release.recorded["go_on"][case]
+    assert uses.go_on(place, **recorded["arguments"])[0] == recorded["figures"]
+    for site in recorded["arguments"]["sites"]:
+        then, now = ledger_lines(release.folder / site), ledger_lines(place / site)
+        assert len(now) > len(then) and now[: len(then)] == then
 
 
-@each(lambda release: release.recorded["resume"])
+@each_recorded("resume")
 def test_a_stopped_simulation_resumes(release, case, place):
     run = release.recorded["resume"][case]["arguments"]["run"]
     earlier = (place / run / "metrics.jsonl").read_text().splitlines()[0]
@@ -50,12 +57,12 @@ def test_a_stopped_simulation_resumes(release, case, place):
     uses.command("audit", resumed.folder)
 
 
-@each(lambda release: release.recorded["extend"])
+@each_recorded("extend")
 def test_a_finished_simulation_extends(release, case, place):
     assert_ends_as_in_the_release(release, place, "extend", case, "new")
 
 
-@each(lambda release: release.recorded["join"])
+@each_recorded("join")
 def test_a_late_site_joins_a_finished_simulation(release, case, place):
     run = release.recorded["join"][case]["arguments"]["run"]
     assert_ends_as_in_the_release(release, place, "join", case, run)
@@ -68,20 +75,15 @@ def test_real_sites_go_on(release, case, place):
 
 
 @each(lambda release: real_cases(release, private=True))
-def test_private_real_sites_go_on_and_spend_the_same(release, case, place):
-    """Their noise never repeats, so there are no weights to compare."""
+def test_private_real_sites_go_on_and_keep_their_entries(release, case, place):
     recorded = release.recorded["at_real_sites"][case]
-    figures, _ = uses.at_real_sites(place, **recorded["arguments"])
-    steady = {key: recorded["figures"][key] for key in ("rounds", "privacy", "failures", "scores_from")}
-    assert_holds(figures, steady, TOLERANCE)
-    assert figures["sites"].keys() == recorded["figures"]["sites"].keys()
-    for site, spent in recorded["ledgers"].items():
-        assert_holds(uses.epsilons(place / site), spent, 0.01)
-        _, *entries, _ = (release.folder / site / "ledger.jsonl").read_text().splitlines()
-        assert (place / site / "ledger.jsonl").read_text().splitlines()[1 : len(entries) + 1] == entries
+    run = recorded["arguments"]["run"]
+    assert_ends_as_in_the_release(release, place, "at_real_sites", case, run)
+    for site in recorded["ledgers"]:
+        entries = ledger_lines(release.folder / site)
+        assert ledger_lines(place / site)[: len(entries)] == entries
         if recorded["arguments"]["mode"] == "resume":
-            job = job_of(place / recorded["arguments"]["run"])
-            assert uses.charged_rounds(place / site, job) == [0, *figures["rounds"]]
+            assert uses.charged_rounds(place / site, job_of(place / run)) == [0, *recorded["figures"]["rounds"]]
 
 
 @each(lambda release: [name for name in real_cases(release, private=True) if name.startswith("extend")])
@@ -89,7 +91,8 @@ def test_what_a_site_spent_still_counts_against_its_limit(release, case, place):
     arguments = release.recorded["at_real_sites"][case]["arguments"]
     site = place / arguments["sites"][0]
     policy = yaml.safe_load((site / "policy.yaml").read_text("utf-8"))
-    limit = uses.budget(site)[0] + 0.1  # the new job alone would fit
+    # The new job alone would fit.
+    limit = budget.spent(Ledger(site / "ledger.jsonl").read(), read_policy(site / "policy.yaml")) + 0.1
     (site / "policy.yaml").write_text(yaml.safe_dump(policy | {"run_epsilon": limit, "lifetime_epsilon": limit}))
     before = (site / "ledger.jsonl").read_bytes()
     with pytest.raises(fedatlas.FedAtlasError, match="budget"):

@@ -1,4 +1,4 @@
-"""What a user does with a release's files, through the public surface alone.
+"""What a user does with a release's files.
 
 Each function runs twice: under the release, to record what came of it, and in the tests. `place` is a copy of the
 fixtures, and an override writes it as `{place}`.
@@ -46,11 +46,6 @@ def relocated(place, run):
     return config.parent
 
 
-def fresh(place, overrides):
-    command("run", *filled(overrides, place), f"output={place / 'new'}")
-    return outcome(place / "new")
-
-
 def resume(place, run):
     command("resume", relocated(place, run))
     return outcome(place / run)
@@ -66,13 +61,25 @@ def join(place, run, overrides):
     return outcome(place / run / "late" / "1")
 
 
-def at_real_sites(place, mode, run, sites, overrides):
+def launched(place, mode, run, sites, overrides):
+    """The run that comes of going on from `run`, at real `sites` or else in simulation."""
     from tests.deploy_support import RealGrid, launch
 
-    folders = [place / site for site in sites]
     output = [f"output={place / 'new'}"] if mode == "extend" else []
-    ended = launch([f"{mode}={relocated(place, run)}", *overrides, *output], RealGrid(folders))
-    return outcome(ended.folder, {folder.name: folder / "runs" / ended.results.job for folder in folders})
+    grid = RealGrid([place / site for site in sites]) if sites else None
+    return launch([f"{mode}={relocated(place, run)}", *filled(overrides, place), *output], grid)
+
+
+def at_real_sites(place, mode, run, sites, overrides):
+    ended = launched(place, mode, run, sites, overrides)
+    return outcome(ended.folder, {Path(site).name: place / site / "runs" / ended.results.job for site in sites})
+
+
+def go_on(place, **arguments):
+    """Figures that do not depend on the noise, and no arrays."""
+    ended = launched(place, **arguments)
+    rounds, sites = [record.round for record in ended.rounds], sorted(site.name for site in ended.results.sites)
+    return {"rounds": rounds, "failures": len(ended.results.failures), "sites": sites}, {}
 
 
 def outcome(folder, kept_at=None):
@@ -125,29 +132,24 @@ def _data(path):
     return Data(**{name: torch.tensor(array) for name, array in load_file(path).items()})
 
 
-def epsilons(folder):
-    """Every ε that `privacy ledger` recomputes: each job's, and the total for each unit."""
-    text = command("privacy", "ledger", folder)
-    jobs = re.findall(r"^Job (\w+) .*?ε = (\S+) at", text, re.MULTILINE)
-    totals = re.findall(r"ε = (\S+) for the unit (\w+)", text)
-    return {
-        "jobs": [_number(spent) for _, spent in jobs],
-        "units": {unit: _number(spent) for spent, unit in totals},
-    }
+def serve(place, model, site, transactions, labels=()):
+    """What a service on the site's journal holds when it starts, and its answers to `transactions`."""
+    from fedatlas.serving.journal import Journal
+    from fedatlas.serving.messages import Labels, Transactions
+    from fedatlas.serving.service import Service
 
-
-def _number(text):
-    return None if text == "∞" else float(text)
+    with contextlib.closing(Journal(place / site / "serve.sqlite")) as journal:
+        service = Service(fedatlas.load(place / model), place / site, journal)
+        figures = {"added": service.status().added, "labels": journal.labels()}
+        answers = service.accept(Transactions(transactions=transactions)).transactions
+        if labels:
+            service.label(Labels(labels=labels))
+    return figures | {"new": [one.new for one in answers]}, {"score": np.array([one.score for one in answers])}
 
 
 def charged_rounds(site, job):
     lines = map(json.loads, (site / "ledger.jsonl").read_text("utf-8").splitlines())
     return [line["round"] for line in lines if line.get("kind") == "release" and line["job"] == job]
-
-
-def budget(site):
-    """The ε spent and left for life, as `status` prints them."""
-    return [float(text) for text in re.search(r"ε (\S+) spent and (\S+) left", command("status", site)).groups()]
 
 
 def facts(site):

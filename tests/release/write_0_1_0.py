@@ -1,32 +1,22 @@
 """The fixtures of 0.1.0. `make_fixtures.py` runs this under that release, whose internal modules it imports."""
 
-import contextlib
-import itertools
-import json
 import shutil
 import sys
 import tempfile
-import tomllib
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
-import pydantic
-from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 from fedatlas_core.protocol.messages import Ask
 from safetensors.numpy import save_file
 
 import fedatlas
 from fedatlas.testing.runs import WatchedGrid, community_graph
-from server_app.compose import GROUPS, group_options
 from tests import task_support
 from tests.deploy_support import RealGrid, kill_after, killed_run, launch
-from tests.release import surface, uses
+from tests.release import recording, uses
 from tests.release.uses import WRITTEN_AT as AT
 from tests.release.uses import command
 
-SOURCE = Path(__file__).resolve().parents[2]
 #: The encoding of each bank's accounts, and what `init` is told of it.
 BANKS = {
     "north": ("utf-8", ()),
@@ -44,31 +34,10 @@ FAMILIES = ("dataset=families", "dataset.nodes=60", "sites=3")
 DP = ("privacy=dp", "privacy.tuning_steps=2")
 SEEDED_DP = (*DP, "privacy.epsilon=5", "privacy.test_noise_seed=1")
 PAIR = ("south", "east")
-#: What an option needs beside it, where the defaults do not fit it.
-NEEDS = {f"dataset={name}": "strategy=feddk" for name in ("cifar10", "femnist", "images", "synthetic")} | {
-    "model=cnn": "dataset=images strategy=fedavg",
-    "model=mlp": "dataset=images strategy=fedavg",
-    "model=gin": "dataset=tu",
-}
 
 
 def tables(*names):
     return "dataset.sites=[" + ",".join(f"{{place}}/sites/{name}" for name in names) + "]"
-
-
-def write_kits(schema):
-    numbers, keys = itertools.count(1), {}
-    with mock.patch.object(ec, "generate_private_key", lambda curve: ec.derive_private_key(next(numbers), curve)):
-        command("provision", "--server", "fed.example.org", "--sites", *PAIR, "--schema", schema, "--out", "kits")
-    for file in sorted(Path("kits").rglob("*.key")):
-        content = file.read_bytes()
-        form = "OpenSSH" if b"OPENSSH" in content else "PKCS8"
-        load = serialization.load_ssh_private_key if form == "OpenSSH" else serialization.load_pem_private_key
-        key = load(content, None)
-        curve = type(key.curve).__name__
-        keys[str(file)] = {"number": key.private_numbers().private_value, "curve": curve, "format": form}
-        file.unlink()
-    return keys
 
 
 def write_banks():
@@ -101,10 +70,20 @@ def write_sites():
         policy.write_text(policy.read_text("utf-8").replace("unprotected: []", "unprotected: [off]"), "utf-8")
     for name in ("north", *PAIR):
         write_site(Path("sites", f"{name}-private"))
-    keys = write_kits("sites/north/schema.yaml")
+    command(
+        "provision",
+        "--server",
+        "fed.example.org",
+        "--sites",
+        *PAIR,
+        "--schema",
+        "sites/north/schema.yaml",
+        "--out",
+        "kits",
+    )
     for name in PAIR:
         shutil.copy(f"kits/sites/{name}/site/site.yaml", Path("sites", name))
-    return keys
+    return recording.take_keys(Path("kits"))
 
 
 def write_simulated_runs():
@@ -186,15 +165,6 @@ def write_models():
 
 def training_cases():
     """The arguments of each function of `uses`, by the name of the case."""
-    fresh = {}
-    for name, strategy in STRATEGIES.items():
-        for label, data in (
-            ("tables", ("dataset=tables", tables("north", *PAIR))),
-            ("sampled", (*FAMILIES, "batch_size=8", "fanout=3")),
-            ("dp", (*FAMILIES, *SEEDED_DP, "privacy.sample_rate=0.5")),
-        ):
-            fresh[f"{name}-{label}"] = {"overrides": [*data, *strategy, *SMALL, "rounds=4", "seed=3"]}
-    fresh["banks"] = {"overrides": ["dataset.accounts=150", "dataset.fraud_share=0.25", "sites=2", *SMALL, "rounds=4"]}
     real = {}
     for label, suffix in (("off", ""), ("dp", "-private")):
         pair, finished = [f"sites/{name}{suffix}" for name in PAIR], f"real/finished-{label}"
@@ -210,7 +180,6 @@ def training_cases():
         }
     finished = {run.name: str(run) for run in sorted(Path("finished").iterdir())}
     return {
-        "fresh": fresh,
         "resume": {run.name: {"run": str(run)} for run in sorted(Path("stopped").iterdir())},
         "extend": {name: {"run": run, "overrides": ["rounds=2", "report=false"]} for name, run in finished.items()},
         "join": {
@@ -222,91 +191,33 @@ def training_cases():
 
 
 def record_cases(made, cases):
-    """On copies, with nothing left where the files were written: just as the tests find them."""
     recorded, arrays = {use: {} for use in cases}, {}
     for use, name in [(kind, one) for kind in cases for one in cases[kind]]:
         arguments = cases[use][name]
-        with tempfile.TemporaryDirectory() as scratch:
-            place = shutil.copytree(made, Path(scratch, "copy"), symlinks=True)
+        with recording.copy_of(made) as place:
             figures, values = getattr(uses, use)(place, **arguments)
             case = recorded[use][name] = {"arguments": arguments, "figures": figures}
             if use == "at_real_sites" and name.endswith("-dp"):  # a real site's noise never repeats
-                case["ledgers"] = {site: uses.epsilons(place / site) for site in arguments["sites"]}
+                case["ledgers"] = {site: recording.printed_epsilons(place / site) for site in arguments["sites"]}
             else:
                 arrays |= {f"{use}/{name}/{key}": value for key, value in values.items()}
     return recorded, arrays
 
 
-def record_surface(made):
-    examples = {"run": "finished/feddk", "model": "models/tables", "site": "sites/south"}
-    examples["link_model"] = "models/triples"
-    objects, names = surface.public_objects(made, **examples), fedatlas.__all__
-    internal = {*dir(pydantic.BaseModel), "of"}
-    errors = [name for name in names if name.endswith("Error")]
-    choices = [f"{group}={option}" for group in GROUPS for option in group_options(group) if option != "graphs"]
-    choices = [f"{choice} {NEEDS[choice]}" if choice in NEEDS else choice for choice in choices]
-    choices += [f"privacy=dp dataset=tables strategy={name}" for name in STRATEGIES]
-    defaults, options = surface.settings(""), {}
-    for choice in choices:
-        shown = surface.settings(choice)
-        options[choice] = {
-            "sets": {key: value for key, value in shown.items() if key not in defaults or defaults[key] != value},
-            "lacks": " ".join(key for key in defaults if key not in shown),
-        }
-    return {
-        "names": names,
-        "errors": {name: [base.__name__ for base in surface.named(name).__mro__[1:]] for name in errors},
-        "functions": {
-            name: surface.parameters(surface.named(name)) for name in (*filter(str.islower, names), *surface.METHODS)
-        },
-        "examples": examples,
-        "attributes": {
-            name: [one for one in dir(example) if not one.startswith("_") and one not in internal]
-            for name, example in objects.items()
-        },
-        "commands": surface.commands(),
-        "run_config": tomllib.loads((SOURCE / "pyproject.toml").read_text("utf-8"))["tool"]["flwr"]["app"]["config"],
-        "defaults": defaults,
-        "options": options,
-    }
-
-
-def write_json(path, content):
-    """A line for each entry of the second level, so that a search finds it whole."""
-
-    def text(value, depth):
-        if not (isinstance(value, dict) and value and depth < 2):
-            return json.dumps(value, ensure_ascii=False)
-        lines = (f"{'  ' * (depth + 1)}{json.dumps(key)}: {text(entry, depth + 1)}" for key, entry in value.items())
-        return "{\n" + ",\n".join(lines) + f"\n{'  ' * depth}}}"
-
-    path.write_text(text(content, 0) + "\n", "utf-8")
-
-
 def write(made):
-    assert Path(fedatlas.__file__).is_relative_to(SOURCE), "Run make_fixtures.py."
-    AT.mkdir()
-    try:
-        with contextlib.chdir(AT):
-            write_banks()
-            keys = write_sites()
-            write_simulated_runs()
-            write_real_runs()
-            cases = {"score": write_models(), **training_cases()}
-        shutil.copytree(AT, made, symlinks=True, ignore=shutil.ignore_patterns("*.lock"))
-    finally:
-        shutil.rmtree(AT)
+    with recording.writing(made):
+        write_banks()
+        keys = write_sites()
+        write_simulated_runs()
+        write_real_runs()
+        cases = {"score": write_models(), **training_cases()}
     recorded, arrays = record_cases(made, cases)
-    with tempfile.TemporaryDirectory() as scratch:
-        place = shutil.copytree(made, Path(scratch, "copy"), symlinks=True)
+    with recording.copy_of(made) as place:
         ledgers = sorted(file.parent.relative_to(place) for file in place.glob("sites/south*/ledger.jsonl"))
         ledgers += sorted(file.parent.relative_to(place) for file in place.glob("*/*/sites/site-0*/ledger.jsonl"))
-        recorded["ledger"] = {str(folder): uses.epsilons(place / folder) for folder in ledgers}
+        recorded["ledger"] = {str(folder): recording.printed_epsilons(place / folder) for folder in ledgers}
         recorded["check"] = {f"sites/{name}": uses.facts(place / "sites" / name) for name in BANKS}
-        recorded["budget"] = {"sites/south-private": uses.budget(place / "sites/south-private")}
-        public = record_surface(place)
-    write_json(made / "recorded.json", recorded | {"keys": keys})
-    write_json(made / "surface.json", public)
+    recording.write_json(made / "recorded.json", recorded | {"keys": keys})
     save_file(arrays, made / "recorded.safetensors")
 
 
