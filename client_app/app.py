@@ -1,19 +1,17 @@
-"""The Flower ClientApp. Its node config says whether it relays, serves a real site itself, or is simulated.
+"""The Flower ClientApp, which serves simulated sites only.
 
-A SuperNode starts a new process for each message, so a relay imports no torch: the other two are imported on use.
+A real site runs `fedatlas relay` and `fedatlas site serve`, so that no code of the server's reads its data.
 """
-
-from pathlib import Path
 
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
 from fedatlas.client_app.context_store import ContextStore
-from fedatlas.client_app.relay import pass_on
-from fedatlas.errors import ConfigError
 from fedatlas.protocol import wire
 from fedatlas.protocol.bundles import is_bundle
-from fedatlas.protocol.messages import Reply
+from fedatlas.protocol.messages import Failure, Reply, ReplyHeader
+
+_NO_RELAY = "it runs Flower's SuperNode in place of `fedatlas relay`. Have it type: fedatlas upgrade KIT"
 
 app = ClientApp()
 
@@ -22,33 +20,19 @@ app = ClientApp()
 @app.train()
 @app.evaluate()
 def answer(message: Message, context: Context) -> Message:
-    if _is_simulated(context) and is_bundle(message.content):
-        from fedatlas.client_app.hosting import answer_bundle
-
-        return Message(answer_bundle(message.content, context.state), reply_to=message)
-    if "site-socket" in context.node_config:
-        return pass_on(message, Path(str(context.node_config["site-socket"])))
-    return Message(wire.encode(_answer_here(message, context)), reply_to=message)
-
-
-def _is_simulated(context: Context) -> bool:
-    config = context.node_config
-    return "partition-id" in config and "data-path" not in config and "site-socket" not in config
-
-
-def _answer_here(message: Message, context: Context) -> Reply:
-    from fedatlas.client_app.deployed_site import DeployedSite
+    if "partition-id" not in context.node_config:
+        refusal = Reply(ReplyHeader(failure=Failure(code="other_protocol", detail=_NO_RELAY)))
+        return Message(wire.encode(refusal), reply_to=message)
+    # These import torch, so they wait until Flower has loaded both apps, which it does at once in two threads.
     from fedatlas.client_app.gate import guarded
+    from fedatlas.client_app.hosting import answer_bundle
     from fedatlas.client_app.simulated import answer_simulated
 
-    config, simulated = context.node_config, _is_simulated(context)
+    if is_bundle(message.content):
+        return Message(answer_bundle(message.content, context.state), reply_to=message)
 
     def reply() -> Reply:
-        request = wire.decode_request(message.content)
-        if simulated:
-            return answer_simulated(int(config["partition-id"]), ContextStore(context.state), request)
-        if "data-path" not in config:
-            raise ConfigError("The node config needs `site-socket`, or `data-path` with the site's folder.")
-        return DeployedSite(Path(str(config["data-path"]))).reply_to(lambda: request)
+        index, request = int(context.node_config["partition-id"]), wire.decode_request(message.content)
+        return answer_simulated(index, ContextStore(context.state), request)
 
-    return guarded(reply, simulated=simulated)
+    return Message(wire.encode(guarded(reply, simulated=True)), reply_to=message)

@@ -8,6 +8,7 @@ from flwr.app import Error, Message
 from safetensors.numpy import load_file
 
 from fedatlas.api import open_run
+from fedatlas.client_app.deployed_site import DeployedSite
 from fedatlas.client_app.site_cache import clear_site_cache
 from fedatlas.deploy.demo import fill_with_generated_bank
 from fedatlas.privacy.identity import make_identity, pin_roster
@@ -49,22 +50,25 @@ def pin_all(sites):
 
 
 class RealGrid(WatchedGrid):
-    """Plain SuperNodes. `before(site, request)` may give a Flower error code to answer with instead."""
+    """Real sites, without their relays. `before(site, request)` may give a Flower error code to answer with instead."""
 
     deployed = True
 
     def __init__(self, sites, tamper=None, before=None):
         super().__init__(len(sites), tamper)
         self.before, self.offline, self.clock = before, set(), inprocess.VirtualClock()
-        for context, folder in zip(self.contexts.values(), sites, strict=True):
-            context.node_config["data-path"] = str(folder)
+        self.folders, self._app = dict(zip(self.contexts, sites, strict=True)), self._answer
+
+    def _answer(self, message, context):
+        """A new site each time, as after a restart of its process."""
+        site = DeployedSite(self.folders[context.node_id])
+        return Message(wire.encode(site.reply_to(lambda: wire.decode_request(message.content))), reply_to=message)
 
     def get_node_ids(self):
         return [node for site, node in enumerate(self.contexts) if site not in self.offline]
 
     def deliver(self, message):
         context = self.contexts[message.metadata.dst_node_id]
-        context.state.clear()  # as after a SuperNode's restart
         code = self.before and self.before(context.node_config["partition-id"], wire.decode_request(message.content))
         return Message(Error(code), reply_to=message) if code else super().deliver(message)
 

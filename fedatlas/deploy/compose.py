@@ -19,8 +19,6 @@ DEMO_HOST, DEMO_PORT = "coordinator", 9092
 # In a container the defaults stand. The variables let the same commands run side by side on one host.
 LISTEN, SERVER, METRICS_PORT = "FEDATLAS_LISTEN", "FEDATLAS_SERVER", "FEDATLAS_METRICS_PORT"
 PROXY = "FEDATLAS_PROXY"
-#: Of the plain SuperNode in the kits of release 0.1.0.
-NODE_PORT = "FEDATLAS_NODE_PORT"
 CONTROL_PORT, FLEET_PORT = "FEDATLAS_CONTROL_PORT", "FEDATLAS_FLEET_PORT"
 _CONTROL_PORT = f"${{{CONTROL_PORT}:-8000}}"
 _METRICS_PORT = f"${{{METRICS_PORT}:-9464}}"

@@ -101,9 +101,8 @@ def synchronise(registry: "NodeRegistry", keys: Path, records: Records, database
             except RunError as error:
                 faults.append(f"{name} could not be shut out. {error}")
                 continue
-            if name or key not in wanted.values():  # 0.1.0 registered its keys with no name
-                records.note("shut out", site=name, key=fingerprint(key))
-                yield f"{name or 'A key with no name'} is shut out (key {fingerprint(key)})."
+            records.note("shut out", site=name, key=fingerprint(key))
+            yield f"{name or 'A key with no name'} is shut out (key {fingerprint(key)})."
         for name, key in sorted(wanted.items() - registered.keys()):
             try:
                 if database.exists():

@@ -106,9 +106,7 @@ def local_services(file: Path, scratch: Path, variables: Mapping[str, str] | Non
         given = {compose.LISTEN: "127.0.0.1", **kit_variables(file.parent), **(variables or {})}
         if "coordinator" in described:  # its sites know it by a name that only Docker's network has
             given.setdefault(compose.SERVER, f"127.0.0.1:{given.get(compose.FLEET_PORT, compose.DEMO_PORT)}")
-        ports = [
-            dict.fromkeys((compose.METRICS_PORT, compose.NODE_PORT), str(one)) for one in free_ports(len(described))
-        ]
+        ports = [{compose.METRICS_PORT: str(one)} for one in free_ports(len(described))]
         return {
             name: _service(name, service, file.resolve().parent, scratch, port | given)
             for (name, service), port in zip(described.items(), ports, strict=True)

@@ -23,7 +23,7 @@ from fedatlas.storage.versioned import Stored
 
 #: Between two looks for a request. The pause grows with the time since the last one came.
 SHORTEST_POLL, LONGEST_POLL = 0.3, 3
-#: The SuperLink counts a plain SuperNode that was killed as connected for a minute.
+#: The SuperLink counts a node that was killed as connected for a minute.
 STALE_SECONDS, RETRY_SECONDS = 65, 2
 
 logger = logging.getLogger(__name__)

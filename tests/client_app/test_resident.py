@@ -154,5 +154,5 @@ def test_a_live_socket_is_not_taken_over_but_a_dead_one_is(served):
 
 
 def test_a_relay_imports_no_torch():
-    code = "import sys, fedatlas.client_app.app; print(sorted({'torch', 'scipy', 'hydra'} & sys.modules.keys()))"
+    code = "import sys, fedatlas.deploy.relaying; print(sorted({'torch', 'scipy', 'hydra'} & sys.modules.keys()))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

@@ -23,7 +23,7 @@ from fedatlas.protocol.fleet import CLOCK_SECONDS, Fleet, read_node_key
 from fedatlas.protocol.proxies import proxy_for, without_password
 
 WAIT_SECONDS, RENEW_DAYS = 10, 30
-#: What a plain SuperNode is allowed.
+#: A clock that is further off than this is not synchronised, and may drift until the site is turned away.
 STRICT_CLOCK_SECONDS = 5
 _RENEW = "The coordinator renews it with `fedatlas consortium renew`."
 #: By OpenSSL's code for the fault.

@@ -1,5 +1,6 @@
 import json
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -10,9 +11,12 @@ from fedatlas.cli import main
 from fedatlas.deploy import compose, keys
 from fedatlas.deploy.coordinating import refuse_open_ports, run_superlink
 from fedatlas.deploy.local import interpolated
-from fedatlas.errors import ConfigError
+from fedatlas.errors import ConfigError, FedAtlasError
+from fedatlas.runtimes.inprocess import InProcessGrid
 from fedatlas.settings.site import SiteConfig
+from fedatlas.testing.runs import WatchedGrid
 from tests.consortium_support import contents
+from tests.deploy_support import OPEN_POLICY, deployed_run, make_sites
 from tests.support import program
 
 DOCKER = Path(__file__).resolve().parents[3] / "docker"
@@ -99,6 +103,17 @@ def test_a_mistake_is_named_and_writes_nothing(kits, tmp_path, capsys):
         assert provision(kits, *sites, server=server or ":1") == 2
         assert message in capsys.readouterr().err
     assert contents(kits) == before
+
+
+def test_a_plain_supernode_is_told_to_upgrade_and_reads_no_data(tmp_path):
+    grid, sites = WatchedGrid(2), make_sites(tmp_path, ("north", "south"), **OPEN_POLICY)
+    grid.deployed, grid.deliver = True, partial(InProcessGrid.deliver, grid)
+    for context, site in zip(grid.contexts.values(), sites, strict=True):
+        context.node_config = {"data-path": str(site)}
+    before = [contents(site) for site in sites]
+    with pytest.raises(FedAtlasError, match="fedatlas upgrade KIT"):
+        deployed_run(tmp_path, grid)
+    assert [contents(site) for site in sites] == before
 
 
 def test_the_demo_file_is_what_the_code_writes():

@@ -173,8 +173,10 @@ class Year(Consortium):
 
 
 def enrol_and_start(year):
-    """The old coordinator moves to this host, south follows it, and north sends a request."""
+    """The old kits are upgraded. The coordinator moves to this host, south follows it, and north sends a request."""
     coordinator, address = year.coordinator, f"127.0.0.1:{year.fleet}"
+    for kit in (coordinator, year.south):
+        assert "before-upgrade" in does("upgrade", kit)
     welcome = read_out(does("consortium", "renew", coordinator, "--authority", year.vault, "--server", address))
     does("site", "accept", year.south, coordinator / "welcome.yaml", "--fingerprint", welcome)
     does("consortium", "remove", coordinator, "east")
@@ -190,9 +192,8 @@ def enrol_and_start(year):
     year.admit()
     year.start("north/relay", "south/relay")
     year.wait_for_both()
-    year.audit_shows(
-        "certificate renewed", "site removed east", "site approved north", "admitted north", "admitted south"
-    )
+    enrolled = ("upgraded", "certificate renewed", "site removed east", "site approved north")
+    year.audit_shows(*enrolled, "shut out", "admitted north", "admitted south")
 
 
 def expel_and_readmit(year):
@@ -245,10 +246,8 @@ def restore_the_coordinator(year):
     year.audit_shows("backed up", "restored")
 
 
-def upgrade_and_start(year):
+def start_again(year):
     """North's bytes are copied from here on, and a relay that trusts another authority tries too."""
-    for kit in (year.coordinator, year.south):
-        assert "before-upgrade" in does("upgrade", kit)
     misled = shutil.copytree(year.north, year.folder / "misled")
     (misled / "link/ca.crt").write_bytes(keys.Authority.in_folder(misled / "other").pem)
     for kit in (year.coordinator, year.north, year.south, misled):
@@ -263,7 +262,7 @@ def upgrade_and_start(year):
     assert "CERTIFICATE_VERIFY_FAILED" in year.turned_away("misled/relay")
     year.stop("misled/relay")
     year.wait_for_both()
-    year.audit_shows("upgraded", "admitted north", "admitted south")
+    year.audit_shows("admitted north", "admitted south")
 
 
 def check_the_doctor(year, proxy, monkeypatch):
@@ -328,7 +327,7 @@ def test_a_year(tmp_path, proxy, monkeypatch):
         back_up(year.north, tmp_path)
         first = year.run("first", "Day shift")
         year.audit_shows("run started", "run finished")
-        for step in (expel_and_readmit, restore_north, lose_a_key, renew, restore_the_coordinator, upgrade_and_start):
+        for step in (expel_and_readmit, restore_north, lose_a_key, renew, restore_the_coordinator, start_again):
             step(year)
         second = year.run("second", "Night shift")
         year.audit_shows("run started", "run finished")
