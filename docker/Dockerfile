@@ -17,15 +17,28 @@ ENV PYTHONUNBUFFERED=1 \
 # The socket's volume takes this folder's mode, and the containers may run as any user but root.
 RUN useradd --uid 1000 --no-create-home fedatlas && install -d -m 1777 /run/fedatlas /app/runs
 WORKDIR /app
-COPY docker/requirements /requirements
+COPY docker/requirements/*.txt /requirements/
 # One package has no wheel. The base's own setuptools builds it, so nothing unpinned is fetched.
 RUN pip install --no-cache-dir --require-hashes --no-deps --no-build-isolation -r /requirements/common.txt
+
+# The only stage that copies source from the checkout. .dockerignore keeps out every other kind of file, but cannot
+# tell a file with no suffix from a folder, so those are deleted here. No image has this stage's layers.
+FROM base AS source
+COPY .gitignore LICENSE README.md hatch_build.py pyproject.toml /source/
+COPY client_app /source/client_app
+COPY conf /source/conf
+COPY fedatlas /source/fedatlas
+COPY models /source/models
+COPY server_app /source/server_app
+COPY strategies /source/strategies
+RUN find /source -mindepth 2 -type f ! -name '*.*' -delete && chmod -R a+rX /source
 
 # The full image has a C compiler for the Lorentz kernels.
 FROM python:3.11.11-bookworm@sha256:4ca910a51a1a474e5d95aa52455331b2a94272eeae3c498be1ad7a2ff9b00bf3 AS wheel
 WORKDIR /app
-COPY . .
-RUN pip install --no-cache-dir --require-hashes --no-deps -r docker/requirements/build.txt \
+COPY docker/requirements/build.txt /requirements/
+COPY --from=source /source /app
+RUN pip install --no-cache-dir --require-hashes --no-deps -r /requirements/build.txt \
     && pip wheel --no-cache-dir --no-deps --no-build-isolation --wheel-dir /wheels .
 
 FROM base AS cpu
@@ -35,7 +48,7 @@ COPY --from=wheel /wheels /wheels
 RUN pip install --no-cache-dir --no-index --no-deps /wheels/*.whl
 
 FROM cpu AS coordinator
-COPY . .
+COPY --from=source /source /app
 USER 1000:1000
 HEALTHCHECK --interval=15s --start-period=90s CMD ["fedatlas", "ping", "127.0.0.1:8000"]
 CMD ["flower-superlink", "--help"]

@@ -20,6 +20,7 @@ def request(kit: Path, name: str | None) -> str:
         raise ConfigError(f"{kit} is the kit of {config.name}, and not of {name}.")
     if not (name := config.name or name):
         raise ConfigError("Give --name: the name by which the consortium is to know this site.")
+    kits.keep_out_of_git(kit)
     key = keys.own_public_key(link) if (link / keys.NODE_KEY_FILE).exists() else keys.make_node_key(link)
     if not config.name:
         write_atomically(kit / "site" / SITE_FILE, config.model_copy(update={"name": name}).text(), public=True)

@@ -200,10 +200,17 @@ def _new_sites(sites: Mapping[str, bytes | None], coordinator: Path, out: Path) 
 
 
 def _write_kit(kit: Path, files: Mapping[str, bytes | str], *folders: str) -> None:
+    keep_out_of_git(kit)
     for name, content in files.items():
         if not (kit / name).exists():
             write_new(kit / name, content)
     make_folders(kit, *folders)
+
+
+def keep_out_of_git(kit: Path) -> None:
+    """A kit may be made inside any checkout, under any name."""
+    if not (file := kit / ".gitignore").exists():
+        write_new(file, "# This folder holds keys.\n*\n")
 
 
 def make_folders(kit: Path, *folders: str) -> None:

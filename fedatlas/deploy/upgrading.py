@@ -30,6 +30,7 @@ def upgrade(kit: Path) -> Iterator[str]:
                 write_atomically(kept / name, earlier)
             write_atomically(kit / name, text, public=True)
             yield f"Wrote {kit / name}." + f" The earlier one, with any edit of yours, is in {kept}." * bool(earlier)
+    kits.keep_out_of_git(kit)
     backups.remove_unfinished_restores(kit)
     for name in kits.OWNER_ONLY:
         yield from _close_to_others(kit / name)

@@ -14,6 +14,7 @@ from packaging.utils import canonicalize_name
 
 from fedatlas.deploy import compose
 from fedatlas.deploy.local import interpolated
+from fedatlas.package import TOP_FOLDERS, app_files
 from tests.support import program
 
 CHECKOUT = Path(__file__).resolve().parents[3]
@@ -48,6 +49,29 @@ def test_the_images_take_nothing_without_a_hash_and_no_ray():
         assert [pinned.removesuffix("+cpu")] == tested.get(name, [pinned]), f"{name}: run docker/lock"
     needed = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["dependencies"]
     assert {canonicalize_name(Requirement(one).name) for one in needed} <= locked.keys(), "run docker/lock"
+
+
+def is_sent(path):
+    """By .dockerignore's rules: the last line that matches the path, or a folder above it, decides."""
+    sent = True
+    for line in (CHECKOUT / ".dockerignore").read_text().splitlines():
+        pattern = re.escape(line.removeprefix("!")).replace(r"\*\*/", "(.+/)?").replace(r"\*", "[^/]*")
+        if re.fullmatch(f"{pattern}(/.*)?", path):
+            sent = line.startswith("!")
+    return sent
+
+
+def test_only_source_can_enter_an_image():
+    copied = [
+        one for line in re.findall(r"^COPY (?!--from)(.*)", DOCKERFILE, re.MULTILINE) for one in line.split()[:-1]
+    ]
+    assert {"fedatlas", *TOP_FOLDERS} <= set(copied) and all(map(is_sent, copied)) and "." not in copied
+    tracked = subprocess.run(["git", "ls-files", *copied], cwd=CHECKOUT, capture_output=True, text=True, check=False)
+    assert [file for file in {*tracked.stdout.splitlines(), *app_files()} if not is_sent(file)] == []
+    secrets = ("kits/authority/ca.key", "data/accounts.csv", "runs/a/model.safetensors", "north.backup", ".env")
+    for folder in ("", "docker/demo/", "fedatlas/data/", *(f"{name}/" for name in TOP_FOLDERS)):
+        assert [name for name in secrets if is_sent(folder + name)] == []
+    assert not list(CHECKOUT.glob("docker/*.dockerignore")), "BuildKit would read it in place of the root's"
 
 
 def test_up_gives_a_service_the_images_environment():

@@ -54,6 +54,14 @@ def test_each_kit_has_its_own_secrets_and_no_other(kits):
     assert "fed.example.org" in names.get_values_for_type(x509.DNSName)
 
 
+def test_git_takes_nothing_of_a_kit_wherever_it_is(kits, tmp_path):
+    assert main(["site", "request", str(tmp_path / "west"), "--name", "west"]) == 0
+    (tmp_path / "notes.txt").touch()
+    git = [program("git"), "-C", tmp_path]
+    subprocess.check_output([*git, "init", "--quiet"])
+    assert subprocess.check_output([*git, "status", "--short"], text=True) == "?? notes.txt\n"
+
+
 def test_only_the_fleet_port_is_published_and_the_relay_has_no_data(kits):
     coordinator, site = services_of(kits / "coordinator/compose.yaml"), services_of(kits / "sites/north/compose.yaml")
     published = [port for service in (*coordinator.values(), *site.values()) for port in service.get("ports", [])]
