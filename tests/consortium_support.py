@@ -70,6 +70,8 @@ def back_up(kit, folder):
 
 
 def restore(kit, folder):
+    if (plain := folder / f"{kit.name}.zip").exists():  # an earlier release wrote it
+        return does("restore", plain, "--out", kit)
     return does("restore", folder / f"{kit.name}.backup", "--out", kit, *passphrase_in(folder))
 
 
