@@ -12,11 +12,12 @@ from filelock import FileLock
 from fedatlas.client_app.approvals import objection
 from fedatlas.client_app.file_store import STATE_FILE, FileStore
 from fedatlas.client_app.gate import guarded
-from fedatlas.client_app.host import RealHost
+from fedatlas.client_app.host import RealHost, read_row_by_row
 from fedatlas.client_app.outcome import keep_outcome, note_round
 from fedatlas.client_app.privacy_paths import PrivacyPaths
 from fedatlas.client_app.site import Site
-from fedatlas.data.tables.loading import read_folder
+from fedatlas.data import sources
+from fedatlas.data.graph import Place
 from fedatlas.errors import ConfigError
 from fedatlas.privacy.ledger import Ledger
 from fedatlas.privacy.policy import read_policy
@@ -25,12 +26,15 @@ from fedatlas.privacy.recovery import refuse_if_restored
 from fedatlas.privacy.refusal import Refusal
 from fedatlas.protocol.messages import SIMULATION_REQUESTS, Failure, Reply, ReplyHeader, Request
 from fedatlas.registry import parse_settings, plugins_named
+from fedatlas.settings.allow_list import refuse_unlisted
 from fedatlas.settings.dataset import OwnDataSettings
 from fedatlas.settings.graph_datasets import PublicSettings
-from fedatlas.settings.run import Settings
+from fedatlas.settings.run import DATASET_KINDS, Settings
 from fedatlas.settings.site import RUNS_FOLDER, SiteConfig, site_name
+from fedatlas.settings.tables import holds_a_log
 from fedatlas.settings.task_datasets import FilesSettings
 from fedatlas.storage.audit import code_hash
+from fedatlas.storage.packing import DamagedError
 
 logger = logging.getLogger(__name__)
 
@@ -39,15 +43,26 @@ class DeployedSite:
     def __init__(self, folder: Path) -> None:
         self.name, self.folder = site_name(folder), folder.resolve()
         self.config, self._paths = SiteConfig.of(self.folder), PrivacyPaths.of(self.folder)
-        own = RealHost(self._paths, 0, self.folder, self.name)
+        own = RealHost(self._paths, 0, self.folder, self.name, self.config.dataset)
         self._host = own if self.config.part is None else RealHost(self._paths, self.config.part)
 
     def check(self) -> None:
         """Raise now what would make the site refuse every job. Each request is checked again."""
-        if self._host.folder and self.config.kind == "tables":
-            read_folder(self.folder)
-        read_policy(self._paths.policy)
+        policy = read_policy(self._paths.policy)
         Ledger(self._paths.ledger).read()
+        if self._host.folder:
+            self._read_files(row_by_row=not policy.unprotected)
+
+    def _read_files(self, *, row_by_row: bool) -> None:
+        """On the site's own settings, so that its operator hears of a fault in them and the server does not."""
+        kind = "transactions" if holds_a_log(self.folder) else self.config.kind
+        dataset = self._host.with_own_values(DATASET_KINDS[kind].checked({"kind": kind, "name": kind}))
+        try:
+            sources.load_site(read_row_by_row(dataset) if row_by_row else dataset, Place(0, 1, 0))
+        except ConfigError as error:
+            if not dataset.scores_transactions:
+                raise
+            logger.warning("%s", error)  # a run may bring the dates that a log lacks
 
     def reply_to(self, read: Callable[[], Request]) -> Reply:
         """It never raises. Of a failure, only the code and the site's name leave."""
@@ -64,26 +79,36 @@ class DeployedSite:
         if header.settings is not None:
             self._check_plugins(header.settings)
             asked = parse_settings(header.settings)
+            refuse_unlisted(asked)
             position, terms = self._position(asked), self._on_own_terms(asked)
             header = header.model_copy(update={"settings": terms.model_dump(mode="json")})
         if code := objection(self.folder, self.name, header, terms):
             return Reply(ReplyHeader(failure=Failure(code=code)))
         request, job_folder = replace(request, header=header), self.folder / RUNS_FOLDER / header.job
 
-        with FileLock(self.folder / ".site.lock"):  # a plain SuperNode may run two messages at once
+        with FileLock(self.folder / ".site.lock"):  # `fedatlas site reconcile` takes it too
             refuse_if_restored(self.folder, header)
             store = FileStore(job_folder / STATE_FILE)
             if header.settings is None and (job := store.get("job")):  # the policy may have changed since
                 self._check_plugins(json.loads(job["settings"].tobytes()))
             site = Site(self._host, store)
             reply = store.answer_once(request, lambda one: note_round(store, one, site.answer(one)))
-            keep_outcome(job_folder, store, request, reply, self.name)
+            self._keep_outcome(job_folder, store, request, reply)
             reply = with_receipt(reply, self.folder, header.held)
         logger.info("Answered '%s'.", header.type, extra={"job": header.job, "round": header.round})
         if info := reply.header.info:
             info = info.model_copy(update={"index": position, "code_hash": code_hash()})
             return replace(reply, header=reply.header.model_copy(update={"info": info}))
         return reply
+
+    def _keep_outcome(self, folder: Path, store: FileStore, request: Request, reply: Reply) -> None:
+        """The outcome is made of the rows, so of a private job the server hears only of a full disk."""
+        try:
+            keep_outcome(folder, store, request, reply, self.name)
+        except Exception as error:
+            if isinstance(error, DamagedError) or reply.header.spent is None:
+                raise
+            logger.exception("The site's own files of the job could not be written.")
 
     def _check_plugins(self, settings: Mapping[str, Any]) -> None:
         """Before the settings are parsed, since that imports a plug-in."""

@@ -1,25 +1,31 @@
 """Where a site runs, which decides whose data, policy and ledger it uses."""
 
 import hashlib
+import hmac
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from fedatlas.client_app.privacy_paths import PrivacyPaths
+from fedatlas.client_app.stand_in import log_hidden, without_rows
 from fedatlas.data import sources
 from fedatlas.data.graph import Place, SiteData
+from fedatlas.errors import ConfigError
 from fedatlas.model_file import MODEL_FILE
 from fedatlas.privacy.identity import public_hex, read_key, read_roster
 from fedatlas.privacy.ledger import LEDGER_FILE
-from fedatlas.privacy.policy import POLICY_FILE
+from fedatlas.privacy.receipts import LedgerKey, cipher_of
+from fedatlas.settings.allow_list import SPLIT_KEYS
 from fedatlas.settings.dataset import DatasetSettings, OwnDataSettings
 from fedatlas.settings.privacy import NoisedSettings
 from fedatlas.settings.run import Settings
+from fedatlas.settings.site import SITE_FILE
 from fedatlas.storage.files import Disk
 
 
@@ -70,7 +76,7 @@ class SimulatedHost(Host):
         """The one in the site's own data folder, or else the one that `privacy.policy` names."""
         dataset, privacy = settings.dataset, settings.privacy
         if isinstance(dataset, OwnDataSettings) and (paths := dataset.paths(Path(settings.data_root))):
-            own = paths[min(self.index, len(paths) - 1)] / POLICY_FILE
+            own = PrivacyPaths.of(paths[min(self.index, len(paths) - 1)]).policy
             if own.exists():
                 return own
         named = privacy.policy if isinstance(privacy, NoisedSettings) else None
@@ -100,6 +106,17 @@ def _simulated_identity(site: str) -> Ed25519PrivateKey:
     return Ed25519PrivateKey.from_private_bytes(hashlib.sha256(f"simulated {site}".encode()).digest())
 
 
+def read_row_by_row(dataset: DatasetSettings) -> DatasetSettings:
+    """A real site reads its files alike under every unit, or the choice of a unit would be a question about them."""
+    return dataset if dataset.row_by_row else dataset.protecting("row")
+
+
+def _split_secret(site: Path) -> int:
+    """It comes from the key of the receipts, which lasts from job to job and is in every backup."""
+    cipher_of(site)  # makes that key if there is none yet
+    return int.from_bytes(hmac.digest(bytes.fromhex(LedgerKey.read(site).secret), b"split", "sha256"))
+
+
 @dataclass(frozen=True)
 class RealHost(Host):
     simulated: ClassVar[bool] = False
@@ -108,6 +125,8 @@ class RealHost(Host):
     #: The site's own files and name, in place of whatever the settings list. Without them it serves part `index`.
     folder: Path | None = None
     name: str | None = None
+    #: The site's own values for keys of `dataset`.
+    own: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
     @property
     def key(self) -> Hashable:
@@ -117,11 +136,36 @@ class RealHost(Host):
         dataset, place = super().locate(dataset, settings)
         if self.folder is None:
             return dataset, place
-        return dataset.model_copy(update={"sites": (str(self.folder),)}), replace(place, index=0, count=1)
+        if dataset.protected_unit:  # the server must not choose, or know, which examples train
+            place = replace(place, seed=_split_secret(self.folder), is_secret=True)
+        return self.with_own_values(dataset), replace(place, index=0, count=1)
+
+    def with_own_values(self, dataset: DatasetSettings) -> DatasetSettings:
+        own = {**self.own, "sites": (str(self.folder),)}
+        checked = dataset.checked(dataset.model_dump() | own, f"{SITE_FILE}: dataset")
+        return dataset.model_copy(update={key: getattr(checked, key) for key in own})
 
     def load(self, dataset: DatasetSettings, place: Place) -> SiteData:
-        data = super().load(dataset, place)
+        is_private = self.folder and dataset.protected_unit
+        data = self._load_privately(dataset, place) if is_private else super().load(dataset, place)
         return replace(data, name=self.name or data.name)
+
+    def _load_privately(self, asked: DatasetSettings, place: Place) -> SiteData:
+        """Whether the files can be read is settled on the site's own split, so the server's has no say in it."""
+        asked = read_row_by_row(asked)
+        fields = type(asked).model_fields
+        defaults = {key: fields[key].default for key in SPLIT_KEYS if key in fields and key not in self.own}
+        stand_in = None
+        if (own := asked.model_copy(update=defaults)) != asked:
+            with suppress(ConfigError):  # a short log needs the server's dates
+                stand_in = without_rows(super().load(own, place))
+        try:
+            return super().load(asked, place)
+        except Exception as error:
+            if stand_in is None or isinstance(error, ConfigError):  # which reads no row
+                raise
+            log_hidden(error)
+            return stand_in
 
     def policy(self, settings: Settings) -> Path:
         return self.paths.policy

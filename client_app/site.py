@@ -18,6 +18,7 @@ from fedatlas.client_app.learners.trees import spec_for
 from fedatlas.client_app.loaded_site import LoadedSite, load_site
 from fedatlas.client_app.privacy_context import PrivacyContext
 from fedatlas.client_app.private.data_rules import trusted_columns, unit_count
+from fedatlas.client_app.stand_in import log_hidden, without_rows
 from fedatlas.client_app.store import Store
 from fedatlas.client_app.trainer import pick_device
 from fedatlas.client_app.trials import switch_trial
@@ -55,7 +56,6 @@ class Site:
         context = PrivacyContext(settings, header, policy, simulated=host.simulated)
         with gate.watching(context):
             site = load_site(header.job, host, settings)
-            site.take_in(self._store)
             if policy:
                 policy.check_own_columns(trusted_columns(site.dataset, site.data) or ())
             context.attach(site.data.name, host.ledger(settings, site.data.name), joined=bool(job))
@@ -64,7 +64,7 @@ class Site:
                 context.masks = masking.masks_for(request, settings, host, site.data.name, job)
             turn = Turn(request, context, self._store)
             resent = header.type is RequestType.JOIN and bool(job)
-            reply = gate.release(self._reply(turn, site, job), context, resent=resent)
+            reply = gate.release(self._reply_or_stand_in(turn, site, job), context, resent=resent)
             for key, value in turn.state.items():
                 self._store.put(key, value)
             return reply
@@ -77,6 +77,24 @@ class Site:
         if not job:
             raise ConfigError("The site has not joined this job.")
         return stored_settings(job["settings"].tobytes())
+
+    def _reply_or_stand_in(self, turn: Turn, site: LoadedSite, job: Arrays) -> Reply:
+        """Under differential privacy a real site fails only where it would fail with no rows."""
+        context = turn.context
+        try:
+            site.take_in(self._store)
+            return self._reply(turn, site, job)
+        except Exception as error:
+            if context.simulated or context.mechanism is None:
+                raise
+            # Nothing of the first try leaves, and the second takes and is charged for the same steps.
+            context.mechanism.steps.clear()
+            turn.state.clear()
+            reply = self._reply(turn, LoadedSite(site.dataset, site.place, without_rows(site.data)), job)
+            log_hidden(error)
+            if turn.request.header.type is RequestType.CONCLUDE:
+                turn.state.clear()  # a model that was made of no rows is not worth keeping
+            return reply
 
     def _reply(self, turn: Turn, site: LoadedSite, job: Arrays) -> Reply:
         match turn.request.header.type:
@@ -101,7 +119,8 @@ class Site:
 
     def _hello(self, turn: Turn, site: LoadedSite) -> Reply:
         data, context = site.data, turn.context
-        refuse_too_large_for_site(context.settings, data.spec, data.own_rows, data.train.graph.num_nodes)
+        declared_size = context.mechanism.declared_size if context.mechanism and not context.simulated else None
+        refuse_too_large_for_site(context.settings, data, declared_size)
         if context.settings.needs_keys:
             masking.check_roster(self._host, data.name)
         info = SiteInfo(

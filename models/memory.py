@@ -7,6 +7,7 @@ import psutil
 import torch
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
+from fedatlas.data.graph import SiteData
 from fedatlas.errors import ConfigError
 from fedatlas.models.build import build_network
 from fedatlas.settings.dataset import DataSpec
@@ -19,8 +20,11 @@ _MOST_MATRICES = 32
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
-def refuse_too_large_for_site(settings: Settings, spec: DataSpec, own_rows: tuple[int, int], nodes: int) -> None:
-    copies = _AT_A_SITE
+def refuse_too_large_for_site(settings: Settings, data: SiteData, declared_size: int | None) -> None:
+    """With `declared_size` no row has a say: the site is taken to have at most that many terms of its own."""
+    spec, own_rows, nodes, copies = data.spec, data.own_rows, data.train.graph.num_nodes, _AT_A_SITE
+    if declared_size is not None:
+        own_rows = (declared_size if spec.level == "link" else 0, 0)
     if settings.runtime.name == "inprocess":
         copies = _FOR_A_SITE_IN_PROCESS * (1 + settings.sample_size(settings.site_count))
     whole = spec.level == "link" or (
@@ -36,15 +40,15 @@ def refuse_too_large_for_server(settings: Settings, spec: DataSpec) -> None:
         _refuse(settings, spec, (0, 0), _AT_THE_SERVER + _FOR_AN_UPDATE * settings.sample_size(settings.site_count), 0)
 
 
-def memory_limit() -> int:
-    """In bytes: the least of the machine's, the container's and what `ulimit -v` leaves."""
+def memory_limit(*, less_used: bool) -> int:
+    """In bytes: the least of the machine's, the container's and `ulimit -v`, from which what is used may be taken."""
     limits = [psutil.virtual_memory().total]
     for file in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):
             limits.append(int(Path(file).read_bytes()))
     process = psutil.Process()
     if hasattr(process, "rlimit") and (allowed := process.rlimit(psutil.RLIMIT_AS)[0]) > 0:
-        limits.append(max(0, allowed - process.memory_info().vms))
+        limits.append(max(0, allowed - process.memory_info().vms) if less_used else allowed)
     return min(limits)
 
 
@@ -54,7 +58,8 @@ def _refuse(settings: Settings, spec: DataSpec, own_rows: tuple[int, int], copie
         return
     rows = model.width * model.layers + spec.num_features + spec.num_classes + sum((*spec.vocabulary, *own_rows))
     most = 4 * (copies * _MOST_MATRICES * model.width * rows + activations)
-    if most < 2**28 or most < (limit := memory_limit()):
+    # What the process has used follows from the rows.
+    if most < 2**28 or most < (limit := memory_limit(less_used=not settings.unit)):
         return
     count = _count_parameters(settings, spec, own_rows)
     if (needed := 4 * (copies * count + activations)) > limit:

@@ -179,9 +179,11 @@ class Place:
 
     index: int
     count: int
-    seed: int
-    data_root: Path
+    seed: int = field(repr=False)
+    data_root: Path = Path()
     disk: Disk = field(default=Path, compare=False)
+    #: Whether the seed is a real site's secret, which keys the hash of its split.
+    is_secret: bool = False
 
     @property
     def default_name(self) -> str:

@@ -41,7 +41,7 @@ def load_site(settings: GraphSetSettings, place: Place) -> SiteData:
     origin = origin_of(settings, place)
     whole = _read(origin.path, settings, stamps(*_files(origin.path)))
     own = np.flatnonzero((origin.owners(len(whole.labels), "graphs") == origin.part) & is_labelled(whole.labels))
-    seed = derive_seed(place.seed, "split")
+    seed = place.seed if place.is_secret else derive_seed(place.seed, "split")  # which has only 32 bits
     if settings.stratified:
         parts = stratified_parts(strata(whole.labels[own]), settings.split, seed)
     else:

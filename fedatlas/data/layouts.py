@@ -10,9 +10,8 @@ from pydantic import Field
 from fedatlas import package
 from fedatlas.data.tables.document import Document
 from fedatlas.errors import ConfigError
-from fedatlas.settings.task_datasets import GraphLayout, GraphSetSettings, ImagesSettings
+from fedatlas.settings.task_datasets import LAYOUT_FILE, GraphLayout, GraphSetSettings, ImagesSettings
 
-LAYOUT_FILE = "layout.yaml"
 _EXAMPLES = {"classes": "[cat,dog], or a count for the numbers from 0", "node_labels": "[7] for the values 0 to 6"}
 
 

@@ -1,7 +1,7 @@
 """`site.yaml`: what a real site's owner decides besides privacy. The file is optional."""
 
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field
 
@@ -28,6 +28,8 @@ class SiteConfig(Document):
     #: For a trial without tables: serve this part of whichever public or generated dataset the run names.
     part: int | None = Field(None, ge=0)
     data_root: str = "data"
+    #: The site's own values for keys of `dataset`, such as `side`. They come before the server's.
+    dataset: dict[str, Any] = Field(default_factory=dict, exclude_if=lambda values: not values)
 
     @classmethod
     def of(cls, folder: Path) -> Self:

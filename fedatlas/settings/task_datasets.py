@@ -13,6 +13,7 @@ from fedatlas.settings.graph_datasets import Shares
 from fedatlas.settings.privacy import Unit
 
 SCORED_QUERIES = 6000
+LAYOUT_FILE = "layout.yaml"
 Text = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, int | Path) else value)]
 
 

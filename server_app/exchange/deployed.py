@@ -14,6 +14,7 @@ from fedatlas.server_app.exchange.base import CANNOT_MOVE, Exchange
 from fedatlas.server_app.exchange.unblocking import Puller
 from fedatlas.server_app.roster import needed
 from fedatlas.server_app.witness import Witness
+from fedatlas.settings.allow_list import refuse_unlisted
 from fedatlas.settings.run import Settings
 from fedatlas.storage.journal import current_operator
 from fedatlas.storage.records import Records
@@ -59,6 +60,7 @@ class DeployedExchange(Exchange):
             raise ConfigError(CANNOT_MOVE)
         if settings.strategy.pools_data:
             raise ConfigError(f"{settings.strategy.name} needs all data in one place, so it is for simulations.")
+        refuse_unlisted(settings)
         real = {"name": "deployed", "slow_share": 0, "address": None}
         real["operator"] = settings.runtime.operator or current_operator()
         return settings.replaced(runtime=settings.runtime.model_copy(update=real))

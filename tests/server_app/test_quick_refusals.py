@@ -25,7 +25,7 @@ def test_one_site_shows_that_the_data_cannot_fill_them_all(tmp_path):
 
 @pytest.mark.parametrize("model", ["gcn", "lorentz", "gat"])
 def test_a_model_too_large_for_memory_is_not_built(tmp_path, monkeypatch, model):
-    monkeypatch.setattr(memory, "memory_limit", lambda: 4 * 10**9)
+    monkeypatch.setattr(memory, "memory_limit", lambda less_used: 4 * 10**9)
     with pytest.raises(ConfigError, match=r"model.width=4096 and model.layers=16.*at least \d\d\.\d GB.* 4.0 GB"):
         fedatlas.run(*TINY, f"model={model}", "model.width=4096", "model.layers=16", output=tmp_path / "run")
     assert not (tmp_path / "run").exists()

@@ -34,6 +34,7 @@ def load_site(settings: InteractionsSettings, place: Place) -> SiteData:
         named = named[naming.dealt_here(origin, named, "users")]
     terms = naming.terms_of("interactions", named, Names(items, [""]))
     links = naming.numbered(terms, named)
+    naming.refuse_unshared(origin.name, terms, links)
     parts = _parts_by_user(links.heads, settings.split)
     train, val, test = (links[parts == part] for part in (TRAIN, VAL, TEST))
     before_val, before_test = (LinkGraph.of(terms, known) for known in (train, Links.joined([train, val])))

@@ -139,6 +139,16 @@ def names_in(terms: Terms) -> tuple[Names, Names]:
     )
 
 
+def refuse_unshared(name: str, terms: Terms, links: Links) -> None:
+    """`links` are all that the site has, so that the split has no say."""
+    agreed, own = names_in(terms)
+    if agreed.terms and len(links) and min(links.heads.min(), links.tails.min()) >= len(agreed.terms):
+        raise DataError(
+            f"None of {name}'s names, such as {listed(own.terms[:3])}, is among the agreed ones, such as "
+            f"{listed(agreed.terms[:3])}. It could share nothing: write them alike."
+        )
+
+
 def site_data(
     name: str,
     settings: LinksSettings,
@@ -153,12 +163,7 @@ def site_data(
     if (queries := len(np.unique(asked.heads * terms.num_relations + asked.relations))) > test.most_queries:
         sample = f"{test.most_queries:,} of the {queries:,} test queries"
         said.append(f"The scores are of a random {sample}. To rank more, raise dataset.scored_queries.")
-    agreed, own = names_in(terms)
-    if agreed.terms and len(train) and min(train.links.heads.min(), train.links.tails.min()) >= len(agreed.terms):
-        raise DataError(
-            f"None of {name}'s names, such as {listed(own.terms[:3])}, is among the agreed ones, such as "
-            f"{listed(agreed.terms[:3])}. It could share nothing: write them alike."
-        )
+    agreed, _ = names_in(terms)
     spec = DataSpec(
         num_features=NUM_FEATURES,
         num_classes=0,

@@ -52,6 +52,7 @@ def load_site(settings: TriplesSettings, place: Place) -> SiteData:
     terms = naming.terms_of("triples", everyone[own], agreed)
     train, val, test = (naming.numbered(terms, everyone[own & (parts == part)]) for part in (TRAIN, VAL, TEST))
     true = naming.numbered(terms, everyone)
+    naming.refuse_unshared(origin.name, terms, true)
     splits = [
         LinkSplit.of(LinkGraph.of(terms, train), train),
         *(LinkSplit.of(LinkGraph.of(terms, train[~train.mirrored().among(held)]), held, true) for held in (val, test)),
