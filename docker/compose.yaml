@@ -31,7 +31,7 @@ services:
     environment: {HOME: /tmp, FLWR_HOME: /state/flower, FLWR_TELEMETRY_ENABLED: '0', FLWR_DISABLE_UPDATE_CHECK: '1',
       FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION: '1', RAY_USAGE_STATS_ENABLED: '0', RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER: '0',
       no_proxy: '*', NO_PROXY: '*'}
-    volumes: ['./demo/coordinator/state:/state', './demo/coordinator/tls/ca.crt:/tls/ca.crt:ro', './demo/coordinator/keys:/keys:ro']
+    volumes: ['./demo/coordinator/state:/state', './demo/coordinator/tls:/tls:ro', './demo/coordinator/keys:/keys:ro']
     user: ${FEDATLAS_USER:-1000:1000}
     read_only: true
     tmpfs: [/tmp]

@@ -11,10 +11,8 @@ tlsSecret: ""
 keysConfigMap: ""
 
 storage:
-  # For the kit's state/ and runs/. A claim that the chart makes outlives the release.
+  # Required: a claim that holds the kit's state/ and runs/. The signing key that the sites have pinned is in state/.
   existingClaim: ""
-  size: 20Gi
-  className: ""
 
 service:
   type: LoadBalancer
@@ -32,7 +30,7 @@ resources:
     limits: {cpu: 500m, memory: 512Mi}
 
 metrics:
-  # Who may read /metrics and /status on port 9464, as NetworkPolicy peers. With none, nobody may.
+  # Who may read /metrics and /status on port 9464, as NetworkPolicy peers. With none, it listens on loopback.
   from: []
   #  - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: monitoring}}
 

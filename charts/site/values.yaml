@@ -35,7 +35,7 @@ resources:
     limits: {cpu: "1", memory: 2Gi}
 
 metrics:
-  # Who may read /metrics and /status on port 9464, as NetworkPolicy peers. With none, nobody may.
+  # Who may read /metrics and /status on port 9464, as NetworkPolicy peers. With none, it listens on loopback.
   from: []
   #  - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: monitoring}}
 

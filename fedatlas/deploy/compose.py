@@ -1,4 +1,7 @@
-"""The compose files of the kits and of the demo. This is the one place that says how each container starts."""
+"""The compose files of the kits and of the demo. This is the one place that says how each container starts.
+
+Only folders are mounted. A mounted file cannot be replaced from inside, and loses its mount when replaced from outside.
+"""
 
 import shlex
 from importlib.metadata import version
@@ -40,7 +43,7 @@ _SOCKET = "/run/fedatlas/site.sock"
 
 def coordinator_services(port: int, kit: str = ".", *, published: bool = True) -> Services:
     fleet_port = f"${{{FLEET_PORT}:-{port}}}"
-    state, authority = f"{kit}/state:/state", f"{kit}/tls/ca.crt:/tls/ca.crt:ro"
+    state, tls = f"{kit}/state:/state", f"{kit}/tls:/tls:ro"
     coordinator = _service(
         "coordinator",
         f"fedatlas coordinate --state /state {_METRICS} "
@@ -48,7 +51,7 @@ def coordinator_services(port: int, kit: str = ".", *, published: bool = True) -
         f"--host 127.0.0.1 --port {_CONTROL_PORT} "
         "--ssl-ca-certfile /tls/ca.crt --ssl-certfile /tls/server.crt --ssl-keyfile /tls/server.key "
         "--enable-supernode-auth --database /state/superlink.db --disable-runtime-dependency-installation",
-        [state, f"{kit}/tls:/tls:ro", f"{kit}/runs:{APP_FOLDER}/runs"],
+        [state, tls, f"{kit}/runs:{APP_FOLDER}/runs"],
         flower_home="/state/flower",
         ping=f"127.0.0.1:{_CONTROL_PORT}",
     )
@@ -56,7 +59,7 @@ def coordinator_services(port: int, kit: str = ".", *, published: bool = True) -
     admit = _service(
         "coordinator",
         f"fedatlas admit /keys --ca /tls/ca.crt --control 127.0.0.1:{_CONTROL_PORT}",
-        [state, authority, f"{kit}/keys:/keys:ro"],
+        [state, tls, f"{kit}/keys:/keys:ro"],
         flower_home="/state/flower",
     )
     admit |= {

@@ -19,7 +19,7 @@ spec:
         - name: coordinator
           {{- include "fedatlas.container" . | nindent 10 }}
           workingDir: /app
-          command: [fedatlas, coordinate, --state, /state, --metrics, "0.0.0.0:9464",
+          command: [fedatlas, coordinate, --state, /state, --metrics, {{ include "fedatlas.metrics" . }},
             flower-superlink, --fleet-api-address, "0.0.0.0:9092", --host, 127.0.0.1, --port, "8000",
             --ssl-ca-certfile, /tls/ca.crt, --ssl-certfile, /tls/server.crt, --ssl-keyfile, /tls/server.key,
             --enable-supernode-auth, --database, /state/superlink.db, --disable-runtime-dependency-installation]
@@ -62,7 +62,7 @@ spec:
             - {name: tmp, mountPath: /tmp}
       volumes:
         - name: storage
-          persistentVolumeClaim: {claimName: {{ .Values.storage.existingClaim | default .Release.Name | quote }}}
+          persistentVolumeClaim: {claimName: {{ quote .Values.storage.existingClaim }}}
         - name: tls
           secret: {secretName: {{ quote .Values.tlsSecret }}, defaultMode: 288}  # 0440
         - name: authority

@@ -31,6 +31,11 @@ securityContext:
   capabilities: {drop: [ALL]}
 {{- end }}
 
+{{/* Not every cluster enforces network policies, so the port is on loopback unless someone is to read it. */}}
+{{- define "fedatlas.metrics" -}}
+"{{ if .Values.metrics.from }}0.0.0.0{{ else }}127.0.0.1{{ end }}:9464"
+{{- end }}
+
 {{- define "fedatlas.probes" -}}
 startupProbe:
   exec: {command: [fedatlas, ping, {{ quote . }}]}

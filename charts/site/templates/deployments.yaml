@@ -43,7 +43,7 @@ spec:
             - {name: kit, subPath: data, mountPath: /data, readOnly: true}
           {{- else }}
           command: [fedatlas, relay, /link, --server, {{ quote .Values.server }}, --socket, /run/fedatlas/site.sock,
-            --metrics, "0.0.0.0:9464"]
+            --metrics, {{ include "fedatlas.metrics" . }}]
           env:
             - {name: grpc_proxy, value: {{ quote .Values.proxy }}}
           ports:

@@ -21,7 +21,12 @@ CHECKOUT = Path(__file__).resolve().parents[3]
 DOCKERFILE = (CHECKOUT / "docker/Dockerfile").read_text().replace("\\\n", " ")
 METRICS = {"from": [{"namespaceSelector": {"matchLabels": {"team": "watch"}}}]}
 VALUES = {
-    "coordinator": {"tlsSecret": "tls", "keysConfigMap": "keys", "service": {"sites": ["192.0.2.0/24"]}},
+    "coordinator": {
+        "tlsSecret": "tls",
+        "keysConfigMap": "keys",
+        "storage": {"existingClaim": "kit"},
+        "service": {"sites": ["192.0.2.0/24"]},
+    },
     "site": {
         "server": "fed.example.org:9092",
         "linkSecret": "link",
@@ -98,7 +103,7 @@ def of_kind(text, kind):
 
 def test_the_charts_are_valid_kubernetes(tmp_path):
     other = {
-        "coordinator": {"storage": {"className": "fast"}, "service": {"type": "ClusterIP", "sites": ["10.0.0.0/8"]}},
+        "coordinator": {"service": {"type": "ClusterIP", "sites": ["10.0.0.0/8"]}},
         "site": {"proxy": "http://proxy:3128", "socketClassName": "local"},
     }
     texts = [
@@ -118,18 +123,21 @@ def test_the_charts_are_valid_kubernetes(tmp_path):
         )
 
 
+@pytest.mark.parametrize(("metrics", "host"), [({}, "127.0.0.1"), (METRICS, "0.0.0.0")])
 @pytest.mark.parametrize("chart", VALUES)
-def test_a_chart_runs_the_compose_files_commands_within_limits(tmp_path, chart):
+def test_a_chart_runs_the_compose_files_commands_within_limits(tmp_path, chart, metrics, host):
     services = compose.coordinator_services(9092) | compose.site_services("fed.example.org:9092")
-    pods = [one["spec"]["template"]["spec"] for one in of_kind(rendered(chart, tmp_path), "Deployment")]
+    pods = [
+        one["spec"]["template"]["spec"] for one in of_kind(rendered(chart, tmp_path, metrics=metrics), "Deployment")
+    ]
     containers = [container for pod in pods for container in pod["containers"]]
     assert len(containers) == 2 and all(pod["securityContext"]["runAsNonRoot"] for pod in pods)
     for container in containers:
         service = services[container["name"]]
-        words = [interpolated(word, {"FEDATLAS_METRICS_HOST": "0.0.0.0"}) for word in service["command"]]
+        words = [interpolated(word, {"FEDATLAS_METRICS_HOST": host}) for word in service["command"]]
         assert container["command"] == words or f"&& {' '.join(words)};" in container["command"][-1]
         mounted = {mount["mountPath"]: mount.get("readOnly", False) for mount in container["volumeMounts"]}
-        wanted = {mount.split(":")[1].removesuffix("/ca.crt"): mount.endswith(":ro") for mount in service["volumes"]}
+        wanted = {mount.split(":")[1]: mount.endswith(":ro") for mount in service["volumes"]}
         assert mounted == wanted | {"/tmp": False}
         assert container["resources"]["limits"].keys() >= {"cpu", "memory"}
         assert container["securityContext"]["readOnlyRootFilesystem"]
@@ -155,6 +163,7 @@ def test_a_value_that_would_open_everything_or_is_mistyped_is_refused(tmp_path):
         ("site", {"egress": {"to": []}}, "egress"),
         ("site", {"sever": "x:1"}, "sever"),
         ("coordinator", {"service": {"sites": []}}, "sites"),
+        ("coordinator", {"storage": {}}, "existingClaim"),
         ("coordinator", {"image": {"repository": ""}}, "repository"),
     ]:
         done = helm("template north", chart, tmp_path, **change)
