@@ -34,7 +34,7 @@ def register(subparsers: argparse._SubParsersAction) -> None:
     add("--replace", action="store_true", help=_REPLACE)
     for name, (state, summary) in _STATES.items():
         moving = action(name, move, summary)
-        moving.add_argument("site", metavar="NAME")
+        moving.add_argument("sites", nargs="+", metavar="NAME")
         moving.set_defaults(state=state)
     add = action("record", record, "sign the record with which a restored site reconciles its ledger").add_argument
     add("site", metavar="NAME")
@@ -100,10 +100,11 @@ def add_sites(arguments: argparse.Namespace) -> None:
 def move(arguments: argparse.Namespace) -> None:
     from fedatlas.deploy import members
 
-    print(members.move(arguments.kit, arguments.site, arguments.state))
+    for name in arguments.sites:
+        print(members.move(arguments.kit, name, arguments.state))
+        _apply(arguments.kit)  # at once, so that a mistake in the next name leaves nobody connected who is shut out
     if arguments.state == members.REMOVED:
         print("Have the other sites pin their rosters again, without it.")
-    _apply(arguments.kit)
 
 
 def record(arguments: argparse.Namespace) -> None:

@@ -31,7 +31,7 @@ def register(subparsers: argparse._SubParsersAction) -> None:
 
 def relay(arguments: argparse.Namespace) -> int:
     quieten_flower()
-    from fedatlas.deploy.keys import pem_of, read_certificates
+    from fedatlas.deploy.keys import pem_of, read_certificates, refuse_if_readable
     from fedatlas.deploy.layout import Server
     from fedatlas.deploy.metrics import serve_metrics
     from fedatlas.deploy.overview import certificates
@@ -52,6 +52,7 @@ def relay(arguments: argparse.Namespace) -> int:
     def run() -> int:
         server = str(Server.parse(arguments.server))
         authority = pem_of(read_certificates(link / "ca.crt"))
+        refuse_if_readable(link / "node.key")
         one = Relay(Fleet(server, authority, read_node_key(link / "node.key"), proxy_for(server)), link, socket)
 
         def read() -> Overview:

@@ -17,6 +17,7 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
 from fedatlas.deploy import encryption, kits, members
+from fedatlas.deploy.keys import node_fingerprint
 from fedatlas.deploy.layout import is_coordinator, note, site_folder
 from fedatlas.errors import ConfigError, DataError, RunError
 from fedatlas.privacy.ledger import LEDGER_FILE, Ledger
@@ -187,19 +188,23 @@ def _settle_site(kit: Path, manifest: Manifest) -> list[str]:
     if manifest.latest and (site / RUNS_FOLDER / Path(manifest.latest).name).is_dir():
         (site / RUNS_FOLDER / LATEST_LINK).symlink_to(Path(manifest.latest).name)
     if site != kit:
-        kits.make_folders(kit, "site", "data")
+        kits.make_folders(kit, "site", "data", "link")
     return ["Put the data back where it was.", f"Nothing trains until the ledger is reconciled. {HOW_TO_RECONCILE}"]
 
 
 def _settle_coordinator(kit: Path, manifest: Manifest) -> list[str]:
-    kits.make_folders(kit, "keys", RUNS_FOLDER, "state")
+    kits.make_folders(kit, "keys", RUNS_FOLDER, "state", "tls")
     Records.of_kit(kit).receipts.begin()
     runs = [file.parent for file in (kit / RUNS_FOLDER).rglob(CONFIG_FILE)]
     ended = [run for run in runs if not (run / RESULTS_FILE).exists()]
     for run in ended:
         write_atomically(run / ENDED_FILE, f"Ended by restoring the backup of {manifest.date}.\n")
-    listed = ", ".join(f"{one.name} ({one.state})" for one in members.members(kit).values()) or "none"
+    # A site or a key that was shut out after the backup must not come back unasked.
+    active = {one.name: one.key for one in members.members(kit).values() if one.state == members.ACTIVE}
+    for name in active:
+        members.move(kit, name, members.SUSPENDED)
     return [
         *(f"{run.relative_to(kit)} was open, and has ended." for run in ended),
-        f"Its sites: {listed}. Before you start it, repeat every later approval, suspension, removal and renewal.",
+        *(f"{name} is suspended, with the key {node_fingerprint(key)}." for name, key in active.items()),
+        "Let back each site that is still a member and still has that key: fedatlas consortium readmit KIT NAME...",
     ]

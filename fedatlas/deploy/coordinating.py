@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from fedatlas.deploy import overview
+from fedatlas.deploy.keys import refuse_if_readable
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.protocol.proxies import LOOPBACK
 from fedatlas.runtimes.environment import flower_environment
@@ -75,9 +76,11 @@ def refuse_open_ports(command: Sequence[str]) -> None:
     parser.add_argument("--host", default="127.0.0.1")
     parser.add_argument("--insecure", action="store_true")
     parser.add_argument("--enable-supernode-auth", action="store_true")
+    parser.add_argument("--ssl-keyfile", type=Path)
     options = parser.parse_known_args(command[1:])[0]
-    if options.insecure or not options.enable_supernode_auth:
+    if options.insecure or not options.ssl_keyfile or not options.enable_supernode_auth:
         raise ConfigError("The fleet port carries models and updates, so it needs TLS and --enable-supernode-auth.")
+    refuse_if_readable(options.ssl_keyfile)
     if options.host not in LOOPBACK.split(","):
         raise ConfigError(
             f"The control port has no authentication, so it cannot listen on {options.host}. Give --host 127.0.0.1."

@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import ipaddress
 import json
+import shlex
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -144,6 +145,12 @@ def read_passphrase(path: Path | None) -> bytes | None:
     if not (lines := read_small(path).removeprefix(codecs.BOM_UTF8).splitlines()) or not lines[0]:
         raise ConfigError(f"{path} has no passphrase on its first line.")
     return lines[0]
+
+
+def refuse_if_readable(key: Path) -> None:
+    """Its group may read it, since that is how Kubernetes hands a Secret to a pod."""
+    if key.exists() and key.stat().st_mode & 0o007:
+        raise ConfigError(f"Other users can read {key}. Run: chmod 600 {shlex.quote(str(key))}")
 
 
 def read_small(path: Path) -> bytes:

@@ -24,8 +24,8 @@ from fedatlas.storage.records import Records
 
 DEFAULT_DECLARED_SIZE = 1000
 AGREED_SCHEMA = "agreed-schema.yaml"
-#: They hold data, models or updates, whichever program writes there.
-OWNER_ONLY = ("site", "data", "runs", "state")
+#: They hold keys, data, models or updates, whichever program writes there.
+OWNER_ONLY = ("site", "data", "runs", "state", "link", "tls")
 _CERTIFICATE_OR_REQUEST = (CERTIFICATE_FILE, tls.REQUEST_FILE)
 #: A kit is for accounts and transactions, where only these units learn much.
 _KIT_POLICY = {"units": (*DEFAULT_UNITS, "transaction", "account"), "colluders": 1}
@@ -117,7 +117,7 @@ def write_site_kit(kit: Path, name: str, welcome: Welcome, schema: Path | None =
         f"site/{SITE_FILE}": SiteConfig(name=name).text(),
         f"site/{POLICY_FILE}": Policy.default(name, DEFAULT_DECLARED_SIZE, **_KIT_POLICY).text(),
     }
-    _write_kit(kit, files | ({AGREED_SCHEMA: schema.read_bytes()} if schema else {}), "site", "data")
+    _write_kit(kit, files | ({AGREED_SCHEMA: schema.read_bytes()} if schema else {}), "site", "data", "link")
     if welcome.coordinator_key:
         CoordinatorKey(ed25519=welcome.coordinator_key).pin(kit / "site")
 
@@ -127,7 +127,7 @@ def _found(kit: Path, authority: Path, server: Server, own_ca: Path | None, pass
     signer = None if own_ca else keys.Authority.in_folder(authority, passphrase)
     trusted = keys.pem_of(keys.read_certificates(own_ca or authority / keys.CA_FILE))
     _write_kit(authority, {keys.CA_FILE: trusted, SERVER_FILE: f"{server}\n"})
-    _write_kit(kit, {**coordinator_files(server), f"tls/{keys.CA_FILE}": trusted}, "keys", "runs", "state")
+    _write_kit(kit, {**coordinator_files(server), f"tls/{keys.CA_FILE}": trusted}, "keys", "runs", "state", "tls")
     request = tls.request(kit, server.host)
     if signer:
         tls.install(kit, signer.sign(request), server.host)

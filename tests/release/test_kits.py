@@ -106,6 +106,7 @@ def test_a_sites_backup_restores_and_its_ledger_catches_up(release, desks):
 def test_a_coordinators_backup_restores(release, desks):
     keys = contents(desks.coordinator / "keys")
     desks.restore(desks.coordinator)
+    command("consortium", "readmit", desks.coordinator, *(kit.name for kit in desks.kits))
     assert contents(desks.coordinator / "keys") == keys
     assert "of which 1 are signed" in command("audit", desks.coordinator)
 

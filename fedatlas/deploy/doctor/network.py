@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from fedatlas.deploy import compose
 from fedatlas.deploy.doctor.verdicts import CautionError, NotCheckedError
-from fedatlas.deploy.keys import pem_of, read_certificates
+from fedatlas.deploy.keys import pem_of, read_certificates, refuse_if_readable
 from fedatlas.deploy.layout import CERTIFICATE_FILE, Server
 from fedatlas.deploy.tls import KEY_FILE, shake_hands
 from fedatlas.errors import DataError, RunError
@@ -120,7 +120,7 @@ class Line:
         if "clock" in self._passed:
             with closing(self._fleet(key)) as fleet:
                 fleet.check_admitted()
-        _warn_if_readable(file)
+        refuse_if_readable(file)
         self._after("clock")
         return "The coordinator has admitted it."
 
@@ -142,7 +142,7 @@ class Line:
                 shake_hands((kit / CERTIFICATE_FILE).read_bytes(), kit / KEY_FILE, pem_of(authorities), name)
             except DataError as error:
                 raise DataError(f"{error} {_RENEW}") from None
-        _warn_if_readable(kit / KEY_FILE)
+        refuse_if_readable(kit / KEY_FILE)
         return _lifetime(chain[0], authorities)
 
     def _fleet(self, key: ec.EllipticCurvePrivateKey) -> Fleet:
@@ -173,11 +173,6 @@ def _lifetime(certificate: x509.Certificate, authorities: list[x509.Certificate]
     if days < RENEW_DAYS:
         raise CautionError(f"{text} {_RENEW}")
     return text
-
-
-def _warn_if_readable(key: Path) -> None:
-    if key.stat().st_mode & 0o007:
-        raise CautionError(f"Other users can read {key}. Run: chmod 600 {key}")
 
 
 def _cause(error: Exception) -> str:

@@ -1,5 +1,6 @@
 import json
 import subprocess
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -81,6 +82,29 @@ def test_the_coordinator_does_not_start_with_a_port_open_to_anyone(kits):
     ]:
         with pytest.raises(ConfigError, match=cause):
             run_superlink(kits / "coordinator", ["false", *command.replace(old, new).split()[1:]])
+
+
+def test_nothing_starts_with_a_key_that_other_users_can_read(kits, tmp_path):
+    link, key = kits / "sites/north/link", kits / "coordinator/tls/server.key"
+    for file in (link / "node.key", key):
+        file.chmod(0o644)
+    command = [
+        sys.executable,
+        "-m",
+        "fedatlas",
+        "relay",
+        link,
+        "--server",
+        "127.0.0.1:1",
+        "--socket",
+        tmp_path / "no/socket",
+    ]
+    assert "chmod 600" in subprocess.run(command, capture_output=True, text=True, timeout=60, check=False).stderr
+    with pytest.raises(ConfigError, match="chmod 600"):
+        run_superlink(key.parents[1], ["false", "--enable-supernode-auth", "--ssl-keyfile", str(key)])
+    for kit in (link.parent, key.parents[1]):
+        assert main(["upgrade", str(kit)]) == 0
+    assert {file.stat().st_mode & 0o077 for file in kits.rglob("*.key")} == {0}
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

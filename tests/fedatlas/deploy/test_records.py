@@ -8,6 +8,7 @@ import zipfile
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from fedatlas.deploy.control import admitted_keys
 from fedatlas.deploy.encryption import decrypted
 from fedatlas.errors import ConfigError, RunError
 from fedatlas.privacy import accounting, budget, receipts
@@ -188,6 +189,8 @@ def test_a_backup_holds_no_secret_of_a_job_and_a_restore_ends_the_open_ones(desk
         assert arrays == {"model.safetensors" if kit == desks.north else "final.safetensors"}
     keys = contents(desks.coordinator / "keys")
     assert "runs/second was open, and has ended" in desks.restore(desks.coordinator)
+    assert admitted_keys(desks.coordinator / "keys") == ({}, [])
+    does("consortium", "readmit", desks.coordinator, *NAMES)
     assert contents(desks.coordinator / "keys") == keys
     with pytest.raises(ConfigError, match="the restore ended it"):
         launch([f"resume={folder}"], desks.grid())
@@ -217,6 +220,7 @@ def test_a_restored_coordinator_catches_up_and_until_then_says_that_it_may_be_be
     desks.run("lost", "rounds=1")
     truly = spent(desks.north)
     desks.restore(desks.coordinator)
+    does("consortium", "readmit", desks.coordinator, *NAMES)
     desks.restore(desks.north)
     assert "--lost-runs N" in refuses("site", "reconcile", desks.north, desks.record(desks.north))
     does("site", "reconcile", desks.north, desks.record(desks.north), "--lost-runs", 1)

@@ -243,7 +243,9 @@ def restore_the_coordinator(year):
     year.stop("south/relay", "south/site", "admit", "coordinator")
     year.lose_and_restore(year.coordinator)
     assert (year.coordinator / "tls/server.crt").read_bytes() == (year.folder / "signed.crt").read_bytes()
-    year.audit_shows("backed up", "restored")
+    does("consortium", "readmit", year.coordinator, *year.names)
+    suspended, readmitted = ([f"site {step} {name}" for name in year.names] for step in ("suspended", "readmitted"))
+    year.audit_shows("backed up", *suspended, "restored", *readmitted)
 
 
 def start_again(year):
