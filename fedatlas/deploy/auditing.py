@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from rich.console import Console
 
-from fedatlas.data.across.received import REFRESHED_FILE
 from fedatlas.deploy.layout import is_coordinator, site_folder
 from fedatlas.errors import DataError
 from fedatlas.privacy.disclosures import told_text
@@ -92,12 +91,11 @@ def _check(audit: Audit, folder: Path, chain: Chain | None) -> None:
 
 def _check_refreshed(audit: Audit, folder: Path) -> None:
     """The model scores with this file, which a later job put beside it."""
-    if not (file := folder / REFRESHED_FILE).exists():
-        return
-    others = (Audit.read(one.parent) for one in folder.parent.glob(f"*/{Audit.file_name}"))
-    known = {one.file_hashes.get(REFRESHED_FILE) for one in others if audit.job in (one.job, one.refreshes)}
-    if file_hash(file) not in known:
-        raise DataError(f"{file} is not as the record of any refresh of job {audit.job} has it.")
+    for file in folder.glob("across.refreshed*.safetensors"):
+        others = (Audit.read(one.parent) for one in folder.parent.glob(f"*/{Audit.file_name}"))
+        known = {one.file_hashes.get(file.name) for one in others if audit.job in (one.job, one.refreshes)}
+        if file_hash(file) not in known:
+            raise DataError(f"{file} is not as the record of any refresh of job {audit.job} has it.")
 
 
 def _check_signer(event: Event | None, expected_key: str | None) -> None:

@@ -35,7 +35,7 @@ MANIFEST_FILE = "backup.json"
 _LEFT_OUT_FOLDERS = ("data", "backups", "state")
 #: A job's secrets and stored replies at a site, an open run's checkpoints, and what lasts only as long as a process.
 _LEFT_OUT_FILES = (
-    "state.safetensors",
+    "state*.safetensors",
     "probe.safetensors",
     "server*.safetensors",
     "*.lock",

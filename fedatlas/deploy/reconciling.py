@@ -100,7 +100,7 @@ def reconcile(folder: Path, file: Path, typed_fingerprint: str | None, lost_runs
                 if policy.unprotected:  # it may have been such a run
                     without = {"job": secrets.token_hex(8), "plan": None, "unprotected": "off"}
                     entries.all.append(lost_run.model_copy(update=without))
-        for state in (site / RUNS_FOLDER).glob("*/state.safetensors"):  # a copy by hand brings the secrets back
+        for state in (site / RUNS_FOLDER).glob("*/state*.safetensors"):  # a copy by hand brings the secrets back
             state.unlink()
         spent = epsilon_text(budget.spent(entries, policy))
         added, lost = str(len(entries.all) - known), str(lost_runs or 0)

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from fedatlas.client_app import approvals
-from fedatlas.data.across.received import REFRESHED_FILE
+from fedatlas.data.across.received import RECEIVED_FILE, REFRESHED_FILE
 from fedatlas.registry import parse_settings
 from fedatlas.storage.audit import Audit, Told
 from tests.across_support import CARD_OPTIONS, NOISED, card_rows, write_rows
@@ -89,7 +89,7 @@ def test_a_refresh_is_free_also_after_a_restore_and_its_file_is_audited(desks):
     assert approval.covers(asked) and not approval.covers(training)
 
     assert "2 run(s) match" in does("audit", north)
-    shutil.copy(model / "across.safetensors", model / REFRESHED_FILE)
+    shutil.copy(model / RECEIVED_FILE, model / REFRESHED_FILE)
     assert "any refresh of job" in refuses("audit", model)
 
     whole = ledger(north).all

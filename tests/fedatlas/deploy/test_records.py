@@ -180,13 +180,15 @@ def test_a_reply_that_was_lost_with_the_sites_disk_is_not_refunded(desks, lost):
 
 def test_a_backup_holds_no_secret_of_a_job_and_a_restore_ends_the_open_ones(desks):
     folder = desks.killed("second", kill_after(1, RequestType.TRAIN, 2), *MASKED)
-    assert list(desks.north.rglob("state.safetensors")) and list(folder.glob("checkpoints/server.*"))
+    assert list(desks.north.rglob("state*.safetensors")) and list(folder.glob("checkpoints/server.*"))
     for kit in (desks.north, desks.coordinator):
         file = desks.back_up(kit)
         assert file.stat().st_mode & 0o077 == 0
         names = zipfile.ZipFile(io.BytesIO(decrypted(file, passphrase_in(desks.folder)[1]))).namelist()
         arrays = {name.rpartition("/")[2] for name in names if name.endswith((".safetensors", "accounts.csv"))}
-        assert arrays == {"model.safetensors" if kit == desks.north else "final.safetensors"}
+        assert arrays - {"shared-model.safetensors"} == {
+            "model.safetensors" if kit == desks.north else "final.safetensors"
+        }
     keys = contents(desks.coordinator / "keys")
     assert "runs/second was open, and has ended" in desks.restore(desks.coordinator)
     assert admitted_keys(desks.coordinator / "keys") == ({}, [])
@@ -211,7 +213,7 @@ def test_an_older_copy_that_is_put_back_by_hand_is_refused_too(desks):
     assert "--fingerprint" in refuses("site", "reconcile", site, desks.record(desks.north))
     signer = read_out(does("consortium", "record", desks.coordinator, "north", "--out", desks.folder / "new.json"))
     does("site", "reconcile", site, desks.folder / "new.json", "--fingerprint", signer)
-    assert ledger(desks.north).all == whole and not list(site.rglob("state.safetensors"))
+    assert ledger(desks.north).all == whole and not list(site.rglob("state*.safetensors"))
 
 
 def test_a_restored_coordinator_catches_up_and_until_then_says_that_it_may_be_behind(desks):
