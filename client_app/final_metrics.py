@@ -8,7 +8,7 @@ from fedatlas.client_app.verdict.contenders import train_contenders
 from fedatlas.client_app.verdict.files import report_files
 from fedatlas.client_app.verdict.remembering import remembered
 from fedatlas.data.graph import SiteData
-from fedatlas.model_file import MODEL_FILE, SiteModel, model_bytes
+from fedatlas.model_file import SiteModel, model_files
 from fedatlas.models.ensemble import Ensemble
 from fedatlas.protocol.messages import FinalMetrics
 from fedatlas.report.site_verdict import Contender
@@ -56,7 +56,7 @@ def kept_outcome(
     model = SiteModel(
         own_data.name, ensemble, comparison.chosen, comparison.thresholds, own_data.preprocessing, memory=memory
     )
-    files = {MODEL_FILE: model_bytes(model)}
+    files = model_files(model)
     if verdict:
         files |= report_files(verdict, comparison, own_data, with_page=settings.report)
     return final, files

@@ -22,24 +22,28 @@ class StagedFiles:
     """Gives, for a path at the server, the path of a copy that lasts for one request."""
 
     def __init__(self, contents: Mapping[str, bytes | None]) -> None:
-        self._contents = contents
-        self._copies: dict[str, Path] = {}
+        self._contents, self._used = contents, set[str]()
+        self._folders: dict[Path, Path] = {}
 
     def __call__(self, path: Path) -> Path:
-        if (name := str(path)) not in self._copies:
-            content = self._contents[name]
-            copy = self._copies[name] = Path(tempfile.mkdtemp(prefix="fedatlas-"), path.name)
-            if content is not None:
-                copy.write_bytes(content)
-        return self._copies[name]
+        """The files of one folder are copied together, since a model's reader looks beside it."""
+        if path.parent not in self._folders:
+            folder = self._folders[path.parent] = Path(tempfile.mkdtemp(prefix="fedatlas-"))
+            for name, content in self._contents.items():
+                if Path(name).parent == path.parent and content is not None:
+                    (folder / Path(name).name).write_bytes(content)
+        self._used.add(str(path))
+        return self._folders[path.parent] / path.name
 
     def collect(self) -> dict[str, bytes | None]:
         """Each file that was used, with its content if that changed."""
         files = {}
-        for name, copy in self._copies.items():
+        for name in sorted(self._used):
+            copy = self(Path(name))
             content = copy.read_bytes() if copy.exists() else None
             files[name] = None if content == self._contents[name] else content
-            shutil.rmtree(copy.parent)
+        for folder in self._folders.values():
+            shutil.rmtree(folder)
         return files
 
 

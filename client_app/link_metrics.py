@@ -9,7 +9,7 @@ from fedatlas.client_app.trainer import Trainer
 from fedatlas.client_app.verdict.bootstrap import interval, resampled_ratios
 from fedatlas.data.graph import Split
 from fedatlas.data.links.graph import LinkGraph, Links, LinkSplit
-from fedatlas.model_file import MODEL_FILE, SiteModel, model_bytes
+from fedatlas.model_file import SiteModel, model_files
 from fedatlas.models.ensemble import Ensemble
 from fedatlas.models.links import ranking
 from fedatlas.models.links.context import LinkInputs
@@ -59,12 +59,12 @@ def conclude_links(
         measures=measures,
     )
 
-    # The model file holds every link that the site has, so that `predict` needs no other file and repeats none.
+    # Every link that the site has is kept beside the model, so that `predict` suggests none of them again.
     parts = [one.links for one in splits] if terms.kind != "events" else [splits[2].graph.links, splits[2].links]
     known = Links.joined(parts)
     ensemble = Ensemble(data.spec, trainer.task, {name: one.as_member() for name, one in trained.items()})
-    model = SiteModel(data.name, ensemble, chosen, {}, data.preprocessing, {"links": known.stacked()})
-    files = {MODEL_FILE: model_bytes(model)}
+    model = SiteModel(data.name, ensemble, chosen, {}, data.preprocessing, known.stacked())
+    files = model_files(model)
     if settings.report:
         metric = cast(RankMetric, settings.dataset.metric)
         intervals = link_intervals(sums, metric, derive_seed(settings.seed, "bootstrap"))

@@ -8,6 +8,7 @@ from fedatlas.client_app.host import SimulatedHost
 from fedatlas.client_app.site import Site, stored_settings
 from fedatlas.client_app.site_cache import cache
 from fedatlas.data.across.received import RECEIVED_FILE, REFRESHED_FILE
+from fedatlas.model_file import LINKS_FILE
 from fedatlas.protocol.messages import Reply, Request, RequestType
 from fedatlas.registry import parse_settings
 from fedatlas.settings.graph_datasets import SavedSettings
@@ -57,7 +58,8 @@ def files_needed(index: int, store: ContextStore, request: Request) -> list[Path
         if settings.keeps_ledger:
             files += [_state_file(settings, index), host.ledger(settings, name)]
         if settings.extend and header.type is RequestType.JOIN:
-            files.append(host.earlier_model(Path(settings.extend), name))
+            model = host.earlier_model(Path(settings.extend), name)
+            files += [model, model.with_name(LINKS_FILE)]
         if settings.refresh and header.type is RequestType.JOIN:
             model = host.earlier_model(Path(settings.refresh), name)
             files += [model, model.with_name(RECEIVED_FILE), model.with_name(REFRESHED_FILE)]
@@ -71,4 +73,4 @@ def _settings(store: ContextStore, request: Request) -> Settings | None:
 
 
 def _state_file(settings: Settings, index: int) -> Path:
-    return Path(str(settings.output), CHECKPOINTS_FOLDER, f"site-{index}.safetensors")
+    return Path(str(settings.output), CHECKPOINTS_FOLDER, f"site-{index}.data.safetensors")

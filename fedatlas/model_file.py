@@ -1,9 +1,12 @@
-"""A site's models as one safetensors file: arrays, and a JSON description of them. Nothing in it is code."""
+"""A site's models as one safetensors file: arrays, and a JSON description of them. Nothing in it is code.
+
+The file holds no row and no id. A link model's links and names are in a second file, which is named as data.
+"""
 
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,14 +23,20 @@ from fedatlas.models.forest import Forest
 from fedatlas.registry import MODELS, TASKS, Registry
 from fedatlas.settings.dataset import DataSpec
 from fedatlas.settings.task import usual_task
+from fedatlas.storage.packing import pack, read_packed
 from fedatlas.tasks.base import build_task
 
-MODEL_FILE = "model.safetensors"
+MODEL_FILE, LINKS_FILE = "model.safetensors", "links.data.safetensors"
+#: Marks the file that the server writes, which holds parameters and no site's model.
+SHARED_MODEL_KIND = "shared model"
 #: 2 added the task, and models that are plug-ins or PyG modules.
 #: 3 added transactions, what crosses between sites, and the memory.
 #: 4 added amounts, several labels, typed graphs and encoded columns.
-FORMAT_VERSION = 4
-_CONTEXT = "context"
+#: 5 moved a link model's links and names to LINKS_FILE.
+FORMAT_VERSION = 5
+_LINKS_FORMAT_VERSION = 1
+#: The keys of a link model's preprocessing that name the site's users, items and terms.
+_NAMING_KEYS = ("terms", "synonyms")
 _NOTICE = "Do not share: this file was fitted to the site's own data, and is as sensitive as that data."
 
 Arrays = dict[str, np.ndarray]
@@ -42,14 +51,31 @@ class SiteModel:
     #: By member: the score above which it calls a node positive. Without one, it names the likeliest class.
     thresholds: Mapping[str, float] = field(default_factory=dict)
     preprocessing: Mapping[str, Any] = field(default_factory=dict)
-    #: Of the site's own data, what scoring needs: the links that a link model reads.
-    context: Mapping[str, np.ndarray] = field(default_factory=dict)
+    #: The heads, relations and tails of a link site's links. None if its model was copied without LINKS_FILE.
+    links: np.ndarray | None = None
     #: A link model has none, and nor has a file of release 0.1.0.
     memory: Memory | None = None
 
 
-def model_bytes(model: SiteModel) -> bytes:
-    arrays = {f"{_CONTEXT}/{key}": np.array(array, order="C") for key, array in model.context.items()}
+def model_files(model: SiteModel) -> dict[str, bytes]:
+    """The content of each file of a model, by its name."""
+    if model.links is None:
+        return {MODEL_FILE: _model_bytes(model, None)}
+    naming = {key: value for key, value in model.preprocessing.items() if key in _NAMING_KEYS}
+    links = pack({"format_version": _LINKS_FORMAT_VERSION, "links": model.links, "preprocessing": naming})
+    nameless = replace(model, preprocessing=_with_agreed_names_only(model.preprocessing))
+    return {MODEL_FILE: _model_bytes(nameless, hashlib.sha256(links).hexdigest()), LINKS_FILE: links}
+
+
+def _with_agreed_names_only(preprocessing: Mapping[str, Any]) -> dict[str, Any]:
+    terms = preprocessing["terms"]
+    names, relations = terms["agreed"]
+    agreed = {"names": terms["names"][:names], "relations": terms["relations"][:relations], "first_user": None}
+    return {**preprocessing, "terms": terms | agreed, "synonyms": {}}
+
+
+def _model_bytes(model: SiteModel, links_hash: str | None) -> bytes:
+    arrays: Arrays = {}
     members = {}
     for name, member in model.ensemble.members.items():
         members[name], own_arrays = _packed(member)
@@ -67,6 +93,7 @@ def model_bytes(model: SiteModel) -> bytes:
         "preprocessing": dict(model.preprocessing),
         "memory": model.memory and model.memory.model_dump(mode="json"),
         "arrays_sha256": _digest(arrays),
+        "links_sha256": links_hash,
     }
     return save(arrays, metadata={"fedatlas": json.dumps(description)})
 
@@ -75,23 +102,59 @@ def read_model(path: Path) -> SiteModel:
     try:
         with safe_open(path, "numpy") as file:
             description = json.loads(file.metadata()["fedatlas"])
+            if description.get("kind") == SHARED_MODEL_KIND:
+                raise DataError(
+                    f"{path} holds only a run's shared parameters, with no schema or threshold to score by. Name a "
+                    "site's own model, as in RUN_DIR/sites/NAME. A new site gets one with `fedatlas join`."
+                )
             if (version := description["format_version"]) > FORMAT_VERSION:
                 raise DataError(f"{path} has format version {version}, from a newer FedAtlas: upgrade to read it.")
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if _digest(arrays) != description["arrays_sha256"]:
             raise ValueError("the arrays have changed")
-        return _unpacked_model(description, arrays)
+        description = _migrated(description, arrays)
+        model = _unpacked_model(description, arrays)
+        if description["links_sha256"]:
+            return _with_links(model, path.with_name(LINKS_FILE), description["links_sha256"])
+        return model
     except OSError as error:
         raise DataError(f"Cannot read {path}: {error.strerror or error}.") from None
     except (SafetensorError, ValueError, KeyError, TypeError, AttributeError, RuntimeError):
         raise DataError(f"{path} is damaged, or is not a site's FedAtlas model. Copy it again from the run.") from None
 
 
+def _migrated(description: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
+    """The description of any earlier format as that of today's. No other code knows of the earlier ones."""
+    if description["format_version"] == FORMAT_VERSION:
+        return description | {"links": None}
+    task = usual_task(DataSpec.model_validate(description["layout"]).level).model_dump()
+    added = {"task": task, "reads": {}, "memory": None, "links_sha256": None, "links": arrays.get("context/links")}
+    members = {name: {"own_rows": (0, 0), **entry} for name, entry in description["members"].items()}
+    return added | description | {"members": members}
+
+
+def _with_links(model: SiteModel, path: Path, expected_hash: str) -> SiteModel:
+    if not path.exists():
+        if any(model.preprocessing["terms"]["own"]):
+            raise DataError(
+                f"This model has terms of its site's own, which {LINKS_FILE} names: copy that along with it."
+            )
+        return model
+    if hashlib.sha256(path.read_bytes()).hexdigest() != expected_hash:
+        raise DataError(f"{path} is damaged, or belongs to another model. Copy it again from the run.")
+    stored = read_packed(path, _LINKS_FORMAT_VERSION)
+    return replace(model, links=stored["links"], preprocessing={**model.preprocessing, **stored["preprocessing"]})
+
+
+def forest_arrays(forest: Forest) -> Arrays:
+    return {part.name: getattr(forest, part.name) for part in fields(Forest)}
+
+
 def _packed(member: Predictor) -> tuple[dict[str, Any], Arrays]:
     if isinstance(member, Blend):
         return {"kind": "blend", "parts": member.parts}, {}
     if isinstance(member, Trees):
-        arrays = {part.name: getattr(member.forest, part.name) for part in fields(Forest)}
+        arrays = forest_arrays(member.forest)
         arrays |= {} if member.columns is None else {"columns": member.columns}
         return {"kind": "trees", "fed_by": member.fed_by}, arrays
     arrays = {name: values.cpu().numpy() for name, values in member.network.state_dict().items()}
@@ -103,8 +166,8 @@ def _packed(member: Predictor) -> tuple[dict[str, Any], Arrays]:
 
 def _unpacked_model(description: dict[str, Any], arrays: Arrays) -> SiteModel:
     spec = DataSpec.model_validate(description["layout"])
-    task = _section(description["task"], TASKS) if "task" in description else usual_task(spec.level)
-    reads = {name: tuple(sources) for name, sources in description.get("reads", {}).items()}
+    task = _section(description["task"], TASKS)
+    reads = {name: tuple(sources) for name, sources in description["reads"].items()}
     ensemble = Ensemble(spec, build_task(task), reads=reads)
     for name, entry in description["members"].items():
         ensemble.members[name] = _unpacked(entry, _under(name, arrays), ensemble)
@@ -112,10 +175,10 @@ def _unpacked_model(description: dict[str, Any], arrays: Arrays) -> SiteModel:
         raise ValueError("the chosen model is missing")
     thresholds = {name: float(threshold) for name, threshold in description["thresholds"].items()}
     site, chosen, preprocessing = (description[key] for key in ("site", "chosen", "preprocessing"))
-    memory = Memory.model_validate(description["memory"]) if description.get("memory") else None
+    memory = Memory.model_validate(description["memory"]) if description["memory"] else None
     if memory and memory.typical and len(memory.typical.row) != spec.num_features:
         raise ValueError("the memory is of other inputs")
-    return SiteModel(site, ensemble, chosen, thresholds, preprocessing, _under(_CONTEXT, arrays), memory)
+    return SiteModel(site, ensemble, chosen, thresholds, preprocessing, description["links"], memory)
 
 
 def _section(values: dict[str, Any], registry: Registry[Any]) -> Any:
@@ -137,7 +200,7 @@ def _unpacked(entry: dict[str, Any], arrays: Arrays, earlier: Ensemble) -> Predi
         columns = arrays.pop("columns", None)
         return Trees(Forest(**arrays), entry["fed_by"], columns)
     settings, centre = _section(entry["model"], MODELS), arrays.pop("centre", None)
-    own_terms, own_relations = entry.get("own_rows", (0, 0))
+    own_terms, own_relations = entry["own_rows"]
     network = build_network(settings, earlier.spec, entry["structure_width"], 0, (own_terms, own_relations))
     shapes = {name: tuple(values.shape) for name, values in network.state_dict().items()}
     for name in sorted(shapes.keys() | arrays.keys()):

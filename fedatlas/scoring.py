@@ -30,7 +30,7 @@ from fedatlas.data.tables.records import Records
 from fedatlas.data.tables.unseen import Unseen, read_unseen
 from fedatlas.errors import ConfigError, DataError, suggest
 from fedatlas.model_card import card_of
-from fedatlas.model_file import MODEL_FILE, SiteModel, read_model
+from fedatlas.model_file import LINKS_FILE, MODEL_FILE, SiteModel, read_model
 from fedatlas.models.ensemble import Gnn, Scorer
 from fedatlas.models.links.context import LinkInputs
 from fedatlas.models.links.network import LinkNetwork
@@ -138,10 +138,12 @@ class Model:
         saved = self._saved
         member, path = cast(Gnn, saved.ensemble.members[self._member(use)]), None if data is None else _existing(data)
         _check_count("top", top)
-        if path is None:
-            graph, warnings = LinkGraph.of(saved_terms(saved.preprocessing), Links(*saved.context["links"])), []
-        else:
+        if path is not None:
             graph, warnings = self._source().read_new(saved.preprocessing, path)
+        elif saved.links is not None:
+            graph, warnings = LinkGraph.of(saved_terms(saved.preprocessing), Links(*saved.links)), []
+        else:
+            raise DataError(f"Name a file of links, or copy {LINKS_FILE} along with the model.")
         context = LinkInputs(graph, scaling=member.settings.scaling, directed=False)
         columns, notes = top_links(cast(LinkNetwork, member.network), context, top)
         return Suggestions(columns, (*warnings, *notes))

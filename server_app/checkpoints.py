@@ -10,7 +10,10 @@ from fedatlas.storage.packing import DamagedError, Tree, pack, read_packed
 from fedatlas.storage.results import CHECKPOINTS_FOLDER
 
 FORMAT_VERSION = 1
-LATEST, PREVIOUS, FINAL = "server.safetensors", "server.previous.safetensors", "final.safetensors"
+FINAL = "final.safetensors"
+#: The latest checkpoint and the one before. Those that hold simulated sites' state are named as data.
+_OF_SERVER = ("server.safetensors", "server.previous.safetensors")
+_WITH_SITES = ("server.data.safetensors", "server.previous.data.safetensors")
 
 
 class Checkpoints:
@@ -20,10 +23,15 @@ class Checkpoints:
 
     @property
     def exist(self) -> bool:
-        return (self._folder / LATEST).exists() or (self._folder / PREVIOUS).exists()
+        return self._any_of(_OF_SERVER + _WITH_SITES)
+
+    def migrate(self) -> None:
+        """Name as data the simulated sites' files that releases before 0.2.0 left in a stopped run."""
+        for file in list(self._folder.glob("site-*[0-9].safetensors")):
+            file.replace(file.with_suffix(".data.safetensors"))
 
     def save(self, state: Tree) -> None:
-        latest, previous = self._folder / LATEST, self._folder / PREVIOUS
+        latest, previous = self._paths(with_sites=bool(state["site_states"]))
         if self._latest_is_sound:
             with contextlib.suppress(OSError):  # not every file system has links
                 previous.unlink(missing_ok=True)
@@ -33,7 +41,7 @@ class Checkpoints:
 
     def latest(self, say: Callable[[str], None]) -> Tree | None:
         """None if the run stopped before its first."""
-        latest, previous = self._folder / LATEST, self._folder / PREVIOUS
+        latest, previous = self._paths(with_sites=self._any_of(_WITH_SITES))
         if not self.exist:
             return None
         try:
@@ -47,7 +55,7 @@ class Checkpoints:
         return state
 
     def save_final(self, state: Tree) -> None:
-        """All that a site needs that joins after the run."""
+        """The server's last state, for `join` and `extend`. It may hold the sites' exact scores."""
         write_atomically(self._folder / FINAL, pack({"format_version": FORMAT_VERSION, **state}))
 
     def final(self) -> Tree:
@@ -55,6 +63,12 @@ class Checkpoints:
 
     def keep_only_final(self) -> None:
         """The others, and the simulated sites' state beside them, serve only to resume."""
-        for pattern in (LATEST, PREVIOUS, "site-*.safetensors", ".*.partial"):
+        for pattern in ("server*.safetensors", "site-*.safetensors", ".*.partial"):
             for file in self._folder.glob(pattern):
                 file.unlink()
+
+    def _paths(self, *, with_sites: bool) -> list[Path]:
+        return [self._folder / name for name in (_WITH_SITES if with_sites else _OF_SERVER)]
+
+    def _any_of(self, names: tuple[str, ...]) -> bool:
+        return any((self._folder / name).exists() for name in names)

@@ -11,6 +11,7 @@ from fedatlas.server_app.federation import Federation
 from fedatlas.server_app.history import History
 from fedatlas.server_app.roster import check_arrays
 from fedatlas.server_app.run_folder import RunFolder
+from fedatlas.server_app.shared_model import SHARED_MODEL_FILE, shared_model_bytes
 from fedatlas.settings.privacy import ScoresFrom
 from fedatlas.storage.audit import Audit, code_hash, config_hash, digest_of, file_hash
 from fedatlas.storage.files import write_atomically
@@ -81,7 +82,11 @@ def gather_results(
 def close(federation: Federation, results: Results, folder: RunFolder) -> None:
     """`results.json` is written last: it marks the run as finished."""
     content = results.model_dump_json(indent=2).encode()
-    kept = [name for name in (CONFIG_FILE, f"{CHECKPOINTS_FOLDER}/{FINAL}") if (folder.path / name).exists()]
+    final = f"{CHECKPOINTS_FOLDER}/{FINAL}"
+    has_trained = (folder.path / final).exists()  # a late join and a refresh have not
+    if has_trained and federation.settings.strategy.shared_roles():
+        write_atomically(folder.path / SHARED_MODEL_FILE, shared_model_bytes(federation, results.privacy))
+    kept = [name for name in (CONFIG_FILE, final, SHARED_MODEL_FILE) if (folder.path / name).exists()]
     participants = [site.name for site in results.sites if site.name in federation.strategy.groups]
     audit = Audit(
         kept_by="server",

@@ -15,7 +15,7 @@ from fedatlas.errors import OUT_OF_MEMORY, ConfigError, DataError, DivergedError
 from fedatlas.protocol.messages import Arrays
 from fedatlas.server_app.checkpoints import Checkpoints
 from fedatlas.settings.run import Settings
-from fedatlas.storage.files import for_owner, write_atomically
+from fedatlas.storage.files import for_owner, make_private, write_atomically
 from fedatlas.storage.results import (
     CHECKPOINTS_FOLDER,
     CONFIG_FILE,
@@ -82,6 +82,7 @@ class RunFolder:
     def __enter__(self) -> Self:
         if self._reopen:
             self._acquire()
+            self.checkpoints.migrate()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -127,7 +128,8 @@ class RunFolder:
 
     def _acquire(self) -> None:
         try:
-            self.path.mkdir(parents=True, exist_ok=True)
+            if not self._reopen:
+                make_private(self.path)
             self._lock.acquire()
         except Timeout:
             raise ConfigError(f"The run in {self.path} is still going.") from None

@@ -16,10 +16,24 @@ def for_owner(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
 
+def make_folder(path: Path, *, public: bool = False) -> None:
+    """Make a folder and its missing parents, each for its owner alone unless `public`. Others keep their modes."""
+    for folder in (*reversed(path.parents), path):
+        if not folder.is_dir():
+            folder.mkdir(0o777 if public else 0o700, exist_ok=True)
+
+
+def make_private(folder: Path) -> None:
+    """Make a folder if it is missing, and close it to other users."""
+    make_folder(folder)
+    with suppress(PermissionError):  # a mounted volume may be another user's, and its files are private anyway
+        folder.chmod(0o700)
+
+
 def write_new(path: Path, content: bytes | str, *, secret: bool = False) -> None:
     """Never over another file. A secret is the owner's alone from its first byte."""
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(path.parent, public=not secret)
         with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if secret else 0o644), "wb") as file:
             file.write(content.encode() if isinstance(content, str) else content)
     except OSError as error:
@@ -27,10 +41,10 @@ def write_new(path: Path, content: bytes | str, *, secret: bool = False) -> None
 
 
 def write_atomically(path: Path, content: bytes | str, *, public: bool = False) -> None:
-    """Nearly all that FedAtlas writes comes of someone's data. `public` leaves the file's mode to the umask."""
+    """Nearly all that FedAtlas writes comes of someone's data. `public` leaves the modes to the umask."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(path.parent, public=public)
         partial.unlink(missing_ok=True)
         with open(partial, "wb", opener=None if public else for_owner) as file:
             file.write(content.encode() if isinstance(content, str) else content)

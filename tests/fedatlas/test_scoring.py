@@ -158,8 +158,8 @@ def test_a_graph_model_scores_a_pyg_graph(strategy, banks, tmp_path):
 def test_the_model_file_is_versioned_and_marked_private(saved, tmp_path):
     with safe_open(saved / "model.safetensors", "numpy") as file:
         description = json.loads(file.metadata()["fedatlas"])
-    assert description["format_version"] == 4 and "Do not share" in description["notice"]
-    newer = {"fedatlas": json.dumps(description | {"format_version": 5})}
+    assert description["format_version"] == 5 and "Do not share" in description["notice"]
+    newer = {"fedatlas": json.dumps(description | {"format_version": 6})}
     save_file(load_file(saved / "model.safetensors"), tmp_path / "model.safetensors", newer)
     with pytest.raises(fedatlas.DataError, match="newer FedAtlas"):
         fedatlas.load(tmp_path)

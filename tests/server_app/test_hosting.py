@@ -6,6 +6,7 @@ import pytest
 from fedatlas import FedAtlasError, RunError, open_run
 from fedatlas.client_app import hosting
 from fedatlas.client_app.app import app as client_app
+from fedatlas.data.across.received import Received
 from fedatlas.data.saved import save_sites
 from fedatlas.report.watchers import Watcher
 from fedatlas.runtimes import inprocess
@@ -13,8 +14,10 @@ from fedatlas.server_app.compose import compose_settings
 from fedatlas.server_app.exchange.hosting import HostingGrid
 from fedatlas.server_app.exchange.staging import FileStager
 from fedatlas.testing.runs import QUICK, SMALL, community_graph, graphs_run, site_weights, small_run
-from tests.deploy_support import launch
+from tests.across_support import card_banks, card_rows
+from tests.deploy_support import OPEN_POLICY, launch
 from tests.support import files_of
+from tests.task_support import job_on, listed
 
 
 class FarGrid(inprocess.InProcessGrid):
@@ -69,11 +72,24 @@ def test_hosting_changes_no_weight_and_no_file(tmp_path, server, job):
     assert files_of(hosted) == files_of(plain)
 
 
-def test_a_hosted_run_is_extended_from_the_servers_files(tmp_path, server):
-    first, _ = hosted_run(server, settings_in(server))
+@pytest.mark.parametrize("kind", [None, "triples"])
+def test_a_hosted_run_is_extended_from_the_servers_files(tmp_path, server, kind):
+    job = job_on(tmp_path, kind)[1] if kind else (*SMALL, *QUICK)
+    first, _ = hosted_run(server, compose_settings([*job, f"output={server / 'first'}"]))
     hosted, _ = hosted_run(server, compose_settings([f"extend={first.folder}", f"output={server / 'second'}"]))
     plain = launch([f"extend={first.folder}", f"output={tmp_path / 'plain'}"])
     np.testing.assert_array_equal(site_weights(hosted), site_weights(plain))
+
+
+def test_a_hosted_refresh_keeps_the_earlier_totals(tmp_path, server):
+    sites = card_banks(tmp_path, card_rows(count=900), **OPEN_POLICY, across=("sums",))
+    job = ("dataset=tables", listed(sites), "rounds=2", "across.sums=true", "across.cells=64", *QUICK)
+    first, _ = hosted_run(server, compose_settings([*job, "dataset.as_of=2024-02-12", f"output={server / 'first'}"]))
+    model = first.folder / "sites" / "north" / "model.safetensors"
+    before = [(table.name, table.first) for table in Received.beside(model).tables]
+    hosted_run(server, compose_settings([f"refresh={first.folder}", "dataset.as_of=2024-02-26"]))
+    after = [(table.name, table.first) for table in Received.beside(model).tables]
+    assert set(before) < set(after)
 
 
 @pytest.mark.parametrize("strategy", ["strategy=fedstar", "strategy=pooled", "runtime.cache_gb=0"])

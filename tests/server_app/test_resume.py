@@ -69,12 +69,12 @@ def test_an_asynchronous_run_resumes(tmp_path):
 
 def test_a_half_written_checkpoint_gives_way_to_the_one_before(tmp_path):
     folder, listener = stopped(tmp_path), Listener()
-    latest = folder / "checkpoints" / "server.safetensors"
+    latest = folder / "checkpoints" / "server.data.safetensors"
     latest.write_bytes(latest.read_bytes()[:-100])
     with (folder / "metrics.jsonl").open("a") as metrics:
         metrics.write('{"round": 5, "va')
     assert_same(launch([f"resume={folder}"], watcher=listener), small_run(tmp_path, *JOB))
-    assert "server.safetensors is damaged" in listener.said[0]
+    assert "server.data.safetensors is damaged" in listener.said[0]
 
 
 def test_with_no_sound_checkpoint_it_stops_and_changes_nothing(tmp_path):

@@ -12,7 +12,7 @@ import httpx
 import pytest
 
 from fedatlas.cli import main
-from fedatlas.model_file import MODEL_FILE, model_bytes
+from fedatlas.model_file import MODEL_FILE, model_files
 from fedatlas.serving import web
 from fedatlas.serving.journal import Journal
 from tests.serving_support import ENDS, LOG, arrivals, batch, body_of, serving, site_of, touchy_model
@@ -23,7 +23,7 @@ ROWS, TOKEN, MAX_BYTES = arrivals(4), "t" * 30, 4000
 @pytest.fixture
 def site(tmp_path):
     site = site_of(tmp_path, ROWS[:50], *ENDS, *LOG)
-    (site / MODEL_FILE).write_bytes(model_bytes(touchy_model(site)._saved))
+    (site / MODEL_FILE).write_bytes(model_files(touchy_model(site)._saved)[MODEL_FILE])
     return site
 
 

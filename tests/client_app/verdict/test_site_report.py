@@ -13,7 +13,7 @@ from fedatlas.client_app.candidates import Candidate
 from fedatlas.client_app.final_metrics import conclude
 from fedatlas.client_app.finetune import finetune
 from fedatlas.client_app.trainer import Trainer
-from fedatlas.model_file import model_bytes, read_model
+from fedatlas.model_file import model_files, read_model
 from fedatlas.report.site_verdict import TREES_READING, Contender, Verdict
 from fedatlas.server_app.compose import compose_settings
 from tests.tables_support import KEYS, bank_rows, changed, few_trees, make_site, read_csv, run_tables, site_data
@@ -142,7 +142,7 @@ def test_test_labels_have_no_say_in_the_saved_model(tmp_path):
     first, second = (
         replace(one, memory=one.memory.model_copy(update={"review": second.memory.review})) for one in (first, second)
     )
-    assert model_bytes(first) == model_bytes(second)
+    assert model_files(first) == model_files(second)
     assert runs[0].results.test.mean != runs[1].results.test.mean
     assert "no other site" in verdict_of(runs[0]).summary
 
