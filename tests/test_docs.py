@@ -8,7 +8,7 @@ from fedatlas.server_app.compose import GROUPS, group_options
 from fedatlas.settings.run import RuntimeSettings, Settings
 
 CHECKOUT = Path(__file__).resolve().parents[1]
-PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
+PAGES = [CHECKOUT / "README.md", CHECKOUT / "CHANGELOG.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
 
 
 def test_the_configuration_page_names_every_key_and_option():
