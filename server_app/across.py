@@ -90,7 +90,7 @@ def let_cross(federation: Federation, folder: Path) -> None:
 def _pass_on_edges(federation: Federation) -> None:
     """A site that fails drops out of the rest, and the others go on."""
     inboxes: Inboxes = {site: {} for site in federation.sites}
-    steps: tuple[AcrossStep, ...] = ("ask", "answer", "tell")
+    steps: tuple[AcrossStep, ...] = ("ask", "tell")
     for step in steps:
         inboxes = _delivered(federation, step, inboxes)
         if len(inboxes) < 2:
@@ -99,9 +99,8 @@ def _pass_on_edges(federation: Federation) -> None:
     _ask(federation, "hear", inboxes)
     if out := [site for site in federation.sites if site not in inboxes]:
         what = federation.settings.across.edges
-        _note(
-            federation, f"No {what} crossed to or from {', '.join(out)}: that takes two sites whose policies allow it."
-        )
+        needs = "two sites whose policies allow it, and who have pinned each other's banks"
+        _note(federation, f"No {what} crossed to or from {', '.join(out)}: that takes {needs}.")
 
 
 def _add_up(federation: Federation, periods: Periods) -> None:

@@ -1,82 +1,67 @@
-"""`across.edges`: find out which site holds each counterparty, and tell it of the accounts that deal with its own."""
+"""`across.edges`: tell each other site of the accounts that deal with its own, and hear the same from it."""
 
+import logging
 from dataclasses import replace
 
 import numpy as np
 
+from fedatlas.client_app.across.holders import Holders, holders_for
 from fedatlas.client_app.across.step import Step, received_in
 from fedatlas.client_app.verdict.trees import held_out_scorer
 from fedatlas.data.across.told import Told
-from fedatlas.errors import DataError
-from fedatlas.privacy.intersection import Blinder, split_points
+from fedatlas.privacy.fields import LETTERS_FIELD
 from fedatlas.privacy.refusal import Refusal
 from fedatlas.protocol.messages import Arrays
-from fedatlas.storage.packing import as_array, pack, unpack
+from fedatlas.storage.packing import as_array, pack
 
-_KEY = "blinded"
+_TOLD_KEY = "told in job"
+
+logger = logging.getLogger(__name__)
 
 
 def ask(step: Step) -> Arrays:
-    """A site that does not consent sends nothing, and so is told nothing."""
+    """Empty letters say that the site takes part. One that does not consent sends none, and so is told nothing."""
     if not _consents(step):
         return {}
-    blinder = _blinder(step)
-    outside = blinder.blinded(step.border.outside_ids)
-    asked, own = (
-        blinder.listed(outside),
-        _blinder(step, "own").listed(_blinder(step, "own").blinded(step.border.own_ids)),
-    )
-    places = {point: place for place, point in enumerate(asked)}
-    step.turn.state[_KEY] = {"places": np.array([places[point] for point in outside], np.int64)}
-    text = pack({"asked": as_array(b"".join(asked)), "own": as_array(b"".join(own))})
-    return step.send(
-        "blinded ids", dict.fromkeys(step.post.others, text), dict.fromkeys(step.post.others, len(asked) + len(own))
-    )
-
-
-def answer(step: Step) -> Arrays:
-    _require_consent(step)
-    letters = {site: unpack(text) for site, text in step.inbox("blinded ids").items()}
-    held = {
-        f"of {site}": as_array(b"".join(_blinder(step).blinded_again(one["own"].tobytes())))
-        for site, one in letters.items()
-    }
-    step.turn.state[_KEY] = step.turn.store.get(_KEY) | held
-    answers = {site: _blinder(step, "own").blinded_again(one["asked"].tobytes()) for site, one in letters.items()}
-    texts = {site: b"".join(points) for site, points in answers.items()}
-    return step.send("blinded answers", texts, {site: len(points) for site, points in answers.items()})
+    _holders(step)
+    return {LETTERS_FIELD: np.empty((len(step.post.cohort.peers), 0), np.uint8)}
 
 
 def tell(step: Step) -> Arrays:
-    """What is told follows from this site's own transactions, and never from what another site asks for."""
+    """What is told follows from this site's own files and roster. Nothing that another site sent is read."""
     _require_consent(step)
-    kept, settings, holders = step.turn.store.get(_KEY), step.turn.context.settings, {}
-    if len(kept["places"]) != len(step.border.outside_ids):
-        raise DataError("The site's files changed in the middle of the job. Start a new run.")
-    for site, text in step.inbox("blinded answers").items():
-        theirs, answers = set(split_points(kept[f"of {site}"].tobytes())), list(split_points(text))
-        holders[site] = np.array([answers[place] in theirs for place in kept["places"]], bool)
-    # An account that two sites claim is not known to be at either.
-    undisputed = sum(holders.values()) == 1
-    assert settings.across.edges != "off"
-    teller = step.border.teller(held_out_scorer(step.data, settings) if settings.across.edges == "scores" else None)
-    told = {site: teller(step.border.outside_ids[held & undisputed]) for site, held in holders.items()}
+    settings, job = step.turn.context.settings, step.turn.request.header.job.encode()
+    if (told_in := step.turn.store.get(_TOLD_KEY)) and told_in["job"].tobytes() == job:
+        raise Refusal("less_privacy", "The site has already told the others of its accounts in this job.")
+    step.turn.state[_TOLD_KEY] = {"job": as_array(job)}
+    what, outsiders = settings.across.edges, step.border.outside_ids
+    assert what != "off"
+    teller = step.border.teller(held_out_scorer(step.data, settings) if what == "scores" else None)
+    sites = _holders(step).of(outsiders)
+    told = {site: teller(outsiders[sites == site]) for site in step.post.others}
     texts = {site: pack(one.as_tree()) for site, one in told.items()}
-    return step.send(settings.across.edges, texts, {site: len(one.times) for site, one in told.items()})
+    return step.send(what, texts, {site: len(one.times) for site, one in told.items()})
 
 
 def hear(step: Step) -> Arrays:
+    """A site is heard only about its own accounts, so it cannot change what this site reads of any other."""
     _require_consent(step)
-    what = step.turn.context.settings.across.edges
+    what, holders = step.turn.context.settings.across.edges, _holders(step)
     assert what != "off"
-    told = Told.joined([Told.from_tree(unpack(text)) for text in step.inbox(what).values()])
-    step.turn.state[_KEY] = {}
-    return step.keep(replace(received_in(step.turn.store), told=told))
+    width = 1 if what == "scores" else step.border.summary_width
+    parts = [Told.empty(width)]
+    for site, text in step.inbox(what).items():
+        try:
+            told = Told.of_letter(text, width)
+        except ValueError as error:
+            logger.warning("The %s from %s are not used: %s.", what, site, error)
+            continue
+        parts.append(told.about(holders.of(told.ids) == site, step.border.most_told))
+    return step.keep(replace(received_in(step.turn.store), told=Told.joined(parts)))
 
 
-def _blinder(step: Step, role: str = "asking") -> Blinder:
-    """Two secrets, so that nobody can set the site's two lists against each other."""
-    return Blinder(step.post.own.derived(f"blinding {role}"))
+def _holders(step: Step) -> Holders:
+    return holders_for(step.host, step.turn.context.settings, step.data, step.turn.request.header.job)
 
 
 def _consents(step: Step) -> bool:

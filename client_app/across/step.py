@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from fedatlas.client_app.host import Host
 from fedatlas.client_app.learners.base import Turn
 from fedatlas.client_app.store import Store
 from fedatlas.data.across.border import Border
@@ -23,6 +24,7 @@ class Step:
     turn: Turn
     data: SiteData
     post: Post
+    host: Host
 
     @property
     def border(self) -> Border:

@@ -15,7 +15,6 @@ from fedatlas.settings.across import Source
 
 _STEPS: Mapping[AcrossStep, tuple[Source, Callable[[Step], Arrays]]] = {
     "ask": ("edges", edges.ask),
-    "answer": ("edges", edges.answer),
     "tell": ("edges", edges.tell),
     "hear": ("edges", edges.hear),
     "deal": ("sums", sums.deal),
@@ -31,4 +30,4 @@ def answer_across(turn: Turn, data: SiteData, host: Host, job: Arrays) -> Reply:
     source, take = _STEPS[header.step]
     smallest = settings.across.fewest_sites(settings) if source == "sums" else 2
     secret, cohort = masking.checked_cohort(header, settings, host, data.name, job, smallest)
-    return Reply(arrays=take(Step(turn, data, Post(secret, cohort))))
+    return Reply(arrays=take(Step(turn, data, Post(secret, cohort), host)))

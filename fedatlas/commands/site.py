@@ -36,7 +36,22 @@ def register(subparsers: argparse._SubParsersAction) -> None:
     roster = actions.add_parser("pin", help="pin the other sites' signing keys, and print the roster's fingerprint")
     roster.add_argument("folder", type=Path, metavar="SITE_DIR")
     roster.add_argument("files", nargs="+", type=Path, metavar="FILE", help="every other site's identity.pub")
+    roster.add_argument(
+        "--bank",
+        action="append",
+        type=_site_and_code,
+        default=[],
+        metavar="SITE=CODE",
+        help="for across.edges: that site holds the accounts of this bank; may be repeated",
+    )
     roster.set_defaults(handler=pin)
+
+
+def _site_and_code(text: str) -> tuple[str, str]:
+    site, _, code = (part.strip() for part in text.partition("="))
+    if not (site and code):
+        raise argparse.ArgumentTypeError(f"needs a site and its bank's code, as in south=002. Got {text!r}.")
+    return site, code
 
 
 def serve(arguments: argparse.Namespace) -> None:
@@ -87,6 +102,8 @@ def pin(arguments: argparse.Namespace) -> None:
     from fedatlas.privacy.identity import pin_roster
     from fedatlas.settings.site import site_name
 
-    roster = pin_roster(arguments.folder, site_name(arguments.folder), arguments.files)
+    roster = pin_roster(arguments.folder, site_name(arguments.folder), arguments.files, arguments.bank)
     print(f"Pinned {len(roster.sites)} sites: {', '.join(roster.sites)}.\nFingerprint: {roster.fingerprint}")
     print("Compare it with each other site's owner, by a channel that the coordinator does not control.")
+    for site, codes in roster.banks.items():
+        print(f"Under across.edges, {site} is told of the transactions with accounts at {', '.join(codes)}.")

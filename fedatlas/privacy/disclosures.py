@@ -7,9 +7,8 @@ from fedatlas.storage.audit import Told
 _MEANINGS = {
     "sums": "the exact totals of transactions and frauds for each counterparty (across.sums)",
     "scores": "scores of the accounts that have transactions with them (across.edges)",
-    "summaries": "summaries of the accounts that have transactions with them (across.edges)",
-    "blinded ids": "blinded ids, to find who holds each counterparty",
-    "blinded answers": "answers to their blinded ids",
+    "summaries": "summaries of the accounts that have transactions with them, with their columns and, in a log, their "
+    "confirmed frauds (across.edges)",
     "key shares": "shares of the key to the totals' table",
 }
 
@@ -27,4 +26,5 @@ def recorded(entries: Entries, job: str) -> list[Told]:
 
 def told_text(told: Told) -> str:
     counts = ", ".join(f"{count:,} to {site}" for site, count in told.recipients.items())
-    return _MEANINGS.get(told.what, told.what) + f": {counts}" * bool(counts)
+    meaning = _MEANINGS.get(told.what, told.what)
+    return f"{meaning}: {counts}" if counts else meaning

@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from pydantic import Field, model_validator
 
 from fedatlas.data.tables.document import Document
-from fedatlas.errors import DataError
+from fedatlas.errors import DataError, suggest
 from fedatlas.privacy.refusal import Refusal
 from fedatlas.protocol.messages import SITE_NAME_PATTERN
 from fedatlas.storage.files import write_atomically, write_new
@@ -42,11 +42,24 @@ class PinnedRoster(KeyDocument):
     """Public keys by site. `identity.pub` is a roster of one."""
 
     sites: dict[Annotated[str, Field(pattern=SITE_NAME_PATTERN)], HexKey] = Field(min_length=1)
+    #: By site: the codes of the banks whose accounts it holds. This site's owner states them, and no other site does.
+    banks: dict[str, tuple[str, ...]] = Field(default_factory=dict, exclude_if=lambda banks: not banks)
 
     @model_validator(mode="after")
     def _need_a_key_for_each(self) -> Self:
         if len(set(self.sites.values())) < len(self.sites):
             raise ValueError("two sites have the same key: each must make its own.")
+        return self
+
+    @model_validator(mode="after")
+    def _give_each_bank_one_site(self) -> Self:
+        holders: dict[str, str] = {}
+        for site, codes in self.banks.items():
+            if site not in self.sites:
+                raise ValueError(f"a bank is given to {site!r}, which is not pinned. {suggest(site, self.sites)}")
+            for code in codes:
+                if holders.setdefault(code, site) != site:
+                    raise ValueError(f"the bank {code!r} is given to both {holders[code]} and {site}.")
         return self
 
     @property
@@ -73,16 +86,20 @@ def signing_key(folder: Path, name: str) -> Ed25519PrivateKey:
     return read_key(folder)
 
 
-def pin_roster(folder: Path, name: str, files: Sequence[Path]) -> PinnedRoster:
-    """The site itself and those in `files`, in place of any earlier roster."""
+def pin_roster(folder: Path, name: str, files: Sequence[Path], banks: Sequence[tuple[str, str]] = ()) -> PinnedRoster:
+    """The site itself and those in `files`, in place of any earlier roster. `banks` pairs sites with their codes."""
     sites = {name: public_hex(read_key(folder))}
     for file in files:
         for other, key in PinnedRoster.read(file).sites.items():
             if sites.setdefault(other, key) != key:
                 raise DataError(f"{file} gives {other} another key than {other} already has here. Nothing was pinned.")
-    roster = PinnedRoster.checked({"sites": dict(sorted(sites.items()))}, "roster")
+    codes = {site: [code for other, code in banks if other == site] for site, _ in banks}
+    roster = PinnedRoster.checked({"sites": dict(sorted(sites.items())), "banks": codes}, "roster")
     write_atomically(folder / ROSTER_FILE, roster.as_yaml("The only sites with which this one masks its updates."))
-    Journal(folder).add(read_key(folder), "roster pinned", sites=", ".join(roster.sites), roster=roster.fingerprint)
+    details = {"sites": ", ".join(roster.sites), "roster": roster.fingerprint}
+    if banks:
+        details["banks"] = ", ".join(f"{site}={code}" for site, code in banks)
+    Journal(folder).add(read_key(folder), "roster pinned", None, **details)
     return roster
 
 

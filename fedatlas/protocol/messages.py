@@ -24,7 +24,7 @@ LEAST_PEER_WEIGHT = 0.05
 Arrays = dict[str, np.ndarray]
 Shapes = dict[str, tuple[int, ...]]
 Ranker = Literal["shared", "finetuned", "alone", "popularity", "repeats"]
-AcrossStep = Literal["ask", "answer", "tell", "hear", "deal", "add", "keep"]
+AcrossStep = Literal["ask", "tell", "hear", "deal", "add", "keep"]
 FailureCode = Literal[
     "refused",
     "bad_data",
@@ -42,6 +42,7 @@ FailureCode = Literal[
     "other_task",
     "no_plugin",
     "no_roster",
+    "no_banks",
     "bad_cohort",
     "used_mask",
     "second_cohort",
@@ -68,6 +69,7 @@ FAILURE_MEANINGS: dict[FailureCode, str] = {
     "dataset=transactions for a log with labels on the transactions, or the kind in its site.yaml",
     "no_plugin": "the run names a plug-in that the site has not installed, or that its policy does not list",
     "no_roster": "the site has no signing key or no pinned roster, which `fedatlas site identity` and `pin` make",
+    "no_banks": "the site's roster does not say which site holds which accounts, which `fedatlas site pin --bank` does",
     "bad_cohort": "the cohort is too small, or has a site or a key that the site's pinned roster does not vouch for",
     "used_mask": "the site has answered this attempt at the round before",
     "second_cohort": "the site has answered another cohort for this model, and two sums could be subtracted",

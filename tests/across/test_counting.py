@@ -123,8 +123,16 @@ def test_a_log_that_names_no_own_parties_is_refused_under_privacy(tmp_path):
     settings, place = TransactionsSettings(sites=(str(folder),)), Place(0, 1, 0, folder)
     assert len(sources.load_site(settings, place).train)
     for refused in (settings.protecting("transaction"), settings.crossing(SUMS)):
-        with pytest.raises(ConfigError, match="--own BANK, --own-end source"):
+        with pytest.raises(ConfigError, match="--own BANK or --nodes, or with --own-end"):
             sources.load_site(refused, place)
+
+
+@pytest.mark.parametrize("unit", ["site", "row"])
+def test_what_a_site_is_told_cannot_enter_private_joint_training(tmp_path, unit):
+    folder = enrol(tmp_path / "bank", ROWS, *IN_PARTS, "--own", "X", *LOG)
+    settings = TransactionsSettings(sites=(str(folder),)).crossing(AcrossSettings(edges="summaries"))
+    with pytest.raises(ConfigError, match=r"with privacy\.unit=transaction"):
+        sources.load_site(settings.protecting(unit), Place(0, 1, 0, folder))
 
 
 def account_inputs(folder):

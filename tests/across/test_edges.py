@@ -6,14 +6,24 @@ import numpy as np
 import pytest
 
 import fedatlas
+from fedatlas.client_app.across.holders import holders_for
+from fedatlas.client_app.deployed_site import DeployedSite
+from fedatlas.client_app.host import RealHost
+from fedatlas.client_app.privacy_paths import PrivacyPaths
 from fedatlas.data.across.received import Received
+from fedatlas.data.across.told import Told
+from fedatlas.data.tables.mapping import SiteMapping
+from fedatlas.errors import ConfigError
 from fedatlas.privacy.fixed_point import UNITS_PER_COUNT
-from fedatlas.privacy.intersection import Blinder
+from fedatlas.privacy.identity import make_identity, pin_roster
 from fedatlas.privacy.ledger import Ledger
 from fedatlas.privacy.letters import Post
 from fedatlas.privacy.policy import read_policy
-from tests.across_support import BANKS, IBM_OPTIONS, does, enrol_banks, log_run, read_rows
-from tests.deploy_support import OPEN_POLICY, RealGrid
+from fedatlas.protocol.messages import Request
+from fedatlas.server_app.compose import compose_settings
+from fedatlas.storage.packing import pack, unpack
+from tests.across_support import BANKS, IBM_OPTIONS, does, enrol, enrol_banks, log_run, read_rows, write_rows
+from tests.deploy_support import OPEN_POLICY, Killed, RealGrid
 
 MARKER = "MARKER77"
 CODES = dict(zip(BANKS, ("001", "002", "003"), strict=True))
@@ -34,7 +44,11 @@ def banks(folder, rows, *consents):
         bank: ([rows[0], *(row for row in rows if code in (row[1], row[3]))], ("--own", code))
         for bank, code in CODES.items()
     }
-    return enrol_banks(folder, exports, IBM_OPTIONS, **OPEN_POLICY, across=consents)
+    sites = enrol_banks(folder, exports, IBM_OPTIONS, **OPEN_POLICY, across=consents)
+    for site in sites:
+        codes = (f"--bank={bank}={code}" for bank, code in CODES.items())
+        does("site", "pin", site, *(one / "identity.pub" for one in sites), *codes)
+    return sites
 
 
 def received(site):
@@ -120,9 +134,140 @@ def test_scores_cross_only_between_banks_that_both_allow_it(rows, tmp_path):
     assert any("No scores crossed to or from west" in note for note in run.results.notes)
 
 
-def test_blinding_twice_matches_only_equal_ids():
-    first, second, ids = Blinder(b"1" * 32), Blinder(b"2" * 32), np.array(["a", "b", "c"], object)
-    there = second.blinded_again(b"".join(first.blinded(ids[:2])))
-    back = first.blinded_again(b"".join(second.blinded(ids[1:])))
-    assert set(there) & set(back) == {there[1]} == {back[0]}
-    assert not set(first.blinded(ids)) & set(second.blinded(ids))
+def crossed_once(folder, sites, *overrides):
+    quick = ("across.edges=summaries", "rounds=1", "compare_alone=false")
+    grid = RealGrid(sites)
+    return log_run(folder / "run", sites, *quick, f"sites={len(sites)}", *overrides, grid=grid), grid
+
+
+def between(rows, *codes):
+    return sum({row[1], row[3]} == set(codes) for row in rows)
+
+
+def test_a_bank_that_claims_a_third_banks_accounts_is_told_no_more(rows, tmp_path):
+    """West is not in the run. South knows all its ids, and claims them in its mapping and in its public file."""
+    north, south, _ = banks(tmp_path, rows, "summaries")
+    write_rows(south.with_suffix(".csv"), rows)
+    mapping = SiteMapping.read(south / "mapping.yaml")
+    claimed = mapping.edges.model_copy(update={"own": ("002", "003")})
+    mapping.model_copy(update={"edges": claimed}).rewrite(south / "mapping.yaml")
+    with (south / "identity.pub").open("a") as file:
+        file.write("banks: {south: ['002', '003']}\n")
+    does("site", "pin", north, south / "identity.pub", "--bank", "south=002")
+
+    crossed_once(tmp_path, [north, south])
+    told = received(south).told
+    assert len(told.times) == between(rows, "001", "002") > 100
+    assert {one[:3] for one in told.ids} == {"001", "002"}
+    # South has told north of west's accounts too, and north has not listened.
+    (sent,) = Ledger(south / "ledger.jsonl").read().disclosures()
+    assert sent.recipients["north"] == between(rows, "001", "002") + between(rows, "001", "003")
+    assert {one[:3] for one in received(north).told.ids} == {"001", "002"}
+
+
+@pytest.mark.parametrize("attempt", [0, 1])
+def test_a_site_tells_once_in_a_job(rows, tmp_path, attempt):
+    sites = banks(tmp_path, rows, "summaries")
+
+    def kill(site, request, _):
+        if request.header.round == 1:
+            raise Killed
+
+    grid = RealGrid(sites, kill)
+    with pytest.raises(Killed):
+        log_run(tmp_path / "run", sites, "across.edges=summaries", "compare_alone=false", grid=grid)
+    header = next(one.request.header for one in grid.exchanges if one.request.header.step == "tell")
+    pair = header.cohort.model_copy(update={"peers": header.cohort.peers[:2], "attempt": attempt})
+    reply = DeployedSite(sites[0]).reply_to(lambda: Request(header.model_copy(update={"cohort": pair}), {}))
+    assert (reply.header.failure.code, reply.arrays) == ("less_privacy", {})
+    assert len(Ledger(sites[0] / "ledger.jsonl").read().disclosures()) == 1
+
+
+def test_a_bad_or_long_letter_does_not_stop_the_others_being_heard(rows, tmp_path, monkeypatch):
+    north, south, west = sites = banks(tmp_path, rows, "summaries")
+    seal = Post.sealed
+
+    def cheating(post, subject, texts):
+        if post.own.name == "south" and subject == "summaries":
+            long = Told.joined([Told.from_tree(unpack(texts["west"]))] * 100)
+            texts = {"north": b"no letter", "west": pack(long.as_tree())}
+        return seal(post, subject, texts)
+
+    monkeypatch.setattr(Post, "sealed", cheating)
+    crossed_once(tmp_path, sites)
+    assert len(received(north).told.times) == between(rows, "001", "003")
+    at_west = sum("003" in (row[1], row[3]) for row in rows)
+    assert len(received(west).told.times) == between(rows, "001", "003") + 3 * at_west
+    assert len(received(south).told.times) == between(rows, "001", "002") + between(rows, "002", "003")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"ids": 7},
+        {"ids": ["a"]},
+        {"ids": ["a", "\ud800"]},
+        {"pairs": [[0], [1]]},
+        {"pairs": np.array([[0.0], [1.0]])},
+        {"pairs": np.array([[0], [-1]], np.int32)},
+        {"times": np.array([np.nan])},
+        {"times": np.array(1.0)},
+        {"values": np.ones((1, 1), np.float32)},
+        {"values": np.full((1, 2), np.inf, np.float32)},
+    ],
+)
+def test_a_misshapen_letter_is_not_read(change):
+    tree = Told.of(np.array(["a", "b"], object), np.array([[0], [1]]), np.ones(1), np.ones((1, 2))).as_tree()
+    assert Told.of_letter(pack(tree), 2).values.shape == (1, 2)
+    with pytest.raises(ValueError, match=r"letter|surrogate"):
+        Told.of_letter(pack(tree | change), 2)
+
+
+def test_a_site_that_pinned_no_banks_sits_out_and_an_id_that_fits_two_goes_to_neither(rows, tmp_path):
+    north, south, west = sites = banks(tmp_path, rows, "summaries")
+    publics = [site / "identity.pub" for site in sites]
+    does("site", "pin", west, *publics)
+    does("site", "pin", north, *publics, "--bank", "west=*3", "--bank", "south=00?")
+    run, _ = crossed_once(tmp_path, sites)
+    assert received(west).told is None
+    assert any("--bank" in failure.reason for failure in run.results.failures)
+    assert len(received(south).told.times) == between(rows, "001", "002")
+
+
+@pytest.mark.parametrize(
+    ("given", "said"),
+    [(("sooth=002",), "south"), (("south=002", "west=002"), "both south and west")],
+)
+def test_a_bank_is_pinned_to_one_known_site(tmp_path, given, said):
+    publics = [make_identity(tmp_path / bank, bank) for bank in BANKS]
+    with pytest.raises(ConfigError, match=said):
+        pin_roster(tmp_path / "north", "north", publics, [one.split("=") for one in given])
+
+
+def test_a_rehearsal_tells_what_real_banks_do(crossed, rows, tmp_path):
+    whole = enrol(tmp_path / "whole", rows, *IBM_OPTIONS)
+    overrides = ("dataset.owner=From Bank", "across.edges=summaries", "rounds=1", "compare_alone=false")
+    run = log_run(tmp_path / "run", [whole], *overrides)
+    rehearsed, real = Received.beside(run.folder / "sites/003/model").told, received(crossed[0][2]).told
+    assert len(real.times) > 100
+    assert sorted(zip(*rehearsed.ids[rehearsed.pairs], rehearsed.times, strict=True)) == sorted(
+        zip(*real.ids[real.pairs], real.times, strict=True)
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "code", "held", "others"),
+    [
+        ((), "002", ["002:7"], ["0021:7", "003:002", "2:7", ""]),
+        ((), "0.2", ["0.2:7"], ["002:7"]),
+        ((), "DE??10070000*", ["DE89100700000532013000"], ["DE89200700001007000000", "XDE8910070000"]),
+        (("--ignore-leading-zeros",), "002", ["2:7"], ["20:7"]),
+        (("--source-type", "customer", "--target-type", "terminal"), "002", ["terminal:002:7"], ["terminal:003:002"]),
+    ],
+)
+def test_which_ids_a_banks_code_covers(rows, tmp_path, options, code, held, others):
+    north = enrol(tmp_path / "north", rows[:600], *IBM_OPTIONS, "--own", "001", *options)
+    pin_roster(north, "north", [make_identity(tmp_path / bank, bank) for bank in BANKS], [("south", code)])
+    settings, host = compose_settings(["dataset=transactions"]), RealHost(PrivacyPaths.of(north), 0, north)
+    holders = holders_for(host, settings, host.load(*host.locate(settings.dataset, settings)), "job")
+    assert holders.of(np.array([*held, *others], object)).tolist() == ["south"] * len(held) + [""] * len(others)

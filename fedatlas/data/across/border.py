@@ -43,14 +43,19 @@ class Border:
     calendar: Calendar | None = None
 
     @property
-    def own_ids(self) -> np.ndarray:
-        records = self.holdings[-1].records
-        return records.ids[: records.num_accounts]
-
-    @property
     def outside_ids(self) -> np.ndarray:
         records = self.holdings[-1].records
         return records.ids[records.num_accounts :]
+
+    @property
+    def summary_width(self) -> int:
+        whole = self.holdings[-1]
+        return int(whole.tell(np.zeros_like(whole.outsiders), None).values.shape[1])
+
+    @property
+    def most_told(self) -> int:
+        """The most rows that are kept of one letter. An edge can use one for training, validation and testing each."""
+        return 3 * int(self.holdings[-1].records.edges.shape[1])
 
     def teller(self, scorer: Scorer | None) -> Callable[[np.ndarray], Told]:
         """From the ids of the counterparties that are at one other site, to what that site is told."""

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedatlas.storage.packing import Tree
+from fedatlas.storage.packing import Tree, unpack
 
 
 class Told(NamedTuple):
@@ -25,14 +25,24 @@ class Told(NamedTuple):
         return cls(ids[named], positions.reshape(pairs.shape).astype(np.int32), times, values.astype(np.float32))
 
     @classmethod
+    def empty(cls, width: int) -> "Told":
+        return cls.of(np.empty(0, object), np.empty((2, 0), np.int32), np.empty(0), np.empty((0, width)))
+
+    @classmethod
     def joined(cls, parts: Sequence["Told"]) -> "Told":
-        starts = np.cumsum([0, *(len(part.ids) for part in parts[:-1])])
+        starts = np.cumsum([0, *(len(part.ids) for part in parts[:-1])], dtype=np.int32)
         return cls(
             np.concatenate([part.ids for part in parts]),
             np.hstack([part.pairs + start for part, start in zip(parts, starts, strict=True)]),
             np.concatenate([part.times for part in parts]),
             np.vstack([part.values for part in parts]),
         )
+
+    def about(self, marked: np.ndarray, most: int) -> "Told":
+        """The rows that name one of the ids that `marked` selects. If there are more than `most`, the latest."""
+        rows = np.flatnonzero(marked[self.pairs].any(axis=0))
+        rows = np.sort(rows[np.argsort(-self.times[rows], kind="stable")[:most]])
+        return Told.of(self.ids, self.pairs[:, rows], self.times[rows], self.values[rows])
 
     def latest(self, ids: np.ndarray, pairs: np.ndarray, times: np.ndarray, oldest: float = np.inf) -> np.ndarray:
         """For each pair of positions in `ids`, its last row up to that time and at most so old, or -1."""
@@ -56,12 +66,24 @@ class Told(NamedTuple):
 
     @classmethod
     def from_tree(cls, tree: Tree) -> "Told":
+        return cls(np.array(list(map(str, tree["ids"])), object), tree["pairs"], tree["times"], tree["values"])
+
+    @classmethod
+    def of_letter(cls, text: bytes, width: int) -> "Told":
         """Raises ValueError unless it is well formed: it comes from another site."""
-        told = cls(np.array(list(map(str, tree["ids"])), object), tree["pairs"], tree["times"], tree["values"])
-        rows = len(told.times)
-        fits = told.pairs.shape == (2, rows) and told.values.ndim == 2 and len(told.values) == rows
-        if not (fits and np.isfinite(told.values).all() and ((told.pairs >= 0) & (told.pairs < len(told.ids))).all()):
-            raise ValueError("its rows do not fit together")
+        try:
+            told = cls.from_tree(unpack(text))
+            rows, arrays = len(told.times), (told.pairs, told.times, told.values)
+            forms = [(array.shape, array.dtype) for array in arrays]
+        except (KeyError, TypeError, AttributeError):
+            raise ValueError("the letter is of another kind") from None
+        "".join(told.ids).encode()  # half of a surrogate pair is no text, and raises a ValueError
+        if (
+            forms != [((2, rows), np.int32), ((rows,), np.float64), ((rows, width), np.float32)]
+            or not all(np.isfinite(array).all() for array in arrays)
+            or ((told.pairs < 0) | (told.pairs >= len(told.ids))).any()
+        ):
+            raise ValueError("the letter's rows do not fit together")
         return told
 
 

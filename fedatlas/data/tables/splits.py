@@ -45,6 +45,8 @@ class Assignment(NamedTuple):
 
 def assign(records: Records, rule: SplitRule) -> Assignment:
     """No label's value has a say in where it goes."""
+    if rule.cutoffs and records.label_times is None:
+        raise ConfigError("dataset.cutoffs needs labels with times: set `label_time` in mapping.yaml.")
     labelled, has_entities = is_labelled(records.labels), records.entities is not None
     times = np.full(records.num_accounts, np.nan) if records.label_times is None else records.label_times
     timed = labelled & ~np.isnan(times)
@@ -55,9 +57,7 @@ def assign(records: Records, rule: SplitRule) -> Assignment:
     parts, keys = np.full(records.num_accounts, UNLABELLED), records.entities if has_entities else records.ids
     assert keys is not None
     parts[untimed] = np.searchsorted(bounds, hash_fractions(keys[untimed], rule.seed), "right")
-    if not timed.any():
-        if rule.cutoffs:
-            raise DataError("dataset.cutoffs needs labels with times: set `label_time` in mapping.yaml.")
+    if not (timed.any() or rule.cutoffs):
         reason = "The labels have no times"
         if times_unused:
             reason = "The labels have times, but a split by time needs dataset.cutoffs in this run"

@@ -6,23 +6,32 @@ from fedatlas.data.tables.records import Records
 from fedatlas.data.tables.spelling import fold
 from fedatlas.errors import ConfigError
 from fedatlas.settings.dataset import DatasetSettings
-from fedatlas.settings.privacy import ACCOUNT_UNITS
+from fedatlas.settings.privacy import ACCOUNT_UNITS, EDGELESS_UNITS
 
 
 def require_own_parties(name: str, records: Records) -> None:
     if not records.knows_own:
         raise ConfigError(
             f"The folder of {name} does not say which parties are its own, so a transfer between two sites would "
-            "count at both. Privacy and `across` need it to count at one. Run `fedatlas init` again with --own BANK, "
-            "--own-end source, --own-end target or --nodes."
+            "count at both. Privacy and `across` need it to count at one. Run `fedatlas init` again with --own BANK or "
+            "--nodes, or with --own-end if every row has one of the site's own parties at that end."
+        )
+
+
+def refuse_unfit_to_cross(name: str, records: Records, settings: DatasetSettings) -> None:
+    if settings.across.sources:
+        require_own_parties(name, records)
+    if settings.across.edges != "off" and (unit := settings.protected_unit) and unit not in EDGELESS_UNITS:
+        raise ConfigError(
+            f"Under privacy.unit={unit} joint training would read what a site is told of other sites' accounts, and "
+            "no ε would hold for those. Use across.edges with privacy.unit=transaction."
         )
 
 
 def refuse_linked_rows(name: str, recipe: Recipe, records: Records, settings: DatasetSettings) -> None:
     """For tables with a label for each node."""
     unit, nodes, edges = settings.protected_unit, recipe.mapping.nodes, recipe.mapping.edges
-    if settings.across.sources:
-        require_own_parties(name, records)
+    refuse_unfit_to_cross(name, records, settings)
     if edges and nodes and nodes.is_typed and unit in ACCOUNT_UNITS and _reads_ends_off_nodes(edges):
         raise ConfigError(
             f"At {name} the node table decides the types at an edge's ends, so one node's row would change its "

@@ -13,7 +13,7 @@ from fedatlas.data.tables.profile import Profile
 from fedatlas.data.tables.recipe import Recipe
 from fedatlas.data.tables.records import UNLABELLED, Records
 from fedatlas.data.tables.source import site_records, whole_records
-from fedatlas.data.tables.unit_rules import require_own_parties
+from fedatlas.data.tables.unit_rules import refuse_unfit_to_cross, require_own_parties
 from fedatlas.data.transactions.log import Log
 from fedatlas.data.transactions.splits import calendar_of, cutoffs_of
 from fedatlas.protocol.messages import Calendar
@@ -31,7 +31,8 @@ class LogBorder(Border):
 
 def load_site(settings: TransactionsSettings, place: Place) -> SiteData:
     name, recipe, records = site_records(settings, place)
-    if settings.protected_unit or settings.across.sources:
+    refuse_unfit_to_cross(name, records, settings)
+    if settings.protected_unit:
         require_own_parties(name, records)
     return _site(name, recipe, records, settings, place)
 

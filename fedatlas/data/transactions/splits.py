@@ -8,7 +8,7 @@ import numpy as np
 from fedatlas.data.tables.schema import TIME_EXAMPLES, EdgeTime, stated_time
 from fedatlas.data.tables.splits import show_time
 from fedatlas.data.tables.summaries import end_of
-from fedatlas.errors import ConfigError, DataError
+from fedatlas.errors import ConfigError
 from fedatlas.protocol.messages import Calendar
 from fedatlas.settings.tables import TransactionsSettings
 
@@ -50,7 +50,7 @@ def calendar_of(time: EdgeTime, times: np.ndarray, settings: TransactionsSetting
         end = end if -step <= end - last <= time.window else step * math.ceil(last / step)
     end = end if as_of is None else as_of
     if not since < end:
-        raise DataError(
+        raise ConfigError(
             "The log needs a public start and a later end: `since` and `as_of`, under `edges.time` in schema.yaml."
         )
     if abs(last - end) > time.window:

@@ -46,6 +46,8 @@ def originals(tmp_path_factory):
         log = write_rows(kit / "data/log.csv", [rows[0], *(row for row in rows if row[1] == kit.name)])
         agreed = () if kit == desks.north else ("--schema", desks.north / "site/schema.yaml")
         does("init", "--edges", log, *CARD_OPTIONS, *agreed, "--out", kit / "site")
+        publics = (other / "site/identity.pub" for other in desks.kits)
+        does("site", "pin", kit / "site", *publics, *(f"--bank={name}={name}" for name in NAMES))
         does("privacy", "init", kit / "site")
         change_policy(kit, across=("sums",) if kit == desks.west else ("sums", "summaries"))
     change_policy(desks.north, approval="each_job")
@@ -110,5 +112,5 @@ def test_a_disclosure_that_was_lost_with_the_sites_disk_is_presumed(desks):
     job = ledger(desks.north).all[-1].job
     desks.restore(desks.north)
     does("site", "reconcile", desks.north, desks.record(desks.north))
-    assert [one.what for one in ledger(desks.north).disclosures(job)] == ["blinded ids", "blinded answers", "summaries"]
+    assert [one.what for one in ledger(desks.north).disclosures(job)] == ["summaries"]
     assert "summaries, presumed after a restore" in does("privacy", "ledger", desks.north / "site")
