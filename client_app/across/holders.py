@@ -44,9 +44,9 @@ def holders_for(host: Host, settings: Settings, data: SiteData, job: str) -> Hol
     if host.simulated:
         dataset, place = host.locate(dataset_to_load(settings), settings)
         return _simulated(job, dataset, replace(place, index=0))
-    policy = host.policy(settings)
-    assert policy
-    if not (banks := read_roster(policy.parent).banks):
+    ledger = host.ledger(settings, data.name)
+    assert ledger
+    if not (banks := read_roster(ledger.parent).banks):
         raise Refusal(
             "no_banks",
             "across.edges needs to know which site holds which accounts. Run `fedatlas site pin` again, with "
