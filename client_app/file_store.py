@@ -8,10 +8,10 @@ from pathlib import Path
 from fedatlas.errors import RunError
 from fedatlas.protocol import channel
 from fedatlas.protocol.messages import Arrays, Reply, Request, RequestType
-from fedatlas.storage.files import write_atomically
+from fedatlas.storage.files import name_as_data, write_atomically
 from fedatlas.storage.packing import DamagedError, as_array, pack, read_packed
 
-STATE_FILE, PROBE_FILE = "state.safetensors", "probe.safetensors"
+STATE_FILE, PROBE_FILE = "state.data.safetensors", "probe.safetensors"
 FORMAT_VERSION = 1
 #: A resumed server asks again from its checkpoint, or from the one before if that is damaged.
 KEPT_REPLIES = 4
@@ -20,6 +20,7 @@ REPLIES = "replies"
 
 class FileStore:
     def __init__(self, path: Path) -> None:
+        name_as_data(path)
         self._path = path
         self._entries: dict[str, Arrays] = read_packed(path, FORMAT_VERSION)["entries"] if path.exists() else {}
 

@@ -7,7 +7,7 @@ from fedatlas.client_app.file_store import FileStore
 from fedatlas.client_app.host import SimulatedHost
 from fedatlas.client_app.site import Site, stored_settings
 from fedatlas.client_app.site_cache import cache
-from fedatlas.data.across.received import RECEIVED_FILE, REFRESHED_FILE
+from fedatlas.data.across.received import STORED_FILES
 from fedatlas.model_file import LINKS_FILE
 from fedatlas.protocol.messages import Reply, Request, RequestType
 from fedatlas.registry import parse_settings
@@ -31,9 +31,9 @@ def answer_simulated(index: int, store: ContextStore, request: Request, disk: Di
         return Reply()
     if header.type is RequestType.HELLO:
         reply = Site(SimulatedHost(index, disk), store).answer(request)
-        assert reply.header.info and settings
-        store.put(_NAME, {"text": as_array(reply.header.info.name.encode())})
-        store.put(_SETTINGS, {"text": as_array(settings.model_dump_json().encode())})
+        if reply.header.info and settings:
+            store.put(_NAME, {"text": as_array(reply.header.info.name.encode())})
+            store.put(_SETTINGS, {"text": as_array(settings.model_dump_json().encode())})
         return reply
     if not (settings and settings.keeps_ledger):
         return Site(SimulatedHost(index, disk), store).answer(request)
@@ -62,7 +62,7 @@ def files_needed(index: int, store: ContextStore, request: Request) -> list[Path
             files += [model, model.with_name(LINKS_FILE)]
         if settings.refresh and header.type is RequestType.JOIN:
             model = host.earlier_model(Path(settings.refresh), name)
-            files += [model, model.with_name(RECEIVED_FILE), model.with_name(REFRESHED_FILE)]
+            files += [model, *map(model.with_name, STORED_FILES)]
     return list(filter(None, files))
 
 

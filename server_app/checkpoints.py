@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from fedatlas.storage.files import write_atomically
+from fedatlas.storage.files import name_as_data, write_atomically
 from fedatlas.storage.packing import DamagedError, Tree, pack, read_packed
 from fedatlas.storage.results import CHECKPOINTS_FOLDER
 
@@ -28,7 +28,7 @@ class Checkpoints:
     def migrate(self) -> None:
         """Name as data the simulated sites' files that releases before 0.2.0 left in a stopped run."""
         for file in list(self._folder.glob("site-*[0-9].safetensors")):
-            file.replace(file.with_suffix(".data.safetensors"))
+            name_as_data(file.with_suffix(".data.safetensors"))
 
     def save(self, state: Tree) -> None:
         latest, previous = self._paths(with_sites=bool(state["site_states"]))

@@ -8,8 +8,8 @@ import pytest
 import fedatlas
 from fedatlas.protocol.messages import RequestType
 from fedatlas.testing.runs import QUICK, WatchedGrid, small_run
-from tests import hospital_support, task_support
-from tests.deploy_support import kill_after, killed_run
+from tests import across_support, hospital_support, serving_support, task_support
+from tests.deploy_support import OPEN_POLICY, RealGrid, kill_after, killed_run
 from tests.task_support import listed
 
 MARKER = "MARKER"
@@ -86,6 +86,21 @@ def test_of_tables_only_the_predictions_hold_ids(tmp_path):
         sites.append(hospital_support.make_hospital(tmp_path / f"h{seed}", nodes, edges, *agreed))
     run = task_support.run(tmp_path, "dataset=tables", listed(sites), "rounds=2", "report=true")
     assert holders(run.folder) == {"predictions.csv"}
+
+
+def test_real_banks_keep_each_others_ids_only_in_files_named_as_data(tmp_path):
+    header, *rows = [row[:-1] for row in (serving_support.HEADER, *serving_support.arrivals(1, 200))]
+    rows = [[row[0], row[1], MARKER + row[2], row[3], MARKER + row[4], *row[5:]] for row in rows]
+    exports = {
+        bank: ([header, *(row for row in rows if code in (row[1], row[3]))], ("--own", code))
+        for bank, code in zip(across_support.BANKS, ("B0", "B1", "B2"), strict=True)
+    }
+    options = (*serving_support.ENDS_IN_PARTS, *serving_support.LOG[:-2])
+    sites = across_support.enrol_banks(tmp_path, exports, options, **OPEN_POLICY, across=("summaries",))
+    job = ("across.edges=summaries", "rounds=2", "compare_alone=false")
+    run = across_support.log_run(tmp_path / "run", sites, *job, grid=RealGrid(sites))
+    assert holders(run.folder, sites[0] / "runs") == {"across.data.safetensors", "state.data.safetensors"}
+    assert open_to_others(sites[0] / "runs" / run.results.job) == []
 
 
 @pytest.fixture

@@ -13,7 +13,9 @@ from fedatlas.storage.packing import DamagedError, Tree, as_array, pack, read_pa
 
 FORMAT_VERSION = 1
 #: A refresh writes the second, so that the run's own files still match its audit record.
-RECEIVED_FILE, REFRESHED_FILE = "across.safetensors", "across.refreshed.safetensors"
+RECEIVED_FILE, REFRESHED_FILE = "across.data.safetensors", "across.refreshed.data.safetensors"
+#: The newest first. Releases before 0.2.0 wrote the names without "data", and their audit records still list those.
+STORED_FILES = (REFRESHED_FILE, "across.refreshed.safetensors", RECEIVED_FILE, "across.safetensors")
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +36,7 @@ class Received:
 
     @classmethod
     def beside(cls, model_file: Path) -> "Received | None":
-        for name in (REFRESHED_FILE, RECEIVED_FILE):
+        for name in STORED_FILES:
             if (path := model_file.with_name(name)).exists():
                 try:
                     return cls._from_tree(read_packed(path, FORMAT_VERSION))
