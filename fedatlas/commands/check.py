@@ -14,7 +14,7 @@ def register(subparsers: argparse._SubParsersAction) -> None:
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="for links: dataset settings, as for a run")
     parser.add_argument("--kind", choices=["triples", "interactions", "events"], help="what a file of links holds")
     parser.add_argument("--strict", action="store_true", help="fail on warnings too")
-    parser.add_argument("--pin", action="store_true", help="first record the files' formats in mapping.yaml")
+    parser.add_argument("--pin", action="store_true", help="first record the files' formats, as privacy=dp needs")
     parser.set_defaults(handler=check)
 
 
@@ -57,7 +57,7 @@ def _link_overrides(arguments: argparse.Namespace) -> list[str] | None:
 
 
 def _check_links(overrides: list[str], arguments: argparse.Namespace) -> int:
-    from fedatlas.data.links.checking import check_links
+    from fedatlas.data.links.checking import check_links, pin_links
     from fedatlas.server_app.compose import compose_settings
     from fedatlas.settings.task_datasets import LinksSettings
 
@@ -65,9 +65,7 @@ def _check_links(overrides: list[str], arguments: argparse.Namespace) -> int:
     if not isinstance(settings.dataset, LinksSettings):
         raise ConfigError(f"This checks a folder made by `fedatlas init`, or links, and not {settings.dataset.kind}.")
     if arguments.pin:
-        raise ConfigError(
-            "--pin is for tables. The format of links is stated in the settings, as dataset.date_order is."
-        )
+        print(*pin_links(settings.dataset, Path(settings.data_root)), sep="\n")
     return _report(*check_links(settings.dataset, Path(settings.data_root)), arguments.strict)
 
 

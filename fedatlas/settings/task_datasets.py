@@ -152,12 +152,18 @@ class LinkFormat(StrictModel):
     decimal: Literal[".", ","] | None = _unstated()
     date_order: Literal["day-first", "month-first", "year-first"] | None = _unstated()
     last_year: Annotated[int, Field(ge=1900, le=2200)] | None = _unstated()
+    #: If a time's digits run on from its day into its clock, as in 310120241405: how many the clock has.
+    clock_digits: Annotated[int, Field(ge=4, le=6, multiple_of=2)] | None = _unstated()
 
     _columns_as_texts = field_validator("columns", mode="before")(as_texts)
 
     @classmethod
     def within(cls, values: Mapping[str, Any]) -> "LinkFormat":
         return LinkFormat.checked({key: values[key] for key in LinkFormat.model_fields if key in values})
+
+    def over(self, other: "LinkFormat") -> "LinkFormat":
+        """With the values of `other` for what this one leaves unstated."""
+        return other.model_copy(update=self.model_dump(include=set(LinkFormat.model_fields), exclude_defaults=True))
 
 
 class LinksSettings(LinkFormat, FilesSettings):
@@ -178,6 +184,11 @@ class LinksSettings(LinkFormat, FilesSettings):
     @property
     def file_format(self) -> LinkFormat:
         return LinkFormat.within(dict(self))
+
+    @property
+    def needs_pins(self) -> bool:
+        """The public datasets under `data_root` hold nothing that a row could give away."""
+        return self.row_by_row and bool(self.sites or self.path)
 
 
 class InteractionsSettings(LinksSettings):

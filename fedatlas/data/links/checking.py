@@ -5,6 +5,10 @@ from pathlib import Path
 
 from fedatlas.data.graph import Place
 from fedatlas.data.links import events, interactions, triples
+from fedatlas.data.links.link_file import read_link_file
+from fedatlas.data.links.named import data_file
+from fedatlas.data.links.pins import FORMATS_FILE, pin_format, pinned_format
+from fedatlas.data.origin import origin_of
 from fedatlas.data.tables.mapping import FileMapping
 from fedatlas.data.tables.plain import header_of
 from fedatlas.data.tables.reading import first_rows
@@ -26,6 +30,22 @@ def kind_by_header(file: Path) -> str:
             "folder, as made by `fedatlas init --out`."
         )
     return kinds[0]
+
+
+def pin_links(settings: LinksSettings, data_root: Path) -> list[str]:
+    """Record how each file is read today, and say so. What `settings` states replaces an earlier pin."""
+    kind, count, said = settings.kind, len(settings.paths(data_root)), []
+    for index in range(max(count, 1)):
+        path = origin_of(settings, Place(index, count, 0, data_root)).path
+        stems = events.STEMS if kind == "events" else interactions.STEMS
+        for part, file in enumerate(triples.files_of(path) if kind == "triples" else [data_file(path, stems)]):
+            if file:
+                stated = settings.file_format.over(pinned_format(file))
+                found = read_link_file(file, _KINDS[kind], stated, needs_time=kind == "events", is_new=part > 0)
+                pin_format(file, found.whole_format)
+                pins = (f"{key} {value!r}" for key, value in found.whole_format.model_dump(mode="json").items())
+                said.append(f"Pinned for {file.name}, in {file.parent / FORMATS_FILE}: {', '.join(pins)}.")
+    return said
 
 
 def check_links(settings: LinksSettings, data_root: Path) -> tuple[list[str], list[str], list[str]]:

@@ -13,6 +13,7 @@ from fedatlas.data.links.columns import TIME
 from fedatlas.data.links.graph import LinkGraph, LinkSplit
 from fedatlas.data.links.link_file import Reading, read_link_file
 from fedatlas.data.links.named import Named, Names
+from fedatlas.data.links.pins import pinned_format
 from fedatlas.data.origin import origin_of, stamps
 from fedatlas.data.splits import hash_fractions
 from fedatlas.data.tables.plain import Wanted
@@ -31,7 +32,8 @@ VALIDATION_SHARE = 1 / 3
 def load_site(settings: EventsSettings, place: Place) -> SiteData:
     origin = origin_of(settings, place)
     file = naming.data_file(origin.path, STEMS)
-    named, times, reading = _read(file, settings.file_format, False, stamps(file))
+    stated = pinned_format(file).over(settings.file_format)
+    named, times, reading = _read(file, stated, False, settings.needs_pins, stamps(file))
     if origin.is_rehearsal:
         own = naming.dealt_here(origin, named, "sources")
         named, times = named[own], times[own]
@@ -60,15 +62,19 @@ def load_site(settings: EventsSettings, place: Place) -> SiteData:
 
 def read_new(preprocessing: Mapping[str, Any], path: Path) -> tuple[LinkGraph, list[str]]:
     file = naming.data_file(path, STEMS)
-    named, _, reading = _read(file, LinkFormat.within(preprocessing), True, stamps(file))
+    named, _, reading = _read(
+        file, pinned_format(file).over(LinkFormat.within(preprocessing)), True, False, stamps(file)
+    )
     terms = naming.terms_of("events", named, Names())
     return LinkGraph.of(terms, naming.numbered(terms, named)), list(reading.warnings)
 
 
 @lru_cache(maxsize=1)
-def _read(path: Path, stated: LinkFormat, is_new: bool, _stamps: object) -> tuple[Named, np.ndarray, Reading]:
+def _read(
+    path: Path, stated: LinkFormat, is_new: bool, row_by_row: bool, _stamps: object
+) -> tuple[Named, np.ndarray, Reading]:
     """In order of time. A hash settles ties, so the rows' order has no say."""
-    file = read_link_file(path, COLUMNS, stated, needs_time=True, is_new=is_new)
+    file = read_link_file(path, COLUMNS, stated, needs_time=True, is_new=is_new, row_by_row=row_by_row)
     named, times = Named.untyped(file.ids["source"], file.ids["target"]), file.times
     assert times is not None
     order = np.lexsort([hash_fractions(zip(named.heads, named.tails, strict=True), 0), times])

@@ -14,6 +14,7 @@ from fedatlas.data.links.episodes import progress
 from fedatlas.data.links.graph import LinkGraph, Links, LinkSplit
 from fedatlas.data.links.link_file import Reading, read_link_file
 from fedatlas.data.links.named import Named, Names
+from fedatlas.data.links.pins import pinned_format
 from fedatlas.data.origin import origin_of, stamps
 from fedatlas.data.splits import TEST, TRAIN, VAL, hash_fractions
 from fedatlas.data.tables.plain import Wanted, read_plain
@@ -27,7 +28,8 @@ STEMS = ("interactions", "ratings", "events")
 def load_site(settings: InteractionsSettings, place: Place) -> SiteData:
     origin = origin_of(settings, place)
     file = naming.data_file(origin.path, STEMS)
-    named, timed, reading = _read(file, settings.file_format, place.seed, False, stamps(file))
+    stated = pinned_format(file).over(settings.file_format)
+    named, timed, reading = _read(file, stated, place.seed, False, settings.needs_pins, stamps(file))
     items = _catalogue(origin.path)
     if origin.is_rehearsal:
         items = items or sorted(naming.distinct(named.tails))
@@ -48,15 +50,19 @@ def load_site(settings: InteractionsSettings, place: Place) -> SiteData:
 
 def read_new(preprocessing: Mapping[str, Any], path: Path) -> tuple[LinkGraph, list[str]]:
     file = naming.data_file(path, STEMS)
-    named, _, reading = _read(file, LinkFormat.within(preprocessing), 0, True, stamps(file))
+    named, _, reading = _read(
+        file, pinned_format(file).over(LinkFormat.within(preprocessing)), 0, True, False, stamps(file)
+    )
     terms = naming.terms_of("interactions", named, *naming.names_in(naming.saved_terms(preprocessing)))
     return LinkGraph.of(terms, naming.numbered(terms, named)), list(reading.warnings)
 
 
 @lru_cache(maxsize=1)
-def _read(path: Path, stated: LinkFormat, seed: int, is_new: bool, _stamps: object) -> tuple[Named, bool, Reading]:
+def _read(
+    path: Path, stated: LinkFormat, seed: int, is_new: bool, row_by_row: bool, _stamps: object
+) -> tuple[Named, bool, Reading]:
     """Each pair once, at its first time, and the earliest first. A hash settles ties, so the rows' order has no say."""
-    file = read_link_file(path, COLUMNS, stated, is_new=is_new)
+    file = read_link_file(path, COLUMNS, stated, is_new=is_new, row_by_row=row_by_row)
     named = Named.untyped(file.ids["user"], file.ids["item"])
     hashes = hash_fractions(zip(named.heads, named.tails, strict=True), seed)
     order = np.argsort(hashes) if file.times is None else np.lexsort([hashes, file.times])

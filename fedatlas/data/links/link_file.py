@@ -1,9 +1,11 @@
 """One file of links, read with the parser and the checks of tables."""
 
+import shlex
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,15 +16,16 @@ from fedatlas.data.links.columns import AND, CLOCK, TIME, Names, flat, setting
 from fedatlas.data.links.doubts import doubt_about, has_words_over_figures
 from fedatlas.data.tables.cells import as_numpy, blank, matches, rewrite_non_ascii
 from fedatlas.data.tables.delimited import Header
-from fedatlas.data.tables.faults import counted, listed, quoted, raise_errors
+from fedatlas.data.tables.faults import Fault, counted, listed, quoted, raise_errors
+from fedatlas.data.tables.formats import read_off_the_file
 from fedatlas.data.tables.linking import bare_ids, note_rounded_ids
 from fedatlas.data.tables.mapping import FileMapping
-from fedatlas.data.tables.numbers import Parsed
+from fedatlas.data.tables.numbers import MARKS, Parsed
 from fedatlas.data.tables.parsing import TableParser
 from fedatlas.data.tables.plain import Wanted, header_of
 from fedatlas.data.tables.plausibility import implausible_dates
 from fedatlas.data.tables.reading import first_rows, read_mapped
-from fedatlas.data.tables.shapes import clock_digits, is_quoted, reshaped
+from fedatlas.data.tables.shapes import clock_digits, reshaped
 from fedatlas.data.tables.splits import show_time
 from fedatlas.data.tables.table import TextTable, number_repeats
 from fedatlas.errors import DataError
@@ -53,13 +56,24 @@ class LinkFile:
     #: Only their order matters.
     times: np.ndarray | None
     reading: Reading
+    #: All that was stated or found. Under it, each row is read as it was here, whatever the others hold.
+    whole_format: LinkFormat
 
 
 def read_link_file(
-    path: Path, wanted: Sequence[Wanted], stated: LinkFormat, *, needs_time: bool = False, is_new: bool = False
+    path: Path,
+    wanted: Sequence[Wanted],
+    stated: LinkFormat,
+    *,
+    needs_time: bool = False,
+    is_new: bool = False,
+    row_by_row: bool = False,
 ) -> LinkFile:
-    """A file that `is_new` to a trained model may be too small to look plausible, so a doubt is only a warning."""
-    parser, names = _open(path, wanted, stated)
+    """A file that `is_new` to a trained model may be too small to look plausible, so a doubt is only a warning.
+
+    With `row_by_row`, it is an error if anything but the header and `stated` has decided how a row is read.
+    """
+    parser, names, skips_first = _open(path, wanted, stated, row_by_row)
     if not (stated.columns or parser.mapping.header) and (doubt := doubt_about(parser.table, wanted)):
         if not is_new or doubt.startswith("cannot tell"):
             raise DataError(f"{path}: {doubt}")
@@ -70,14 +84,53 @@ def read_link_file(
         raise DataError(f"{path} has no column of times. Name it: {setting(*flat(names), 'TIME')}.")
     ids = {role: some[0] for role, some in names.items() if role != "time"}
     _check_ids(parser, ids)
-    times, span, pins = _times(parser, names["time"], stated) if "time" in names else (None, "", {})
+    times, span, found = _times(parser, names["time"], stated) if "time" in names else (None, "", {})
     raise_errors(parser.faults)
+    table, ways = parser.table, {key: found[key] for key in found.keys() & {"date_order", "decimal"}}
+    found |= {
+        "columns": tuple(AND.join(some) for some in names.values()),
+        "header": parser.mapping.header or skips_first,
+    }
+    whole = stated.model_copy(update=found | {key: getattr(table, key) for key in ("separator", "sheet", "encoding")})
+    if row_by_row:
+        raise_errors(list(_unpinned(parser, wanted, names, stated, whole)))
     texts = {role: as_numpy(parser.table.columns[name]) for role, name in ids.items()}
     notes = (_summary(parser, names, span), *parser.table.notes)
-    return LinkFile(texts, times, Reading(stated.model_copy(update=pins), notes, tuple(map(str, parser.faults))))
+    return LinkFile(texts, times, Reading(stated.model_copy(update=ways), notes, tuple(map(str, parser.faults))), whole)
 
 
-def _open(path: Path, wanted: Sequence[Wanted], stated: LinkFormat) -> tuple[TableParser, Names]:
+def _unpinned(
+    parser: TableParser, wanted: Sequence[Wanted], names: Names, stated: LinkFormat, whole: LinkFormat
+) -> Iterator[Fault]:
+    table, time = parser.table, names.get("time", ())
+    kind = "triples" if "relation" in names else "interactions" if "user" in names else "events"
+    remedy = f"Privacy needs that pinned: fedatlas check {shlex.quote(str(table.path))} --kind {kind} --pin"
+    keys = ["clock_digits"] if parser.mapping.header else ["header", "columns", "separator", "sheet", "clock_digits"]
+    is_numbered = bool(stated.columns) and all(name.isdecimal() for name in stated.columns)
+    is_time_guessed = TIME in wanted and not stated.columns and list(time) != TIME.among(list(table.columns))
+    if parser.mapping.header and (is_numbered or is_time_guessed):
+        keys.append("columns")
+    if whole.time_type == "date" and not stated.time_type and not _is_ordered_as_numbers(parser, time):
+        keys.append("time_type")
+    if open_keys := [key for key in keys if getattr(whole, key) not in (None, getattr(stated, key))]:
+        yield Fault(table.path, f"Its rows decide how it is read: {', '.join(open_keys)}.", remedy)
+    yield from read_off_the_file(parser, remedy)
+
+
+def _is_ordered_as_numbers(parser: TableParser, time: tuple[str, ...]) -> bool:
+    """Whether it cannot matter that times were taken for dates: none is a number, or their order is the same."""
+    cells = parser.table.columns[time[0]]
+    numbers = parser.try_numbers(cells).values
+    if np.isnan(numbers).any() or len(time) > 1:
+        return bool(np.isnan(numbers).all())
+    ranks = (np.unique(one, return_inverse=True)[1] for one in (numbers, parser.try_dates(cells, time[0]).values))
+    return np.array_equal(*ranks)
+
+
+def _open(
+    path: Path, wanted: Sequence[Wanted], stated: LinkFormat, row_by_row: bool
+) -> tuple[TableParser, Names, bool]:
+    """Also whether a first row of unusual names was passed over."""
     mapping = FileMapping.checked(
         {"file": str(path), "pinned": True, **stated.model_dump(include=_OF_A_MAPPING)}, "dataset"
     )
@@ -97,12 +150,13 @@ def _open(path: Path, wanted: Sequence[Wanted], stated: LinkFormat) -> tuple[Tab
             order = setting(*(one.name.upper() for one in wanted))
             raise DataError(f"{path}: cannot tell which of the columns {listed(found)} is which. Name them: {order}.")
     mapping = mapping.model_copy(update={"header": has_header})
-    table = read_mapped(path, flat(names), mapping, may_spill=True)
-    if stated.columns and not has_header and _first_is_header(table, stated, rows):
+    table = read_mapped(path, flat(names), mapping, totals_anywhere=row_by_row, may_spill=True)
+    if skips_first := bool(stated.columns) and not has_header and _first_is_header(table, stated, rows):
         table = table.without(np.arange(len(table)) == 0, "the header")
     if not len(table):
         raise DataError(f"{path} has no rows. Export it again.")
-    return TableParser(table, mapping), {role: tuple(map(table.require, some)) for role, some in names.items()}
+    names = {role: tuple(map(table.require, some)) for role, some in names.items()}
+    return TableParser(table, mapping), names, skips_first
 
 
 def _first_is_header(table: TextTable, stated: LinkFormat, rows: Sequence[Header]) -> bool:
@@ -156,12 +210,13 @@ def _note_twins(parser: TableParser, names: list[str]) -> None:
             parser.faults += table.fault(name, places >= 0, problem, remedy, is_error=False)
 
 
-def _times(parser: TableParser, names: tuple[str, ...], stated: LinkFormat) -> tuple[np.ndarray, str, dict[str, str]]:
+def _times(parser: TableParser, names: tuple[str, ...], stated: LinkFormat) -> tuple[np.ndarray, str, dict[str, Any]]:
     """Also their span in words, and the format that they needed."""
     name = names[0]
-    _take_apart(parser, name, may_be_dates=stated.time_type != "number")
+    digits = _take_apart(parser, name, stated)
     table, is_date = parser.table, (stated.time_type or parser.guess_time_type(name)) == "date"
     key, cells = "date_order" if is_date else "decimal", table.columns[name]
+    found: dict[str, Any] = {"time_type": "date" if is_date else "number", "clock_digits": digits}
     parsed = parser.try_dates(cells, name) if is_date else parser.try_numbers(cells, name)
     ways = "day-first, month-first or year-first" if is_date else "a point or a comma"
     otherwise = " If these are no dates, give dataset.time_type=number." * bool(
@@ -178,15 +233,18 @@ def _times(parser: TableParser, names: tuple[str, ...], stated: LinkFormat) -> t
     span = " to ".join(show_time(end, is_date) for end in (times.min(), times.max()))
     if len(names) > 1:
         times = np.floor(times) + _share_of_day(parser, names[1])
-    return times, span + f", {parsed.way}" * bool(is_date and parsed.way), {key: parsed.way} if parsed.way else {}
+    found |= {"decimal" if way in MARKS else "date_order": way for way, _ in parser.ways.values()}
+    return times, f"{span}, {parsed.way}" if is_date and parsed.way else span, found
 
 
-def _take_apart(parser: TableParser, time: str, *, may_be_dates: bool) -> None:
-    """Take off a time's quotes, and part its clock from its day, as `fedatlas init` does."""
-    if is_quoted(parser.table.columns[time]):
-        parser.table = reshaped(parser.table, FileMapping(file="", unquote=(time,)))
-    if may_be_dates and (digits := clock_digits(parser.table.columns[time])):
+def _take_apart(parser: TableParser, time: str, stated: LinkFormat) -> int | None:
+    """Take off a time's quotes, and part its clock from its day. Gives the clock's digits, if it had to be parted."""
+    parser.table = reshaped(parser.table, FileMapping(file="", unquote=(time,)))
+    if stated.time_type == "number":
+        return None
+    if digits := stated.clock_digits or clock_digits(parser.table.columns[time]):
         parser.table = reshaped(parser.table, FileMapping(file="", clock_digits={time: digits}))
+    return digits
 
 
 def _share_of_day(parser: TableParser, name: str) -> np.ndarray:
@@ -201,6 +259,8 @@ def _share_of_day(parser: TableParser, name: str) -> np.ndarray:
 
 def _sound(parser: TableParser, name: str, parsed: Parsed, remedy: str) -> np.ndarray:
     unread = ~np.isfinite(parsed.values)
+    if parsed.way:
+        parser.ways[name] = parsed.way, parser.table.columns[name]
     parser.faults += parser.table.fault(name, unread & ~parsed.ambiguous, "Not a time: {}.", remedy)
     return np.where(unread, 0, parsed.values)
 

@@ -14,6 +14,7 @@ from fedatlas.data.links import named as naming
 from fedatlas.data.links.graph import LinkGraph, Links, LinkSplit
 from fedatlas.data.links.link_file import Reading, read_link_file
 from fedatlas.data.links.named import Named, Names
+from fedatlas.data.links.pins import pinned_format
 from fedatlas.data.links.vocabulary import read_synonyms, read_term_names, read_vocabulary, translated
 from fedatlas.data.origin import Origin, origin_of, stamps
 from fedatlas.data.splits import TEST, TRAIN, VAL, hash_fractions, hashed_parts
@@ -36,8 +37,8 @@ _PART_STEMS = (("train",), ("valid", "validation", "val", "dev"), ("test",))
 
 def load_site(settings: TriplesSettings, place: Place) -> SiteData:
     origin = origin_of(settings, place)
-    files = _files(origin.path)
-    everyone, parts, reading = _read(files, settings.file_format, False, stamps(*filter(None, files)))
+    files = files_of(origin.path)
+    everyone, parts, reading = _read(files, settings.file_format, row_by_row=settings.needs_pins)
     agreed = _agreed(origin, everyone, place.count)
     synonyms = read_synonyms(origin.path, agreed)
     rows = len(everyone)
@@ -65,9 +66,8 @@ def load_site(settings: TriplesSettings, place: Place) -> SiteData:
 
 
 def read_new(preprocessing: Mapping[str, Any], path: Path) -> tuple[LinkGraph, list[str]]:
-    files = _files(path)
     agreed, own = naming.names_in(naming.saved_terms(preprocessing))
-    named, parts, reading = _read(files, LinkFormat.within(preprocessing), True, stamps(*filter(None, files)))
+    named, parts, reading = _read(files_of(path), LinkFormat.within(preprocessing), is_new=True)
     named, _ = _sorted(translated(named, agreed, preprocessing["synonyms"] | read_synonyms(path, agreed)), parts)
     terms = naming.terms_of("triples", named, agreed, own)
     links: Links = naming.numbered(terms, named)
@@ -76,7 +76,7 @@ def read_new(preprocessing: Mapping[str, Any], path: Path) -> tuple[LinkGraph, l
     return LinkGraph.of(terms, links), [*reading.warnings, *warnings]
 
 
-def _files(path: Path) -> tuple[Path | None, ...]:
+def files_of(path: Path) -> tuple[Path | None, ...]:
     """One file, or the folder's own training, validation and test files."""
     if (
         path.is_dir()
@@ -88,19 +88,25 @@ def _files(path: Path) -> tuple[Path | None, ...]:
     return (naming.data_file(path, ("triples", "edges", "facts")),)
 
 
-@lru_cache(maxsize=1)
 def _read(
-    files: tuple[Path | None, ...], stated: LinkFormat, is_new: bool, _stamps: object
+    files: tuple[Path | None, ...], stated: LinkFormat, *, is_new: bool = False, row_by_row: bool = False
+) -> tuple[Named, np.ndarray, Reading]:
+    parts = tuple((part, file, pinned_format(file).over(stated)) for part, file in enumerate(files) if file)
+    return _read_parts(parts, is_new, row_by_row, stamps(*filter(None, files)))
+
+
+@lru_cache(maxsize=1)
+def _read_parts(
+    parts: tuple[tuple[int, Path, LinkFormat], ...], is_new: bool, row_by_row: bool, _stamps: object
 ) -> tuple[Named, np.ndarray, Reading]:
     read = {
-        part: read_link_file(file, COLUMNS, stated, is_new=is_new or part > 0)
-        for part, file in enumerate(files)
-        if file
+        part: read_link_file(file, COLUMNS, stated, is_new=is_new or part > 0, row_by_row=row_by_row)
+        for part, file, stated in parts
     }
     named = Named(*(np.concatenate([file.ids[one.name] for file in read.values()]) for one in COLUMNS))
     readings = [file.reading for file in read.values()]
     notes = tuple(note for one in readings for note in one.notes)
-    reading = Reading(stated, notes, tuple(warning for one in readings for warning in one.warnings))
+    reading = Reading(readings[0].pinned, notes, tuple(warning for one in readings for warning in one.warnings))
     return named, np.repeat(list(read), [len(file.ids["head"]) for file in read.values()]), reading
 
 

@@ -1,0 +1,104 @@
+"""Under privacy no row of a link file decides how another is read."""
+
+import pyarrow as pa
+import pytest
+import xlsxwriter
+from pyarrow import parquet
+
+from fedatlas.cli import main
+from fedatlas.data import sources
+from fedatlas.data.graph import Place
+from fedatlas.errors import DataError
+from fedatlas.settings.run import DATASET_KINDS
+from tests.task_support import facts, tastes, write_rows
+
+HEADER = "user,item,time\n"
+DAYS = "".join(f"ann,i{day},0{day}/0{9 - day}/2024\n" for day in range(1, 9))
+PACKED = "".join(f"ann,i{day},{day}0120241405\n" for day in range(13, 30))
+PAIRS = "".join(f"{user},{item},{time}\n" for user, item, time in tastes(4))
+FACTS = "".join("\t".join(fact) + "\n" for fact in facts()[:40])
+
+
+def links_of(file, kind="interactions", unit="entity", **stated):
+    """By name, in the order in which they were put."""
+    settings = DATASET_KINDS[kind](kind=kind, name=kind, path=str(file), split=(1, 0, 0), **stated)
+    train = sources.load_site(settings.protecting(unit) if unit else settings, Place(0, 1, 0)).train
+    names = train.graph.terms.names
+    return [(names[head], names[tail]) for head, tail in zip(train.nodes, train.labels, strict=True)]
+
+
+def pin(file, *settings, kind="interactions"):
+    return main(["check", str(file), *settings, "--kind", kind, "--pin"])
+
+
+@pytest.mark.parametrize(
+    ("kind", "content", "decided"),
+    [
+        ("interactions", HEADER + DAYS + "bob,i1,13/01/2024\n", "order of day and month"),
+        ("interactions", "user;item;time\nann;i1;1.500\nann;i2;2\nbob;i1;3,5\n", "decimal mark"),
+        ("interactions", HEADER + PACKED, "clock_digits"),
+        ("interactions", HEADER + "ann,i1,31012024\nann,i2,15022024\nann,i3,13032024\n", "time_type"),
+        ("interactions", "user,item,day,clock\nann,i1,2024-01-02,09:00\nann,i2,2024-01-01,10:00\n", "columns"),
+        ("interactions", PAIRS, "header, columns, separator"),
+        ("interactions", (HEADER + "ann,é,1\n").encode() + "bob,é,2\n".encode("cp1252"), "cp1252"),
+        ("triples", FACTS, "header, columns, separator"),
+    ],
+    ids=range(8),
+)
+def test_what_the_rows_decide_is_refused_until_it_is_pinned(tmp_path, kind, content, decided):
+    (file := tmp_path / "a.txt").write_bytes(content if isinstance(content, bytes) else content.encode())
+    as_found = links_of(file, kind, unit=None)
+    with pytest.raises(DataError, match=f"(?s){decided}.*--kind {kind} --pin"):
+        links_of(file, kind)
+    assert pin(file, kind=kind) == 0
+    assert links_of(file, kind) == as_found
+
+
+def test_once_pinned_a_row_cannot_turn_the_others_round(tmp_path):
+    (file := tmp_path / "a.csv").write_text(HEADER + DAYS + "bob,i1,01/13/2024\n")
+    month_first = links_of(file, unit=None)
+    file.write_text(HEADER + DAYS + "bob,i1,13/01/2024\n")
+    assert pin(file) == 0
+    day_first = [link for link in links_of(file) if link[0] == "ann"]
+    assert day_first != [link for link in month_first if link[0] == "ann"]
+    file.write_text(HEADER + DAYS)
+    assert links_of(file) == day_first
+    file.write_text(HEADER + DAYS + "bob,i1,01/13/2024\n")
+    with pytest.raises(DataError, match="Not a time"):
+        links_of(file)
+
+
+def test_once_pinned_a_row_that_looks_like_a_header_is_a_row(tmp_path):
+    (file := tmp_path / "a.tsv").write_text(FACTS)
+    assert pin(file, kind="triples") == 0
+    before = links_of(file, "triples")
+    file.write_text(FACTS + "tail\trelation\thead\n")
+    assert set(links_of(file, "triples")) == {*before, ("tail", "head")}
+
+
+@pytest.mark.parametrize(
+    "times", [(3, 1, 2), (1700000003, 964982703, 1700000002), ("2024-03-01", "2024-01-02", "2024-02-01")]
+)
+def test_a_header_with_usual_names_and_plain_times_needs_no_pin(tmp_path, times):
+    file = write_rows(tmp_path / "a.csv", [("userId", "movieId", "timestamp"), *zip("uuu", "abc", times, strict=True)])
+    assert [item for _, item in links_of(file)] == ["b", "c", "a"]
+
+
+def test_a_pin_keeps_what_was_stated_and_comes_before_a_run_s_settings(tmp_path):
+    file = write_rows(tmp_path / "a.csv", [("what", "who", "when"), ("i1", "ann", 2), ("i2", "ann", 1)])
+    assert pin(file) != 0 and not (tmp_path / "formats.yaml").exists()
+    assert pin(file, "dataset.columns=[who,what,when]") == pin(file) == 0
+    assert links_of(file, columns=("when", "what")) == [("ann", "i2"), ("ann", "i1")]
+    assert pin(file, "dataset.columns=[what,who,when]") == 0
+    assert links_of(file) == [("i2", "ann"), ("i1", "ann")]
+
+
+def test_each_file_of_a_folder_gets_its_own_pin(tmp_path):
+    write_rows(tmp_path / "train.txt", facts()[:40], "\t")
+    parquet.write_table(pa.table(list(zip(*facts()[40:50], strict=True)), ["s", "p", "o"]), tmp_path / "valid.parquet")
+    with xlsxwriter.Workbook(tmp_path / "test.xlsx") as book:
+        sheet = book.add_worksheet("facts")
+        for row, fact in enumerate(facts()[50:60]):
+            sheet.write_row(row, 0, fact)
+    assert pin(tmp_path, "dataset.columns=[1,2,3]", kind="triples") == 0
+    assert len(links_of(tmp_path, "triples")) == 40
