@@ -40,7 +40,9 @@ def wikitraffic(root: Path, scratch: Path, seed: int) -> list[fedatlas.Site]:
 
 def _molecules(folder: Path, **label: Any) -> list[fedatlas.Site]:
     nodes, edges, graphs = (_table(folder, stem) for stem in ("nodes", "edges", "graphs"))
-    return [fedatlas.Site(nodes, edges, **ENDS, graph="graph", labels=graphs, directed=False, **label)]
+    return [
+        fedatlas.Site(nodes, edges, **ENDS, graph="graph", labels=graphs, directed=False, public="element", **label)
+    ]
 
 
 def esol(root: Path, scratch: Path, seed: int) -> list[fedatlas.Site]:
@@ -68,7 +70,7 @@ def omop(root: Path, scratch: Path, seed: int, patients: int = PATIENTS) -> list
             target={"of": "person_id", "diagnosis": "condition_concept_id", "drug": "drug_concept_id"},
             label="readmitted",
             entity="person_id",
-            codes="concept",
+            codes={"concept": folder / "concept.csv"},
         )
         sites.append(site)
     return sites

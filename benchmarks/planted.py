@@ -8,19 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 _START = np.datetime64("2024-01-01T00:00")
-ACCOUNT_OPTIONS = (
-    "--id",
-    "account",
-    "--label",
-    "fraud",
-    "--source",
-    "payer",
-    "--target",
-    "payee",
-    "--edge-time",
-    "time",
-)
-LOG_OPTIONS = (*ACCOUNT_OPTIONS[2:], "--predict", "edges", "--label-delay", "2d", "--keep", "channel")
+_SHARED_OPTIONS = ("--label", "fraud", "--source", "payer", "--target", "payee", "--edge-time", "time")
+#: A planted cause marks fraud and nothing else, as a leak does, so its column needs --keep.
+ACCOUNT_OPTIONS = ("--id", "account", *_SHARED_OPTIONS, "--keep", "balance", "--keep", "segment")
+LOG_OPTIONS = (*_SHARED_OPTIONS, "--predict", "edges", "--label-delay", "2d", "--keep", "channel")
 
 #: For each cause, the factor that names it.
 ACCOUNT_CAUSES = {

@@ -44,7 +44,7 @@ FILES = {
     "AmazonFraud": replace(
         _plain("AmazonFraud", "is_fraud"), edges=Path("AmazonFraud/edges.csv.gz"), ignore=("f19", "f20")
     ),
-    "GermanCredit": _plain("GermanCredit", "GoodCustomer"),
+    "GermanCredit": replace(_plain("GermanCredit", "GoodCustomer"), positive="-1"),
     "AmazonBooks": _plain("AmazonBooks", "is_outlier"),
 }
 

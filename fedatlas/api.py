@@ -14,9 +14,11 @@ from fedatlas.report.pages import run_cell
 from fedatlas.report.watchers import CallingWatcher, ConsoleWatcher, Watcher
 from fedatlas.server_app.compose import GROUPS, compose_settings
 from fedatlas.server_app.run_folder import with_output
+from fedatlas.settings.dataset import OwnDataSettings
 from fedatlas.settings.graph_datasets import SavedSettings
+from fedatlas.settings.privacy import EDGELESS_UNITS
 from fedatlas.settings.run import Settings
-from fedatlas.settings.tables import TablesSettings
+from fedatlas.settings.tables import SCHEMA_FILE, TablesSettings
 from fedatlas.storage.results import REPORT_FILE, Results, RoundRecord, read_results, read_rounds
 from fedatlas.storage.rows import Rows
 
@@ -125,6 +127,7 @@ def launch(settings: Settings, watcher: Watcher) -> Run:
     if settings.runtime.name != "deployed":
         if missing := settings.dataset.missing_for_simulation():
             raise ConfigError(missing)
+        _refuse_leaks(settings)
         settings = settings.replaced(sites=_site_count(settings))
     settings = with_output(settings)
     try:
@@ -132,6 +135,16 @@ def launch(settings: Settings, watcher: Watcher) -> Run:
     finally:
         watcher.close()
     return open_run(str(settings.output))
+
+
+def _refuse_leaks(settings: Settings) -> None:
+    """For simulated sites. A real one checks its own folder as it starts."""
+    dataset = settings.dataset
+    paths = dataset.paths(Path(settings.data_root)) if isinstance(dataset, OwnDataSettings) else ()
+    for folder in (path for path in paths if (path / SCHEMA_FILE).is_file()):
+        from fedatlas.data.tables.leak_checks import refuse_leaks
+
+        refuse_leaks(folder, own_columns=settings.unit in EDGELESS_UNITS)
 
 
 def _site_count(settings: Settings) -> int:

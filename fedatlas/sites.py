@@ -39,7 +39,7 @@ class Site:
 
     `nodes`, `edges`, `labels` and `rates` are pandas, Polars or Arrow tables, or paths. `schema` is a path, or another
     site. For a typed graph, `nodes` and `edges` may be dicts of tables, and `id`, `source` and `target` dicts of
-    columns. For several labels, `label` is a list.
+    columns, and `codes` a dict of public code lists. For several labels, `label` is a list.
     The tables are copied, into `out` if it is given and else into a folder that lasts as long as this object.
     """
 
@@ -65,6 +65,8 @@ class Site:
                 if are_tables(given.get(key))
             }
             files |= {key: as_file(given.pop(key), key, self.folder) for key in _TABLES if key in given}
+            if are_tables(given.get("codes")):
+                given["codes"] = as_files(given["codes"], "codes", self.folder)
             if isinstance(schema := given.pop("schema", None), Site):
                 schema = schema.folder / SCHEMA_FILE
             if schema is not None and not isinstance(schema, str | os.PathLike):
@@ -182,7 +184,7 @@ def _enrolment(options: Mapping[str, Any]) -> Enrolment:
     if isinstance(labels := options.get("label"), list | tuple) and labels:
         options = {**options, "label": labels[0], "more_labels": labels[1:]}
     for key, value in options.items():
-        if key in ("id", "source", "target") and isinstance(value, Mapping):
+        if key in ("id", "source", "target", "codes") and isinstance(value, Mapping):
             values[key] = tuple(f"{name}={column}" for name, column in value.items())
         elif _KINDS[key] is tuple:
             values[key] = tuple(map(_text, value if np.iterable(value) and not isinstance(value, str) else [value]))

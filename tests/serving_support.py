@@ -53,7 +53,16 @@ def arrivals(seed, count=90):
 
 
 def site_of(folder, rows, *options):
-    does("init", "--edges", write_rows(folder / "log.csv", [HEADER, *rows]), *options, "--out", folder)
+    does(
+        "init",
+        "--edges",
+        write_rows(folder / "log.csv", [HEADER, *rows]),
+        *options,
+        "--public",
+        "kind",
+        "--out",
+        folder,
+    )
     schema = folder / "schema.yaml"
     schema.write_text(re.sub(r"window: [\d.]+", "window: 7", schema.read_text()))
     return folder

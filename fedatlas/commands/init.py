@@ -18,7 +18,7 @@ def register(subparsers: argparse._SubParsersAction) -> None:
     add("--label", action="append", metavar="COL", help="what to predict, in either table; a blank means unlabelled")
     add("--source", action="append", metavar="COL", help="the id at which an edge starts")
     add("--target", action="append", metavar="COL", help="the id at which it ends")
-    add("--positive", metavar="VALUE", help="the class to find (default: the rarer of two)")
+    add("--positive", metavar="VALUE", help="the class to find (default: 1, yes or true; else the rarer of two)")
     add("--unlabelled", action="append", metavar="VALUE", help="a label that means 'not reviewed'; may be repeated")
     add("--label-time", metavar="COL", help="when each label became known; splits then go by time")
     add("--edge-time", metavar="COL", help="when each edge happened")
@@ -45,7 +45,7 @@ def register(subparsers: argparse._SubParsersAction) -> None:
     add = parser.add_argument_group(typed).add_argument
     add("--node-type", metavar="COL", help="each node's type, such as patient or drug")
     add("--edge-type", metavar="COL", help="each edge's relation")
-    add("--codes", action="append", metavar="TYPE", help="its ids are a public code list, and go into the schema")
+    add("--codes", action="append", metavar="TYPE=FILE", help="its public code list; without FILE, its common ids")
     add("--ends", action="append", type=_pair, metavar="RELATION=TYPE:TYPE", help="where two types have the same ids")
 
     add = parser.add_argument_group("for people, text and images").add_argument
@@ -71,6 +71,12 @@ def register(subparsers: argparse._SubParsersAction) -> None:
     add("--last-year", type=int, metavar="YEAR", help="the latest year that two digits can mean (default: 2049)")
     add("--ignore-leading-zeros", action="store_true", help="take the ids 010 and 10 to be the same")
     add("--keep", action="append", metavar="COL", help="a column that foretells the label for an honest reason")
+    add(
+        "--public",
+        action="append",
+        metavar="COL",
+        help="its values may be in the schema, however rare",
+    )
     add("--graph", metavar="COL", help="for many graphs with a label each: the graph that a node is in")
     add("--rename", action="append", type=_pair, metavar="MINE=AGREED", help="match a column to the schema's")
     either = rare.add_mutually_exclusive_group().add_argument
@@ -107,13 +113,6 @@ def init(arguments: argparse.Namespace) -> None:
         print(f"  {line}")
     for line in remarks(enrolled):
         print(line)
-    if arguments.schema is None:
-        print(
-            "The schema is a draft, and holds values taken from the data: column names, categories, means "
-            "and spreads"
-            + ", and the ids of --codes" * bool(arguments.codes)
-            + ". Review it before it leaves this site."
-        )
     errors = sum(fault.is_error for fault in enrolled.tables.faults)
     found = f"The files have {errors} error(s). Once they are mended" if errors else "Next"
     print(f"{found}: fedatlas check {shlex.quote(str(arguments.out))}")

@@ -70,7 +70,7 @@ def test_what_pandas_holds_is_read_as_it_shows():
         },
         index=pd.Index([1, 2, 30], name="key"),
     )
-    read = records(fedatlas.Site(nodes, id="key", label=7, positive=True, keep=["mixed"]))
+    read = records(fedatlas.Site(nodes, id="key", label=7, positive=True, keep=["mixed"], public="kind"))
     assert (read.ids.tolist(), read.labels.tolist()) == (["1", "2", "30"], [1, 0, -1])
     expected = {"mixed": [1.5, 2, 3.25], "when": [19723, np.nan, 19905], "month": [19723, 19754, np.nan]}
     for name, values in (expected | {"kind": [1, -1, 0], "vector[1]": [2.5, 4, np.nan]}).items():
@@ -99,7 +99,8 @@ def test_the_copy_of_the_tables_lasts_only_in_a_named_folder(tmp_path):
     nodes, edges = frames()
     edges.to_csv(tmp_path / "edges.csv", index=False)
     site = fedatlas.Site(nodes.assign(closed=nodes.is_fraud * 5), edges, **KEYS)
-    assert "column 'closed': This column may give the label away" in "".join(site.check())
+    assert "Left out 'closed': it gives the label away" in repr(site)
+    assert "Unknown endpoint" in "".join(site.check())
     kept, folder = fedatlas.Site(nodes, tmp_path / "edges.csv", **KEYS, out=tmp_path / "a" / "bank"), site.folder
     assert kept.name == "bank"
     del site, kept

@@ -81,9 +81,10 @@ def write_tables(folder, graphs, *, wrong_label=False):
         edges += [(f"m{number}", *bond) for bond in bonds]
     if wrong_label:
         nodes[2] = (*nodes[2][:3], "ring")
+    label = ["--label", "shape", "--public", "shape"]
     keys = "--graph molecule --id molecule --id atom --source molecule --source a --target molecule --target b"
     files = ["--nodes", write_rows(folder / "atoms.csv", nodes), "--edges", write_rows(folder / "bonds.csv", edges)]
-    assert main(["init", *map(str, files), *keys.split(), "--label", "shape", "--out", str(folder)]) == 0
+    assert main(["init", *map(str, files), *keys.split(), *label, "--out", str(folder)]) == 0
     return folder
 
 

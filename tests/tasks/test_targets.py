@@ -66,8 +66,12 @@ def labels_read(folder, rows, *options):
     ("header", "cells", "options"),
     [
         (["b", "a"], [["0", "yes"], ["1", "1"], ["", ""], ["no", "0"]], ["--label", "b", "--label", "a"]),
-        (["y"], [["a"], ["b; A"], [""], ["none"]], ["--label", "y", "--label-separator", ";"]),
-        (["y"], [["['a']"], ["['a', 'b']"], ["NA"], ["[]"]], ["--label", "y", "--label-separator", ","]),
+        (["y"], [["a"], ["b; A"], [""], ["none"]], ["--label", "y", "--public", "y", "--label-separator", ";"]),
+        (
+            ["y"],
+            [["['a']"], ["['a', 'b']"], ["NA"], ["[]"]],
+            ["--label", "y", "--public", "y", "--label-separator", ","],
+        ),
     ],
 )
 def test_several_labels_as_people_write_them(tmp_path, header, cells, options):
@@ -98,8 +102,9 @@ def test_a_skewed_amount_is_fitted_on_logs_and_predicted_in_its_own_units(tmp_pa
         ["id", "size", "cost"],
         *([f"n{n}", size, f"{1000 * np.exp(2 * size):.2f}"] for n, size in enumerate(sizes)),
     ]
-    schema, _ = labels_read(tmp_path, rows, "--label", "cost", "--task", "regression")
-    assert schema.label.scale == "log" and command("check", tmp_path / "site") == 1  # size gives it away
+    options = ("--label", "cost", "--task", "regression")
+    assert not labels_read(tmp_path, rows, *options)[0].columns  # size gives it away
+    assert labels_read(tmp_path, rows, *options, "--keep", "size", "--force")[0].label.scale == "log"
     site = run_tables(tmp_path, [tmp_path / "site"], "sites=2", *LEARN).folder / "sites" / "site-1"
     assert "on a log scale" in (site / "verdict.json").read_text()
     scores = fedatlas.load(site).predict(tmp_path / "site")

@@ -9,27 +9,24 @@ import numpy as np
 
 from fedatlas.data.tables.classes import no_classes
 from fedatlas.data.tables.column_draft import why_no_number
-from fedatlas.data.tables.derived import derived_columns
 from fedatlas.data.tables.encoding import CLIP, scaled
 from fedatlas.data.tables.faults import Fault, counted, listed, quoted
 from fedatlas.data.tables.features import input_names
 from fedatlas.data.tables.graph_sets import graph_faults
-from fedatlas.data.tables.leaks import LEAK_REMEDY, Leak, leak_in, leak_in_numbers
+from fedatlas.data.tables.leak_checks import falsely_own, leaking_columns
 from fedatlas.data.tables.loading import parse_tables, read_folder
-from fedatlas.data.tables.log_draft import edge_leaks
 from fedatlas.data.tables.parsing import TableParser
+from fedatlas.data.tables.people import FEWEST_PEOPLE
 from fedatlas.data.tables.records import UNLABELLED, Records, Values
 from fedatlas.data.tables.schema import Column, Schema
 from fedatlas.data.tables.site_tables import SiteTables, open_tables
-from fedatlas.data.tables.spelling import loosely
 from fedatlas.data.tables.splits import PART_NAMES, SplitRule, assign
-from fedatlas.data.tables.target_checks import target_counts, target_leaks
+from fedatlas.data.tables.target_checks import target_counts
 from fedatlas.data.tables.target_draft import describe_label
 from fedatlas.errors import DataError
 
 #: With fewer positives than this in a split, its average precision is mostly luck.
 FEW_POSITIVES = 20
-_MOST_TEXTS = 50_000
 
 
 class Findings(NamedTuple):
@@ -69,20 +66,15 @@ def check_folder(folder: Path, rule: SplitRule) -> Findings:
         faults += _edge_oddities(tables.edges, tables, records)
     if mapping.graph:
         faults += graph_faults(tables, records, rows)
-    elif tables.nodes and not is_log:
-        faults += _not_own(tables.nodes, schema, records)
+    faults += falsely_own(tables, schema, records)
+    faults += [leak.fault for leak in leaking_columns(tables, schema, records, rows)]
     if labelled and is_log and tables.edges:
         label_facts, label_faults = _log_labels(tables, schema, records)
         facts, faults = facts + label_facts, faults + label_faults
     elif labelled and schema.label.task != "classification" and tables.nodes:
-        faults += target_leaks(tables.nodes, schema.label, _suspects(tables.nodes, schema.columns), records)
         label_facts, label_faults = target_counts(tables, schema.label, records, rule)
         facts, faults = facts + label_facts, faults + label_faults
     elif labelled:
-        if tables.nodes:
-            faults += _node_leaks(tables.nodes, schema, records, rows)
-        if tables.edges:
-            faults += _edge_leaks(tables.edges, schema, records)
         label_facts, label_faults = _label_counts(tables, schema, records, rule)
         facts, faults = facts + label_facts, faults + label_faults
     else:
@@ -98,6 +90,7 @@ def _misfits(parser: TableParser, columns: tuple[Column, ...], values: Values) -
             continue
         if column.type == "category":
             other = cells == len(column.values)
+            other &= other.sum() >= FEWEST_PEOPLE or other.mean() > 0.05  # a draft lists no rare value
             problem = f"{other.mean():.1%} of the rows have a value that the schema lacks, such as {{}}."
             remedy = "They count as 'other'. If the schema has another word for them, add `codes` to mapping.yaml."
             yield from parser.table.fault(source, other, problem, remedy, is_error=False)
@@ -115,17 +108,6 @@ def _misfits(parser: TableParser, columns: tuple[Column, ...], values: Values) -
             yield Fault(
                 parser.table.file_of(source), "Every value is missing.", "Check the export.", source, is_error=False
             )
-
-
-def _not_own(parser: TableParser, schema: Schema, records: Records) -> Iterator[Fault]:
-    derived = derived_columns(schema, records)
-    for column, source in _suspects(parser, schema.columns):
-        if figure := derived.get(column.name):
-            problem = f"Its role is `own`, but its values follow from the edges ({figure}), which breaks privacy=dp."
-            remedy = (
-                "Make it `relational` in the schema. If it is the node's own, list it under `trusted` in mapping.yaml."
-            )
-            yield Fault(parser.table.file_of(source), problem, remedy, source, is_error=False)
 
 
 def _edge_oddities(parser: TableParser, tables: SiteTables, records: Records) -> Iterator[Fault]:
@@ -193,15 +175,11 @@ def _label_doubts(tables: SiteTables, schema: Schema) -> Iterator[Fault]:
     """A draft has none of these, but a schema may be older, or edited."""
     if tables.labelled and not tables.labelled.mapping.pinned and (doubt := no_classes(schema.label.classes)):
         yield Fault(tables.labelled.table.path, f"In the schema, {doubt}", "", is_error=False)
-    for column, source in _suspects(tables.edges, schema.edges.columns) if tables.edges else ():
-        if tables.edges and loosely(column.name) == loosely(schema.label.name) and tables.edges.mapping.header:
-            remedy = "Delete it from schema.yaml. If it is something else, list it under `trusted` in mapping.yaml."
-            yield Fault(tables.edges.table.path, "This input has the label's name (a leak).", remedy, source)
 
 
 def _log_labels(tables: SiteTables, schema: Schema, records: Records) -> Findings:
-    parser, labels, outcomes = tables.edges, records.edge_labels, schema.label.outcomes
-    assert parser and tables.labelled and labels is not None
+    labels, outcomes = records.edge_labels, schema.label.outcomes
+    assert tables.labelled and labels is not None
     unlabelled, negatives, positives = np.bincount(labels + 1, minlength=3)
     facts = [
         f"{negatives + positives:,} transactions are labelled, and {unlabelled:,} are not. "
@@ -214,106 +192,4 @@ def _log_labels(tables: SiteTables, schema: Schema, records: Records) -> Finding
             problem = f"Too few {kind}: {count:,}. Under {FEW_POSITIVES} in a split, a score is mostly luck."
             remedy = "Label more rows or export a longer period. The site can still take part."
             faults.append(Fault(path, problem, remedy, column, is_error=False))
-    sources = {column.name: source for column, source in _suspects(parser, schema.edges.columns)}
-    trusted = [column.name for column in schema.edges.columns if column.name not in sources]
-    for suspect, leak, rows, is_certain in edge_leaks(schema.edges, records.edge_values, labels, trusted):
-        source, inside = sources[suspect.name], rows[leak.inside]
-        values = records.edge_values[suspect.name][inside]
-        telling = f"the word {quoted(leak.word)}" if leak.word else _telling(parser, source, values, inside)
-        group = f"rows with {telling}"
-        faults.append(_leak_fault(parser, schema, source, group, leak, labels[rows], inside, is_error=is_certain))
     return Findings(facts, faults)
-
-
-def _node_leaks(parser: TableParser, schema: Schema, records: Records, rows: np.ndarray) -> Iterator[Fault]:
-    labelled = records.labels != UNLABELLED
-    labels, rows = records.labels[labelled], rows[labelled]
-    for column, source in _suspects(parser, schema.columns):
-        values = records.values[column.name][labelled]
-        if leak := leak_in(column, values, labels):
-            inside = rows[leak.inside]
-            telling = (
-                f"the word {quoted(leak.word)}" if leak.word else _telling(parser, source, values[leak.inside], inside)
-            )
-            yield _leak_fault(parser, schema, source, f"rows with {telling}", leak, labels, inside, is_error=True)
-
-
-def _edge_leaks(parser: TableParser, schema: Schema, records: Records) -> Iterator[Fault]:
-    """An edge column tells on the nodes at its ends, or at one of them. Amounts may do so honestly, so this warns."""
-    labelled = np.flatnonzero(records.labels != UNLABELLED)
-    labels = records.labels[labelled]
-    for column, source in _suspects(parser, schema.edges.columns):
-        values = records.edge_values[column.name]
-        for way, ends, leak, per_edge, per_node, word in _leaks_by_end(column, values, records, labelled):
-            marked = np.isin(ends, labelled[leak.inside]) & (per_node[ends] == per_edge)
-            if len(rows := np.flatnonzero(marked.any(axis=0))):
-                telling = f"the word {quoted(word)}" if word else _telling(parser, source, values[rows], rows)
-                group = f"nodes that {way} an edge with {telling}"
-                yield _leak_fault(parser, schema, source, group, leak, labels, rows, is_error=False)
-                break
-
-
-def _leaks_by_end(
-    column: Column, values: np.ndarray, records: Records, labelled: np.ndarray
-) -> Iterator[tuple[str, np.ndarray, Leak, np.ndarray, np.ndarray, str]]:
-    for per_edge, pick, word in _edge_figures(column, values, records):
-        at_ends = np.full((2, len(records.ids)), 0.0 if per_edge.dtype == bool else np.nan)
-        for per_node, end in zip(at_ends, records.edges, strict=True):
-            pick.at(per_node, end, per_edge.astype(float))
-        for way, chosen in (("have", slice(0, 2)), ("start", slice(0, 1)), ("end", slice(1, 2))):
-            per_node = pick.reduce(at_ends[chosen])
-            if leak := leak_in_numbers(per_node[labelled], records.labels[labelled]):
-                yield way, records.edges[chosen], leak, per_edge, per_node, word
-
-
-def _edge_figures(column: Column, values: np.ndarray, records: Records) -> Iterator[tuple[np.ndarray, np.ufunc, str]]:
-    """A figure for each edge, how a node picks among its edges', and the word that it stands for, if any."""
-    if column.type == "category":
-        yield from ((values == code, np.fmax, "") for code in range(-1, min(len(column.values), 50) + 1))
-    elif column.type == "text":
-        yield values != "", np.fmax, ""
-        some = slice(None, None, 1 + len(values) // _MOST_TEXTS)
-        for labels in np.pad(records.labels, (0, len(records.ids)), constant_values=UNLABELLED)[records.edges[:, some]]:
-            leak = leak_in(column, values[some][labels != UNLABELLED], labels[labels != UNLABELLED])
-            if leak and leak.word:
-                yield np.array([leak.word in text.casefold() for text in values]), np.fmax, leak.word
-    else:
-        yield from ((values, np.fmax, ""), (values, np.fmin, ""), (~np.isnan(values), np.fmax, ""))
-
-
-def _suspects(parser: TableParser, columns: tuple[Column, ...]) -> Iterator[tuple[Column, str]]:
-    for column in columns:
-        source = parser.source_of(column)
-        names_files = column.encoder and column.encoder.reads == "images"  # the model never sees their names
-        if source and not names_files and not {column.name, source} & set(parser.mapping.trusted):
-            yield column, source
-
-
-def _telling(parser: TableParser, source: str, values: np.ndarray, rows: np.ndarray) -> str:
-    """The telling values, as the file writes them."""
-    cells = parser.table.columns[source]
-    spellings = sorted(cells.take(rows).unique().to_pylist())
-    if len(spellings) <= 3 or values.dtype != float or np.isnan(values).all():
-        return listed(spellings, 3) if any(spellings) else "a blank"
-    low, high = (quoted(cells[int(rows[pick(values)])].as_py()) for pick in (np.nanargmin, np.nanargmax))
-    return f"a value from {low} to {high}"
-
-
-def _leak_fault(
-    parser: TableParser,
-    schema: Schema,
-    source: str,
-    group: str,
-    leak: Leak,
-    labels: np.ndarray,
-    rows: np.ndarray,
-    *,
-    is_error: bool,
-) -> Fault:
-    hits, name = int((labels[leak.inside] == leak.label).sum()), quoted(schema.label.outcomes[leak.label])
-    problem = (
-        f"This column may give the label away (a leak): of the {leak.inside.sum():,} labelled {group}, "
-        f"{hits:,} are {name}, which is {hits / (labels == leak.label).sum():.0%} of that class."
-    )
-    path, rows = parser.table.file_at(np.sort(rows))
-    return Fault(path, problem, LEAK_REMEDY, source, parser.table.place(rows), is_error)

@@ -6,10 +6,11 @@ from collections import Counter
 from collections.abc import Collection
 
 from fedatlas.data.tables.cells import cells_of
-from fedatlas.data.tables.column_draft import commonest_spellings
+from fedatlas.data.tables.column_draft import commonest_spellings, widely_held
 from fedatlas.data.tables.faults import listed, quoted
 from fedatlas.data.tables.limits import MAX_CATEGORIES
 from fedatlas.data.tables.parsing import positions_in
+from fedatlas.data.tables.people import FEWEST_PEOPLE, People
 from fedatlas.data.tables.schema import Label
 from fedatlas.data.tables.site_tables import SiteTables
 from fedatlas.data.tables.spelling import MISSING_WORDS, fold, truth
@@ -44,7 +45,7 @@ def find_class(classes: Collection[str], value: str, option: str = "--positive")
     raise DataError(f"{option} {quoted(value)} is not a value of the label, which has {listed(classes)}.")
 
 
-def draft_label(tables: SiteTables, positive: str | None, *, as_stated: bool) -> Label:
+def draft_label(tables: SiteTables, positive: str | None, people: People, *, as_stated: bool, is_public: bool) -> Label:
     """With `as_stated`, the user has said that the values are classes, whatever they look like."""
     parser = tables.labelled
     assert parser
@@ -75,9 +76,33 @@ def draft_label(tables: SiteTables, positive: str | None, *, as_stated: bool) ->
     classes = tuple(sorted(counts))
     if positive is not None:
         positive = find_class(classes, positive)
-    elif len(classes) == 2:
-        positive = min(reversed(classes), key=lambda text: (counts[text], not truth(text)))
-    return Label(name=name, classes=classes, positive=positive)
+    stated = (positive, tables.mapping.labels.unlisted if tables.mapping.labels else None)
+    if positive is None and len(classes) == 2:
+        positive = _the_yes(classes) or min(reversed(classes), key=lambda text: (counts[text], not truth(text)))
+    label = Label(name=name, classes=classes, positive=positive)
+    if not is_public and (rare := _rare_classes(tables, label, people, stated)):
+        remedy = f"--positive {shlex.quote(positive or '')}" if rare == [positive] else f"--public {shlex.quote(name)}"
+        raise DataError(
+            f"{where}: fewer than {FEWEST_PEOPLE} people have {listed(rare)}, and the schema, which is public, lists "
+            f"every class. If that may be known, add {remedy}. To train without a class, add --unlabelled VALUE."
+        )
+    return label
+
+
+def _the_yes(classes: Collection[str]) -> str | None:
+    """The yes of a yes and a no, or the 1 beside a 0 or a -1."""
+    meanings = {False if fold(text) == "-1" else truth(text): text for text in classes}
+    return meanings[True] if len(classes) == 2 and meanings.keys() == {True, False} else None
+
+
+def _rare_classes(tables: SiteTables, label: Label, people: People, stated: Collection[str | None]) -> list[str]:
+    """A yes and a no tell nothing beyond the label's name, and what the user typed does not come from the rows."""
+    assert tables.labelled
+    if _the_yes(label.classes):
+        return []
+    rows, whose = people.of_labels(tables)
+    common = widely_held(label.classes, tables.labelled.cells(label.name, label.name).take(rows), whose)
+    return [text for text in label.classes if fold(text) not in map(fold, filter(None, [*common, *stated]))]
 
 
 def no_classes(values: Collection[str]) -> str | None:

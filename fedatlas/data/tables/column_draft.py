@@ -4,17 +4,21 @@ import math
 import re
 import shlex
 from collections import Counter
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow.compute as pc
 
 from fedatlas.data.tables.cells import Cells, as_numpy, blank, distinct, matches, sample
 from fedatlas.data.tables.dates import parse_dates
-from fedatlas.data.tables.encoding import WORD, signed_log
+from fedatlas.data.tables.encoding import WORD
 from fedatlas.data.tables.faults import listed
 from fedatlas.data.tables.numbers import missing_cells, parse_numbers
-from fedatlas.data.tables.parsing import TableParser
-from fedatlas.data.tables.schema import Column, Scale
+from fedatlas.data.tables.parsing import TableParser, positions_in
+from fedatlas.data.tables.people import FEWEST_PEOPLE, count_people
+from fedatlas.data.tables.profile import evenly
+from fedatlas.data.tables.scales import number_scale, scale_of
+from fedatlas.data.tables.schema import Column
 from fedatlas.data.tables.shapes import list_lengths
 from fedatlas.data.tables.spelling import fold, names_an_amount, truth, words
 
@@ -35,11 +39,19 @@ _RELATIONAL_NAME = re.compile(
 )
 
 
-def draft_column(parser: TableParser, name: str, stated: str | None = None, *, on_edges: bool) -> Column | str:
-    """The entry, or the reason to leave the column out. A `stated` type is not questioned."""
+def draft_column(
+    parser: TableParser, name: str, people: np.ndarray, stated: str | None, *, on_edges: bool, is_public: bool
+) -> Column | str:
+    """The entry, or the reason to leave the column out. `people` says whose each row is.
+
+    A `stated` type is not questioned. If the values are public, a category lists them however few people have them.
+    """
     whole = parser.cells(name, name)
-    cells = sample(whole.filter(~blank(whole)), _SAMPLE)
-    typed = cells.filter(~as_numpy(missing_cells(cells)))
+    rows = np.flatnonzero(~blank(whole))
+    rows = rows[evenly(len(rows), _SAMPLE)]
+    cells = whole.take(rows)
+    has_value = ~as_numpy(missing_cells(cells))
+    typed = cells.filter(has_value)
     if not len(cells):
         return "it is empty"
     role = "relational" if on_edges or _RELATIONAL_NAME.search(name) else "own"
@@ -52,14 +64,15 @@ def draft_column(parser: TableParser, name: str, stated: str | None = None, *, o
         return Column.model_validate({**entry, "type": kind})
     if kind in ("number", "date"):
         values = (parser.try_numbers if kind == "number" else parser.try_dates)(typed, name).values
-        values = values[~np.isnan(values)]
+        values, people = values[~np.isnan(values)], people[rows[has_value]][~np.isnan(values)]
         if kind == "number" and not stated and (reason := _numbers_rows(name, values)):
             return f"{reason}. {keep.replace('=category', '=number')}"
-        scale = {} if not len(values) else number_scale(values) if kind == "number" else scale_of(values).model_dump()
+        scale = number_scale(values, people) if kind == "number" else scale_of(values, people).model_dump()
         return Column.model_validate({**entry, "type": kind, **scale})
     if not stated and matches(cells, _IMAGE_FILE).mean() > 0.8:
         return f"it names image files. To use them, give --encode {shlex.quote(f'{name}=MODEL')}"
-    column = _words(cells, {**entry, "missing_flag": bool(blank(whole).any())}, stated)
+    entry["missing_flag"] = bool(blank(whole).any())
+    column = _words(cells, entry, stated, None if is_public else lambda texts: widely_held(texts, whole, people))
     if isinstance(column, str):
         return f"{why_no_number(parser, name) or column}. {keep.replace('=category', '=text')}"
     if not stated and (reason := why_no_number(parser, name)):
@@ -138,19 +151,10 @@ def _marks_a_split(name: str, kind: str | None, typed: Cells) -> bool:
     return 1 < len(texts) <= 4 and {*map(fold, texts.to_pylist())} <= _SPLITS
 
 
-def scale_of(values: np.ndarray) -> Scale:
-    """Mean and deviation without the wildest values, rounded to be easy to read."""
-    values = _tamed(np.sort(values[~np.isnan(values)]))
-    deviation = float(values.std())
-    if deviation <= 1e-9 * float(np.abs(values).max()):
-        center = rounded(float(values[0]), 6)
-        return Scale(center=center, spread=max(1.0, rounded(abs(center) / 10, 1)))
-    spread = rounded(deviation, 2)
-    return Scale(center=round(float(values.mean()), 1 - math.floor(math.log10(spread))) + 0.0, spread=spread)
-
-
-def rounded(value: float, digits: int) -> float:
-    return float(f"{value:.{digits}g}")
+def widely_held(texts: Sequence[str], cells: Cells, people: np.ndarray) -> list[str]:
+    """Those of `texts` that enough people have, in any spelling, for a public schema to list them."""
+    counts = count_people(positions_in(cells, tuple(texts)), people, len(texts))
+    return [text for text, count in zip(texts, counts, strict=True) if count >= FEWEST_PEOPLE]
 
 
 def commonest_spellings(cells: Cells) -> Counter[str]:
@@ -180,38 +184,23 @@ def _numbers_rows(name: str, values: np.ndarray) -> str | None:
     return "it has the name of an id, and another whole number in each row" if is_id else None
 
 
-def _tamed(values: np.ndarray) -> np.ndarray:
-    low, high = np.quantile(values, [0.001, 0.999], method="nearest")
-    return np.clip(np.clip(values, low, high) if high > low else values, -1e60, 1e60)
-
-
-def number_scale(values: np.ndarray) -> dict[str, object]:
-    """A log scale where it shortens long tails, as it does for amounts of money."""
-    sizes = np.abs(values[values != 0])
-    if len(np.unique(values)) > 5:
-        unit = rounded(float(np.quantile(sizes, 0.1)), 1)
-        logs = signed_log(values, unit)
-        if _kurtosis(values) > max(6, 1.5 * _kurtosis(logs)):
-            return {"scale": "log", "unit": unit, **scale_of(logs).model_dump()}
-    return scale_of(values).model_dump()
-
-
-def _kurtosis(values: np.ndarray) -> float:
-    values = _tamed(values)
-    return float((((values - values.mean()) / (values.std() or 1)) ** 4).mean())
-
-
-def _words(cells: Cells, entry: dict[str, object], stated: str | None) -> Column | str:
+def _words(
+    cells: Cells, entry: dict[str, object], stated: str | None, listable: Callable[[list[str]], list[str]] | None
+) -> Column | str:
+    """`listable` picks the values that the schema may hold. Text is hashed, and puts no value there."""
     counts = commonest_spellings(cells)
-    common = sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:_MOST_CATEGORIES]
-    if len(counts) > _ENOUGH_TO_TELL:
-        # A value seen once or twice teaches nothing, and could name a person in a public file.
-        common = [(text, count) for text, count in common if count > 2]
+    common = sorted(counts, key=lambda text: (-counts[text], text))[:_MOST_CATEGORIES]
     prose = matches(cells, r"\S\s+\S+\s+\S|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{6}").mean() > 0.5
     varied = len(counts) > min(_MOST_CATEGORIES, len(cells) / 2)
-    is_category = sum(count for _, count in common) >= len(cells) / 2 and not (prose and varied)
-    if stated == "category" or (is_category and not stated):
-        return Column.model_validate({**entry, "type": "category", "values": sorted(text for text, _ in common)})
+
+    def is_category(values: list[str]) -> bool:
+        covers_most = sum(counts[text] for text in values) >= len(cells) / 2
+        return stated == "category" if stated else covers_most and not (prose and varied)
+
+    if listable and is_category(common):
+        common = listable(common)
+    if is_category(common):
+        return Column.model_validate({**entry, "type": "category", "values": sorted(common)})
     if not stated and len(counts) > 0.9 * len(cells) and matches(cells, r"^[[:graph:]]*\d[[:graph:]]*$").mean() > 0.8:
         what = "its digits have leading zeros" if matches(cells, r"^\d+$").all() else "it is neither numbers nor dates"
         return f"{what}, and nearly all values differ, as ids do ({listed([*counts][:3])})"

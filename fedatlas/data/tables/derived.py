@@ -8,7 +8,7 @@ from scipy.sparse import csgraph
 
 from fedatlas.data.graph import simple_adjacency
 from fedatlas.data.tables.records import Records
-from fedatlas.data.tables.schema import Edges, Schema
+from fedatlas.data.tables.schema import NODE_TYPE, Edges, Schema
 from fedatlas.data.tables.summaries import summarise
 
 #: The rank correlation from which a column is taken to follow from a figure of the edges.
@@ -22,16 +22,18 @@ _STEPS, _DAMPING = 30, 0.85
 def derived_columns(schema: Schema, records: Records) -> dict[str, str]:
     """For each `own` column that follows from the edges, the figure that it follows most closely."""
     nodes = np.sort(np.random.default_rng(0).permutation(records.num_accounts)[:_MOST_NODES])
-    columns = [column for column in schema.columns if column.role == "own" and column.type in ("number", "date")]
+    columns = [column for column in schema.columns if column.role == "own" and column.type != "text"]
+    columns = [column for column in columns if column.name != NODE_TYPE]
     if not columns or not records.edges.size or len(nodes) < _FEWEST_NODES:
         return {}
     best: dict[str, tuple[float, str]] = {}
     for name, figure in _figures(schema.edges, records, nodes):
         undefined = np.isnan(figure[: records.num_accounts])
         # An account is opened just before its first transaction, and that date is still its own.
-        for column in (one for one in columns if one.type == "number" or name.endswith("since last")):
+        for column in (one for one in columns if one.type != "date" or name.endswith("since last")):
             values = records.values[column.name]
-            likeness = _likeness(values[nodes], figure[nodes])
+            compare = _likeness if column.type in ("number", "date") else _separation
+            likeness = compare(values[nodes], figure[nodes])
             # One that varies where the figure has no value, as a balance does, is its cause and not its effect.
             if likeness > best.get(column.name, (_ALIKE,))[0] and len(np.unique(values[undefined])) < _VARIED:
                 best[column.name] = likeness, name
@@ -50,6 +52,18 @@ def _likeness(values: np.ndarray, figure: np.ndarray) -> float:
             return 0.0
         ranks.append((np.cumsum(counts) - counts / 2)[positions])
     return abs(float(np.asarray(np.corrcoef(ranks))[0, 1]))
+
+
+def _separation(values: np.ndarray, figure: np.ndarray) -> float:
+    """1 if one value of a flag or category marks exactly the nodes at one end of the figure, as a threshold does."""
+    known = (values >= 0) & ~np.isnan(figure)
+    values, figure = values[known], figure[known].astype(np.float32)
+    for value, count in zip(*np.unique(values, return_counts=True), strict=True):
+        if min(count, len(values) - count) >= _FEWEST_NODES / 2:
+            inside, outside = figure[values == value], figure[values != value]
+            if inside.min() > outside.max() or inside.max() < outside.min():
+                return 1.0
+    return 0.0
 
 
 def _figures(edges: Edges, records: Records, nodes: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:

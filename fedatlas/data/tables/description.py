@@ -33,7 +33,7 @@ def describe(enrolled: Enrolled) -> Iterator[str]:
         for name in (name for name in parser.table.columns if name in rows):
             yield f"  {quoted(name):{width}}  {rows[name][0]:10}  {rows[name][1]}".rstrip()
         if parser.mapping.absent:
-            yield f"Not found here, so counted as missing: {listed(parser.mapping.absent)}. See --rename."
+            yield f"Not found here, or left out, so counted as missing: {listed(parser.mapping.absent)}. See --rename."
     label = schema.label
     goal = f"the positive class is {quoted(label.positive)}" if label.positive else f"classes {listed(label.classes)}"
     goals = {"classification": goal, "regression": "an amount", "multilabel": "several labels"}
@@ -64,10 +64,10 @@ def remarks(enrolled: Enrolled) -> Iterator[str]:
 def _about_the_types(schema: Schema, mapping: SiteMapping, records: Records) -> Iterator[str]:
     for place, kind in enumerate(schema.types):
         count = counted(int((records.values[NODE_TYPE] == place).sum()), "node")
-        ids = f"Its {len(kind.codes):,} ids are in the schema, as a public code list." if kind.codes else ""
+        ids = f"The schema lists {counted(len(kind.codes), 'code')} of it." if kind.codes else ""
         yield f"Type {quoted(kind.name)}: {count}{', which get a score' * kind.scored}. {ids}".rstrip()
     if schema.types and not any(kind.codes for kind in schema.types):
-        yield "No id leaves the site. If a type's ids are a public code list, --codes TYPE shares their embeddings."
+        yield "No id leaves the site. If a type's ids are public codes, --codes TYPE=FILE shares their embeddings."
     for place, name in enumerate(schema.edges.relations):
         pair = mapping.edges and (mapping.edges.ends.get(name) or mapping.edges.ends.get(ANY_RELATION))
         ends = ", from {} to {}. If that is wrong, see --ends".format(*map(quoted, pair)) if pair else ""

@@ -1,26 +1,29 @@
 """A first schema from one site's tables, for the consortium to review."""
 
-import math
 import re
 import shlex
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fedatlas.data.tables.cells import blank, sample
+from fedatlas.data.tables.cells import blank, distinct, sample
 from fedatlas.data.tables.classes import draft_label
-from fedatlas.data.tables.column_draft import by_words, draft_column, number_scale, rounded, scale_of
+from fedatlas.data.tables.column_draft import by_words, draft_column
 from fedatlas.data.tables.derived import derived_columns
 from fedatlas.data.tables.faults import listed, quoted, raise_errors
 from fedatlas.data.tables.features import input_names
+from fedatlas.data.tables.leak_checks import LeakingColumn, leaking_columns
 from fedatlas.data.tables.loading import parse_tables
-from fedatlas.data.tables.log_draft import choose_amount, choose_currencies, edge_leaks, label_delay, with_span
+from fedatlas.data.tables.log_draft import choose_amount, choose_currencies, label_delay, public_end, with_span
 from fedatlas.data.tables.money import read_rates
 from fedatlas.data.tables.options import Enrolment
 from fedatlas.data.tables.parsing import TableParser
+from fedatlas.data.tables.people import People, are_many, find_people
 from fedatlas.data.tables.pretrained import model_at, pretrained
+from fedatlas.data.tables.profile import evenly
 from fedatlas.data.tables.records import Records
+from fedatlas.data.tables.scales import number_scale, rounded, scale_of
 from fedatlas.data.tables.schema import NODE_TYPE, RELATION, Column, Edges, EdgeTime, Label, Scale, Schema, TimeType
 from fedatlas.data.tables.site_tables import SiteTables
 from fedatlas.data.tables.spelling import fold, loosely
@@ -28,7 +31,7 @@ from fedatlas.data.tables.splits import show_time
 from fedatlas.data.tables.summaries import end_of, summarise
 from fedatlas.data.tables.table import find_name
 from fedatlas.data.tables.target_draft import draft_amount, draft_several
-from fedatlas.data.tables.typed_draft import columns_by_type, draft_types, kind_column, with_scored
+from fedatlas.data.tables.typed_draft import columns_by_type, draft_relations, draft_types, kind_column, with_scored
 from fedatlas.errors import ConfigError, DataError
 
 _WEEK = 7.0
@@ -45,89 +48,110 @@ class Draft(NamedTuple):
 
 
 def draft_schema(tables: SiteTables, asked: Enrolment) -> Draft:
-    left_out: dict[str, str] = {}
     is_log = asked.predict == "edges"
+    parties = {} if asked.has_node_types else {"source_type": asked.source_type, "target_type": asked.target_type}
+    people = find_people(tables, Edges.checked(parties), asked.code_lists)
+    types, left_out = draft_types(tables, asked, people)
+    type_names = tuple(kind.name for kind in types)
 
     def columns_of(parser: TableParser) -> tuple[Column, ...]:
         on_edges = parser is tables.edges
         spare, barred = inputs_on_offer(tables, parser, asked)
 
-        def drafted(own: TableParser, name: str) -> Column | str:
+        def drafted(own: TableParser, name: str, whose: np.ndarray) -> Column | str:
             if (model := asked.encode.get(find_name(name, list(asked.encode)) or "")) and not on_edges:
                 return Column(name=name, type="text", encoder=pretrained(model_at(model)).entry)
-            column = draft_column(own, name, asked.type_of(name), on_edges=on_edges)
+            stated, is_public = asked.type_of(name), asked.is_public(name)
+            column = draft_column(own, name, whose, stated, on_edges=on_edges, is_public=is_public)
             if isinstance(column, str) or column.type != "text" or on_edges or is_log:
                 return column
             return by_words(column, own.cells(name, name))
 
         drafts: dict[str, Column | str] = {}
         for name in spare:
-            by_type = asked.has_node_types and not on_edges
-            drafts |= columns_by_type(parser, name, drafted) if by_type else {name: drafted(parser, name)}
+            if types and not on_edges:
+                drafts |= columns_by_type(parser, name, type_names, people.of_nodes, drafted)
+            else:
+                drafts[name] = drafted(parser, name, people.of_edges if on_edges else people.of_nodes)
         for name, reason in (barred | drafts).items():
             in_both = sum(name in one.table.columns for one in tables.sections().values()) > 1
             if isinstance(reason, str):
-                left_out[name] = f"in {parser.table.path.name}, " * in_both + reason
+                left_out[name] = f"in {parser.table.path.name}, {reason}" if in_both else reason
         # By name, so that the order of columns in the file changes nothing.
-        columns = tuple(column for name in sorted(drafts, key=fold) if isinstance(column := drafts[name], Column))
-        return (*kind_column(parser, RELATION if on_edges else NODE_TYPE), *columns)
+        return tuple(column for name in sorted(drafts, key=fold) if isinstance(column := drafts[name], Column))
 
     edges = Edges(directed=False)
     if tables.edges and (mapping := tables.mapping.edges):
-        edges = _draft_edges(tables.edges, asked, columns_of(tables.edges))
+        relations, rare = draft_relations(tables.edges, asked, people, type_names)
+        left_out |= rare
+        columns = (*kind_column(RELATION, relations), *columns_of(tables.edges))
+        edges = _draft_edges(tables.edges, asked, {"columns": columns, **parties})
         if edges.amount or edges.rates or asked.currency:
             mapping = mapping.model_copy(update={"currencies": choose_currencies(tables.edges, edges, asked.currency)})
             if edges.rates and not mapping.currencies:
                 raise ConfigError("--rates needs to know each amount's currency: add --currency AMOUNT=COLUMN.")
             tables = tables.remapped(tables.mapping.model_copy(update={"edges": mapping}))
-    label = _draft_label(tables, asked)
+    label = _draft_label(tables, asked, people)
     if label.positive is None and tables.label_section == "edges":
         raise DataError(f"A label on the edges needs --positive: one of {listed(label.classes)}.")
-    columns = columns_of(tables.nodes) if tables.nodes else ()
-    types = draft_types(tables.nodes, asked.codes) if tables.nodes else ()
     schema = Schema(
         predict=asked.predict or "nodes",
         label=label,
-        columns=columns,
+        columns=(*kind_column(NODE_TYPE, type_names), *columns_of(tables.nodes)) if tables.nodes else (),
         edges=edges,
         types=types,
         entity=bool(asked.entity),
     )
     input_names(schema)  # refuses a schema that is too wide
-    records, _ = parse_tables(tables, schema)
+    records, rows = parse_tables(tables, schema)
     schema = schema.model_copy(update={"types": with_scored(types, records)})
     raise_errors(fault for fault in tables.faults if fault.needs_option)
+    leaks = leaks_to_leave_out(tables, schema, records, rows)
+    left_out |= {leak.column.name: leak.reason for leak in leaks}
+    leaking = {(leak.parser is tables.edges, leak.column.name) for leak in leaks}
+    columns = tuple(one for one in schema.columns if (False, one.name) not in leaking)
+    edges = edges.model_copy(update={"columns": tuple(one for one in edges.columns if (True, one.name) not in leaking)})
+    schema = schema.model_copy(update={"columns": columns, "edges": edges})
     if edges.rates and tables.mapping.edges:
-        edges = _rescaled(edges, tables.mapping.edges.currencies, records)
-    if tables.edges and tables.label_section == "edges":
-        labels = records.edge_labels
-        labels = tables.remapped(tables.mapping).read_labels(label) if labels is None else labels
-        edges, leaking = _without_leaks(tables.edges, edges, label, labels, records)
-        left_out |= leaking
+        edges = _rescaled(edges, tables.mapping.edges.currencies, records, people)
     if is_log and edges.time:
-        edges = edges.model_copy(update={"time": with_span(edges.time, records.edge_times)})
+        edges = edges.model_copy(update={"time": with_span(edges.time, records.edge_times, people.of_edges)})
         return Draft(schema.model_copy(update={"edges": edges}), left_out, {}, tables, records)
 
     if (directed := asked.directed) is None:
-        said = any([*map(fold, column.values)] == ["undirected"] for column in edges.columns)  # as Gephi exports it
         described = [column for column in edges.columns if column.name != RELATION]
-        directed = not said and (bool(edges.time or described) or _direction_matters(schema, records))
-    edges = edges.model_copy(update={"directed": directed, "time": _with_end(edges.time, records)})
-    edges = edges.model_copy(update={"summaries": _summary_scales(edges, records)})
+        directed = bool(edges.time or described) or _direction_matters(schema, records)
+        directed = directed and not _says_undirected(tables.edges)
+    edges = edges.model_copy(update={"directed": directed, "time": _with_end(edges.time, records, people)})
+    edges = edges.model_copy(update={"summaries": _summary_scales(edges, records, people)})
     derived = derived_columns(schema, records)
     columns = tuple(one.model_copy(update={"role": "relational"}) if one.name in derived else one for one in columns)
     return Draft(schema.model_copy(update={"columns": columns, "edges": edges}), left_out, derived, tables, records)
 
 
-def _draft_label(tables: SiteTables, asked: Enrolment) -> Label:
+def leaks_to_leave_out(tables: SiteTables, schema: Schema, records: Records, rows: np.ndarray) -> list[LeakingColumn]:
+    """A leak in a type, a relation or an amount of money stops `init`, since other entries rest on those."""
+    leaks, mapping = leaking_columns(tables, schema, records, rows), tables.mapping.edges
+    needed = {NODE_TYPE, RELATION, schema.edges.amount, *(mapping.currencies if mapping else ())}
+    for leak in leaks:
+        if leak.column.name in needed:
+            remedy = "delete those rows" if leak.source in (NODE_TYPE, RELATION) else "leave it out with --ignore"
+            where = f"{leak.parser.table.path}, column {quoted(leak.source)}"
+            raise DataError(f"{where}: {leak.reason}. If not, {remedy}.")
+    return leaks
+
+
+def _draft_label(tables: SiteTables, asked: Enrolment, people: People) -> Label:
     assert tables.labelled
+    name = asked.label or ""
     if asked.label_task == "classification":
-        return draft_label(tables, asked.positive, as_stated=bool(asked.type_of(asked.label or "")))
+        as_stated = bool(asked.type_of(name))
+        return draft_label(tables, asked.positive, people, as_stated=as_stated, is_public=asked.is_public(name))
     if tables.label_section == "edges":
         raise DataError(f"For --task {asked.label_task}, the label belongs in the node table, or in a file of labels.")
     if asked.label_task == "regression":
-        return draft_amount(tables.labelled, asked.label_scale)
-    return draft_several(tables.labelled)
+        return draft_amount(tables.labelled, asked.label_scale, *people.of_labels(tables))
+    return draft_several(tables.labelled, *people.of_labels(tables), is_public=asked.is_public(name))
 
 
 def inputs_on_offer(tables: SiteTables, parser: TableParser, asked: Enrolment) -> tuple[list[str], dict[str, str]]:
@@ -146,7 +170,7 @@ def inputs_on_offer(tables: SiteTables, parser: TableParser, asked: Enrolment) -
     return [name for name in spare if name not in barred], barred
 
 
-def _draft_edges(parser: TableParser, asked: Enrolment, columns: tuple[Column, ...]) -> Edges:
+def _draft_edges(parser: TableParser, asked: Enrolment, known: dict[str, Any]) -> Edges:
     time = _draft_time(parser, asked.edge_time, asked.time_type(asked.edge_time)) if asked.edge_time else None
     if time and asked.label_delay is not None:
         time = time.model_copy(update={"label_delay": label_delay(asked.label_delay, time.type)})
@@ -154,48 +178,25 @@ def _draft_edges(parser: TableParser, asked: Enrolment, columns: tuple[Column, .
     return Edges.checked(
         {
             "time": time,
-            "columns": columns,
-            "source_type": None if asked.has_node_types else asked.source_type,
-            "target_type": None if asked.has_node_types else asked.target_type,
-            "amount": choose_amount(columns, asked.amount) if has_money else None,
+            **known,
+            "amount": choose_amount(known["columns"], asked.amount) if has_money else None,
             "rates": read_rates(asked.rates) if asked.rates else {},
         }
     )
 
 
-def _rescaled(edges: Edges, amounts: Collection[str], records: Records) -> Edges:
+def _rescaled(edges: Edges, amounts: Collection[str], records: Records, people: People) -> Edges:
     """The scales of converted amounts."""
     columns = []
     for column in edges.columns:
         values = records.edge_values[column.name]
-        if column.name in amounts and len(values := values[~np.isnan(values)]):
+        if column.name in amounts and len(rows := np.flatnonzero(~np.isnan(values))):
+            rows = rows[:: 1 + len(rows) // 100_000]
             kept = column.model_dump(include={"name", "type", "role", "missing_flag"})
-            columns.append(Column.model_validate(kept | number_scale(values[:: 1 + len(values) // 100_000])))
+            columns.append(Column.model_validate(kept | number_scale(values[rows], people.of_edges[rows])))
         else:
             columns.append(column)
     return edges.model_copy(update={"columns": tuple(columns)})
-
-
-def _without_leaks(
-    parser: TableParser, edges: Edges, label: Label, labels: np.ndarray, records: Records
-) -> tuple[Edges, dict[str, str]]:
-    reasons = {}
-    for column, leak, rows, is_certain in edge_leaks(edges, records.edge_values, labels, parser.mapping.trusted):
-        is_class = labels[rows] == leak.label
-        hits, name = int((leak.inside & is_class).sum()), quoted(label.outcomes[leak.label])
-        evidence = (
-            f"some of its values mark {leak.inside.sum():,} rows, of which {hits:,} are {name}, "
-            f"{hits / is_class.sum():.0%} of that class"
-        )
-        option = shlex.quote(column.name)
-        if is_certain:
-            reasons[column.name] = (
-                f"it gives the label away (a leak): {evidence}. If it is known before the label is, add --keep {option}"
-            )
-        else:
-            remedy = f"If it is not known before the label is, add --ignore {option}."
-            parser.note(f"This column may give the label away (a leak): {evidence}.", remedy, column.name)
-    return edges.model_copy(update={"columns": tuple(one for one in edges.columns if one.name not in reasons)}), reasons
 
 
 def _draft_time(parser: TableParser, column: str, stated: TimeType | None) -> EdgeTime:
@@ -208,13 +209,19 @@ def _draft_time(parser: TableParser, column: str, stated: TimeType | None) -> Ed
     return EdgeTime(type=kind, window=_WEEK if kind == "date" and span > 10 * _WEEK else window)
 
 
-def _with_end(time: EdgeTime | None, records: Records) -> EdgeTime | None:
-    """Rounded up to a whole day, or to a round step, so that it is not the time of any one edge."""
+def _with_end(time: EdgeTime | None, records: Records, people: People) -> EdgeTime | None:
     if time is None or records.edge_times is None or np.isnan(records.edge_times).all():
         return time
-    step = 1.0 if time.type == "date" else 10.0 ** math.floor(math.log10(time.window))
-    end = math.ceil(end_of(records.edge_times) / step) * step
+    end = public_end(time, end_of(records.edge_times), records.edge_times, people.of_edges)
     return time.model_copy(update={"as_of": show_time(end, time.type == "date")})
+
+
+def _says_undirected(parser: TableParser | None) -> bool:
+    """Gephi exports a column that says so in every row."""
+    columns = parser.table.columns.values() if parser else ()
+    return any(
+        all({*map(fold, distinct(some)[0])} == {"undirected"} for some in (cells[:1], cells)) for cells in columns
+    )
 
 
 def _direction_matters(schema: Schema, records: Records) -> bool:
@@ -237,13 +244,14 @@ def _direction_matters(schema: Schema, records: Records) -> bool:
     return True
 
 
-def _summary_scales(edges: Edges, records: Records) -> dict[str, Scale]:
+def _summary_scales(edges: Edges, records: Records, people: People) -> dict[str, Scale]:
     scales = {}
     for summary in summarise(edges, records):
-        values = summary.values[: records.num_accounts]
-        values = values[np.isfinite(values)]
-        if not summary.is_share and len(values) and values.std() > 1e-6:
-            scale = scale_of(values)
+        rows = np.flatnonzero(np.isfinite(summary.values[: records.num_accounts]))
+        rows = rows[evenly(len(rows), 100_000)]
+        values, whose = summary.values[rows], people.of_accounts[rows]
+        if not summary.is_share and are_many(whose) and values.std() > 1e-6:
+            scale = scale_of(values, whose)
             # Another site may vary a lot where this one hardly does.
             scales[summary.name] = Scale(center=scale.center, spread=max(scale.spread, summary.spread / 10))
     return scales

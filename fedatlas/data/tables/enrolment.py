@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from fedatlas.data.tables.cells import cells_of
 from fedatlas.data.tables.classes import count_classes, find_class
 from fedatlas.data.tables.column_draft import commonest_spellings
-from fedatlas.data.tables.draft import draft_schema, inputs_on_offer
+from fedatlas.data.tables.draft import draft_schema, inputs_on_offer, leaks_to_leave_out
 from fedatlas.data.tables.faults import listed, quoted, raise_errors
 from fedatlas.data.tables.formats import pins
 from fedatlas.data.tables.linking import banks_of_every_row
@@ -35,8 +35,8 @@ from fedatlas.storage.files import write_atomically
 __all__ = ["Enrolled", "Enrolment", "enrol", "pin_formats"]
 
 _SCHEMA_COMMENT = """\
-DRAFT. It holds values taken from the data: column names, classes, categories, means and spreads.
-Review it before it leaves the site. Once agreed it is public, and every site uses the same copy.
+DRAFT. It holds column names, rounded scales, and the values that at least 20 people have or that were named public.
+Once agreed it is public, and every site uses the same copy.
 role is `own` for a node's own attribute, and `relational` for one computed from edges or other nodes.
 The model sees (value - center) / spread. Dates count in days from 1970. Delete a column to leave it out."""
 
@@ -87,8 +87,14 @@ def enrol(asked: Enrolment, folder: Path, *, overwrite: bool = False) -> Enrolle
         if tables.edges and (schema.edges.amount or schema.edges.rates or asked.currency):
             values["edges"]["currencies"] = choose_currencies(tables.edges, schema.edges, asked.currency)
             tables = opened.remapped(SiteMapping.checked(values))
-        records, _ = parse_tables(tables, schema, labelled=asked.label is not None)
+        records, rows = parse_tables(tables, schema, labelled=asked.label is not None)
         raise_errors(fault for fault in tables.faults if fault.needs_option)
+        if leaks := leaks_to_leave_out(tables, schema, records, rows):
+            for leak in leaks:
+                values["edges" if leak.parser is tables.edges else "nodes"]["absent"].append(leak.column.name)
+                left_out[leak.source] = leak.reason
+            tables = opened.remapped(SiteMapping.checked(values))
+            records, _ = parse_tables(tables, schema)
     else:
         schema, left_out, derived, tables, records = draft_schema(tables, asked)
     if tables.labels:
@@ -97,7 +103,7 @@ def enrol(asked: Enrolment, folder: Path, *, overwrite: bool = False) -> Enrolle
     mapping = _pinned(tables, schema)
     if not kept_schema:
         content = asked.schema.read_bytes() if asked.schema else schema.as_yaml(_SCHEMA_COMMENT)
-        write_atomically(folder / SCHEMA_FILE, content, public=True)
+        write_atomically(folder / SCHEMA_FILE, content)
     write_atomically(folder / MAPPING_FILE, mapping.as_yaml(MAPPING_COMMENT, with_defaults=False))
     return Enrolled(schema, mapping, left_out, tables, derived, records)
 
@@ -252,6 +258,7 @@ def _place_options(asked: Enrolment, tables: SiteTables, values: dict[str, Any],
         "ignore",
         "rename",
         "keep",
+        "public",
         "format",
         "type",
     ):

@@ -1,7 +1,7 @@
 """Finding a value or range of a column that gives the label away.
 
 A column's overall AUC can be modest while one of its values marks half of the positives and nothing else,
-so every range of values is tried.
+so every range of values is tried. A strong honest signal is pure at its far end too, but fades instead of stopping.
 """
 
 import re
@@ -13,11 +13,10 @@ import numpy as np
 
 from fedatlas.data.tables.schema import Column
 
-LEAK_REMEDY = (
-    "If it is not known before the label is, delete it from schema.yaml or run `fedatlas init` with --ignore. "
-    "If it is, list it under `trusted` in mapping.yaml."
-)
+#: The rank correlation with an amount from which a column is taken to have been computed from it.
+_FOLLOWS = 0.98
 _LEAST_ROWS = 10
+_NEARLY_ALL = 0.95
 _BINS = 128
 _MOST_CLASSES = 20
 _MOST_TEXTS = 50_000
@@ -42,10 +41,35 @@ def leak_in_numbers(values: np.ndarray, labels: np.ndarray) -> Leak | None:
             # Bin edges from the class's own values, so that a narrow range of a rare class is not missed.
             edges = np.unique(np.quantile(values[known & is_class], np.linspace(0, 1, _BINS), method="nearest"))
             bins = np.searchsorted(edges, values, "left") + np.searchsorted(edges, values, "right")
-            groups.append(_best_run(np.where(known, bins, -1), is_class))
+            run = _best_run(np.where(known, bins, -1), is_class)
+            groups += [] if _fades(values, run, is_class) else [run]
         return groups
 
     return _strongest(labels, search)
+
+
+def follows(values: np.ndarray, amounts: np.ndarray) -> bool:
+    from scipy.stats import spearmanr
+
+    values, amounts = values[~np.isnan(values)], amounts[~np.isnan(values)]
+    varied = len(values) >= 2 * _LEAST_ROWS and np.ptp(values) and np.ptp(amounts)
+    return bool(varied and abs(spearmanr(values, amounts).statistic) > _FOLLOWS)
+
+
+def _fades(values: np.ndarray, run: np.ndarray, is_class: np.ndarray) -> bool:
+    """Whether the values next to a run that holds only part of a class still lean to that class."""
+    rest = ~run & ~np.isnan(values)
+    if not run.any() or not rest.any() or is_class[run].sum() >= _NEARLY_ALL * is_class.sum():
+        return False
+    distances = np.maximum(values[run].min() - values[rest], values[rest] - values[run].max())
+    count = min(max(2 * _LEAST_ROWS, run.sum() // 5), len(distances))
+    is_near = distances <= np.partition(distances, count - 1)[count - 1]
+    near, far = is_class[rest][is_near], is_class[rest][~is_near]
+    if not len(far):
+        return False
+    share = is_class[rest].mean()
+    error = np.sqrt(share * (1 - share) / len(near))
+    return bool(near.mean() - far.mean() > max(2 * error, 0.1 * (1 - share)))
 
 
 def leak_in_categories(codes: np.ndarray, labels: np.ndarray) -> Leak | None:
@@ -76,8 +100,8 @@ def _gives_away(hits: np.ndarray, others: np.ndarray, class_size: int, other_siz
     """Whether a group with `hits` rows of the class and `others` of the rest is too good to be true."""
     recall, false_alarms = hits / class_size, others / other_size
     # Most groups are nearly pure in a class that nearly everyone has, so that proves nothing.
-    pure = (others <= 0.03 * hits) & (recall >= 0.1) & (recall >= 20 * false_alarms) & (class_size < 1.5 * other_size)
-    complete = (recall >= 0.95) & (false_alarms <= 0.02)
+    pure = (others <= 0.1 * hits) & (recall >= 0.1) & (recall >= 20 * false_alarms) & (class_size < 1.5 * other_size)
+    complete = (recall >= _NEARLY_ALL) & (false_alarms <= 0.02)
     return (pure | complete) & (hits >= _LEAST_ROWS) & (other_size >= _LEAST_ROWS)
 
 
@@ -104,6 +128,8 @@ def _strongest(labels: np.ndarray, search: Callable[[np.ndarray], list[np.ndarra
         is_class = labels == classes[index]
         for inside in search(is_class):
             hits, others = (inside & is_class).sum(), (inside & ~is_class).sum()
-            if _gives_away(hits, others, int(sizes[index]), len(labels) - int(sizes[index])):
+            # Among many classes, a word or a value that belongs to one is what a model is meant to find.
+            is_enough = len(classes) == 2 or hits >= _NEARLY_ALL * sizes[index]
+            if is_enough and _gives_away(hits, others, int(sizes[index]), len(labels) - int(sizes[index])):
                 return Leak(int(classes[index]), inside)
     return None

@@ -1,19 +1,17 @@
-"""What a draft says of a log of transactions: its span, its label delay, its amounts, and the columns that leak."""
+"""What a draft says of a log of transactions: its span, its label delay and its amounts."""
 
 import math
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from fedatlas.data.tables.cells import distinct, sample
-from fedatlas.data.tables.column_draft import rounded
 from fedatlas.data.tables.faults import listed, quoted
-from fedatlas.data.tables.leaks import Leak, leak_in
 from fedatlas.data.tables.money import amount_paid, currency_columns, currency_of
 from fedatlas.data.tables.parsing import TableParser
-from fedatlas.data.tables.records import UNLABELLED, Values
+from fedatlas.data.tables.people import are_many
+from fedatlas.data.tables.scales import rounded
 from fedatlas.data.tables.schema import Column, Edges, EdgeTime, TimeType
 from fedatlas.data.tables.shapes import units_of
 from fedatlas.data.tables.spelling import names_an_amount
@@ -41,20 +39,30 @@ def label_delay(text: str, kind: TimeType) -> float:
     return count * _DAYS.get(unit, 1.0)
 
 
-def with_span(time: EdgeTime, times: np.ndarray | None) -> EdgeTime:
-    """The ends are rounded outwards, so that neither is the time of any one edge. A mistyped year is passed over."""
-    if times is None or not len(times := times[~np.isnan(times)]):
+def with_span(time: EdgeTime, times: np.ndarray | None, people: np.ndarray) -> EdgeTime:
+    """The ends are rounded outwards, and a mistyped year is passed over. `people` says whose each edge is."""
+    if times is None or np.isnan(times).all():
         return time
-    low, high = np.quantile(times, [0.01, 0.99])
-    if high > low:
-        times = times[np.abs(times - (low + high) / 2) <= 3 * (high - low)]
+    low, high = np.nanquantile(times, [0.01, 0.99])
+    usual = np.abs(times - (low + high) / 2) <= (3 * (high - low) if high > low else np.inf)
+    times, people = times[usual], people[usual]
     first, last, is_date = float(times.min()), float(times.max()), time.type == "date"
     window = 7.0 if is_date and math.ceil(last) - math.floor(first) >= 28 else rounded((last - first) / 8, 1) or 1.0
     if not is_date and not (times % 1).any():
         window = max(1.0, window)
-    step = 1.0 if is_date else 10.0 ** math.floor(math.log10(window))
-    ends = {"since": math.floor(first / step) * step, "as_of": math.ceil(last / step) * step}
-    return time.model_copy(update={"window": window, **{key: show_time(end, is_date) for key, end in ends.items()}})
+    time = time.model_copy(update={"window": window})
+    ends = {"since": -public_end(time, -first, -times, people), "as_of": public_end(time, last, times, people)}
+    return time.model_copy(update={key: show_time(end + 0.0, is_date) for key, end in ends.items()})
+
+
+def public_end(time: EdgeTime, last: float, times: np.ndarray, people: np.ndarray) -> float:
+    """`last`, rounded up to a day or a round step if many people have an edge in it, and else past it to a window."""
+    step = 1.0 if time.type == "date" else 10.0 ** math.floor(math.log10(time.window))
+    end = math.ceil(last / step) * step
+    if are_many(people[(end - step < times) & (times <= end)]):
+        return end
+    step = max(step, time.window)
+    return (math.floor(last / step) + 1) * step
 
 
 def choose_amount(columns: Sequence[Column], stated: str | None) -> str | None:
@@ -86,29 +94,3 @@ def choose_currencies(parser: TableParser, edges: Edges, stated: Mapping[str, st
             f"Say which, as in --currency {quoted(f'{amount}={candidates[0]}')}."
         )
     return {own[amount]: column for amount, column in chosen.items() if column}
-
-
-class EdgeLeak(NamedTuple):
-    column: Column
-    leak: Leak
-    #: The edges that were searched, to which `leak` refers.
-    rows: np.ndarray
-    #: No honest signal is this good.
-    is_certain: bool
-
-
-def edge_leaks(edges: Edges, values: Values, labels: np.ndarray, trusted: Collection[str]) -> Iterator[EdgeLeak]:
-    """Columns that give an edge's own label away. A rule on large amounts is an honest signal, and looks the same."""
-    labelled = np.flatnonzero(labels != UNLABELLED)
-    for column in edges.columns:
-        rows = labelled[:: 1 + len(labelled) // _MOST_TEXTS] if column.type == "text" else labelled
-        if column.name in trusted or not (leak := leak_in(column, values[column.name][rows], labels[rows])):
-            continue
-        is_class = labels[rows] == leak.label
-        hits = (leak.inside & is_class).sum()
-        pure, complete = hits >= 0.97 * leak.inside.sum(), hits >= 0.95 * is_class.sum()
-        if column.name == edges.amount or names_an_amount(column.name):
-            if pure and complete:
-                yield EdgeLeak(column, leak, rows, is_certain=False)
-        else:
-            yield EdgeLeak(column, leak, rows, bool(pure and (complete or column.type != "number")))

@@ -63,7 +63,7 @@ def without_non_data(table: TextTable, keys: list[str], has_header: bool, totals
     ]
     if counts and len(counts) == footer.sum() and (stated := sum(map(int, counts))) != keep.sum():
         problem = f"The footer counts {counted(stated, 'row')}, and the file has {keep.sum():,}."
-        warnings += table.fault(keys[0], footer, problem, "Check that the export is whole.", is_error=False)
+        warnings += table.fault(keys[0], footer, problem, "Export it again. If it is whole, delete the footer.")
     kinds = {"empty": filled == 0, "a footer": footer, "a ruled line": rule}
     notes = [table.passed_over(rows, what) for what, rows in kinds.items() if rows.any()]
     mask = pa.array(keep)

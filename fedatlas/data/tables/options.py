@@ -78,8 +78,10 @@ class Enrolment:
     edge_tables: Mapping[str, Path] = field(default_factory=dict)
     #: By relation: the types at its ends, as SOURCE:TARGET.
     ends: Mapping[str, str] = field(default_factory=dict)
-    #: The types whose ids are a public code list.
+    #: The types whose ids are public codes, each as TYPE, or as TYPE=FILE with the public list.
     codes: tuple[str, ...] = ()
+    #: Columns whose values may go into the schema, however few people have them.
+    public: tuple[str, ...] = ()
     entity: str | None = None
     #: By column: a pretrained model's name on the Hugging Face hub, or its folder.
     encode: Mapping[str, str] = field(default_factory=dict)
@@ -99,6 +101,14 @@ class Enrolment:
     @property
     def label_task(self) -> LabelTask:
         return self.task or ("multilabel" if self.more_labels or self.label_separator else "classification")
+
+    @property
+    def code_lists(self) -> dict[str, Path | None]:
+        pairs = (text.partition("=") for text in self.codes)
+        return {fold(name): Path(file).expanduser() if file else None for name, _, file in pairs}
+
+    def is_public(self, column: str) -> bool:
+        return find_name(column, list(self.public)) is not None
 
     def type_of(self, column: str) -> str | None:
         return self.type.get(find_name(column, list(self.type)) or "")
@@ -233,7 +243,7 @@ def _refuse_disagreement(asked: Enrolment, agreed: Schema) -> None:
         del pairs["source-type"], pairs["target-type"]
     pairs["task"], pairs["label-scale"] = (asked.task, agreed.label.task), (asked.label_scale, agreed.label.scale)
     codes = sorted(kind.name for kind in agreed.types if kind.codes)
-    pairs["codes"] = sorted(set(map(fold, asked.codes))) or None, codes
+    pairs["codes"] = sorted(asked.code_lists) or None, codes
     if time and asked.label_delay is not None:
         pairs["label-delay"] = round(label_delay(asked.label_delay, time.type), 9), round(time.label_delay, 9)
     for option, (given, stated) in pairs.items():

@@ -138,7 +138,7 @@ def _read_workbook(path: Path, keys: Sequence[str], stated: str | None, has_head
     sheet, header, cells, rows = read_sheet(path, keys, stated, has_header)
     table = TextTable(path, _named(header, cells, has_header), rows, None, header_line=header.line, sheet=sheet)
     if header.line + len(rows) in FULL_SHEETS:
-        return _warned(table, "The sheet is full, so the data may have been cut short.", "Export it as CSV or Parquet.")
+        raise DataError(f"{path}: The sheet is full, so the data may have been cut short. Export it as CSV or Parquet.")
     return table
 
 

@@ -59,7 +59,8 @@ def _from_lists(parser: TableParser, label: Label) -> np.ndarray:
         others |= {name: None for name in names or () if fold(name) not in places}
     if others:
         problem = f"Labels that the schema does not list are not learnt: {listed(sorted(others), 5)}."
-        parser.note(problem, "Add them to `label.classes`, or translate them under `codes`.", column)
+        remedy = "A draft leaves out rare ones, unless --public names the column. Or translate them under `codes`."
+        parser.note(problem, remedy, column)
     return labels[positions]
 
 

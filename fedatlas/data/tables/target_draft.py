@@ -1,6 +1,7 @@
 """A first schema entry for a label that is an amount, or several labels, and what `init` says of it."""
 
-from collections import Counter
+import shlex
+from collections import defaultdict
 from typing import Literal
 
 import numpy as np
@@ -10,12 +11,13 @@ from fedatlas.data.labels import is_labelled
 from fedatlas.data.tables.amounts import as_written
 from fedatlas.data.tables.cells import distinct
 from fedatlas.data.tables.classes import describe_classes
-from fedatlas.data.tables.column_draft import number_scale, rounded, scale_of
 from fedatlas.data.tables.encoding import signed_log
 from fedatlas.data.tables.faults import listed, quoted, raise_errors
 from fedatlas.data.tables.limits import MAX_CATEGORIES
 from fedatlas.data.tables.parsing import TableParser
+from fedatlas.data.tables.people import FEWEST_PEOPLE
 from fedatlas.data.tables.records import Records
+from fedatlas.data.tables.scales import log_unit, number_scale, scale_of
 from fedatlas.data.tables.schema import Label
 from fedatlas.data.tables.several_labels import label_columns, lists_in, name_of_label
 from fedatlas.data.tables.site_tables import SiteTables
@@ -23,47 +25,57 @@ from fedatlas.data.tables.spelling import fold
 from fedatlas.errors import DataError
 
 LabelScale = Literal["linear", "log"]
-#: Of more labels than this, one that few rows have teaches nothing, and could name a person in a public file.
-_FEW_LABELS, _FEWEST_ROWS = 20, 3
 _SHOWN = 20
 
 
-def amount_label(name: str, amounts: np.ndarray, scale: LabelScale | None) -> Label:
-    """By default on a log scale if that shortens a long tail."""
+def amount_label(name: str, amounts: np.ndarray, scale: LabelScale | None, people: np.ndarray | None = None) -> Label:
+    """By default on a log scale if that shortens a long tail. Without `people`, each amount is another person's."""
     least = 0.0 if amounts.min() >= 0 else None
-    if (scale or number_scale(amounts).get("scale")) != "log":
-        return Label(name=name, task="regression", least=least, **scale_of(amounts).model_dump())
-    unit = rounded(float(np.quantile(np.abs(amounts[amounts != 0]), 0.01)), 1)
-    logs = scale_of(signed_log(amounts, unit))
+    people = np.arange(len(amounts)) if people is None else people
+    if (scale or number_scale(amounts, people).get("scale")) != "log":
+        return Label(name=name, task="regression", least=least, **scale_of(amounts, people).model_dump())
+    unit = log_unit(amounts, people, 0.01)
+    logs = scale_of(signed_log(amounts, unit), people)
     return Label(name=name, task="regression", scale="log", unit=unit, least=least, **logs.model_dump())
 
 
-def draft_amount(parser: TableParser, scale: LabelScale | None) -> Label:
+def draft_amount(parser: TableParser, scale: LabelScale | None, rows: np.ndarray, people: np.ndarray) -> Label:
+    """`rows` are those of the table that are in use, and `people` says whose each is."""
     name = label_columns(parser)[0]
     trial = TableParser(parser.table, parser.mapping, parser.zone)  # the faults are noted when the label is read
-    amounts = trial.numbers(name, name)
+    amounts = trial.numbers(name, name)[rows]
+    people = people[np.isfinite(amounts)]
     if len(np.unique(amounts := amounts[np.isfinite(amounts)])) < 2:
         raise_errors(trial.faults)
         raise DataError(
             f"{parser.table.file_of(name)}, column {quoted(name)}: --task regression needs amounts that differ."
         )
-    return amount_label(name, amounts, scale)
+    return amount_label(name, amounts, scale, people)
 
 
-def draft_several(parser: TableParser) -> Label:
+def draft_several(parser: TableParser, rows: np.ndarray, people: np.ndarray, *, is_public: bool) -> Label:
+    """A label in a list that few people have is left out, which changes none of the others."""
     (first, *others), separator = label_columns(parser), parser.mapping.label_separator
     if others:
         return Label(name=name_of_label(parser), task="multilabel", classes=tuple(sorted([first, *others], key=fold)))
     lists, positions = lists_in(parser.cells(first, first), separator or "")
-    counts, spellings = Counter[str](), dict[str, str]()
-    for names, rows in sorted(zip((one or [] for one in lists), np.bincount(positions), strict=True)):
-        counts.update(dict.fromkeys({spellings.setdefault(fold(name), name) for name in names}, int(rows)))
-    common = [name for name, count in counts.most_common() if count >= _FEWEST_ROWS or len(counts) <= _FEW_LABELS]
+    spellings, holders = dict[str, str](), defaultdict[str, set[int]](set)
+    for name in sorted(name for names in lists for name in names or ()):
+        spellings.setdefault(fold(name), name)
+    for place, person in np.unique(np.stack([positions[rows], people]), axis=1).T.tolist():
+        for name in lists[place] or ():
+            holders[spellings[fold(name)]].add(person)
     where = f"{parser.table.file_of(first)}, column {quoted(first)}"
-    if len(common) < 2 or not any(len(names or ()) > 1 for names in lists):
+    if len(holders) < 2 or not any(len(names or ()) > 1 for names in lists):
         raise DataError(
-            f"{where}: parted at {quoted(separator or '')}, it holds {listed(counts) or 'nothing'}, and no row has two "
-            "labels that several rows share. Check --label-separator. For one class a row, leave that and --task out."
+            f"{where}: parted at {quoted(separator or '')}, it holds {listed(holders) or 'nothing'}, and no row has "
+            "two labels. Check --label-separator. For one class a row, leave that and --task out."
+        )
+    common = [name for name, held in holders.items() if is_public or len(held) >= FEWEST_PEOPLE]
+    if len(common) < 2:
+        raise DataError(
+            f"{where}: fewer than {FEWEST_PEOPLE} people have {listed(sorted(holders.keys() - common))}, so the public "
+            f"schema would have under two labels. If the labels are a public list, add --public {shlex.quote(first)}."
         )
     if len(common) > MAX_CATEGORIES:
         raise DataError(f"{where} has {len(common):,} labels, and the limit is {MAX_CATEGORIES:,}. Group them.")

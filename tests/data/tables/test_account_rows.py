@@ -83,7 +83,7 @@ def test_init_pins_a_whole_day(tmp_path):
         folder / "nodes.csv", ("id",), "fraud", folder / "edges.csv", ("from",), ("to",), edge_time="time"
     )
     end = enrol(asked, tmp_path / "site").schema.edges.time.as_of
-    assert len(end) == 10 and "2024-12-20" < end <= "2025-01-01"
+    assert len(end) == 10 and "2024-12-20" < end <= "2025-01-07"
     assert Schema.read(tmp_path / "site" / "schema.yaml").edges.time.as_of == end
 
 

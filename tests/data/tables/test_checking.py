@@ -1,9 +1,14 @@
 """`fedatlas check` names each planted fault with its file, line, column and remedy."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 
 from fedatlas.data.tables.leaks import leak_in_categories, leak_in_numbers
+from fedatlas.data.tables.loading import read_folder
+from fedatlas.data.tables.schema import Schema
+from tests.hospital_support import hospital_rows, make_hospital
 from tests.tables_support import bank_rows, command, make_site
 
 NODES, EDGES = bank_rows(600)
@@ -13,6 +18,10 @@ def checked(folder, capsys, *options):
     capsys.readouterr()
     status = command("check", folder, *options)
     return status, [line for line in capsys.readouterr().out.splitlines() if line.startswith(("error", "warning"))]
+
+
+def inputs_of(folder):
+    return [column.name for column in read_folder(folder)[0].columns]
 
 
 def planted(rows, line, column, cell):
@@ -67,15 +76,68 @@ def test_too_few_positives_are_named(tmp_path, capsys):
     ],
     ids=["half of the positives", "a narrow range", "a category", "filled in or not", "a word"],
 )
-def test_a_column_that_gives_the_label_away_is_named(leak, tmp_path, capsys):
+def test_a_column_that_gives_the_label_away_is_left_out_until_it_is_kept(leak, tmp_path, capsys):
     nodes = [[*NODES[0], "extra"], *([*row, leak(number, row[6] == "1")] for number, row in enumerate(NODES[1:]))]
-    status, faults = checked(make_site(tmp_path, nodes, EDGES), capsys)
-    [fault] = [fault for fault in faults if "label away" in fault]
-    assert status == 1 and "column 'extra'" in fault and "--ignore" in fault
+    assert "extra" not in inputs_of(make_site(tmp_path / "plain", nodes, EDGES))
+    assert "Left out 'extra': it gives the label away" in capsys.readouterr().out
+    assert checked(tmp_path / "plain", capsys)[0] == 0
 
-    mapping = tmp_path / "mapping.yaml"
-    mapping.write_text(mapping.read_text().replace("\nnodes:\n", "\nnodes:\n  trusted: extra\n"))
-    assert checked(tmp_path, capsys)[0] == 0
+    kept = make_site(tmp_path / "kept", nodes, EDGES, "--keep", "extra")
+    assert "extra" in inputs_of(kept) and checked(kept, capsys)[0] == 0
+    joined = make_site(tmp_path / "joined", nodes, EDGES, "--schema", kept / "schema.yaml")
+    assert read_folder(joined)[1].nodes.absent == ("extra",) and checked(joined, capsys)[0] == 0
+
+    # As in a folder whose column began to leak after it was made.
+    mapping = kept / "mapping.yaml"
+    mapping.write_text(mapping.read_text().replace("- extra", "- country"))
+    status, faults = checked(kept, capsys)
+    [fault] = [fault for fault in faults if "label away" in fault]
+    assert status == 1 and "column 'extra'" in fault and "--keep extra" in fault
+    assert command("run", "dataset=tables", f"dataset.sites=[{kept}]", f"output={tmp_path / 'run'}") == 2
+    assert "--keep extra" in capsys.readouterr().err and not (tmp_path / "run").exists()
+
+
+def test_a_near_certain_mark_on_part_of_the_positives_is_a_leak():
+    labels = np.repeat([1, 0, 1, 0], [121, 5, 90, 2300])
+    assert leak_in_categories(np.repeat([1, 0], [126, 2390]), labels).inside.sum() == 126
+
+
+@pytest.mark.parametrize(("share", "shift"), [(0.5, 1.5), (0.5, 2.5), (0.1, 2), (0.02, 2.5)])
+def test_a_strong_honest_signal_is_not_called_a_leak(share, shift):
+    rng = np.random.default_rng(0)
+    for size in (3000, 30_000) * 5:
+        labels = (rng.random(size) < share).astype(int)
+        assert leak_in_numbers(rng.normal(shift * labels), labels) is None
+
+
+def test_a_leak_in_a_linked_table_is_left_out(tmp_path):
+    nodes, edges = hospital_rows(120)
+    died = {row[2]: row[6] for row in nodes[1:] if row[1] == "visit"}
+    nodes = [[*row[:6], died[row[2]] if row[1] == "visit" else row[6], *row[7:]] for row in nodes]
+    dates = ["2024-03-01" if row[1] == "patient" and died[row[2]] else "" for row in nodes[1:]]
+    nodes = [[*row, date] for row, date in zip(nodes, ["death_date", *dates], strict=True)]
+    inputs = inputs_of(make_hospital(tmp_path, nodes, edges))
+    assert "patient.age" in inputs and "patient.death_date" not in inputs
+
+
+@pytest.mark.parametrize(
+    "figure",
+    [str, lambda count: "yes" if count > 5 else "no", lambda count: ["low", "middle", "high"][min(count // 3, 2)]],
+    ids=["a count", "a flag", "a band"],
+)
+def test_a_private_run_stops_on_an_own_column_that_follows_from_the_edges(figure, tmp_path, capsys):
+    sent = Counter(row[1] for row in EDGES[1:])
+    nodes = [[*NODES[0], "x"], *([*row, figure(sent[row[0]])] for row in NODES[1:])]
+    path = make_site(tmp_path, nodes, EDGES) / "schema.yaml"
+    schema = Schema.read(path)
+    assert "x" in inputs_of(tmp_path) and "x" not in schema.own_columns
+    columns = tuple(column.model_copy(update={"role": "own"}) for column in schema.columns)
+    path.write_text(schema.model_copy(update={"columns": columns}).as_yaml(""))
+    assert checked(tmp_path, capsys)[0] == 1
+    assert (
+        command("run", "dataset=tables", f"dataset.sites=[{tmp_path}]", "privacy=dp", f"output={tmp_path / 'o'}") == 2
+    )
+    assert "column 'x': Its role is `own`" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("share", [0.01, 0.1, 0.5])
@@ -89,6 +151,14 @@ def test_noise_is_not_called_a_leak(share):
 
 def test_the_leak_in_amlsim_is_found(data_root, tmp_path, capsys):
     files = ("--nodes", data_root / "AMLSim" / "nodes.csv", "--id", "nodeid", "--label", "isFraud")
-    assert command("init", *files, "--out", tmp_path) == 0
-    status, [fault] = checked(tmp_path, capsys)
-    assert status == 1 and "column 'fraudStep'" in fault
+    edges = (
+        "--edges",
+        data_root / "AMLSim" / "transactions.csv",
+        "--source",
+        "sourceNodeId",
+        "--target",
+        "targetNodeId",
+    )
+    assert command("init", *files, *edges, "--edge-time", "time", "--out", tmp_path) == 0
+    assert "Left out 'fraudStep': it gives the label away" in capsys.readouterr().out
+    assert [column.name for column in read_folder(tmp_path)[0].edges.columns] == ["value"]

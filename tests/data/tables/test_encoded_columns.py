@@ -83,8 +83,8 @@ def test_an_image_that_changes_is_encoded_anew_and_one_that_is_gone_is_named(tmp
 
 def test_another_site_names_its_own_copy_which_must_be_the_agreed_model(tmp_path, capsys):
     first, model = tmp_path / "first", text_model(tmp_path / "model")
-    assert ward(first, "--encode", f"note={model}", "--ignore", "scan") == 0
-    features, agreed = site_data(first).test.graph.features, ("--schema", first / "schema.yaml")
+    assert ward(first, "--encode", f"note={model}", "--ignore", "scan", "--keep", "note") == 0
+    features, agreed = site_data(first).test.graph.features, ("--schema", first / "schema.yaml", "--keep", "note")
     shutil.rmtree(tmp_path / "cache")
     copy, other = model.rename(tmp_path / "copy"), text_model(tmp_path / "other", seed=1)
     assert ward(tmp_path / "wrong", *agreed, "--encode", f"note={other}") == 2

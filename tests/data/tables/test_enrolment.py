@@ -9,7 +9,7 @@ from fedatlas.data.tables.schema import Schema
 from fedatlas.errors import DataError
 from tests.tables_support import KEYS, bank_rows, changed, command, make_site, site_data, without, write_tables
 
-NODES, EDGES = bank_rows()
+NODES, EDGES = bank_rows(100)
 
 
 @pytest.fixture(scope="module")
@@ -17,7 +17,7 @@ def first(tmp_path_factory):
     return make_site(tmp_path_factory.mktemp("first"), NODES, EDGES, "--label-time", "reviewed")
 
 
-def test_the_draft_types_each_column_and_says_where_its_values_come_from(tmp_path, capsys):
+def test_the_draft_types_each_column_and_says_where_its_values_come_from(tmp_path):
     nodes = [[*row, "" if number % 9 == 1 else str(number % 7 * 3)] for number, row in enumerate(NODES)]
     nodes[0][-1] = "total_sent"
     schema = Schema.read(make_site(tmp_path, nodes, EDGES, "--ignore", "reviewed") / "schema.yaml")
@@ -31,8 +31,7 @@ def test_the_draft_types_each_column_and_says_where_its_values_come_from(tmp_pat
     }
     assert schema.columns[1].values == ("DE", "NA", "中国")
     assert [(column.name, column.scale) for column in schema.edges.columns] == [("amount", "log"), ("type", "linear")]
-    assert "values taken from the data" in capsys.readouterr().out
-    assert "values taken from the data" in (tmp_path / "schema.yaml").read_text(encoding="utf-8")
+    assert "at least 20 people have" in (tmp_path / "schema.yaml").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(("options", "positive"), [((), "bad"), (("--positive", "good"), "good")])
@@ -41,6 +40,12 @@ def test_the_rarer_class_is_positive_unless_another_is_named(options, positive, 
     data = site_data(make_site(tmp_path, nodes, EDGES, *options))
     written = {row[0]: row[6] for row in nodes}
     assert data.train.labels.tolist() == [written[name] == positive for name in data.train.graph.ids[data.train.nodes]]
+
+
+@pytest.mark.parametrize(("yes", "no"), [("1", "0"), ("1.0", "0.0"), ("Yes", "No"), ("TRUE", "FALSE"), ("1", "-1")])
+def test_yes_is_positive_even_where_it_is_the_commoner(yes, no, tmp_path):
+    nodes = changed(NODES, "is_fraud", {"0": yes, "1": no}.get)
+    assert Schema.read(make_site(tmp_path, nodes, EDGES) / "schema.yaml").label.positive == yes
 
 
 def test_a_site_with_its_own_names_and_codes_gets_the_same_tensors(first, tmp_path):
@@ -62,7 +67,7 @@ def test_a_new_category_and_an_absent_column_keep_the_layout(first, tmp_path):
     nodes = changed(without(NODES, "balance"), "country", lambda _: "FR")
     data = site_data(make_site(tmp_path, nodes, EDGES, "--schema", first / "schema.yaml"))
     assert data.spec == site_data(first).spec
-    inputs = dict(zip(input_names(Schema.read(first / "schema.yaml")), data.test.graph.features[:60].T, strict=True))
+    inputs = dict(zip(input_names(Schema.read(first / "schema.yaml")), data.test.graph.features[:100].T, strict=True))
     assert inputs["country=(other)"].all() and not inputs["country=DE"].any() and not inputs["balance"].any()
 
 
@@ -95,6 +100,11 @@ def test_a_mistake_writes_nothing(nodes, options, message, tmp_path, capsys):
     assert command("init", *write_tables(tmp_path, nodes, EDGES), *KEYS, *options, "--out", tmp_path / "site") == 2
     assert message in capsys.readouterr().err
     assert not (tmp_path / "site").exists()
+
+
+def test_only_its_owner_can_read_a_new_site_folder(tmp_path):
+    assert command("init", *write_tables(tmp_path, NODES, EDGES), *KEYS, "--out", tmp_path / "site") == 0
+    assert [path.stat().st_mode & 0o077 for path in (tmp_path / "site", *(tmp_path / "site").iterdir())] == [0, 0, 0]
 
 
 def test_a_reviewed_schema_is_not_overwritten(tmp_path, capsys):

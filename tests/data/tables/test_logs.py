@@ -76,7 +76,8 @@ def test_a_card_log_needs_no_node_table_and_loses_its_leak(tmp_path, capsys):
     edges, records = read_folder(tmp_path / "site")[0].edges, read(tmp_path)
     assert (edges.amount, [column.name for column in edges.columns]) == ("AMOUNT", ["AMOUNT"])
     time = edges.time
-    assert (time.since, time.as_of, time.window, time.label_delay) == ("2018-06-20", "2018-07-30", 7, 0.5)
+    # Only ten customers pay on the first day and on the last, so each end is rounded outwards to a week.
+    assert (time.since, time.as_of, time.window, time.label_delay) == ("2018-06-14", "2018-08-02", 7, 0.5)
     assert records.ids[records.edges].T.tolist() == [[f"customer:{r[1]}", f"terminal:{r[2]}"] for r in rows[1:]]
     assert (records.num_accounts, len(records.ids), records.knows_own) == (30, 60, True)
     assert records.edge_labels.tolist() == [row[4] for row in rows[1:]]
@@ -87,7 +88,7 @@ def test_a_card_log_needs_no_node_table_and_loses_its_leak(tmp_path, capsys):
     mapping = tmp_path / "site" / "mapping.yaml"
     mapping.write_text(mapping.read_text().replace("- SCENARIO", "- AMOUNT"))
     assert command("check", tmp_path / "site") == 1
-    assert "'SCENARIO': This column may give the label away" in capsys.readouterr().out
+    assert "'SCENARIO': This column gives the label away" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

@@ -246,7 +246,7 @@ def test_a_row_of_totals_or_a_closing_note_is_named(rows, warning, desk):
 def test_every_row_that_is_passed_over_is_counted(desk):
     desk.write("n.csv", "Export\nz,1,9\nid,y,x\n---,-,-\na,0,1\n,,\n,,Total\nTotal,1,5\nb,1,2\n(4 rows)\n")
     desk.init()
-    said = desk.says("check site")
+    said = desk.says("check site", 1)
     assert desk.read().ids.tolist() == ["Total", "a", "b"]
     for words in (
         "above the table: lines 1, 2 ('Export')",
@@ -303,9 +303,9 @@ def test_one_file_holds_the_nodes_and_the_edges(desk):
 
 def test_the_negative_values_are_listed_and_one_can_be_unlabelled(desk):
     desk.write("n.csv", "id,y\na,fraud\nb,clean\nc,not reviewed\nd,Not Reviewed")
-    assert "Negative: 'Not Reviewed' (2), 'clean' (1)." in desk.init("--positive fraud")
+    assert "Negative: 'Not Reviewed' (2), 'clean' (1)." in desk.init("--positive fraud --public y")
     assert "--unlabelled" in desk.says("check site")
-    desk.init("--positive fraud --unlabelled 'not reviewed'")
+    desk.init("--positive fraud --public y --unlabelled 'not reviewed'")
     assert desk.read().labels.tolist() == [1, 0, -1, -1]
     assert "--unlabelled 'open' is not a value" in desk.init("--unlabelled open", 2)
 
@@ -323,7 +323,7 @@ def test_the_negative_values_are_listed_and_one_can_be_unlabelled(desk):
 def test_decimals_and_lists_are_no_classes_unless_stated(values, cause, desk):
     desk.write("n.csv", [["id", "y"], *enumerate(values.split())])
     assert f"the label holds {cause}" in desk.init(status=2)
-    desk.init("--type y=category")
+    desk.init("--type y=category --public y")
 
 
 def test_a_stray_among_yes_and_no_is_an_error_and_no_third_class(desk):
@@ -333,7 +333,7 @@ def test_a_stray_among_yes_and_no_is_an_error_and_no_third_class(desk):
 
 def test_whole_classes_may_have_a_decimal_point(desk):
     desk.write("n.csv", "id,y\na,0.0\nb,1.0\nc,2.0\nd,")
-    desk.init()
+    desk.init("--public y")
     assert desk.read().labels.tolist() == [0, 1, 2, -1]
 
 
@@ -357,8 +357,10 @@ def test_a_leak_through_one_end_of_an_edge_is_caught(end, way, desk):
         [*pair, *[int(pair[end] < 20)] * 2, f"to {at} " + "blocked" * (pair[end] < 20)] for at, pair in enumerate(pairs)
     ]
     desk.write("e.csv", [["s", "t", "Y", "flag", "memo"], *rows])
-    assert "Left out 'Y': it has the label's name" in desk.init(ENDS)
-    leaks = [line for line in desk.says("check site").splitlines() if "label away" in line]
+    said = desk.init(ENDS)
+    assert "Left out 'Y': it has the label's name" in said
+    assert not read_folder(desk.folder / "site")[0].edges.columns
+    leaks = [line for line in said.splitlines() if "label away" in line]
     assert len(leaks) == 2 and all(f"nodes that {way} an edge" in line for line in leaks)
 
 
@@ -366,6 +368,7 @@ def test_labels_in_a_file_of_their_own_are_joined_by_id(desk):
     desk.write("n.csv", "7,1.5\n8,2.5\n9,3.5\n10,4.5")
     desk.write("l.csv", "tx,class,seen\n9,1,2024-01-03\n7,2,2024-01-01\n8,unknown,\n99,2,2024-01-01")
     keys = "--nodes n.csv --no-header --id 1 --labels l.csv --labels-id tx --label class --label-time seen"
+    keys += " --public class"
     assert "line 5, column 'tx': 1 label of ids that n.csv lacks" in desk.init("--unlabelled unknown", keys=keys)
     records = desk.read()
     assert dict(zip(records.ids, records.labels, strict=True)) == {"7": 0, "8": -1, "9": 1, "10": -1}
