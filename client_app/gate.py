@@ -38,7 +38,7 @@ _last_logged = [""]
 def release(reply: Reply, context: PrivacyContext, *, resent: bool = False) -> Reply:
     """`resent` is for a stored reply that has passed here before, and was charged then."""
     kind = context.header.type
-    allowed = {"info"} if kind is RequestType.HELLO else set()
+    allowed = {"info", "terms"} if kind is RequestType.HELLO else set()
     allowed |= {"key"} if kind is RequestType.JOIN else set()
     allowed |= _EXACT_FIELDS.get(kind, set()) if context.sends_exact_scores else set()
     allowed |= _SIMULATION_FIELDS.get(kind, set()) if context.simulated else set()

@@ -14,13 +14,15 @@ from fedatlas.client_app.learners.private import PrivateLearner
 from fedatlas.client_app.learners.refresher import Refresher
 from fedatlas.client_app.learners.trees import PrivateTreeLearner, TreeLearner
 from fedatlas.client_app.private.blog_noise import PerturbedTrainer
-from fedatlas.client_app.private.data_rules import dataset_to_load, refuse_unfit, with_its_notes
+from fedatlas.client_app.private.data_rules import dataset_to_load, refuse_unfit
+from fedatlas.client_app.private.own_columns import as_confirmed
 from fedatlas.client_app.private.release import release_trainer
 from fedatlas.client_app.site_cache import cache
 from fedatlas.client_app.store import Store
 from fedatlas.client_app.trainer import Trainer
 from fedatlas.data import sources
 from fedatlas.data.graph import Graph, Place, SiteData
+from fedatlas.privacy.policy import Policy
 from fedatlas.settings.dataset import DatasetSettings
 from fedatlas.settings.privacy import BlogNoiseSettings
 from fedatlas.settings.run import Settings
@@ -80,12 +82,13 @@ def _values(graph: Graph) -> np.ndarray:
     return graph.features if isinstance(graph.features, np.ndarray) else graph.features.data
 
 
-def load_site(job: str, host: Host, settings: Settings) -> LoadedSite:
+def load_site(job: str, host: Host, settings: Settings, policy: Policy | None) -> LoadedSite:
     site = cache.get(job, host.key)
     if not (site and site.learner and site.learner.settings is settings):
         dataset, place = host.locate(dataset_to_load(settings), settings)
         if site is None or (site.dataset, site.place) != (dataset, place):
-            site = LoadedSite(dataset, place, with_label_notes(with_its_notes(dataset, host.load(dataset, place))))
+            data = as_confirmed(dataset, host.load(dataset, place), policy)
+            site = LoadedSite(dataset, place, with_label_notes(data))
         site.place = place  # with this request's disk
         refuse_unfit(settings, site.data)
     cache.keep(host.key, site, settings.runtime.cache_gb * 1e9)

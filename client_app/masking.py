@@ -1,6 +1,7 @@
 """A site's part in secure aggregation: its key for the job, and the masks that a request may have."""
 
 from fedatlas.client_app.host import Host
+from fedatlas.data.graph import SiteData
 from fedatlas.privacy.identity import public_hex
 from fedatlas.privacy.masks import JobSecret, Masks, new_secret
 from fedatlas.privacy.refusal import Refusal
@@ -25,13 +26,18 @@ def job_key(host: Host, site: str, job: Arrays) -> JobKey:
     return _secret(site, job).signed_by(host.identity(site))
 
 
-def masks_for(request: Request, settings: Settings, host: Host, site: str, job: Arrays) -> Masks:
-    header = request.header
+def masks_for(request: Request, settings: Settings, host: Host, data: SiteData, job: Arrays) -> Masks:
+    header, site = request.header, data.name
     secret, cohort = checked_cohort(header, settings, host, site, job, settings.privacy.smallest_cohort)
     own = next(peer for peer in cohort.peers if peer.name == site)
     # As the site will read it: the same values in another type must not pass for another model.
     model = request.arrays["model"].astype("<f4") + 0.0
-    return Masks(secret, header.round, cohort, digest_of(model.tobytes()), own.weight)
+    return Masks(secret, header.round, cohort, digest_of(model.tobytes()), own.weight, layout_of(settings, data))
+
+
+def layout_of(settings: Settings, data: SiteData) -> str:
+    """Sites that share no weights for their columns need only agree on which end counts a transaction."""
+    return data.spec.model_dump_json(include=None if settings.needs_one_layout else {"counts_by_target"})
 
 
 def checked_cohort(

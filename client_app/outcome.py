@@ -13,7 +13,7 @@ from fedatlas.data.tables.loading import file_path, read_folder
 from fedatlas.data.tables.mapping import MAPPING_FILE
 from fedatlas.errors import RunError
 from fedatlas.privacy import disclosures
-from fedatlas.privacy.fine_print import fine_print
+from fedatlas.privacy.fine_print import run_notes
 from fedatlas.privacy.identity import public_hex, signing_key
 from fedatlas.privacy.ledger import LEDGER_FILE, Ledger
 from fedatlas.privacy.refusal import Refusal
@@ -113,7 +113,7 @@ def _results(settings: Settings, store: Store, request: Request, reply: Reply, n
         best_round=final.round,
         scores_from="exact",
         privacy=reply.header.spent and reply.header.spent.model_dump(),
-        notes=fine_print(settings),
+        notes=run_notes(settings),
         val=Means.of([(final.val, 1)]),
         sites=[SiteResult(name=name, details=figures, **final.model_dump())],
     )

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
 from fedatlas.privacy import budget
 from fedatlas.privacy.ledger import Disclosure, Entries, Ledger, Masking, Opening, Release
 from fedatlas.privacy.masks import Masks
@@ -15,7 +17,7 @@ from fedatlas.privacy.plan import MASKED_PURPOSES, Plan, plan_for
 from fedatlas.privacy.policy import Policy
 from fedatlas.privacy.refusal import Refusal
 from fedatlas.protocol.messages import Arrays, RequestHeader, RequestType
-from fedatlas.settings.privacy import DpSettings, Guarantee, Purpose, ScoresFrom
+from fedatlas.settings.privacy import DpSettings, Guarantee, Purpose, ScoresFrom, colluders_among
 from fedatlas.settings.run import Settings
 from fedatlas.storage.audit import code_hash
 
@@ -29,12 +31,11 @@ class PrivacyContext:
         #: Set once the site is known by name. Only a simulation with no noise and no masks goes without.
         self.ledger: Ledger | None = None
         self.mechanism: GaussianMechanism | None = None
-        #: Set for a request to train under secure aggregation.
-        self.masks: Masks | None = None
+        self._masks: Masks | None = None
         #: Set by a step that writes to other sites.
         self.disclosure: Disclosure | None = None
         if policy:
-            policy.check(settings.privacy)
+            policy.check(settings.privacy, settings.site_count)
             policy.check_across(settings)
         if not simulated and settings.privacy.unprotected == "test-noise":
             raise Refusal("less_privacy", "privacy.test_noise_seed voids the guarantee: only a simulation takes it.")
@@ -42,6 +43,22 @@ class PrivacyContext:
             raise Refusal("refused", "A real site exports nothing.")
         if header.scratch and self._dp:
             raise Refusal("refused", "Under privacy=dp there are no throwaway rounds.")
+
+    @property
+    def masks(self) -> Masks | None:
+        """Set for a request whose answer goes into a masked sum. The policy must allow their cohort."""
+        return self._masks
+
+    @masks.setter
+    def masks(self, masks: Masks) -> None:
+        if self.policy:
+            self.policy.check_cohort(len(masks.cohort.peers), self.plan.colluders if self.plan else None)
+        self._masks = masks
+
+    def masked(self, values: np.ndarray, width: int = 8, label: str = "") -> np.ndarray:
+        """Whole numbers under the masks, which cancel only among sites whose shares of noise are alike."""
+        assert self._masks
+        return self._masks.hide(values, width, bound_to=label + (self.mechanism.share_terms if self.mechanism else ""))
 
     @property
     def scores(self) -> ScoresFrom:
@@ -72,7 +89,8 @@ class PrivacyContext:
         if self.ledger and self.header.type in (RequestType.HELLO, RequestType.JOIN):
             fresh = self.simulated and not joined and not self.ledger.path.exists()
             dataset = self.policy.dataset if self.policy else f"{self.settings.dataset.name} at {site} (simulated)"
-            budget.check_opening(Entries(dataset, []) if fresh else self.ledger.read(), self._opening, self.policy)
+            entries = Entries(dataset, []) if fresh else self.ledger.read()
+            budget.check_opening(entries, self._opening, self.policy, self.settings.site_count)
             if fresh and self.header.type is RequestType.JOIN:
                 self.ledger.create(dataset)
         if self._dp and self.plan:
@@ -93,7 +111,7 @@ class PrivacyContext:
         if opens or releases or told:
             with self.ledger.appending() as entries:
                 if opens:
-                    budget.check_opening(entries, self._opening, self.policy)
+                    budget.check_opening(entries, self._opening, self.policy, self.settings.site_count)
                     entries.all += [] if self.header.job in entries.openings else [self._opening]
                 budget.check_releases(entries, self._opening, releases, self.policy)
                 entries.all += releases
@@ -147,15 +165,17 @@ class PrivacyContext:
             payload_hash=payload_hash(arrays),
             masking=self._masking() if purpose in MASKED_PURPOSES else None,
             of_transactions=bool(self.plan and self.plan.of_transactions),
+            covers_changes=bool(self.plan),
         )
 
     def _masking(self) -> Masking | None:
         if (masks := self.masks) is None:
             return None
+        cohort, assumed = len(masks.cohort.peers), self.plan.colluders if self.plan else None
         return Masking(
             attempt=masks.cohort.attempt,
-            cohort=len(masks.cohort.peers),
-            colluders=self.plan.colluders if self.plan else None,
+            cohort=cohort,
+            colluders=None if assumed is None else colluders_among(assumed, cohort),
             cohort_hash=masks.cohort_hash,
             model_hash=masks.model_hash,
         )

@@ -17,20 +17,23 @@ from fedatlas.client_app.learners.base import Turn
 from fedatlas.client_app.learners.trees import spec_for
 from fedatlas.client_app.loaded_site import LoadedSite, load_site
 from fedatlas.client_app.privacy_context import PrivacyContext
-from fedatlas.client_app.private.data_rules import trusted_columns, unit_count
+from fedatlas.client_app.private.data_rules import unit_count
 from fedatlas.client_app.stand_in import log_hidden, without_rows
 from fedatlas.client_app.store import Store
+from fedatlas.client_app.terms import asks_for_terms, own_terms
 from fedatlas.client_app.trainer import pick_device
 from fedatlas.client_app.trials import switch_trial
 from fedatlas.data.across.received import RECEIVED_FILE, REFRESHED_FILE, Received
 from fedatlas.errors import ConfigError
 from fedatlas.models.features import mean_row
 from fedatlas.models.memory import refuse_too_large_for_site
-from fedatlas.privacy.policy import read_policy
+from fedatlas.privacy.policy import Policy, read_policy
 from fedatlas.privacy.refusal import Refusal
-from fedatlas.protocol.messages import Arrays, Reply, ReplyHeader, Request, RequestType, SiteInfo
+from fedatlas.protocol.messages import Arrays, Reply, ReplyHeader, Request, RequestHeader, RequestType, SiteInfo
 from fedatlas.registry import parse_settings
+from fedatlas.settings.privacy import DpSettings
 from fedatlas.settings.run import Settings
+from fedatlas.settings.tables import TablesSettings
 from fedatlas.storage.packing import as_array
 
 #: What one job leaves in the store. It may have been fitted under a weaker unit, so the next job must not see it.
@@ -53,15 +56,15 @@ class Site:
         if header.type is RequestType.JOIN:
             job = switch_trial(self._store, job, header.trial, settings)
         policy = read_policy(path) if (path := host.policy(settings)) else None
+        if asks_for_terms(header, settings):
+            return self._terms(header, settings, policy)
         context = PrivacyContext(settings, header, policy, simulated=host.simulated)
         with gate.watching(context):
-            site = load_site(header.job, host, settings)
-            if policy:
-                policy.check_own_columns(trusted_columns(site.dataset, site.data) or ())
+            site = load_site(header.job, host, settings, policy)
             context.attach(site.data.name, host.ledger(settings, site.data.name), joined=bool(job))
             torch.set_num_threads(settings.threads)
             if settings.is_masked and header.type is RequestType.TRAIN:
-                context.masks = masking.masks_for(request, settings, host, site.data.name, job)
+                context.masks = masking.masks_for(request, settings, host, site.data, job)
             turn = Turn(request, context, self._store)
             resent = header.type is RequestType.JOIN and bool(job)
             reply = gate.release(self._reply_or_stand_in(turn, site, job), context, resent=resent)
@@ -77,6 +80,22 @@ class Site:
         if not job:
             raise ConfigError("The site has not joined this job.")
         return stored_settings(job["settings"].tobytes())
+
+    def _terms(self, header: RequestHeader, settings: Settings, policy: Policy | None) -> Reply:
+        """A site with a policy reads no row for this. A simulated one without a policy goes by its true size."""
+        privacy, host = settings.privacy, self._host
+        assert isinstance(privacy, DpSettings)
+        dataset, place = host.locate(settings.dataset, settings)
+        folders = dataset.sites if isinstance(dataset, TablesSettings) else ()
+        folder = Path(folders[place.index % len(folders)]) if folders else None
+        terms = own_terms(privacy, folder, policy, privacy.declared_size)
+        settings = settings.replaced(privacy=privacy.settled([terms]))
+        context = PrivacyContext(settings, header, policy, simulated=host.simulated)
+        with gate.watching(context):
+            if policy is None:
+                size = unit_count(settings, load_site(header.job, host, settings, policy).data)
+                terms = own_terms(privacy, folder, policy, max(size, privacy.declared_size))
+            return gate.release(Reply(ReplyHeader(terms=terms)), context)
 
     def _reply_or_stand_in(self, turn: Turn, site: LoadedSite, job: Arrays) -> Reply:
         """Under differential privacy a real site fails only where it would fail with no rows."""

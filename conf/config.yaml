@@ -14,6 +14,7 @@ defaults:
   - optional privacy/data: ${privacy}/${dataset}
   # These follow from across.sums, privacy.aggregation, privacy.unit, dataset.kind and model.name.
   - privacy/across: null
+  - privacy/masks: null
   - privacy/split: null
   - privacy/unit: null
   - privacy/links: null

@@ -19,7 +19,7 @@ def build_grower(run: Settings, spec: DataSpec) -> Grower:
     plan = plan_for(run)
     update = plan.allowance("update")
     noise = update.noise * plan.rows_a_unit * plan.variance_of_sum(run.site_count) ** 0.5 if update else 0.0
-    return RandomGrower(run.model, *sizes, noise)
+    return RandomGrower(run.model, *sizes, noise, by_row=run.unit != "entity")
 
 
 def scale_of_sums(run: Settings) -> float:

@@ -8,13 +8,9 @@ from pathlib import Path
 from rich.console import Console
 
 from fedatlas.client_app.host import SimulatedHost
-from fedatlas.client_app.private.data_rules import (
-    dataset_to_load,
-    refuse_unfit,
-    trusted_columns,
-    unit_count,
-    with_its_notes,
-)
+from fedatlas.client_app.private.data_rules import dataset_to_load, refuse_unfit, unit_count
+from fedatlas.client_app.private.own_columns import TRUST_NOTE, as_confirmed
+from fedatlas.client_app.terms import own_terms
 from fedatlas.data import sources
 from fedatlas.data.graph import Place, SiteData
 from fedatlas.data.tables.mapping import MAPPING_FILE
@@ -25,7 +21,7 @@ from fedatlas.privacy.fields import outgoing_fields
 from fedatlas.privacy.fine_print import fine_print
 from fedatlas.privacy.ledger import LEDGER_FILE, Entries, Ledger, Opening
 from fedatlas.privacy.plan import Plan, plan_for, planned_guarantee
-from fedatlas.privacy.policy import POLICY_FILE, Policy, read_policy
+from fedatlas.privacy.policy import POLICY_FOLDER, Policy, policy_file, read_policy
 from fedatlas.privacy.wording import NO_GUARANTEE, epsilon_text, guarantee_text
 from fedatlas.protocol.messages import RequestType
 from fedatlas.report.console import plain, print_table
@@ -72,49 +68,52 @@ def print_plan(overrides: Sequence[str], folder: Path | None, *, rehearse: bool 
     if isinstance(dataset := dataset_to_load(settings), TablesSettings) and dataset.owner and dataset.sites:
         settings = settings.replaced(sites=sites_by_owner(dataset, settings.sites))
     accounts = accounts or _simulated_accounts(settings)
-    privacy, form = settings.privacy, settings.private_form
+    policy = accounts[0].policy if accounts else None
+    if isinstance(dp := settings.privacy, DpSettings):
+        own = folder if has_data else next(map(Path, getattr(settings.dataset, "sites", ())), None)
+        policies = [account.policy for account in accounts] or [policy]
+        settings = settings.replaced(
+            privacy=dp.settled([own_terms(dp, own, one, dp.declared_size) for one in policies])
+        )
+    privacy, form, sites = settings.privacy, settings.private_form, settings.site_count
     plan = plan_for(settings) if form else None
     consents = not accounts or any(account.policy.metrics != "none" for account in accounts)
 
     say(f"{settings.strategy.name} with {settings.model.name}, {settings.rounds} rounds. Each site would send:")
-    trusted: Sequence[str] = ()
     _print_fields(console, settings, plan, noised_score=consents and bool(plan and plan.allowance("metric")))
     if plan and form:
-        notes, trusted = _read_data(settings, folder if has_data else None)
-        say(_UNCHARGED, *form.notes, *notes)
+        say(_UNCHARGED, *form.notes, *_notes_on_data(settings, folder if has_data else None, policy))
     if privacy.unprotected:
         say(NO_GUARANTEE[privacy.unprotected])
     elif plan:
         say(f"Total for one run: {guarantee_text(planned_guarantee(settings))}.")
     say(*fine_print(settings))
     if plan and isinstance(privacy, DpSettings) and not (accounts or privacy.unprotected):
-        allowed = {"units": [plan.unit], "colluders": plan.colluders}
-        default = Policy.default("the default policy", privacy.declared_size, **allowed)
-        say(_retrains(_Account("Under the default policy", default, Entries(default.dataset, [])), plan))
+        default = Policy.default("the default policy", privacy.declared_size, plan.unit, colluders=plan.colluders)
+        say(_retrains(_Account("Under the default policy", default, Entries(default.dataset, [])), plan, sites))
     if rehearse:
         from fedatlas import rehearsal
 
         if folder and not has_data:
             raise DataError(f"{folder} has no data to rehearse on: run `fedatlas init` first.")
-        table, sentences = rehearsal.rehearse(settings, _first_site(settings, folder))
+        table, sentences = rehearsal.rehearse(settings, _first_site(settings, folder, policy))
         print_table(console, table)
         say(*sentences)
     for account in accounts:
-        account.policy.check(privacy)
+        account.policy.check(privacy, sites)
         account.policy.check_across(settings)
         if settings.across.edges not in ("off", *account.policy.across):
             say(f"{account.label}, the policy does not list {settings.across.edges} under `across`, so none cross.")
-        account.policy.check_own_columns(trusted)
         if folder:
             account.policy.check_plugins(settings.model_dump())
         if plan:
-            say(_retrains(account, plan))
+            say(_retrains(account, plan, sites))
         opening = Opening(job="", strategy="", plan=plan, unprotected=privacy.unprotected, code_hash="")
-        budget.check_opening(account.entries, opening, account.policy)
+        budget.check_opening(account.entries, opening, account.policy, sites)
 
 
 def _site_account(folder: Path) -> _Account:
-    policy = read_policy(folder / POLICY_FILE)
+    policy = read_policy(policy_file(folder))
     return _Account(f"At {policy.dataset}", policy, Ledger(folder / LEDGER_FILE).read())
 
 
@@ -123,7 +122,7 @@ def _simulated_accounts(settings: Settings) -> list[_Account]:
     accounts = []
     for path in dict.fromkeys(SimulatedHost(index).policy(settings) for index in range(settings.site_count)):
         if path:
-            policy, ledger = read_policy(path), Ledger(path.with_name(LEDGER_FILE))
+            policy, ledger = read_policy(path), Ledger(path.parents[path.parent.name == POLICY_FOLDER] / LEDGER_FILE)
             entries = ledger.read() if ledger.path.exists() else Entries(policy.dataset, [])
             accounts.append(_Account(f"At {policy.dataset}", policy, entries))
     return accounts
@@ -146,8 +145,8 @@ def _print_fields(console: Console, settings: Settings, plan: Plan | None, *, no
     console.print()
 
 
-def _retrains(account: _Account, plan: Plan) -> str:
-    policy, count = account.policy, budget.retrains_left(account.entries, plan, account.policy)
+def _retrains(account: _Account, plan: Plan, sites: int) -> str:
+    policy, count = account.policy, budget.retrains_left(account.entries, plan, account.policy, sites)
     spent = budget.spent(account.entries, policy)
     spent = spent if budget.policy_can_be_kept(account.entries, policy) else math.inf
     runs = "any number of" if count == budget.MAX_RETRAINS else str(count)
@@ -158,19 +157,20 @@ def _retrains(account: _Account, plan: Plan) -> str:
     )
 
 
-def _read_data(settings: Settings, folder: Path | None) -> tuple[list[str], Sequence[str]]:
-    """Notes and warnings, and the columns that the run trusts. Every site is taken to be as large as the first."""
+def _notes_on_data(settings: Settings, folder: Path | None, policy: Policy | None) -> list[str]:
+    """What the run trusts, and any warnings. Every site is taken to be as large as the first."""
     try:
-        data = _first_site(settings, folder)
+        data = _first_site(settings, folder, policy)
     except DataError as error:
-        return [f"The data could not be read, so the noise was not set against the signal. {error}"], ()
+        return [f"The data could not be read, so the noise was not set against the signal. {error}"]
     from fedatlas.server_app.privacy_warnings import warnings_for
 
     warnings = warnings_for(settings, data.spec, [unit_count(settings, data)] * settings.site_count)
-    return [*data.site_notes, *data.site_warnings, *warnings], trusted_columns(dataset_to_load(settings), data) or ()
+    trust = [note for note in data.notes if note.startswith(TRUST_NOTE)]
+    return [*trust, *data.site_notes, *data.site_warnings, *warnings]
 
 
-def _first_site(settings: Settings, folder: Path | None) -> SiteData:
+def _first_site(settings: Settings, folder: Path | None, policy: Policy | None) -> SiteData:
     """Nothing is downloaded."""
     dataset, count = dataset_to_load(settings), settings.site_count
     changes = {"download": False, **({"sites": (str(folder),)} if folder else {})}
@@ -179,4 +179,4 @@ def _first_site(settings: Settings, folder: Path | None) -> SiteData:
         raise DataError(missing)
     data = sources.load_site(dataset, Place(0, 1 if folder else count, settings.seed, Path(settings.data_root)))
     refuse_unfit(settings, data)
-    return with_its_notes(dataset, data)
+    return as_confirmed(dataset, data, policy)

@@ -19,8 +19,8 @@ from fedatlas import package
 from fedatlas.errors import ConfigError, suggest
 from fedatlas.registry import REGISTRIES, parse_settings, plugin_conf_folders
 from fedatlas.server_app.continuation import MODES, continued_settings
-from fedatlas.server_app.following import FOLLOWING, files_of, kind_of_tables, strategy_without_graphs
-from fedatlas.server_app.open_choices import AUTO, NOT_TUNED, is_off, left_open, wants_auto
+from fedatlas.server_app.following import FOLLOWING, files_of, kind_of_tables, strategy_without_graphs, unit_of_tables
+from fedatlas.server_app.open_choices import AUTO, NOT_TUNED, is_off, left_open, wants_auto, with_open_terms
 from fedatlas.settings.run import Settings
 
 CONF = package.folder("conf")
@@ -72,12 +72,17 @@ def compose_settings(overrides: Sequence[str], literals: Mapping[str, Any] | Non
     # The schema holds the defaults and refuses unknown keys, so Hydra may add any key.
     given = [f"++{key}={value}" for key, value in values.items() if key != "tuned"]
     given += [NOT_TUNED] * is_off(stated, "tuned")
-    composed = _with_literals(_compose([*map("=".join, groups.items()), *given]), literals)
-    for follow in (kind_of_tables, *[strategy_without_graphs] * auto, *FOLLOWING):
+
+    def composition() -> dict[str, Any]:
+        return _with_literals(_compose([*map("=".join, groups.items()), *given]), literals)
+
+    composed = composition()
+    for follow in (kind_of_tables, unit_of_tables, *[strategy_without_graphs] * auto, *FOLLOWING):
         if following := follow(composed):
-            groups |= following
-            composed = _with_literals(_compose([*map("=".join, groups.items()), *given]), literals)
-    return parse_settings(left_open(composed, groups, stated, auto=auto))
+            literals |= {key: value for key, value in following.items() if "." in key}
+            groups |= {key: value for key, value in following.items() if "." not in key}
+            composed = composition()
+    return parse_settings(with_open_terms(left_open(composed, groups, stated, auto=auto), stated))
 
 
 def _with_literals(composed: dict[str, Any], literals: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,15 +7,14 @@ import numpy as np
 
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.models.memory import refuse_too_large_for_server
-from fedatlas.privacy.fine_print import fine_print
-from fedatlas.privacy.plan import planned_guarantee
-from fedatlas.privacy.wording import NO_GUARANTEE, guarantee_text
+from fedatlas.privacy.fine_print import run_notes
+from fedatlas.privacy.wording import NO_GUARANTEE
 from fedatlas.protocol.messages import Arrays, Reply, SiteInfo
 from fedatlas.server_app.across import periods_for
 from fedatlas.server_app.checkpoints import Checkpoints
 from fedatlas.server_app.exchange.base import Exchange
 from fedatlas.server_app.federation import Federation
-from fedatlas.server_app.greeting import greet, refuse_unlike_specs, shares_features
+from fedatlas.server_app.greeting import greet, on_sites_terms, refuse_unlike_specs, shares_features
 from fedatlas.server_app.privacy_warnings import warnings_for
 from fedatlas.server_app.roster import Roster
 from fedatlas.settings.adapt import FEWEST_ROUNDS
@@ -36,7 +35,15 @@ def enrol(
     """No site has joined what this gives, so nothing is spent until `before_join` has been called."""
     if len(nodes) > MAX_LISTED_SITES and not exchange.sites_recover:
         # Data that cannot fill so many sites fails at each alike, so one is asked before all are.
-        greet(settings, job, nodes[:1], exchange, Roster(lambda _: None), founding=True)
+        greet(
+            on_sites_terms(settings, job, nodes[:1], exchange),
+            job,
+            nodes[:1],
+            exchange,
+            Roster(lambda _: None),
+            founding=True,
+        )
+    settings = on_sites_terms(settings, job, nodes, exchange)
     greetings = greet(settings, job, nodes, exchange, roster, founding=True)
     roster.stop_if_all_failed(exchange.names_of(nodes), "to start")
     for name, greeting in greetings.items():
@@ -97,9 +104,7 @@ def _announce_limits(settings: Settings, hellos: Mapping[str, Reply], roster: Ro
     """Of the privacy and of the data. Gives the sentences that the results keep."""
     if settings.privacy.is_on and (unprotected := settings.privacy.unprotected):
         roster.say(NO_GUARANTEE[unprotected])
-    elif settings.privacy.is_on:
-        roster.say(f"Each site will spend at most {guarantee_text(planned_guarantee(settings))}.")
-    notes = [*fine_print(settings), *settings.dataset.notes(), *settings.form.notes]
+    notes = [*run_notes(settings), *settings.dataset.notes(), *settings.form.notes]
     infos = list(roster.members.values())
     if settings.private_form and not settings.refresh:
         # A simulation knows the true sizes.

@@ -5,8 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from fedatlas import package
+from fedatlas.privacy.units import unit_of_schema
 from fedatlas.registry import STRATEGIES, plugin_conf_folders
 from fedatlas.settings.dataset import as_texts
+from fedatlas.settings.privacy import OWN_ROW_UNITS
 from fedatlas.settings.run import DATASET_KINDS, parse_section
 from fedatlas.settings.tables import SCHEMA_FILE, holds_a_log, stated_in
 from fedatlas.settings.task_datasets import LinksSettings
@@ -30,6 +32,15 @@ def groups_for(folder: Path, *, with_task: bool = True) -> dict[str, str]:
     if with_task and (task := stated_in(folder / SCHEMA_FILE, "label", "task")) in _OTHER_TARGETS:
         groups["task"] = task
     return groups
+
+
+def unit_of_tables(composed: Composed) -> dict[str, str]:
+    """The unit that a private run on tables starts from. Real sites then say what their own schemas call for."""
+    is_private_tables = (_value(composed, "privacy.name"), _value(composed, "dataset.kind")) == ("dp", "tables")
+    if not is_private_tables or _value(composed, "privacy.unit"):
+        return {}
+    folder = _first_folder(composed)
+    return {"privacy.unit": unit_of_schema(folder / SCHEMA_FILE) if folder else "transaction"}
 
 
 def _first_folder(composed: Composed) -> Path | None:
@@ -76,7 +87,8 @@ def _private_tuning(composed: Composed) -> dict[str, str]:
     links = kind if kind and issubclass(kind, LinksSettings) else None
     splits = _value(composed, "privacy.aggregation") == "secure" and unit != "site"
     options = {
-        "privacy/unit": not links and unit,
+        "privacy/masks": _value(composed, "privacy.aggregation"),
+        "privacy/unit": not links and str(unit) in OWN_ROW_UNITS and "own_rows",
         "privacy/links": links and _value(composed, "dataset.kind"),
         "privacy/link_unit": links and (unit or links.units[0]),
         "privacy/split": splits and _value(composed, "strategy.name"),

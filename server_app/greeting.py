@@ -12,6 +12,7 @@ from fedatlas.server_app.refusals import await_approvals, is_refusal, stop_on_re
 from fedatlas.server_app.roster import Roster, check_arrays
 from fedatlas.settings.dataset import DataSpec
 from fedatlas.settings.model import Role
+from fedatlas.settings.privacy import DpSettings
 from fedatlas.settings.run import Settings
 from fedatlas.storage.audit import code_hash
 
@@ -30,10 +31,22 @@ class Greeting(NamedTuple):
     reply: Reply
 
 
+def on_sites_terms(settings: Settings, job: str, nodes: list[int], exchange: Exchange) -> Settings:
+    """`settings`, with the open privacy keys as the sites ask for them. A site that fails here fails in `greet`."""
+    if not (isinstance(privacy := settings.privacy, DpSettings) and privacy.open):
+        return settings
+    replies = exchange.ask_nodes(dict.fromkeys(nodes, _hello(settings, job)), settings.quorum).values()
+    return settings.replaced(privacy=privacy.settled([reply.header.terms for reply in replies if reply.header.terms]))
+
+
+def _hello(settings: Settings, job: str) -> Request:
+    return Request(RequestHeader(type=RequestType.HELLO, job=job, settings=settings.model_dump(mode="json")))
+
+
 def greet(
     settings: Settings, job: str, nodes: list[int], exchange: Exchange, roster: Roster, *, founding: bool = False
 ) -> dict[str, Greeting]:
-    request = Request(RequestHeader(type=RequestType.HELLO, job=job, settings=settings.model_dump(mode="json")))
+    request = _hello(settings, job)
     replies = exchange.ask_nodes(dict.fromkeys(nodes, request), settings.quorum if founding else 0)
     _label_those_that_failed(replies, exchange)
     if founding:
@@ -93,7 +106,7 @@ def refuse_unlike_specs(settings: Settings, infos: Sequence[SiteInfo]) -> None:
             f"{by_end[False]} counts a transaction by its source and {by_end[True]} by its target, so one that both "
             "hold would count twice. Give every site the same --own-end, or run the two kinds of site apart."
         )
-    for other in others if shares_features(settings) and not settings.model.personal_ends else ():
+    for other in others if settings.needs_one_layout else ():
         if other.spec != first.spec:
             raise DataError(
                 f"{settings.strategy.name} shares weights that need one layout of the data, but {first.name} has "

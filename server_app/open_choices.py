@@ -46,6 +46,15 @@ def left_open(
     }
 
 
+def with_open_terms(composed: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """`composed`, with the keys of `privacy=dp` that follow from the sites' sizes and schemas marked as open."""
+    privacy, dataset = composed.get("privacy"), composed.get("dataset")
+    if not (isinstance(privacy, dict) and isinstance(dataset, dict) and privacy.get("name") == "dp"):
+        return composed
+    is_open = {"unit": dataset.get("kind") == "tables" and "privacy.unit" not in given, "delta": "delta" not in privacy}
+    return composed | {"privacy": privacy | {"open": [key for key in is_open if is_open[key]]}}
+
+
 def _is_set(composed: Mapping[str, Any], key: str) -> bool:
     section, _, name = key.rpartition(".")
     held = composed.get(section) if section else composed

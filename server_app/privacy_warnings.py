@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from fedatlas.models.build import build_network
 from fedatlas.models.trees.random_splits import TREES_A_ROUND
 from fedatlas.models.trees.settings import TreesSettings
+from fedatlas.privacy.contributions import ANY_DIRECTION
 from fedatlas.privacy.plan import plan_for
 from fedatlas.settings.dataset import DataSpec
 from fedatlas.settings.privacy import EDGELESS_UNITS, OWN_ROW_UNITS, DpSettings
 from fedatlas.settings.run import Settings
-from fedatlas.settings.tables import RecordsSettings
 
 #: Above this the shared model was far below training alone in the accuracy benchmark.
 DROWNING_RATIO = 0.3
@@ -23,8 +23,13 @@ def noise_ratio(settings: Settings, spec: DataSpec, sizes: Sequence[float]) -> f
     if update is None:
         return 0.0
     variance = plan.variance_of_sum(len(sizes) * settings.fraction) / settings.fraction**2
-    noise = update.noise * plan.rows_a_unit * (_noised_values(settings, spec) * variance / update.steps) ** 0.5
-    return float(2 * noise / len(sizes) if privacy.unit == "site" else noise / (update.rate * max(sum(sizes), 1)))
+    noise = (
+        update.noise
+        * plan.rows_a_unit
+        * ANY_DIRECTION
+        * (_noised_values(settings, spec) * variance / update.steps) ** 0.5
+    )
+    return float(noise / len(sizes) if privacy.unit == "site" else noise / (update.rate * max(sum(sizes), 1)))
 
 
 def _noised_values(settings: Settings, spec: DataSpec) -> int:
@@ -46,32 +51,15 @@ def warnings_for(settings: Settings, spec: DataSpec, sizes: Sequence[float]) -> 
     privacy, warnings = settings.privacy, []
     if not isinstance(privacy, DpSettings):
         return []
-    if (ratio := noise_ratio(settings, spec, sizes)) > DROWNING_RATIO:
-        remedy = "use many more sites or a smaller unit" if privacy.unit == "site" else "add sites or labels"
-        warnings.append(
-            f"Warning: the noise will drown the signal (noise ratio {ratio:.2g}, above {DROWNING_RATIO}). Expect a "
-            f"shared model that is of little use. Raise privacy.epsilon, shrink the model, or {remedy}."
-        )
-    if privacy.unit == "node" and spec.relations:
-        warnings.append(
-            "Under privacy.unit=node shared training sees no links, not even to public codes. With privacy.unit=entity "
-            "it reads each person's own, in folders made with `fedatlas init --entity COLUMN --codes TYPE`."
-        )
-    elif privacy.unit == "node" and isinstance(settings.dataset, RecordsSettings):
-        warnings.append(
-            "Under privacy.unit=node shared training sees no transactions, so a site that learns from them seldom "
-            "gains by joining. With privacy.unit=account privacy.aggregation=secure it reads their summaries, under a "
-            "weaker guarantee that the sites' policies must allow. See what each may give with: "
-            "fedatlas privacy plan SITE_DIR --rehearse"
-        )
     if privacy.unit in EDGELESS_UNITS - OWN_ROW_UNITS and spec.num_own_features == 0:
         warnings.append(
             f"Warning: the nodes have no columns of their own, and under privacy.unit={privacy.unit} shared training "
             "sees nothing else, so it cannot learn."
         )
-    if privacy.unit != "site" and privacy.delta * max(sizes) >= 1:
+    if (ratio := noise_ratio(settings, spec, sizes)) > DROWNING_RATIO:
+        remedy = "use many more sites or a smaller unit" if privacy.unit == "site" else "add sites or labels"
         warnings.append(
-            f"Warning: δ = {privacy.delta:g} is no less than one over the {max(sizes):,.0f} examples of the largest "
-            "site, which makes a weak guarantee. Lower privacy.delta to a tenth of that."
+            f"Warning: the noise will drown the signal (noise ratio {ratio:.2g}, above {DROWNING_RATIO}). Expect a "
+            f"shared model that is of little use. Raise privacy.epsilon, shrink the model, or {remedy}."
         )
     return warnings

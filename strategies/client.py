@@ -24,8 +24,13 @@ SettingsT = TypeVar("SettingsT", bound=StrategySettings)
 class Mechanisms(Protocol):
     """Bounded, noised and charged figures of the data. Each comes with the standard deviation of its noise."""
 
-    def noised_sums(self, purpose: Purpose, rows: Tensor, groups: Tensor, count: int) -> tuple[np.ndarray, float]:
-        """The sum of each group's rows. There is a row for each example, and it is cut to length 1."""
+    def noised_sums(
+        self, purpose: Purpose, rows: Tensor, groups: Tensor, count: int, *, nonnegative: bool = False
+    ) -> tuple[np.ndarray, float]:
+        """The sum of each group's rows. There is a row for each example, and each unit's part is cut to length 1.
+
+        With `nonnegative`, a negative entry counts as zero, and the sums need less noise.
+        """
 
     def noised_degrees(self, adjacency: sparse.csr_array, examples: np.ndarray) -> tuple[np.ndarray, float]:
         """How many of the examples have each capped degree."""

@@ -6,6 +6,7 @@ import json
 import numpy as np
 
 from fedatlas.client_app.across.step import Step, received_in
+from fedatlas.client_app.masking import layout_of
 from fedatlas.data.across.totals import Cells, Table
 from fedatlas.data.transactions.source import LogBorder
 from fedatlas.errors import RunError
@@ -36,12 +37,12 @@ def add(step: Step) -> Arrays:
     step.turn.state[_KEY] = {"key": as_array(key), "periods": as_array(periods.model_dump_json().encode())}
     # The key is in the masks' context, so they cancel only if every site counts into the same cells.
     shown = digest_of(json.dumps([periods.model_dump(), border.calendar.list_hash, key.hex()], sort_keys=True).encode())
-    context.masks = Masks(own, 0, cohort, shown, 1)
+    context.masks = Masks(own, context.header.round, cohort, shown, 1, layout_of(context.settings, step.data))
     arrays: Arrays = {}
     for name, (first, end) in periods.spans.items():
         counts = border.log.table(name, cells, periods.length, first, end)
         counts = context.mechanism.noised_counts(counts, len(cohort.peers)) if context.mechanism else counts
-        arrays[name] = Masks(own, 0, cohort, f"{shown} {name}", 1).hide(np.append(counts, 1), width=4)
+        arrays[name] = context.masked(np.append(counts, 1), width=4, label=name)
     return arrays
 
 
@@ -58,6 +59,10 @@ def _periods(step: Step) -> Periods:
     settings, periods = step.turn.context.settings, step.turn.request.header.periods
     if periods is None or not set(periods.spans) <= set(settings.across.tables(noised=bool(settings.unit))):
         raise Refusal("less_privacy", "The server asks for a table that the job's settings do not name.")
+    # A length that the server picked could cut out one transaction's moment.
+    shortest = settings.across.period or _border(step).calendar.window / 7
+    if periods.length < shortest or (settings.across.period and periods.length != shortest):
+        raise Refusal("less_privacy", "The server asks for periods of another length than the job's settings give.")
     return periods
 
 

@@ -93,7 +93,7 @@ class GradientLearner(Learner):
         trainer, store = self.trainer, turn.store
         optimisers = trainer.optimisers(store.get("personal_adam"), store.get("shared_adam"))
         if masks := turn.context.masks:
-            arrays = {MASKED_FIELD: masks.hide(payload(*self._summand(turn, masks, client, optimisers)))}
+            arrays = {MASKED_FIELD: turn.context.masked(payload(*self._summand(turn, masks, client, optimisers)))}
         else:
             arrays = self._packed(turn, trainer.train(client, optimisers, turn.request.header.round).cpu().numpy())
         if len(trainer.parameters.personal):

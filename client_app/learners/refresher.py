@@ -16,7 +16,7 @@ class Refresher(Learner):
         self.settings = settings
 
     def join(self, turn: Turn, earlier_model: Path | None) -> Arrays:
-        if earlier_model is None or not earlier_model.exists():
+        if earlier_model is None or not earlier_model.parent.exists():
             raise DataError(f"The site has no model of job {self.settings.earlier_job} to refresh.")
         if received := Received.beside(earlier_model):
             turn.state[RECEIVED_KEY] = as_stored(received)

@@ -5,11 +5,11 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from fedatlas import metrics
 from fedatlas.client_app.final_metrics import kept_outcome
 from fedatlas.client_app.learners.base import Learner, Turn
+from fedatlas.client_app.private.gradients import owners_of
 from fedatlas.client_app.private.release import release_trainer, released
 from fedatlas.client_app.trainer import Trainer
 from fedatlas.client_app.verdict.contenders import contenders_of_trees, with_network
@@ -18,6 +18,8 @@ from fedatlas.errors import ConfigError, RunError
 from fedatlas.growers import build_grower, scale_of_sums
 from fedatlas.models.forest import Forest, input_count, tree_inputs
 from fedatlas.models.trees.boosting import BinnedRows, Boosting
+from fedatlas.models.trees.histograms import HistogramGrower
+from fedatlas.models.trees.random_splits import RandomGrower
 from fedatlas.privacy.fixed_point import MASKED_FIELD, payload, step_of, whole_steps
 from fedatlas.protocol.messages import Arrays, FinalMetrics, Reply, ReplyHeader, RequestType, Score
 from fedatlas.settings.dataset import DataSpec
@@ -35,7 +37,7 @@ def spec_for(settings: Settings, data: SiteData) -> DataSpec:
     count = len(_readable(settings, data)[1])
     if not count:
         raise ConfigError(
-            f"Under privacy.unit={settings.unit} the trees could read no column: use privacy.unit=account."
+            f"Under privacy.unit={settings.unit} the trees could read no column: use privacy.unit=transaction."
         )
     if data.spec.num_classes > MAX_CLASSES:
         raise ConfigError(f"model=trees takes up to {MAX_CLASSES} classes, and the data has {data.spec.num_classes}.")
@@ -82,11 +84,12 @@ class TreeLearner(Learner):
 
     def _update(self, turn: Turn, trees: Boosting) -> Arrays:
         """The server weights a site by its examples, so it sends the mean."""
+        assert isinstance(self._grower, HistogramGrower)
         sums = self._grower.sums(trees, self._training)
         weight = max(turn.context.count_to_send(len(self._own.train)), 1)
         if masks := turn.context.masks:
             steps = whole_steps(sums, step_of(self.settings, masks.round), len(masks.cohort.peers))
-            return {MASKED_FIELD: masks.hide(payload(steps, weight))}
+            return {MASKED_FIELD: turn.context.masked(payload(steps, weight))}
         return {"update": (sums / weight).astype(np.float32)}
 
     def _score(self, trees: Boosting) -> Score:
@@ -144,10 +147,12 @@ class PrivateTreeLearner(TreeLearner):
         return trainer
 
     def _update(self, turn: Turn, trees: Boosting) -> Arrays:
-        mechanism, clip = turn.context.mechanism, scale_of_sums(self.settings)
+        mechanism = turn.context.mechanism
         assert mechanism
-        sums = torch.from_numpy(clip * self._grower.sums(trees, self._training))
+        assert isinstance(self._grower, RandomGrower)
+        rows = self._grower.contributions(trees, self._training, owners_of(self._seen.train, self.settings.unit))
         if masks := turn.context.masks:
-            steps, _ = mechanism.noised_share(sums, len(sums), clip, 1, len(masks.cohort.peers))
-            return {MASKED_FIELD: masks.hide(payload(steps, mechanism.declared_size))}
-        return {"update": (mechanism.noised("update", sums, clip) / mechanism.declared_size).float().numpy()}
+            steps, _ = mechanism.noised_share(rows, 1, len(masks.cohort.peers))
+            return {MASKED_FIELD: turn.context.masked(payload(steps, mechanism.declared_size))}
+        sums = scale_of_sums(self.settings) * mechanism.noised("update", rows, 1)
+        return {"update": (sums / mechanism.declared_size).float().numpy()}

@@ -1,13 +1,10 @@
 """What a site's data must be like for one unit to stay one unit on its way from the files to the model."""
 
-from dataclasses import replace
-
 import numpy as np
 
+from fedatlas.client_app.private.gradients import owners_of
 from fedatlas.client_app.private.link_gradients import units_of
 from fedatlas.data.graph import SiteData
-from fedatlas.data.tables.faults import quoted
-from fedatlas.data.tables.schema import NODE_TYPE
 from fedatlas.errors import ConfigError
 from fedatlas.privacy.refusal import Refusal
 from fedatlas.settings.dataset import DatasetSettings
@@ -46,33 +43,5 @@ def unit_count(settings: Settings, data: SiteData) -> int:
     """How many gradients a private step adds up."""
     if data.spec.level == "link" and settings.unit in EDGELESS_UNITS:
         return units_of(data.train, settings.unit).num_units
-    is_by_entity = settings.unit == "entity" and data.train.entities is not None
-    return len(np.unique(np.asarray(data.train.entities))) if is_by_entity else len(data.train)
-
-
-def trusted_columns(dataset: DatasetSettings, data: SiteData) -> list[str] | None:
-    """The schema's columns that the run takes to be a node's own. None without a schema, or if no role matters."""
-    if not (_relies_on_roles(dataset) and (schema := data.preprocessing.get("agreed"))):
-        return None
-    return [column["name"] for column in schema["columns"] if column["role"] == "own" and column["name"] != NODE_TYPE]
-
-
-def with_its_notes(dataset: DatasetSettings, data: SiteData) -> SiteData:
-    """The site's notes say what the guarantee takes on trust, and its report repeats them."""
-    notes = data.site_notes
-    if _relies_on_roles(dataset):
-        if (names := trusted_columns(dataset, data)) is None:
-            count = data.spec.num_features if data.spec.num_own_features is None else data.spec.num_own_features
-            columns = f"the {count:,} columns of its features"
-        else:
-            columns = ", ".join(map(quoted, names)) or "no other column"
-        source = "other people's data" if dataset.protected_unit == "entity" else "edges"
-        trust = (
-            f"Trusted as a node's own: the label and {columns}. The guarantee fails if one was computed from {source}."
-        )
-        notes = (trust, *notes)
-    return replace(data, notes=(*data.notes, *notes), site_notes=notes)
-
-
-def _relies_on_roles(dataset: DatasetSettings) -> bool:
-    return dataset.level == "node" and not dataset.scores_transactions and dataset.protected_unit in EDGELESS_UNITS
+    owners = owners_of(data.train, settings.unit)
+    return len(data.train if owners is None else np.unique(owners))

@@ -1,6 +1,7 @@
-"""The seam between DP-SGD and the ways to clip each example's gradient."""
+"""The seam between DP-SGD and the ways to find each unit's gradient."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -10,10 +11,19 @@ from fedatlas.client_app.trainer import Trainer
 from fedatlas.data.graph import Split
 from fedatlas.models.per_example.batches import Batch, Batches, Entities, Isolated, finite_scaled
 from fedatlas.models.per_example.clipping import Losses
-from fedatlas.settings.privacy import EDGELESS_UNITS
+from fedatlas.privacy.contributions import UnitBatch
+from fedatlas.settings.privacy import EDGELESS_UNITS, Unit
 
 #: Where every example's gradient is formed, a batch holds about this many of their values.
 _GRADIENT_VALUES = 2**22
+
+
+def owners_of(split: Split, unit: Unit | None) -> np.ndarray | None:
+    """The number of the unit that each example belongs to, or None if each example is a unit of its own."""
+    if unit != "entity":
+        return None
+    assert split.entities is not None
+    return split.entities
 
 
 class PerExampleGradients(ABC):
@@ -28,22 +38,22 @@ class PerExampleGradients(ABC):
         """In them, one unit changes one example's loss and no other."""
 
     @abstractmethod
-    def add_clipped_sum(self, total: Tensor, batch: Batch, losses: Losses, bound: float) -> None:
-        """Add to the flat `total` the examples' gradients, each cut to an L2 norm of at most `bound`."""
+    def of(self, batch: Batch, losses: Losses) -> Iterator[UnitBatch]:
+        """The gradient of each of the batch's units, for all parameters as one flat vector."""
 
     @abstractmethod
     def masks(self, own_columns: np.ndarray | None) -> tuple[Tensor, Tensor]:
         """The weights that get a gradient, and those that read the columns that `own_columns` does not mark.
 
-        Both are found on generated rows, so that they cannot depend on the data.
+        Both are found on generated rows, so that they cannot depend on the data. The first does not depend on
+        `own_columns` either, since every site must add its share of the noise to the same weights.
         """
 
     def isolated(self, split: Split, most: int) -> Batches:
         scaled = finite_scaled(split.graph.features[split.nodes], self.trainer.settings.model.scaling)
         parts, most = self.spec.neighbour_parts, max(most, 1)
-        if self.unit == "entity":
-            assert split.entities is not None
-            return Entities(scaled, split.entities, parts, self.device, most)
+        if (owners := owners_of(split, self.unit)) is not None:
+            return Entities(scaled, owners, parts, self.device, most)
         return Isolated(scaled, parts, self.device, most)
 
     @property

@@ -1,5 +1,7 @@
 """Per-example gradients of our own networks, layer by layer: by ghost clipping, or for records by Opacus."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -10,6 +12,7 @@ from fedatlas.data.graph import Graph, Relations, Split
 from fedatlas.models.per_example.batches import Batch, Batches, Neighbourhoods, WholeGraphs, finite_scaled
 from fedatlas.models.per_example.clipping import GhostClipping, Losses
 from fedatlas.models.per_example.validation import probe_batch, refuse_mixing
+from fedatlas.privacy.contributions import UnitBatch
 
 
 class LayerGradients(PerExampleGradients):
@@ -17,11 +20,11 @@ class LayerGradients(PerExampleGradients):
         super().__init__(trainer)
         refuse_mixing(self.network, self.spec, self.unit)
         self._ghost = GhostClipping(self.network, self.parameters, edgeless=self.edgeless)
-        self._add = self._ghost.add_clipped_sum
+        self._of = self._ghost.gradients
         if self.unit == "record" and self.spec.level != "graph":  # Opacus would take a graph's nodes for examples
             from fedatlas.client_app.private.opacus_clipping import OpacusClipping
 
-            self._add = OpacusClipping(self.network, self.parameters).add_clipped_sum
+            self._of = OpacusClipping(self.network, self.parameters).gradients
 
     def batches(self, split: Split) -> Batches:
         model = self.trainer.settings.model
@@ -34,8 +37,8 @@ class LayerGradients(PerExampleGradients):
         scaled = finite_scaled(split.graph.features, model.scaling)
         return Neighbourhoods(self.trainer.inputs(split.graph), scaled, split.nodes, model.layers)
 
-    def add_clipped_sum(self, total: Tensor, batch: Batch, losses: Losses, bound: float) -> None:
-        self._add(total, batch, losses, bound)
+    def of(self, batch: Batch, losses: Losses) -> Iterator[UnitBatch]:
+        yield self._of(batch, losses)
 
     def masks(self, own_columns: np.ndarray | None) -> tuple[Tensor, Tensor]:
         trained, blind = self.no_weights(), self.no_weights()

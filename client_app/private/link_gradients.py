@@ -11,10 +11,11 @@ from torch import Tensor
 from fedatlas.client_app.private.gradients import PerExampleGradients
 from fedatlas.data.graph import Split
 from fedatlas.data.links.graph import LinkSplit
-from fedatlas.models.links.clipping import Embeddings, Step, add_clipped_sum
+from fedatlas.models.links.clipping import Embeddings, Step, unit_gradients
 from fedatlas.models.links.units import UnitLinks, by_entity, by_fact
 from fedatlas.models.per_example.batches import Batch, Batches
 from fedatlas.models.per_example.clipping import Losses
+from fedatlas.privacy.contributions import UnitBatch
 
 _MOST_CANDIDATES = 2048
 #: A batch has about this many scores, if every unit asks under every relation that it can.
@@ -42,13 +43,13 @@ class LinkGradients(PerExampleGradients):
         queries = 2 * relations if self.unit == "entity" else 2
         return _Units(units_of(split, self.unit), max(1, _SCORES_AT_ONCE // (queries * min(terms, _MOST_CANDIDATES))))
 
-    def add_clipped_sum(self, total: Tensor, batch: Batch, losses: Losses, bound: float) -> None:
+    def of(self, batch: Batch, losses: Losses) -> Iterator[UnitBatch]:
         values = self._embeddings(self.parameters.values)
         # The embeddings are public and new at each step, so they can seed its draws.
         rng = np.random.default_rng(zlib.crc32(values.terms.cpu().numpy().tobytes()))
         is_asked = rng.random(len(values.terms)) < (0.5 if self.unit == "entity" else 1)
         step = Step(rng.permutation(np.flatnonzero(is_asked))[:_MOST_CANDIDATES], is_asked)
-        add_clipped_sum(self._embeddings(total), values, batch.inputs, step, bound)
+        yield from unit_gradients(values, batch.inputs, step, self._embeddings)
 
     def masks(self, own_columns: np.ndarray | None) -> tuple[Tensor, Tensor]:
         trained, spans = self.no_weights(), self.parameters.spans

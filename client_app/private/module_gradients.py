@@ -20,10 +20,11 @@ from fedatlas.data.graph import Graph, Split
 from fedatlas.errors import ConfigError
 from fedatlas.models.inputs import GraphInputs
 from fedatlas.models.per_example.batches import Batch, Batches, Isolated, finite_scaled
-from fedatlas.models.per_example.clipping import Losses, clip_factors, clipping_weights
+from fedatlas.models.per_example.clipping import Losses, clipping_weights
 from fedatlas.models.per_example.validation import probe_batch, refuse_batch_norm, refuse_mixing
 from fedatlas.models.pyg.adapter import adapter_in
 from fedatlas.models.pyg.inputs import PygInputs
+from fedatlas.privacy.contributions import UnitBatch
 
 _PROBE_DRAWS, _PROBE_ROWS = 4, 64
 #: A gradient below this share of the largest is rounding, as that of attention over a single neighbour.
@@ -74,19 +75,17 @@ class ModuleGradients(PerExampleGradients):
 
         return _Built(len(split), graph_by_graph if self.edgeless else whole)
 
-    def add_clipped_sum(self, total: Tensor, batch: Batch, losses: Losses, bound: float) -> None:
+    def of(self, batch: Batch, losses: Losses) -> Iterator[UnitBatch]:
         for gradients in [self._together(batch, losses)] if self._vectorised else self._in_turn(batch, losses):
-            gradients *= self._weights
-            factors = clip_factors(torch.linalg.vector_norm(gradients, dim=1, dtype=torch.float64), bound)
-            total += factors @ gradients.nan_to_num_(0, 0, 0)
+            yield UnitBatch.of_dense(gradients.mul_(self._weights))
 
     def masks(self, own_columns: np.ndarray | None) -> tuple[Tensor, Tensor]:
         if not self._lone_rows:
             return ~self.no_weights(), self.no_weights()
-        reached, trained = self._reached(own_columns), self.no_weights()
+        reached, trained = self._reached(None), self.no_weights()
         for span in self.parameters.spans.values():
             trained[span] = reached[span].any()
-        return trained, self._reached(None) & ~reached
+        return trained, reached & ~self._reached(own_columns)
 
     def _in_turn(self, batch: Batch, losses: Losses) -> Iterator[Tensor]:
         with torch.enable_grad():

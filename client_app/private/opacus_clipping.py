@@ -9,9 +9,10 @@ from torch import Tensor, nn
 from fedatlas.models.base import Network
 from fedatlas.models.flat import FlatParameters
 from fedatlas.models.per_example.batches import Batch
-from fedatlas.models.per_example.clipping import Losses, clip_factors, clipping_weights, surely_sound
+from fedatlas.models.per_example.clipping import Losses, clipping_weights, surely_sound
 from fedatlas.models.per_example.rows import FeatureRows
 from fedatlas.models.per_example.stand_ins import with_stand_ins
+from fedatlas.privacy.contributions import UnitBatch
 
 
 class OpacusClipping:
@@ -29,7 +30,7 @@ class OpacusClipping:
     def plus(self, name: str, rows: Tensor) -> Tensor:
         return rows + self._layers[name](rows.new_ones(*rows.shape[:-1], 1))
 
-    def add_clipped_sum(self, total: Tensor, batch: Batch, losses: Losses, bound: float) -> None:
+    def gradients(self, batch: Batch, losses: Losses) -> UnitBatch:
         try:
             with torch.enable_grad(), warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Full backward hook")  # the first layer's input needs no gradient
@@ -42,11 +43,14 @@ class OpacusClipping:
         norms = torch.stack(
             [torch.linalg.vector_norm(one, dim=2).double().square().sum(dim=1) for one in gradients.values()]
         )
-        factors = clip_factors(norms.sum(dim=0).sqrt(), bound)
-        all_sound = surely_sound(factors)
-        for name, gradient in gradients.items():
-            summed = torch.tensordot(factors, gradient if all_sound else gradient.nan_to_num(0, 0, 0), dims=1)
-            total[self._spans[name]] += summed.T.flatten()
+
+        def add_to(total: Tensor, factors: Tensor) -> None:
+            all_sound = surely_sound(factors)
+            for name, gradient in gradients.items():
+                summed = torch.tensordot(factors, gradient if all_sound else gradient.nan_to_num(0, 0, 0), dims=1)
+                total[self._spans[name]] += summed.T.flatten()
+
+        return UnitBatch(norms.sum(dim=0).sqrt(), add_to)
 
 
 def _as_layer(values: Tensor) -> nn.Linear:

@@ -1,45 +1,33 @@
 """The release track. Each of its values is public, came from the server, or is the output of a charged mechanism."""
 
 import logging
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
 import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
 
-from fedatlas.client_app.private.gradients import PerExampleGradients
+from fedatlas.client_app.private.gradients import PerExampleGradients, owners_of
 from fedatlas.client_app.private.layer_gradients import LayerGradients
 from fedatlas.client_app.private.link_gradients import LinkGradients
 from fedatlas.client_app.private.module_gradients import ModuleGradients
 from fedatlas.client_app.trainer import PASSES_PER_GRADIENT, Optimisers, Trainer
-from fedatlas.data.graph import Features, SiteData, Split
+from fedatlas.data.graph import AccountRows, Features, SiteData, Split
 from fedatlas.models.base import Output
 from fedatlas.models.per_example.batches import Batch
 from fedatlas.models.pyg.adapter import adapter_in
 from fedatlas.models.rng import StepRng
+from fedatlas.privacy.contributions import Contributions, UnitBatch
 from fedatlas.privacy.fixed_point import step_of, whole_steps
-from fedatlas.privacy.mechanism import GaussianMechanism, clipped
-from fedatlas.settings.privacy import EDGELESS_UNITS, OWN_ROW_UNITS, DpSettings, Purpose
+from fedatlas.privacy.mechanism import ExampleSums, GaussianMechanism
+from fedatlas.settings.privacy import EDGELESS_UNITS, DpSettings
 from fedatlas.settings.run import Settings
 from fedatlas.strategies.client import ClientStrategy, Mechanisms, SiteView
 
 logger = logging.getLogger(__name__)
-
-
-class _ByEntity(NamedTuple):
-    """An entity's rows share the length of 1 that one example has."""
-
-    mechanism: GaussianMechanism
-    entities: np.ndarray
-
-    def noised_sums(self, purpose: Purpose, rows: Tensor, groups: Tensor, count: int) -> tuple[np.ndarray, float]:
-        sizes = torch.from_numpy(np.bincount(self.entities)[self.entities])
-        return self.mechanism.noised_sums(purpose, clipped(rows.cpu(), 1) / sizes[:, None], groups, count)
-
-    def noised_degrees(self, adjacency: sparse.csr_array, examples: np.ndarray) -> NoReturn:
-        raise RuntimeError("The capped histogram bounds one node, and an entity may have many.")
 
 
 class ReleaseTrainer(Trainer):
@@ -59,8 +47,8 @@ class ReleaseTrainer(Trainer):
 
     def mechanisms_for(self, split: Split) -> Mechanisms:
         """For figures to which each of the split's examples adds a row."""
-        is_by_entity = self.privacy.unit == "entity" and split.entities is not None
-        return _ByEntity(self.mechanism, np.asarray(split.entities)) if is_by_entity else self.mechanism
+        is_of_links = self.data.spec.level == "link"  # those have no such figures
+        return ExampleSums(self.mechanism, None if is_of_links else owners_of(split, self.privacy.unit))
 
     def noised_share(
         self, client: ClientStrategy, optimisers: Optimisers, round_number: int, cohort: int
@@ -78,24 +66,25 @@ class WholeUpdateTrainer(ReleaseTrainer):
     """The unit `site`: train freely, then clip and noise the update as a whole."""
 
     def train(self, client: ClientStrategy, optimisers: Optimisers, round_number: int) -> Tensor:
-        update = self._clipped_update(client, optimisers, round_number)
-        return self.mechanism.noised("update", update, 2 * self.privacy.clip).float() if len(update) else update.float()
+        update = self._update(client, optimisers, round_number)
+        if not len(update):
+            return update
+        return self.mechanism.noised("update", Contributions.of_vector(update), self.privacy.clip).float()
 
     def noised_share(
         self, client: ClientStrategy, optimisers: Optimisers, round_number: int, cohort: int
     ) -> tuple[np.ndarray, float]:
-        update = self._clipped_update(client, optimisers, round_number)
-        return self.mechanism.noised_share(update, len(update), self.privacy.clip, 2, cohort)[0], 1.0
+        update = Contributions.of_vector(self._update(client, optimisers, round_number))
+        return self.mechanism.noised_share(update, self.privacy.clip, cohort)[0], 1.0
 
-    def _clipped_update(self, client: ClientStrategy, optimisers: Optimisers, round_number: int) -> Tensor:
+    def _update(self, client: ClientStrategy, optimisers: Optimisers, round_number: int) -> Tensor:
         before = self.parameters.values.clone()
         try:
-            update = super().train(client, optimisers, round_number)
+            return super().train(client, optimisers, round_number)
         except Exception as error:  # whether training fails can depend on the data, so it must not show
             logger.warning("Training failed, so this round's update is noise alone: %s", error)
             self.parameters.values.copy_(before)
-            update = torch.zeros_like(self.parameters.shared)
-        return clipped(update, self.privacy.clip)
+            return torch.zeros_like(self.parameters.shared)
 
 
 class PerExampleTrainer(ReleaseTrainer):
@@ -109,14 +98,15 @@ class PerExampleTrainer(ReleaseTrainer):
         self._gradients = _gradients_of(self)
         self._batches = self._gradients.batches(self.data.train)
         trained, self.blind = self._gradients.masks(own_columns)
-        trained &= ~self.blind
+        if not settings.is_masked:  # in a masked sum, another site's schema may have data where this one has none
+            trained &= ~self.blind
         self.parameters.decays *= trained
         self._trained = trained.nonzero().flatten()
         # Clipping would undo a weight on the rare positives, and the classes' true shares are not public.
-        self._negative_weight = self.privacy.negative_weight if spec.is_binary and settings.balance else 1
+        self._negative_weight = self.privacy.weight_of_negatives if spec.is_binary and settings.balance else 1
 
-    def clipped_sum(self, client: ClientStrategy, chosen: np.ndarray | None = None) -> Tensor:
-        """Before noise, in float64. One unit moves it by at most the clip norm."""
+    def contributions(self, client: ClientStrategy, chosen: np.ndarray | None = None) -> Contributions:
+        """The gradient of each unit, or of each chosen one, for the weights that are trained."""
 
         def losses(output: Output, batch: Batch) -> Tensor:
             logits, labels = output.logits.index_select(0, batch.roots), self.training.labels[batch.examples]
@@ -126,11 +116,14 @@ class PerExampleTrainer(ReleaseTrainer):
             extra = client.example_losses(output, batch.roots, batch.examples)
             return batch.by_unit(task if extra is None else task + extra)
 
-        total = torch.zeros_like(self.parameters.values, dtype=torch.float64)
-        for batch in self._batches.of(chosen):
-            self.count_passes(PASSES_PER_GRADIENT * len(batch.examples))
-            self._gradients.add_clipped_sum(total, batch, losses, self.privacy.clip)
-        return total
+        def gradients() -> Iterator[UnitBatch]:
+            for batch in self._batches.of(chosen):
+                self.count_passes(PASSES_PER_GRADIENT * len(batch.examples))
+                yield from self._gradients.of(batch, losses)
+
+        size = len(self.parameters.values)
+        trained = None if len(self._trained) == size else self._trained
+        return Contributions(size, gradients(), released=trained, device=self.device)
 
     @property
     def steps_per_round(self) -> int:
@@ -138,9 +131,8 @@ class PerExampleTrainer(ReleaseTrainer):
         return self.settings.strategy.local_steps
 
     def gradient(self, client: ClientStrategy, rng: StepRng) -> Tensor:
-        exact = self.clipped_sum(client, self.mechanism.sample(self._batches.count))
-        whole = len(self._trained) == len(exact)
-        noised = self.mechanism.noised("update", exact if whole else exact[self._trained], self.privacy.clip)
+        gradients = self.contributions(client, self.mechanism.sample(self._batches.count))
+        noised, whole = self.mechanism.noised("update", gradients, self.privacy.clip), gradients.released is None
         mean = noised.div_(self.privacy.sample_rate * self.mechanism.declared_size).float()
         return mean if whole else torch.zeros_like(self.parameters.values).index_copy_(0, self._trained, mean)
 
@@ -149,9 +141,9 @@ class PerExampleTrainer(ReleaseTrainer):
     ) -> tuple[np.ndarray, float]:
         """The server takes the step for the shared parameters, and the site for its personal ones."""
         parameters, size = self.parameters, self.mechanism.declared_size
-        exact = self.clipped_sum(client, self.mechanism.sample(self._batches.count))[self._trained]
+        gradients = self.contributions(client, self.mechanism.sample(self._batches.count))
         sent = int((self._trained < parameters.shared_size).sum())
-        steps, kept = self.mechanism.noised_share(exact, sent, self.privacy.clip, 1, cohort)
+        steps, kept = self.mechanism.noised_share(gradients, self.privacy.clip, cohort, sent)
         gradient, before = torch.zeros_like(parameters.values), parameters.shared.clone()
         gradient[self._trained[sent:]] = (kept / (self.privacy.sample_rate * size)).to(gradient)
         self.descend(gradient, client, optimisers, round_number)
@@ -173,14 +165,23 @@ class PerExampleTrainer(ReleaseTrainer):
 
 def released(settings: Settings, data: SiteData) -> tuple[SiteData, np.ndarray | None]:
     """The data as the unit lets joint training see it. If that is each row alone, also which columns it may read."""
-    if data.spec.level == "link":
+    if data.spec.level == "link" or settings.unit not in EDGELESS_UNITS:
         return data, None
-    if settings.unit in OWN_ROW_UNITS and (rows := data.account_rows):
-        return replace(data, train=rows.train, val=rows.val, test=rows.test), rows.columns
-    if settings.unit in EDGELESS_UNITS:
-        count = data.spec.num_features if data.spec.num_own_features is None else data.spec.num_own_features
-        return _with_own_columns(data, count), np.arange(data.spec.num_features) < count
-    return data, None
+    rows = own_rows(data)
+    return replace(data, train=rows.train, val=rows.val, test=rows.test), rows.columns
+
+
+def own_rows(data: SiteData, *, copy: bool = False) -> AccountRows:
+    """Rows that each follow from one unit alone. With `copy`, they share no memory with the private track's."""
+    if data.account_rows:
+        return data.account_rows
+    width, splits = data.spec.num_features, (data.train, data.val, data.test)
+    count = width if data.spec.num_own_features is None else data.spec.num_own_features
+    if count == width and not copy:
+        return AccountRows(np.ones(width, bool), *splits)
+    # The other columns are computed from other nodes, so they become zero, before any scaling of a row.
+    graphs = {graph: replace(graph, features=_first(graph.features, count)) for graph in {one.graph for one in splits}}
+    return AccountRows(np.arange(width) < count, *(replace(split, graph=graphs[split.graph]) for split in splits))
 
 
 def release_trainer(settings: Settings, data: SiteData) -> ReleaseTrainer:
@@ -198,16 +199,6 @@ def _gradients_of(trainer: Trainer) -> PerExampleGradients:
 
 def _no_exact_loss() -> NoReturn:
     raise RuntimeError("The exact training loss is not on the release track.")
-
-
-def _with_own_columns(data: SiteData, count: int) -> SiteData:
-    """The other columns are computed from other nodes, so they become zero, before any scaling of a row."""
-    if count == data.spec.num_features:
-        return data
-    splits = (data.train, data.val, data.test)
-    graphs = {graph: replace(graph, features=_first(graph.features, count)) for graph in {one.graph for one in splits}}
-    train, val, test = (replace(split, graph=graphs[split.graph]) for split in splits)
-    return replace(data, train=train, val=val, test=test)
 
 
 def _first(features: Features, count: int) -> Features:

@@ -95,6 +95,7 @@ def noised_score(release: ReleaseTrainer) -> Arrays:
     test, metric = release.data.test, release.settings.dataset.metric
     probabilities = release.task.probabilities(release.release_logits(test).double()).cpu().numpy()
     rows = torch.from_numpy(scores.example_rows(metric, probabilities, test.labels))
-    counts, _ = release.mechanisms_for(test).noised_sums("metric", rows, torch.zeros(len(rows), dtype=torch.int64), 1)
+    one_group = torch.zeros(len(rows), dtype=torch.int64)
+    counts, _ = release.mechanisms_for(test).noised_sums("metric", rows, one_group, 1, nonnegative=True)
     shape = scores.histogram_shape(metric, release.data.spec.num_classes)
     return {scores.HISTOGRAM_FIELD: counts.reshape(shape).astype(np.float32)}

@@ -1,7 +1,8 @@
 """From noise to ε and back.
 
 Gaussian releases without sampling compose to exactly one Gaussian release, whose ε has a closed form (Balle and Wang
-2018). Anything with sampling goes to Opacus's accountants, which are imported only then.
+2018). Anything with sampling goes to Opacus's Rényi accountant, which is imported only then. It accounts for adding or
+removing a unit, so a change is counted as a removal and an addition (Mironov 2017, Corollary 4).
 """
 
 import math
@@ -14,17 +15,17 @@ from typing import NamedTuple
 
 from scipy.special import log_ndtr
 
-_RDP_ORDERS = (1.05, 1.1, 1.25, 1.5, 1.75, 2, 2.5, 3, 3.5, 4, 4.5, *range(5, 33), 40, 48, 64, 128, 256)
-#: Past these the PRV accountant's grid would take minutes and gigabytes, and the RDP bound stands in.
-_PRV_MAX_EPSILON = 60.0
-_PRV_MAX_GRID = 4e6
+_RDP_ORDERS = (1.5, 2, 2.5, 3, 3.5, 4, 4.5, *range(5, 17), 20, 24, 32, 48, 64, 128)
 #: Below this much noise the RDP series converges too slowly, and sampling earns no credit.
 _MIN_SAMPLED_NOISE = 0.1
 _SIGNIFICANT_DIGITS = 6
 
 
 class Gaussian(NamedTuple):
-    """`steps` releases, each of a Poisson sample at `rate`, with noise of `noise` times the sensitivity."""
+    """`steps` releases, each of a Poisson sample at `rate`, with noise of `noise` times the sensitivity to a change.
+
+    Only sums of gradients are sampled, and adding or removing a unit moves those half as far as changing it.
+    """
 
     noise: float
     rate: float
@@ -33,11 +34,6 @@ class Gaussian(NamedTuple):
 
 def epsilon(releases: Iterable[Gaussian], delta: float) -> float:
     """For releases that were planned in advance: exact without sampling, and otherwise an upper bound."""
-    return _epsilon(merged(releases), delta)
-
-
-def quick_epsilon(releases: Iterable[Gaussian], delta: float) -> float:
-    """As `epsilon`, less the tight accountant for sampling, which is too slow to ask in every round."""
     releases = merged(releases)
     unsampled = gaussian_epsilon(strength(releases), delta)
     return unsampled if all(one.rate == 1 for one in releases) else min(unsampled, rdp_epsilon(releases, delta))
@@ -72,12 +68,10 @@ def sampled_noise(target: float, delta: float, rate: float, steps: int, others: 
     if rate == 1 or unsampled <= _MIN_SAMPLED_NOISE:
         return rounded_up(unsampled)
 
-    def releases(noise: float) -> tuple[Gaussian, ...]:
-        return merged([*others, Gaussian(rounded_up(noise), rate, steps)])
+    def fits(noise: float) -> bool:
+        return epsilon([*others, Gaussian(rounded_up(noise), rate, steps)], delta) <= target
 
-    # The quick, loose bound first, so that the slow, tight one has only a short way to search.
-    loose = _smallest(lambda noise: noise >= unsampled or rdp_epsilon(releases(noise), delta) <= target, 1.0, 0.01)
-    return rounded_up(_smallest(lambda noise: _epsilon(releases(noise), delta) <= target, loose, 0.002, stride=1.12))
+    return rounded_up(_smallest(fits, unsampled, 0.002))
 
 
 def rdp_epsilon(releases: Iterable[Gaussian], delta: float, order: float | None = None) -> float:
@@ -92,26 +86,6 @@ def rdp_epsilon(releases: Iterable[Gaussian], delta: float, order: float | None 
         return max(0.0, float(get_privacy_spent(orders=list(orders), rdp=totals, delta=delta)[0]))
 
 
-def prv_epsilon(releases: Iterable[Gaussian], delta: float) -> float:
-    """The upper bound of Opacus's PRV accountant, or infinity where it cannot give one in good time."""
-    from opacus.accountants import PRVAccountant
-
-    releases = merged(releases)
-    rough = rdp_epsilon(releases, delta)
-    error = min(0.01, max(rough / 100, 1e-4))
-    grid = 4 * (rough + 3) * math.sqrt(sum(one.steps for one in releases) * 10) / error
-    if not releases or rough > _PRV_MAX_EPSILON or grid > _PRV_MAX_GRID:
-        return math.inf
-    accountant = PRVAccountant()
-    accountant.history = list(releases)
-    try:
-        with _quiet():
-            bound = float(accountant.get_epsilon(delta, eps_error=error))
-    except (ValueError, RuntimeError):  # a δ too small for its floating point, or a grid that does not align
-        return math.inf
-    return max(bound, 0.0) if math.isfinite(bound) else math.inf
-
-
 def rounded_up(value: float, digits: int = _SIGNIFICANT_DIGITS) -> float:
     if value == 0 or not math.isfinite(value):
         return value
@@ -120,20 +94,16 @@ def rounded_up(value: float, digits: int = _SIGNIFICANT_DIGITS) -> float:
     return next(one for one in (float(f"{nearest + more}e{exponent}") for more in (0, 1)) if one >= value)
 
 
-@lru_cache(maxsize=256)
-def _epsilon(releases: tuple[Gaussian, ...], delta: float) -> float:
-    unsampled = gaussian_epsilon(strength(releases), delta)
-    if all(release.rate == 1 or release.noise < _MIN_SAMPLED_NOISE for release in releases):
-        return unsampled
-    return min(unsampled, rdp_epsilon(releases, delta), prv_epsilon(releases, delta))
-
-
 @lru_cache(maxsize=4096)
 def _rdp(noise: float, rate: float, order: float) -> float:
+    """The Rényi divergence of one step at this order, for a changed unit."""
     from opacus.accountants.analysis.rdp import compute_rdp
 
-    rate = 1.0 if noise < _MIN_SAMPLED_NOISE else rate
-    return float(compute_rdp(q=rate, noise_multiplier=noise, steps=1, orders=[order])[0])
+    unsampled = order / (2 * noise**2)
+    if rate == 1 or noise < _MIN_SAMPLED_NOISE:
+        return unsampled
+    removal, addition = compute_rdp(q=rate, noise_multiplier=2 * noise, steps=1, orders=[2 * order, 2 * order - 1])
+    return min(unsampled, float((order - 0.5) / (order - 1) * removal + addition))
 
 
 def _holds(target: float, delta: float, mu: float) -> bool:
@@ -144,9 +114,9 @@ def _holds(target: float, delta: float, mu: float) -> bool:
     return first + (math.log(-math.expm1(gap)) if gap < 0 else 0) <= math.log(delta)
 
 
-def _smallest(passes: Callable[[float], bool], start: float, tolerance: float = 1e-10, stride: float = 2) -> float:
+def _smallest(passes: Callable[[float], bool], start: float, tolerance: float = 1e-10) -> float:
     """Bisection on a test that passes from some positive value up. The answer always passes."""
-    high = start
+    high, stride = start, 2.0
     while not passes(high):
         high *= stride
     low = high / stride

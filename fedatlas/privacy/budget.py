@@ -3,15 +3,15 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from fedatlas.privacy import accounting, claims
+from fedatlas.privacy import accounting
 from fedatlas.privacy.accounting import Gaussian
-from fedatlas.privacy.claims import Charge
+from fedatlas.privacy.claims import Charge, gaussians_for
 from fedatlas.privacy.ledger import Entries, Opening, Release, charges_of
 from fedatlas.privacy.plan import Plan
 from fedatlas.privacy.policy import Policy
 from fedatlas.privacy.refusal import Refusal
 from fedatlas.privacy.wording import epsilon_text
-from fedatlas.settings.privacy import Unit
+from fedatlas.settings.privacy import UNITS, Colluders, Unit
 
 MAX_RETRAINS = 1_000_000
 
@@ -26,29 +26,30 @@ def lifetime_epsilon(releases: Iterable[Gaussian], policy: Policy) -> float:
     return accounting.rdp_epsilon(releases, policy.delta, policy.rdp_order)
 
 
-def bound_unit(charges: Iterable[Charge], policy: Policy) -> Unit:
-    """The weakest that the policy allows. A log of transactions has no accounts' rows to speak of.
+def bound_unit(charges: Iterable[Charge], policy: Policy | None) -> Unit:
+    """The unit that the lifetime total is printed for and limited on: the weakest that anything was released under.
 
-    While every release protects a person whole, the limit is on that, and not on one of a person's rows.
+    It is never weaker than the policy allows.
     """
-    charges = list(charges)
-    units = {charge.unit for charge in charges}
-    if "entity" in units and "entity" in policy.units and units <= {"site", "entity"}:
-        return "entity"
-    is_log = any(charge.of_transactions and charge.unit == "transaction" for charge in charges)
-    return "transaction" if is_log and policy.weakest_unit == "account" else policy.weakest_unit
+    allowed = policy.weakest_unit if policy else UNITS[-1]
+    released = max((charge.unit for charge in charges), key=UNITS.index, default=allowed)
+    return min(released, allowed, key=UNITS.index)
 
 
-def counted(charges: Iterable[Charge], policy: Policy) -> list[Gaussian]:
-    """As the policy's limits count them: for its weakest unit, and with as many colluders as it allows for."""
-    charges = list(charges)
+def total(charges: Sequence[Charge], policy: Policy, colluders: Colluders) -> float:
+    """The lifetime ε of these charges, under one assumption about colluders."""
     unit = bound_unit(charges, policy)
-    reaches = ((charge, charge.reach(unit)) for charge in charges)
-    return [claims.gaussian_for(one, times if math.isfinite(times) else 1, policy.colluders) for one, times in reaches]
+    if not all(math.isfinite(charge.reach(unit)) for charge in charges):
+        return math.inf
+    return lifetime_epsilon(gaussians_for(charges, unit, colluders), policy)
+
+
+def counted(charges: Sequence[Charge], policy: Policy) -> list[Gaussian]:
+    return gaussians_for(charges, bound_unit(charges, policy), policy.colluders)
 
 
 def spent(entries: Entries, policy: Policy) -> float:
-    return lifetime_epsilon(counted(entries.charges(), policy), policy)
+    return total(entries.charges(), policy, policy.colluders)
 
 
 def claim_holds(entries: Entries, unit: Unit) -> bool:
@@ -58,19 +59,18 @@ def claim_holds(entries: Entries, unit: Unit) -> bool:
     return all(one.charge is not None and math.isfinite(one.charge.reach(unit)) for one in entries.releases())
 
 
-def retrains_left(entries: Entries, plan: Plan, policy: Policy) -> int:
-    """How many more whole runs of this plan the lifetime budget allows, up to MAX_RETRAINS."""
-    so_far, one_run = accounting.merged(counted(entries.charges(), policy)), _planned(plan, policy)
+def retrains_left(entries: Entries, plan: Plan, policy: Policy, sites: int) -> int:
+    """How many more whole runs of this plan the lifetime limits allow, up to MAX_RETRAINS."""
+    so_far, one_run = entries.charges(), plan.charges(sites)
     low, high = 0, MAX_RETRAINS if policy_can_be_kept(entries, policy) else 0
     while low < high:
         runs = (low + high + 1) // 2
-        planned = [one._replace(steps=one.steps * runs) for one in one_run]
-        fits = lifetime_epsilon([*so_far, *planned], policy) <= policy.lifetime_epsilon
-        low, high = (runs, high) if fits else (low, runs - 1)
+        planned = [one._replace(gaussian=one.gaussian._replace(steps=one.gaussian.steps * runs)) for one in one_run]
+        low, high = (low, runs - 1) if _excess(so_far, [*so_far, *planned], policy) else (runs, high)
     return low
 
 
-def check_opening(entries: Entries, opening: Opening, policy: Policy | None) -> None:
+def check_opening(entries: Entries, opening: Opening, policy: Policy | None, sites: int) -> None:
     """The whole of what the job has yet to release must fit. A job that is resumed must keep its plan."""
     if policy and entries.dataset != policy.dataset:
         raise Refusal("bad_ledger", f"The ledger is of '{entries.dataset}', but the policy is of '{policy.dataset}'.")
@@ -78,13 +78,8 @@ def check_opening(entries: Entries, opening: Opening, policy: Policy | None) -> 
     if opening.plan and policy:
         others = charges_of(one for one in entries.releases() if one.job != opening.job)
         # Sums of new periods cost nothing more. If they are not new, they are refused when they are to leave.
-        planned = [] if opening.refreshes else opening.plan.charges(0)
-        _check_lifetime(entries, counted([*others, *planned], policy), policy)
-
-
-def _planned(plan: Plan, policy: Policy) -> list[Gaussian]:
-    """The policy has refused a plan for fewer colluders than its own, so the cohort's size has no bearing."""
-    return counted(plan.charges(0), policy)
+        planned = [] if opening.refreshes else opening.plan.charges(sites)
+        _check_lifetime(entries, [*others, *planned], policy)
 
 
 def check_releases(entries: Entries, opening: Opening, releases: Sequence[Release], policy: Policy | None) -> None:
@@ -102,11 +97,11 @@ def check_releases(entries: Entries, opening: Opening, releases: Sequence[Releas
         if sum(one.steps for one in of_job if one.purpose == purpose) > planned:
             raise Refusal("budget_spent", f"Job {opening.job} has used the {planned} {purpose} step(s) of its plan.")
     if policy:
-        charges = Entries(entries.dataset, [*entries.all, *releases]).charges()
-        _check_lifetime(entries, counted(charges, policy), policy)
+        _check_lifetime(entries, charges_of([*entries.releases(), *releases]), policy)
 
 
 def _check_masks(entries: Entries, release: Release) -> None:
+    """No mask is used twice, and no exact value goes into the sums of two cohorts, which could be subtracted."""
     if (new := release.masking) is None:
         return
     for earlier in entries.releases():
@@ -114,15 +109,37 @@ def _check_masks(entries: Entries, release: Release) -> None:
             continue
         if earlier.job == release.job and (earlier.round, old.attempt) >= (release.round, new.attempt):
             raise Refusal("used_mask", f"Round {earlier.round}, attempt {old.attempt} has been answered already.")
-        if release.noise is None and old.model_hash == new.model_hash and old.cohort_hash != new.cohort_hash:
+        if release.noise or earlier.noise or old.cohort_hash == new.cohort_hash:
+            continue
+        if (
+            release.span
+            and earlier.span
+            and max(release.span[0], earlier.span[0]) < min(release.span[1], earlier.span[1])
+        ):
+            raise Refusal(
+                "second_cohort",
+                f"Another cohort had this site's exact totals for the same time, in job {earlier.job}. Run with that "
+                "job's sites, or noise the totals with privacy=dp.",
+            )
+        if old.model_hash == new.model_hash:
             raise Refusal("second_cohort", f"Another cohort had an answer for this model, in job {earlier.job}.")
 
 
 def _check_same_terms(recorded: Opening, asked: Opening) -> None:
-    if (recorded.plan, recorded.unprotected) != (asked.plan, asked.unprotected):
+    if _terms(recorded) != _terms(asked) or (
+        recorded.plan and recorded.plan.covers_changes and recorded.plan != asked.plan
+    ):
         raise Refusal(
             "less_privacy", f"Job {asked.job} began with other privacy settings or rounds, and they cannot change."
         )
+
+
+def _terms(opening: Opening) -> object:
+    """All but the noise, since a job that began before ledger format 4 goes on with more of it."""
+    plan = opening.plan
+    return opening.unprotected, plan and plan.model_dump(
+        exclude={"covers_changes": True, "allowances": {"__all__": {"noise"}}}
+    )
 
 
 def policy_can_be_kept(entries: Entries, policy: Policy) -> bool:
@@ -130,21 +147,29 @@ def policy_can_be_kept(entries: Entries, policy: Policy) -> bool:
     return bool(policy.unprotected) or claim_holds(entries, bound_unit(entries.charges(), policy))
 
 
-def _check_lifetime(entries: Entries, total: Sequence[Gaussian], policy: Policy) -> None:
+def _check_lifetime(entries: Entries, charges: Sequence[Charge], policy: Policy) -> None:
     if not policy_can_be_kept(entries, policy):
         raise Refusal(
             "budget_spent",
             f"The budget of {policy.dataset} is spent: its ledger holds releases with less protection than the "
             "policy now allows, so ε is infinite.",
         )
-    after = lifetime_epsilon(total, policy)
-    if not after <= policy.lifetime_epsilon:
-        before = spent(entries, policy)
-        uncredited = policy.rdp_order is None and any(one.rate < 1 for one in total) and math.isfinite(after)
-        raise Refusal(
-            "budget_spent",
-            f"The budget of {policy.dataset} does not cover this: ε would go from {epsilon_text(before)} to "
-            f"{epsilon_text(after)}, and the policy's lifetime_epsilon is {policy.lifetime_epsilon:g}."
-            + " Sampling earns no credit unless the policy sets rdp_order."
-            * uncredited,
-        )
+    if excess := _excess(entries.charges(), charges, policy):
+        raise Refusal("budget_spent", f"The budget of {policy.dataset} does not cover this: {excess}")
+
+
+def _excess(before: Sequence[Charge], after: Sequence[Charge], policy: Policy) -> str | None:
+    """A sentence on the first lifetime limit that `after` passes, if it passes one."""
+    limits: list[tuple[str, Colluders, str, float]] = [
+        ("ε", policy.colluders, "lifetime_epsilon", policy.lifetime_epsilon)
+    ]
+    if any(charge.colluders is not None for charge in after):
+        limits.append(("if all the other sites collude, ε", None, "untrusted_epsilon", policy.limit_without_trust))
+    for name, colluders, key, limit in limits:
+        if not (reached := total(after, policy, colluders)) <= limit:
+            start = epsilon_text(total(before, policy, colluders))
+            sentence = f"{name} would go from {start} to {epsilon_text(reached)}, and the policy's {key} is {limit:g}."
+            if policy.rdp_order is None and any(charge.gaussian.rate < 1 for charge in after):
+                sentence += " Sampling earns no credit unless the policy sets rdp_order."
+            return sentence
+    return None

@@ -1,4 +1,7 @@
-"""What releases are worth for a unit other than their own, and under another assumption about colluders."""
+"""What releases are worth for a unit other than their own, and under another assumption about colluders.
+
+Every claim is for adding, removing or changing one unit.
+"""
 
 import math
 from collections.abc import Iterable
@@ -6,7 +9,7 @@ from typing import NamedTuple
 
 from fedatlas.privacy import accounting
 from fedatlas.privacy.accounting import Gaussian
-from fedatlas.settings.privacy import PART_OF_ENTITY_SENSITIVITY, TRANSACTION_SENSITIVITY, UNITS, Unit
+from fedatlas.settings.privacy import ROWS_OF_A_TRANSACTION, UNITS, Colluders, Purpose, Unit, colluders_among
 
 
 class Charge(NamedTuple):
@@ -20,35 +23,38 @@ class Charge(NamedTuple):
     of_transactions: bool = False
 
     def reach(self, claimed: Unit) -> float:
+        """How far one `claimed` unit can move the release, in multiples of the sensitivity that it was noised for."""
         if self.of_transactions and self.unit == "transaction":
             return 1 if claimed in ("transaction", "row") else math.inf
-        return reach(self.unit, claimed)
+        if (self.unit, claimed) == ("account", "transaction"):
+            return ROWS_OF_A_TRANSACTION
+        if UNITS.index(self.unit) > UNITS.index(claimed):
+            return math.inf
+        return 1 / ROWS_OF_A_TRANSACTION if self.unit == "transaction" != claimed else 1
+
+    def gaussian_for(self, claimed: Unit, assumed: Colluders) -> Gaussian:
+        """The release must protect `claimed`. With `assumed` None, only the site's own noise counts."""
+        (noise, rate, steps), reach = self.gaussian, self.reach(claimed)
+        if self.colluders is not None:
+            honest = self.cohort - colluders_among(assumed, self.cohort)
+            noise *= math.sqrt(min(honest / (self.cohort - self.colluders), 1))
+        return Gaussian(noise / reach, rate if reach <= 1 else 1, steps)  # sampling is credited for one example only
 
 
-def reach(released: Unit, claimed: Unit) -> float:
-    """How far one `claimed` unit can move a release, as a multiple of the sensitivity that its noise was set for."""
-    if (released, claimed) == ("account", "transaction"):
-        return TRANSACTION_SENSITIVITY
-    if UNITS.index(released) > UNITS.index(claimed):
-        return math.inf
-    if released == "entity" != claimed:
-        return PART_OF_ENTITY_SENSITIVITY
-    return 1 / TRANSACTION_SENSITIVITY if released == "transaction" != claimed else 1
+def change_over_removal(unit: Unit, purpose: Purpose, *, of_transactions: bool) -> float:
+    """How much further a changed unit could move a release whose noise was sized for adding or removing one.
+
+    Ledgers before format 4 hold such releases. Under `site`, and for a transaction between accounts, the noise was
+    sized for a change already.
+    """
+    if unit == "site" or (unit == "transaction" and not of_transactions):
+        return 1
+    return math.sqrt(2) if purpose == "sums" else 2
 
 
-def gaussian_for(charge: Charge, times: float, colluders: int | None) -> Gaussian:
-    """For a change that moves it `times` as far. With `colluders` None, only the site's own noise counts."""
-    noise, rate, steps = charge.gaussian
-    if charge.colluders is not None:
-        honest = 1 if colluders is None else max(charge.cohort - colluders, 1)
-        noise *= math.sqrt(min(honest / (charge.cohort - charge.colluders), 1))
-    return Gaussian(noise / times, rate if times <= 1 else 1, steps)  # sampling is credited for one example only
+def gaussians_for(charges: Iterable[Charge], unit: Unit, colluders: Colluders) -> list[Gaussian]:
+    return [charge.gaussian_for(unit, colluders) for charge in charges]
 
 
-def gaussians_for(charges: Iterable[Charge], unit: Unit, colluders: int | None, times: float = 1) -> list[Gaussian]:
-    """The charges must all protect `unit`."""
-    return [gaussian_for(charge, times * charge.reach(unit), colluders) for charge in charges]
-
-
-def epsilon_for(charges: Iterable[Charge], unit: Unit, colluders: int | None, delta: float, times: float = 1) -> float:
-    return accounting.epsilon(gaussians_for(charges, unit, colluders, times), delta)
+def epsilon_for(charges: Iterable[Charge], unit: Unit, colluders: Colluders, delta: float) -> float:
+    return accounting.epsilon(gaussians_for(charges, unit, colluders), delta)

@@ -4,8 +4,8 @@ import numpy as np
 from scipy import sparse
 
 MAX_DEGREE = 8
-#: Of the L1 norm, and so of the L2 norm: the node leaves its bin, and at most MAX_DEGREE others change theirs.
-SENSITIVITY = 2 * MAX_DEGREE + 1
+#: Adding or removing a node moves it and at most MAX_DEGREE others to another bin. Changing it does that twice.
+MOST_NODES_MOVED = 2 * MAX_DEGREE + 1
 
 
 def edge_list(adjacency: sparse.csr_array) -> np.ndarray:

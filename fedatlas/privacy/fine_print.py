@@ -1,49 +1,32 @@
-"""What a job's headline ε leaves unsaid: its other claims, and what it does not cover."""
+"""What a job's headline ε leaves unsaid. It goes into `fedatlas privacy plan` and the reports."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from fedatlas.privacy.claims import Charge, epsilon_for
 from fedatlas.privacy.fields import unmasked_fields
-from fedatlas.privacy.plan import Plan, plan_for
+from fedatlas.privacy.plan import planned_guarantee
 from fedatlas.privacy.wording import epsilon_text
-from fedatlas.settings.privacy import ACCOUNT_UNITS, DpSettings, Unit
+from fedatlas.settings.privacy import DpSettings, Guarantee, Unit
 from fedatlas.settings.run import Settings
 
-NOT_COVERED = (
-    "Not covered: all of an account's transactions together, as they show in its counterparties' rows, and a person's "
-    "other accounts."
-)
+_NOT_COVERED: Mapping[Unit, str] = {
+    "entity": "the public list of codes or items, and a person who is in the data under several ids",
+    "node": "a counterparty's own data, and a person's other nodes",
+    "record": "a person's other records",
+    "transaction": "all of one account's transactions together",
+    "account": "an account's transactions, as they show in its counterparties' rows",
+    "row": "any node's columns, and any edge",
+}
 
 
-def other_claims(plan: Plan, charges: Sequence[Charge]) -> list[str]:
-    def epsilons(unit: Unit, times: float = 1) -> str:
-        trusting, alone = (epsilon_for(charges, unit, count, plan.delta, times) for count in (plan.colluders, None))
-        return f"at most ε = {epsilon_text(trusting)}" + f" ({epsilon_text(alone)} if all collude)" * (
-            plan.colluders is not None
+def limits_of(guarantee: Guarantee) -> list[str]:
+    sentences = []
+    if guarantee.epsilon_without_trust is not None:
+        sentences.append(
+            f"If all the other sites collude with the server, ε is {epsilon_text(guarantee.epsilon_without_trust)}."
         )
-
-    if plan.unit == "site":
-        return []
-    if plan.of_transactions:
-        return [
-            f"Adding or removing one transaction has {epsilons('transaction')}. Changing its label has "
-            f"{epsilons('transaction', 2)}.",
-            "Not covered: all of an account's or a terminal's transactions together.",
-        ]
-    changed = 'Changing one, as in "is this known customer a fraud?", has'
-    if plan.unit == "entity":
-        return [
-            f"Adding or removing one entity has {epsilons('entity')}. Changing any of what is known of one, such as a "
-            f"diagnosis or a rating, has {epsilons('entity', 2)}.",
-            "Not covered: the public list of codes or items, and a person who is in the data under several ids.",
-        ]
-    if plan.unit not in ACCOUNT_UNITS:
-        return [f"Adding or removing one {plan.unit} has {epsilons(plan.unit)}. {changed} {epsilons(plan.unit, 2)}."]
-    return [
-        f"Adding or removing an account's row has {epsilons('account')}. {changed} {epsilons('account', 2)}.",
-        f"Adding or removing one transaction has {epsilons('transaction')}.",
-        NOT_COVERED,
-    ]
+    if guarantee.unit in _NOT_COVERED:
+        sentences.append(f"Not covered: {_NOT_COVERED[guarantee.unit]}. A person at several sites has a larger ε.")
+    return sentences
 
 
 def what_is_unmasked(fields: Sequence[str], *, noised: bool) -> str:
@@ -59,29 +42,35 @@ def fine_print(settings: Settings) -> list[str]:
     """For all that the job may release."""
     sentences, private = [], isinstance(settings.privacy, DpSettings)
     if private and not settings.privacy.unprotected:
-        plan = plan_for(settings)
-        sentences += other_claims(plan, plan.charges(settings.site_count))
+        sentences += limits_of(planned_guarantee(settings))
+        if settings.unit == "transaction" and not settings.dataset.scores_transactions:
+            sentences.append(
+                "The same ε covers one account's own columns and label. Moving a transaction to other accounts counts "
+                "as two changes: a removal and an addition."
+            )
     if settings.is_masked and not settings.refresh:
         sentences.append(what_is_unmasked(unmasked_fields(settings), noised=private))
     return sentences + disclosures(settings)
+
+
+def run_notes(settings: Settings) -> list[str]:
+    """What a run prints beside its headline. With a guarantee, that is only what leaves outside it."""
+    return fine_print(settings) if settings.privacy.unprotected else disclosures(settings)
 
 
 def disclosures(settings: Settings) -> list[str]:
     """What the other sites learn with no noise."""
     sentences = []
     if settings.across.sums and not settings.unit:
+        who = "every site and the server learn" if settings.across.cells == "list" else "every site learns"
         sentences.append(
-            "A disclosure, with no ε: every site learns the exact total of transactions and of confirmed frauds for "
-            "each counterparty and period."
+            f"A disclosure, with no ε: {who} the exact total of transactions and of confirmed frauds for each "
+            "counterparty and period."
         )
     if settings.across.edges != "off":
-        told = (
-            "a score"
-            if settings.across.edges == "scores"
-            else "its inputs, which include summaries of its transactions"
-        )
+        told = "a score" if settings.across.edges == "scores" else "the columns and history, with any confirmed frauds,"
         sentences.append(
-            "A disclosure, with no ε: if both policies allow it, a site learns which site holds each of its "
-            f"counterparties, and for that account {told}. The server learns only roughly how much is told."
+            f"A disclosure, with no ε: if both policies allow it, a site tells another {told} of each account that has "
+            "a transaction with one of that site's. The server learns only roughly how much is told."
         )
     return sentences

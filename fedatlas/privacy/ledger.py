@@ -20,18 +20,19 @@ from pydantic import Field, TypeAdapter
 
 from fedatlas.errors import ConfigError, RunError
 from fedatlas.privacy.accounting import Gaussian
-from fedatlas.privacy.claims import Charge
+from fedatlas.privacy.claims import Charge, change_over_removal
 from fedatlas.privacy.plan import Plan
 from fedatlas.privacy.refusal import Refusal
 from fedatlas.settings.base import StrictModel
 from fedatlas.settings.privacy import Purpose, Unit, Unprotected
-from fedatlas.storage.files import write_atomically
+from fedatlas.storage.files import make_folder, write_atomically
 
 LEDGER_FILE = "ledger.jsonl"
-#: 2 added masks, split noise and the units for accounts, and 3 what crosses between sites. Old entries still read.
-FORMAT_VERSION = 3
+#: 2 added masks and the units for accounts, 3 what crosses between sites, and 4 noise for a changed unit.
+FORMAT_VERSION = 4
 LOCK_SECONDS = 120
 
+#: Blinded ids and answers are found only in ledgers before format 4.
 Disclosed = Literal["key shares", "blinded ids", "blinded answers", "scores", "summaries"]
 
 
@@ -83,16 +84,18 @@ class Release(StrictModel):
     of_transactions: bool = Field(False, exclude_if=lambda of_transactions: not of_transactions)
     #: Of a table of sums: the times of the transactions in it, from the first up to the second.
     span: tuple[float, float] | None = Field(None, exclude_if=lambda span: span is None)
-
-    @property
-    def gaussian(self) -> Gaussian | None:
-        return Gaussian(self.noise, self.rate, self.steps) if self.noise and self.rate else None
+    #: False before format 4, where `noise` is a multiple of the sensitivity to adding or removing a unit.
+    covers_changes: bool = Field(False, exclude_if=lambda covers: not covers)
 
     @property
     def charge(self) -> Charge | None:
+        if not (self.unit and self.noise and self.rate):
+            return None
+        noise = self.noise
+        if not self.covers_changes:
+            noise /= change_over_removal(self.unit, self.purpose, of_transactions=self.of_transactions)
         split = (self.masking.cohort, self.masking.colluders) if self.masking else (1, None)
-        gaussian = self.gaussian
-        return Charge(gaussian, self.unit, *split, self.of_transactions) if gaussian and self.unit else None
+        return Charge(Gaussian(noise, self.rate, self.steps), self.unit, *split, self.of_transactions)
 
 
 class Disclosure(StrictModel):
@@ -151,7 +154,7 @@ class Ledger:
 
     def create(self, dataset: str) -> None:
         """An existing ledger is never replaced, even a damaged one."""
-        with self._locked(make_folder=True):
+        with self._locked(create=True):
             if self.path.exists():
                 raise ConfigError(f"{self.path} already exists. A ledger is never replaced.")
             self._write(_heading(dataset))
@@ -213,11 +216,11 @@ class Ledger:
             raise Refusal("bad_ledger", f"The ledger cannot be written, so nothing is released. {error}") from None
 
     @contextmanager
-    def _locked(self, *, make_folder: bool = False) -> Iterator[None]:
+    def _locked(self, *, create: bool = False) -> Iterator[None]:
         lock = FileLock(self.path.with_name(f".{self.path.name}.lock"), timeout=LOCK_SECONDS)
         try:
-            if make_folder:
-                self.path.parent.mkdir(parents=True, exist_ok=True)
+            if create:
+                make_folder(self.path.parent)
             lock.acquire()
         except Timeout:
             raise Refusal("bad_ledger", f"Another process has held {self.path} for {LOCK_SECONDS} seconds.") from None

@@ -61,13 +61,15 @@ class JobSecret:
 
 @dataclass(frozen=True)
 class Masks:
-    """For one reply. They cancel only among sites that were shown the same round, attempt, cohort and model."""
+    """For one reply. They cancel only among sites that agree on all of these fields, and on their shares of noise."""
 
     own: JobSecret
     round: int
     cohort: Cohort
     model_hash: str
     weight: float
+    #: What the sites' data must have in common for the sum to get all its noise, such as the schema's hash.
+    layout: str = ""
 
     @cached_property
     def cohort_hash(self) -> str:
@@ -75,11 +77,12 @@ class Masks:
         members = sorted((peer.name, peer.weight) for peer in self.cohort.peers)
         return hashlib.sha256(json.dumps(members).encode()).hexdigest()
 
-    def hide(self, values: np.ndarray, width: int = 8) -> np.ndarray:
-        """Whole numbers plus the masks, modulo what `width` bytes hold."""
+    def hide(self, values: np.ndarray, width: int = 8, *, bound_to: str = "") -> np.ndarray:
+        """Whole numbers plus the masks, modulo what `width` bytes hold. All sites must give the same `bound_to`."""
         own, hidden, zeros = self.own, values.astype(f"<i{width}").view(f"<u{width}"), bytes(width * len(values))
         keys = sorted(peer.key.public for peer in self.cohort.peers)
         shown = [own.job, own.terms, self.round, self.cohort.attempt, self.cohort_hash, keys, self.model_hash]
+        shown += [self.layout, bound_to]
         context = hashlib.sha256(json.dumps(["fedatlas mask", *shown]).encode()).digest()
         for peer in self.cohort.peers:
             if peer.name != own.name:

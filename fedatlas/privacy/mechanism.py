@@ -1,6 +1,11 @@
-"""The Gaussian mechanism. All of one reply's noise is added here, and each use is noted for the gate to charge."""
+"""The Gaussian mechanism. It clips and noises all that a reply holds, and notes each use for the gate to charge.
 
+A sensitivity here is the most that adding, removing or changing one unit can move a sum, in L2 norm.
+"""
+
+import hashlib
 from collections import Counter
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -8,94 +13,114 @@ from scipy import sparse
 from torch import Tensor
 
 from fedatlas.privacy import degrees
+from fedatlas.privacy.contributions import ANY_DIRECTION, RIGHT_ANGLE, Contributions
 from fedatlas.privacy.fixed_point import STEPS_PER_CLIP, STEPS_PER_COUNT, whole_steps
 from fedatlas.privacy.noise import Noise
 from fedatlas.privacy.plan import Allowance, Plan
 from fedatlas.privacy.refusal import Refusal
-from fedatlas.settings.privacy import Purpose
+from fedatlas.settings.privacy import Purpose, colluders_among
 
 #: What rounding could still tell falls as exp(-π²σ²), which here is far below any δ.
 _LEAST_STEPS_OF_NOISE = 32.0
-
-
-def clipped(rows: Tensor, bound: float) -> Tensor:
-    """Each row, in float64, shortened to an L2 norm of at most `bound`. A row that is not finite counts as zero."""
-    rows = rows.double()
-    norms = torch.linalg.vector_norm(rows, dim=-1, keepdim=True)
-    return torch.where(norms.isfinite(), rows * (bound / norms).clamp_max(1), 0)
 
 
 class GaussianMechanism:
     def __init__(self, plan: Plan, declared_size: int, noise: Noise) -> None:
         self.plan, self.declared_size, self._noise = plan, declared_size, noise
         self.steps: Counter[Purpose] = Counter()
+        #: A hash of the size and the coordinates of the last share of noise. Masks cancel only if all sites' agree.
+        self.share_terms = ""
 
-    def noised(self, purpose: Purpose, exact: Tensor, sensitivity: float) -> Tensor:
-        """`exact` must move by at most `sensitivity`, in L2 norm, when one example is added or removed."""
-        noise = self._noise.gaussian(exact.numel()).view(exact.shape).to(exact.device)
-        std = self.std(purpose, sensitivity)
-        self.steps[purpose] += 1
-        return noise.mul_(std).add_(exact)
+    def noised(self, purpose: Purpose, contributions: Contributions, clip: float) -> Tensor:
+        """The sum of the clipped contributions, with all of the noise."""
+        return self._noised(purpose, contributions.clipped_sum(clip), self.sensitivity(contributions.diameter, clip))
 
     def noised_share(
-        self, exact: Tensor, sent: int, clip: float, clips: float, cohort: int
+        self, contributions: Contributions, clip: float, cohort: int, sent: int | None = None
     ) -> tuple[np.ndarray, Tensor]:
-        """One release of a vector that moves by at most `clips` × `clip`, of which the first `sent` entries are summed.
+        """One release of an update, of which the first `sent` entries go into a masked sum. By default all do.
 
         Those come as whole steps, with this site's share of the noise. The rest stay here, and get all of it.
         With noise of many steps, a sum of rounded Gaussians tells no more than the Gaussian sum would.
         """
-        step = clip / STEPS_PER_CLIP
-        std = self.std("update", clips * STEPS_PER_CLIP + sent**0.5)  # rounding moves each entry by at most 1
-        share = self._share_of(std, cohort)
-        exact, noise = exact.double().cpu(), self._noise.gaussian(len(exact))
-        self.steps["update"] += 1
-        steps = whole_steps(exact[:sent].numpy(), step, cohort) + whole_steps(noise[:sent].numpy(), 1 / share, cohort)
-        return steps, exact[sent:] + std * step * noise[sent:]
+        exact, step = contributions.clipped_sum(clip).cpu(), clip / STEPS_PER_CLIP
+        sent = len(exact) if sent is None else sent
+        # Rounding moves each entry by at most one step.
+        sensitivity = self.sensitivity(contributions.diameter, clip) + step * sent**0.5
+        noise, std = self._draw("update", exact, sensitivity)
+        released = torch.arange(sent) if contributions.released is None else contributions.released[:sent]
+        share = self._share(noise[:sent], std / step, cohort, released.cpu().numpy())
+        return whole_steps(exact[:sent].numpy(), step, cohort) + share, exact[sent:] + std * noise[sent:]
 
     def noised_counts(self, counts: np.ndarray, cohort: int) -> np.ndarray:
         """One release of a table in which a unit is in one cell: whole steps, with this site's share of the noise."""
-        share = self._share_of(self.std("sums", STEPS_PER_COUNT), cohort)
-        self.steps["sums"] += 1
-        noise = whole_steps(self._noise.gaussian(counts.size).numpy(), 1 / share, cohort)
-        return STEPS_PER_COUNT * counts.astype(np.int64) + noise.reshape(counts.shape)
-
-    def _share_of(self, std: float, cohort: int) -> float:
-        colluders = self.plan.colluders
-        return max(std / (1 if colluders is None else cohort - colluders) ** 0.5, _LEAST_STEPS_OF_NOISE)
-
-    def std(self, purpose: Purpose, sensitivity: float) -> float:
-        return self.allowance(purpose).noise * sensitivity * self.plan.rows_a_unit
-
-    def sample(self, count: int) -> np.ndarray | None:
-        """The examples of one step, each taken independently. None stands for all."""
-        rate = self.allowance("update").rate
-        return None if rate == 1 else np.flatnonzero(self._noise.uniform(count).numpy() < rate)
-
-    def noised_sums(self, purpose: Purpose, rows: Tensor, groups: Tensor, count: int) -> tuple[np.ndarray, float]:
-        """The noised sum of each group's rows, and the noise's standard deviation.
-
-        There is a row for each example, and it is cut to length 1. It must depend on no other unit.
-        """
-        sums = torch.zeros(count, rows.shape[1], dtype=torch.float64).index_add_(
-            0, groups.cpu(), clipped(rows.cpu(), 1)
-        )
-        return self._noised_total(purpose, sums, len(rows), 1)
+        noise, std = self._draw("sums", torch.from_numpy(counts).flatten(), self.sensitivity(RIGHT_ANGLE, 1))
+        share = self._share(noise, std * STEPS_PER_COUNT, cohort, np.array(counts.shape))
+        return STEPS_PER_COUNT * counts.astype(np.int64) + share.reshape(counts.shape)
 
     def noised_degrees(self, adjacency: sparse.csr_array, examples: np.ndarray) -> tuple[np.ndarray, float]:
         """The noised histogram of the examples' capped degrees, and the noise's standard deviation."""
         edges = degrees.edge_list(adjacency)
         priorities = self._noise.uniform(len(edges)).numpy()
-        counts = degrees.capped_histogram(edges, priorities, examples, adjacency.shape[0])
-        return self._noised_total("summary", torch.from_numpy(counts).double(), len(examples), degrees.SENSITIVITY)
+        counts = torch.from_numpy(degrees.capped_histogram(edges, priorities, examples, adjacency.shape[0])).double()
+        sensitivity = self.sensitivity(RIGHT_ANGLE, degrees.MOST_NODES_MOVED)
+        return self._noised("summary", counts, sensitivity).numpy(), self.allowance("summary").noise * sensitivity
+
+    def sensitivity(self, diameter: float, clip: float) -> float:
+        return self.plan.rows_a_unit * diameter * clip
+
+    def sample(self, count: int) -> np.ndarray | None:
+        """The units of one step, each taken independently. None stands for all."""
+        rate = self.allowance("update").rate
+        return None if rate == 1 else np.flatnonzero(self._noise.uniform(count).numpy() < rate)
 
     def allowance(self, purpose: Purpose) -> Allowance:
         if allowance := self.plan.allowance(purpose):
             return allowance
         raise Refusal("budget_spent", f"The job's plan has no budget for a release of the kind '{purpose}'.")
 
-    def _noised_total(self, purpose: Purpose, total: Tensor, count: int, bound: float) -> tuple[np.ndarray, float]:
-        if self.plan.unit == "site":  # any data may replace the site's, so only a bound on the whole vector holds
-            mean = clipped(total.flatten() / max(count, 1), 1).view(total.shape)
-            total, bound = mean * self.declared_size, 2 * self.declared_size
-        return self.noised(purpose, total, bound).numpy(), self.std(purpose, bound)
+    def _noised(self, purpose: Purpose, exact: Tensor, sensitivity: float) -> Tensor:
+        noise, std = self._draw(purpose, exact, sensitivity)
+        return noise.to(exact.device).mul_(std).add_(exact)
+
+    def _draw(self, purpose: Purpose, exact: Tensor, sensitivity: float) -> tuple[Tensor, float]:
+        """Every release passes here. It gives standard normal noise, and the standard deviation to scale it to."""
+        std = self.allowance(purpose).noise * sensitivity
+        self.steps[purpose] += 1
+        return self._noise.gaussian(len(exact)), std
+
+    def _share(self, noise: Tensor, steps_of_std: float, cohort: int, coordinates: np.ndarray) -> np.ndarray:
+        """This site's part of the noise, in whole steps. The sites that do not collude make up all of it."""
+        honest = cohort - colluders_among(self.plan.colluders, cohort)
+        share = max(steps_of_std / honest**0.5, _LEAST_STEPS_OF_NOISE)
+        self.share_terms = hashlib.sha256(f"{share:.9g}".encode() + coordinates.astype("<i8").tobytes()).hexdigest()
+        return whole_steps(noise.numpy(), 1 / share, cohort)
+
+
+@dataclass(frozen=True)
+class ExampleSums:
+    """The mechanism as a strategy sees it, for figures to which each example of one split adds a row."""
+
+    mechanism: GaussianMechanism
+    #: The unit of each example, or None if each example is a unit of its own.
+    owners: np.ndarray | None
+
+    def noised_sums(
+        self, purpose: Purpose, rows: Tensor, groups: Tensor, count: int, *, nonnegative: bool = False
+    ) -> tuple[np.ndarray, float]:
+        """The noised sum of each group's rows, as (count, width), and the noise's standard deviation."""
+        mechanism, width, clip = self.mechanism, rows.shape[1], 1.0
+        values = rows.cpu().double().numpy()
+        cells = width * groups.cpu().numpy()[:, None] + np.arange(width)
+        values, diameter = (values.clip(0), RIGHT_ANGLE) if nonnegative else (values, ANY_DIRECTION)
+        contributions = Contributions.of_cells(cells, values, count * width, self.owners, diameter)
+        if mechanism.plan.unit == "site":  # any data may replace the site's, so only a bound on the whole vector holds
+            clip = mechanism.declared_size
+            contributions = Contributions.of_vector(contributions.clipped_sum(1) * clip / max(len(rows), 1))
+        std = mechanism.allowance(purpose).noise * mechanism.sensitivity(contributions.diameter, clip)
+        return mechanism.noised(purpose, contributions, clip).view(count, width).numpy(), std
+
+    def noised_degrees(self, adjacency: sparse.csr_array, examples: np.ndarray) -> tuple[np.ndarray, float]:
+        if self.owners is not None or self.mechanism.plan.unit == "site":
+            raise RuntimeError("The capped histogram bounds one node, and this unit may have many.")
+        return self.mechanism.noised_degrees(adjacency, examples)

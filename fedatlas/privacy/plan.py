@@ -8,9 +8,18 @@ from pydantic import Field
 
 from fedatlas.privacy import accounting
 from fedatlas.privacy.accounting import Gaussian
-from fedatlas.privacy.claims import Charge, epsilon_for
+from fedatlas.privacy.claims import Charge, change_over_removal, epsilon_for
 from fedatlas.settings.base import StrictModel
-from fedatlas.settings.privacy import TRANSACTION_SENSITIVITY, DpSettings, Guarantee, Purpose, Unit
+from fedatlas.settings.privacy import (
+    ROWS_OF_A_TRANSACTION,
+    Colluders,
+    DpSettings,
+    Guarantee,
+    Purpose,
+    Unit,
+    colluders_among,
+    smallest_cohort,
+)
 from fedatlas.settings.run import Settings
 
 MASKED_PURPOSES: tuple[Purpose, ...] = ("update", "sums")
@@ -32,14 +41,16 @@ class Plan(StrictModel):
     delta: float = Field(gt=0, lt=1)
     allowances: tuple[Allowance, ...]
     #: If the update's noise is split between sites: how many of them may collude.
-    colluders: int | None = Field(None, ge=0, exclude_if=lambda count: count is None)
+    colluders: Colluders = Field(None, exclude_if=lambda count: count is None)
     #: Each example is one transaction.
     of_transactions: bool = Field(False, exclude_if=lambda of_transactions: not of_transactions)
+    #: False in ledgers before format 4, whose noise was sized for adding or removing a unit.
+    covers_changes: bool = Field(False, exclude_if=lambda covers: not covers)
 
     @property
     def rows_a_unit(self) -> int:
-        """How far one unit can move a sum of rows, in multiples of what one row adds."""
-        return TRANSACTION_SENSITIVITY if self.unit == "transaction" and not self.of_transactions else 1
+        """How many clipped contributions one unit can change."""
+        return ROWS_OF_A_TRANSACTION if self.unit == "transaction" and not self.of_transactions else 1
 
     def allowance(self, purpose: Purpose) -> Allowance | None:
         return next((one for one in self.allowances if one.purpose == purpose), None)
@@ -50,16 +61,28 @@ class Plan(StrictModel):
 
     def variance_of_sum(self, sites: float) -> float:
         """Of the noise in the sum of that many sites' updates, in multiples of the planned variance."""
-        return sites if self.colluders is None else sites / max(sites - self.colluders, 1)
+        cohort = max(round(sites), 1)
+        return sites / (cohort - colluders_among(self.colluders, cohort))
 
     def charges(self, sites: int) -> list[Charge]:
         """All that is planned. Noise is spread thinnest when all the sites are in one cohort."""
-        split = () if self.colluders is None else (max(sites, self.colluders + 2), self.colluders)
-        charges = (
-            Charge(one.gaussian, self.unit, *(split if one.purpose in MASKED_PURPOSES else ()))
+        cohort = max(sites, smallest_cohort(self.colluders))
+        split = (1, None) if self.colluders is None else (cohort, colluders_among(self.colluders, cohort))
+        return [
+            Charge(
+                self._for_changes(one),
+                self.unit,
+                *(split if one.purpose in MASKED_PURPOSES else (1, None)),
+                self.of_transactions,
+            )
             for one in self.allowances
-        )
-        return [charge._replace(of_transactions=self.of_transactions) for charge in charges]
+        ]
+
+    def _for_changes(self, allowance: Allowance) -> Gaussian:
+        if self.covers_changes:
+            return allowance.gaussian
+        further = change_over_removal(self.unit, allowance.purpose, of_transactions=self.of_transactions)
+        return allowance.gaussian._replace(noise=allowance.noise / further)
 
     def guarantee(self, charges: Sequence[Charge]) -> Guarantee:
         trusting, alone = (epsilon_for(charges, self.unit, count, self.delta) for count in (self.colluders, None))
@@ -69,6 +92,7 @@ class Plan(StrictModel):
             delta=self.delta,
             colluders=self.colluders,
             epsilon_without_trust=None if self.colluders is None else alone,
+            covers_changes=True,
         )
 
 
@@ -143,4 +167,5 @@ def _plan(
         allowances=tuple(allowances),
         colluders=colluders,
         of_transactions=of_transactions,
+        covers_changes=True,
     )

@@ -1,38 +1,50 @@
 """What a site's owner allows. Nothing that the server sends can change it."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from fedatlas.data.tables.document import Document
-from fedatlas.data.tables.faults import listed
 from fedatlas.errors import DataError
 from fedatlas.privacy.refusal import Refusal
 from fedatlas.registry import plugins_named
 from fedatlas.settings.across import Consent
-from fedatlas.settings.privacy import DEFAULT_DELTA, UNITS, DpSettings, PrivacySettings, Unit
+from fedatlas.settings.privacy import (
+    UNITS,
+    Colluders,
+    DpSettings,
+    PrivacySettings,
+    Unit,
+    colluders_among,
+    safe_delta,
+    smallest_cohort,
+)
 from fedatlas.settings.run import Settings
 
 POLICY_FILE = "policy.yaml"
-DEFAULT_UNITS: tuple[Unit, ...] = ("site", "entity", "node", "record")
-#: A log has no smaller unit than a transaction, and no nodes to protect.
-LOG_UNITS: tuple[Unit, ...] = ("site", "transaction")
+#: In a kit's `site/`. Containers mount this folder read-only: a mount of the file alone is lost when it is edited.
+POLICY_FOLDER = "policy"
+DEFAULT_UNITS, LOG_UNITS = UNITS[:4], UNITS[:5]
 DEFAULT_RUN_EPSILON = 8.0
 DEFAULT_LIFETIME_EPSILON = 16.0
+#: The usual limit on the ε if all the other sites collude, as a multiple of the lifetime limit.
+_UNTRUSTED_MULTIPLE = 4
 
 _COMMENT = """This site's privacy policy. The server cannot change it. docs/privacy-reference.md explains each key.
 units: the units that a run may use, of site, entity, node, record, transaction, account and row, the weakest.
 declared_size: the number of training examples that the server is told. It is public, so round it.
+run_epsilon, lifetime_epsilon: the limits on one run, and on all runs together.
+delta: the largest δ of a run. It is never above a tenth of one over declared_size, and by default follows from that.
 metrics: none, noised (one noised score a run, charged) or exact (exact scores, only when privacy is off).
 unprotected: the settings with no guarantee that may run, of off, masked (off, with secure aggregation) and blog-noise.
-colluders: with secure aggregation, trust the other sites to add their share of the noise, all but this many of them.
+colluders: with secure aggregation, trust the other sites to add their share of the noise, all but half or a number.
+untrusted_epsilon: the lifetime limit if all the other sites collude. Without it, four times lifetime_epsilon.
 across: what the other sites may be told with no noise, of sums, scores and summaries. Without it, nothing.
 approval: each_job holds every job until the site's operator approves it with `fedatlas jobs`.
 plugins: the installed plug-ins that a run may use, by name. Without it, none.
-own_columns: the columns that the site confirms were not computed from edges. `fedatlas privacy confirm` sets it."""
+own_columns: the columns that shared training may read under privacy. `fedatlas privacy confirm` sets them."""
 
 
 class Policy(Document):
@@ -42,19 +54,20 @@ class Policy(Document):
     units: tuple[Unit, ...]
     run_epsilon: float = Field(gt=0)
     lifetime_epsilon: float = Field(gt=0)
-    delta: float = Field(DEFAULT_DELTA, gt=0, lt=1)
+    untrusted_epsilon: float | None = Field(None, gt=0)
+    stated_delta: float | None = Field(None, gt=0, lt=1, alias="delta")
     #: Counts the lifetime budget by Rényi DP at this order. Without it the count is exact, but ignores sampling.
     rdp_order: Annotated[float, Field(gt=1, le=256)] | None = None
     metrics: Literal["none", "noised", "exact"] = "none"
     unprotected: tuple[Literal["off", "masked", "blog-noise"], ...] = ()
     #: Split noise must withstand at least this many sites that side with the server. Without it, none is split.
-    colluders: int | None = Field(None, ge=0)
+    colluders: Colluders = None
     #: What may be disclosed to the other sites with no noise: exact totals, and scores or summaries of accounts.
     across: tuple[Consent, ...] = Field((), exclude_if=lambda consents: not consents)
     #: A plug-in is code that reads the site's data, so installing one is not enough to let a run use it.
     plugins: tuple[str, ...] = Field((), exclude_if=lambda names: not names)
-    #: The columns that the site has confirmed as a node's own. Without it, the schema's roles are taken as they are.
-    own_columns: tuple[str, ...] | None = Field(None, exclude_if=lambda names: names is None)
+    #: The columns that the site has confirmed were computed from no other unit. Shared training reads no others.
+    own_columns: tuple[str, ...] = Field((), exclude_if=lambda names: not names)
     approval: Literal["automatic", "each_job"] = Field("automatic", exclude_if=lambda way: way == "automatic")
 
     @field_validator("plugins", mode="before")
@@ -68,7 +81,7 @@ class Policy(Document):
         words = value.split(",") if isinstance(value, str) else value
         return [str(word).strip().lower() for word in words] if isinstance(words, list | tuple) else value
 
-    @field_validator("metrics", "approval", mode="before")
+    @field_validator("metrics", "approval", "colluders", mode="before")
     @classmethod
     def _in_any_case(cls, value: Any) -> Any:
         return value.strip().lower() if isinstance(value, str) else value
@@ -80,16 +93,27 @@ class Policy(Document):
         return self
 
     @classmethod
-    def default(cls, dataset: str, declared_size: int, **changes: Any) -> Self:
+    def default(cls, dataset: str, declared_size: int, unit: Unit = "node", **changes: Any) -> Self:
+        """It allows `unit`, and the stronger ones."""
         values = {
             "dataset": dataset,
             "declared_size": declared_size,
-            "units": DEFAULT_UNITS,
+            "units": UNITS[: UNITS.index(unit) + 1],
             "run_epsilon": DEFAULT_RUN_EPSILON,
             "lifetime_epsilon": DEFAULT_LIFETIME_EPSILON,
-            "delta": safe_delta(declared_size),
         }
         return cls.checked(values | changes)
+
+    @property
+    def delta(self) -> float:
+        """The largest δ of a run, and the δ of the lifetime limits."""
+        if self.stated_delta is None:
+            return safe_delta(self.declared_size)
+        return min(self.stated_delta, 0.1 / self.declared_size)
+
+    @property
+    def limit_without_trust(self) -> float:
+        return self.untrusted_epsilon or _UNTRUSTED_MULTIPLE * self.lifetime_epsilon
 
     @property
     def weakest_unit(self) -> Unit:
@@ -98,10 +122,19 @@ class Policy(Document):
     def text(self) -> str:
         return self.as_yaml(_COMMENT)
 
-    def check(self, privacy: PrivacySettings) -> None:
-        """Refuse a request for less privacy than this policy asks."""
-        if reason := self._objection(privacy):
+    def check(self, privacy: PrivacySettings, sites: int) -> None:
+        """Refuse a run of this many sites that asks for less privacy than this policy does."""
+        if reason := self._objection(privacy, sites):
             raise Refusal("less_privacy", f"The policy of {self.dataset} {reason}.")
+
+    def check_cohort(self, cohort: int, assumed: Colluders) -> None:
+        """Refuse to add to a sum over too few sites, or with noise that is split for too few colluders."""
+        if cohort < (least := smallest_cohort(self.colluders)):
+            raise Refusal("bad_cohort", f"The cohort has {cohort} sites, and the policy asks for {least}.")
+        if (count := colluders_among(assumed, cohort)) < (wanted := colluders_among(self.colluders, cohort)):
+            raise Refusal(
+                "bad_cohort", f"The noise allows for {count} colluders in {cohort} sites, and the policy for {wanted}."
+            )
 
     def check_across(self, settings: Settings) -> None:
         """A site that does not allow `across.edges` only sits that out, so it is no cause to refuse."""
@@ -119,26 +152,23 @@ class Policy(Document):
             if name not in registry:
                 raise Refusal("no_plugin", f"The run needs the plug-in {name!r}, which is not installed here.")
 
-    def check_own_columns(self, trusted: Sequence[str]) -> None:
-        if self.own_columns is not None and (new := [name for name in trusted if name not in self.own_columns]):
-            raise Refusal(
-                "less_privacy",
-                f"The policy of {self.dataset} has not confirmed as a node's own: {listed(new, 20)}. If one was "
-                "computed from edges, make it `relational` in the schema. Otherwise: fedatlas privacy confirm SITE_DIR",
-            )
-
-    def _objection(self, privacy: PrivacySettings) -> str | None:
-        if privacy.is_masked and privacy.colluders is not None and privacy.colluders < (self.colluders or 0):
-            return f"allows for {self.colluders} colluding site(s): give privacy.colluders={self.colluders} or more"
+    def _objection(self, privacy: PrivacySettings, sites: int) -> str | None:
+        least = smallest_cohort(self.colluders)
+        if privacy.is_masked and max(sites, privacy.smallest_cohort) < least:
+            return f"adds only to sums of at least {least} sites, and the run has {sites}"
         if not isinstance(privacy, DpSettings):
+            if privacy.is_masked and privacy.smallest_cohort < least:
+                return f"adds only to sums of at least {least} sites: give privacy.colluders={least - 2} or more"
             if privacy.name in self.unprotected or (privacy.is_masked and "masked" in self.unprotected):
                 return None
             return f"does not allow privacy={privacy.name}, which gives no guarantee"
         if privacy.assumed_colluders is not None and self.colluders is None:
             return (
-                "names no number of colluders, so it refuses noise that is split between sites. Add `colluders: 1` to "
-                "it, or keep all the noise at each site with privacy.colluders=null"
+                "names no colluders, so it refuses noise that is split between sites. Add `colluders: half` to it, or "
+                "keep all the noise at each site with privacy.colluders=null"
             )
+        if colluders_among(privacy.assumed_colluders, sites) < colluders_among(self.colluders, sites):
+            return f"allows for more colluding sites than the run does: give privacy.colluders={self.colluders}"
         if privacy.unit not in self.units:
             return f"does not allow privacy.unit={privacy.unit}; it allows {', '.join(self.units) or 'no unit'}"
         if privacy.epsilon > self.run_epsilon:
@@ -148,14 +178,21 @@ class Policy(Document):
         return None
 
 
-def safe_delta(size: int) -> float:
-    """A power of ten that is at most the default, and at most 1 / (10 × size)."""
-    return min(DEFAULT_DELTA, float(f"1e{-math.ceil(math.log10(10 * max(size, 1)))}"))
+def policy_file(site: Path) -> Path:
+    """Where the site's policy is, or is to be written: in the policy folder, if the site has one."""
+    beside, inside = site / POLICY_FILE, site / POLICY_FOLDER / POLICY_FILE
+    if not inside.parent.is_dir():
+        return beside
+    if beside.exists():
+        raise Refusal("no_policy", f"This site keeps its policy in {inside}. Move {beside} there, or delete it.")
+    return inside
 
 
 def read_policy(path: Path) -> Policy:
     if not path.is_file():
-        raise Refusal("no_policy", f"There is no policy at {path}. `fedatlas privacy init` writes one.")
+        raise Refusal(
+            "no_policy", f"There is no policy at {path}. `fedatlas privacy init SITE_DIR --size N` writes one."
+        )
     try:
         return Policy.read(path)
     except DataError as error:

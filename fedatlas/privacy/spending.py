@@ -1,16 +1,9 @@
 """What a run has spent so far. It follows from the plan and the server's own requests, so no site has to say it."""
 
-import math
-
-from fedatlas.privacy import accounting
-from fedatlas.privacy.accounting import Gaussian
-from fedatlas.privacy.claims import gaussians_for
+from fedatlas.privacy.claims import epsilon_for
 from fedatlas.privacy.plan import plan_for
 from fedatlas.settings.privacy import DpSettings
 from fedatlas.settings.run import Settings
-
-#: With sampling, the tight accountant is asked this often in a run. Each answer also bounds the rounds before it.
-_TIGHT_ANSWERS = 10
 
 
 def epsilon_after(settings: Settings, requests: int) -> float | None:
@@ -20,19 +13,12 @@ def epsilon_after(settings: Settings, requests: int) -> float | None:
         return None
     plan = plan_for(settings)
     planned = settings.rounds + privacy.spare_attempts * settings.is_masked
-
-    def releases(count: int) -> list[Gaussian]:
-        made = tuple(
-            one.model_copy(update={"steps": one.steps // planned * min(count, planned)})
-            if one.purpose in ("update", "upload")
-            else one
-            for one in plan.allowances
-            if one.purpose != "metric"  # it is released after the last round
-        )
-        charges = plan.model_copy(update={"allowances": made}).charges(settings.site_count)
-        return gaussians_for(charges, plan.unit, plan.colluders)
-
-    stride = math.ceil(settings.rounds / _TIGHT_ANSWERS)
-    later = settings.rounds - (settings.rounds - requests) // stride * stride
-    quick = accounting.quick_epsilon(releases(requests), plan.delta)
-    return min(quick, accounting.epsilon(releases(later), plan.delta))
+    made = tuple(
+        one.model_copy(update={"steps": one.steps // planned * min(requests, planned)})
+        if one.purpose in ("update", "upload")
+        else one
+        for one in plan.allowances
+        if one.purpose != "metric"  # it is released after the last round
+    )
+    charges = plan.model_copy(update={"allowances": made}).charges(settings.site_count)
+    return epsilon_for(charges, plan.unit, plan.colluders, plan.delta)

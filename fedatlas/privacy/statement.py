@@ -1,19 +1,18 @@
 """A ledger as its owner reads it. Every ε is recomputed from the entries."""
 
-import math
 from pathlib import Path
 
 from rich.console import Console
 
 from fedatlas.privacy import accounting, budget
 from fedatlas.privacy.claims import gaussians_for
-from fedatlas.privacy.fine_print import other_claims, what_is_unmasked
-from fedatlas.privacy.ledger import LEDGER_FILE, Entries, Ledger, Opening, Release
-from fedatlas.privacy.policy import POLICY_FILE, Policy, read_policy
-from fedatlas.privacy.wording import epsilon_text, guarantee_text
+from fedatlas.privacy.fine_print import limits_of, what_is_unmasked
+from fedatlas.privacy.ledger import LEDGER_FILE, Entries, Ledger, Opening, Release, charges_of
+from fedatlas.privacy.policy import Policy, policy_file, read_policy
+from fedatlas.privacy.wording import epsilon_text, guarantee_text, trust_text
 from fedatlas.report.console import plain, print_table
 from fedatlas.report.tables import Table
-from fedatlas.settings.privacy import DEFAULT_DELTA, UNITS, Unit
+from fedatlas.settings.privacy import DEFAULT_DELTA, Colluders, Guarantee
 
 
 def print_statements(place: Path, *, each_release: bool) -> None:
@@ -21,8 +20,8 @@ def print_statements(place: Path, *, each_release: bool) -> None:
     console = Console()
     in_run = [] if (place / LEDGER_FILE).exists() else sorted(place.glob(f"sites/*/{LEDGER_FILE}"))
     for path in in_run or [place if place.is_file() else place / LEDGER_FILE]:
-        entries, policy_file = Ledger(path).read(), path.with_name(POLICY_FILE)
-        policy = read_policy(policy_file) if policy_file.exists() else None
+        entries = Ledger(path).read()
+        policy = read_policy(file) if (file := policy_file(path.parent)).exists() else None
         console.print(plain(f"Ledger of {entries.dataset}: {path}"), style="bold", soft_wrap=True)
         for opening in entries.openings.values():
             console.print(plain("\n".join(["", *_job_sentences(entries, opening)])), soft_wrap=True)
@@ -34,16 +33,17 @@ def print_statements(place: Path, *, each_release: bool) -> None:
 
 
 def totals(entries: Entries, policy: Policy | None) -> list[str]:
-    """A total for each unit, under each assumption that a release or the policy made."""
+    """The total of all jobs for one unit. It is the total that the policy's limits bind."""
     if not entries.all:
-        return ["Nothing has been released.", *_limits(entries, policy)]
+        return ["Nothing has been released.", *_limits(policy)]
     charges, plans = entries.charges(), [one.plan for one in entries.openings.values() if one.plan]
+    unit, together = budget.bound_unit(charges, policy), f"All {len(entries.openings)} job(s) together"
+    if not budget.claim_holds(entries, unit):
+        cause = "something was released with no guarantee, or under a weaker unit than the policy allows"
+        return [f"{together}: ε = ∞, since {cause}.", *_limits(policy)]
     delta = policy.delta if policy else min((plan.delta for plan in plans), default=DEFAULT_DELTA)
-    held = [unit for unit in UNITS if budget.claim_holds(entries, unit)]
 
-    def total(unit: Unit, colluders: int | None) -> float:
-        if unit not in held:
-            return math.inf
+    def total(colluders: Colluders) -> float:
         releases = gaussians_for(charges, unit, colluders)
         if policy:
             return budget.lifetime_epsilon(releases, policy)
@@ -51,48 +51,46 @@ def totals(entries: Entries, policy: Policy | None) -> list[str]:
             return accounting.epsilon(releases, delta)
         return accounting.gaussian_epsilon(accounting.strength(releases), delta)
 
-    assumed = {charge.colluders for charge in charges} - {None}
-    counts = sorted(count for count in {*assumed, policy and policy.colluders} if assumed and isinstance(count, int))
-    conditions: dict[int | None, str] = {count: f", if at most {count} other site(s) collude" for count in counts}
-    conditions[None] = ", if all the other sites collude" * bool(counts)
-    sentences = [
-        f"All {len(entries.openings)} job(s) together, at δ = {delta:g}{condition}: "
-        + ", ".join(f"ε = {epsilon_text(total(unit, count))} for the unit {unit}" for unit in reversed(UNITS))
-        + "."
-        for count, condition in conditions.items()
-    ]
+    assumed = None
+    if any(charge.colluders is not None for charge in charges):
+        assumed = policy.colluders if policy else next(one.colluders for one in plans if one.colluders is not None)
+    guarantee = Guarantee(
+        unit=unit,
+        epsilon=total(assumed),
+        delta=delta,
+        colluders=assumed,
+        epsilon_without_trust=None if assumed is None else total(None),
+        covers_changes=True,
+    )
+    sentences = [f"{together}: {guarantee_text(guarantee)}.", *limits_of(guarantee)]
     if any(one.what in ("scores", "summaries") for one in entries.disclosures()):
         sentences.append("No ε covers what other sites were told of the accounts that they have transactions with.")
-    if len(held) < len(UNITS):
-        sentences.append("∞ means no claim: something was released under a weaker unit, or with no guarantee.")
-    if charges and held:
-        unit = max((charge.unit for charge in charges), key=UNITS.index)
-        unit = unit if unit in held else held[0]
-        releases = gaussians_for(charges, unit, next(iter(conditions)))
-        bound = min(accounting.prv_epsilon(releases, delta), accounting.rdp_epsilon(releases, delta))
-        sentences.append(f"As a check, Opacus bounds the first total for {unit}, as one fixed plan, by {bound:.3f}.")
-    return [*sentences, *_limits(entries, policy)]
+    return [*sentences, *_limits(policy)]
 
 
-def _limits(entries: Entries, policy: Policy | None) -> list[str]:
+def _limits(policy: Policy | None) -> list[str]:
     if policy is None:
         return []
-    trust = "" if policy.colluders is None else f", if at most {policy.colluders} other site(s) collude"
-    return [
-        f"The policy allows ε up to {policy.run_epsilon:g} a run, and {policy.lifetime_epsilon:g} for life. "
-        f"That limit is on the total for {budget.bound_unit(entries.charges(), policy)}{trust}."
-    ]
+    limits = f"The policy allows ε up to {policy.run_epsilon:g} a run, and {policy.lifetime_epsilon:g} for life"
+    if policy.colluders is None:
+        return [f"{limits}."]
+    return [f"{limits}, {trust_text(policy.colluders)}. If all do, it allows {policy.limit_without_trust:g} for life."]
 
 
 def _job_sentences(entries: Entries, opening: Opening) -> list[str]:
     heading = f"Job {opening.job} ({opening.strategy}, {opening.time}, code {opening.code_hash[:12]})"
-    plan, releases, charges = opening.plan, entries.releases(opening.job), entries.charges(opening.job)
+    plan, releases = opening.plan, entries.releases(opening.job)
     if opening.unprotected or plan is None:
         sentences = [f"{heading}: {opening.unprotected}, no guarantee."]
     else:
-        planned = epsilon_text(plan.guarantee(plan.charges(0)).epsilon)
-        spent = f"{heading}: {guarantee_text(plan.guarantee(charges))}, of {planned} planned."
-        sentences = [spent, *other_claims(plan, charges)]
+        spent = plan.guarantee(entries.charges(opening.job))
+        sentences = [f"{heading}: {guarantee_text(spent)}."]
+        # Taking each entry's noise at face value gives the claim that it was sized for.
+        as_sized = plan.guarantee(charges_of(one.model_copy(update={"covers_changes": True}) for one in releases))
+        if as_sized != spent:
+            sentences.append(
+                f"Its noise was sized for adding or removing alone, which has ε = {epsilon_text(as_sized.epsilon)}."
+            )
     for told in entries.disclosures(opening.job):
         counts = ", ".join(f"{count:,} to {site}" for site, count in told.recipients.items())
         sentences.append(

@@ -2,7 +2,7 @@
 
 from decimal import ROUND_CEILING, Context, Decimal
 
-from fedatlas.settings.privacy import UNIT_MEANINGS, Guarantee
+from fedatlas.settings.privacy import UNIT_MEANINGS, Colluders, Guarantee
 
 NO_GUARANTEE = {
     "off": "Privacy was off: what a site sends then carries no noise, and has no guarantee.",
@@ -17,13 +17,18 @@ def epsilon_text(epsilon: float) -> str:
 
 
 def guarantee_text(guarantee: Guarantee) -> str:
-    text = (
-        f"ε = {epsilon_text(guarantee.epsilon)} at δ = {guarantee.delta:g} for the unit {guarantee.unit} "
-        f"({UNIT_MEANINGS[guarantee.unit]})"
-    )
-    if guarantee.epsilon_without_trust is None:
-        return text
+    """One ε, with its unit in plain words and whom it trusts."""
+    changes = "adding, removing or changing" if guarantee.covers_changes else "adding or removing"
     return (
-        f"{text} if at most {guarantee.colluders} other site(s) collude with the server, and "
-        f"ε = {epsilon_text(guarantee.epsilon_without_trust)} if all do"
+        f"ε = {epsilon_text(guarantee.epsilon)} at δ = {guarantee.delta:g} for {changes} "
+        f"{UNIT_MEANINGS[guarantee.unit]}, {trust_text(guarantee.colluders)}"
     )
+
+
+def trust_text(colluders: Colluders) -> str:
+    if colluders is None:
+        return "trusting neither the server nor any other site"
+    if colluders == "half":
+        return "trusting that at most half of the sites in a masked sum collude with the server"
+    others = "1 other site colludes" if colluders == 1 else f"{colluders} other sites collude"
+    return f"trusting that at most {others} with the server"

@@ -12,7 +12,7 @@ from fedatlas.errors import ConfigError
 from fedatlas.settings.across import TableName
 from fedatlas.settings.base import StrictModel
 from fedatlas.settings.dataset import DataSpec, RankMetric
-from fedatlas.settings.privacy import Guarantee, ScoresFrom
+from fedatlas.settings.privacy import Guarantee, ScoresFrom, Terms
 from fedatlas.settings.run import JOB_PATTERN
 
 PROTOCOL_VERSION = 1
@@ -72,7 +72,7 @@ FAILURE_MEANINGS: dict[FailureCode, str] = {
     "no_banks": "the site's roster does not say which site holds which accounts, which `fedatlas site pin --bank` does",
     "bad_cohort": "the cohort is too small, or has a site or a key that the site's pinned roster does not vouch for",
     "used_mask": "the site has answered this attempt at the round before",
-    "second_cohort": "the site has answered another cohort for this model, and two sums could be subtracted",
+    "second_cohort": "the site has answered another cohort for this model or period, and two sums could be subtracted",
     "held": "the site's operator has not yet approved the job",
     "declined": "the site's operator declined the job",
 }
@@ -258,6 +258,8 @@ class Failure(StrictModel):
 
 class ReplyHeader(StrictModel):
     info: SiteInfo | None = Field(None, alias="card")
+    #: In answer to a HELLO whose privacy settings have open keys, in place of `info`.
+    terms: Terms | None = Field(None, exclude_if=lambda terms: terms is None)
     score: Score | None = None
     final: FinalMetrics | None = Field(None, alias="conclusion")
     #: What the job has spent at the site. It follows from the requests, and not from the data.

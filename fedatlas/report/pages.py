@@ -3,12 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, cast
 
+from fedatlas.privacy.fine_print import limits_of
 from fedatlas.protocol.messages import FinalMetrics
 from fedatlas.report import plots, tables
 from fedatlas.report.cell import cell
 from fedatlas.report.html import Section, page
 from fedatlas.report.site_verdict import ENOUGH_TO_JUDGE
 from fedatlas.settings.dataset import RankMetric
+from fedatlas.settings.privacy import Guarantee
 from fedatlas.storage.results import Results, RoundRecord
 
 Interval = tuple[float, float]
@@ -43,8 +45,9 @@ def run_page(results: Results, rounds: Sequence[RoundRecord]) -> str:
         if site.group is not None:
             members.setdefault(site.group, []).append(site.name)
     groups = [f"Group {group}: {', '.join(names)}" for group, names in sorted(members.items())]
+    limits = limits_of(Guarantee(**results.privacy)) if results.privacy else []
     sections = [
-        Section("Sites", tables.site_table(results), tables.facts(results)),
+        Section("Sites", tables.site_table(results), [*tables.facts(results), *limits]),
         Section("Charts", charts=charts),
         Section("Groups", sentences=groups),
     ]

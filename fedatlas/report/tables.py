@@ -183,8 +183,7 @@ def privacy_sentences(results: Results) -> list[str]:
         sentences = [NO_GUARANTEE[results.unprotected or "off"]]
     else:
         sentences = [
-            f"Differential privacy: {guarantee_text(Guarantee(**results.privacy))}, in total for this run, at the "
-            "site that spent most. A person who counts as several units, or is at several sites, has a larger ε."
+            f"Differential privacy: this run cost each site at most {guarantee_text(Guarantee(**results.privacy))}."
         ]
         if results.scores_from == "simulation":
             sentences.append(

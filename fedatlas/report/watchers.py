@@ -8,7 +8,6 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from fedatlas.privacy.wording import epsilon_text
 from fedatlas.report.console import plain, print_results
 from fedatlas.storage.results import Results, RoundRecord
 
@@ -53,8 +52,7 @@ class ConsoleWatcher(Watcher):
     def round_done(self, record: RoundRecord, rounds: int) -> None:
         if record.val.mean is not None:
             self._score = f"validation {record.val.mean:.3f}"
-        spent = "" if record.epsilon is None else f"ε {epsilon_text(record.epsilon)} spent"
-        status, bar = ", ".join(filter(None, (self._score, spent))), "#" * (record.round * BAR_CELLS // rounds)
+        status, bar = self._score, "#" * (record.round * BAR_CELLS // rounds)
         line = f"[{bar:-<{BAR_CELLS}}] round {record.round}/{rounds} {status}"
         if self._in_notebook:
             print(f"\r{line}   ", end="", file=self._console.file, flush=True)

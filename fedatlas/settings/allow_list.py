@@ -38,7 +38,7 @@ SERVER_MAY_SET = _keys(
             share width distance groups max_groups regroup_every blend pull kl_weight norm_weight temperature
             attention_lr outlier_tolerance memory drift_tolerance pca pca_energy pca_after
             curvature learn_curvature mu tau mask_lr sparsity threshold hops moments beta malicious keep""",
-        "privacy": """name aggregation colluders epsilon delta unit clip negative_weight sample_rate summary_share
+        "privacy": """name aggregation colluders epsilon delta unit open clip negative_weight sample_rate summary_share
             metrics metrics_share declared_size tuning_steps planned_rounds spare_attempts update_std
             structure_scale""",
         "across": "sums edges cells period counts share",

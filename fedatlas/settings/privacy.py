@@ -1,10 +1,11 @@
 """Privacy settings, and what a site says of the budget that a job has spent."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from fedatlas.settings.base import StrictModel
 
@@ -16,12 +17,12 @@ Unit = Literal["site", "entity", "node", "record", "transaction", "account", "ro
 UNITS: tuple[Unit, ...] = ("site", "entity", "node", "record", "transaction", "account", "row")
 UNIT_MEANINGS: Mapping[Unit, str] = {
     "site": "all of a site's data",
-    "entity": "one patient, customer or user, with all their rows, labels and links",
-    "node": "one node with its own attributes, its label and all its edges",
-    "record": "one row of the node table, one image or one whole graph, with its label, or one fact",
-    "transaction": "one transaction, as it shows in the rows of both its ends",
-    "account": "one account's row: its own columns, its label and the summaries of its own transactions",
-    "row": "one example's label and its part in the loss, but not the graph or any node's attributes",
+    "entity": "one person, with all their rows, labels and links",
+    "node": "one node, with its own columns, its label and all its edges",
+    "record": "one row, image, whole graph or fact, with its label",
+    "transaction": "one transaction",
+    "account": "one account's row, which holds its own columns, its label and summaries of its transactions",
+    "row": "one example's label",
 }
 #: The units under which an example's row also holds the summaries of its own transactions.
 ACCOUNT_UNITS: frozenset[Unit] = frozenset({"account", "transaction"})
@@ -29,11 +30,13 @@ ACCOUNT_UNITS: frozenset[Unit] = frozenset({"account", "transaction"})
 OWN_ROW_UNITS: frozenset[Unit] = frozenset({"entity", *ACCOUNT_UNITS})
 #: The units under which shared training reads one row for each example, and passes no message along an edge.
 EDGELESS_UNITS: frozenset[Unit] = frozenset({"node", "record", *OWN_ROW_UNITS})
-#: A transaction changes the rows of both its ends, and each clipped row may turn right round.
-TRANSACTION_SENSITIVITY = 4
-#: Changing one of an entity's rows may turn that entity's clipped gradient right round.
-PART_OF_ENTITY_SENSITIVITY = 2
+#: Between accounts, a transaction changes the rows of both its ends.
+ROWS_OF_A_TRANSACTION = 2
+#: Rare positives need more of the clip norm than the negatives do.
+_NEGATIVE_WEIGHTS: Mapping[Unit, float] = {"entity": 0.3, "account": 0.03, "transaction": 0.03}
 
+#: How many sites of a cohort may side with the server: a number, half of the cohort, or with None all the others.
+Colluders = Annotated[int, Field(ge=0, le=10_000)] | Literal["half"] | None
 Purpose = Literal["update", "summary", "upload", "metric", "sums", "letters"]
 #: The ways to release with no guarantee. `test-noise` is `dp` with a fixed noise seed.
 Unprotected = Literal["off", "blog-noise", "test-noise"]
@@ -41,6 +44,23 @@ Unprotected = Literal["off", "blog-noise", "test-noise"]
 ScoresFrom = Literal["simulation", "exact", "noised", "withheld"]
 
 DEFAULT_DELTA = 1e-5
+
+
+def safe_delta(size: int) -> float:
+    """A power of ten that is at most the default, and at most 1 / (10 × size)."""
+    return min(DEFAULT_DELTA, float(f"1e{-math.ceil(math.log10(10 * max(size, 1)))}"))
+
+
+def colluders_among(assumed: Colluders, cohort: int) -> int:
+    """How many of a site's peers are taken to collude in a cohort of this size."""
+    if assumed is None:
+        return cohort - 1
+    return min(cohort // 2 if assumed == "half" else assumed, cohort - 1)
+
+
+def smallest_cohort(assumed: Colluders) -> int:
+    """With two sites that do not collude, neither's update can be told from the sum."""
+    return max(3, assumed + 2) if isinstance(assumed, int) else 3
 
 
 class PrivacySettings(StrictModel):
@@ -52,9 +72,15 @@ class PrivacySettings(StrictModel):
     #: `secure`: the sites mask their updates, so that the server learns only each group's sum.
     aggregation: Literal["plain", "secure"] = Field("plain", exclude_if=lambda way: way == "plain")
     #: `secure`: how many sites may side with the server. With None, each site adds all of its noise itself.
-    colluders: Annotated[int, Field(ge=0, le=10_000, strict=True)] | None = Field(
-        1, exclude_if=lambda count: count == 1
-    )
+    #: Under `dp`, `conf/privacy/masks` makes it `half`.
+    colluders: Colluders = Field(1, exclude_if=lambda count: count == 1)
+
+    @field_validator("colluders", mode="before")
+    @classmethod
+    def _need_a_count(cls, value: Any) -> Any:
+        if value not in (None, "half") and (type(value) is not int or value < 0):
+            raise ValueError(f"needs a number of sites, half or null, got {value!r}.")
+        return value
 
     @model_validator(mode="before")
     @classmethod
@@ -76,8 +102,7 @@ class PrivacySettings(StrictModel):
 
     @property
     def smallest_cohort(self) -> int:
-        """Of two sites that do not collude, neither's update can be told from the sum."""
-        return max(3, (self.colluders or 0) + 2) if self.is_masked else 1
+        return smallest_cohort(self.colluders) if self.is_masked else 1
 
     @property
     def unprotected(self) -> Unprotected | None:
@@ -133,15 +158,24 @@ class BlogNoiseSettings(NoisedSettings):
         return "blog-noise"
 
 
+class Terms(StrictModel):
+    """What one site asks for, of the settings that may be left open."""
+
+    unit: Unit
+    delta: float = Field(gt=0, lt=1)
+
+
 class DpSettings(NoisedSettings):
     name: str = "dp"
     epsilon: float = Field(8.0, gt=0, le=1e9)
     delta: float = Field(DEFAULT_DELTA, gt=0, lt=1)
     unit: Unit = "node"
+    #: The keys that the user left to the sites' own terms. It is empty once the server has asked for those.
+    open: tuple[Literal["unit", "delta"], ...] = Field((), exclude_if=lambda keys: not keys)
     #: The L2 bound on one example's gradient, or under `site` on the whole update.
     clip: float = Field(0.5, ge=1e-3, le=1e6)
     #: With two classes and a ranking metric: the weight of a negative example's loss, before clipping.
-    negative_weight: float = Field(1.0, ge=1e-6, le=1, exclude_if=lambda weight: weight == 1)
+    negative_weight: float | None = Field(None, ge=1e-6, le=1, exclude_if=lambda weight: weight is None)
     #: Each example takes part in a step with this chance, by Poisson sampling.
     sample_rate: float = Field(1.0, ge=1e-6, le=1)
     #: The part of the budget for a strategy's summaries, if it has any.
@@ -168,8 +202,18 @@ class DpSettings(NoisedSettings):
             raise ValueError("a transaction may be in two rows, so sampling earns no credit: leave sample_rate at 1.")
         return self
 
+    def settled(self, asked: Sequence[Terms]) -> Self:
+        """A copy in which each open key has the strictest value that any site asks for."""
+        unit = min((terms.unit for terms in asked), key=UNITS.index, default=self.unit)
+        strictest = {"unit": unit, "delta": min([self.delta, *(terms.delta for terms in asked)])}
+        return self.model_copy(update={key: strictest[key] for key in self.open} | {"open": ()})
+
     @property
-    def assumed_colluders(self) -> int | None:
+    def weight_of_negatives(self) -> float:
+        return self.negative_weight or _NEGATIVE_WEIGHTS.get(self.unit, 1)
+
+    @property
+    def assumed_colluders(self) -> Colluders:
         """None unless the noise is split between sites."""
         return self.colluders if self.is_masked else None
 
@@ -202,5 +246,7 @@ class Guarantee(StrictModel):
     epsilon: float = Field(ge=0)
     delta: float = Field(gt=0, lt=1)
     #: With split noise: how many colluding sites `epsilon` withstands, and the ε if all the others collude.
-    colluders: int | None = Field(None, ge=0, exclude_if=lambda count: count is None)
+    colluders: Colluders = Field(None, exclude_if=lambda count: count is None)
     epsilon_without_trust: float | None = Field(None, ge=0, exclude_if=lambda epsilon: epsilon is None)
+    #: False in results that were stored while ε was only for adding or removing a unit.
+    covers_changes: bool = Field(False, exclude_if=lambda covers: not covers)

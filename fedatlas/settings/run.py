@@ -13,7 +13,7 @@ from fedatlas.settings.adapt import FEWEST_ROUNDS, OpenKey
 from fedatlas.settings.base import MAX_RATE, StrictModel
 from fedatlas.settings.dataset import DatasetSettings
 from fedatlas.settings.graph_datasets import FamiliesSettings, PublicSettings, SavedSettings
-from fedatlas.settings.model import ModelSettings
+from fedatlas.settings.model import ModelSettings, Role
 from fedatlas.settings.privacy import OWN_ROW_UNITS, PRIVACY_KINDS, DpSettings, PrivacySettings, Unit
 from fedatlas.settings.strategy import PLAIN_FORM, PrivateForm, StrategySettings
 from fedatlas.settings.tables import BanksSettings, TablesSettings, TransactionsSettings
@@ -156,6 +156,11 @@ class Settings(StrictModel):
     def is_masked(self) -> bool:
         """With nothing shared there is nothing to mask."""
         return self.privacy.is_masked and bool(self.strategy.shared_roles())
+
+    @property
+    def needs_one_layout(self) -> bool:
+        """Whether the sites share weights that read their columns or give their classes."""
+        return bool(self.strategy.shared_roles() & {Role.FEATURES, Role.HEAD}) and not self.model.personal_ends
 
     @property
     def needs_keys(self) -> bool:

@@ -1,9 +1,10 @@
-"""Each unit's gradient of a link model's shared embeddings, clipped, without forming it.
+"""Each unit's gradient of a link model's shared embeddings, without forming it.
 
 A softmax over the candidates gives every one of them a gradient, δᵀq for a unit's queries q. Its norm comes from two
 small Gram matrices. The few terms that the unit itself names add a gradient of their own, which is formed.
 """
 
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from torch.nn import functional
 
 from fedatlas.models.links.network import turn
 from fedatlas.models.links.units import UnitLinks
-from fedatlas.models.per_example.clipping import clip_factors
+from fedatlas.privacy.contributions import UnitBatch
 
 #: What rounding may have taken off a norm, as a share of its parts' lengths.
 _ROUNDING_MARGIN = 1e-3
@@ -36,7 +37,10 @@ class Step(NamedTuple):
     is_asked: np.ndarray
 
 
-def add_clipped_sum(totals: Embeddings, values: Embeddings, links: UnitLinks, step: Step, bound: float) -> None:
+def unit_gradients(
+    values: Embeddings, links: UnitLinks, step: Step, views: Callable[[Tensor], Embeddings]
+) -> Iterator[UnitBatch]:
+    """`views` finds the embeddings in a flat vector of all parameters. Nothing comes if no unit has a query."""
     device, size, units = values.terms.device, len(values.terms), links.num_units
 
     def tensor(numbers: np.ndarray) -> Tensor:
@@ -90,13 +94,15 @@ def add_clipped_sum(totals: Embeddings, values: Embeddings, links: UnitLinks, st
     squares = (grams[0] * grams[1]).sum(dim=(1, 2)) + own + 2 * summed(by_copy * as_candidate)
     squares += by_unit(by_turn).double().square().sum(dim=(1, 2)) + by_common.double().square().sum(dim=1)
     lengths = own.sqrt() + (grams[0] * grams[1]).diagonal(dim1=1, dim2=2).sqrt().sum(dim=1)
-    factors = clip_factors(squares.clamp_min(0).sqrt() + _ROUNDING_MARGIN * lengths, bound)
 
-    def clipped(rows: Tensor, of_units: Tensor) -> Tensor:
-        return (rows * factors[of_units, None]).nan_to_num_(0, 0, 0).double()
+    def add_to(total: Tensor, factors: Tensor) -> None:
+        def scaled(rows: Tensor, of_units: Tensor) -> Tensor:
+            return (rows * factors[of_units, None]).nan_to_num_(0, 0, 0).double()
 
-    by_candidate = deltas.nan_to_num_(0, 0, 0).T @ clipped(queries, place[0]).float()
-    totals.terms.index_add_(0, tensor(step.candidates), by_candidate.double())
-    totals.terms.index_add_(0, terms, clipped(by_copy, owners))
-    totals.relations.index_add_(0, tensor(relations), clipped(by_turn, place[0]))
-    totals.common.add_(clipped(by_common, torch.arange(units, device=device)).sum(dim=0))
+        totals, by_candidate = views(total), deltas.nan_to_num_(0, 0, 0).T @ scaled(queries, place[0]).float()
+        totals.terms.index_add_(0, tensor(step.candidates), by_candidate.double())
+        totals.terms.index_add_(0, terms, scaled(by_copy, owners))
+        totals.relations.index_add_(0, tensor(relations), scaled(by_turn, place[0]))
+        totals.common.add_(scaled(by_common, torch.arange(units, device=device)).sum(dim=0))
+
+    yield UnitBatch(squares.clamp_min(0).sqrt() + _ROUNDING_MARGIN * lengths, add_to)

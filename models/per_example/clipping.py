@@ -16,12 +16,11 @@ from fedatlas.models.flat import FlatParameters
 from fedatlas.models.per_example.batches import Batch
 from fedatlas.models.per_example.rows import FeatureRows, gram
 from fedatlas.models.per_example.stand_ins import with_stand_ins
+from fedatlas.privacy.contributions import UnitBatch
 from fedatlas.settings.model import Role
 
 #: One loss for each example of the batch.
 Losses = Callable[[Output, Batch], Tensor]
-#: A larger norm is taken for an overflow: its clipping factor would lose its precision in float32.
-MAX_NORM = 1e18
 #: Huge terms that cancel leave a rounding error in the sum, so this share of their lengths is added to the norm.
 _ROUNDING_MARGIN = 1e-5
 #: A bias's input is always 1, so unweighted its gradient would take half of the clip norm from all the features.
@@ -37,11 +36,6 @@ def clipping_weights(network: Network) -> dict[str, float]:
         name: LIGHT_WEIGHT if parameter.dim() == 1 or declared.role is Role.PERSONAL else 1.0
         for name, parameter, declared in network.declared_parameters()
     }
-
-
-def clip_factors(norms: Tensor, bound: float) -> Tensor:
-    """Zero for an example whose gradient is not finite."""
-    return torch.where(norms < MAX_NORM, (bound / norms).clamp_max_(1), 0).float()
 
 
 def surely_sound(factors: Tensor) -> bool:
@@ -78,8 +72,7 @@ class GhostClipping:
             for use in self._forward(batch, lambda output, _: output.logits)[1]
         }
 
-    def add_clipped_sum(self, total: Tensor, batch: Batch, losses: Losses, bound: float) -> None:
-        """Add to the flat `total` the examples' gradients, each cut to an L2 norm of at most `bound`."""
+    def gradients(self, batch: Batch, losses: Losses) -> UnitBatch:
         loss, uses = self._forward(batch, losses)
         deltas = torch.autograd.grad(loss, [use.output for use in uses], allow_unused=True)
         count = batch.units
@@ -89,15 +82,18 @@ class GhostClipping:
                 weight = self._weights[use.name]
                 terms.setdefault(use.name, []).append((use.inputs, delta if weight == 1 else weight * delta))
         norms = torch.stack([_norms(parts, count) for parts in terms.values()])
-        factors = clip_factors(torch.linalg.vector_norm(norms, dim=0), bound)
-        all_sound = surely_sound(factors)
-        for name, parts in terms.items():
-            for inputs, delta in parts:
-                scaled = (delta.reshape(count, -1) * factors[:, None]).view(delta.shape)
-                if not all_sound:  # zero times infinity is not zero
-                    scaled = scaled.nan_to_num(0, 0, 0)
-                    inputs = inputs.nan_to_num(0, 0, 0) if isinstance(inputs, Tensor) else inputs
-                total[self._parameters.spans[name]] += _summed(inputs, scaled).flatten()
+
+        def add_to(total: Tensor, factors: Tensor) -> None:
+            all_sound = surely_sound(factors)
+            for name, parts in terms.items():
+                for inputs, delta in parts:
+                    scaled = (delta.reshape(count, -1) * factors[:, None]).view(delta.shape)
+                    if not all_sound:  # zero times infinity is not zero
+                        scaled = scaled.nan_to_num(0, 0, 0)
+                        inputs = inputs.nan_to_num(0, 0, 0) if isinstance(inputs, Tensor) else inputs
+                    total[self._parameters.spans[name]] += _summed(inputs, scaled).flatten()
+
+        return UnitBatch(torch.linalg.vector_norm(norms, dim=0), add_to)
 
     def _forward(self, batch: Batch, losses: Losses) -> tuple[Tensor, list[_Use]]:
         """The summed loss, and each use of a parameter on the way to it. A loss may use one too."""

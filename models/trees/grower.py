@@ -1,10 +1,10 @@
-"""What a way of growing trees must say: which sums a site sends in a round, and what the server makes of them."""
+"""What a way of growing trees must say: the size of a round's sums, and what the server makes of them."""
 
 from abc import ABC, abstractmethod
 
 import numpy as np
 
-from fedatlas.models.trees.boosting import BinnedRows, Boosting
+from fedatlas.models.trees.boosting import Boosting
 from fedatlas.models.trees.settings import TreesSettings
 from fedatlas.seeds import derive_seed
 
@@ -23,9 +23,6 @@ class Grower(ABC):
     @abstractmethod
     def size(self, trees: Boosting) -> int:
         """Of the next sums."""
-
-    @abstractmethod
-    def sums(self, trees: Boosting, rows: BinnedRows) -> np.ndarray: ...
 
     @abstractmethod
     def grow(self, trees: Boosting, sums: np.ndarray) -> None:

@@ -30,7 +30,7 @@ class EntityHistogramClient(HistogramClient):
         """The graph has no edge between two people, so an example's degree is its own entity's doing."""
         degrees = np.diff(self.site.training.inputs.adjacency.indptr)[examples].clip(max=MAX_DEGREE)
         ones, bins = torch.ones(len(degrees), 1), torch.from_numpy(degrees).long()
-        counts, std = mechanisms.noised_sums("summary", ones, bins, MAX_DEGREE + 1)
+        counts, std = mechanisms.noised_sums("summary", ones, bins, MAX_DEGREE + 1, nonnegative=True)
         return counts[:, 0], std
 
 

@@ -178,7 +178,7 @@ def test_a_kill_between_the_ledger_and_the_stored_reply_costs_one_attempt(tmp_pa
 
     def remember(site, request):
         if (site, request.header.round) == (2, 2):
-            (grid.state,) = sites[2].glob("runs/*/state.safetensors")
+            (grid.state,) = sites[2].glob("runs/*/state.data.safetensors")
             grid.before_round = grid.state.read_bytes()
 
     grid.before = remember

@@ -1,0 +1,26 @@
+"""The unit that a site's data calls for, by its schema. It reads no row, and the server may import it."""
+
+from pathlib import Path
+
+from fedatlas.settings.privacy import Unit
+from fedatlas.settings.run import DATASET_KINDS
+from fedatlas.settings.tables import SCHEMA_FILE, stated_in
+
+
+def unit_of_schema(schema: Path) -> Unit:
+    """A person if the schema says whose each row is, a transaction if edges have times or values, or else a node."""
+    if str(stated_in(schema, "entity")).lower() in ("true", "yes", "on", "1"):
+        return "entity"
+    is_typed = bool(stated_in(schema, "types"))
+    has_transactions = stated_in(schema, "edges", "time", "type") or stated_in(schema, "edges", "columns")
+    return "transaction" if has_transactions and not is_typed else "node"
+
+
+def unit_of_folder(site: Path) -> Unit:
+    """A site that serves a part of any public or generated dataset gets the weakest unit that those default to."""
+    if stated_in(site / "site.yaml", "part") not in (None, "", "~", "null"):
+        return "transaction"
+    kind = stated_in(site / "site.yaml", "kind")
+    if kind in DATASET_KINDS and kind != "tables":
+        return DATASET_KINDS[kind].model_construct().usual_unit
+    return unit_of_schema(site / SCHEMA_FILE)
