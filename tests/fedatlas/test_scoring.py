@@ -127,7 +127,7 @@ def test_text_from_the_data_is_neither_formula_nor_markup(tmp_path):
 
 def test_three_classes_get_a_score_each(tmp_path):
     nodes = [NODES[0], *([*row[:6], f"in {row[1]}", row[7]] for row in NODES[1:])]
-    site = make_site(tmp_path / "bank", nodes, EDGES, "--keep", "country")
+    site = make_site(tmp_path / "bank", nodes, EDGES, "--keep", "country", "--ignore", "note")
     run = run_tables(tmp_path, [site], "sites=2", "rounds=15", "report=true")
     scores = fedatlas.load(run.folder / "sites" / "bank-1").predict(site)
     assert list(scores.columns()) == [

@@ -174,7 +174,7 @@ def _about_the_log(enrolled: Enrolled) -> Iterator[str]:
         else:
             yield (
                 f"All {records.num_accounts:,} parties count as the site's own. For one bank's export, say which "
-                "are with --own or --own-end. In a rehearsal, the cut says it."
+                "are with --own or --own-end, which privacy=dp needs. In a rehearsal, the cut says it."
             )
     for amount, column in mapping.currencies.items():
         how = "The currencies are kept apart. To convert them, give --rates."

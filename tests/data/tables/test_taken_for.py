@@ -247,6 +247,9 @@ def test_every_row_that_is_passed_over_is_counted(desk):
     desk.write("n.csv", "Export\nz,1,9\nid,y,x\n---,-,-\na,0,1\n,,\n,,Total\nTotal,1,5\nb,1,2\n(4 rows)\n")
     desk.init()
     said = desk.says("check site", 1)
+    with pytest.raises(DataError, match="The footer counts"):
+        desk.read()
+    desk.write("n.csv", (desk.folder / "n.csv").read_text().replace("4 rows", "3 rows"))
     assert desk.read().ids.tolist() == ["Total", "a", "b"]
     for words in (
         "above the table: lines 1, 2 ('Export')",
