@@ -12,7 +12,7 @@ from fedatlas.deploy import compose
 from fedatlas.deploy.demo import provision_demo
 from fedatlas.deploy.kits import Server
 from fedatlas.deploy.local import Service, local_services, running
-from fedatlas.privacy.policy import POLICY_FILE, read_policy
+from fedatlas.privacy.policy import policy_file, read_policy
 from fedatlas.runtimes.superlink import free_ports, log_tail
 
 WAIT_SECONDS = 900
@@ -35,7 +35,7 @@ class Consortium:
         services = local_services(folder / "kits/coordinator/compose.yaml", folder / "hosts/coordinator", variables)
         consortium = cls(folder, names, services)
         for name in names:
-            file = consortium.site(name) / POLICY_FILE
+            file = policy_file(consortium.site(name))
             file.write_text(read_policy(file).model_copy(update=policy).text())
             own = local_services(consortium.site(name).parent / "compose.yaml", folder / "hosts" / name)
             services |= {f"{name}/{role}": service for role, service in own.items()}

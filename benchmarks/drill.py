@@ -23,7 +23,7 @@ from benchmarks.protocol import print_table
 from fedatlas.model_file import MODEL_FILE
 from fedatlas.privacy import budget
 from fedatlas.privacy.ledger import LEDGER_FILE, Ledger
-from fedatlas.privacy.policy import POLICY_FILE, read_policy
+from fedatlas.privacy.policy import policy_file, read_policy
 from fedatlas.protocol.sockets import answers
 from fedatlas.runtimes.superlink import log_tail
 from fedatlas.server_app.run_folder import is_running
@@ -42,7 +42,7 @@ JOBS = (
     ("strategy=feddk", "strategy.k=2", "model.personal_bias=true"),
 )
 SECURE = "privacy.aggregation=secure"
-MASKED_JOBS = ((*JOBS[0], "privacy.unit=account", SECURE), (*JOBS[2], SECURE))
+MASKED_JOBS = ((*JOBS[0], "privacy.unit=transaction", SECURE), (*JOBS[2], SECURE))
 #: About two exchanges, so that a kill may fall anywhere in one.
 LONGEST_PAUSE = 2
 START_SECONDS = 300
@@ -144,8 +144,8 @@ def same_as_simulation(consortium: Consortium, job: tuple[str, ...], scratch: Pa
 
 
 def epsilon_spent(site: Path, job: str) -> float:
-    policy = read_policy(site / POLICY_FILE)
-    return budget.lifetime_epsilon(budget.counted(Ledger(site / LEDGER_FILE).read().charges(job), policy), policy)
+    policy = read_policy(policy_file(site))
+    return budget.total(Ledger(site / LEDGER_FILE).read().charges(job), policy, policy.colluders)
 
 
 def reuses_a_mask(site: Path, job: str) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from fedatlas.client_app.privacy_context import PrivacyContext
 from fedatlas.errors import ConfigError
 from fedatlas.privacy.ledger import LEDGER_FILE
-from fedatlas.privacy.policy import POLICY_FILE, read_policy
+from fedatlas.privacy.policy import policy_file, read_policy
 from fedatlas.protocol.messages import FailureCode, RequestHeader
 from fedatlas.registry import parse_settings
 from fedatlas.settings.adapt import AUTO_STRATEGIES
@@ -68,7 +68,7 @@ def objection(site: Path, name: str, header: RequestHeader, asked: Settings | No
             raise ConfigError(f"Job {header.job} came again with other settings than its operator was shown.")
         if approval.state == "approved":
             return None
-    if asked is None or (policy := read_policy(site / POLICY_FILE)).approval == "automatic":
+    if asked is None or (policy := read_policy(policy_file(site))).approval == "automatic":
         return None
     if not (folder / Approval.file_name).exists():
         # The operator is not troubled with a job that the policy or the budget would refuse.

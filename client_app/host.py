@@ -177,7 +177,7 @@ class RealHost(Host):
         return run / MODEL_FILE
 
     def identity(self, site: str) -> Ed25519PrivateKey:
-        return read_key(self.paths.policy.parent)
+        return read_key(self.paths.ledger.parent)
 
     def roster(self) -> Callable[[str], str | None]:
-        return read_roster(self.paths.policy.parent).sites.get
+        return read_roster(self.paths.ledger.parent).sites.get

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Self
 
 from fedatlas.privacy.ledger import LEDGER_FILE
-from fedatlas.privacy.policy import POLICY_FILE
+from fedatlas.privacy.policy import policy_file
 
 
 @dataclass(frozen=True)
@@ -17,4 +17,4 @@ class PrivacyPaths:
 
     @classmethod
     def of(cls, folder: Path) -> Self:
-        return cls(folder / POLICY_FILE, folder / LEDGER_FILE)
+        return cls(policy_file(folder), folder / LEDGER_FILE)

@@ -5,7 +5,7 @@ from pathlib import Path
 from fedatlas.client_app.approvals import approvals
 from fedatlas.privacy import budget
 from fedatlas.privacy.ledger import LEDGER_FILE, Ledger
-from fedatlas.privacy.policy import POLICY_FILE, read_policy
+from fedatlas.privacy.policy import policy_file, read_policy
 from fedatlas.settings.site import RUNS_FOLDER, site_name
 from fedatlas.storage.overview import JobState, SiteState
 from fedatlas.storage.results import RESULTS_FILE
@@ -13,7 +13,7 @@ from fedatlas.storage.status import Status, latest_job
 
 
 def site_state(folder: Path) -> SiteState:
-    policy, entries = read_policy(folder / POLICY_FILE), Ledger(folder / LEDGER_FILE).read()
+    policy, entries = read_policy(policy_file(folder)), Ledger(folder / LEDGER_FILE).read()
     spent = budget.spent(entries, policy) if any(budget.claim_holds(entries, unit) for unit in policy.units) else None
     latest = latest_job(folder / RUNS_FOLDER)
     return SiteState(

@@ -1,7 +1,7 @@
 # Three generated banks on one host; see docs/deployment.md. Made by fedatlas/deploy/compose.py.
 services:
   coordinator:
-    image: fedatlas-coordinator:0.1.0
+    image: fedatlas-coordinator:0.2.0
     pull_policy: never
     command: [fedatlas, coordinate, --state, /state, --metrics, '${FEDATLAS_METRICS_HOST:-127.0.0.1}:${FEDATLAS_METRICS_PORT:-9464}',
       flower-superlink, --fleet-api-address, '${FEDATLAS_LISTEN:-0.0.0.0}:${FEDATLAS_FLEET_PORT:-9092}', --host,
@@ -25,7 +25,7 @@ services:
       start_period: 90s
     working_dir: /app
   admit:
-    image: fedatlas-coordinator:0.1.0
+    image: fedatlas-coordinator:0.2.0
     pull_policy: never
     command: [fedatlas, admit, /keys, --ca, /tls/ca.crt, --control, '127.0.0.1:${FEDATLAS_CONTROL_PORT:-8000}']
     environment: {HOME: /tmp, FLWR_HOME: /state/flower, FLWR_TELEMETRY_ENABLED: '0', FLWR_DISABLE_UPDATE_CHECK: '1',
@@ -43,11 +43,11 @@ services:
     depends_on:
       coordinator: {condition: service_healthy}
   bank-1-site:
-    image: fedatlas-site:0.1.0
+    image: fedatlas-site:0.2.0
     pull_policy: never
     command: [fedatlas, site, serve, /site, --publish, --socket, /run/fedatlas/site.sock]
     environment: {HOME: /tmp}
-    volumes: ['./demo/sites/bank-1/site:/site', './demo/sites/bank-1/site/policy.yaml:/site/policy.yaml:ro', './demo/sites/bank-1/data:/data:ro',
+    volumes: ['./demo/sites/bank-1/site:/site', './demo/sites/bank-1/site/policy:/site/policy:ro', './demo/sites/bank-1/data:/data:ro',
       'bank-1-socket:/run/fedatlas']
     user: ${FEDATLAS_USER:-1000:1000}
     read_only: true
@@ -63,7 +63,7 @@ services:
       start_period: 90s
     network_mode: none
   bank-1-relay:
-    image: fedatlas-site:0.1.0
+    image: fedatlas-site:0.2.0
     pull_policy: never
     command: [fedatlas, relay, /link, --server, '${FEDATLAS_SERVER:-coordinator:9092}', --socket, /run/fedatlas/site.sock,
       --metrics, '${FEDATLAS_METRICS_HOST:-127.0.0.1}:${FEDATLAS_METRICS_PORT:-9464}']
@@ -84,11 +84,11 @@ services:
     depends_on:
       bank-1-site: {condition: service_started}
   bank-2-site:
-    image: fedatlas-site:0.1.0
+    image: fedatlas-site:0.2.0
     pull_policy: never
     command: [fedatlas, site, serve, /site, --publish, --socket, /run/fedatlas/site.sock]
     environment: {HOME: /tmp}
-    volumes: ['./demo/sites/bank-2/site:/site', './demo/sites/bank-2/site/policy.yaml:/site/policy.yaml:ro', './demo/sites/bank-2/data:/data:ro',
+    volumes: ['./demo/sites/bank-2/site:/site', './demo/sites/bank-2/site/policy:/site/policy:ro', './demo/sites/bank-2/data:/data:ro',
       'bank-2-socket:/run/fedatlas']
     user: ${FEDATLAS_USER:-1000:1000}
     read_only: true
@@ -104,7 +104,7 @@ services:
       start_period: 90s
     network_mode: none
   bank-2-relay:
-    image: fedatlas-site:0.1.0
+    image: fedatlas-site:0.2.0
     pull_policy: never
     command: [fedatlas, relay, /link, --server, '${FEDATLAS_SERVER:-coordinator:9092}', --socket, /run/fedatlas/site.sock,
       --metrics, '${FEDATLAS_METRICS_HOST:-127.0.0.1}:${FEDATLAS_METRICS_PORT:-9464}']
@@ -125,11 +125,11 @@ services:
     depends_on:
       bank-2-site: {condition: service_started}
   bank-3-site:
-    image: fedatlas-site:0.1.0
+    image: fedatlas-site:0.2.0
     pull_policy: never
     command: [fedatlas, site, serve, /site, --publish, --socket, /run/fedatlas/site.sock]
     environment: {HOME: /tmp}
-    volumes: ['./demo/sites/bank-3/site:/site', './demo/sites/bank-3/site/policy.yaml:/site/policy.yaml:ro', './demo/sites/bank-3/data:/data:ro',
+    volumes: ['./demo/sites/bank-3/site:/site', './demo/sites/bank-3/site/policy:/site/policy:ro', './demo/sites/bank-3/data:/data:ro',
       'bank-3-socket:/run/fedatlas']
     user: ${FEDATLAS_USER:-1000:1000}
     read_only: true
@@ -145,7 +145,7 @@ services:
       start_period: 90s
     network_mode: none
   bank-3-relay:
-    image: fedatlas-site:0.1.0
+    image: fedatlas-site:0.2.0
     pull_policy: never
     command: [fedatlas, relay, /link, --server, '${FEDATLAS_SERVER:-coordinator:9092}', --socket, /run/fedatlas/site.sock,
       --metrics, '${FEDATLAS_METRICS_HOST:-127.0.0.1}:${FEDATLAS_METRICS_PORT:-9464}']

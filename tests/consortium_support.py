@@ -14,7 +14,7 @@ from fedatlas.deploy import control
 from fedatlas.deploy.demo import fill_with_generated_bank
 from fedatlas.privacy import budget
 from fedatlas.privacy.ledger import LEDGER_FILE, Ledger
-from fedatlas.privacy.policy import read_policy
+from fedatlas.privacy.policy import policy_file, read_policy
 from fedatlas.storage.journal import Journal
 from fedatlas.storage.records import Records
 from tests.deploy_support import BANKS, RealGrid
@@ -88,12 +88,12 @@ def ledger(kit):
 
 
 def change_policy(kit, **changes):
-    file = kit / "site/policy.yaml"
+    file = policy_file(kit / "site")
     file.write_text(read_policy(file).model_copy(update=changes).text())
 
 
 def spent(kit):
-    return budget.spent(ledger(kit), read_policy(kit / "site/policy.yaml"))
+    return budget.spent(ledger(kit), read_policy(policy_file(kit / "site")))
 
 
 def contents(folder):

@@ -1,6 +1,6 @@
 apiVersion: v2
 name: fedatlas-coordinator
 description: The coordinator of a FedAtlas federation
-version: 0.1.0
-appVersion: "0.1.0"
+version: 0.2.0
+appVersion: "0.2.0"
 kubeVersion: ">=1.25.0-0"

@@ -19,22 +19,22 @@ def register(subparsers: Any) -> None:
     init = actions.add_parser("init", help="start a site's ledger, and write a policy if it has none")
     init.add_argument("site", type=Path, metavar="SITE_DIR")
     init.add_argument("--size", type=int, help="the declared number of training examples; it is public, so round it")
-    init.add_argument("--dataset", help="your lasting name for the data (default: the folder's name)")
-    init.add_argument(
-        "--units", help="the units to allow, with commas (default: site,node,record; for a log, site,transaction)"
-    )
+    init.add_argument("--dataset", help="your lasting name for the data (default: the site's name)")
+    init.add_argument("--units", help="the units to allow, with commas (default: the schema's, and stronger ones)")
     init.add_argument("--run-epsilon", type=float, help="the most that one run may spend (default: 8)")
     init.add_argument("--lifetime-epsilon", type=float, help="the most that all runs may spend (default: 16)")
-    init.add_argument("--delta", type=float, help="default: 1e-5, or less for a site of over 10,000 examples")
+    init.add_argument("--delta", type=float, help="default: 1e-5, or less for a --size of over 10,000")
     init.add_argument("--metrics", choices=("none", "noised", "exact"), help="scores that may leave (default: none)")
-    init.add_argument("--colluders", type=int, help="allow split noise, if it withstands this many colluding sites")
+    init.add_argument("--colluders", metavar="half|N", help="allow split noise, with so many (in a kit: half)")
     init.add_argument("--across", help="what other sites may be told with no noise: sums, scores, summaries")
     init.add_argument("--plugins", help="the installed plug-ins that a run may use, with commas (default: none)")
     init.set_defaults(handler=start)
 
-    confirm = actions.add_parser("confirm", help="record in the policy that the schema's own columns are a node's own")
-    confirm.add_argument("site", type=Path, metavar="SITE_DIR")
-    confirm.set_defaults(handler=lambda arguments: _confirm(arguments.site.expanduser()))
+    summary = "confirm the columns that were not computed from other rows, so that shared training reads them"
+    confirming = actions.add_parser("confirm", help=summary, description=summary)
+    confirming.add_argument("site", type=Path, metavar="SITE_DIR")
+    confirming.add_argument("columns", nargs="*", metavar="COLUMN", help="only these (default: all that `init` lists)")
+    confirming.set_defaults(handler=confirm)
 
     plan = actions.add_parser(
         "plan",
@@ -53,65 +53,48 @@ def register(subparsers: Any) -> None:
 
 
 def start(arguments: argparse.Namespace) -> None:
+    from fedatlas.deploy.policies import write_policy
     from fedatlas.errors import ConfigError
     from fedatlas.privacy.ledger import LEDGER_FILE, Ledger
-    from fedatlas.privacy.policy import LOG_UNITS, POLICY_FILE, Policy, read_policy
-    from fedatlas.settings.tables import holds_a_log
-    from fedatlas.storage.files import write_atomically
+    from fedatlas.privacy.policy import policy_file, read_policy
 
     folder = arguments.site.expanduser()
-    path, ledger = folder / POLICY_FILE, Ledger(folder / LEDGER_FILE)
+    path, ledger = policy_file(folder), Ledger(folder / LEDGER_FILE)
     changes = {key: value for key in _POLICY_OPTIONS if (value := getattr(arguments, key)) is not None}
     if path.exists():
         if changes or arguments.size is not None or arguments.dataset:
             raise ConfigError(f"{path} already exists. Edit it to change the policy, and give no options here.")
-        policy = read_policy(path)
-        ledger.create(policy.dataset)
+        ledger.create(read_policy(path).dataset)
         print(f"Kept {path}, and started an empty ledger at {ledger.path}.")
-        if policy.own_columns is None:
-            _confirm_if_known(folder)
-        return
-    if arguments.size is None:
+    elif arguments.size is None:
         raise ConfigError("Give --size: the number of training examples to declare. It is public, so round it.")
-    # A policy that was lost is written again for the ledger that is there.
-    known = ledger.read().dataset if ledger.path.exists() else None
-    if known and arguments.dataset not in (None, known):
-        raise ConfigError(f"{ledger.path} is the ledger of '{known}', not of '{arguments.dataset}'.")
-    changes = {"units": LOG_UNITS} | changes if holds_a_log(folder) else changes
-    policy = Policy.default(known or arguments.dataset or folder.resolve().name, arguments.size, **changes)
-    if not known:
-        ledger.create(policy.dataset)
-    write_atomically(path, policy.text(), public=True)
-    print(f"Wrote {path}, and {'kept the' if known else 'started an empty'} ledger at {ledger.path}.")
-    _confirm_if_known(folder)
-    print("Have the privacy officer review the policy. Never delete the ledger: it is the record of what was spent.")
-
-
-def _confirm_if_known(folder: Path) -> None:
-    from fedatlas.settings.site import SiteConfig
-    from fedatlas.settings.tables import SCHEMA_FILE, holds_a_log
-
-    if SiteConfig.of(folder).kind != "tables" or holds_a_log(folder):
-        return
-    if (folder / SCHEMA_FILE).exists():
-        _confirm(folder)
     else:
-        print(f"Once there is a schema, confirm its own columns: fedatlas privacy confirm {shlex.quote(str(folder))}")
+        state = "kept the" if ledger.path.exists() else "started an empty"
+        policy = write_policy(folder, arguments.size, arguments.dataset, **changes)
+        print(f"Wrote {path}, and {state} ledger at {ledger.path}. The weakest unit allowed is {policy.weakest_unit}.")
+        print("Have the privacy officer review the policy. Never delete the ledger: it records what was spent.")
+    _name_unconfirmed(folder)
 
 
-def _confirm(folder: Path) -> None:
+def confirm(arguments: argparse.Namespace) -> None:
     from fedatlas.data.tables.faults import quoted
-    from fedatlas.data.tables.schema import Schema
-    from fedatlas.privacy.policy import POLICY_FILE, read_policy
-    from fedatlas.settings.tables import SCHEMA_FILE
+    from fedatlas.deploy.policies import confirm_columns
 
-    policy, own = read_policy(folder / POLICY_FILE), Schema.read(folder / SCHEMA_FILE).own_columns
-    policy.model_copy(update={"own_columns": own}).rewrite(folder / POLICY_FILE)
-    print(f"The policy records that this site confirms as a node's own: {', '.join(map(quoted, own)) or 'no column'}.")
-    print(
-        "The guarantee fails if one of them, or the label, was computed from edges or other nodes. Make such a column "
-        "`relational` in schema.yaml."
-    )
+    folder = arguments.site.expanduser()
+    confirmed = ", ".join(map(quoted, confirm_columns(folder, arguments.columns))) or "no column"
+    print(f"The policy records that this site confirms as each unit's own: {confirmed}.")
+    print("The guarantee fails if one of them, or the label, was computed from other rows.")
+    _name_unconfirmed(folder)
+
+
+def _name_unconfirmed(folder: Path) -> None:
+    from fedatlas.data.tables.faults import quoted
+    from fedatlas.deploy.policies import unconfirmed_columns
+
+    if names := unconfirmed_columns(folder):
+        print(f"These columns are not confirmed, so they stay out of shared training: {', '.join(map(quoted, names))}.")
+        print("To confirm those that were not computed from other rows (with no names, all): ", end="")
+        print(f"fedatlas privacy confirm {shlex.quote(str(folder))} [COLUMN ...]")
 
 
 def show_plan(arguments: argparse.Namespace) -> None:

@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 from rich.console import Console
 
-from fedatlas.deploy.layout import is_coordinator, site_folder
+from fedatlas.deploy.layout import is_coordinator, is_site, site_folder, site_in
 from fedatlas.errors import DataError
 from fedatlas.privacy.disclosures import told_text
 from fedatlas.privacy.identity import PUBLIC_FILE, PinnedRoster
 from fedatlas.privacy.ledger import LEDGER_FILE, Ledger
-from fedatlas.privacy.policy import POLICY_FILE
 from fedatlas.privacy.wording import guarantee_text
 from fedatlas.report.console import plain
 from fedatlas.settings.site import RUNS_FOLDER
@@ -29,7 +28,7 @@ class Chain(NamedTuple):
 def show_audit(folder: Path, expected_key: str | None = None) -> None:
     """`expected_key` is a fingerprint that the reader has from elsewhere."""
     console = Console(soft_wrap=True)
-    is_kit = is_coordinator(folder) or any((site / POLICY_FILE).exists() for site in (folder, folder / "site"))
+    is_kit = is_coordinator(folder) or site_in(folder)
     for line in (_kit_lines if is_kit else _run_lines)(folder, expected_key):
         console.print(plain(line))
 
@@ -85,7 +84,7 @@ def _check(audit: Audit, folder: Path, chain: Chain | None) -> None:
         )
     if changed := audit.changed_files(folder):
         raise DataError(f"These files in {folder} are not as the record has them: {', '.join(changed)}.")
-    if audit.kept_by == "site" and (folder.parents[1] / POLICY_FILE).exists():
+    if audit.kept_by == "site" and is_site(folder.parents[1]):
         _check_refreshed(audit, folder)
 
 
@@ -106,7 +105,7 @@ def _check_signer(event: Event | None, expected_key: str | None) -> None:
 def _chain_near(folder: Path, audit: Audit) -> Chain | None:
     if audit.kept_by == "site":
         site = folder.parent.parent
-        return _sites_chain(site) if (site / POLICY_FILE).exists() else None
+        return _sites_chain(site) if is_site(site) else None
     if kit := next(filter(is_coordinator, folder.parents), None):
         return _coordinators_chain(Records.of_kit(kit))
     # In its container the coordinator sees no kit, and it may be shown the record of another.

@@ -74,7 +74,7 @@ def coordinator_services(port: int, kit: str = ".", *, published: bool = True) -
 def site_services(server: str, kit: str = ".", prefix: str = "", *, direct: bool = False) -> Services:
     """`site` has the data and no network. `relay` has the network and no data."""
     socket = f"{prefix}socket:/run/fedatlas"
-    own = [f"{kit}/site:/site", f"{kit}/site/policy.yaml:/site/policy.yaml:ro", f"{kit}/data:/data:ro"]
+    own = [f"{kit}/site:/site", f"{kit}/site/policy:/site/policy:ro", f"{kit}/data:/data:ro"]
     site = _service("site", f"fedatlas site serve /site --publish --socket {_SOCKET}", [*own, socket], ping=_SOCKET)
     relay = _service(
         "site",

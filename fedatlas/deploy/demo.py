@@ -1,4 +1,4 @@
-"""Kits that hold generated banks, mapped to one schema, with their ledgers started and their rosters pinned."""
+"""Kits that hold generated banks, mapped to one schema, with their policies written and their rosters pinned."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,10 +8,10 @@ from fedatlas.data.banks_files import bank_files
 from fedatlas.data.tables.enrolment import Enrolment, enrol
 from fedatlas.deploy.compose import DEMO_HOST, DEMO_PORT, DEMO_SITES
 from fedatlas.deploy.kits import Server, provision
+from fedatlas.deploy.policies import confirm_columns, write_policy
 from fedatlas.privacy.identity import make_identity, pin_roster
-from fedatlas.privacy.ledger import LEDGER_FILE, Ledger
 from fedatlas.server_app.run_folder import refuse_taken
-from fedatlas.settings.tables import SCHEMA_FILE, BanksSettings
+from fedatlas.settings.tables import SCHEMA_FILE, BanksSettings, TablesSettings
 from fedatlas.storage.files import write_new
 
 _DEMO_SERVER = Server(DEMO_HOST, DEMO_PORT)
@@ -50,4 +50,6 @@ def fill_with_generated_bank(kit: Path, index: int, banks: BanksSettings, schema
         schema=schema,
     )
     enrol(tables, kit / "site")
-    Ledger(kit / "site" / LEDGER_FILE).create(kit.name)
+    size = round(banks.accounts * TablesSettings.model_fields["train_share"].default)
+    write_policy(kit / "site", size, kit.name)
+    confirm_columns(kit / "site")  # the generator computes none of them from payments

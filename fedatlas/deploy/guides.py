@@ -5,11 +5,10 @@ from importlib.metadata import version
 from fedatlas.deploy.compose import CONNECTION
 
 _AS_OWNER = """echo "FEDATLAS_USER=$(id -u):$(id -g)" > .env    # as the owner of this folder, who is not root"""
-_PRIVACY = "privacy=dp privacy.unit=account privacy.aggregation=secure privacy.epsilon=4"
+_PRIVACY = "privacy=dp privacy.aggregation=secure"
 _TRUST = """The server sees only the sum of the updates, and each site adds a share of the noise.
-So ε holds for an account's row if at most one other site sides with the coordinator. One transaction has a larger ε,
-and all of an account's transactions together are not covered. `fedatlas privacy plan` prints each figure, also for
-the case that all other sites collude."""
+So ε holds if at most half of the sites side with the coordinator. The policy also limits the ε for the case that all
+the others do. `fedatlas privacy plan` prints both, and says what the unit of privacy covers."""
 
 
 def coordinator_guide(server: str) -> str:
@@ -81,8 +80,7 @@ opened here. The `site` container has your data and no network. The `relay` cont
 1. `link/node.key` is this site's secret key. If you sent only its public half, copy it there. If the coordinator made
    it, delete it, and replace it as you would a lost one (below).
 2. Put your tables in `data/`, and the agreed schema here, as `agreed-schema.yaml`.
-3. Have your privacy officer read `site/policy.yaml`. The server cannot change it. Set `declared_size`.
-4. Map your columns, check the files, and start the ledger:
+3. Map your columns, and check the files:
 
 ```sh
 {_AS_OWNER}
@@ -91,9 +89,21 @@ at_site() {{ docker compose run --rm -e FEDATLAS_OPERATOR -v "$PWD:/kit" -w /kit
 at_site init --nodes data/accounts.csv --edges data/transactions.csv --schema agreed-schema.yaml \\
   --id ID_COLUMN --label LABEL_COLUMN --source FROM_COLUMN --target TO_COLUMN --out site
 at_site check site
-at_site privacy init site
+```
+
+4. Write the policy, and start the ledger. Until then nothing trains. `--size` is your number of training examples. It
+   is public, so round it. The policy allows the unit that your schema calls for, and stronger ones.
+
+```sh
+at_site privacy init site --size N
+at_site privacy confirm site COLUMN ...          # with no names, all that `init` listed
 at_site privacy plan site sites=3 {_PRIVACY}
 ```
+
+Confirm only columns that were not computed from other rows: no running total, and no count of neighbours. Shared
+training reads only the confirmed ones. Have your privacy officer read `site/policy/policy.yaml`, which the server
+cannot change. Any job within its limits runs. To decide on each, add `approval: each_job`, and see
+`at_site jobs list site`.
 
 5. Make this site's signing key, and send `site/identity.pub` to the other sites. Put theirs in `peers/`, and pin them.
    Compare the fingerprint with each owner by telephone, and not through the coordinator, who could invent a site.

@@ -10,7 +10,7 @@ from fedatlas.privacy import budget, disclosures
 from fedatlas.privacy.fields import Outgoing, outgoing_fields
 from fedatlas.privacy.ledger import LEDGER_FILE, Ledger, charges_of
 from fedatlas.privacy.plan import plan_for, planned_guarantee
-from fedatlas.privacy.policy import POLICY_FILE, Policy, read_policy
+from fedatlas.privacy.policy import Policy, policy_file, read_policy
 from fedatlas.privacy.wording import epsilon_text, guarantee_text
 from fedatlas.protocol.messages import RequestType
 from fedatlas.registry import parse_settings
@@ -28,7 +28,7 @@ def show_terms(site: Path, approval: Approval) -> None:
 
 
 def _lines(site: Path, approval: Approval, settings: Settings) -> Iterator[str]:
-    policy = read_policy(site / POLICY_FILE)
+    policy = read_policy(policy_file(site))
     yield f"Asked by: {approval.asked_by or 'no one named'}, as the coordinator states it, at {approval.asked_at}"
     yield f"Runs: {_work(settings)}"
     noised_score = getattr(settings.privacy, "metrics", False) and policy.metrics != "none"
@@ -65,8 +65,8 @@ def _cost(site: Path, job: str, settings: Settings, policy: Policy) -> Iterator[
         return
     others = charges_of(one for one in entries.releases() if one.job != job)
     before, after = (
-        epsilon_text(budget.lifetime_epsilon(budget.counted(charges, policy), policy))
-        for charges in (others, [*others, *plan_for(settings).charges(0)])
+        epsilon_text(budget.total(charges, policy, policy.colluders))
+        for charges in (others, [*others, *plan_for(settings).charges(settings.site_count)])
     )
     change = f"stays {before}, or up to {after} if a period is asked for again" if settings.refresh else None
     yield f"Lifetime ε of {policy.dataset}: {change or f'from {before} to {after}'}, of {policy.lifetime_epsilon:g}"

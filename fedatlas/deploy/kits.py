@@ -17,18 +17,15 @@ from fedatlas.deploy.layout import (
 )
 from fedatlas.deploy.welcome import WELCOME_FILE, CoordinatorKey, Welcome
 from fedatlas.errors import ConfigError
-from fedatlas.privacy.policy import DEFAULT_UNITS, POLICY_FILE, Policy
+from fedatlas.privacy.policy import POLICY_FILE, POLICY_FOLDER
 from fedatlas.settings.site import SITE_FILE, SiteConfig
 from fedatlas.storage.files import write_new
 from fedatlas.storage.records import Records
 
-DEFAULT_DECLARED_SIZE = 1000
 AGREED_SCHEMA = "agreed-schema.yaml"
 #: They hold keys, data, models or updates, whichever program writes there.
 OWNER_ONLY = ("site", "data", "runs", "state", "link", "tls")
 _CERTIFICATE_OR_REQUEST = (CERTIFICATE_FILE, tls.REQUEST_FILE)
-#: A kit is for accounts and transactions, where only these units learn much.
-_KIT_POLICY = {"units": (*DEFAULT_UNITS, "transaction", "account"), "colluders": 1}
 
 
 def parse_sites(entries: Sequence[str]) -> dict[str, bytes | None]:
@@ -110,14 +107,15 @@ def site_files(name: str, server: Server) -> dict[str, str]:
 
 
 def write_site_kit(kit: Path, name: str, welcome: Welcome, schema: Path | None = None) -> None:
-    """A file that is there is kept."""
+    """A file that is there is kept. The policy is left to `privacy init`, since it needs the size and the schema."""
     files: dict[str, bytes | str] = {
         **site_files(name, Server.parse(welcome.server)),
         f"link/{keys.CA_FILE}": welcome.pem,
         f"site/{SITE_FILE}": SiteConfig(name=name).text(),
-        f"site/{POLICY_FILE}": Policy.default(name, DEFAULT_DECLARED_SIZE, **_KIT_POLICY).text(),
     }
     _write_kit(kit, files | ({AGREED_SCHEMA: schema.read_bytes()} if schema else {}), "site", "data", "link")
+    if not (kit / "site" / POLICY_FILE).exists():  # a kit that has yet to be upgraded has it there
+        make_folders(kit / "site", POLICY_FOLDER)
     if welcome.coordinator_key:
         CoordinatorKey(ed25519=welcome.coordinator_key).pin(kit / "site")
 

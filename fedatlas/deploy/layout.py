@@ -14,9 +14,9 @@ from fedatlas.deploy import compose
 from fedatlas.deploy.keys import CA_FILE, read_certificates
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.privacy.identity import signing_key
-from fedatlas.privacy.policy import POLICY_FILE
+from fedatlas.privacy.policy import POLICY_FILE, POLICY_FOLDER
 from fedatlas.protocol.messages import SITE_NAME_PATTERN
-from fedatlas.settings.site import site_name
+from fedatlas.settings.site import SITE_FILE, site_name
 from fedatlas.storage.files import write_atomically
 from fedatlas.storage.journal import Journal
 from fedatlas.storage.records import Records
@@ -77,12 +77,20 @@ def coordinator_kit(folder: Path) -> Path:
     return folder
 
 
-def site_folder(folder: Path) -> Path:
+def is_site(folder: Path) -> bool:
+    """A kit's site has its name before it has a policy."""
+    return any((folder / mark).is_file() for mark in (SITE_FILE, POLICY_FILE, f"{POLICY_FOLDER}/{POLICY_FILE}"))
+
+
+def site_in(folder: Path) -> Path | None:
     """Given a site's kit, or the folder itself."""
-    for site in (folder, folder / "site"):
-        if (site / POLICY_FILE).exists():
-            return site
-    raise ConfigError(f"{folder} is neither a kit nor a site's folder with a {POLICY_FILE}.")
+    return next(filter(is_site, (folder, folder / "site")), None)
+
+
+def site_folder(folder: Path) -> Path:
+    if not (site := site_in(folder)):
+        raise ConfigError(f"{folder} is neither a kit nor a site's folder with a {POLICY_FILE}.")
+    return site
 
 
 def note(kit: Path, action: str, **details: str) -> None:

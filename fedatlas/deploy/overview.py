@@ -10,8 +10,8 @@ from pathlib import Path
 from fedatlas.deploy import control
 from fedatlas.deploy.compose import APP_FOLDER
 from fedatlas.deploy.keys import read_certificates
+from fedatlas.deploy.layout import site_in
 from fedatlas.errors import DataError
-from fedatlas.privacy.policy import POLICY_FILE
 from fedatlas.server_app.run_folder import is_running
 from fedatlas.settings.run import Settings
 from fedatlas.settings.site import RUNS_FOLDER
@@ -28,7 +28,7 @@ def overview(folder: Path | None) -> Overview:
     folder = (folder or _default_folder()).resolve()
     if _is_coordinator(folder):
         return coordinator_overview(folder)
-    if site := next((one for one in (folder, folder / "site") if (one / POLICY_FILE).exists()), None):
+    if site := site_in(folder):
         from fedatlas.client_app.site_state import site_state
 
         return Overview(kind="site", site=site_state(site), certificates=certificates(site.parent / "link" / "ca.crt"))
@@ -110,19 +110,18 @@ def run_state(folder: Path) -> RunState:
 
 def _left_of_job(settings: Settings, updates: int, finished: bool) -> float | None:
     """By the updates that arrived. A site's own ledger also holds those that were lost on the way."""
-    from fedatlas.privacy import accounting
     from fedatlas.privacy.plan import plan_for
     from fedatlas.settings.privacy import DpSettings
 
     if not isinstance(settings.privacy, DpSettings) or settings.privacy.unprotected:
         return None
-    plan, releases = plan_for(settings), []
+    plan, charges = plan_for(settings), []
     rounds = settings.rounds + settings.privacy.spare_attempts * settings.is_masked
-    for allowance in plan.allowances:
+    for allowance, charge in zip(plan.allowances, plan.charges(settings.site_count), strict=True):
         once = {"summary": 1, "sums": allowance.steps, "metric": int(finished)}
         steps = once.get(allowance.purpose, allowance.steps * updates // rounds)
-        releases += [allowance.gaussian._replace(steps=steps)] if steps else []
-    return max(settings.privacy.epsilon - accounting.epsilon(releases, plan.delta), 0)
+        charges += [charge._replace(gaussian=charge.gaussian._replace(steps=steps))] if steps else []
+    return max(settings.privacy.epsilon - plan.guarantee(charges).epsilon, 0)
 
 
 def _is_coordinator(folder: Path) -> bool:
@@ -136,8 +135,7 @@ def _default_folder() -> Path:
     if _is_coordinator(kit := control.flower_config().resolve().parent.parent.parent):
         return kit
     for folder in (Path.cwd(), *Path.cwd().parents):
-        marks = (POLICY_FILE, f"site/{POLICY_FILE}", Status.file_name)
-        if _is_coordinator(folder) or any((folder / mark).exists() for mark in marks):
+        if _is_coordinator(folder) or site_in(folder) or (folder / Status.file_name).exists():
             return folder
         if latest_job(folder / RUNS_FOLDER):
             return folder

@@ -19,7 +19,7 @@ from fedatlas.privacy import accounting, budget, receipts
 from fedatlas.privacy.identity import ROSTER_FILE, read_roster
 from fedatlas.privacy.ledger import LEDGER_FILE, Disclosure, Entries, Entry, Ledger, Masking, Opening, Release
 from fedatlas.privacy.plan import Allowance, Plan
-from fedatlas.privacy.policy import POLICY_FILE, Policy, read_policy
+from fedatlas.privacy.policy import Policy, policy_file, read_policy
 from fedatlas.privacy.recovery import Recovery
 from fedatlas.privacy.wording import epsilon_text
 from fedatlas.settings.site import RUNS_FOLDER, site_name
@@ -76,7 +76,7 @@ def reconcile(folder: Path, file: Path, typed_fingerprint: str | None, lost_runs
     if not 0 <= (lost_runs or 0) <= MAX_LOST_RUNS:
         raise ConfigError(f"--lost-runs is a count, from 0 to {MAX_LOST_RUNS}.")
     with FileLock(site / ".site.lock"):
-        policy, recovery, account = read_policy(site / POLICY_FILE), Recovery.of(site), record.account
+        policy, recovery, account = read_policy(policy_file(site)), Recovery.of(site), record.account
         _check_record(record, file, site, recovery, typed_fingerprint)
         with Ledger(site / LEDGER_FILE).appending() as entries:
             before, known = budget.spent(entries, policy), len(entries.all)
@@ -95,7 +95,7 @@ def reconcile(folder: Path, file: Path, typed_fingerprint: str | None, lost_runs
                     said.append(f"Job {request.job} has a request with no receipt, so its whole plan is charged.")
                 _presume_told(entries, request.job, [request.tells], policy)
             for _ in range(lost_runs or 0):
-                _forfeit(entries, lost_run := _lost_run(policy), policy, 0)
+                _forfeit(entries, lost_run := _lost_run(policy), policy, cohort)
                 _presume_told(entries, lost_run.job, policy.across, policy)
                 if policy.unprotected:  # it may have been such a run
                     without = {"job": secrets.token_hex(8), "plan": None, "unprotected": "off"}
@@ -177,5 +177,11 @@ def _presume_told(entries: Entries, job: str, kinds: Collection[str], policy: Po
 def _lost_run(policy: Policy) -> Opening:
     noise = accounting.gaussian_noise(policy.run_epsilon, policy.delta)
     whole = Allowance(purpose="update", noise=noise, rate=1, steps=1)
-    plan = Plan(unit=policy.weakest_unit, delta=policy.delta, allowances=(whole,))
+    plan = Plan(
+        unit=policy.weakest_unit,
+        delta=policy.delta,
+        allowances=(whole,),
+        colluders=policy.colluders,
+        covers_changes=True,
+    )
     return Opening(job=secrets.token_hex(8), strategy="lost run", plan=plan, unprotected=None, code_hash=code_hash())

@@ -17,7 +17,7 @@ def privacy(capsys):
 
 def test_init_starts_a_policy_and_a_ledger_and_replaces_neither(tmp_path, privacy):
     assert "Give --size" in privacy("init", tmp_path, status=2)
-    assert "run_epsilon" in privacy("init", tmp_path, "--size", 9, "--run-epsilon", 0, status=2)
+    assert "run_epsilon" in privacy("init", tmp_path, "--size", 9, "--units", "node", "--run-epsilon", 0, status=2)
     privacy("init", tmp_path, "--size", 200_000, "--units", "node,row")
     policy = read_policy(tmp_path / "policy.yaml")
     assert (policy.units, policy.delta, policy.unprotected) == (("node", "row"), 1e-7, ())
@@ -45,7 +45,7 @@ def test_ledger_recomputes_each_job_and_the_lifetime(tmp_path, privacy):
         small_run(tmp_path, *DP, "sites=1", "rounds=2", "privacy.epsilon=2", grid=grid)
     shown = privacy("ledger", site)
     assert shown.count("ε = 2 at δ = 1e-05") == 2 and "degree_histogram" in shown
-    assert "ε = 2.96 for the unit node, ε = ∞ for the unit entity, ε = ∞ for the unit site" in shown
+    assert "All 2 job(s) together: ε = 2.96 at δ = 1e-05 for adding, removing or changing one node" in shown
     assert "ε 2.96 of a lifetime 16 is spent" in privacy("plan", site, "dataset=families")
     (site / "ledger.jsonl").write_bytes((site / "ledger.jsonl").read_bytes()[:-90])
     assert "is damaged" in privacy("ledger", site, status=2)
@@ -54,4 +54,4 @@ def test_ledger_recomputes_each_job_and_the_lifetime(tmp_path, privacy):
 
 def test_ledger_reads_a_whole_simulation(tmp_path, privacy):
     run = small_run(tmp_path, *DP, "sites=2", "rounds=2")
-    assert privacy("ledger", run.folder, "--all").count("ε = 8 for the unit node") == 2
+    assert privacy("ledger", run.folder, "--all").count("together: ε = 8 at") == 2

@@ -33,6 +33,7 @@ def private(*overrides):
 def test_a_rehearsal_tells_a_useful_epsilon_from_a_useless_one_and_changes_no_file(tmp_path, capsys, monkeypatch):
     site = faint_site(tmp_path)
     assert main(["privacy", "init", str(site), "--size", "100", "--units", "account", "--colluders", "1"]) == 0
+    assert main(["privacy", "confirm", str(site)]) == 0
     before = {file: file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()}
     monkeypatch.setattr(rehearsal, "EPSILONS", (0.001,))
     monkeypatch.chdir(tmp_path)

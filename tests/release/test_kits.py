@@ -11,7 +11,7 @@ from cryptography import x509
 from fedatlas.cli import main
 from fedatlas.deploy.kits import coordinator_files, site_files
 from fedatlas.deploy.layout import Server
-from tests.consortium_support import Desks, contents, read_out
+from tests.consortium_support import Desks, change_policy, contents, read_out
 from tests.release.kit_keys import write_keys
 from tests.release.pinned import each, first_release, ledger_lines, second_release
 from tests.release.uses import command, go_on
@@ -63,12 +63,22 @@ def test_an_upgrade_loses_nothing_and_keeps_others_out(release, kits, place):
     assert "Wrote" not in command("upgrade", south) + command("upgrade", coordinator)
 
     after = contents(kits)
-    assert {file.name for file in before if after[file] != before[file]} <= {"README.md", "compose.yaml"}
+    assert {file.name for file in before if after.get(file) != before[file]} <= {
+        "README.md",
+        "compose.yaml",
+        "compose.cuda.yaml",
+        "policy.yaml",
+    }
+    assert after[south / "site/policy/policy.yaml"] == before[south / "site/policy.yaml"]
     assert set(before.values()) <= set(after.values())
     for kit, files in ((coordinator, coordinator_files(server)), (south, site_files("south", server))):
         assert {name: (kit / name).read_text() for name in files} == files
         assert "match their records, of which 0 are signed" in command("audit", kit)
     assert {file.stat().st_mode & 0o077 for file in kits.rglob("*.safetensors")} == {0}
+    said = command("upgrade", south)
+    assert "fedatlas privacy confirm" in said and "is refused" not in said
+    change_policy(south, lifetime_epsilon=10)
+    assert "every private job is refused" in command("upgrade", south)
 
 
 @pytest.fixture

@@ -39,7 +39,7 @@ spec:
           {{- include "fedatlas.probes" "/run/fedatlas/site.sock" | nindent 10 }}
           volumeMounts:
             - {name: kit, subPath: site, mountPath: /site}
-            - {name: kit, subPath: site/policy.yaml, mountPath: /site/policy.yaml, readOnly: true}
+            - {name: kit, subPath: site/policy, mountPath: /site/policy, readOnly: true}
             - {name: kit, subPath: data, mountPath: /data, readOnly: true}
           {{- else }}
           command: [fedatlas, relay, /link, --server, {{ quote .Values.server }}, --socket, /run/fedatlas/site.sock,

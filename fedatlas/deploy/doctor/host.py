@@ -9,15 +9,17 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from fedatlas.client_app.site_state import site_state
+from fedatlas.data.tables.faults import counted, listed
 from fedatlas.deploy.control import admitted_keys
 from fedatlas.deploy.doctor.verdicts import CautionError, NotCheckedError
 from fedatlas.deploy.layout import COMPOSE_FILE
+from fedatlas.deploy.policies import unconfirmed_columns
 from fedatlas.deploy.releases import Releases
 from fedatlas.errors import ConfigError, DataError, RunError
 from fedatlas.privacy import budget
 from fedatlas.privacy.identity import read_key, read_roster
 from fedatlas.privacy.ledger import LEDGER_FILE, Ledger
-from fedatlas.privacy.policy import POLICY_FILE, read_policy
+from fedatlas.privacy.policy import policy_file, read_policy
 from fedatlas.privacy.recovery import HOW_TO_RECONCILE, Recovery
 from fedatlas.privacy.refusal import Refusal
 from fedatlas.settings.site import SiteConfig
@@ -69,7 +71,6 @@ def check_data(site: Path) -> str:
 
 def _check_tables(site: Path) -> str:
     from fedatlas.data.tables.checking import check_folder
-    from fedatlas.data.tables.faults import counted
     from fedatlas.data.tables.loading import read_folder
     from fedatlas.data.tables.schema import Schema
     from fedatlas.data.tables.splits import SplitRule
@@ -97,9 +98,9 @@ def _check_files(site: Path, kind: str) -> str:
 
 
 def check_policy(site: Path) -> str:
-    policy, entries = read_policy(site / POLICY_FILE), Ledger(site / LEDGER_FILE).read()
+    policy, entries = read_policy(policy_file(site)), Ledger(site / LEDGER_FILE).read()
     if entries.dataset != policy.dataset:
-        raise DataError(f"The ledger is of '{entries.dataset}'. Write that as `dataset` in {site / POLICY_FILE}.")
+        raise DataError(f"The ledger is of '{entries.dataset}'. Write that as `dataset` in {policy_file(site)}.")
     if Recovery.of(site).restored_at:
         raise DataError(f"The site was restored, and trains nothing yet. {HOW_TO_RECONCILE}")
     if not budget.policy_can_be_kept(entries, policy):
@@ -110,9 +111,17 @@ def check_policy(site: Path) -> str:
     state = site_state(site)
     if state.epsilon_left is None:
         raise CautionError("The site has released values with no guarantee, so it can claim no ε for this data.")
+    if state.epsilon_spent and state.epsilon_spent > policy.lifetime_epsilon:
+        raise DataError(
+            f"The ledger comes to ε = {state.epsilon_spent:.1f}, and the policy's lifetime_epsilon is "
+            f"{policy.lifetime_epsilon:g}, so every private job is refused. Runs of release 0.1.0 count for more than "
+            f"it printed, since ε now covers a changed value too. `fedatlas privacy ledger {site}` shows each."
+        )
     text = f"ε {state.epsilon_left:.2f} of {policy.lifetime_epsilon:g} is left."
     if state.epsilon_left < policy.lifetime_epsilon / 10:
         raise CautionError(f"{text} `fedatlas privacy plan {site}` tells whether a job still fits.")
+    if names := unconfirmed_columns(site):
+        text += f" Shared training leaves out {listed(names, 20)}, until `fedatlas privacy confirm {site}`."
     if policy.colluders is not None or policy.across:
         try:
             read_key(site)

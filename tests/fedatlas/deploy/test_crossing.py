@@ -48,7 +48,8 @@ def originals(tmp_path_factory):
         does("init", "--edges", log, *CARD_OPTIONS, *agreed, "--out", kit / "site")
         publics = (other / "site/identity.pub" for other in desks.kits)
         does("site", "pin", kit / "site", *publics, *(f"--bank={name}={name}" for name in NAMES))
-        does("privacy", "init", kit / "site")
+        does("privacy", "init", kit / "site", "--size", 1000)
+        does("privacy", "confirm", kit / "site")
         change_policy(kit, across=("sums",) if kit == desks.west else ("sums", "summaries"))
     change_policy(desks.north, approval="each_job")
     with no_comparison(), pytest.MonkeyPatch.context() as patch:

@@ -190,7 +190,12 @@ def test_provision_finds_the_coordinator_elsewhere_and_says_what_it_lacks(coordi
 def test_the_server_moves_with_an_offline_authority_and_a_site_follows(coordinator, tmp_path):
     enrol(coordinator, kit := tmp_path / "north")
     (kit / "compose.yaml").write_text((kit / "compose.yaml").read_text() + "# ours\n")
-    old, policy, signed = certificate(coordinator), (kit / "site/policy.yaml").read_bytes(), tmp_path / "signed.crt"
+    does("privacy", "init", kit / "site", "--size", 100, "--units", "site")
+    old, policy, signed = (
+        certificate(coordinator),
+        (kit / "site/policy/policy.yaml").read_bytes(),
+        tmp_path / "signed.crt",
+    )
     does("consortium", "csr", coordinator, "--server", "[::1]:443")
     does("authority", "sign", tmp_path / "vault", coordinator / "tls/server.csr", "--out", signed)
     renewal = ("consortium", "renew", coordinator, "--certificate", signed, "--server")
@@ -202,7 +207,7 @@ def test_the_server_moves_with_an_offline_authority_and_a_site_follows(coordinat
     assert Server.of(kit) == Server.of(coordinator) == Server("::1", 443)
     assert "9092" not in (coordinator / "compose.yaml").read_text()
     assert (kit / "compose.yaml").read_text().endswith("# ours\n")
-    assert (kit / "site/policy.yaml").read_bytes() == policy
+    assert (kit / "site/policy/policy.yaml").read_bytes() == policy
 
 
 def test_the_authoritys_key_can_have_a_passphrase(tmp_path):

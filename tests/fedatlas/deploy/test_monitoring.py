@@ -167,12 +167,12 @@ def test_a_bundle_is_known_by_its_source_and_allowed_only_by_the_site(kits, tmp_
 
 
 def test_default_kits_take_every_run_that_a_guide_starts(kits):
-    policy, commands = read_policy(kits / "sites/north/site/policy.yaml"), []
+    policy, commands = read_policy(kits / "sites/north/site/policy/policy.yaml"), []
     for page in (DOCS / "deployment.md", kits / "coordinator/README.md"):
         text = page.read_text().replace("\\\n", "")
         commands += [["dataset=tables", *shlex.split(one)] for one in re.findall(r'tables" overrides="(.*?)"', text)]
         commands += [shlex.split(one) for one in re.findall(r"fedatlas run (runtime=deployed[^`\n]*)", text)]
     assert len(commands) >= 3
     for words in commands:
-        policy.check((settings := compose_settings(words)).privacy)
+        policy.check((settings := compose_settings(words)).privacy, settings.sites)
         assert settings.dataset.kind == "tables"

@@ -37,7 +37,7 @@ from tests.consortium_support import (
 from tests.deploy_support import JOB, PRIVATE, kill_after, killed_run, launch
 
 RUN = (*JOB, *PRIVATE, "rounds=3", "privacy.epsilon=2", "strategy=fedavg")
-MASKED = ("privacy.unit=account", "privacy.aggregation=secure")
+MASKED = ("privacy.aggregation=secure",)
 
 
 class Banks(Desks):
@@ -243,7 +243,7 @@ def test_receipts_that_do_not_open_are_not_passed_over(desks):
     assert "do not open" in refuses("site", "reconcile", desks.north, desks.record(desks.north))
     change_policy(desks.north, unprotected=("off",), across=("scores",))
     does("site", "reconcile", desks.north, desks.record(desks.north), "--lost-runs", 1)
-    assert ledger(desks.north).disclosures() and not budget.claim_holds(ledger(desks.north), "account")
+    assert ledger(desks.north).disclosures() and not budget.claim_holds(ledger(desks.north), "transaction")
     assert not desks.run("third", "rounds=1").results.failures
 
 
