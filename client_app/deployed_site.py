@@ -19,6 +19,7 @@ from fedatlas.client_app.site import Site
 from fedatlas.client_app.terms import asks_for_terms
 from fedatlas.data import sources
 from fedatlas.data.graph import Place
+from fedatlas.data.tables.leak_checks import refuse_leaks
 from fedatlas.errors import ConfigError
 from fedatlas.privacy.ledger import Ledger
 from fedatlas.privacy.policy import read_policy
@@ -32,7 +33,7 @@ from fedatlas.settings.dataset import OwnDataSettings
 from fedatlas.settings.graph_datasets import PublicSettings
 from fedatlas.settings.run import DATASET_KINDS, Settings
 from fedatlas.settings.site import RUNS_FOLDER, SiteConfig, site_name
-from fedatlas.settings.tables import holds_a_log
+from fedatlas.settings.tables import SCHEMA_FILE, holds_a_log
 from fedatlas.settings.task_datasets import FilesSettings
 from fedatlas.storage.audit import code_hash
 from fedatlas.storage.packing import DamagedError
@@ -52,18 +53,20 @@ class DeployedSite:
         policy = read_policy(self._paths.policy)
         Ledger(self._paths.ledger).read()
         if self._host.folder:
-            self._read_files(row_by_row=not policy.unprotected)
+            self._read_files(is_private=not policy.unprotected)
 
-    def _read_files(self, *, row_by_row: bool) -> None:
+    def _read_files(self, *, is_private: bool) -> None:
         """On the site's own settings, so that its operator hears of a fault in them and the server does not."""
         kind = "transactions" if holds_a_log(self.folder) else self.config.kind
         dataset = self._host.with_own_values(DATASET_KINDS[kind].checked({"kind": kind, "name": kind}))
         try:
-            sources.load_site(read_row_by_row(dataset) if row_by_row else dataset, Place(0, 1, 0))
+            sources.load_site(read_row_by_row(dataset) if is_private else dataset, Place(0, 1, 0))
         except ConfigError as error:
             if not dataset.scores_transactions:
                 raise
             logger.warning("%s", error)  # a run may bring the dates that a log lacks
+        if (self.folder / SCHEMA_FILE).is_file():
+            refuse_leaks(self.folder, own_columns=is_private)
 
     def reply_to(self, read: Callable[[], Request]) -> Reply:
         """It never raises. Of a failure, only the code and the site's name leave."""
