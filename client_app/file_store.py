@@ -46,7 +46,7 @@ class FileStore:
         if header.scratch:
             return self._probe_once(request, answer)
         if label in replies:
-            return channel.reply_of(replies[label].tobytes())
+            return channel.stored_reply(replies[label].tobytes())
         reply = answer(request)
         if header.type is not RequestType.JOIN:  # the site keeps its summary itself
             replies = {**replies, label: as_array(channel.encode(reply))}
@@ -67,7 +67,7 @@ class FileStore:
         path, asked = self._path.with_name(PROBE_FILE), hashlib.sha256(pack(work)).hexdigest()
         with contextlib.suppress(DamagedError):
             if path.exists() and (kept := read_packed(path, FORMAT_VERSION))["request"] == asked:
-                return channel.reply_of(kept["reply"].tobytes())
+                return channel.stored_reply(kept["reply"].tobytes())
         reply = answer(request)
         with contextlib.suppress(RunError):  # it only saves time
             kept = {"format_version": FORMAT_VERSION, "request": asked, "reply": as_array(channel.encode(reply))}

@@ -37,6 +37,12 @@ def reply_of(content: bytes) -> Reply:
     return Reply(ReplyHeader.model_validate_json(header), arrays)
 
 
+def stored_reply(content: bytes) -> Reply:
+    """A reply that the site kept, perhaps under an earlier protocol, so that a resumed job is not charged again."""
+    tree = unpack(content)
+    return Reply(ReplyHeader.model_validate_json(tree["header"]), tree["arrays"])
+
+
 def send(connection: socket.socket, request_or_reply: Request | Reply) -> None:
     content = encode(request_or_reply)
     connection.sendall(len(content).to_bytes(_LENGTH_BYTES) + content)

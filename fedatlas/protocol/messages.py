@@ -15,7 +15,7 @@ from fedatlas.settings.dataset import DataSpec, RankMetric
 from fedatlas.settings.privacy import Guarantee, ScoresFrom, Terms
 from fedatlas.settings.run import JOB_PATTERN
 
-PROTOCOL_VERSION = 1
+PROTOCOL_VERSION = 2
 #: A site's name is also its folder's name.
 SITE_NAME_PATTERN = r"^\w([\w .-]{0,98}[\w-])?$"
 

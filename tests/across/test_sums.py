@@ -107,7 +107,7 @@ def test_a_refresh_adds_the_new_periods_and_changes_no_model(exact):
 
 def test_a_model_without_its_totals_says_what_to_copy(exact, tmp_path):
     (tmp_path / "model.safetensors").write_bytes((latest(exact[0][0]) / "model.safetensors").read_bytes())
-    with pytest.raises(DataError, match=r"copy across\.safetensors"):
+    with pytest.raises(DataError, match=r"copy across\.data\.safetensors"):
         fedatlas.load(tmp_path).predict(exact[0][0])
 
 

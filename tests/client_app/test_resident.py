@@ -13,7 +13,7 @@ from fedatlas.client_app.deployed_site import DeployedSite
 from fedatlas.client_app.file_store import STATE_FILE
 from fedatlas.errors import ConfigError
 from fedatlas.protocol import channel, sockets
-from fedatlas.protocol.messages import Request, RequestHeader, RequestType
+from fedatlas.protocol.messages import PROTOCOL_VERSION, Request, RequestHeader, RequestType
 from fedatlas.server_app.compose import compose_settings
 from fedatlas.storage import files
 from fedatlas.storage.packing import pack
@@ -85,9 +85,12 @@ def test_what_is_no_request_is_refused_with_a_code_alone(served):
         (b"GET / HTTP/1.1\r\n\r\n", "refused"),
         (framed(b"not packed"), "refused"),
         (framed(b"cut short")[:-3], "refused"),
-        (framed(pack({"protocol": 1, "header": header.replace(JOB_ID, "../../up"), "arrays": {}})), "refused"),
-        (framed(pack({"protocol": 1, "header": header, "arrays": {"model": "text"}})), "refused"),
-        (framed(pack({"protocol": 2, "header": header, "arrays": {}})), "other_protocol"),
+        (
+            framed(pack({"protocol": PROTOCOL_VERSION, "header": header.replace(JOB_ID, "../../up"), "arrays": {}})),
+            "refused",
+        ),
+        (framed(pack({"protocol": PROTOCOL_VERSION, "header": header, "arrays": {"model": "text"}})), "refused"),
+        (framed(pack({"protocol": PROTOCOL_VERSION + 1, "header": header, "arrays": {}})), "other_protocol"),
     ]:
         failure = served.send(content).header.failure
         assert (failure.code, failure.detail) == (code, "")

@@ -72,7 +72,7 @@ def test_hosting_changes_no_weight_and_no_file(tmp_path, server, job):
     assert files_of(hosted) == files_of(plain)
 
 
-@pytest.mark.parametrize("kind", [None, "triples"])
+@pytest.mark.parametrize("kind", [None, "interactions"])
 def test_a_hosted_run_is_extended_from_the_servers_files(tmp_path, server, kind):
     job = job_on(tmp_path, kind)[1] if kind else (*SMALL, *QUICK)
     first, _ = hosted_run(server, compose_settings([*job, f"output={server / 'first'}"]))

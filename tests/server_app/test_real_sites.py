@@ -227,7 +227,7 @@ def test_another_protocol_stops_the_run_before_anything_is_spent(tmp_path, sites
             reply.content.config_records["header"]["protocol"] = wire.PROTOCOL_VERSION + (len(self.exchanges) == 2)
             return reply
 
-    with pytest.raises(ConfigError, match="speaks protocol 2"):
+    with pytest.raises(ConfigError, match=f"speaks protocol {wire.PROTOCOL_VERSION + 1}"):
         deployed_run(tmp_path, OldSite(sites), *PRIVATE)
     assert [releases(site) for site in sites] == [[], [], []]
 
