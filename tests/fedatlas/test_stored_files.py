@@ -91,12 +91,16 @@ def test_of_tables_only_the_predictions_hold_ids(tmp_path):
 def test_real_banks_keep_each_others_ids_only_in_files_named_as_data(tmp_path):
     header, *rows = [row[:-1] for row in (serving_support.HEADER, *serving_support.arrivals(1, 200))]
     rows = [[row[0], row[1], MARKER + row[2], row[3], MARKER + row[4], *row[5:]] for row in rows]
+    codes = dict(zip(across_support.BANKS, ("B0", "B1", "B2"), strict=True))
     exports = {
         bank: ([header, *(row for row in rows if code in (row[1], row[3]))], ("--own", code))
-        for bank, code in zip(across_support.BANKS, ("B0", "B1", "B2"), strict=True)
+        for bank, code in codes.items()
     }
     options = (*serving_support.ENDS_IN_PARTS, *serving_support.LOG[:-2])
     sites = across_support.enrol_banks(tmp_path, exports, options, **OPEN_POLICY, across=("summaries",))
+    for site in sites:
+        banks = (f"--bank={bank}={code}" for bank, code in codes.items())
+        across_support.does("site", "pin", site, *(one / "identity.pub" for one in sites), *banks)
     job = ("across.edges=summaries", "rounds=2", "compare_alone=false")
     run = across_support.log_run(tmp_path / "run", sites, *job, grid=RealGrid(sites))
     assert holders(run.folder, sites[0] / "runs") == {"across.data.safetensors", "state.data.safetensors"}

@@ -11,7 +11,7 @@ import fedatlas
 from fedatlas.cli import main
 from fedatlas.data.tables.loading import read_folder
 from fedatlas.privacy import accounting
-from fedatlas.privacy.ledger import Ledger
+from fedatlas.privacy.ledger import Ledger, charges_of
 from tests.release import uses
 from tests.release.pinned import assert_holds, each, each_recorded, each_release, ledger_lines
 from tests.release.uses import command, read_json
@@ -19,6 +19,10 @@ from tests.release.uses import command, read_json
 
 def server_runs(release):
     return release.folders_with("metrics.jsonl")
+
+
+def epsilon_of(charges, plan):
+    return accounting.epsilon([charge.gaussian for charge in charges], plan.delta)
 
 
 def without_version(record):
@@ -73,17 +77,17 @@ def test_an_audit_holds_until_a_file_changes(release, case, place, capsys):
 
 
 @each_recorded("ledger")
-def test_a_ledger_has_the_same_entries_and_they_cost_the_same(release, case, place):
+def test_a_ledger_has_the_same_entries_and_they_cost_no_less(release, case, place):
+    """The release's ε was for adding or removing a unit. Today's also covers changing one."""
     entries = Ledger(place / case / "ledger.jsonl").read()
     stored = [json.loads(line) for line in ledger_lines(release.folder / case)]
     assert_holds([entry.model_dump(mode="json") for entry in entries.all], stored)
-    spent = [
-        accounting.epsilon([charge.gaussian for charge in entries.charges(job)], opening.plan.delta)
-        for job, opening in entries.openings.items()
-        if opening.plan
-    ]
-    if printed := release.recorded["ledger"][case]["jobs"]:  # none was printed for seeded noise
-        assert spent == pytest.approx(printed, abs=0.011)
+    plans = {job: opening.plan for job, opening in entries.openings.items() if opening.plan}
+    # None was printed for seeded noise.
+    for (job, plan), printed in zip(plans.items(), release.recorded["ledger"][case]["jobs"], strict=False):
+        as_written = charges_of(one.model_copy(update={"covers_changes": True}) for one in entries.releases(job))
+        assert epsilon_of(as_written, plan) == pytest.approx(printed, abs=0.011)
+        assert epsilon_of(entries.charges(job), plan) > printed - 0.011
     command("privacy", "ledger", place / case)
 
 

@@ -19,9 +19,9 @@ def assert_ends_as_in_the_release(release, place, use, case, folder):
     recorded = release.recorded[use][case]
     then, (figures, weights) = recorded["figures"], getattr(uses, use)(place, **recorded["arguments"])
     assert figures["sites"].keys() == then["sites"].keys()
-    if then["privacy"]:
+    if case.endswith("-dp"):
         assert_holds(figures, {key: then[key] for key in ("rounds", "failures", "scores_from")})
-        assert figures["privacy"]["unit"] == then["privacy"]["unit"]
+        assert (figures["privacy"] or {}).get("unit") == (then["privacy"] or {}).get("unit")
         return
     assert_holds(figures, then, TOLERANCE)
     is_flatland = fedatlas.open_run(place / folder).results.strategy == "flatland"

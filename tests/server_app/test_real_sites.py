@@ -224,7 +224,7 @@ def test_another_protocol_stops_the_run_before_anything_is_spent(tmp_path, sites
     class OldSite(RealGrid):
         def deliver(self, message):
             reply = super().deliver(message)
-            reply.content.config_records["header"]["protocol"] = wire.PROTOCOL_VERSION + (len(self.exchanges) == 2)
+            reply.content.config_records["header"]["protocol"] = wire.PROTOCOL_VERSION + (self.exchanges[-1].site == 1)
             return reply
 
     with pytest.raises(ConfigError, match=f"speaks protocol {wire.PROTOCOL_VERSION + 1}"):
