@@ -6,7 +6,7 @@ The file holds no row and no id. A link model's links and names are in a second 
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,11 +24,10 @@ from fedatlas.registry import MODELS, TASKS, Registry
 from fedatlas.settings.dataset import DataSpec
 from fedatlas.settings.task import usual_task
 from fedatlas.storage.packing import pack, read_packed
+from fedatlas.storage.results import SHARED_MODEL_KIND
 from fedatlas.tasks.base import build_task
 
 MODEL_FILE, LINKS_FILE = "model.safetensors", "links.data.safetensors"
-#: Marks the file that the server writes, which holds parameters and no site's model.
-SHARED_MODEL_KIND = "shared model"
 #: 2 added the task, and models that are plug-ins or PyG modules.
 #: 3 added transactions, what crosses between sites, and the memory.
 #: 4 added amounts, several labels, typed graphs and encoded columns.
@@ -146,15 +145,11 @@ def _with_links(model: SiteModel, path: Path, expected_hash: str) -> SiteModel:
     return replace(model, links=stored["links"], preprocessing={**model.preprocessing, **stored["preprocessing"]})
 
 
-def forest_arrays(forest: Forest) -> Arrays:
-    return {part.name: getattr(forest, part.name) for part in fields(Forest)}
-
-
 def _packed(member: Predictor) -> tuple[dict[str, Any], Arrays]:
     if isinstance(member, Blend):
         return {"kind": "blend", "parts": member.parts}, {}
     if isinstance(member, Trees):
-        arrays = forest_arrays(member.forest)
+        arrays = asdict(member.forest)
         arrays |= {} if member.columns is None else {"columns": member.columns}
         return {"kind": "trees", "fed_by": member.fed_by}, arrays
     arrays = {name: values.cpu().numpy() for name, values in member.network.state_dict().items()}

@@ -11,7 +11,7 @@ from fedatlas.server_app.federation import Federation
 from fedatlas.server_app.history import History
 from fedatlas.server_app.roster import check_arrays
 from fedatlas.server_app.run_folder import RunFolder
-from fedatlas.server_app.shared_model import SHARED_MODEL_FILE, shared_model_bytes
+from fedatlas.server_app.shared_model import shared_model_bytes
 from fedatlas.settings.privacy import ScoresFrom
 from fedatlas.storage.audit import Audit, code_hash, config_hash, digest_of, file_hash
 from fedatlas.storage.files import write_atomically
@@ -20,6 +20,7 @@ from fedatlas.storage.results import (
     CONFIG_FILE,
     REPORT_FILE,
     RESULTS_FILE,
+    SHARED_MODEL_FILE,
     Means,
     Results,
     SiteResult,

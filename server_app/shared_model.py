@@ -5,20 +5,20 @@ sites' updates alone, so a private run's guarantee covers the whole file. Add no
 """
 
 import json
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 import torch
 from safetensors.numpy import save
 
-from fedatlas.model_file import SHARED_MODEL_KIND, forest_arrays
 from fedatlas.models.build import build_network
 from fedatlas.models.flat import FlatParameters
 from fedatlas.protocol.messages import Arrays
 from fedatlas.server_app.federation import Federation
+from fedatlas.storage.results import SHARED_MODEL_KIND
 from fedatlas.strategies.server import ServerStrategy
 
-SHARED_MODEL_FILE = "shared-model.safetensors"
 FORMAT_VERSION = 1
 
 
@@ -48,7 +48,7 @@ def _parameters(strategy: ServerStrategy[Any], group: int) -> Arrays:
     factory, values = strategy.factory, strategy.models[group].values
     if factory.grower:
         assert factory.spec.tree_inputs
-        return forest_arrays(factory.grower.trees(values.numpy()).forest(np.arange(factory.spec.tree_inputs)))
+        return asdict(factory.grower.trees(values.numpy()).forest(np.arange(factory.spec.tree_inputs)))
     roles = strategy.settings.shared_roles()
     network = build_network(factory.model, factory.spec, strategy.settings.structure_width(), factory.seed)
     FlatParameters(network, roles, torch.device("cpu")).shared.copy_(values)

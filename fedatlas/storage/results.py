@@ -18,6 +18,8 @@ RESULTS_FILE, METRICS_FILE, CONFIG_FILE, REPORT_FILE = "results.json", "metrics.
 #: In the folder of a run that a restore ended.
 ENDED_FILE = "ended.txt"
 CHECKPOINTS_FOLDER = "checkpoints"
+#: The server's model file, and the `kind` in its metadata that tells it from a site's.
+SHARED_MODEL_FILE, SHARED_MODEL_KIND = "shared-model.safetensors", "shared model"
 
 
 class Means(BaseModel):

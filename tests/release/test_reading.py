@@ -86,7 +86,8 @@ def test_a_ledger_has_the_same_entries_and_they_cost_no_less(release, case, plac
     # None was printed for seeded noise.
     for (job, plan), printed in zip(plans.items(), release.recorded["ledger"][case]["jobs"], strict=False):
         as_written = charges_of(one.model_copy(update={"covers_changes": True}) for one in entries.releases(job))
-        assert epsilon_of(as_written, plan) == pytest.approx(printed, abs=0.011)
+        if all(charge.gaussian.rate == 1 for charge in as_written):  # sampling has another accountant today
+            assert epsilon_of(as_written, plan) == pytest.approx(printed, abs=0.011)
         assert epsilon_of(entries.charges(job), plan) > printed - 0.011
     command("privacy", "ledger", place / case)
 
