@@ -84,6 +84,14 @@ def test_a_header_with_usual_names_and_plain_times_needs_no_pin(tmp_path, times)
     assert [item for _, item in links_of(file)] == ["b", "c", "a"]
 
 
+def test_a_title_may_stand_above_the_header_but_no_row_may_take_its_place(tmp_path):
+    (file := tmp_path / "a.csv").write_text(f"Export of ratings\n\n{HEADER}ann,i1,2\nann,i2,1\n")
+    assert links_of(file) == [("ann", "i2"), ("ann", "i1")]
+    file.write_text(f"{HEADER}ann,i1,2\nitem,user,time,x\nann,i2,1,\n")
+    with pytest.raises(DataError, match="could be the header"):
+        links_of(file)
+
+
 def test_a_pin_keeps_what_was_stated_and_comes_before_a_run_s_settings(tmp_path):
     file = write_rows(tmp_path / "a.csv", [("what", "who", "when"), ("i1", "ann", 2), ("i2", "ann", 1)])
     assert pin(file) != 0 and not (tmp_path / "formats.yaml").exists()

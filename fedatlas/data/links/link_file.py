@@ -60,6 +60,15 @@ class LinkFile:
     whole_format: LinkFormat
 
 
+class _LinkMapping(FileMapping):
+    #: The columns by which the header is told from any title above it.
+    keys: tuple[str, ...] = ()
+
+    @property
+    def reserved(self) -> tuple[str | None, ...]:
+        return self.keys
+
+
 def read_link_file(
     path: Path,
     wanted: Sequence[Wanted],
@@ -131,7 +140,7 @@ def _open(
     path: Path, wanted: Sequence[Wanted], stated: LinkFormat, row_by_row: bool
 ) -> tuple[TableParser, Names, bool]:
     """Also whether a first row of unusual names was passed over."""
-    mapping = FileMapping.checked(
+    mapping = _LinkMapping.checked(
         {"file": str(path), "pinned": True, **stated.model_dump(include=_OF_A_MAPPING)}, "dataset"
     )
     rows = [] if stated.header is False else first_rows(path, mapping)
@@ -149,7 +158,7 @@ def _open(
             found = number_repeats(max(rows, key=lambda row: len(row.names)).names) if rows else []
             order = setting(*(one.name.upper() for one in wanted))
             raise DataError(f"{path}: cannot tell which of the columns {listed(found)} is which. Name them: {order}.")
-    mapping = mapping.model_copy(update={"header": has_header})
+    mapping = mapping.model_copy(update={"header": has_header, "keys": tuple(flat(names))})
     table = read_mapped(path, flat(names), mapping, totals_anywhere=row_by_row, may_spill=True)
     if skips_first := bool(stated.columns) and not has_header and _first_is_header(table, stated, rows):
         table = table.without(np.arange(len(table)) == 0, "the header")
