@@ -11,7 +11,6 @@ from fedatlas.registry import REGISTRIES
 from fedatlas.settings.base import StrictModel
 from fedatlas.settings.dataset import OwnDataSettings
 from fedatlas.settings.run import Settings
-from fedatlas.settings.site import SITE_FILE
 from fedatlas.settings.task_datasets import LAYOUT_FILE, GraphLayout, LinkFormat
 
 
@@ -91,4 +90,4 @@ def _where_it_belongs(key: str) -> str:
         return f"Each site pins its own format: fedatlas check SITE_DIR {key}=VALUE --pin"
     if name in GraphLayout.model_fields:
         return f"Each site declares `{name}` in the {LAYOUT_FILE} in its folder."
-    return f"Each site sets `{name}` under `dataset` in its {SITE_FILE}."
+    return f"Each site sets `{name}` under `dataset` in its site.yaml."
