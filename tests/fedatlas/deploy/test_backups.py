@@ -1,6 +1,7 @@
 """A backup's encryption, and restores that fail or are killed."""
 
 import io
+import random
 import signal
 import subprocess
 import sys
@@ -34,7 +35,7 @@ def kit(tmp_path_factory):
     does("provision", "--server", "fed.example.org", "--sites", "north", "--out", folder / "kits")
     fill([kit := folder / "kits/sites/north"])
     (kit / "site/runs/job").mkdir(parents=True)
-    (kit / "site/runs/job/model.safetensors").write_bytes(bytes(1000))
+    (kit / "site/runs/job/model.safetensors").write_bytes(random.Random(0).randbytes(3 * 2**19))
     return kit
 
 
@@ -60,6 +61,8 @@ def test_only_the_passphrase_opens_a_backup(kit, backup, tmp_path):
     assert not out.exists()
     does("restore", backup, "--out", out, *passphrase_in(tmp_path))
     assert keys_in(out) == keys_in(kit) and len(keys_in(kit)) == 3
+    model = "site/runs/job/model.safetensors"
+    assert (out / model).read_bytes() == (kit / model).read_bytes()
 
 
 def test_no_backup_is_made_without_a_fit_passphrase(kit, tmp_path, monkeypatch):
@@ -67,13 +70,16 @@ def test_no_backup_is_made_without_a_fit_passphrase(kit, tmp_path, monkeypatch):
     assert "--passphrase-file" in refuses("backup", kit, "--out", out)
     (short := tmp_path / "short.txt").write_text("secret")
     assert "at least 12" in refuses("backup", kit, "--out", out, "--passphrase-file", short)
-    typed = iter(["typed at the terminal", "typed at the termianl", *["typed at the terminal"] * 3])
+    short.write_text("saved by PowerShell", "utf-16")
+    assert "not UTF-8" in refuses("backup", kit, "--out", out, "--passphrase-file", short)
+    typed = iter(["typed at the terminal", "typed at the termianl", *["typed at the terminal"] * 2])
     monkeypatch.setattr(sys.stdin, "isatty", lambda: True)
     monkeypatch.setattr(encryption, "getpass", lambda _: next(typed))
     assert "differ" in refuses("backup", kit, "--out", out)
     assert not out.exists() and contents(kit) == before
     does("backup", kit, "--out", out)
-    does("restore", out, "--out", tmp_path / "out")
+    short.write_bytes("typed at the terminal \r\n".encode("utf-8-sig"))
+    does("restore", out, "--out", tmp_path / "out", "--passphrase-file", short)
 
 
 def test_a_restore_replaces_nothing_and_a_bad_backup_leaves_nothing(kit, backup, tmp_path):
@@ -84,7 +90,15 @@ def test_a_restore_replaces_nothing_and_a_bad_backup_leaves_nothing(kit, backup,
     assert contents(kit) == before
     sealed, plain = backup.read_bytes(), unpacked(backup)
     middle = zipfile.ZipFile(io.BytesIO(plain)).getinfo("site/schema.yaml").header_offset + 100
-    for damaged in (sealed[:-100], sealed[:25], plain[:-100], plain[:middle] + bytes(8) + plain[middle + 8 :], b""):
+    flipped = sealed[:99] + bytes([sealed[99] ^ 1]) + sealed[100:]
+    for damaged in (
+        flipped,
+        sealed[:-100],
+        sealed[:25],
+        plain[:-100],
+        plain[:middle] + bytes(8) + plain[middle + 8 :],
+        b"",
+    ):
         bad.write_bytes(damaged)
         assert "is damaged" in refuses("restore", bad, "--out", out, *passphrase)
     bad.write_bytes(sealed.replace(b" 1\n", b" 2\n", 1))
