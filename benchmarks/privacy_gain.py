@@ -15,7 +15,7 @@ from fedatlas.data.tables.enrolment import enrol
 from fedatlas.report.tables import gains, mean_gain, mean_score
 from fedatlas.storage.results import Results
 
-NOISES = {"split": ("privacy.aggregation=secure", "privacy.colluders=1"), "local": ()}
+NOISES = {"split": ("privacy.aggregation=secure",), "local": ()}
 
 
 class Case(NamedTuple):
@@ -25,33 +25,34 @@ class Case(NamedTuple):
     labels: float
     unit: str
     epsilon: float
+    #: Overrides that undo one default, to show what it costs.
+    but: tuple[str, ...] = ()
 
     def overrides(self) -> list[str]:
         common = [f"sites={self.sites}", "dataset.partition=random", "compare_alone=true", "report=false"]
-        common += ["privacy=dp", f"privacy.unit={self.unit}", f"privacy.epsilon={self.epsilon}"]
+        common += ["privacy=dp", f"privacy.unit={self.unit}", f"privacy.epsilon={self.epsilon}", *self.but]
         if self.data in FILES:
             return [*common, f"dataset.train_share={self.labels}", f"dataset.val_share={self.labels}"]
         return [*common, f"dataset={self.data}", f"dataset.split=[{self.labels},0.2,{0.8 - self.labels:.2f}]"]
 
 
 PARTS = {
-    "main": [
-        Case("AMLSim", 5, 0.02, "account", 4),
-        Case("AMLSim", 20, 0.08, "account", 1),
-        Case("AMLSim", 20, 0.08, "transaction", 4),
-        Case("cora", 10, 0.6, "node", 4),
-        Case("photo", 10, 0.6, "node", 8),
+    "main": [Case("AMLSim", 5, 0.02, "transaction", 8), Case("AMLSim", 20, 0.08, "transaction", 8)],
+    # At the same noise, ε = 19.2 for a changed node is ε = 8 for an added or removed one.
+    "costs": [
+        Case("AMLSim", 5, 0.02, "account", 8),
+        Case("AMLSim", 5, 0.02, "transaction", 8, ("privacy.colluders=1",)),
+        Case("AMLSim", 5, 0.02, "transaction", 8, ("privacy.delta=1e-8",)),
+        Case("cora", 10, 0.6, "node", 19.2),
+        Case("cora", 10, 0.6, "node", 8, ("privacy.colluders=1",)),
     ],
-    "tables": [Case("tolokers", 5, 0.02, "account", 4), Case("AmazonFraud", 5, 0.02, "account", 4)],
+    "graphs": [Case("cora", 10, 0.6, "node", 8), Case("photo", 10, 0.6, "node", 8)],
+    "tables": [Case("tolokers", 5, 0.02, "account", 8), Case("AmazonFraud", 5, 0.02, "account", 8)],
     # Where the noise wins, joining must at least do no harm.
     "harm": [
-        Case("AMLSim", 5, 0.02, "account", 1),
         Case("AMLSim", 5, 0.02, "transaction", 1),
         Case("AMLSim", 5, 0.02, "node", 8),
-        Case("tolokers", 5, 0.02, "account", 1),
-        Case("AmazonFraud", 5, 0.02, "account", 1),
         Case("cora", 10, 0.6, "node", 1),
-        Case("photo", 10, 0.6, "node", 1),
     ],
 }
 
@@ -80,7 +81,13 @@ def table_row(case: Case, noise: str, runs: Sequence[Results]) -> list[object]:
     ]
     worst = min(gain for run in runs for gain in gains(run).values())
     return [
-        *(case.data, f"{case.sites}, {case.labels:.0%}", f"`{case.unit}`, {case.epsilon:g}", noise, len(runs)),
+        *(
+            case.data,
+            f"{case.sites}, {case.labels:.0%}",
+            f"`{case.unit}`, {case.epsilon:g}",
+            " ".join([noise, *case.but]),
+            len(runs),
+        ),
         *(format(mean, form) for mean in means),
         spread([scale * (mean_gain(run) or 0) for run in runs], f"+{form}"),
         format(scale * worst, f"+{form}"),

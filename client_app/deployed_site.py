@@ -16,7 +16,6 @@ from fedatlas.client_app.host import RealHost, read_row_by_row
 from fedatlas.client_app.outcome import keep_outcome, note_round
 from fedatlas.client_app.privacy_paths import PrivacyPaths
 from fedatlas.client_app.site import Site
-from fedatlas.client_app.terms import asks_for_terms
 from fedatlas.data import sources
 from fedatlas.data.graph import Place
 from fedatlas.data.tables.leak_checks import refuse_leaks
@@ -86,7 +85,7 @@ class DeployedSite:
             refuse_unlisted(asked)
             position, terms = self._position(asked), self._on_own_terms(asked)
             header = header.model_copy(update={"settings": terms.model_dump(mode="json")})
-        if not asks_for_terms(header, terms) and (code := objection(self.folder, self.name, header, terms)):
+        if not header.asks_terms and (code := objection(self.folder, self.name, header, terms)):
             return Reply(ReplyHeader(failure=Failure(code=code)))
         request, job_folder = replace(request, header=header), self.folder / RUNS_FOLDER / header.job
 

@@ -20,7 +20,7 @@ from fedatlas.client_app.privacy_context import PrivacyContext
 from fedatlas.client_app.private.data_rules import unit_count
 from fedatlas.client_app.stand_in import log_hidden, without_rows
 from fedatlas.client_app.store import Store
-from fedatlas.client_app.terms import asks_for_terms, own_terms
+from fedatlas.client_app.terms import own_terms
 from fedatlas.client_app.trainer import pick_device
 from fedatlas.client_app.trials import switch_trial
 from fedatlas.data.across.received import RECEIVED_FILE, REFRESHED_FILE, Received
@@ -56,7 +56,7 @@ class Site:
         if header.type is RequestType.JOIN:
             job = switch_trial(self._store, job, header.trial, settings)
         policy = read_policy(path) if (path := host.policy(settings)) else None
-        if asks_for_terms(header, settings):
+        if header.asks_terms:
             return self._terms(header, settings, policy)
         context = PrivacyContext(settings, header, policy, simulated=host.simulated)
         with gate.watching(context):
@@ -84,15 +84,17 @@ class Site:
     def _terms(self, header: RequestHeader, settings: Settings, policy: Policy | None) -> Reply:
         """A site with a policy reads no row for this. A simulated one without a policy goes by its true size."""
         privacy, host = settings.privacy, self._host
-        assert isinstance(privacy, DpSettings)
+        if not isinstance(privacy, DpSettings):
+            raise ConfigError("Only privacy=dp has terms to ask for.")
         dataset, place = host.locate(settings.dataset, settings)
         folders = dataset.sites if isinstance(dataset, TablesSettings) else ()
         folder = Path(folders[place.index % len(folders)]) if folders else None
         terms = own_terms(privacy, folder, policy, privacy.declared_size)
         settings = settings.replaced(privacy=privacy.settled([terms]))
-        context = PrivacyContext(settings, header, policy, simulated=host.simulated)
+        # The policy has its say at the next HELLO. A refusal here would leave the keys at the server's values.
+        context = PrivacyContext(settings, header, None, simulated=host.simulated)
         with gate.watching(context):
-            if policy is None:
+            if policy is None:  # only in a simulation
                 size = unit_count(settings, load_site(header.job, host, settings, policy).data)
                 terms = own_terms(privacy, folder, policy, max(size, privacy.declared_size))
             return gate.release(Reply(ReplyHeader(terms=terms)), context)

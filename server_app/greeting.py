@@ -35,12 +35,13 @@ def on_sites_terms(settings: Settings, job: str, nodes: list[int], exchange: Exc
     """`settings`, with the open privacy keys as the sites ask for them. A site that fails here fails in `greet`."""
     if not (isinstance(privacy := settings.privacy, DpSettings) and privacy.open):
         return settings
-    replies = exchange.ask_nodes(dict.fromkeys(nodes, _hello(settings, job)), settings.quorum).values()
+    replies = exchange.ask_nodes(dict.fromkeys(nodes, _hello(settings, job, asks_terms=True)), settings.quorum).values()
     return settings.replaced(privacy=privacy.settled([reply.header.terms for reply in replies if reply.header.terms]))
 
 
-def _hello(settings: Settings, job: str) -> Request:
-    return Request(RequestHeader(type=RequestType.HELLO, job=job, settings=settings.model_dump(mode="json")))
+def _hello(settings: Settings, job: str, *, asks_terms: bool = False) -> Request:
+    values = settings.model_dump(mode="json")
+    return Request(RequestHeader(type=RequestType.HELLO, job=job, settings=values, asks_terms=asks_terms))
 
 
 def greet(

@@ -37,7 +37,7 @@ def bank_lines(size=60):
 
 
 def write_lines(folder, accounts, payments, schema=SCHEMA, mapping=MAPPING):
-    folder.mkdir()
+    folder.mkdir(parents=True)
     for name, lines in (
         ("nodes.csv", ["id,balance,opened,rank,fraud,reviewed", *accounts]),
         ("edges.csv", ["from,to,sum,time", *payments]),

@@ -44,10 +44,6 @@ def total(charges: Sequence[Charge], policy: Policy, colluders: Colluders) -> fl
     return lifetime_epsilon(gaussians_for(charges, unit, colluders), policy)
 
 
-def counted(charges: Sequence[Charge], policy: Policy) -> list[Gaussian]:
-    return gaussians_for(charges, bound_unit(charges, policy), policy.colluders)
-
-
 def spent(entries: Entries, policy: Policy) -> float:
     return total(entries.charges(), policy, policy.colluders)
 

@@ -67,16 +67,13 @@ class Plan(StrictModel):
     def charges(self, sites: int) -> list[Charge]:
         """All that is planned. Noise is spread thinnest when all the sites are in one cohort."""
         cohort = max(sites, smallest_cohort(self.colluders))
-        split = (1, None) if self.colluders is None else (cohort, colluders_among(self.colluders, cohort))
-        return [
-            Charge(
-                self._for_changes(one),
-                self.unit,
-                *(split if one.purpose in MASKED_PURPOSES else (1, None)),
-                self.of_transactions,
-            )
-            for one in self.allowances
-        ]
+        colluders = None if self.colluders is None else colluders_among(self.colluders, cohort)
+        charges = []
+        for allowance in self.allowances:
+            charge = Charge(self._for_changes(allowance), self.unit, of_transactions=self.of_transactions)
+            is_split = colluders is not None and allowance.purpose in MASKED_PURPOSES
+            charges.append(charge._replace(cohort=cohort, colluders=colluders) if is_split else charge)
+        return charges
 
     def _for_changes(self, allowance: Allowance) -> Gaussian:
         if self.covers_changes:

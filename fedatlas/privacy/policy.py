@@ -26,7 +26,6 @@ from fedatlas.settings.run import Settings
 POLICY_FILE = "policy.yaml"
 #: In a kit's `site/`. Containers mount this folder read-only: a mount of the file alone is lost when it is edited.
 POLICY_FOLDER = "policy"
-DEFAULT_UNITS, LOG_UNITS = UNITS[:4], UNITS[:5]
 DEFAULT_RUN_EPSILON = 8.0
 DEFAULT_LIFETIME_EPSILON = 16.0
 #: The usual limit on the ε if all the other sites collude, as a multiple of the lifetime limit.
@@ -109,7 +108,7 @@ class Policy(Document):
         """The largest δ of a run, and the δ of the lifetime limits."""
         if self.stated_delta is None:
             return safe_delta(self.declared_size)
-        return min(self.stated_delta, 0.1 / self.declared_size)
+        return min(self.stated_delta, 1 / (10 * self.declared_size))
 
     @property
     def limit_without_trust(self) -> float:

@@ -22,5 +22,5 @@ def unit_of_folder(site: Path) -> Unit:
         return "transaction"
     kind = stated_in(site / "site.yaml", "kind")
     if kind in DATASET_KINDS and kind != "tables":
-        return DATASET_KINDS[kind].model_construct().usual_unit
+        return DATASET_KINDS[kind].model_construct(kind=kind, name=kind).usual_unit
     return unit_of_schema(site / SCHEMA_FILE)

@@ -193,6 +193,8 @@ class RequestHeader(StrictModel):
     #: For a site that comes after the training: fit the personal parameters to this model before scoring it.
     catch_up: bool = False
     settings: dict[str, Any] | None = None
+    #: For HELLO: only ask what the site wants for the keys in `privacy.open`. The job's own HELLO follows.
+    asks_terms: bool = Field(False, exclude_if=lambda asks: not asks)
     #: For JOIN.
     trial: Trial | None = Field(None, exclude_if=lambda trial: trial is None)
     cohort: Cohort | None = None
@@ -201,6 +203,12 @@ class RequestHeader(StrictModel):
     periods: Periods | None = None
     #: How much of the site's ledger the coordinator has receipts for.
     held: LedgerMark | None = Field(None, exclude_if=lambda mark: mark is None)
+
+    @model_validator(mode="after")
+    def _ask_terms_in_a_hello(self) -> Self:
+        if self.asks_terms and self.type is not RequestType.HELLO:
+            raise ValueError("only a HELLO asks for a site's terms")
+        return self
 
 
 class SiteInfo(StrictModel):
@@ -258,7 +266,7 @@ class Failure(StrictModel):
 
 class ReplyHeader(StrictModel):
     info: SiteInfo | None = Field(None, alias="card")
-    #: In answer to a HELLO whose privacy settings have open keys, in place of `info`.
+    #: In answer to a HELLO with `asks_terms`, in place of `info`.
     terms: Terms | None = Field(None, exclude_if=lambda terms: terms is None)
     score: Score | None = None
     final: FinalMetrics | None = Field(None, alias="conclusion")

@@ -15,7 +15,7 @@ from fedatlas.privacy.policy import read_policy
 from fedatlas.report.watchers import Watcher
 from fedatlas.runtimes import inprocess
 from fedatlas.server_app.compose import compose_settings
-from tests.across_support import NOISED, card_banks, card_rows, log_run, write_rows
+from tests.across_support import CARD_OPTIONS, NOISED, card_banks, card_rows, enrol_banks, log_run, write_rows
 from tests.deploy_support import OPEN_POLICY, Killed, RealGrid, launch
 
 ROWS = card_rows(days=70, count=7500)
@@ -154,14 +154,35 @@ def test_noised_totals_cost_once_for_each_period_even_after_a_kill(tmp_path):
     assert table_of(sites[0], "counts") == []
     assert 7.5 < once <= 8
     (release,) = (one for one in Ledger(sites[0] / "ledger.jsonl").read().releases() if one.span)
-    # The two banks that do not collude add the stated noise, and the third as much as each.
+    # The two banks that do not collude add the stated noise, and the third as much as each. A changed
+    # transaction leaves one cell and enters another, so the sensitivity is √2.
     noise = table.units / UNITS_PER_COUNT - true_table(table, EARLY)
-    assert noise.std() == pytest.approx(release.noise * 1.5**0.5, rel=0.03)
+    assert noise.std() == pytest.approx(release.noise * (2 * 1.5) ** 0.5, rel=0.03)
 
     export(sites, ROWS)
     refresh(run, sites, "dataset.as_of=2024-03-11")
     assert len(table_of(sites[0], "frauds")) == 2
     assert spent() == pytest.approx(once)
+
+
+def test_a_second_cohort_gets_no_exact_totals_for_the_same_time_in_any_job(tmp_path):
+    """With four banks and then three, the difference would be the fourth bank's own frauds."""
+    exports = {f"bank{n}": ([EARLY[0], *(row for row in EARLY[1:] if int(row[2][1:]) % 4 == n)], ()) for n in range(4)}
+    sites = enrol_banks(tmp_path, exports, CARD_OPTIONS, **CONSENTS)
+    job = (*SUMS, *QUICK, "strategy=local")
+    for name in ("first", "again"):
+        log_run(tmp_path / name, sites, *job, "sites=4", grid=RealGrid(sites))
+    grid = RealGrid(sites[:3])
+    with pytest.raises(FedAtlasError, match="second_cohort"):
+        log_run(tmp_path / "fewer", sites[:3], *job, "across.period=2", grid=grid)
+    assert not any(one.reply.arrays for one in grid.exchanges if one.request.header.step == "add")
+
+
+def test_periods_that_are_shorter_than_the_settings_give_are_refused(tmp_path, monkeypatch):
+    sites = card_banks(tmp_path, EARLY, **CONSENTS)
+    monkeypatch.setattr("fedatlas.server_app.across._usual_length", lambda *_, **__: 0.25)
+    with pytest.raises(FedAtlasError, match="less_privacy"):
+        log_run(tmp_path / "run", sites, *SUMS, *QUICK, grid=RealGrid(sites))
 
 
 def test_a_hashed_cell_follows_from_the_key():

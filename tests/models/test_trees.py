@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.spatial.distance import pdist
 from scipy.special import softmax
 
 import fedatlas
@@ -24,10 +25,16 @@ def examples(seed, classes, count=900):
     return inputs, (inputs[:, 0] > 0.3).astype(int) + (classes > 2) * (inputs[:, 1] > 0)
 
 
+def sums(grower, trees, rows):
+    if isinstance(grower, HistogramGrower):
+        return grower.sums(trees, rows)
+    return grower.contributions(trees, rows, None).clipped_sum(1).numpy()
+
+
 def grown(grower, sites):
     trees = grower.trees()
     for _ in range(grower.rounds):
-        grower.grow(trees, sum(grower.sums(trees, rows) for rows in sites))
+        grower.grow(trees, sum(sums(grower, trees, rows) for rows in sites))
     return trees
 
 
@@ -47,23 +54,23 @@ def test_trees_from_the_sites_sums_find_the_rule(classes, private):
 
 
 @pytest.mark.parametrize("classes", [2, 3])
-def test_one_row_moves_the_private_sums_by_at_most_one_whatever_the_server_sends(classes):
-    grower, rng, (inputs, labels) = (
-        RandomGrower(SETTINGS, 4, classes, 5, 0, 0.0),
-        np.random.default_rng(0),
-        examples(0, classes, 30),
-    )
-    moves = []
-    for step in range(5):
-        trees = grower.trees()
-        for _ in range(step):
-            grower.grow(trees, rng.normal(size=grower.size(trees)))
-        trees.leaves[:] = rng.normal(scale=5, size=trees.leaves.shape)
-        whole = grower.sums(trees, BinnedRows(inputs, labels))
-        for row in range(len(labels)):
-            rest = BinnedRows(np.delete(inputs, row, axis=0), np.delete(labels, row))
-            moves.append(np.linalg.norm(whole - grower.sums(trees, rest)))
-    assert 0.95 < max(moves[30:]) <= max(moves) <= 1 + 1e-5
+def test_no_two_rows_are_further_apart_than_the_private_trees_say_whatever_the_server_sends(classes):
+    """Rows that share their leaves in the new trees, and have any chances from the earlier ones, are the worst case."""
+    grower, rng = RandomGrower(SETTINGS, 4, classes, 5, 0, 0.0), np.random.default_rng(0)
+    trees = grower.trees()
+    grower.grow(trees, np.ones(classes))
+    margins = np.repeat(rng.normal(scale=4, size=(100, trees.logits)), classes, axis=0)
+    labels = np.tile(np.arange(classes), 100)
+
+    def contribution(row):
+        rows = BinnedRows(np.zeros((1, 4), np.float32), labels[[row]])
+        rows.follow(trees)
+        rows.follow = lambda _: trees.probabilities(margins[[row]])
+        return grower.contributions(trees, rows, None)
+
+    widest = pdist([contribution(row).clipped_sum(1).numpy() for row in range(len(labels))]).max()
+    assert contribution(0).diameter == pytest.approx(2**0.5 if classes == 2 else 2)
+    assert 0.97 < widest / contribution(0).diameter <= 1 + 1e-6
 
 
 def test_a_default_run_takes_at_most_a_hundred_exchanges(tmp_path):

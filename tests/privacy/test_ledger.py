@@ -12,7 +12,6 @@ from fedatlas.privacy.plan import Allowance, Plan
 from fedatlas.privacy.policy import Policy, read_policy
 from fedatlas.privacy.refusal import Refusal
 from fedatlas.privacy.statement import totals
-from fedatlas.settings.privacy import UNITS
 
 POLICY = Policy.default("accounts", 100, run_epsilon=2, lifetime_epsilon=2)
 #: At this noise, the policy's lifetime covers 25 steps.
@@ -21,13 +20,18 @@ forks = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
 
 def opening(job, unit="node", steps=20):
-    plan = Plan(unit=unit, delta=1e-5, allowances=(Allowance(purpose="update", noise=NOISE, rate=1, steps=steps),))
+    plan = Plan(
+        unit=unit,
+        delta=1e-5,
+        allowances=(Allowance(purpose="update", noise=NOISE, rate=1, steps=steps),),
+        covers_changes=True,
+    )
     return Opening(job=job, strategy="fedadam", plan=plan, unprotected=None, code_hash="")
 
 
 def spend(ledger, job, policy=POLICY):
     values = {"purpose": "update", "fields": (), "noise": NOISE, "rate": 1, "steps": 1, "payload_hash": ""}
-    release = Release(job=job.job, round=1, unit=job.plan.unit, **values)
+    release = Release(job=job.job, round=1, unit=job.plan.unit, covers_changes=True, **values)
     with ledger.appending() as entries:
         budget.check_releases(entries, job, [release], policy)
         entries.all.append(release)
@@ -123,17 +127,18 @@ def test_a_weaker_unit_ends_the_stronger_claim(tmp_path):
     ledger = ledger_with(tmp_path, job)
     spend(ledger, job, None)
     total = totals(ledger.read(), None)[0]
-    assert "ε = 0.341 for the unit row" in total and total.count("∞") == len(UNITS) - 1
+    assert "ε = 0.341 at δ = 1e-05 for adding, removing or changing one example's label" in total
+    assert "ε = ∞" in totals(ledger.read(), POLICY)[0]
     with pytest.raises(Refusal, match="infinite"):
-        budget.check_opening(ledger.read(), opening("b"), POLICY)
+        budget.check_opening(ledger.read(), opening("b"), POLICY, 3)
     with ledger.appending() as entries:
         entries.all.append(Opening(job="c", strategy="fedadam", plan=None, unprotected="off", code_hash=""))
-    assert totals(ledger.read(), None)[0].count("∞") == len(UNITS)
+    assert "ε = ∞" in totals(ledger.read(), None)[0]
 
 
 def test_a_ledger_serves_only_its_own_dataset(tmp_path):
     with pytest.raises(Refusal, match="is of 'accounts'"):
-        budget.check_opening(ledger_with(tmp_path).read(), opening("a"), Policy.default("loans", 100))
+        budget.check_opening(ledger_with(tmp_path).read(), opening("a"), Policy.default("loans", 100), 3)
 
 
 TYPED = "dataset: accounts\ndeclared_size: 100\nunits: Node, site\nrun_epsilon: 2\nlifetime_epsilon: 4\ndelta: 1e-6\n"

@@ -47,8 +47,9 @@ def test_one_node_moves_the_degree_histogram_by_at_most_its_bound():
         for node in range(3):
             kept = (edges != node).all(axis=1)
             rest = degrees.capped_histogram(edges[kept], priorities[kept], np.delete(np.arange(80), node), 80)
-            moved.append(np.abs(whole - rest).sum())
-    assert max(moved) == degrees.SENSITIVITY
+            moved.append(max((whole - rest).clip(0).sum(), (rest - whole).clip(0).sum()))
+    # A change is a removal and an addition, and the node itself is counted in only one of them.
+    assert 2 * max(moved) - 1 == degrees.MOST_NODES_MOVED
 
 
 @pytest.mark.parametrize("metric", ["accuracy", "average_precision", "roc_auc"])

@@ -6,6 +6,7 @@ import pytest
 from fedatlas.cli import main
 from fedatlas.client_app.deployed_site import DeployedSite
 from fedatlas.client_app.gate import guarded
+from fedatlas.client_app.site_cache import clear_site_cache
 from fedatlas.privacy.fixed_point import MASKED_FIELD, mean_of
 from fedatlas.privacy.identity import KEY_FILE, ROSTER_FILE, make_identity, pin_roster, read_key
 from fedatlas.privacy.masks import JobSecret, new_secret
@@ -20,7 +21,7 @@ NAMES = ("a", "b", "c", "d")
 
 class Server:
     def __init__(self, folder, *overrides, join=True, **policy):
-        policy = {"colluders": 1, "unprotected": ("masked",)} | policy
+        policy = {"unit": "transaction", "colluders": 1, "unprotected": ("masked",)} | policy
         self.folders = dict(zip(NAMES, pin_all(make_sites(folder, NAMES, **policy)), strict=True))
         self.settings = compose_settings([*JOB, "strategy=fedadam", "privacy.aggregation=secure", *overrides])
         if join:
@@ -115,7 +116,10 @@ def test_a_job_cannot_drop_its_masks(tmp_path):
     [
         ({"colluders": None}, PRIVATE, "less_privacy"),
         ({"colluders": None}, (*PRIVATE, "privacy.colluders=null"), None),
-        ({"colluders": 2}, PRIVATE, "less_privacy"),
+        ({"colluders": 2}, (*PRIVATE, "privacy.colluders=1"), "less_privacy"),
+        ({"colluders": "half"}, (*PRIVATE, "privacy.colluders=1"), "less_privacy"),
+        ({"colluders": "half"}, PRIVATE, None),
+        ({"colluders": 5}, ("privacy.colluders=null",), "less_privacy"),
         ({"colluders": 2}, (*PRIVATE, "privacy.colluders=2"), None),
         ({}, (*PRIVATE, "privacy.colluders=0"), "less_privacy"),
         ({}, ("privacy.aggregation=plain",), "less_privacy"),
@@ -124,6 +128,23 @@ def test_a_job_cannot_drop_its_masks(tmp_path):
 def test_the_policy_bounds_the_colluders(tmp_path, policy, overrides, code):
     failure = Server(tmp_path, *overrides, join=False, **policy).greet("a").header.failure
     assert (failure and failure.code) == code
+
+
+@pytest.mark.parametrize("colluders", ["null", "half"])
+def test_the_policy_alone_sets_the_smallest_cohort(tmp_path, colluders):
+    server = Server(tmp_path, *PRIVATE, "sites=4", f"privacy.colluders={colluders}", colluders=2)
+    assert server.train("a", "abc") == "bad_cohort"
+    assert isinstance(server.train("a", "abcd"), np.ndarray)
+
+
+def test_sites_with_different_schemas_do_not_make_a_sum(tmp_path):
+    """A site that takes a column for relational reads none of it, and must not leave the others' sum short of noise."""
+    server = Server(tmp_path, *PRIVATE)
+    schema = server.folders["c"] / "schema.yaml"
+    assert opens([server.train(name) for name in "abc"])
+    schema.write_text(schema.read_text().replace("role: own", "role: relational"))
+    clear_site_cache()
+    assert not opens([server.train(name, round_number=2) for name in "abc"])
 
 
 def test_a_site_with_no_roster_says_so_before_it_joins(tmp_path):

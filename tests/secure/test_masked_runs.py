@@ -76,7 +76,7 @@ def test_with_faint_noise_a_private_sum_is_the_plain_one(tmp_path, job):
 def test_the_others_run_with_split_noise_at_one_exchange_a_round(tmp_path, job):
     grid = WatchedGrid(4)
     run = small_run(tmp_path, *PRIVATE, SECURE, job, grid=grid)
-    assert not run.results.failures and run.results.privacy["colluders"] == 1
+    assert not run.results.failures and run.results.privacy["colluders"] == "half"
     types = [one.request.header.type for one in grid.exchanges if one.site == 0]
     assert types == ["hello", "join", *["train"] * 4, "evaluate", "conclude", "export"]
 

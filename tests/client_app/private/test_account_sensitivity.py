@@ -1,4 +1,4 @@
-"""From a bank's files: a row moves each value by at most its sensitivity, and a transaction by four times that."""
+"""Under the units for accounts: a control on what shared training may read, and an audit of the noise."""
 
 from dataclasses import replace
 
@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from fedatlas.client_app.private.data_rules import dataset_to_load
 from fedatlas.data import sources
 from fedatlas.data.graph import AccountRows, Graph, Place, SiteData, Split
 from fedatlas.privacy.mechanism import GaussianMechanism
@@ -15,53 +14,13 @@ from fedatlas.privacy.plan import plan_for
 from fedatlas.settings.dataset import DataSpec
 from tests.account_support import LATE, bank_lines, write_lines
 from tests.client_app.private.test_sensitivity import DEEP, armed, epsilon_bound, moves
-from tests.privacy_support import STRATEGIES, settings_for
+from tests.privacy_support import settings_for
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-SPLITS = {"by id": (), "by time": ("dataset.cutoffs=[2024-09-01,2024-10-01]",)}
-
-
-@pytest.fixture(scope="module", params=SPLITS)
-def banks(request, tmp_path_factory):
-    """A bank, and its neighbours by what differs."""
-    accounts, payments = bank_lines()
-    root = tmp_path_factory.mktemp("banks")
-
-    def load(name, accounts, payments):
-        folder = write_lines(root / name, accounts, payments)
-        job = ("dataset=tables", f"dataset.sites=[{folder}]", "privacy.unit=account", *SPLITS[request.param])
-        return sources.load_site(dataset_to_load(settings_for(*job, small=False)), Place(0, 1, 0, root))
-
-    whole = load("whole", accounts, payments)
-    first, second = whole.train.graph.ids[whole.train.nodes[:2]]
-    others = [line for line in accounts if not line.startswith(f"{second},")]
-    neighbours = {
-        "removed": [(accounts[1:], payments), (accounts[:1] + accounts[2:], payments), (others, payments)],
-        "changed": [([*others, f"{second},-900,1999-01-01,50,{label},2024-02-01"], payments) for label in (0, 1)],
-        "transaction": [
-            (accounts, payments[1:]),
-            (accounts, payments[:-1]),
-            (accounts, [*payments, LATE]),
-            (accounts, [*payments, f"{first},{second},1e300,2024-08-31 23:00"]),
-        ],
-    }
-    return whole, {
-        kind: [load(f"{kind} {number}", *lines) for number, lines in enumerate(each)]
-        for kind, each in neighbours.items()
-    }
 
 
 def settings_of(strategy, unit="account"):
     return settings_for(*DEEP, f"strategy={strategy}", f"privacy.unit={unit}", "dataset=banks", small=False)
-
-
-@pytest.mark.parametrize("strategy", STRATEGIES)
-def test_each_strategy_keeps_each_bound(banks, strategy):
-    whole, neighbours = banks
-    # A changed row is one removed and one added, and a transaction changes two rows.
-    for kind, unit, bound in (("removed", "account", 1), ("changed", "account", 2), ("transaction", "transaction", 4)):
-        most = moves(settings_of(strategy, unit), whole, neighbours[kind])
-        assert most["update"] > 0 and max(most.values()) <= 1.0001 * bound
 
 
 def test_control_the_sites_own_rows_break_the_bounds(tmp_path):
@@ -76,16 +35,16 @@ def test_control_the_sites_own_rows_break_the_bounds(tmp_path):
 
     accounts, payments = bank_lines(200)
     whole, settings = unguarded("whole", accounts, payments), settings_of("fedadam")
-    assert moves(settings, whole, [unguarded("closed", accounts[1:], payments)])["update"] > 1.1
-    assert moves(settings, whole, [unguarded("late", accounts, [*payments, LATE])])["update"] > 4.4
+    assert moves(settings, whole, [unguarded("closed", accounts[1:], payments)])["update"] > 0.55
+    assert moves(settings, whole, [unguarded("late", accounts, [*payments, LATE])])["update"] > 2.2
 
 
 def audited_epsilon(unit, weakening):
-    """Canary i acts on column i alone. An account is one row there. A transaction turns round the rows of both ends."""
+    """Canary i acts on column i alone. A changed account turns one row round, and a transaction two."""
     canaries = 5000
     included = np.random.default_rng(0).random(canaries) < 0.5
     rows = sparse.diags_array(np.where(included, 1000, -1000).astype(np.float32))
-    nodes = np.flatnonzero(included) if unit == "account" else np.arange(2 * canaries)
+    nodes = np.arange(canaries * (1 if unit == "account" else 2))
     split = Split(Graph(sparse.vstack([rows, rows], format="csr"), np.empty((2, 0), int)), nodes, 0 * nodes)
     spec = DataSpec(num_features=canaries, num_classes=2, num_own_features=0)
     data = SiteData("a", spec, *[split] * 3, account_rows=AccountRows(np.ones(canaries, bool), *[split] * 3))
@@ -101,5 +60,4 @@ def audited_epsilon(unit, weakening):
 
 @pytest.mark.parametrize("unit", ["account", "transaction"])
 def test_a_canary_audit_passes_and_catches_a_quarter_of_the_noise(unit):
-    """For a transaction, that is the noise which would do for an account."""
     assert 0.3 < audited_epsilon(unit, 1) < 2 < audited_epsilon(unit, 4)

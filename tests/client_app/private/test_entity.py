@@ -1,83 +1,19 @@
-"""One person moves what is noised by at most the clip norm, from the raw files on."""
+"""The unit `entity`, and links under privacy."""
 
 import numpy as np
 import pytest
 import torch
 
 import fedatlas
-from fedatlas.client_app.private.data_rules import dataset_to_load
-from fedatlas.client_app.private.release import release_trainer
-from fedatlas.data.graph import Place
-from fedatlas.data.sources import load_site
 from fedatlas.errors import ConfigError
-from fedatlas.models.links.clipping import Embeddings, Step, add_clipped_sum
+from fedatlas.models.links.clipping import Embeddings, Step, unit_gradients
 from fedatlas.models.links.network import turn
 from fedatlas.models.links.units import UnitLinks
-from fedatlas.privacy import budget
-from fedatlas.privacy.claims import reach
-from fedatlas.privacy.ledger import Entries, Opening
-from fedatlas.privacy.mechanism import GaussianMechanism
-from fedatlas.privacy.noise import Noise
-from fedatlas.privacy.plan import plan_for
-from fedatlas.privacy.policy import Policy
+from fedatlas.privacy.contributions import Contributions
 from fedatlas.server_app.compose import compose_settings
 from tests.hospital_support import facts, hospital_rows, hospitals, make_hospital, ratings, written
 from tests.support import server_weights
 from tests.tables_support import run_tables, site_data
-
-
-def released(folder, *overrides):
-    """The clipped sum at fixed weights, and the strategy's summary, both before noise."""
-    settings = compose_settings(["privacy=dp", "sites=1", *overrides], {"dataset.sites": [str(folder)]})
-    trainer = release_trainer(settings, load_site(dataset_to_load(settings), Place(0, 1, settings.seed, folder)))
-    trainer.mechanism, summaries = GaussianMechanism(plan_for(settings), 100, Noise()), []
-    trainer.mechanism.noised = lambda _, exact, sensitivity: summaries.append(exact / sensitivity) or exact
-    shared = trainer.parameters.shared
-    shared.copy_(0.5 * torch.randn(len(shared), generator=torch.Generator().manual_seed(0)))
-    client = trainer.client({})
-    client.summary()
-    total = trainer.clipped_sum(client)[: len(shared)]
-    return [total / settings.privacy.clip, *summaries]
-
-
-def moves(before, after):
-    return [torch.linalg.vector_norm(one - other).item() for one, other in zip(before, after, strict=True)]
-
-
-def busy_pair(folder, task):
-    """With and without patient p0, who has 500 visits and has met a third of the others."""
-    nodes, edges = hospital_rows(40, busy=500)
-    whole = make_hospital(folder / "whole", nodes, edges, task=task)
-    gone = {row[0] for row in nodes if row[2] == "p0"}
-    rest = [row for row in nodes if row[0] not in gone], [row for row in edges if not gone & set(row[:2])]
-    assert len(nodes) - len(rest[0]) == 501
-    less = make_hospital(folder / "less", *rest, "--schema", whole / "schema.yaml", task=task)
-    seed = next(seed for seed in range(20) if len(load_site_with(whole, seed).train) > 500)
-    return whole, less, f"seed={seed}"
-
-
-def load_site_with(folder, seed):
-    return load_site(
-        compose_settings(["dataset=tables"], {"dataset.sites": [str(folder)]}).dataset, Place(0, 1, seed, folder)
-    )
-
-
-@pytest.mark.parametrize(
-    ("task", "jobs"),
-    [
-        ("classification", ["strategy=fedstar", "strategy=flatland", "model=gcn", "model=graphsage strategy=fedadam"]),
-        ("regression", ["strategy=feddk"]),
-        ("multilabel", ["strategy=feddk"]),
-    ],
-)
-def test_removing_a_patient_with_500_visits(tmp_path, task, jobs):
-    whole, less, seed = busy_pair(tmp_path, task)
-    for job in jobs:
-        overrides = ("dataset=tables", "privacy.unit=entity", seed, *job.split())
-        update, *summaries = moves(released(whole, *overrides), released(less, *overrides))
-        assert 0.5 < update <= 1 + 1e-4 and all(0 < one <= 1 + 1e-6 for one in summaries), job
-    by_node = ("dataset=tables", "privacy.unit=node", "strategy=fedadam", seed)
-    assert moves(released(whole, *by_node), released(less, *by_node))[0] > 20
 
 
 def test_splits_go_by_entity(tmp_path):
@@ -92,32 +28,11 @@ def test_the_unit_needs_the_column(tmp_path):
         run_tables(tmp_path, folders, "privacy=dp", "privacy.unit=entity")
 
 
-def test_the_default_policy_allows_a_run_and_counts_a_row_of_an_entity_twice():
-    plan = plan_for(compose_settings(["dataset=tables", "privacy=dp", "privacy.unit=entity"]))
-    policy, opening = (
-        Policy.default("a hospital", 1000),
-        Opening(job="", strategy="", plan=plan, unprotected=None, code_hash=""),
-    )
-    budget.check_opening(Entries(policy.dataset, []), opening, policy)
-    assert budget.bound_unit(plan.charges(0), policy) == "entity"
-    assert (reach("entity", "record"), reach("node", "entity"), reach("site", "entity")) == (2, np.inf, 1)
-
-
-@pytest.mark.parametrize(
-    ("kind", "unit", "is_removed"),
-    [
-        ("interactions", "entity", lambda row: row[0] == "u0"),
-        ("triples", "entity", lambda row: "u0" in row),
-        ("triples", "record", lambda row: row == ["t0", "r0", "t1"]),
-    ],
-)
-def test_removing_a_user_a_patient_or_a_fact(tmp_path, kind, unit, is_removed):
-    (rows, public), name = (ratings(), "catalogue") if kind == "interactions" else (facts(), "vocabulary")
-    for folder, kept in (("whole", rows), ("less", [row for row in rows if not is_removed(row)])):
-        written(tmp_path / folder, **{kind: kept, name: public})
-    overrides = (f"dataset={kind}", f"privacy.unit={unit}", "dataset.split=[1,0,0]")
-    (update,) = moves(released(tmp_path / "whole", *overrides), released(tmp_path / "less", *overrides))
-    assert 0.9 < update <= 1 + 1e-4
+def test_a_folder_with_an_entity_is_protected_by_entity_unless_a_run_says_otherwise(tmp_path):
+    folders = hospitals(tmp_path, 2, patients=40)
+    job = ("privacy=dp", "privacy.tuning_steps=1", "rounds=1")
+    assert run_tables(tmp_path, folders, *job).results.privacy["unit"] == "entity"
+    assert run_tables(tmp_path, folders, *job, "privacy.unit=node").results.privacy["unit"] == "node"
 
 
 @pytest.mark.parametrize("by_fact", [True, False])
@@ -132,8 +47,12 @@ def test_link_gradients_are_those_of_each_unit_clipped(by_fact):
     else:
         links = UnitLinks(np.repeat(np.arange(6), 5), rng.integers(4, size=30), rng.integers(9, size=30))
     step = Step(np.array([7, 0, 2, 4]), np.arange(9) % 2 == 0)
-    found, wanted = (Embeddings(*(torch.zeros_like(one, dtype=torch.float64) for one in values)) for _ in range(2))
-    add_clipped_sum(found, values, links, step, 3.0)
+
+    def views(flat):
+        return Embeddings(*(part.view(one.shape) for part, one in zip(flat.split([36, 16, 4]), values, strict=True)))
+
+    found = views(Contributions(56, unit_gradients(values, links, step, views)).clipped_sum(3.0))
+    wanted = views(torch.zeros(56, dtype=torch.float64))
 
     for unit in range(6):
         terms, relations, common = leaves = [one.clone().requires_grad_() for one in values]

@@ -31,7 +31,6 @@ from fedatlas.privacy.noise import Noise
 from fedatlas.protocol.messages import Cohort, JobKey, Peer, Request, RequestHeader, RequestType
 from fedatlas.registry import STRATEGIES, parse_settings
 from fedatlas.server_app.compose import compose_settings
-from fedatlas.settings.across import AcrossSettings
 from fedatlas.settings.privacy import UNITS
 from tests.client_app.private import neighbours
 from tests.privacy_support import JOB, MemoryStore
@@ -70,6 +69,8 @@ def accepted(kind, unit, folder):
     except ConfigError:
         return
     values, seen = usual.model_dump(mode="json"), set()
+    values["across"] = {"sums": (kind, unit) == ("log", "transaction")}
+    values["privacy"]["clip"] = 0.01  # so that every contribution is cut, and none passes for being small
     shape = {key: values["model"][key] for key in ("layers", "head", "root", "centre", "batch_norm", "dropout")}
     for learner, strategy in itertools.product(LEARNERS, sorted(STRATEGIES.built_in)):
         changes = {
@@ -91,8 +92,6 @@ def accepted(kind, unit, folder):
 
 def loaded(settings, folder):
     dataset = dataset_to_load(settings).model_copy(update={"sites": (str(folder),)})
-    if dataset.scores_transactions and settings.unit == "transaction":
-        dataset = dataset.crossing(AcrossSettings(sums=True, counts=False))
     data = sources.load_site(dataset, Place(0, 1, settings.seed, folder))
     refuse_unfit(settings, data)
     return LoadedSite(dataset, Place(0, 1, settings.seed, folder), data)
@@ -134,7 +133,7 @@ def all_that_leaves(settings, site):
         replies.append(learner.answer_round(turn(RequestType.TRAIN, offer, number)).arrays)
     if settings.privacy.metrics and settings.strategy.shared_roles():
         replies.append(noised_score(learner.trainer))
-    if settings.unit == "transaction" and site.data.border:
+    if settings.across.sums:
         counts = site.data.border.log.table("frauds", Cells(64, key=bytes(32), hashes=1), 7, 2817, 2826)
         assert counts.any()
         replies.append({"frauds": joining.context.mechanism.noised_counts(counts, 3)})
@@ -192,7 +191,7 @@ def test_one_unit_moves_all_that_leaves_by_at_most_its_sensitivity(kind, folders
         moves = moves_of_each(kind, unit, folders_of(kind), largest_move)
         assert bool(moves) == (unit in folders_of(kind)), unit
         assert {name: move for name, move in moves.items() if move > 1.0001} == {}, unit
-        assert not moves or max(moves.values()) > 0.05, unit
+        assert not moves or max(moves.values()) > 0.02, unit
 
 
 def test_control_learners_that_forget_the_unit_fail(folders_of, largest_move, monkeypatch):

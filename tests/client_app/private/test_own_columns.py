@@ -1,24 +1,24 @@
 """Columns that were computed from edges: finding them, saying which are trusted, and the policy's record."""
 
-import logging
-
 import networkx as nx
 import numpy as np
 import pytest
 
 from fedatlas.cli import main
-from fedatlas.client_app.gate import guarded
-from fedatlas.client_app.host import RealHost
-from fedatlas.client_app.privacy_paths import PrivacyPaths
-from fedatlas.client_app.site import Site
+from fedatlas.client_app.private.data_rules import dataset_to_load
+from fedatlas.client_app.private.own_columns import as_confirmed
+from fedatlas.data import sources
+from fedatlas.data.graph import Place
 from fedatlas.data.tables.schema import Schema
+from fedatlas.data.transactions.own_columns import own_names
 from fedatlas.errors import ConfigError
-from fedatlas.privacy.policy import Policy, read_policy
-from fedatlas.protocol.messages import Request, RequestHeader, RequestType
+from fedatlas.privacy.policy import Policy
+from fedatlas.testing.runs import WatchedGrid
 from tests.account_support import MAPPING, SCHEMA, bank_lines, write_lines
-from tests.privacy_support import DP, JOB, MemoryStore, settings_for, tables_run
+from tests.across_support import CARD_OPTIONS, card_rows, enrol
+from tests.privacy_support import DP, settings_for, tables_run
 
-TRUST = "Trusted as a node's own: the label and 'balance', 'opened'."
+TRUST = "Trusted as each unit's own: the label and 'balance', 'opened', 'sum'."
 
 
 def test_columns_that_follow_from_the_edges_are_found_whatever_their_names(tmp_path, capsys):
@@ -55,48 +55,69 @@ def test_columns_that_follow_from_the_edges_are_found_whatever_their_names(tmp_p
     assert capsys.readouterr().out.count("its values follow from the edges (PageRank)") == 1
 
 
-def hello(folder, *overrides):
-    settings = settings_for("dataset=tables", *overrides, small=False).model_dump(mode="json")
-    site = Site(RealHost(PrivacyPaths.of(folder), folder=folder), MemoryStore())
-    request = Request(RequestHeader(type=RequestType.HELLO, job=JOB, settings=settings))
-    return guarded(lambda: site.answer(request), simulated=False).header
-
-
 def test_a_simulation_says_what_it_trusts_and_what_it_leaves_out(tmp_path):
     undated = SCHEMA.replace(", as_of: 2024-12-31", "")
     sites = [write_lines(tmp_path / name, *bank_lines(), schema) for name, schema in (("a", SCHEMA), ("b", undated))]
     run = tables_run(tmp_path, sites, *DP, "privacy.unit=account", "rounds=1", "strategy=fedavg", "report=true")
-    assert sum(note.startswith(TRUST) for note in run.results.notes) == 1
     assert sum(note.startswith("At b: No public date") for note in run.results.notes) == 1
-    assert "Trusted as a node" in (run.folder / "sites" / "a" / "report.html").read_text("utf-8")
+    assert "Trusted as each unit" in (run.folder / "sites" / "a" / "report.html").read_text("utf-8")
 
 
-@pytest.mark.parametrize("kit", [False, True], ids=["a new policy", "a kit's policy"])
-def test_the_policy_holds_the_site_to_the_columns_that_it_confirmed(tmp_path, kit, capsys, caplog):
+@pytest.mark.parametrize(
+    ("unit", "confirmed", "ignored"),
+    [
+        ("node", ("opened",), {"balance", "sum"}),
+        ("transaction", ("opened", "sum"), {"balance"}),
+        ("transaction", ("balance", "opened"), {"sum"}),
+        ("transaction", (), {"balance", "sum"}),
+        ("transaction", ("balance", "opened", "sum"), set()),
+    ],
+)
+def test_shared_training_reads_only_the_columns_that_the_site_confirmed(tmp_path, unit, confirmed, ignored):
+    accounts, payments = bank_lines()
+
+    def with_cell(lines, place):
+        return [",".join([*line.split(",")[:place], "77", *line.split(",")[place + 1 :]]) for line in lines]
+
+    def update(name, *lines):
+        folder = write_lines(tmp_path / name, *lines)
+        (folder / "policy.yaml").write_text(
+            Policy.default("site", 70, unit, own_columns=confirmed, unprotected=("off",)).text()
+        )
+        job, grid = (
+            (f"privacy.unit={unit}", "privacy.test_noise_seed=0", "rounds=1", "strategy=fedadam"),
+            WatchedGrid(1),
+        )
+        tables_run(tmp_path, [folder], *DP, *job, "sites=1", grid=grid)
+        return grid.training()[0].reply.arrays["update"]
+
+    whole = update("whole/site", accounts, payments)
+    others = {"balance": (with_cell(accounts, 1), payments), "sum": (accounts, with_cell(payments, 2))}
+    assert {name for name, lines in others.items() if (update(f"{name}/site", *lines) == whole).all()} == ignored
+
+
+def test_a_plan_names_the_columns_that_are_trusted_and_those_that_are_left_out(tmp_path, capsys):
     folder = write_lines(tmp_path / "site", *bank_lines())
-    if kit:
-        (folder / "policy.yaml").write_text("# Reviewed.\n" + Policy.default("site", 70).text())
-    main(["privacy", "init", str(folder), *([] if kit else ["--size", "70"])])
-    assert "confirms as a node's own: 'balance', 'opened'." in capsys.readouterr().out
-    assert read_policy(folder / "policy.yaml") == Policy.default("site", 70, own_columns=("balance", "opened"))
-    assert (folder / "policy.yaml").read_text().startswith("# Reviewed.") == kit
+    main(["privacy", "init", str(folder), "--size", "70"])
     main(["privacy", "plan", str(folder)])
-    assert TRUST in capsys.readouterr().out
-    with caplog.at_level(logging.INFO):
-        header = hello(folder)
-    assert header.info and header.notes is None and TRUST in caplog.text
+    assert "Shared training leaves out 'balance', 'opened', 'sum'" in capsys.readouterr().out
+    main(["privacy", "confirm", str(folder)])
+    main(["privacy", "plan", str(folder)])
+    assert TRUST in (said := capsys.readouterr().out) and "leaves out" not in said
 
-    moved = folder.rename(tmp_path / "moved")  # a site that has loaded its files keeps them
-    (moved / "schema.yaml").write_text(SCHEMA.replace("rank, type: number, role: relational", "rank, type: number"))
-    assert hello(moved).failure.code == "less_privacy"
-    assert "own: 'rank'" in caplog.text and "fedatlas privacy confirm" in caplog.text
-    assert main(["privacy", "plan", str(moved)]) and "own: 'rank'" in capsys.readouterr().err
-    assert hello(moved, "privacy.unit=site").info
-    main(["privacy", "confirm", str(moved)])
-    assert hello(moved).info
 
-    (moved / "policy.yaml").write_text(Policy.default("site", 70).text())
-    assert hello(moved).info
+def test_a_logs_unconfirmed_column_stays_out_and_its_amount_stays_in(tmp_path):
+    header, *rows = card_rows(count=900, terminals=30)
+    folder = enrol(
+        tmp_path / "site",
+        [[*header, "balance"], *([*row, at % 97 * 3.5] for at, row in enumerate(rows))],
+        *CARD_OPTIONS,
+    )
+    dataset = dataset_to_load(settings_for("dataset=tables", f"dataset.sites=[{folder}]", small=False))
+    data = as_confirmed(dataset, sources.load_site(dataset, Place(0, 1, 0, folder)), Policy.default("site", 70))
+    names = own_names(Schema.read(folder / "schema.yaml"))
+    shared, own = (one.train.graph.features.any(axis=0) for one in (data.account_rows, data))
+    assert shared[names.index("amount")] and own[names.index("balance")] and not shared[names.index("balance")]
 
 
 @pytest.mark.parametrize("unit", ["node", "account", "transaction"])

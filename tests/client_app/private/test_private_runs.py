@@ -59,7 +59,8 @@ def test_all_that_leaves_is_in_the_ledger_and_adds_up_to_epsilon(tmp_path, strat
                 arrays = {name: one.reply.arrays[name] for name in fields}
                 assert charged[one.request.header.round, fields] == payload_hash(arrays)
     spent = accounting.epsilon([charge.gaussian for charge in entries.charges()], 1e-5)
-    assert run.results.privacy == {"unit": unit, "epsilon": spent, "delta": 1e-5} and 2.999 < spent <= 3
+    assert run.results.privacy == {"unit": unit, "epsilon": spent, "delta": 1e-5, "covers_changes": True}
+    assert 2.999 < spent <= 3
     assert not run.results.failures and {site.examples for site in run.results.sites} == {1000}
 
 
@@ -148,7 +149,7 @@ def test_a_marker_in_the_data_reaches_no_reply_error_or_server_file(tmp_path, mo
     grid, said = WatchedGrid(2), ""
     try:
         run = tables_run(tmp_path, folders, *TINY, grid=grid)
-        said = "".join(file.read_text() for file in run.folder.iterdir() if file.is_file())
+        said = "".join(file.read_text(errors="replace") for file in run.folder.iterdir() if file.is_file())
     except FedAtlasError as error:
         said = str(error)
     assert ("own log" in said) == bool(fault)
@@ -218,6 +219,7 @@ def test_joining_teaches_when_it_can_and_warns_and_does_no_harm_when_it_cannot(t
     assert ("drown the signal" in shown.partition("Run folder")[0]) == (epsilon < 1)
     assert epsilon < 1 or results["test"]["mean"] > 0.85
     assert all(site["chosen"] > site["alone"] - 0.05 > 0.8 for site in results["sites"])
+    assert shown.count("ε =") == 1
     for text in (shown, run.report.read_text()):
         assert all(word in text for word in ("Shared", "Fine-tuned", "Alone", "outside the guarantee", "δ = 1e-05"))
 

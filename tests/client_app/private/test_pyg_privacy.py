@@ -16,6 +16,7 @@ from fedatlas.models.per_example.clipping import clipping_weights
 from fedatlas.models.pyg.settings import custom_model
 from fedatlas.strategies.client import ClientStrategy
 from fedatlas.testing.runs import community_graph, graphs_run
+from tests.client_app.private.test_sensitivity import clipped_sum
 from tests.privacy_support import DP, HUB, HUGE, NOT_A_NUMBER, RARE, hostile_site, settings_for, without
 from tests.pyg_support import Normed, gat
 
@@ -61,10 +62,10 @@ def test_one_unit_moves_the_sum_by_at_most_the_clip_norm(build, unit):
         split = replace(data.train, graph=replace(data.train.graph, features=np.nan_to_num(data.train.graph.features)))
         data = replace(data, train=split)
     trainer, client = trainer_of(build, unit, data)
-    whole, moves = trainer.clipped_sum(client), []
+    whole, moves = clipped_sum(trainer, client), []
     for node in (HUB, HUGE, NOT_A_NUMBER, RARE):
         other, client = trainer_of(build, unit, without(data, unit, node))
-        moves.append(float((other.clipped_sum(client) - whole).norm()))
+        moves.append(float((clipped_sum(other, client) - whole).norm()))
     assert max(moves) == pytest.approx(trainer.privacy.clip, rel=1e-4)
 
 
@@ -83,8 +84,8 @@ def test_the_sum_is_that_of_each_examples_own_clipped_gradient(build, unit):
         logits = trainer.network(trainer.inputs(seen)).logits[node]
         gradient = weights * parameters.gradient(functional.cross_entropy(logits, trainer.training.labels[node]))
         expected += gradient * min(1, trainer.privacy.clip / gradient.norm())
-    torch.testing.assert_close(trainer.clipped_sum(client, chosen).float(), expected, atol=1e-5, rtol=1e-4)
-    assert not trainer.clipped_sum(client, chosen[:0]).any()
+    torch.testing.assert_close(clipped_sum(trainer, client, chosen).float(), expected, atol=1e-5, rtol=1e-4)
+    assert not clipped_sum(trainer, client, chosen[:0]).any()
 
 
 def test_weights_that_see_no_input_get_no_noise():

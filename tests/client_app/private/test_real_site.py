@@ -37,8 +37,12 @@ def test_only_declared_counts_and_charged_arrays_leave(tmp_path):
             for one in grid.exchanges
             if one.site == site and one.request.header.type is not RequestType.EXPORT
         ]
-        assert {name for reply in replies for name, value in reply.header if value is not None} == {"info", "spent"}
-        assert replies[0].header.info.examples == 70
+        assert {name for reply in replies for name, value in reply.header if value is not None} == {
+            "terms",
+            "info",
+            "spent",
+        }
+        assert replies[1].header.info.examples == 70
         charged = [release.payload_hash for release in Ledger(paths.ledger).read().releases()]
         assert charged == [privacy_context.payload_hash(reply.arrays) for reply in replies if reply.arrays]
     assert all("files" in context.state["site"] for context in grid.contexts.values())
@@ -176,7 +180,9 @@ def test_a_failure_after_the_noise_is_charged(tmp_path, monkeypatch):
 
 def test_an_update_that_skipped_the_noise_is_stopped(tmp_path, monkeypatch):
     site = joined(tmp_path)
-    monkeypatch.setattr(PerExampleTrainer, "gradient", lambda self, client, _: self.clipped_sum(client).float())
+    monkeypatch.setattr(
+        PerExampleTrainer, "gradient", lambda self, client, _: self.contributions(client).clipped_sum(1).float()
+    )
     assert site.train(SIZE).header.failure == Failure(code="crashed")
 
 

@@ -40,7 +40,7 @@ def clipped_sum(folder, *, protected=True):
     settings = settings_for("dataset=tables", f"dataset.sites=[{folder}]", "strategy=fedadam", small=False)
     data = sources.load_site(dataset_to_load(settings) if protected else settings.dataset, Place(0, 1, 0, folder))
     trainer, client = armed(settings, data)
-    return trainer.clipped_sum(client) / settings.privacy.clip
+    return trainer.contributions(client).clipped_sum(settings.privacy.clip) / settings.privacy.clip
 
 
 def many(balance="5", opened="2024-01-02", town="Bonn", count=2000):

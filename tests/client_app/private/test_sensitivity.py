@@ -52,7 +52,7 @@ class Recorder(GaussianMechanism):
         super().__init__(plan_for(settings), 50, Noise.repeatable(0))
         self.exact = []
 
-    def noised(self, purpose, exact, sensitivity):
+    def _noised(self, purpose, exact, sensitivity):
         self.exact.append((purpose, exact.cpu().clone(), sensitivity))
         return torch.zeros_like(exact)
 
@@ -69,6 +69,11 @@ def armed(settings, data, mechanism=None, spread=0.5):
         offer |= {"prototype": prototype, "prototype_bands": np.ones(NUM_BANDS, bool)}
     client.receive(offer)
     return trainer, client
+
+
+def clipped_sum(trainer, client, chosen=None):
+    """For all parameters, whether or not they are released."""
+    return replace(trainer.contributions(client, chosen), released=None).clipped_sum(trainer.privacy.clip)
 
 
 def exact_values(settings, data, spread=0.5):
@@ -99,7 +104,7 @@ def test_on_a_hostile_graph(model, unit, device):
     nodes = (HUB,) if unit == "site" else (HUB, HUGE, NOT_A_NUMBER, RARE)
     most = moves(settings, data, [without(data, unit, node) for node in nodes])
     assert max(most.values()) <= 1.0001
-    assert most["update"] > 0.4
+    assert most["update"] > 0.2
 
 
 @pytest.mark.parametrize("unit", ["node", "record", "row"])
@@ -109,7 +114,7 @@ def test_at_weights_that_the_server_chose_to_overflow(unit, spread):
     sums = []
     for one in (data, without(data, unit, HUB), without(data, unit, HUGE)):
         trainer, client = armed(settings, one, spread=spread)
-        sums.append(trainer.clipped_sum(client))
+        sums.append(clipped_sum(trainer, client))
     assert all((sums[0] - other).norm() <= 1.001 * settings.privacy.clip for other in sums[1:])
 
 
@@ -118,24 +123,18 @@ def banks(tmp_path_factory):
     """A bank from its files, then the same with one account's rows taken out of them."""
     root = tmp_path_factory.mktemp("banks")
     sites = []
-    for account in (None, "a0", "a1", "a2", "a3", "a4"):
+    for account in (None, "a0"):
         folder = write_bank(root / str(account), account)
-        settings = settings_for("dataset=tables", f"dataset.sites=[{folder}]", small=False)
+        settings = settings_for("dataset=tables", f"dataset.sites=[{folder}]", "privacy.unit=node", small=False)
         sites.append(sources.load_site(dataset_to_load(settings), Place(0, 1, 0, root)))
     return sites
 
 
-@pytest.mark.parametrize("unit", ["node", "record", "site"])
-@pytest.mark.parametrize("strategy", ["feddk", "fedstar", "flatland"])
-def test_from_a_banks_files(banks, strategy, unit):
-    most = moves(settings_for(*DEEP, f"strategy={strategy}", f"privacy.unit={unit}"), banks[0], banks[1:])
-    assert max(most.values()) <= 1.0001
-    assert most["update"] > 0
-
-
 def test_control_relational_columns_break_the_bound(banks, monkeypatch):
-    monkeypatch.setattr(release, "_with_own_columns", lambda data, _: data)
-    assert moves(settings_for(*DEEP, "strategy=fedadam"), banks[0], banks[1:2])["update"] > 1.1
+    """A removed node may move an update by half of its sensitivity, which is that of a changed one."""
+    assert moves(settings_for(*DEEP, "strategy=fedadam"), banks[0], banks[1:2])["update"] <= 0.50001
+    monkeypatch.setattr(release, "_first", lambda features, _: features)
+    assert moves(settings_for(*DEEP, "strategy=fedadam"), banks[0], banks[1:2])["update"] > 0.55
 
 
 def test_control_plain_opacus_breaks_the_bound_on_a_hub():
@@ -187,8 +186,8 @@ def test_vectorised_clipping_equals_a_loop_over_examples(model, wide, unit, devi
         extra = client.example_losses(output, node, example)
         gradients.append(weights * parameters.gradient(loss if extra is None else loss + extra.sum()))
     expected = torch.stack(gradients).renorm(2, 0, 3).sum(dim=0)
-    torch.testing.assert_close(trainer.clipped_sum(client, chosen).float(), expected, atol=2e-3, rtol=1e-3)
-    assert not trainer.clipped_sum(client, chosen[:0]).any()
+    torch.testing.assert_close(clipped_sum(trainer, client, chosen).float(), expected, atol=2e-3, rtol=1e-3)
+    assert not clipped_sum(trainer, client, chosen[:0]).any()
 
 
 @pytest.mark.parametrize("unit", ["node", "record", "row"])
@@ -225,7 +224,7 @@ def test_the_noise_in_an_update_is_z_times_the_sensitivity(unit):
     empty = Split(data.train.graph, data.train.nodes[:0], data.train.labels[:0])
     trainer, client = armed(settings, replace(data, train=empty), mechanism)
     update = trainer.train(client, trainer.optimisers(), 1)
-    sensitivity = settings.privacy.clip * (2 if unit == "site" else 1 / 50)
+    sensitivity = settings.privacy.clip * 2 * (1 if unit == "site" else 1 / 50)
     assert float(update.std()) == pytest.approx(mechanism.allowance("update").noise * sensitivity, rel=0.02)
 
 
@@ -240,11 +239,12 @@ def audited_epsilon(unit, weakening):
     """Steinke, Nasr and Jagielski's audit in one run: the 99% lower bound on ε from guessing which canaries are in.
 
     Canary i is an example whose only feature is column i, and large, so that its clipped gradient is row i alone.
+    Its label says whether it is in, so the audit is of a changed example.
     """
     canaries, guesses = 5000, 250
     included = np.random.default_rng(0).random(canaries) < 0.5
     graph = Graph(1000 * sparse.eye_array(canaries, dtype=np.float32, format="csr"), np.empty((2, 0), int))
-    split = Split(graph, np.flatnonzero(included), np.zeros(included.sum(), np.int64))
+    split = Split(graph, np.arange(canaries), (~included).astype(np.int64))
     settings = settings_for(
         "strategy=fedadam", f"privacy.unit={unit}", "privacy.epsilon=2", "rounds=1", "model.scaling=none"
     )
