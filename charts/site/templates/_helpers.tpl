@@ -41,7 +41,7 @@ startupProbe:
   exec: {command: [fedatlas, ping, {{ quote . }}]}
   periodSeconds: 5
   timeoutSeconds: 10
-  failureThreshold: 60
+  failureThreshold: 360  # half an hour, since the site reads all of its data before it answers
 readinessProbe:
   exec: {command: [fedatlas, ping, {{ quote . }}]}
   periodSeconds: 15
