@@ -132,8 +132,8 @@ def _is_ordered_as_numbers(parser: TableParser, time: tuple[str, ...]) -> bool:
     numbers = parser.try_numbers(cells).values
     if np.isnan(numbers).any() or len(time) > 1:
         return bool(np.isnan(numbers).all())
-    ranks = (np.unique(one, return_inverse=True)[1] for one in (numbers, parser.try_dates(cells, time[0]).values))
-    return np.array_equal(*ranks)
+    dates = parser.try_dates(cells, time[0]).values
+    return np.array_equal(np.unique(numbers, return_inverse=True)[1], np.unique(dates, return_inverse=True)[1])
 
 
 def _open(
