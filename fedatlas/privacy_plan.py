@@ -71,9 +71,13 @@ def print_plan(overrides: Sequence[str], folder: Path | None, *, rehearse: bool 
     policy = accounts[0].policy if accounts else None
     if isinstance(dp := settings.privacy, DpSettings):
         own = folder if has_data else next(map(Path, getattr(settings.dataset, "sites", ())), None)
-        policies = [account.policy for account in accounts] or [policy]
         settings = settings.replaced(
-            privacy=dp.settled([own_terms(dp, own, one, dp.declared_size) for one in policies])
+            privacy=dp.settled(
+                [
+                    own_terms(dp, own, one, dp.declared_size)
+                    for one in (policy, *(account.policy for account in accounts))
+                ]
+            )
         )
     privacy, form, sites = settings.privacy, settings.private_form, settings.site_count
     plan = plan_for(settings) if form else None

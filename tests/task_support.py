@@ -130,7 +130,9 @@ def job_on(tmp_path, kind, sizes=(30, 30)):
     for seed, (folder, size) in enumerate(zip(sites, sizes, strict=True)):
         WRITERS[kind](folder, seed, size)
         (folder / "site.yaml").write_text(f"kind: {kind}\n")
-        (folder / "policy.yaml").write_text(Policy.default("data", 100, unprotected=("off",), metrics="exact").text())
+        (folder / "policy.yaml").write_text(
+            Policy.default("data", 100, "record", unprotected=("off",), metrics="exact").text()
+        )
         Ledger(folder / "ledger.jsonl").create("data")
     strategy = "feddk" if kind == "images" else "fedstar"
     return sites, (f"dataset={kind}", f"strategy={strategy}", listed(sites), "rounds=3", "model.width=8", *QUICK)

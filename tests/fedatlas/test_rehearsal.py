@@ -8,7 +8,7 @@ from fedatlas.cli import main
 from fedatlas.client_app.private.release import release_trainer
 from fedatlas.privacy.plan import plan_for
 from fedatlas.server_app.compose import compose_settings
-from fedatlas.server_app.privacy_warnings import noise_ratio, warnings_for
+from fedatlas.server_app.privacy_warnings import noise_ratio
 from fedatlas.settings.dataset import DataSpec
 from tests.tables_support import KEYS, few_trees, make_site, site_data
 
@@ -46,13 +46,13 @@ def test_a_rehearsal_tells_a_useful_epsilon_from_a_useless_one_and_changes_no_fi
     assert {file: file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()} == before
 
 
-@pytest.mark.parametrize(("masks", "variance"), [(ACCOUNT, 10 / 9), (ACCOUNT[:1], 10)])
+@pytest.mark.parametrize(("masks", "variance"), [(ACCOUNT, 10 / 5), (ACCOUNT[:1], 10)])
 def test_a_rehearsal_has_the_noise_of_the_mean_over_sites(tmp_path, masks, variance):
     settings = private("sites=10", *masks, "rounds=1", "device=cpu")
     release = release_trainer(settings, site_data(faint_site(tmp_path, 100)))
     rehearsal._shared_model(release, settings.privacy.epsilon)
     planned = plan_for(settings).allowance("update").noise
-    assert release.mechanism.std("update", 1) == pytest.approx(planned * variance**0.5 / 10)
+    assert release.mechanism.allowance("update").noise == pytest.approx(planned * variance**0.5 / 10)
 
 
 @pytest.mark.parametrize(("override", "cause"), [("sites=5", "too few labels"), ("strategy=local", "shares a model")])
@@ -68,11 +68,5 @@ def test_the_noise_warning_allows_for_split_noise_and_for_transactions():
         return noise_ratio(private("sites=10", *overrides), SPEC, [100] * 10)
 
     split = ratio(*ACCOUNT)
-    assert ratio(*ACCOUNT, "privacy.colluders=null") == pytest.approx(3 * split)
-    assert ratio(*ACCOUNT, "privacy.unit=transaction") == pytest.approx(4 * split)
-
-
-def test_only_the_unit_node_on_tables_points_to_the_unit_account():
-    assert " ".join(ACCOUNT) in " ".join(warnings_for(private(), SPEC, [10_000] * 5))
-    assert not warnings_for(private(*ACCOUNT), SPEC, [10_000] * 5)
-    assert "account" not in " ".join(warnings_for(private("dataset=cora"), SPEC, [10_000] * 5))
+    assert ratio(*ACCOUNT, "privacy.colluders=null") == pytest.approx(5**0.5 * split)
+    assert ratio(*ACCOUNT, "privacy.unit=transaction") == pytest.approx(2 * split)

@@ -102,7 +102,7 @@ def test_a_logs_policy_and_plan_need_no_unit(tmp_path, capsys):
     does("privacy", "init", site, "--size", 1000, "--colluders", 1, "--across", "sums,scores")
     assert "- scores" in (site / "policy.yaml").read_text()
     plan = does("privacy", "plan", site, "sites=5", "across.sums=true")
-    assert "Adding or removing one transaction has at most" in plan
+    assert "for adding, removing or changing one transaction" in plan
     assert "frauds" in plan
     assert main(["privacy", "plan", str(site), "sites=5", "--rehearse"])
     assert "cut the site's own data into banks" in " ".join(capsys.readouterr().err.split())
