@@ -128,15 +128,11 @@ def test_each_images_private_gradient_is_its_own_and_is_clipped(archive, device)
     assert settings.privacy.unit == "record"
     trainer = release_trainer(settings, data)
     client = ClientStrategy(settings.strategy, None, {})
-    singles = torch.stack(
-        [trainer.contributions(client, np.array([index]).clipped_sum(trainer.privacy.clip)) for index in range(5)]
+    *singles, whole = (
+        trainer.contributions(client, one).clipped_sum(0.5) for one in (*np.arange(5)[:, None], np.arange(5))
     )
-    torch.testing.assert_close(
-        trainer.contributions(client, np.arange(5).clipped_sum(trainer.privacy.clip)),
-        singles.sum(dim=0),
-        atol=1e-5,
-        rtol=0,
-    )
+    singles = torch.stack(singles)
+    torch.testing.assert_close(whole, singles.sum(dim=0), atol=1e-5, rtol=0)
     torch.testing.assert_close(singles.norm(dim=1).cpu(), torch.full((5,), 0.5).double(), atol=1e-4, rtol=0)
 
     logits = trainer.network(trainer.training.inputs).logits[:1]
