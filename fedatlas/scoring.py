@@ -2,7 +2,7 @@
 
 import importlib
 import os
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import cached_property
 from pathlib import Path
 from types import ModuleType
@@ -78,6 +78,7 @@ class Model:
         *,
         nodes: Any = None,
         edges: Any = None,
+        tables: Any = None,
         use: str | None = None,
         top: int | None = None,
         reasons: int | None = None,
@@ -86,6 +87,7 @@ class Model:
         """Score a site's folder or a PyG `Data`, or else `nodes` and `edges` like those it was trained on.
 
         Those are paths, or pandas, Polars or Arrow tables; or dicts of them, if it was trained on several.
+        A model of a database takes `tables`, as `Site` does.
         A model of images or of whole graphs takes the path of such files.
         `use` is one of `names`, in place of the model that the site kept.
         `top` keeps only so many highest scores, in order. `reasons` makes the result `Alerts`, with up to so many
@@ -96,13 +98,15 @@ class Model:
             raise ConfigError("This model ranks links: call `suggest`.")
         are_tables = self.task == "node" and (data is None or isinstance(data, str | os.PathLike))
         self._check_request(top, reasons, strict=strict, are_tables=are_tables)
-        if self.task == "node" and (data is None) == (nodes is None and edges is None):
-            raise ConfigError("Name what to score: either a site's folder, or a node table and its edge table.")
+        if self.task == "node" and (data is None) == (nodes is None and edges is None and tables is None):
+            raise ConfigError(
+                "Name what to score: either a site's folder, or a node table and its edge table, or `tables`."
+            )
         if not are_tables:
             scores = self._score_graph(data, name) if self.task == "node" else self._score_examples(data, name)
             return scores.rows(scores.highest(top)) if top else scores
         if data is None:
-            with mapped_like(self._recipe(), nodes, edges) as mapping:
+            with mapped_like(self._recipe(), nodes, edges, tables) as mapping:
                 scores, found = self._score_tables(Path(), mapping, name)
         else:
             mapping = read_mapping(_absolute(data))
@@ -163,13 +167,11 @@ class Model:
             _check_count("reasons", reasons)
         if (reasons or strict) and not are_tables:
             raise ConfigError("Reasons and the check for drift are for tables of accounts or of transactions.")
-        if reasons and self.target != "classification":
-            raise ConfigError(f"Reasons are for a model that gives classes, and this one's task is {self.target}.")
         if strict and not self._saved.memory:
             raise ConfigError(f"Drift cannot be checked, so leave out --strict. {self.lacks}")
         if reasons and reasons > MOST_REASONS:
             raise ConfigError(f"An alert has at most {MOST_REASONS} reasons, and {reasons} were asked for.")
-        if reasons and not top and len(self.classes) > 2:
+        if reasons and not top and not self._saved.ensemble.spec.is_binary:
             raise ConfigError("The label has no positive class, so say with --top how many scores get reasons.")
         refuse_too_many((top or 0) if reasons else 0)
 
@@ -229,7 +231,8 @@ class Model:
                 by_place.update(zip(places, cases_in(part, recipe, explainer, rows[places], count), strict=True))
         cases, kept = tuple(by_place[place] for place in range(len(chosen))), scores.rows(chosen)
         kept = replace(kept, extra={**kept.extra, **reason_columns(cases, count)})
-        return Alerts(**vars(kept), cases=cases, site=self.site, member=name, scored=len(scores))
+        shared = {field.name: getattr(kept, field.name) for field in fields(Scores)}
+        return Alerts(**shared, plain=kept, cases=cases, site=self.site, member=name, scored=len(scores))
 
     def _scores(self, ids: np.ndarray, probabilities: np.ndarray, name: str, warnings: tuple[str, ...] = ()) -> Scores:
         extra = self._saved.ensemble.task.columns(probabilities)

@@ -20,7 +20,7 @@ from fedatlas.data.tables.checking import check_folder
 from fedatlas.data.tables.description import describe, remarks
 from fedatlas.data.tables.enrolment import Enrolment, enrol
 from fedatlas.data.tables.faults import raise_errors
-from fedatlas.data.tables.frames import are_tables, as_file, as_files, is_frame
+from fedatlas.data.tables.frames import are_tables, as_file, as_files, as_sources, is_frame
 from fedatlas.data.tables.loading import file_path, read_folder
 from fedatlas.data.tables.mapping import MAPPING_COMMENT, MAPPING_FILE, FileMapping, Stackable
 from fedatlas.data.tables.splits import SplitRule
@@ -40,6 +40,7 @@ class Site:
     `nodes`, `edges`, `labels` and `rates` are pandas, Polars or Arrow tables, or paths. `schema` is a path, or another
     site. For a typed graph, `nodes` and `edges` may be dicts of tables, and `id`, `source` and `target` dicts of
     columns, and `codes` a dict of public code lists. For several labels, `label` is a list.
+    For a database, `tables` is a dict of tables by name, or a folder, a file or a URL, or a list of those.
     The tables are copied, into `out` if it is given and else into a folder that lasts as long as this object.
     """
 
@@ -64,6 +65,8 @@ class Site:
                 for key in ("nodes", "edges")
                 if are_tables(given.get(key))
             }
+            if "tables" in given:
+                given["tables"] = as_sources(given["tables"], self.folder)
             files |= {key: as_file(given.pop(key), key, self.folder) for key in _TABLES if key in given}
             if are_tables(given.get("codes")):
                 given["codes"] = as_files(given["codes"], "codes", self.folder)
@@ -108,6 +111,7 @@ class Site:
         for key in ("node_tables", "edge_tables"):
             paths = getattr(self._asked, key).items()
             moved[key] = {name: folder / path.name if path in files else path for name, path in paths}
+        moved["tables"] = tuple(text.replace(str(self.folder), str(folder)) for text in self._asked.tables)
         self._asked, self.folder = replace(self._asked, **moved), folder
 
     def _linked_in(self, folder: Path) -> Path:
@@ -123,10 +127,15 @@ class Site:
         def placed(file: FileMapping) -> FileMapping:
             if isinstance(file, Stackable) and file.tables:
                 return file.model_copy(update={"tables": {name: placed(part) for name, part in file.tables.items()}})
-            is_copied = self.folder / file.file in copied
+            is_copied = self.folder / file.file in copied or not file.file
             return file if is_copied else file.model_copy(update={"file": str(file_path(self.folder, file))})
 
-        files = {key: placed(file) for key in ("nodes", "edges", "labels") if (file := getattr(mapping, key))}
+        files: dict[str, Any] = {
+            key: placed(file) for key in ("nodes", "edges", "labels") if (file := getattr(mapping, key))
+        }
+        if database := mapping.database:
+            sources = {name: placed(source) for name, source in database.tables.items()}
+            files["database"] = database.model_copy(update={"tables": sources})
         return mapping.model_copy(update=files).as_yaml(MAPPING_COMMENT, with_defaults=False)
 
 
@@ -183,6 +192,8 @@ def _enrolment(options: Mapping[str, Any]) -> Enrolment:
     values: dict[str, Any] = {}
     if isinstance(labels := options.get("label"), list | tuple) and labels:
         options = {**options, "label": labels[0], "more_labels": labels[1:]}
+    if isinstance(positives := options.get("positive"), list | tuple) and positives:
+        options = {**options, "positive": positives[0], "more_positives": positives[1:]}
     for key, value in options.items():
         if key in ("id", "source", "target", "codes") and isinstance(value, Mapping):
             values[key] = tuple(f"{name}={column}" for name, column in value.items())

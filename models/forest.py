@@ -82,7 +82,7 @@ def _leaf_numbers(node: int, splits: list[Any], read: Callable[[int], np.ndarray
 def tree_inputs(graph: Graph, nodes: np.ndarray, spec: DataSpec) -> np.ndarray:
     if graph.sizes is not None:
         return pooled_inputs(graph)[nodes]
-    if not spec.transactions:
+    if spec.has_edges:
         return neighbour_aggregates(graph, nodes, directed=spec.directed)
     every_row = len(nodes) == graph.num_nodes and (np.diff(nodes) == 1).all()
     return dense(graph.features if every_row else graph.features[nodes])
@@ -99,7 +99,7 @@ def pooled_inputs(graphs: Graph) -> np.ndarray:
 
 
 def input_count(spec: DataSpec) -> int:
-    return spec.num_features * (1 if spec.transactions else 3 + spec.directed)
+    return spec.num_features * (3 + spec.directed if spec.has_edges else 1)
 
 
 def neighbour_aggregates(graph: Graph, nodes: np.ndarray, *, directed: bool) -> np.ndarray:

@@ -8,6 +8,7 @@ from fedatlas.alerts.factors import number, own_name, percent
 from fedatlas.alerts.memory import Memory, Slice
 from fedatlas.data.tables.profile import ColumnProfile
 from fedatlas.data.tables.recipe import Recipe
+from fedatlas.data.tables.schema import Column
 from fedatlas.data.tables.splits import show_time
 from fedatlas.report import plots
 from fedatlas.report.html import Section, page
@@ -65,6 +66,7 @@ class Card:
             return Section("Data", sentences=[_ONLY_TABLES])
         schema, mapping, profile = self.recipe.agreed, self.recipe.mapping, self.memory and self.memory.profile
         example = "transaction" if schema.predict == "edges" else " or ".join(schema.scored_types) or "account"
+        example = schema.database.examples if schema.database else example
         target = f" is '{schema.label.positive}'" if schema.label.positive else ""
         sentences = [f"The model scores each {example} for whether its label '{schema.label.name}'{target}."]
         if not target:
@@ -75,13 +77,22 @@ class Card:
                 "multilabel": f"scores each {example} for {count} labels",
             }
             sentences = [f"The model {doing[schema.label.task]}."]
-        if profile:
+        if profile and schema.database:
+            sentences.append(
+                f"The site had {profile.accounts:,} examples. Each column is read as of an example's time."
+            )
+        elif profile:
             dated, period = bool(schema.edges.time and schema.edges.time.type == "date"), profile.period or ()
             days = (show_time(time // 1 if dated else time, dated) for time in period)
             when = ", from about {} to {}".format(*days) if period else ""
             sentences.append(f"The site had {profile.accounts:,} accounts and {profile.edges:,} edges{when}.")
         rows = [
-            [own_name(column.name, file, self.recipe), table, column.type, *_profiled(known.get(column.name))]
+            [
+                own_name(column.name, file, self.recipe),
+                self._table_of(column, table),
+                column.type,
+                *_profiled(known.get(column.name)),
+            ]
             for table, columns, file, known in (
                 ("nodes", schema.columns, mapping.nodes, profile.node_columns if profile else {}),
                 ("edges", schema.edges.columns, mapping.edges, profile.edge_columns if profile else {}),
@@ -90,6 +101,10 @@ class Card:
         ]
         header = ["Column", "Table", "Type", "Blank", "Unknown codes", "Quartiles of its size, without zeros"]
         return Section("Data", Table(header, rows) if rows else None, sentences + [_OLD] * (not profile))
+
+    def _table_of(self, column: Column, otherwise: str) -> str:
+        layout = self.recipe and self.recipe.agreed.database
+        return layout.end_of(column.feature.path) if layout and column.feature else otherwise
 
     def _split(self) -> Section:
         if self.verdict is None:

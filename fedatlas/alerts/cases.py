@@ -10,6 +10,7 @@ from fedatlas.alerts.reasons import Explainer, Reason
 from fedatlas.data.across.border import Holding
 from fedatlas.data.graph import Graph
 from fedatlas.data.tables.recipe import Recipe
+from fedatlas.data.tables.records import LinkedRow
 
 
 class Finding(NamedTuple):
@@ -20,20 +21,33 @@ class Finding(NamedTuple):
     weight: float
     counterparties: tuple[str, ...]
     transactions: tuple[Transaction, ...]
+    #: In a database, in place of those two.
+    rows: tuple[LinkedRow, ...] = ()
 
 
 class Case(NamedTuple):
     reasons: tuple[Finding, ...]
-    neighbourhood: Neighbourhood
+    #: An example of a database has none.
+    neighbourhood: Neighbourhood | None
     #: If the alert is one.
     transaction: Transaction | None
 
 
 def cases_in(holding: Holding, recipe: Recipe, explainer: Explainer, rows: np.ndarray, count: int) -> Iterator[Case]:
     evidence = Evidence(recipe, holding.records)
+    if rows_behind := holding.records.rows_behind:
+        found = list(reasons_in(holding.graph, evidence, explainer, rows, count))
+        wanted = {(one.behind.column, subject.parties[0]) for subject, own in found for one in own if one.behind}
+        cited = {key: tuple(rows_behind(*key)) for key in sorted(wanted)}  # so that each table is sorted once
+        for subject, reasons in found:
+            behind = (cited[one.behind.column, subject.parties[0]] if one.behind else () for one in reasons)
+            yield Case(
+                tuple(Finding(*one[:3], (), (), own) for one, own in zip(reasons, behind, strict=True)), None, None
+            )
+        return
     for subject, reasons in reasons_in(holding.graph, evidence, explainer, rows, count):
-        findings, cited = findings_of(evidence, subject, reasons)
-        around = evidence.neighbourhood(subject, cited)
+        findings, edges = findings_of(evidence, subject, reasons)
+        around = evidence.neighbourhood(subject, edges)
         yield Case(findings, around, None if subject.edge is None else evidence.transaction(subject.edge))
 
 
@@ -67,5 +81,8 @@ def reason_columns(cases: Sequence[Case], count: int) -> dict[str, np.ndarray]:
             "_counterparties": [" | ".join(reason.counterparties) for reason in reasons],
             "_transactions": [" | ".join(str(one.row) for one in reason.transactions) for reason in reasons],
         }
+        if any(case.neighbourhood is None for case in cases):
+            rows = [" | ".join(f"{one.table}:{one.row}" for one in reason.rows) for reason in reasons]
+            cells = {"": cells[""], "_rows": rows}
         columns |= {f"reason_{place + 1}{suffix}": np.array(texts, object) for suffix, texts in cells.items()}
     return columns

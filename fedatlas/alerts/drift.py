@@ -45,6 +45,9 @@ def unknown_codes(schema: Schema, tables: SiteTables) -> dict[tuple[str, str], l
 def data_drift(recipe: Recipe, trained: Profile, records: Records, codes: Codes) -> Iterator[str]:
     now = Profile.of(recipe.agreed, records)
     yield from _history(recipe, trained, now)
+    if recipe.agreed.database:
+        yield from _features(recipe.agreed, trained, now)
+        return
     for table, then, columns in (
         ("nodes", trained.node_columns, now.node_columns),
         ("edges", trained.edge_columns, now.edge_columns),
@@ -52,6 +55,22 @@ def data_drift(recipe: Recipe, trained: Profile, records: Records, codes: Codes)
         for name in (name for name in then if name in columns):
             shown = quoted(own_name(name, getattr(recipe.mapping, table), recipe))
             yield from _column(shown, then[name], columns[name], codes.get((table, name), ()))
+
+
+def _features(schema: Schema, then: Profile, now: Profile) -> Iterator[str]:
+    """One warning for each column of the tables. The figures of an example's peers grow with time, and get none."""
+    warnings: dict[object, str] = {}
+    for column in schema.columns:
+        assert schema.database and column.feature
+        if (
+            not schema.database.reads_peers(column.feature.path)
+            and {column.name} <= then.node_columns.keys() & now.node_columns.keys()
+        ):
+            for warning in _column(
+                quoted(column.name), then.node_columns[column.name], now.node_columns[column.name], ()
+            ):
+                warnings.setdefault((schema.database.end_of(column.feature.path), column.feature.column), warning)
+    return iter(warnings.values())
 
 
 def rate_drift(usual: AlertRate, alerts: int, rows: int) -> Iterator[str]:
@@ -95,9 +114,12 @@ def _column(name: str, then: ColumnProfile, now: ColumnProfile, codes: Sequence[
             )
     more = now.unknown > then.unknown + min(then.unknown, _MORE_BLANK) + 0.01
     if more and _is_beyond_luck(then.unknown, then.rows, now.unknown, now.rows):
+        count, examples = (
+            (counted(len(codes), "unknown code"), f": {listed(codes, 5)}") if codes else ("unknown codes", "")
+        )
         yield (
-            f"{name} has {counted(len(codes), 'unknown code')} in {percent(now.unknown)} of its rows, against "
-            f"{percent(then.unknown)} in training: {listed(codes, 5)}. They count as 'other'. If they are new names "
+            f"{name} has {count} in {percent(now.unknown)} of its rows, against "
+            f"{percent(then.unknown)} in training{examples}. They count as 'other'. If they are new names "
             "for known values, translate them under `codes` in mapping.yaml."
         )
     if now.blank > then.blank + _MORE_BLANK and _is_beyond_luck(then.blank, then.rows, now.blank, now.rows):

@@ -4,6 +4,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from fedatlas.alerts.cases import Case
 from fedatlas.alerts.page import alerts_page
 from fedatlas.errors import ConfigError
@@ -20,6 +22,19 @@ class Alerts(Scores):
     member: str
     #: How many rows were scored in all.
     scored: int
+    #: The same rows in the form of their task, which says what a score and a prediction are.
+    plain: Scores
+
+    @property
+    def scores(self) -> np.ndarray:
+        return self.plain.scores
+
+    @property
+    def predictions(self) -> np.ndarray:
+        return self.plain.predictions
+
+    def columns(self) -> dict[str, np.ndarray]:
+        return self.plain.columns()
 
     def write_page(self, path: str | os.PathLike[str]) -> None:
         """One HTML file that draws each alert's neighbourhood, and needs no network."""

@@ -1,6 +1,7 @@
 """What a factor adds to a score: how far the log-odds fall when its inputs are set to typical values.
 
-It needs only scores, so it serves trees, networks, blends and plug-ins alike.
+It needs only scores, so it serves trees, networks, blends and plug-ins alike. For an amount, the model's output
+takes the place of the log-odds, and of several labels the likeliest one is explained.
 """
 
 from collections.abc import Iterator, Sequence
@@ -31,8 +32,9 @@ class Occlusion:
         }
         self._ensemble = replace(ensemble, members=members)
         probabilities = self._probabilities(graph, rows)
-        self._classes = np.ones(len(rows), np.intp) if probabilities.shape[1] == 2 else probabilities.argmax(axis=1)
-        self.odds = log_odds(probabilities[np.arange(len(rows)), self._classes])
+        self._classes = np.ones(len(rows), np.intp) if ensemble.spec.is_binary else probabilities.argmax(axis=1)
+        self._scale = np.asarray if ensemble.spec.target == "regression" else log_odds
+        self.odds = self._scale(probabilities[np.arange(len(rows)), self._classes])
 
     def of_factors(self, groups: Sequence[Inputs], typical: np.ndarray, counterparty: np.ndarray) -> np.ndarray:
         """A column for each group, and if the rows have counterparties, one more for all of their inputs."""
@@ -99,7 +101,7 @@ class Occlusion:
         return self._latest
 
     def _odds(self, graph: Graph, nodes: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-        return log_odds(self._probabilities(graph, nodes)[np.arange(len(nodes)), self._classes[chosen]])
+        return self._scale(self._probabilities(graph, nodes)[np.arange(len(nodes)), self._classes[chosen]])
 
     def _probabilities(self, graph: Graph, nodes: np.ndarray) -> np.ndarray:
         return Scorer(self._ensemble, graph, nodes).probabilities(self._member)

@@ -29,8 +29,8 @@ circle.centre { fill: #2563a8; stroke: #2563a8 } circle.outside { fill: #fff }
 {% for warning in warnings %}<p class="warning">{{ warning }}</p>
 {% endfor %}
 <p class="quiet">A reason is what lowers the score most when it is set to a typical value. It says what the model went
-by, and proves nothing. In the drawings blue is the alert, orange is what a reason names, and a hollow circle is not
-this site's. A thicker line is more transactions.</p>
+by, and proves nothing.{% if drawn %} In the drawings blue is the alert, orange is what a reason names, and a hollow
+circle is not this site's. A thicker line is more transactions.{% endif %}</p>
 <svg height="0" aria-hidden="true"><marker id="arrow" viewBox="0 0 8 8" refX="7" refY="4" markerWidth="7"
 markerHeight="7" markerUnits="userSpaceOnUse" orient="auto"><path d="M0 0L8 4L0 8z"/></marker></svg>
 {% for alert in alerts %}
@@ -47,7 +47,8 @@ markerHeight="7" markerUnits="userSpaceOnUse" orient="auto"><path d="M0 0L8 4L0 
 <div class="case">
 <ol>
 {% for reason in alert.case.reasons %}
-<li>{{ reason.text }} <span class="quiet">(odds &times;{{ odds(reason.weight) }})</span>
+<li>{{ reason.text }}{% if odds %} <span class="quiet">(odds &times;{{ odds(reason.weight) }})</span>{% endif %}
+
 {% if reason.transactions %}
 <div class="scroll"><table>
 <thead><tr><th>Row</th><th>From</th><th>To</th>
@@ -58,11 +59,21 @@ markerHeight="7" markerUnits="userSpaceOnUse" orient="auto"><path d="M0 0L8 4L0 
 {% endfor %}
 </table></div>
 {% endif %}
+{% if reason.rows %}
+<div class="scroll"><table>
+<thead><tr><th>Row of {{ reason.rows[0].table }}</th>
+{% for name in reason.rows[0].cells %}<th>{{ name }}</th>{% endfor %}</tr></thead>
+{% for one in reason.rows %}
+<tr><td>{{ one.row }}</td>{% for cell in one.cells.values() %}<td>{{ cell }}</td>{% endfor %}</tr>
+{% endfor %}
+</table></div>
+{% endif %}
 </li>
 {% else %}
 <p>Nothing about it raises its score above that of a typical one.</p>
 {% endfor %}
 </ol>
+{% if alert.case.neighbourhood %}
 <figure>
 <svg viewBox="0 0 {{ width }} {{ height }}" role="img" aria-label="The neighbourhood of {{ alert.id }}">
 {% for line in alert.lines %}
@@ -79,6 +90,7 @@ markerHeight="7" markerUnits="userSpaceOnUse" orient="auto"><path d="M0 0L8 4L0 
 <p class="quiet">Not drawn: {{ alert.case.neighbourhood.left_out }} more counterparties.</p>
 {% endif %}
 </figure>
+{% endif %}
 </div>
 </article>
 {% endfor %}
@@ -115,11 +127,13 @@ def alerts_page(title: str, lead: str, scores: Scores, cases: Sequence[Case]) ->
     alerts, figures = [], [f"Score {score:.3f}" for score in scores.scores]
     for place, (case, prediction) in enumerate(zip(cases, scores.predictions, strict=True)):
         chance = "" if scores.calibrated is None else f" · probability {_chance(scores.calibrated[place])}"
-        dots, told = _dots(case.neighbourhood), f"{figures[place]}{chance} · predicted {prediction}"
-        lines = [_line(link, dots) for link in sorted(case.neighbourhood.links, key=lambda link: link.is_cited)]
+        around, told = case.neighbourhood, f"{figures[place]}{chance} · predicted {prediction}"
+        dots, links = (_dots(around), around.links) if around else ([], [])
+        lines = [_line(link, dots) for link in sorted(links, key=lambda link: link.is_cited)]
         alerts.append({"id": scores.ids[place], "figures": told, "case": case, "dots": dots, "lines": lines})
-    sizes = {"width": _WIDTH, "height": _HEIGHT}
-    return rendered(_PAGE, title=title, lead=lead, warnings=scores.warnings, alerts=alerts, odds=_odds, **sizes)
+    looks = {"width": _WIDTH, "height": _HEIGHT, "drawn": any(case.neighbourhood for case in cases)}
+    odds = _odds if len(scores.classes) > 1 else None  # an amount has no odds
+    return rendered(_PAGE, title=title, lead=lead, warnings=scores.warnings, alerts=alerts, odds=odds, **looks)
 
 
 def _chance(probability: float) -> str:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from fedatlas.alerts.account_factors import account_factors
+from fedatlas.alerts.aggregate_factors import aggregate_factors
 from fedatlas.alerts.factors import Behind, Cell, Factor
 from fedatlas.alerts.log_factors import log_factors
 from fedatlas.alerts.occlusion import Occlusion
@@ -72,6 +73,8 @@ class Reason(NamedTuple):
 
 def factors_of(recipe: Recipe, period: float | None = None) -> list[Factor]:
     """`period` is that of the other sites' totals. It changes only words."""
+    if recipe.agreed.database:
+        return aggregate_factors(recipe)
     return log_factors(recipe, period) if recipe.agreed.predict == "edges" else account_factors(recipe)
 
 

@@ -12,13 +12,19 @@ def register(subparsers: argparse._SubParsersAction) -> None:
     summary = "draft a schema from a site's tables, or map them to an agreed one"
     parser = subparsers.add_parser("init", help=summary, description=summary)
     add = parser.add_argument
+    add("--tables", action="append", metavar="WHERE", help="a folder, a workbook, NAME=FILE or a database URL")
     add("--nodes", action="append", metavar="FILE", help="a row a node: CSV, Parquet, JSON Lines or Excel")
     add("--edges", action="append", metavar="FILE", help="a row an edge, such as a transaction")
     add("--id", action="append", metavar="COL", help="the node's id; repeat for an id in parts")
     add("--label", action="append", metavar="COL", help="what to predict, in either table; a blank means unlabelled")
     add("--source", action="append", metavar="COL", help="the id at which an edge starts")
     add("--target", action="append", metavar="COL", help="the id at which it ends")
-    add("--positive", metavar="VALUE", help="the class to find (default: 1, yes or true; else the rarer of two)")
+    add(
+        "--positive",
+        action="append",
+        metavar="VALUE",
+        help="the class to find (default: 1, yes or true; else the rarer of two)",
+    )
     add("--unlabelled", action="append", metavar="VALUE", help="a label that means 'not reviewed'; may be repeated")
     add("--label-time", metavar="COL", help="when each label became known; splits then go by time")
     add("--edge-time", metavar="COL", help="when each edge happened")
@@ -26,6 +32,12 @@ def register(subparsers: argparse._SubParsersAction) -> None:
     add("--schema", type=Path, metavar="AGREED.yaml", help="use this schema instead of drafting one")
     add("--out", type=Path, required=True, metavar="SITE_DIR", help="gets schema.yaml and mapping.yaml")
     add("--force", action="store_true", help="replace those two files if they exist")
+    add = parser.add_argument_group("for --tables, whose columns go by TABLE.COLUMN in every option").add_argument
+    add("--as-of", metavar="T.COL", help="each example's time; or one number or date for all; or none")
+    add("--key", action="append", metavar="T.COL", help="a table's key; repeat for a key of several columns")
+    add("--link", action="append", type=_pair, metavar="T.COL=TABLE", help="a column that holds a table's key")
+    add("--time", action="append", metavar="T.COL", help="when a table's rows came to be; T=none for always")
+    add("--split", metavar="T.COL", help="a column of train, val and test")
     add = parser.add_argument_group("for a log of transactions, which needs no --nodes").add_argument
     add("--predict", choices=["nodes", "edges"], help="what gets a score (default: nodes)")
     add("--label-delay", metavar="TIME", help="how long until a label is known: 7d, 12h, 2w, or a number of steps")
@@ -101,7 +113,9 @@ def init(arguments: argparse.Namespace) -> None:
         files = named_files(option, stated.pop(option))
         stated[f"{option[:-1]}_tables" if isinstance(files, dict) else option] = files
     label, *more_labels = dict.fromkeys(arguments.label or [None])
+    positive, *more_positives = dict.fromkeys(arguments.positive or [None])
     stated |= {"label": label, "more_labels": more_labels or None}
+    stated |= {"positive": positive, "more_positives": more_positives or None}
     given = {field.name: value for field in fields(Enrolment) if (value := stated.get(field.name)) is not None}
     for name, values in given.items():
         if isinstance(values, list):

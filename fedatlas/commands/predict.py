@@ -28,6 +28,7 @@ def register(subparsers: argparse._SubParsersAction) -> None:
     add("--out", type=Path, metavar="FILE", help="gets id, prediction, score and probability: CSV or .parquet")
     add("--nodes", action="append", metavar="FILE", help="in place of SITE_DIR: a new node table, or each as NAME=FILE")
     add("--edges", action="append", metavar="FILE", help="with --nodes: a new edge table, or each as NAME=FILE")
+    add("--tables", action="append", metavar="WHERE", help="in place of SITE_DIR: a new database, as for `init`")
     add("--use", metavar="NAME", help="another model of the site's report, such as shared or trees")
     add(
         "--top", type=int, metavar="N", help="only the N highest scores, sorted; for links, of each query (default: 10)"
@@ -49,14 +50,14 @@ def predict(arguments: argparse.Namespace) -> None:
     reasons = _USUAL_REASONS if page and arguments.reasons is None else arguments.reasons
     refuse_a_long_page((top or 0) if page else 0)
     scores: Scores | Suggestions
-    if model.task != "node" and (arguments.nodes or arguments.edges):
+    if model.task != "node" and (arguments.nodes or arguments.edges or arguments.tables):
         raise ConfigError("--nodes and --edges are for a model of nodes. Name this model's data after the model.")
     if model.task == "link" and (reasons is not None or arguments.strict):
         raise ConfigError("--reasons, --page and --strict are for a model of tables, and this one ranks links.")
     if model.task == "link":
         scores = model.suggest(arguments.site, top=10 if top is None else top, use=arguments.use)
     else:
-        files = {"nodes": arguments.nodes, "edges": arguments.edges}
+        files = {"nodes": arguments.nodes, "edges": arguments.edges, "tables": arguments.tables}
         scores = model.predict(
             arguments.site, **files, use=arguments.use, top=top, reasons=reasons, strict=arguments.strict
         )
@@ -96,12 +97,14 @@ def _refuse_to_overwrite_inputs(arguments: argparse.Namespace, flag: str, out: P
     from fedatlas.data.origin import visible_files
     from fedatlas.data.tables.loading import file_path, read_mapping
     from fedatlas.data.tables.mapping import MAPPING_FILE
+    from fedatlas.io.sources import find_tables
     from fedatlas.settings.tables import SCHEMA_FILE
 
     site, model = arguments.site, arguments.model
     inputs = [model, *model.glob("*.safetensors")]
     for files in (arguments.nodes, arguments.edges):
         inputs += files.values() if isinstance(files, dict) else [files]
+    inputs += [Path(one.source.file) for one in find_tables(arguments.tables or ()).values()]
     if site and not (site / MAPPING_FILE).exists():
         inputs += [site, *(file for file in visible_files(site) if not _is_earlier_output(file))]
     elif site:

@@ -24,6 +24,8 @@ class Service:
         if model.task != "node":
             raise ConfigError("Only a model of transactions or of accounts can be served. Use `fedatlas predict`.")
         self._site, self._model = model.site, TableModel(model, use, read_mapping(site))
+        if self._model.recipe.agreed.database:
+            raise ConfigError("A model of a database cannot be served yet. Score its tables with `fedatlas predict`.")
         self._export = export = Export.read(self._model.trained, site, id_columns)
         self._intake = intake = Intake(export, journal)
         self.scores_transactions = self._model.recipe.agreed.predict == "edges"

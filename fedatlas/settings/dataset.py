@@ -153,11 +153,17 @@ class DataSpec(StrictModel):
     transactions: bool = Field(False, exclude_if=lambda transactions: not transactions)
     #: Whether the payee's site counts a transaction, and not the payer's. Sites that differ would count one twice.
     counts_by_target: bool = Field(False, exclude_if=lambda by_target: not by_target)
+    #: Each node is an example of a database, whose row already holds the aggregates of its linked rows.
+    aggregated: bool = Field(False, exclude_if=lambda aggregated: not aggregated)
     #: How many inputs joint trees read, in a run that grows them.
     tree_inputs: int | None = Field(None, ge=1, exclude_if=lambda count: count is None)
     target: Target = Field("classification", exclude_if=lambda target: target == "classification")
     #: Of a typed graph: how many kinds of edge there are. Each has its own weights.
     relations: int = Field(0, ge=0, exclude_if=lambda count: not count)
+
+    @property
+    def has_edges(self) -> bool:
+        return not (self.transactions or self.aggregated)
 
     @property
     def is_binary(self) -> bool:

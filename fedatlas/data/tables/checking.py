@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fedatlas.data.labels import is_labelled
 from fedatlas.data.tables.classes import no_classes
 from fedatlas.data.tables.column_draft import why_no_number
 from fedatlas.data.tables.encoding import CLIP, scaled
@@ -23,7 +24,10 @@ from fedatlas.data.tables.site_tables import SiteTables, open_tables
 from fedatlas.data.tables.splits import PART_NAMES, SplitRule, assign
 from fedatlas.data.tables.target_checks import target_counts
 from fedatlas.data.tables.target_draft import describe_label
+from fedatlas.datasets.database import SiteExamples, unpinned
+from fedatlas.datasets.parsing import OpenTables
 from fedatlas.errors import DataError
+from fedatlas.schema.checks import database_facts, leak_faults, link_faults, open_site
 
 #: With fewer positives than this in a split, its average precision is mostly luck.
 FEW_POSITIVES = 20
@@ -36,6 +40,8 @@ class Findings(NamedTuple):
 
 def check_folder(folder: Path, rule: SplitRule) -> Findings:
     schema, mapping = read_folder(folder)
+    if schema.database:
+        return _check_database(*open_site(folder, schema, mapping), rule)
     tables = open_tables(folder, mapping)
     labelled, is_log = bool(tables.labelled), schema.predict == "edges"
     records, rows = parse_tables(tables, schema, labelled=labelled)
@@ -80,6 +86,30 @@ def check_folder(folder: Path, rule: SplitRule) -> Findings:
     else:
         facts.append("There is no label, so these files can be scored but not trained on.")
     return Findings(facts, sorted(faults, key=lambda fault: not fault.is_error))
+
+
+def _check_database(tables: OpenTables, site: SiteExamples, rule: SplitRule) -> Findings:
+    schema, labelled = site.schema, tables.with_label(site.database.layout.examples)
+    facts = [*database_facts(site)]
+    facts += [f"privacy=dp would refuse this: {fault}" for fault in islice(unpinned(tables, row_by_row=True), 1)]
+    faults = [
+        *tables.faults,
+        *unpinned(tables, row_by_row=False),
+        *link_faults(tables, site),
+        *leak_faults(tables, site),
+    ]
+    if not is_labelled(site.labels).any():
+        return Findings([*facts, "There is no label, so these tables can be scored but not trained on."], faults)
+    records, _ = site.records_of(site.database, site.examples.rows, columns=())
+    if schema.label.task == "classification":
+        label_facts, label_faults = _label_counts(labelled, schema, records, rule)
+    else:
+        label_facts, label_faults = target_counts(labelled, schema.label, records, rule)
+    facts += [
+        *describe_label(labelled, schema.label, records),
+        *(one.replace("nodes", "examples") for one in label_facts),
+    ]
+    return Findings(facts, sorted(faults + label_faults, key=lambda fault: not fault.is_error))
 
 
 def _misfits(parser: TableParser, columns: tuple[Column, ...], values: Values) -> Iterator[Fault]:

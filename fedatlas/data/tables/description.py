@@ -17,11 +17,17 @@ from fedatlas.data.tables.shapes import vector_parts
 from fedatlas.data.tables.splits import show_time
 from fedatlas.data.tables.table import TextTable
 from fedatlas.data.tables.target_draft import describe_label
+from fedatlas.schema.description import describe_database
+from fedatlas.schema.init import Prepared
 
 Row = tuple[str, str, str]  # a column's name, what it was taken for, and what it holds
 
 
-def describe(enrolled: Enrolled) -> Iterator[str]:
+def describe(enrolled: Enrolled | Prepared) -> Iterator[str]:
+    return describe_database(enrolled) if isinstance(enrolled, Prepared) else _describe_graph(enrolled)
+
+
+def _describe_graph(enrolled: Enrolled) -> Iterator[str]:
     schema, mapping, tables = enrolled.schema, enrolled.mapping, enrolled.tables
     for section, parser in tables.sections().items():
         for table in parser.table.parts.values() or [parser.table]:
@@ -54,7 +60,7 @@ def describe(enrolled: Enrolled) -> Iterator[str]:
         yield f"Left out {quoted(name)}: {reason}."
 
 
-def remarks(enrolled: Enrolled) -> Iterator[str]:
+def remarks(enrolled: Enrolled | Prepared) -> Iterator[str]:
     """The faults, less the unknown endpoints that most sites have."""
     for fault in enrolled.tables.faults:
         if not fault.problem.startswith("Unknown endpoint:"):

@@ -91,7 +91,7 @@ def draft_schema(tables: SiteTables, asked: Enrolment) -> Draft:
             if edges.rates and not mapping.currencies:
                 raise ConfigError("--rates needs to know each amount's currency: add --currency AMOUNT=COLUMN.")
             tables = tables.remapped(tables.mapping.model_copy(update={"edges": mapping}))
-    label = _draft_label(tables, asked, people)
+    label = draft_any_label(tables, asked, people)
     if label.positive is None and tables.label_section == "edges":
         raise DataError(f"A label on the edges needs --positive: one of {listed(label.classes)}.")
     schema = Schema(
@@ -141,7 +141,7 @@ def leaks_to_leave_out(tables: SiteTables, schema: Schema, records: Records, row
     return leaks
 
 
-def _draft_label(tables: SiteTables, asked: Enrolment, people: People) -> Label:
+def draft_any_label(tables: SiteTables, asked: Enrolment, people: People) -> Label:
     assert tables.labelled
     name = asked.label or ""
     if asked.label_task == "classification":

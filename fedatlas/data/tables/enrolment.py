@@ -29,6 +29,8 @@ from fedatlas.data.tables.stated import state_layouts
 from fedatlas.data.tables.table import TextTable, find_name, nearest_column
 from fedatlas.data.tables.typed_options import parts_of, stated_ends
 from fedatlas.errors import ConfigError, DataError, suggest
+from fedatlas.schema.checks import open_site, pinned_mapping
+from fedatlas.schema.init import Prepared, prepare_database
 from fedatlas.settings.tables import SCHEMA_FILE
 from fedatlas.storage.files import write_atomically
 
@@ -51,7 +53,7 @@ class Enrolled(NamedTuple):
     records: Records
 
 
-def enrol(asked: Enrolment, folder: Path, *, overwrite: bool = False) -> Enrolled:
+def enrol(asked: Enrolment, folder: Path, *, overwrite: bool = False) -> Enrolled | Prepared:
     """Write the folder. Faults in single cells do not stop this, so that `fedatlas check` can list them."""
     agreed = Schema.read(asked.schema) if asked.schema else None
     refuse_contradictions(asked, agreed)
@@ -62,6 +64,19 @@ def enrol(asked: Enrolment, folder: Path, *, overwrite: bool = False) -> Enrolle
         if (folder / name).exists() and not overwrite:
             raise ConfigError(f"{folder / name} exists. Choose another --out, or add --force to replace it.")
 
+    enrolled: Enrolled | Prepared
+    if asked.tables:
+        enrolled = prepare_database(asked, agreed, partial(_path_from, folder))
+    else:
+        enrolled = _enrol_graph(asked, agreed, folder)
+    if not kept_schema:
+        content = asked.schema.read_bytes() if asked.schema else enrolled.schema.as_yaml(_SCHEMA_COMMENT)
+        write_atomically(folder / SCHEMA_FILE, content)
+    write_atomically(folder / MAPPING_FILE, enrolled.mapping.as_yaml(MAPPING_COMMENT, with_defaults=False))
+    return enrolled
+
+
+def _enrol_graph(asked: Enrolment, agreed: Schema | None, folder: Path) -> Enrolled:
     on_edges = (agreed.predict if agreed else asked.predict) == "edges"
     values = _first_mapping(asked, folder, on_edges=on_edges)
     read = read_tables(folder, SiteMapping.checked(values))
@@ -99,22 +114,21 @@ def enrol(asked: Enrolment, folder: Path, *, overwrite: bool = False) -> Enrolle
         schema, left_out, derived, tables, records = draft_schema(tables, asked)
     if tables.labels:
         left_out |= dict.fromkeys(tables.labels.spare_columns(()), "it is in the file of labels")
-
-    mapping = _pinned(tables, schema)
-    if not kept_schema:
-        content = asked.schema.read_bytes() if asked.schema else schema.as_yaml(_SCHEMA_COMMENT)
-        write_atomically(folder / SCHEMA_FILE, content)
-    write_atomically(folder / MAPPING_FILE, mapping.as_yaml(MAPPING_COMMENT, with_defaults=False))
-    return Enrolled(schema, mapping, left_out, tables, derived, records)
+    return Enrolled(schema, _pinned(tables, schema), left_out, tables, derived, records)
 
 
 def pin_formats(folder: Path) -> SiteMapping:
     """Record in the folder's mapping how its files are read today."""
     schema, mapping = read_folder(folder)
-    tables = open_tables(folder, mapping)
-    parse_tables(tables, schema, labelled=bool(tables.labelled))
-    raise_errors(tables.faults)
-    if (pinned := _pinned(tables, schema)) != mapping:
+    if schema.database:
+        opened, _ = open_site(folder, schema, mapping)
+        faults, pinned = opened.faults, pinned_mapping(opened)
+    else:
+        tables = open_tables(folder, mapping)
+        parse_tables(tables, schema, labelled=bool(tables.labelled))
+        faults, pinned = tables.faults, _pinned(tables, schema)
+    raise_errors(faults)
+    if pinned != mapping:
         pinned.rewrite(folder / MAPPING_FILE, with_defaults=False)
     return pinned
 

@@ -59,6 +59,7 @@ def spec_of(schema: Schema) -> DataSpec:
         schema_hash=schema.digest,
         target=schema.label.task,
         relations=len(schema.edges.relations),
+        aggregated=schema.database is not None,
     )
 
 

@@ -13,7 +13,7 @@ from fedatlas.data.tables.mapping import SiteMapping, Stackable
 from fedatlas.data.tables.numbers import MARKS
 from fedatlas.data.tables.recipe import Recipe
 from fedatlas.data.tables.table import find_name, number_repeats
-from fedatlas.data.tables.unseen import mapping_for
+from fedatlas.data.tables.unseen import mapping_for, mapping_for_database
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.storage.files import write_atomically
 
@@ -50,8 +50,18 @@ def as_files(tables: Mapping[Any, Any], key: str, folder: Path) -> dict[str, Pat
     }
 
 
+def as_sources(tables: Any, folder: Path) -> list[str]:
+    """A database's tables as `--tables` takes them."""
+    if are_tables(tables):
+        return [f"{name}={file}" for name, file in as_files(tables, "tables", folder).items()]
+    places = tables if isinstance(tables, list | tuple) else [tables]
+    if not all(isinstance(one, str | os.PathLike) for one in places):
+        raise ConfigError("tables must be a dict of tables by name, or paths and URLs.")
+    return list(map(os.fspath, places))
+
+
 @contextmanager
-def mapped_like(recipe: Recipe, nodes: Any, edges: Any) -> Iterator[SiteMapping]:
+def mapped_like(recipe: Recipe, nodes: Any, edges: Any, tables: Any = None) -> Iterator[SiteMapping]:
     """The mapping that a model was trained with, turned to these tables or files."""
     given = {"nodes": nodes, "edges": edges}
     with tempfile.TemporaryDirectory(prefix="fedatlas-tables-") as folder:
@@ -60,10 +70,14 @@ def mapped_like(recipe: Recipe, nodes: Any, edges: Any) -> Iterator[SiteMapping]
             for key, one in given.items()
             if one is not None
         }
-        mapping = mapping_for(recipe, paths.get("nodes"), paths.get("edges"))
-        typed = {key: _with_marks_on_text(getattr(mapping, key), Path(folder)) for key in paths}
+        if tables is not None or recipe.agreed.database:
+            mapping = mapping_for_database(recipe, as_sources(tables or [], Path(folder)))
+        else:
+            mapping = mapping_for(recipe, paths.get("nodes"), paths.get("edges"))
+            typed = {key: _with_marks_on_text(getattr(mapping, key), Path(folder)) for key in paths}
+            mapping = mapping.model_copy(update=typed)
         try:
-            yield mapping.model_copy(update=typed)
+            yield mapping
         except DataError as error:
             raise DataError(str(error).replace(folder + os.sep, "")) from None
 

@@ -52,6 +52,11 @@ def refuse_leaks(folder: Path, *, own_columns: bool) -> None:
     The outcome depends on the rows, so a real site calls this as it starts, and never in answer to a server.
     """
     schema, mapping = read_folder(folder)
+    if schema.database:
+        from fedatlas.schema.checks import leak_faults, open_site  # it builds on this module
+
+        raise_errors(leak_faults(*open_site(folder, schema, mapping)))
+        return
     tables = open_tables(folder, mapping)
     records, rows = parse_tables(tables, schema, labelled=bool(tables.labelled))
     faults = [leak.fault for leak in leaking_columns(tables, schema, records, rows)]
@@ -109,7 +114,7 @@ def _node_leak(
     parser: TableParser, column: Column, source: str, schema: Schema, records: Records, rows: np.ndarray
 ) -> LeakingColumn | None:
     label, holders = schema.label, _holders(column, schema, records)
-    for name, labels in _targets(label, records.labels):
+    for name, labels in targets_of(label, records.labels):
         nodes = np.flatnonzero(~np.isnan(labels) & (holders >= 0))
         values, labels = records.values[column.name][holders[nodes]], labels[nodes]
         if label.task == "regression":
@@ -119,7 +124,7 @@ def _node_leak(
             inside = np.unique(holders[nodes][leak.inside])
             telling = _telling(parser, source, records.values[column.name][inside], rows[inside], leak.word)
             outcomes = label.outcomes if label.task == "classification" else (f"not {name}", name)
-            evidence = _evidence(f"rows with {telling}", leak, labels, outcomes)
+            evidence = evidence_of(f"rows with {telling}", leak, labels, outcomes)
             return LeakingColumn(parser, column, source, rows[inside], evidence)
     return None
 
@@ -137,7 +142,7 @@ def _holders(column: Column, schema: Schema, records: Records) -> np.ndarray:
     return holders
 
 
-def _targets(label: Label, labels: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+def targets_of(label: Label, labels: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
     """Each thing that is predicted, with NaN where it is unknown."""
     if label.task == "classification":
         yield label.name, np.where(labels == UNLABELLED, np.nan, labels)
@@ -156,7 +161,7 @@ def _own_edge_leak(
         return None
     inside = rows[leak.inside]
     group = f"rows with {_telling(parser, source, values[inside], inside, leak.word)}"
-    return LeakingColumn(parser, column, source, inside, _evidence(group, leak, labels[rows], schema.label.outcomes))
+    return LeakingColumn(parser, column, source, inside, evidence_of(group, leak, labels[rows], schema.label.outcomes))
 
 
 def _end_leak(
@@ -178,7 +183,7 @@ def _end_leak(
             if len(rows := np.flatnonzero(marked.any(axis=0))):
                 group = f"nodes that {way} an edge with {_telling(parser, source, values[rows], rows, word)}"
                 return LeakingColumn(
-                    parser, column, source, rows, _evidence(group, leak, labels, schema.label.outcomes)
+                    parser, column, source, rows, evidence_of(group, leak, labels, schema.label.outcomes)
                 )
     return None
 
@@ -220,7 +225,7 @@ def _telling(parser: TableParser, source: str, values: np.ndarray, rows: np.ndar
     return f"a value from {low} to {high}"
 
 
-def _evidence(group: str, leak: Leak, labels: np.ndarray, outcomes: tuple[str, ...]) -> str:
+def evidence_of(group: str, leak: Leak, labels: np.ndarray, outcomes: tuple[str, ...]) -> str:
     hits = int((labels[leak.inside] == leak.label).sum())
     return (
         f"of the {leak.inside.sum():,} labelled {group}, {hits:,} are {quoted(outcomes[leak.label])}, "

@@ -220,7 +220,29 @@ class EdgeMapping(Stackable):
         return (*self.source, *self.target, self.label, self.time, self.type_column, *ends, RELATION)
 
 
+class TableSource(FileMapping):
+    """One table of a database. `columns` and `absent` also cover its keys, links and times."""
+
+    file: str = ""
+    #: For a server: its URL, which never holds a password.
+    url: str | None = None
+    #: The table's name on the server, or in the SQLite file.
+    table: str | None = None
+    #: The columns of dates with no clock. Such a row is known only once its day is over.
+    whole_days: Texts = ()
+
+
+class DatabaseMapping(StrictModel):
+    #: By the schema's name. A table that is not listed has no rows here.
+    tables: dict[str, TableSource]
+    #: This site's time for all examples, in place of the schema's `fixed_time`.
+    fixed_time: str | None = None
+    #: As TABLE.COLUMN: the column that says train, val or test.
+    split: str | None = None
+
+
 class SiteMapping(Document):
+    database: DatabaseMapping | None = Field(default=None, exclude_if=lambda database: database is None)
     #: Without a node table, the nodes are the ends of the edges.
     nodes: NodeMapping | None = None
     edges: EdgeMapping | None = None
@@ -230,8 +252,8 @@ class SiteMapping(Document):
 
     @model_validator(mode="after")
     def _need_a_table(self) -> Self:
-        if not (self.nodes or self.edges):
-            raise ValueError("it needs `nodes`, `edges` or both.")
+        if bool(self.database) == bool(self.nodes or self.edges):
+            raise ValueError("it needs `nodes`, `edges` or both, or else `database`.")
         if self.labels and not getattr(self, self.labels.of):
             raise ValueError(f"the labels are of {self.labels.of}, and there is no such table.")
         if self.labels and any(file and file.label for file in (self.nodes, self.edges)):
@@ -244,6 +266,8 @@ class SiteMapping(Document):
 
     @property
     def files(self) -> list[FileMapping]:
+        if self.database:
+            return [source for source in self.database.tables.values() if source.file]
         sections = filter(None, (self.nodes, self.edges, self.labels))
         return [file for section in sections for file in (section.tables.values() if section.tables else [section])]
 

@@ -1,7 +1,7 @@
 """The options of `fedatlas init`, and which of them go together."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Literal, cast, get_args
 
@@ -15,10 +15,26 @@ from fedatlas.data.tables.table import find_name
 from fedatlas.errors import ConfigError
 from fedatlas.settings.dataset import Target as LabelTask
 
+_OF_DATABASES = frozenset({"tables", "as_of", "key", "link", "time", "split", "more_positives"})
+_OF_BOTH = frozenset(
+    {"label", "more_labels", "positive", "unlabelled", "task", "label_separator", "label_scale", "label_delay"}
+    | {"schema", "rename", "ignore", "keep", "public", "codes", "entity", "type", "format", "missing", "last_year"}
+    | {"encoding", "decimal", "date_order", "time_zone", "separator", "ignore_leading_zeros"}
+)
+
 
 @dataclass(frozen=True)
 class Enrolment:
     """What the user says about their files."""
+
+    #: For a database: folders, files, NAME=FILE and URLs. Its columns go by TABLE.COLUMN in every option.
+    tables: tuple[str, ...] = field(default=(), repr=False)
+    as_of: str | None = None
+    key: tuple[str, ...] = ()
+    link: Mapping[str, str] = field(default_factory=dict)
+    time: tuple[str, ...] = ()
+    split: str | None = None
+    more_positives: tuple[str, ...] = ()
 
     nodes: Path | None = None
     id: tuple[str, ...] = ()
@@ -120,8 +136,16 @@ class Enrolment:
 
 
 def refuse_contradictions(asked: Enrolment, agreed: Schema | None) -> None:
-    if not (asked.has_nodes or asked.has_edges):
-        raise ConfigError("Name the site's tables: --nodes, --edges or both.")
+    if not (asked.has_nodes or asked.has_edges or asked.tables):
+        raise ConfigError("Name the site's tables: --tables, or else --nodes, --edges or both.")
+    _refuse_other_form(asked, agreed)
+    for option, given, choices in (
+        ("--format", asked.format, (*MARKS, *ORDERS)),
+        ("--type", asked.type, get_args(ColumnType)),
+    ):
+        for column, value in given.items():
+            if value not in choices:
+                raise ConfigError(f"{option} {column}={value}: the choices are {', '.join(map(repr, choices))}.")
     if asked.has_nodes != bool(asked.id):
         raise ConfigError("--nodes and --id go together: the node table, and its column of ids.")
     if not asked.has_nodes and (asked.graph or asked.label_time):
@@ -152,14 +176,9 @@ def refuse_contradictions(asked: Enrolment, agreed: Schema | None) -> None:
         raise ConfigError("--labels-id and --unlisted are about a file of labels, so they need --labels.")
     if asked.unlabelled and not asked.label:
         raise ConfigError("--unlabelled names a value of the label, so it needs --label.")
-    for option, given, choices in (
-        ("--format", asked.format, (*MARKS, *ORDERS)),
-        ("--type", asked.type, get_args(ColumnType)),
-    ):
-        for column, value in given.items():
-            if value not in choices:
-                raise ConfigError(f"{option} {column}={value}: the choices are {', '.join(map(repr, choices))}.")
     _refuse_unfit_label(asked, agreed.label.task if agreed else asked.label_task)
+    if asked.tables:
+        return
     _refuse_unfit_types(asked, agreed)
     if agreed:
         _refuse_disagreement(asked, agreed)
@@ -169,6 +188,18 @@ def refuse_contradictions(asked: Enrolment, agreed: Schema | None) -> None:
         raise ConfigError("--label-delay is for --predict edges. For nodes, --label-time says when a label was known.")
     elif asked.labels and not asked.has_nodes:
         raise ConfigError("With no node table, a file of the nodes' labels is one: give it as --nodes, with --id.")
+
+
+def _refuse_other_form(asked: Enrolment, agreed: Schema | None) -> None:
+    """A database has its own options, and none of those for nodes and edges."""
+    given = {one.name for one in fields(asked) if getattr(asked, one.name) != getattr(Enrolment(), one.name)}
+    for name in sorted(given - _OF_DATABASES - _OF_BOTH if asked.tables else given & _OF_DATABASES):
+        flag = {"more_positives": "a repeated --positive", "node_tables": "--nodes", "edge_tables": "--edges"}.get(
+            name, f"--{name.replace('_', '-')}"
+        )
+        raise ConfigError(f"{flag} does not go with --tables." if asked.tables else f"{flag} needs --tables.")
+    if agreed and bool(agreed.database) != bool(asked.tables):
+        raise ConfigError(f"The agreed schema is for {'--tables' if agreed.database else '--nodes and --edges'}.")
 
 
 def _refuse_unfit_label(asked: Enrolment, task: LabelTask) -> None:
@@ -182,7 +213,9 @@ def _refuse_unfit_label(asked: Enrolment, task: LabelTask) -> None:
         raise ConfigError("--label names one column twice.")
     if asked.label_scale and task != "regression":
         raise ConfigError("--label-scale is for --task regression.")
-    if task != "classification" and (asked.positive or asked.predict == "edges" or not asked.has_nodes):
+    if task != "classification" and (
+        asked.positive or asked.predict == "edges" or not (asked.has_nodes or asked.tables)
+    ):
         raise ConfigError(f"--task {task} is for a label of nodes or of whole graphs, and takes no --positive.")
 
 

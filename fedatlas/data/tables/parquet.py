@@ -44,7 +44,7 @@ def read_parquet(path: Path) -> TextTable:
                 refuse_size(path, size := size + batch.nbytes)
                 for name, (_, values) in zip(names, _flat(batch.schema.names, batch.columns), strict=True):
                     if _can_be_text(values.type):
-                        chunks[name].append(_as_text(values))
+                        chunks[name].append(as_text(values))
                     else:
                         unread[name] = None
                 for name in fixed.keys() - set(names):
@@ -107,7 +107,7 @@ def _can_be_text(kind: pa.DataType) -> bool:
     return not pa.types.is_nested(kind.value_type if isinstance(kind, _LISTS) else kind)
 
 
-def _as_text(values: pa.Array) -> pa.Array:
+def as_text(values: pa.Array) -> pa.Array:
     """Each cell on its own, so that no other changes how an id or a category is written."""
     if isinstance(values.type, _LISTS):
         return _lists_as_text(values)
@@ -129,7 +129,7 @@ def _as_text(values: pa.Array) -> pa.Array:
 
 def _lists_as_text(lists: pa.Array) -> pa.Array:
     """As in `[1, 2.5, nan]`. An empty list is a blank."""
-    members, lengths = _as_text(lists.flatten()), as_numpy(pc.list_value_length(lists).fill_null(0))
+    members, lengths = as_text(lists.flatten()), as_numpy(pc.list_value_length(lists).fill_null(0))
     offsets = pa.array(np.concatenate([[0], np.cumsum(lengths)]), pa.int32())
     inside = pc.binary_join(pa.ListArray.from_arrays(offsets, pc.if_else(pc.equal(members, ""), "nan", members)), ", ")
     return pc.if_else(lengths == 0, "", pc.binary_join_element_wise("[", inside, "]", ""))

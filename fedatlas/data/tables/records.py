@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,14 @@ from fedatlas.data.labels import with_unlabelled
 Values = Mapping[str, np.ndarray]
 
 UNLABELLED = -1
+
+
+class LinkedRow(NamedTuple):
+    table: str
+    #: In its table's rows of data, from 1.
+    row: int
+    #: Its time, and the cell that was read.
+    cells: dict[str, str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,8 +54,12 @@ class Records:
     #: For each node of a typed graph's table: whether its type gets a score, and whether it is a public code list.
     is_scored: np.ndarray | None = None
     is_code: np.ndarray | None = None
+    #: For each account, if the site's own column says: TRAIN, VAL, TEST or UNLABELLED.
+    parts: np.ndarray | None = None
     #: By column: what its pretrained model made of each account's cell.
     encodings: Values = field(default_factory=dict)
+    #: For a database that is being scored: from a column and an account, the linked rows that its value is taken from.
+    rows_behind: Callable[[str, int], list[LinkedRow]] | None = None
 
     #: Only in a log: whether each transaction counts here, in the sums and in joint training under privacy.
     edge_counted: np.ndarray | None = None
@@ -67,7 +80,7 @@ class Records:
         new_row = np.empty(len(self.ids), self.edges.dtype)
         new_row[nodes] = np.arange(len(nodes))
         labels = with_unlabelled(self.labels, max(0, len(accounts) - len(self.labels)))
-        of_nodes = {name: getattr(self, name) for name in ("entities", "is_scored", "is_code")}
+        of_nodes = {name: getattr(self, name) for name in ("entities", "is_scored", "is_code", "parts")}
         edge_fields = ("edge_times", "edge_labels", "edge_rows", "edge_currencies", "edge_counted")
         of_edges = {name: getattr(self, name) for name in edge_fields}
         return replace(

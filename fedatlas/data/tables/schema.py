@@ -13,6 +13,7 @@ from fedatlas.data.tables.document import Document
 from fedatlas.data.tables.limits import MAX_CATEGORIES, MAX_FEATURES, MAX_TYPES
 from fedatlas.data.tables.numbers import parse_numbers
 from fedatlas.data.tables.spelling import fold
+from fedatlas.schema.layout import Feature, Layout
 from fedatlas.settings.base import StrictModel
 from fedatlas.settings.dataset import Target as LabelTask
 
@@ -72,6 +73,8 @@ class Column(StrictModel):
     tokens: Literal["characters", "words"] = Field(default="characters", exclude_if=lambda way: way == "characters")
     encoder: Encoder | None = Field(default=None, exclude_if=lambda encoder: encoder is None)
     missing_flag: bool = False
+    #: In a database: how its value is computed.
+    feature: Feature | None = Field(default=None, exclude_if=lambda feature: feature is None)
 
     @property
     def plain_name(self) -> str:
@@ -92,7 +95,7 @@ class Column(StrictModel):
         return {key: value for key, value in serialize(self).items() if key in self._keys() - unused}
 
     def _keys(self) -> set[str]:
-        return {"name", "type", "of", "role", *_KEYS_OF_TYPE[self.type]}
+        return {"name", "type", "of", "role", "feature", *_KEYS_OF_TYPE[self.type]}
 
 
 class Label(StrictModel):
@@ -129,6 +132,11 @@ class Label(StrictModel):
         if self.positive is not None and self.positive not in self.classes:
             raise ValueError(f"the positive class '{self.positive}' is not in `classes`.")
         return self
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The names under which a database holds the label."""
+        return self.classes if self.task == "multilabel" else (self.name,)
 
     @property
     def outcomes(self) -> tuple[str, ...]:
@@ -234,6 +242,25 @@ class Schema(Document):
     types: tuple[NodeType, ...] = Field(default=(), max_length=MAX_TYPES, exclude_if=lambda types: not types)
     #: Whether each site says whose its rows are. Splits then go by person, and so can privacy.
     entity: bool = Field(default=False, exclude_if=lambda entity: not entity)
+    #: For linked tables. Each of `columns` is then a feature of them, and there are no edges.
+    database: Layout | None = Field(default=None, exclude_if=lambda layout: layout is None)
+
+    @model_validator(mode="after")
+    def _read_the_database_safely(self) -> Self:
+        layout = self.database
+        if layout and (self.is_typed or self.predict == "edges" or self.edges.columns or self.edges.time):
+            raise ValueError("a `database` takes no types and no edges.")
+        if layout and self.entity != (layout.person is not None):
+            raise ValueError("`entity` and the database's `person` go together.")
+        for column in self.columns:
+            if (layout is None) != (column.feature is None):
+                raise ValueError(f"'{column.name}': a column has a `feature` if the schema has a `database`, only.")
+            if layout and column.feature:
+                try:
+                    layout.refuse_unfit(column.feature, column.type, self.label.columns, is_own=column.role == "own")
+                except ValueError as error:
+                    raise ValueError(f"'{column.name}': {error}") from None
+        return self
 
     @model_validator(mode="after")
     def _name_known_types(self) -> Self:

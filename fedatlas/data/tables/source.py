@@ -1,5 +1,6 @@
 """`dataset=tables`: each site from its own folder, or one folder cut into sites as a rehearsal."""
 
+import time
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -15,12 +16,18 @@ from fedatlas.data.tables.records import Records
 from fedatlas.data.tables.rehearsal import cut, with_values
 from fedatlas.data.tables.schema import stated_time
 from fedatlas.data.tables.splits import SplitRule, build_site
+from fedatlas.data.tables.unit_rules import refuse_unfit_run
+from fedatlas.datasets.database import SiteExamples
 from fedatlas.errors import ConfigError
 from fedatlas.privacy.refusal import Refusal
 from fedatlas.settings.tables import SCHEMA_FILE, TablesSettings
 
 #: With more values than this, `dataset.owner` is likelier to name customers than banks.
-_MOST_UNASKED_SITES = 100
+_MOST_UNASKED_SITES = 1000
+#: A server's tables have no time of change, so a rehearsal keeps them for about so long.
+_SERVER_SECONDS = 60
+
+Whole = tuple[Records | SiteExamples, Owners | None]
 
 
 def load_site(settings: TablesSettings, place: Place) -> SiteData:
@@ -40,8 +47,13 @@ def site_records(settings: TablesSettings, place: Place) -> tuple[str, Recipe, R
     if (is_log := schema.predict == "edges") != settings.scores_transactions:
         held, kind = ("transactions", "transactions") if is_log else ("accounts", "tables")
         raise Refusal("other_dataset", f"{folder} has its labels on {held}: use dataset={kind}, and only such folders.")
+    if schema.database:
+        refuse_unfit_run(name, schema.database, settings)
     if not _is_rehearsal(settings, place):
-        records = load_records(folder, schema, mapping, row_by_row=settings.row_by_row)
+        if schema.database:
+            records, _ = SiteExamples.load(folder, schema, mapping, row_by_row=settings.row_by_row).records()
+        else:
+            records = load_records(folder, schema, mapping, row_by_row=settings.row_by_row)
         return name, Recipe(agreed=schema, mapping=mapping, across=settings.across), records
     if schema.predict == "edges" and settings.partition != "random":
         raise ConfigError("dataset.partition does not apply to a log of transactions. Cut it with dataset.owner.")
@@ -54,7 +66,11 @@ def site_records(settings: TablesSettings, place: Place) -> tuple[str, Recipe, R
         rehearsal, way = with_values(rehearsal, owners.values), f"cut by {listed(owners.columns)}"
         if len(owners.values) == place.count:
             part_name = safe_names(owners.values)[place.index]
-    records = _cut(whole, rehearsal, owners).part(place.index)
+    if isinstance(whole, SiteExamples):
+        records, _ = whole.records(rehearsal, place.index)
+        rehearsal = rehearsal.model_copy(update={"part": place.index})
+    else:
+        records = _cut(whole, rehearsal, owners).part(place.index)
     note = f"This is a rehearsal on one of {place.count} parts of {name} ({way})."
     recipe = Recipe(agreed=schema, mapping=mapping, rehearsal=rehearsal, across=settings.across)
     return part_name, recipe, replace(records, notes=(note, *records.notes))
@@ -62,7 +78,8 @@ def site_records(settings: TablesSettings, place: Place) -> tuple[str, Recipe, R
 
 def whole_records(settings: TablesSettings, place: Place) -> Records:
     """All that a rehearsal is cut from. A site with a folder of its own is whole already."""
-    return _read_whole(settings)[0] if _is_rehearsal(settings, place) else site_records(settings, place)[2]
+    whole = _read_whole(settings)[0] if _is_rehearsal(settings, place) else site_records(settings, place)[2]
+    return whole.records()[0] if isinstance(whole, SiteExamples) else whole
 
 
 def sites_by_owner(settings: TablesSettings, asked: int | None) -> int:
@@ -100,17 +117,24 @@ def _refuse_too_few(owners: Owners, sites: int) -> None:
         )
 
 
-def _read_whole(settings: TablesSettings) -> tuple[Records, Owners | None]:
+def _read_whole(settings: TablesSettings) -> Whole:
     folder = Path(settings.sites[0])
-    files = [file_path(folder, file) for file in read_mapping(folder).files]
-    state = stamps(folder / SCHEMA_FILE, folder / MAPPING_FILE, *files)
+    mapping = read_mapping(folder)
+    state: object = stamps(
+        folder / SCHEMA_FILE, folder / MAPPING_FILE, *(file_path(folder, one) for one in mapping.files)
+    )
+    if mapping.database and any(source.url for source in mapping.database.tables.values()):
+        state = state, time.monotonic() // _SERVER_SECONDS
     return _read(folder, state, settings.owner, settings.row_by_row)
 
 
 @lru_cache(maxsize=1)
-def _read(folder: Path, _stamps: object, owner: tuple[str, ...], row_by_row: bool) -> tuple[Records, Owners | None]:
+def _read(folder: Path, _stamps: object, owner: tuple[str, ...], row_by_row: bool) -> Whole:
     _cut.cache_clear()  # it holds the last file
     schema, mapping = read_folder(folder)
+    if schema.database:
+        site = SiteExamples.load(folder, schema, mapping, owner, row_by_row=row_by_row)
+        return site, site.owners
     records, _, owners = load_with_rows(
         folder,
         schema,

@@ -48,6 +48,9 @@ def assign(records: Records, rule: SplitRule) -> Assignment:
     if rule.cutoffs and records.label_times is None:
         raise ConfigError("dataset.cutoffs needs labels with times: set `label_time` in mapping.yaml.")
     labelled, has_entities = is_labelled(records.labels), records.entities is not None
+    if records.parts is not None:
+        note = "The labels are split as the site's own column says."
+        return Assignment(np.where(labelled, records.parts, UNLABELLED), None, [note])
     times = np.full(records.num_accounts, np.nan) if records.label_times is None else records.label_times
     timed = labelled & ~np.isnan(times)
     times_unused = timed.any() and not (rule.cutoffs or (rule.place_cutoffs and not has_entities))

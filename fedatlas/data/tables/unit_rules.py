@@ -5,8 +5,10 @@ from fedatlas.data.tables.recipe import Recipe
 from fedatlas.data.tables.records import Records
 from fedatlas.data.tables.spelling import fold
 from fedatlas.errors import ConfigError
+from fedatlas.schema.layout import Layout
 from fedatlas.settings.dataset import DatasetSettings
 from fedatlas.settings.privacy import ACCOUNT_UNITS, EDGELESS_UNITS
+from fedatlas.settings.tables import TablesSettings
 
 
 def require_own_parties(name: str, records: Records) -> None:
@@ -25,6 +27,27 @@ def refuse_unfit_to_cross(name: str, records: Records, settings: DatasetSettings
         raise ConfigError(
             f"Under privacy.unit={unit} joint training would read what a site is told of other sites' accounts, and "
             "no ε would hold for those. Use across.edges with privacy.unit=transaction."
+        )
+
+
+def refuse_unfit_run(name: str, layout: Layout, settings: TablesSettings) -> None:
+    """For a database. An example reads its person's other rows, so no smaller unit than the person can hold."""
+    unit, examples = settings.protected_unit, layout.examples
+    if settings.across.sources or settings.partition != "random":
+        raise ConfigError(f"{name} holds a database, which takes no `across` and no dataset.partition.")
+    if unit in (None, "site"):
+        return
+    if layout.person is None:
+        raise ConfigError(f"Privacy needs to know whose each example of {name} is. Run `fedatlas init` with --entity.")
+    if layout.tables[examples].shared:
+        raise ConfigError(
+            f"At {name} a row of '{examples}' belongs to several people, so one person's rows would move another's "
+            "examples. Only privacy.unit=site can hold."
+        )
+    if unit != "entity":
+        raise ConfigError(
+            f"At {name} one row can move all the examples of its person, so privacy.unit={unit} cannot hold. Use "
+            "privacy.unit=entity."
         )
 
 

@@ -1,13 +1,13 @@
 """New files to score. The model's own schema reads them, and no label is needed."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from fedatlas.data.graph import Graph
-from fedatlas.data.tables.faults import listed
+from fedatlas.data.tables.faults import listed, quoted
 from fedatlas.data.tables.features import build_graph
 from fedatlas.data.tables.loading import load_with_rows
 from fedatlas.data.tables.mapping import SiteMapping, Stackable
@@ -17,7 +17,9 @@ from fedatlas.data.tables.records import Records
 from fedatlas.data.tables.rehearsal import cut
 from fedatlas.data.tables.site_tables import SiteTables
 from fedatlas.data.tables.table import find_name
+from fedatlas.datasets.database import SiteExamples
 from fedatlas.errors import ConfigError, DataError
+from fedatlas.io.sources import find_tables
 
 #: One file, or one for each type or relation.
 Files = Path | Mapping[str, Path]
@@ -69,6 +71,9 @@ def read_unseen(
 
     `look` is shown the tables before they are dropped.
     """
+    if recipe.agreed.database:
+        records, rows = SiteExamples.to_score(folder, recipe, mapping)
+        return Unseen(recipe.model_copy(update={"rehearsal": None}), records, rows, records.notes)
     schema, rehearsal, warnings = recipe.agreed, recipe.rehearsal, list[str]()
     if mapping.edges and schema.edges.time is None:
         mapping = mapping.model_copy(update={"edges": mapping.edges.model_copy(update={"time": None})})
@@ -109,6 +114,22 @@ def mapping_for(recipe: Recipe, nodes: Files | None, edges: Files | None) -> Sit
             raise ConfigError(f"The model was trained {state} (--{key}).")
         files[key] = file and path and _turned_to(path, file, key)
     return recipe.mapping.model_copy(update={**files, "labels": None})
+
+
+def mapping_for_database(recipe: Recipe, places: Sequence[str]) -> SiteMapping:
+    """The same for a database. `places` are as `--tables` takes them."""
+    if not (database := recipe.mapping.database):
+        raise ConfigError("The model was trained on nodes and edges, so it takes no --tables.")
+    found, sources = find_tables(places), {}
+    for name, source in database.tables.items():
+        if not (own := find_name(name, list(found))):
+            raise ConfigError(
+                f"The model reads the tables {listed(database.tables, 20)}, and --tables gives no {quoted(name)}. "
+                "One with only its column names will do if it has no rows."
+            )
+        place = found[own].source.model_dump(include={"file", "url", "table"}) | {"sheet": found[own].source.sheet}
+        sources[name] = source.model_copy(update=place)
+    return recipe.mapping.model_copy(update={"database": database.model_copy(update={"tables": sources})})
 
 
 def _turned_to(paths: Files, file: Stackable, key: str) -> Stackable:

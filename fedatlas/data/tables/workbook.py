@@ -34,6 +34,12 @@ def sheet_headers(path: Path, stated: str | None) -> list[Header]:
         return [header for name in _names(path, book, stated) for header in _headers(book.get_sheet_by_name(name))]
 
 
+def filled_sheets(path: Path) -> list[str]:
+    """The visible sheets that hold anything."""
+    with _opened(path) as book:
+        return [name for name in _names(path, book, None) if _headers(book.get_sheet_by_name(name))]
+
+
 def read_sheet(
     path: Path, keys: Sequence[str], stated: str | None, has_header: bool
 ) -> tuple[str, Header, list[Cells], np.ndarray]:

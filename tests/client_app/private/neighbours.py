@@ -8,6 +8,7 @@ from PIL import Image
 
 from tests.account_support import LATE, bank_lines, write_lines
 from tests.across_support import CARD_OPTIONS, card_rows, enrol
+from tests.database_support import clinic, day, init_clinic, write_database
 from tests.hospital_support import CODES, facts, hospital_rows, make_hospital, ratings, written
 from tests.task_support import messages, rings_and_chains, write_image_folder, write_rows, write_tu
 
@@ -85,6 +86,33 @@ def hospital(root, task="classification"):
     return _written(
         root, files, _beside(schema.parent, lambda folder, tables: written(folder, nodes=tables[0], edges=tables[1]))
     )
+
+
+def database(root):
+    """Patient p0 has 500 visits. Its ward's other patients read its rows too, but not on the release track."""
+    base = clinic(45)
+    base["visit"] += [[f"busy{n}", "p0", day(n), 60 + n % 50, n % 2, 1, "none"] for n in range(500)]
+
+    def of_p0(change):
+        return {
+            name: [one for row in rows for one in (change(name, row) if "p0" in row else [row])]
+            for name, rows in base.items()
+        }
+
+    def wild(name, row):
+        """Its diagnoses even name another patient's visit."""
+        return [
+            {
+                "patient": [*row[:1], "w1", "1900-01-01", "X"],
+                "visit": [*row[:3], -1e300, int(row[4:5] == [0]), *row[5:]],
+                "lab": [*row[:2], 1e300],
+                "diagnosis": [base["visit"][9][0], "p0", "D1"],
+            }[name]
+        ]
+
+    files = {"base": [base], "entity": [of_p0(lambda *_: []), of_p0(wild)], "site": [clinic(30, seed=1)]}
+    drafted = init_clinic(root / "draft", base, "--label-delay", "7d")
+    return _written(root, files, _beside(drafted, lambda folder, tables: write_database(folder / "data", tables)))
 
 
 def log(root):

@@ -1,0 +1,1 @@
+"""Site folders as the data that training and scoring read."""

@@ -1,0 +1,201 @@
+"""Computing features. Every row and cell passes one test here: it must be known at the example's time."""
+
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from fedatlas.data.tables.spelling import fold
+from fedatlas.errors import DataError
+from fedatlas.features.database import NO_ROW, Database, Examples, at_rows
+from fedatlas.features.ranges import Timeline, fold_ranges, rows_in_ranges
+from fedatlas.schema.layout import Feature, LinkPath, Step
+
+#: Of an example and a row on the way to the rows that it aggregates. Each pair takes about 50 bytes.
+MAX_PAIRS = 100_000_000
+#: The time of an example whose own is blank. Only rows with no time are known by then.
+_BEFORE_ALL = np.finfo(float).min
+
+Pairs = tuple[np.ndarray, np.ndarray]
+
+
+class TooManyRowsError(DataError):
+    """A path leads through more rows than fit in memory."""
+
+
+class Aggregator:
+    """Features of some examples. It keeps the last few sorted tables, so ask for features path by path."""
+
+    def __init__(self, database: Database, examples: Examples, max_pairs: int = MAX_PAIRS) -> None:
+        self.database, self.examples, self._max_pairs = database, examples, max_pairs
+        self.times = np.nan_to_num(examples.times, nan=_BEFORE_ALL)
+        self.steps = lru_cache(None)(database.layout.steps)
+        self.pairs, self._ranges = lru_cache(4)(self._pairs), lru_cache(2)(self._ranges_of)
+        self._cells = lru_cache(1)(self._cells_of)
+
+    def values(self, feature: Feature) -> np.ndarray:
+        """One value for each example: a float, with NaN for none, or the text of a category or text cell."""
+        steps = self.steps(feature.path)
+        table = steps[-1].end if steps else self.database.layout.examples
+        if feature.aggregate == "value":
+            values = self._value(feature, table)
+        else:
+            values = self._cells(feature.path, feature.column).aggregate(feature)
+        is_age = feature.aggregate != "count" and self.database.layout.is_time(table, feature.column)
+        return self.examples.times - values if is_age else values
+
+    def rows_behind(self, feature: Feature, example: int) -> np.ndarray:
+        """The rows of the path's last table that an aggregate reads for one example, the latest first."""
+        return self._cells(feature.path, feature.column).rows_behind(feature, example)
+
+    def _value(self, feature: Feature, name: str) -> np.ndarray:
+        table, column = self.database.tables[name], str(feature.column)
+        examples, reached = self.pairs(feature.path, self.database.layout.is_own(feature.path))
+        rows = np.full(len(self.examples), NO_ROW)
+        rows[examples] = reached
+        if (known := self.database.cell_known_from(name, column)) is not None:
+            rows[~(at_rows(known, rows, np.inf) <= self.times)] = NO_ROW
+        if self.database.layout.tables[name].columns[column] not in ("category", "text"):
+            return at_rows(table.numbers(column), rows, np.nan)
+        texts, positions = table.codes(column)
+        return np.array(texts, object)[at_rows(positions, rows, len(texts) - 1)]
+
+    def _pairs(self, path: LinkPath, own_only: bool) -> Pairs:
+        """Each example, by its position, with each known row that the path leads to. They are sorted by example."""
+        database = self.database
+        if not path:
+            return np.arange(len(self.examples)), self.examples.rows
+        step, (examples, rows) = self.steps(path)[-1], self._leaving(path[:-1], own_only)
+        known, targets = self.known_from(step, own_only), database.targets[step.link.name]
+        if step.to_many:
+            timeline = Timeline(targets, known)
+            starts, ends = timeline.starts(rows), timeline.ends(rows, self.times[examples])
+            if (ends - starts).sum() > self._max_pairs:
+                raise TooManyRowsError(
+                    f"The examples reach {(ends - starts).sum():,} rows on the way along {', '.join(path)}, and the "
+                    f"limit is {self._max_pairs:,}. Delete the columns whose path starts so from schema.yaml."
+                )
+            return examples.repeat(ends - starts), timeline.rows[rows_in_ranges(starts, ends)]
+        kept = at_rows(known, targets[rows], np.inf) <= self.times[examples]
+        examples, rows = examples[kept], targets[rows][kept]
+        if any(one.to_many for one in self.steps(path)):  # ten transfers to one payee make one payee
+            _, firsts = np.unique(examples * len(known) + rows, return_index=True)
+            return examples[np.sort(firsts)], rows[np.sort(firsts)]
+        return examples, rows
+
+    def _leaving(self, path: LinkPath, own_only: bool) -> Pairs:
+        """The pairs from which a further link may be followed. A disputed example's links lead to others' rows."""
+        examples, rows = self.pairs(path, own_only)
+        if path or not own_only:
+            return examples, rows
+        kept = self.database.owners[self.database.layout.examples][rows] >= 0
+        return examples[kept], rows[kept]
+
+    def known_from(self, step: Step, own_only: bool) -> np.ndarray:
+        referred_to = self.database.layout.above(step.start)
+        return self.database.known_from(step.end, referred_to, own_only=own_only)
+
+    def _ranges_of(self, path: LinkPath, late_column: str | None) -> "_Ranges":
+        database, steps, own_only = self.database, self.steps(path), self.database.layout.is_own(path)
+        last = max(place for place, step in enumerate(steps) if step.to_many)
+        known = self.known_from(steps[last], own_only)
+        rows = np.arange(len(known))
+        for step in steps[last + 1 :]:
+            rows = at_rows(database.targets[step.link.name], rows, NO_ROW)
+            known = np.maximum(known, at_rows(self.known_from(step, own_only), rows, np.inf))
+        if (late := database.cell_known_from(steps[-1].end, late_column)) is not None:
+            known = np.maximum(known, at_rows(late, rows, np.inf))
+        timeline = Timeline(database.targets[steps[last].link.name], known)
+        return _Ranges(timeline, rows[timeline.rows], *self._leaving(path[:last], own_only), self.times)
+
+    def _cells_of(self, path: LinkPath, column: str | None) -> "_Cells":
+        name = self.steps(path)[-1].end
+        is_late = self.database.cell_known_from(name, column) is not None
+        return _Cells(self._ranges(path, column if is_late else None), self.database, name, column)
+
+
+class _Ranges:
+    """For each pair of an example and a parent row, the range of that parent's rows which the example may read."""
+
+    def __init__(
+        self, timeline: Timeline, rows: np.ndarray, examples: np.ndarray, parents: np.ndarray, times: np.ndarray
+    ) -> None:
+        self.rows, self.examples, self.count = rows, examples, len(times)
+        self._timeline, self._parents, self._times = timeline, parents, times[examples]
+        self.ends, self._starts = timeline.ends(parents, self._times), {None: timeline.starts(parents)}
+
+    def starts(self, window: float | None) -> np.ndarray:
+        if window not in self._starts:
+            self._starts[window] = self._timeline.ends(self._parents, self._times - window)
+        return self._starts[window]
+
+    def total(self, of_pairs: np.ndarray) -> np.ndarray:
+        return np.bincount(self.examples, of_pairs, self.count).astype(float)
+
+    def extreme(self, pick: np.ufunc, of_pairs: np.ndarray) -> np.ndarray:
+        results = np.full(self.count, np.nan)
+        pick.at(results, self.examples, of_pairs)
+        return results
+
+
+class _Cells:
+    """One column in the order of some ranges."""
+
+    def __init__(self, ranges: _Ranges, database: Database, table: str, column: str | None) -> None:
+        self._ranges, self._table, self._column = ranges, database.tables[table], column
+
+    def aggregate(self, feature: Feature) -> np.ndarray:
+        ranges = self._ranges
+        starts, ends = ranges.starts(feature.window), ranges.ends
+        if feature.column is None:
+            return ranges.total(ends - starts)
+        if feature.aggregate == "share":
+            holders = self._holders(str(feature.code))
+            return ranges.total(holders.searchsorted(ends) - holders.searchsorted(starts)) / ranges.total(
+                ends - starts
+            ).clip(1)
+        before, values = self._numbers
+        starts, ends = before[starts], before[ends]
+        match feature.aggregate:
+            case "count":
+                return ranges.total(ends - starts)
+            case "mean":
+                counts = ranges.total(ends - starts)
+                with np.errstate(over="ignore", invalid="ignore"):
+                    return ranges.total(fold_ranges(np.add, values, starts, ends, 0.0)) / np.where(
+                        counts, counts, np.nan
+                    )
+            case "last":
+                return ranges.extreme(np.fmax, at_rows(values, np.where(ends > starts, ends - 1, NO_ROW), np.nan))
+        pick = np.fmin if feature.aggregate == "least" else np.fmax
+        return ranges.extreme(pick, fold_ranges(pick, values, starts, ends, np.nan))
+
+    def rows_behind(self, feature: Feature, example: int) -> np.ndarray:
+        ranges = self._ranges
+        own = slice(*ranges.examples.searchsorted([example, example + 1]))
+        places = rows_in_ranges(ranges.starts(feature.window)[own], ranges.ends[own])[::-1]
+        if feature.aggregate == "share":
+            return ranges.rows[places[np.isin(places, self._holders(str(feature.code)))]]
+        if feature.column is None:
+            return ranges.rows[places]
+        before, values = self._numbers
+        places = places[before[places + 1] > before[places]]
+        sign = {"least": 1, "greatest": -1}.get(feature.aggregate, 0)
+        return ranges.rows[places[np.argsort(sign * values[before[places]], kind="stable")]]
+
+    @cached_property
+    def _numbers(self) -> tuple[np.ndarray, np.ndarray]:
+        """How many filled cells come before each position, and the filled cells."""
+        values = self._table.numbers(str(self._column))[self._ranges.rows]
+        filled = ~np.isnan(values)
+        return np.concatenate([[0], filled.cumsum()]), values[filled]
+
+    @cached_property
+    def _codes(self) -> tuple[dict[str, int], np.ndarray]:
+        texts, positions = self._table.codes(str(self._column))
+        numbers: dict[str, int] = {}
+        of_texts = np.array([numbers.setdefault(fold(text), len(numbers)) for text in texts], np.int32)
+        return numbers, of_texts[positions[self._ranges.rows]]
+
+    def _holders(self, code: str) -> np.ndarray:
+        numbers, of_rows = self._codes
+        return np.flatnonzero(of_rows == numbers.get(fold(code), -1))

@@ -1,0 +1,51 @@
+"""Aggregates over ranges of sorted rows.
+
+A range's result follows from the values inside it alone. Running totals would be simpler, but their rounding would let
+a later row, or another person's wild value, change the last digits of an example's inputs.
+"""
+
+import numpy as np
+
+
+def fold_ranges(
+    combine: np.ufunc, values: np.ndarray, starts: np.ndarray, ends: np.ndarray, empty: float
+) -> np.ndarray:
+    """Combine `values[start:end]` for each range, in O((rows + ranges) log(longest range)) however they overlap.
+
+    At step k, `values[i]` holds the result for the 2^k rows from i, and each range whose length has bit k takes it.
+    """
+    results, starts, lengths = np.full(len(starts), empty), starts.copy(), ends - starts
+    for step in range(int(lengths.max(initial=0)).bit_length()):
+        if step:
+            half = 1 << (step - 1)
+            values = combine(values[:-half], values[half:])
+        takers = np.flatnonzero(lengths & (1 << step))
+        results[takers] = combine(results[takers], values[starts[takers]])
+        starts[takers] += 1 << step
+    return results
+
+
+def rows_in_ranges(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Every position of every range, one range after the other."""
+    lengths = ends - starts
+    return np.arange(lengths.sum()) + np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
+
+
+class Timeline:
+    """A table's rows, sorted by the row that they link to and then by the time from which they are known."""
+
+    def __init__(self, parents: np.ndarray, known_from: np.ndarray) -> None:
+        rows = np.flatnonzero((parents >= 0) & (known_from < np.inf))
+        self._times, ranks = np.unique(known_from[rows], return_inverse=True)
+        keys = parents[rows].astype(np.int64) * (len(self._times) + 1) + ranks
+        order = np.argsort(keys, kind="stable")
+        self.rows, self._keys = rows[order], keys[order]
+
+    def starts(self, parents: np.ndarray) -> np.ndarray:
+        """The position in `rows` of each parent's first row."""
+        return np.searchsorted(self._keys, parents.astype(np.int64) * (len(self._times) + 1))
+
+    def ends(self, parents: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """The position in `rows` after each parent's last row that is known at its time."""
+        ranks = np.searchsorted(self._times, times, "right")
+        return np.searchsorted(self._keys, parents.astype(np.int64) * (len(self._times) + 1) + ranks)

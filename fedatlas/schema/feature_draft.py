@@ -1,0 +1,226 @@
+"""Choosing a database's features. No label has a say in the choice, so no test score is flattered by it."""
+
+import hashlib
+import math
+from collections.abc import Collection, Iterator, Mapping
+from functools import cache
+
+import numpy as np
+
+from fedatlas.data.tables.cells import cells_of
+from fedatlas.data.tables.column_draft import by_words, commonest_spellings, widely_held
+from fedatlas.data.tables.encoding import feature_names
+from fedatlas.data.tables.people import FEWEST_PEOPLE, are_many, count_people
+from fedatlas.data.tables.profile import evenly
+from fedatlas.data.tables.scales import number_scale, rounded, scale_of
+from fedatlas.data.tables.schema import Column
+from fedatlas.data.tables.spelling import fold
+from fedatlas.datasets.parsing import Cell
+from fedatlas.features.aggregates import Aggregator, TooManyRowsError
+from fedatlas.features.database import Database, Examples
+from fedatlas.schema import names
+from fedatlas.schema.layout import Aggregate, Feature, LinkPath
+from fedatlas.schema.paths import detail_of, paths_of, route_of
+
+#: A draft looks at a sample of the examples, which may each pass through so many rows on the way to those it reads.
+_SAMPLE, _MOST_FAN_OUT = 20_000, 200
+_MOST_INPUTS = 6_000
+#: Of one column. There may be a code for every so many people.
+_FEWEST_CODES, _MOST_CODES, _PEOPLE_A_CODE = 20, 1_000, 40
+_DAYS = (1 / 24, 0.25, 1, 7, 30, 90, 365, 1095)
+#: Windows cover about these shares of a usual example's history, if that has enough rows.
+_WINDOW_SHARES, _FEWEST_ROWS = (0.3, 0.08), 4
+#: Of two aggregates of one column that correlate more than this, the simpler is kept.
+_ALIKE = 0.9
+
+
+class FeatureDraft:
+    def __init__(
+        self, database: Database, examples: Examples, barred: Collection[Cell], public: Collection[Cell]
+    ) -> None:
+        """No feature reads a `barred` column. A `public` one may put its values in the schema, however rare."""
+        self._database, self._layout, self._barred, self._public = database, database.layout, barred, public
+        examples = examples[evenly(len(examples), _SAMPLE)]
+        self._aggregator = Aggregator(database, examples, _MOST_FAN_OUT * max(len(examples), 1000))
+        self._people = people_of(database, self._layout.examples)[examples.rows]
+        self._seen: set[bytes] = set()
+        self._holders = cache(lambda table: people_of(database, table))
+        #: The paths that were passed over, each with the reason.
+        self.skipped: dict[str, str] = {}
+
+    def columns(self) -> list[Column]:
+        columns, named, width = list[Column](), set[str](), 0
+        for path in paths_of(self._layout):
+            table = self._layout.end_of(path)
+            route, found = route_of(self._layout, path, is_first=table not in named), list[Column]()
+            if width >= _MOST_INPUTS:
+                self.skipped[table + route] = f"the nearer tables already give {width:,} inputs"
+                continue
+            try:
+                found += self._along(path, table, route)
+            except TooManyRowsError:
+                self.skipped[table + route] = f"an example passes through over {_MOST_FAN_OUT} rows on the way"
+                continue
+            named |= {table} if found else set()
+            columns, width = columns + found, width + sum(len(feature_names(column)) for column in found)
+        return columns
+
+    def _along(self, path: LinkPath, table: str, route: str) -> Iterator[Column]:
+        layout, steps = self._layout, self._layout.steps(path)
+        spec, widenings = layout.tables[table], [step for step in steps if step.to_many]
+        arrived_by = set(steps[-1].link.columns) if steps and steps[-1].to_many else set()
+        barred = arrived_by | {name for own, name in self._barred if own == table}
+        columns = {name: kind for name, kind in spec.columns.items() if name not in barred}
+        if not widenings:
+            for name in columns:
+                if not (table == layout.examples and name in self._database.labels):
+                    yield from self._cell(Feature(path=path, column=name), table, f"{table}.{name}{route}")
+            return
+        is_near = len(widenings) == 1 and layout.is_personal(widenings[0].start)
+        windows = (None, *self._windows(path)) if steps[-1].to_many and spec.time else (None,)
+        if steps[-1].to_many:
+            counts = [Feature(path=path, aggregate="count", window=window) for window in windows]
+            yield from self._numbers(counts, f"{table} rows{route}")
+        for name, kind in columns.items():
+            subject, is_label = f"{table}.{name}{route}", table == layout.examples and name in self._database.labels
+            own_windows = windows if (is_near or is_label) and not layout.is_time(table, name) else (None,)
+            # All of a district's examples get the same figures, and many such would only tell the districts apart.
+            if layout.reads_peers(path) and not is_label and (len(widenings) > 1 or kind in ("category", "text")):
+                continue
+            if kind in ("category", "text"):
+                for code in self._codes(table, name, is_near=is_near, reads_peers=layout.reads_peers(path)):
+                    shares = [
+                        Feature(path=path, column=name, aggregate="share", code=code, window=one)
+                        for one in own_windows[:2]
+                    ]
+                    yield from self._numbers(shares, f"{table}.{name} = {code!r}{route}")
+            elif self._is_widely_filled(table, name):
+                aggregates = self._aggregates(table, name, is_near=is_near)
+                features = [
+                    Feature(path=path, column=name, aggregate=aggregate, window=window)
+                    for window in own_windows
+                    for aggregate in aggregates
+                    if window is None or aggregate not in ("last", "count")
+                ]
+                yield from self._numbers(features, subject)
+
+    def _aggregates(self, table: str, name: str, *, is_near: bool) -> tuple[Aggregate, ...]:
+        spec = self._layout.tables[table]
+        if name == spec.time:
+            return ("greatest", "least") if is_near else ("greatest",)
+        if not is_near:
+            return ("mean",)
+        if self._layout.is_time(table, name):
+            return ("greatest", "count")
+        last: tuple[Aggregate, ...] = ("last",) if spec.time else ()
+        return ("mean", *last) if spec.columns[name] == "boolean" else ("mean", "least", "greatest", *last)
+
+    def _windows(self, path: LinkPath) -> list[float]:
+        time = self._layout.tables[self._layout.end_of(path)].time
+        counts = self._aggregator.values(Feature(path=path, aggregate="count"))
+        spans = self._aggregator.values(Feature(path=path, column=time, aggregate="least"))[counts > 0]
+        if not are_many(self._people[counts > 0]) or np.median(counts[counts > 0]) < _FEWEST_ROWS:
+            return []
+        wanted = [share * float(np.median(spans)) for share in _WINDOW_SHARES if np.median(spans) > 0]
+        if self._layout.time_type == "date":
+            return list(dict.fromkeys(min(_DAYS, key=lambda days: abs(math.log(days / one))) for one in wanted))
+        return [rounded(one, 1) for one in wanted]
+
+    def _is_widely_filled(self, table: str, name: str) -> bool:
+        filled = ~np.isnan(self._database.tables[table].numbers(name))
+        return are_many(self._holders(table)[filled]) or not self._layout.is_personal(table)
+
+    def _codes(self, table: str, name: str, *, is_near: bool, reads_peers: bool) -> list[str]:
+        """The codes that most people have. Each must be had by 20, or else name several rows of a table of things."""
+        texts, positions = self._database.tables[table].codes(name)
+        spellings: dict[str, str] = {}
+        for at in np.argsort(-np.bincount(positions, minlength=len(texts)), kind="stable"):
+            spellings.setdefault(fold(texts[at]), " ".join(texts[at].split()))
+        places = {folded: place for place, folded in enumerate(spellings)}
+        groups = np.array([places[fold(text)] if text else -1 for text in texts])[positions]
+        counts = count_people(groups, self._holders(table), len(places))
+        fewest = FEWEST_PEOPLE if self._layout.is_personal(table) or reads_peers else 2
+        if self._layout.tables[table].public or (table, name) in self._public:
+            fewest = 1
+        most = int(np.clip(len(np.unique(self._people)) // _PEOPLE_A_CODE, _FEWEST_CODES, _MOST_CODES))
+        ranked = sorted(zip(-counts, spellings.values(), strict=True))
+        return [text for count, text in ranked if -count >= fewest][: most if is_near else _FEWEST_CODES]
+
+    def _numbers(self, features: list[Feature], subject: str) -> Iterator[Column]:
+        """Those of one column's features that differ from each other, and that enough people have a value for."""
+        kept: list[np.ndarray] = []
+        for feature in features:
+            values = self._aggregator.values(feature)
+            known = np.isfinite(values)
+            holders = self._people[values > 0 if feature.aggregate == "share" else known]
+            if not (are_many(holders) and self._is_new(values)) or any(_are_alike(values, other) for other in kept):
+                continue
+            scale: Mapping[str, object]
+            if feature.aggregate == "share":  # a rare code's spread is tiny, and would turn each holder into an outlier
+                scale = {"spread": rounded(float(np.sqrt(np.mean(values[values > 0] ** 2))), 1)}
+            else:
+                scale = number_scale(values[known], self._people[known])
+            is_flagged = not kept and not known.all() and self._is_new(known)
+            name = f"{subject}: {detail}" if (detail := detail_of(self._layout, feature)) else subject
+            entry = {"name": name, "type": "number", "role": self._role(feature), "missing_flag": is_flagged}
+            kept.append(values)
+            yield Column.model_validate({**entry, **scale, "feature": feature})
+
+    def _cell(self, feature: Feature, table: str, subject: str) -> Iterator[Column]:
+        name, layout = str(feature.column), self._layout
+        kind, entry = layout.tables[table].columns[name], {"name": subject, "role": self._role(feature)}
+        if kind == "number" or layout.is_time(table, name):
+            yield from self._numbers([feature], subject)
+            return
+        values = self._aggregator.values(feature)
+        if kind in ("boolean", "date"):
+            if are_many(self._people[~np.isnan(values)]) and self._is_new(values):
+                scale = scale_of(values, self._people).model_dump() if kind == "date" else {}
+                entry |= {"type": kind, "feature": feature, "missing_flag": bool(np.isnan(values).any())}
+                yield Column.model_validate(entry | scale)
+            return
+        cells = cells_of(values.tolist())
+        # An id, such as a ward's, means something else at each site.
+        is_public = any(name in link.columns and layout.tables[link.target].public for link in layout.links_of(table))
+        is_id = fold(name).endswith("id") and names.is_id(name) and not (is_public or (table, name) in self._public)
+        if is_id or not self._is_new(np.unique(values, return_inverse=True)[1]):
+            return
+        if kind == "text":
+            if layout.is_personal(table) or layout.tables[table].public:
+                yield by_words(Column.model_validate({**entry, "type": "text", "feature": feature}), cells)
+            return
+        spellings = [text for text in commonest_spellings(cells) if text]
+        allowed = set(map(fold, self._codes(table, name, is_near=True, reads_peers=False)))
+        codes = [text for text in spellings if fold(text) in allowed]
+        if (table, name) not in self._public:
+            codes = widely_held(codes, cells, self._people)
+        if codes:
+            entry |= {"type": "category", "values": sorted(codes), "missing_flag": bool((values == "").any())}
+            yield Column.model_validate({**entry, "feature": feature})
+
+    def _is_new(self, values: np.ndarray) -> bool:
+        """Whether these values vary, and no earlier feature has the same."""
+        values = np.nan_to_num(values.astype(np.float32), nan=np.float32(np.pi) * 1e30)
+        digest, is_new = hashlib.blake2b(values.tobytes()).digest(), bool(len(values) and values.min() < values.max())
+        is_new &= digest not in self._seen
+        self._seen.add(digest)
+        return is_new
+
+    def _role(self, feature: Feature) -> str:
+        is_own = self._layout.is_own(feature.path) and not names.tells_of_others(feature.column or "")
+        return "own" if is_own else "relational"
+
+
+def people_of(database: Database, table: str) -> np.ndarray:
+    """For counting people: each row's person, by its first link to one. In a table of things, each row counts."""
+    layout, rows = database.layout, np.arange(len(database.tables[table]))
+    path = layout.person if table == layout.examples else layout.paths_up(table).get(layout.end_of(layout.person))
+    return database.follow(rows, path or ()) + 1
+
+
+def _are_alike(first: np.ndarray, second: np.ndarray) -> bool:
+    both = np.isfinite(first) & np.isfinite(second)
+    if both.sum() < _ALIKE * np.isfinite(first).sum():
+        return False
+    ranks = [np.unique(values[both], return_inverse=True)[1] for values in (first, second)]
+    return not ranks[0].any() or bool(ranks[1].any() and abs(np.corrcoef(*ranks)[0, 1]) > _ALIKE)

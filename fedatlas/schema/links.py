@@ -1,0 +1,161 @@
+"""Each table's key and links: those that are stated, those that SQL declares, and those that names and values show."""
+
+from collections.abc import Iterator, Mapping
+from itertools import combinations
+from typing import NamedTuple
+
+from fedatlas.data.tables.cells import matches
+from fedatlas.data.tables.faults import quoted
+from fedatlas.data.tables.options import Enrolment
+from fedatlas.data.tables.spelling import loosely, words
+from fedatlas.data.tables.table import find_name
+from fedatlas.datasets.parsing import key_cells
+from fedatlas.errors import DataError, suggest
+from fedatlas.io.sql import Declared
+from fedatlas.schema import names
+from fedatlas.schema.layout import Link
+from fedatlas.schema.sketch import NONE, Key, Sketch
+
+#: By how well the names agree: the share of a column's different values that must be keys of the other table.
+_ENOUGH_FOUND = {3: 0.2, 2: 0.5, 1: 0.5, 0: 0.9}
+_FEWEST_VALUES = 5
+
+
+class _Proposal(NamedTuple):
+    agreement: int
+    found: float
+    #: The share of the other table's keys that it names. Small whole numbers are keys of many tables.
+    covered: float
+    link: Link
+    key: Key
+
+
+def find_links(sketch: Sketch, asked: Enrolment, declared: Mapping[str, Declared]) -> None:
+    for text in asked.key:
+        table, columns = _columns(sketch, "--key", text)
+        sketch.keys[table] = (*sketch.keys.get(table, ()), *columns)
+    declared = {table: one for table, one in declared.items() if table in sketch.columns}
+    sketch.keys = {table: one.key for table, one in declared.items() if one.key} | sketch.keys
+    for text, target in asked.link.items():
+        table, columns = _columns(sketch, "--link", text)
+        if target.casefold() == NONE:
+            sketch.unlinked |= {(table, column) for column in columns}
+        else:
+            sketch.add_link(Link(table, "+".join(columns), _stated_target(sketch, columns, target)))
+    for table, one in declared.items():
+        for target, own_columns in (link for link in one.links if link[0] in sketch.columns):
+            key = sketch.keys.setdefault(target, tuple(own_columns))
+            if set(key) == set(own_columns):
+                _add_if_free(sketch, Link(table, "+".join(own_columns[column] for column in key), target), key)
+    keys = {table: sketch.keys.get(table) or _likely_key(sketch, table) for table in sketch.columns}
+    proposals = [
+        one for child in keys for parent in keys if child != parent for one in _between(sketch, child, parent, keys)
+    ]
+    for proposal in sorted(proposals, key=lambda one: (-one.agreement, -round(one.found, 1), -one.covered)):
+        _add_if_free(sketch, proposal.link, proposal.key)
+    for table, key in keys.items():
+        if key and (names.is_id(key[0]) or names.is_named_after(key[0], table)):
+            sketch.keys.setdefault(table, key)
+
+
+def _add_if_free(sketch: Sketch, link: Link, key: Key) -> None:
+    """A column has one link, a table has one key, and no link may close a circle."""
+    is_free = all(one in sketch.columns[link.table] and sketch.is_free(link.table, one) for one in link.columns)
+    if is_free and sketch.keys.get(link.target, key) == key and link.table not in sketch.above(link.target):
+        sketch.keys[link.target] = key
+        sketch.add_link(link)
+
+
+def _columns(sketch: Sketch, option: str, text: str) -> tuple[str, Key]:
+    """From TABLE.COLUMN, or TABLE.FIRST+SECOND."""
+    first, *others = [text] if sketch.tables.columns_named(text) else text.replace(",", "+").split("+")
+    table, column = sketch.tables.require_one(option, first)
+    rest = (sketch.tables.require_one(option, f"{table}.{one.removeprefix(f'{table}.')}")[1] for one in others)
+    return table, (column, *rest)
+
+
+def _stated_target(sketch: Sketch, columns: Key, text: str) -> str:
+    """A name that no table has, and that is no slip for one, makes an implied table."""
+    if not (target := find_name(text, list(sketch.entries))):
+        if (hint := suggest(text, sketch.entries)).startswith("Did"):
+            raise DataError(f"--link: no table is named {quoted(text)}. {hint}")
+        return sketch.imply(text, columns)
+    if target not in sketch.keys:
+        alike = tuple(filter(None, map(sketch.tables.parsers[target].table.find, columns)))
+        is_key = len(alike) == len(columns) and sketch.is_unique(target, alike)
+        sketch.keys[target] = alike if is_key else _likely_key(sketch, target)
+    if len(sketch.keys[target]) != len(columns):
+        raise DataError(f"--link: {quoted(target)} needs a key of {len(columns)} column(s). Name it with --key.")
+    return target
+
+
+def _likely_key(sketch: Sketch, table: str) -> Key:
+    """A column named after the table, or else an id, or else the first column, if no value of it is repeated."""
+    columns = [
+        one
+        for one in sketch.possible_ids(table)
+        if one == sketch.columns[table][0] or names.is_id(one) or names.is_named_after(one, table)
+    ]
+    columns.sort(key=lambda one: -_claim(table, one))
+    return next(((one,) for one in columns if sketch.is_unique(table, (one,))), ())
+
+
+def _between(sketch: Sketch, child: str, parent: str, keys: Mapping[str, Key]) -> Iterator[_Proposal]:
+    pairs: list[tuple[int | None, Key, Key]]
+    if len(key := keys[parent]) == 1:
+        pairs = [(_agreement(sketch, child, one, parent, keys), (one,), key) for one in sketch.possible_ids(child)]
+    else:
+        pairs = [(1, *pair) for pair in _shared_keys(sketch, child, parent)][:1]
+    for agreement, columns, key in pairs:
+        if agreement is None or not (agreement or _could_link_unnamed(sketch, child, columns[0])):
+            continue
+        found = sketch.overlap(child, columns, key_cells(sketch.tables.parsers[parent], key))
+        covered = found * len(sketch.values(child, columns)) / max(sketch.size(parent), 1)
+        is_serial = matches(sketch.values(child, columns), r"^-?\d{1,3}$").any()
+        is_chance = not agreement and is_serial and covered < (0.3 if names.is_an_end(columns[0]) else 0.9)
+        if found >= _ENOUGH_FOUND[agreement] and not is_chance:
+            yield _Proposal(agreement, found, covered, Link(child, "+".join(columns), parent), key)
+
+
+def _shared_keys(sketch: Sketch, child: str, parent: str) -> Iterator[tuple[Key, Key]]:
+    """Two or three columns that both tables have and that are the parent's key, as each table names them."""
+    in_child = {loosely(one): one for one in sketch.columns[child]}
+    shared = [one for one in sketch.columns[parent] if loosely(one) in in_child]
+    guesses = [one for size in (2, 3) for one in combinations(shared[:6], size) if any(map(names.is_party, one))]
+    for key in [sketch.keys[parent]] if parent in sketch.keys else guesses:
+        if set(key) <= set(shared) and sketch.is_unique(parent, key):
+            columns = tuple(in_child[loosely(one)] for one in key)
+            if child == sketch.examples or parent in sketch.keys or not sketch.is_unique(child, columns):
+                yield columns, key
+
+
+def _agreement(sketch: Sketch, child: str, column: str, parent: str, keys: Mapping[str, Key]) -> int | None:
+    """How well the names agree, from 3 down to 0. None rules a link out."""
+
+    def standing(table: str) -> tuple[object, ...]:
+        return _claim(table, keys[table][0]), sketch.size(table), len(sketch.columns[table]), table
+
+    (key,) = keys[parent]
+    is_same, is_bare = loosely(column) == loosely(key), names.is_bare_id(key)
+    if keys[child] == (column,) and not names.is_named_after(column, parent):
+        # Of two tables with one key, the link goes to the one that it is named after, or else to the longer.
+        is_of_labels = child == sketch.examples and len(sketch.columns[child]) <= 3
+        return 2 if is_same and (is_of_labels or not is_bare) and standing(parent) > standing(child) else None
+    if names.is_named_after(column, parent) or (is_same and not is_bare):
+        return 3 if _claim(parent, key) else 2
+    has_table = names.singular(parent) in words(column) or names.without_id(column).endswith(names.singular(parent))
+    has_key = loosely(column).endswith(loosely(key)) and not is_bare
+    return 2 if is_same or has_key or (has_table and names.is_id(column)) else 0
+
+
+def _could_link_unnamed(sketch: Sketch, table: str, column: str) -> bool:
+    """Whole numbers are keys of many tables by chance, so they need the name of an id."""
+    values = sketch.values(table, (column,))
+    return len(values) >= _FEWEST_VALUES and (names.is_party(column) or not matches(values, r"^-?\d+$").all())
+
+
+def _claim(table: str, column: str) -> int:
+    """How clearly the column is the table's own id."""
+    if names.is_named_after(column, table) or names.is_bare_id(column):
+        return 2
+    return int(loosely(column).startswith(names.singular(table)))

@@ -1,0 +1,99 @@
+"""What the name of a table or a column suggests. A name only ever proposes, and the values must agree."""
+
+import re
+
+from fedatlas.data.tables.spelling import loosely, words
+
+_ID_WORDS = frozenset({"id", "key", "no", "nr", "num", "number", "code", "ref", "uuid", "guid", "fk", "pk", "mrn"})
+_WORDS_IN_ID = r"(paid|valid|fluid|acid|lipid|void|grid|covid|roid|opioid|liquid|rapid|solid|brid|humid|^[mba]id)$"
+_ENDS = frozenset({"source", "target", "src", "dst", "from", "to", "payer", "payee", "sender", "receiver", "recipient"})
+#: Each of the first may have several of the second.
+_PEOPLE = (
+    r"(patient|person|subject|customer|client|user|member|student|borrower|subscriber|people|mrn|uniquep|^p)$",
+    r"(account|card|payer|sender|holder|driver|player|employee)$",
+)
+_TIME_WORDS = r"(datetime|timestamp|date|time|offset|dttm|dt|ts|step|tick)"
+_UNITS = ("second", "minute", "hour", "day", "week", "month", "quarter", "year")
+
+
+def singular(table: str) -> str:
+    name = re.sub(r"^(dim|fact|tbl|d|t)[ _]", "", table.casefold())
+    return re.sub(r"(?<![su])s$", "", re.sub(r"ies$", "y", loosely(name)))
+
+
+def is_id(column: str) -> bool:
+    name = loosely(column)
+    is_joined = name.endswith("id") and not re.search(_WORDS_IN_ID, name)
+    return is_joined or bool(_ID_WORDS & set(words(column)[-1:]))
+
+
+def is_code(column: str) -> bool:
+    """Whether its numbers name things. `visit_number` may count them."""
+    return is_id(column) and words(column)[-1] not in ("no", "nr", "num", "number")
+
+
+def is_bare_id(column: str) -> bool:
+    """Whether it could be any table's, as `id` is."""
+    return loosely(column) in _ID_WORDS
+
+
+def is_an_end(column: str) -> bool:
+    return bool(_ENDS & set(words(column)))
+
+
+def is_party(column: str) -> bool:
+    """Whether it names someone or something, as `shop_id`, `payee` and `customer` do."""
+    return is_id(column) or is_an_end(column) or person_rank(column) is not None
+
+
+def without_id(column: str) -> str:
+    return re.sub(rf"(?<=.)({'|'.join(sorted(_ID_WORDS, key=len, reverse=True))})$", "", loosely(column))
+
+
+def is_named_after(column: str, table: str) -> bool:
+    return without_id(column) in (singular(table), loosely(table))
+
+
+def person_rank(name: str) -> int | None:
+    """0 for a person, 1 for something that a person holds, such as an account, and None for anything else."""
+    return next((rank for rank, word in enumerate(_PEOPLE) if re.search(word, singular(without_id(name)))), None)
+
+
+def tells_of_others(column: str) -> bool:
+    """Whether it was probably computed from other people's rows."""
+    return bool(re.search(r"degree|neighbou?r|pagerank|centrality|betweenness|community|peer", loosely(column)))
+
+
+def is_offset(column: str) -> bool:
+    return bool(re.search(r"(offset|time|timestamp|step|tick)$|^ts?$", loosely(column)) or time_unit(column))
+
+
+def is_time(column: str) -> bool:
+    """Whether it says when its row happened, whatever its values are. `response_time` may be a duration."""
+    name = loosely(column)
+    return bool(re.search(r"(date|datetime|timestamp|offset)$|^date", name) or name in (*_UNITS, "time", "step", "ts"))
+
+
+def time_unit(column: str) -> str | None:
+    return next((word for word in words(column)[-1:] if word in _UNITS), None)
+
+
+def is_birth(column: str) -> bool:
+    return bool(re.search(r"birth|born|^dob$|geburt|naissance", loosely(column)))
+
+
+def is_ending(column: str) -> bool:
+    """Whether it is the time at which a row ends or changes, and so not the time at which it came to be."""
+    in_a_word = r"stop|disch|clos|updat|modif|expir|death|died|cancel|until|latest|resol|finish|outtime|end(time|date)"
+    return bool(re.search(in_a_word, loosely(column)) or {"end", "to", "due", "last", "dod"} & set(words(column)))
+
+
+def is_entry(column: str) -> bool:
+    """Whether it is the time at which a row was written down, which may be long after what it tells of."""
+    return bool(re.search(r"enter|record|creat|store|logged|posted|insert|report", loosely(column)))
+
+
+def event_of(time_column: str) -> str:
+    """`discharge` for `discharge_date`. Columns that have it in their names are filled in at that time."""
+    spaced = " ".join(word for word in words(time_column) if word not in ("at", "on", "of"))
+    return re.sub(rf"^{_TIME_WORDS} |{_TIME_WORDS}$", "", spaced).replace(" ", "")

@@ -1,0 +1,56 @@
+"""The paths through a database that a draft reads, and the words for them and for their features."""
+
+from fedatlas.schema.layout import Feature, Layout, LinkPath, Step
+
+_LONGEST_PATH, _MOST_WIDENINGS, _MOST_PATHS = 4, 2, 100
+
+
+def paths_of(layout: Layout) -> list[LinkPath]:
+    """The shortest come first, and those to an example's peers last."""
+    paths: list[LinkPath] = [()]
+    # A table of labels only points at the thing that is predicted, so its link comes on top.
+    longest = _LONGEST_PATH + (len(layout.tables[layout.examples].columns) <= 2)
+    for path in paths:
+        if len(path) < longest and len(paths) < _MOST_PATHS:
+            steps = layout.steps_from(layout.end_of(path))
+            paths += [(*path, step.link.name) for step in steps if _leads_on(layout, path, step)]
+    return sorted(paths[:_MOST_PATHS], key=layout.reads_peers)
+
+
+def route_of(layout: Layout, path: LinkPath, *, is_first: bool) -> str:
+    """What tells this path from others to the same table. The first needs no words, unless a link has a twin."""
+    words = []
+    for step in layout.steps(path):
+        has_twin = sum(link.target == step.link.target for link in layout.links_of(step.link.table)) > 1
+        words.append(f"{step.end} by {step.link.column}" if has_twin else step.end)
+    if words == [step.end for step in layout.steps(path)]:
+        return "" if is_first else f" (via {', '.join(words[:-1] or words)})"
+    return f" (via {', '.join(words)})"
+
+
+def detail_of(layout: Layout, feature: Feature) -> str:
+    """Such as `lowest in the last 90 days`. A plain cell has none."""
+    words = {"value": "", "count": "number", "least": "lowest", "greatest": "highest"}
+    if layout.is_time(layout.end_of(feature.path), feature.column):
+        since = "days since" if layout.time_type == "date" else "time since"
+        words = {"value": since, "count": "number passed", "mean": f"mean {since}"}
+        words |= {"least": f"{since} the first", "greatest": f"{since} the latest"}
+    word = words.get(feature.aggregate, feature.aggregate)
+    if feature.window is None:
+        return word
+    if layout.time_type == "offset":
+        return f"{word} in the last {feature.window:g}"
+    count, unit = (feature.window, "day") if feature.window >= 1 else (24 * feature.window, "hour")
+    return f"{word} in the last {unit if count == 1 else f'{count:g} {unit}s'}"
+
+
+def _leads_on(layout: Layout, path: LinkPath, step: Step) -> bool:
+    steps, longer = layout.steps(path), (*path, step.link.name)
+    widenings = sum(one.to_many for one in steps)
+    if layout.reads_other_examples(longer):
+        return False
+    if step.to_many:
+        return widenings < _MOST_WIDENINGS and not layout.tables[step.start].public
+    # After a widening, do not go back to where it came from, or to what the example itself refers to.
+    is_own_again = layout.is_own(longer) and layout.is_personal(step.end) and step.end in layout.paths_up()
+    return not (widenings and (step.link == steps[-1].link or is_own_again))

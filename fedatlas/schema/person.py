@@ -1,0 +1,83 @@
+"""Whose each example is, and the other parties that examples name although no table lists them."""
+
+import re
+from collections.abc import Iterator
+
+import pyarrow.compute as pc
+
+from fedatlas.data.tables.cells import matches
+from fedatlas.data.tables.people import FEWEST_PEOPLE
+from fedatlas.data.tables.spelling import loosely
+from fedatlas.data.tables.table import find_name
+from fedatlas.datasets.parsing import key_cells
+from fedatlas.schema import names
+from fedatlas.schema.layout import Link, LinkPath
+from fedatlas.schema.sketch import Sketch
+
+#: An id whose name does not say what it is must have so many values to be taken for a party.
+_MANY = 50
+
+
+def find_person(sketch: Sketch, stated: str | None) -> LinkPath | None:
+    """By its name, the coarsest that there is. Or else the example's most varied link, or else the example itself."""
+    layout = sketch.linked()
+    paths = layout.paths_up()
+    if stated:
+        table = find_name(stated, list(paths))
+        return paths[table] if table else _path_by(sketch, *sketch.tables.require_one("--entity", stated, paths))
+    if named := min(_named_people(sketch), key=lambda one: one[:2], default=None):
+        *_, table, column = named
+        return _path_by(sketch, table, column) if column else paths[table]
+    counts = {link: len(sketch.values(link.table, link.columns)) for link in layout.links_of(sketch.examples)}
+    link = max(counts, key=counts.__getitem__, default=None)
+    if link and counts[link] >= max(_MANY, min(sketch.size(sketch.examples), 20_000) / _MANY):
+        return (link.name,)
+    return () if sketch.examples in sketch.keys else None
+
+
+def link_parties(sketch: Sketch) -> None:
+    """For examples with times, which may read the earlier ones that share an id with them, such as a shop."""
+    table = sketch.examples
+    for column in filter(names.is_party, sketch.possible_ids(table)):
+        if sketch.is_free(table, column) and _MANY <= len(sketch.values(table, (column,))) <= sketch.size(table) / 2:
+            _link_alike(sketch, table, column)
+    # A table of labels seldom has a key. Its rows are told apart by whom they are about, and when.
+    person, as_of = sketch.linked().steps(sketch.settings["person"]), sketch.settings["as_of"]
+    if table not in sketch.keys and person and not as_of.path:
+        key = (*person[0].link.columns, as_of.column)
+        sketch.keys |= {table: key} if sketch.is_unique(table, key) else {}
+
+
+def _named_people(sketch: Sketch) -> Iterator[tuple[int, int, str, str | None]]:
+    """Each has the rank of its name, how many people it has, its table, and its column unless it is the table."""
+    for table in (one for one in sketch.linked().paths_up() if one in sketch.columns):
+        key = sketch.keys.get(table, ())
+        for name in (table, *key) if len(key) == 1 else ():
+            if (rank := names.person_rank(name)) is not None:
+                yield rank, sketch.size(table), table, None
+        for column in (one for one in sketch.possible_ids(table) if key != (one,)):
+            rank = names.person_rank(column)
+            if rank is not None and (count := len(sketch.values(table, (column,)))) >= FEWEST_PEOPLE:
+                yield rank, count, table, column
+
+
+def _path_by(sketch: Sketch, table: str, column: str) -> LinkPath:
+    path = sketch.linked().paths_up()[table]
+    link = next((one for one in sketch.links if one.table == table and column in one.columns), None)
+    if not link and sketch.keys.get(table) == (column,):
+        return path
+    return (*path, (link or _link_alike(sketch, table, column)).name)
+
+
+def _link_alike(sketch: Sketch, table: str, column: str) -> Link:
+    """Give an id an implied table, and link to that whichever columns hold the same ids."""
+    link = Link(table, column, sketch.imply(re.sub(r"(?i)(?<=..)[ _-]id$", "", column), (column,)))
+    sketch.add_link(link)
+    keys = pc.unique(key_cells(sketch.tables.parsers[table], (column,)))
+    are_words = not matches(keys[:1000], r"^\d*$").all()
+    for other in sketch.types:
+        for name in (one for one in sketch.possible_ids(other) if sketch.is_free(other, one)):
+            is_alike = are_words or loosely(column) in loosely(name) or names.is_an_end(name)
+            if is_alike and sketch.overlap(other, (name,), keys) >= 0.5:
+                sketch.add_link(Link(other, name, link.target))
+    return link

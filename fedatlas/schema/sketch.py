@@ -1,0 +1,153 @@
+"""A layout while it is being drafted. The types of the columns come first, then links, the person and times."""
+
+from collections.abc import Collection, Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fedatlas.data.tables.cells import Cells, blank, matches, sample
+from fedatlas.data.tables.column_draft import draft_column, why_no_number
+from fedatlas.data.tables.parsing import TableParser
+from fedatlas.data.tables.schema import Column
+from fedatlas.datasets.parsing import Cell, OpenTables, key_cells
+from fedatlas.errors import ConfigError
+from fedatlas.schema import names
+from fedatlas.schema.layout import CellType, Layout, Link
+
+Key = tuple[str, ...]
+
+#: After `--as-of`, `--link T.COL=` or `--time T=`: there is none.
+NONE = "none"
+_SAMPLE = 20_000
+
+
+class Sketch:
+    def __init__(
+        self, tables: OpenTables, examples: str, stated_types: Mapping[Cell, str], reserved: Collection[Cell]
+    ) -> None:
+        """The columns in `reserved`, such as the label's, can be neither inputs nor keys, links or times."""
+        self.tables, self.examples, self.stated_types = tables, examples, stated_types
+        #: By the name of a table, or by TABLE.COLUMN: why it is not read.
+        self.left_out: dict[str, str] = {}
+        self.columns = {
+            table: [one for one in parser.spare_columns(()) if (table, one) not in reserved]
+            for table, parser in tables.parsers.items()
+        }
+        self.types: dict[str, dict[str, CellType]] = {table: self._draft_types(table) for table in self.columns}
+        self.keys: dict[str, Key] = {}
+        self.links: list[Link] = []
+        #: The columns that are said to be no link.
+        self.unlinked: set[Cell] = set()
+        #: By table, the implied ones too: its other entries in the layout. And the layout's own.
+        self.entries: dict[str, dict[str, Any]] = {table: {} for table in self.columns}
+        self.settings: dict[str, Any] = {"examples": examples}
+        self.is_unique, self.values, self.possible_ids = map(cache, (self._is_unique, self._values, self._possible_ids))
+
+    def linked(self) -> Layout:
+        """The keys, the links and the person that are known so far."""
+        tables = {name: {"key": self.keys.get(name, ()), "links": self._links_of(name)} for name in self.entries}
+        return Layout.checked({"examples": self.examples, "person": self.settings.get("person"), "tables": tables})
+
+    def layout(self, ignored: Collection[Cell]) -> Layout:
+        """An ignored column is no input. It stays a key, a link or a time, or its table's future would be read."""
+        linked, tables = self.linked(), {}
+        for name, entries in self.entries.items():
+            times = {entries.get("time"), *entries.get("dated_by", {}).values()}
+            inputs = self._inputs(name, linked) if name in self.types else {}
+            columns = {one: kind for one, kind in inputs.items() if (name, one) not in ignored or one in times}
+            tables[name] = linked.tables[name].model_dump() | entries | {"columns": columns}
+        return Layout.checked({**self.settings, "tables": tables}, "The tables")
+
+    def cells(self, table: str, column: str) -> Cells:
+        return self.tables.parsers[table].table.columns[column]
+
+    def size(self, table: str) -> int:
+        return len(self.tables.parsers[table].table)
+
+    def add_link(self, link: Link) -> None:
+        if link.table in self.above(link.target):
+            raise ConfigError(f"--link {link.name}={link.target}: the links would go round in a circle.")
+        self.links.append(link)
+
+    def above(self, table: str) -> set[str]:
+        return {table}.union(*(self.above(link.target) for link in self.links if link.table == table))
+
+    def is_free(self, table: str, column: str) -> bool:
+        """Whether it may still become a link."""
+        is_link = any(link.table == table and column in link.columns for link in self.links)
+        return not is_link and (table, column) not in self.unlinked
+
+    def imply(self, name: str, key: Key) -> str:
+        """Add a table that has no file, and give its name."""
+        while name in self.entries:
+            name += "s"
+        self.entries[name], self.keys[name] = {"implied": True}, key
+        return name
+
+    def overlap(self, table: str, columns: Key, keys: Cells) -> float:
+        """The share of the columns' different values that are among `keys`."""
+        values = self.values(table, columns)
+        found = pc.unique(keys.filter(pc.is_in(keys, values.combine_chunks())))
+        return len(found) / max(len(values), 1)
+
+    def _is_unique(self, table: str, columns: Key) -> bool:
+        """A few repeats still make a key, so that they are named as errors, and the table is not just passed over."""
+        cells = key_cells(self.tables.parsers[table], columns)
+        return bool(len(cells)) and all(
+            len(pc.unique(some)) >= 0.99 * len(some) and blank(some).mean() <= 0.01 for some in (cells[:_SAMPLE], cells)
+        )
+
+    def _values(self, table: str, columns: Key) -> Cells:
+        """The different values in a sample of the rows."""
+        cells = sample(key_cells(self.tables.parsers[table], columns), _SAMPLE)
+        return pa.chunked_array([pc.unique(cells.filter(~blank(cells)))])
+
+    def _possible_ids(self, table: str) -> list[str]:
+        return [
+            column
+            for column in self.columns[table]
+            if self.types[table].get(column) not in ("date", "boolean")
+            and not matches(sample(self.cells(table, column), 1000), r"^-?\d*[.,]\d*[1-9]").any()
+        ]
+
+    def _links_of(self, table: str) -> dict[str, str]:
+        """In the order of the file's columns, so that a payer comes before a payee."""
+        links = [link for link in self.links if link.table == table and link.target in self.entries]
+        links.sort(key=lambda link: list(self.tables.parsers[table].table.columns).index(link.columns[0]))
+        return {link.column: link.target for link in links}
+
+    def _draft_types(self, table: str) -> dict[str, CellType]:
+        own, types = self.tables.parsers[table], dict[str, CellType]()
+        parser, rows = TableParser(own.table, own.mapping), np.arange(len(own.table))  # it keeps its doubts to itself
+        for name in self.columns[table]:
+            stated, some = self.stated_types.get((table, name)), sample(self.cells(table, name), 100)
+            if not stated and names.is_offset(name) and len(some) and matches(some, r"^\d{9,19}$").all():
+                stated = parser.guess_time_type(name)
+            draft = draft_column(parser, name, rows, stated, on_edges=False, is_public=True)
+            if isinstance(draft, Column) and draft.type == "text" and not stated:
+                draft = why_no_number(parser, name) or draft
+            if isinstance(draft, str):
+                self.left_out[f"{table}.{name}"] = draft.replace(f"--type {name}=", f"--type {table}.{name}=")
+            else:
+                types[name] = draft.type
+        return types
+
+    def _inputs(self, table: str, layout: Layout) -> dict[str, CellType]:
+        """An id is no amount. If it names a thing that many people share, such as a drug, it is a code."""
+        inputs, links = dict(self.types[table]), layout.links_of(table)
+        for column in [*self.keys.get(table, ()), *(one for link in links for one in link.columns)]:
+            self.left_out.pop(f"{table}.{column}", None)
+            if inputs.get(column) not in ("date", "offset"):
+                inputs.pop(column, None)
+        for column in [one for one in inputs if inputs[one] == "number" and (table, one) not in self.stated_types]:
+            names_a_table = any(names.is_named_after(column, other) for other in self.types if other != table)
+            is_whole = matches(sample(self.cells(table, column), 1000), r"^(\d+(\.0)?)?$").all()
+            if is_whole and (names_a_table or names.is_code(column)):
+                inputs[column] = "category"
+        for link in links:
+            for column in () if layout.is_personal(link.target) else link.columns:
+                inputs.setdefault(column, "category")
+        return inputs

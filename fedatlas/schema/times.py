@@ -1,0 +1,163 @@
+"""The time of each example, of each table's rows, and of the cells that are filled in later."""
+
+import shlex
+
+import numpy as np
+
+from fedatlas.data.tables.cells import sample
+from fedatlas.data.tables.faults import quoted
+from fedatlas.data.tables.leaks import follows
+from fedatlas.data.tables.log_draft import label_delay
+from fedatlas.data.tables.options import Enrolment
+from fedatlas.data.tables.schema import stated_time
+from fedatlas.data.tables.spelling import loosely
+from fedatlas.errors import ConfigError, DataError
+from fedatlas.schema import names
+from fedatlas.schema.layout import CellType, Feature
+from fedatlas.schema.sketch import NONE, Sketch
+
+_SAMPLE = 10_000
+_FEW_BLANKS = 0.05
+
+
+class TimeFinder:
+    def __init__(self, sketch: Sketch, asked: Enrolment) -> None:
+        self._sketch, self._asked, self._types, self._layout = sketch, asked, sketch.types, sketch.linked()
+        self._paths = self._layout.paths_up()
+        #: By table. None says that it has no time.
+        self._times = dict(map(self._stated, asked.time))
+
+    def find(self) -> None:
+        sketch, text = self._sketch, self._asked.as_of or self._evident_as_of()
+        if text.casefold() == NONE:
+            if self._asked.label_delay is not None or any(self._times.values()):
+                raise ConfigError("--time and --label-delay need --as-of: the time of each example.")
+            return
+        kind, unit = self._place_as_of(text)
+        # Offsets with one time for all count from each example's own start, so what an example refers to has no time.
+        timeless = self._paths if kind == "offset" and "fixed_time" in sketch.settings else [sketch.examples]
+        for table in list(self._types):
+            unfit = self._mark_times(table, kind, unit)
+            if table not in self._times and table not in timeless:
+                self._times[table] = self._likely_time(table, kind)
+                if unfit and not self._times[table] and self._holds_events(table):
+                    self._leave_out(table, unfit[0], kind)
+                    continue
+            sketch.entries[table] |= {"time": self._times.get(table), "dated_by": self._dated_by(table, kind)}
+        if (delay := self._asked.label_delay) is not None:
+            if not self._times.get(sketch.examples):
+                raise ConfigError("--label-delay needs the examples' own table to have their times, as --as-of.")
+            sketch.settings["label_delay"] = label_delay(delay, "date" if kind == "date" else "number")
+
+    def _stated(self, text: str) -> tuple[str, str | None]:
+        """From TABLE.COLUMN, TABLE.COLUMN=FACTOR or TABLE=none."""
+        name, _, value = text.rpartition("=") if "=" in text else (text, "", "")
+        if value.casefold() == NONE:
+            return self._sketch.tables.require_table("--time", name), None
+        table, column = self._sketch.tables.require_one("--time", name)
+        if value and not stated_time(value, "number") > 0:
+            raise ConfigError(f"--time {text}: after = comes a number above 0, or `none` after a table's name.")
+        self._sketch.entries[table] |= {"factors": {column: stated_time(value, "number")}} if value else {}
+        return table, column
+
+    def _holds_events(self, table: str) -> bool:
+        """Whether its rows are things that happen, which must not be read without their times."""
+        layout = self._layout
+        is_leaf = bool(layout.links_of(table)) and all(link.target != table for link in layout.links)
+        return table not in self._paths and (is_leaf or layout.is_personal(table))
+
+    def _evident_as_of(self) -> str:
+        """The time of the examples' own table. If only other tables have times, the user must say."""
+        examples = self._sketch.examples
+        if column := self._times.get(examples) or self._likely_time(examples, "date"):
+            return f"{examples}.{column}"
+        for table in filter(self._holds_events, self._types):
+            named = (one for one in self._sketch.columns[table] if names.is_time(one))
+            if column := self._times.get(table, self._likely_time(table, "date") or next(named, None)):
+                raise ConfigError(
+                    f"The rows of {quoted(table)} have times, in {quoted(column)}, and the examples have none. Say "
+                    "when each is predicted, as --as-of TABLE.COLUMN or as one date or number for all. To read every "
+                    "row, even those from after the label was known, give --as-of none."
+                )
+        return NONE
+
+    def _place_as_of(self, text: str) -> tuple[CellType, str | None]:
+        """Gives the type of the times, and the unit that offsets must have in their names to be compared with it."""
+        sketch = self._sketch
+        kind: CellType = "date" if np.isnan(stated_time(text, "number")) else "offset"
+        if not sketch.tables.columns_named(text) and (kind == "offset" or not np.isnan(stated_time(text, "date"))):
+            sketch.settings |= {"time_type": kind, "fixed_time": text}
+            numbers = (one for types in self._types.values() for one in types if types[one] == "number")
+            units = set(map(names.time_unit, filter(names.is_offset, numbers)))
+            return kind, units.pop() if len(units) == 1 else None
+        table, column = sketch.tables.require_one("--as-of", text, self._paths)
+        if self._times.setdefault(table, column) != column:
+            raise ConfigError(f"--time: the time of {quoted(table)} is that of the examples, which --as-of names.")
+        self._types[table][column] = kind = self._kind_of(table, column)
+        sketch.settings |= {"time_type": kind, "as_of": Feature(path=self._paths[table], column=column)}
+        return kind, names.time_unit(column)
+
+    def _kind_of(self, table: str, column: str) -> CellType:
+        stated = self._sketch.stated_types.get((table, column))
+        return "date" if (stated or self._sketch.tables.parsers[table].guess_time_type(column)) == "date" else "offset"
+
+    def _mark_times(self, table: str, kind: CellType, unit: str | None) -> list[str]:
+        """Give the table's times their type. Gives those that cannot be compared with the examples' time."""
+        types, unfit = self._types[table], []
+        if stated := self._times.get(table):
+            if self._kind_of(table, stated) != kind:
+                raise DataError(f"--time {table}.{stated}: its values are not of the same kind as those of --as-of.")
+            types[stated] = kind
+        for column in (one for one in self._sketch.columns[table] if types.get(one) != kind):
+            own, is_stated = types.get(column), (table, column) in self._sketch.stated_types
+            if own == "date":
+                self._sketch.left_out[f"{table}.{column}"] = "it holds dates, and --as-of is a number"
+                unfit.append(column)
+                del types[column]
+            elif kind == "offset" and own == "number" and names.is_offset(column) and names.time_unit(column) == unit:
+                types[column] = "number" if is_stated else "offset"
+            elif names.is_time(column) and not is_stated:
+                unfit.append(column)
+        return unfit
+
+    def _likely_time(self, table: str, kind: CellType) -> str | None:
+        """When a row was entered, or else the earliest of its times. A person or a thing outlasts any end."""
+
+        def standing(column: str) -> tuple[bool, bool, bool, float]:
+            times = self._sample(table, column)
+            is_sparse, typical = bool(np.isnan(times).mean() > _FEW_BLANKS), np.sort(times)[(times == times).sum() // 2]
+            return is_sparse, names.is_ending(column), not names.is_entry(column), float(typical)
+
+        types = self._types[table]
+        found = {one: standing(one) for one in types if types[one] == kind and not names.is_birth(one)}
+        fitting = [column for column in found if self._holds_events(table) or not any(found[column][:2])]
+        return min(fitting, key=found.__getitem__, default=None)
+
+    def _leave_out(self, table: str, column: str, kind: CellType) -> None:
+        name = shlex.quote(f"{table}.{column}")
+        remedy = f"See --time {name}. If all its rows are known in time, add --time {shlex.quote(f'{table}={NONE}')}"
+        if kind == "offset" and self._types[table].get(column) == "number":
+            remedy = f"Say how many units of --as-of make one of its own, as in --time {name}=60 for minutes and hours"
+        self._sketch.left_out[table] = f"its time {quoted(column)} cannot be compared with --as-of. {remedy}"
+        del self._sketch.entries[table], self._types[table]
+
+    def _dated_by(self, table: str, kind: CellType) -> dict[str, str]:
+        """The columns that are named like a later time of their row, or that rise with it, as a length of stay does."""
+        types, start, found = self._types[table], self._times.get(table), {}
+        times = [one for one in types if types[one] == kind and one != start and not names.is_birth(one)]
+        for time in sorted(times, key=len):
+            event = names.event_of(time)
+            lengths = self._sample(table, time) - (self._sample(table, start) if start else 0)
+            filled = ~np.isnan(lengths)
+            for column in (one for one in types if types[one] != kind):
+                is_named = len(event) >= 4 and event != names.singular(table) and event in loosely(column)
+                may_be_length = types[column] == "number" and names.is_ending(time)
+                if is_named or (may_be_length and follows(self._sample(table, column)[filled], lengths[filled])):
+                    found[column] = time
+        return found
+
+    def _sample(self, table: str, column: str) -> np.ndarray:
+        """The numbers or times of the same few rows, whichever the column."""
+        parser = self._sketch.tables.parsers[table]
+        parse = parser.try_dates if self._types[table][column] == "date" else parser.try_numbers
+        return parse(sample(parser.cells(column, column), _SAMPLE), column).values

@@ -1,0 +1,109 @@
+"""Training on a database, and scoring with the result."""
+
+import shutil
+
+import pytest
+
+import fedatlas
+from fedatlas.errors import ConfigError
+from tests.database_support import clinic, init_clinic, init_database, write_database
+from tests.tables_support import command, read_csv, run_tables
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    return init_clinic(tmp_path_factory.mktemp("sites") / "site", clinic(patients=240))
+
+
+@pytest.fixture(scope="module")
+def run(site, tmp_path_factory):
+    overrides = ("dataset.owner=ward.region", "model=trees", "rounds=25", "dataset.metric=roc_auc", "report=true")
+    return run_tables(tmp_path_factory.mktemp("run"), [site], *overrides)
+
+
+def test_sites_follow_the_links_and_learn_from_the_aggregates(run):
+    assert [one.name for one in run.results.sites] == ["E", "N", "S"]
+    assert run.results.test.mean > 0.85
+
+
+def test_a_rehearsed_sites_scores_are_its_own_and_those_of_its_report(run, site, tmp_path):
+    scores = fedatlas.load(run.folder / "sites" / "N").predict(site)
+    own = [row[0] for row in clinic(patients=240)["visit"][1:] if int(row[1][1:]) % 3 == 0]
+    assert list(scores.ids) == own
+    by_id = dict(zip(scores.ids, scores.scores, strict=True))
+    tested = read_csv(run.folder / "sites" / "N" / "predictions.csv")
+    assert [by_id[row["id"]] for row in tested] == pytest.approx([float(row["score"]) for row in tested], abs=1e-5)
+
+    tables = clinic(patients=240)
+    tables["lab"][1:] = [row for row in tables["lab"][1:] if int(row[0][1:]) % 3 == 0]
+    tables["visit"] = [row[:4] for row in tables["visit"]]
+    again = fedatlas.load(run.folder / "sites" / "N").predict(tables=write_database(tmp_path, tables))
+    assert (again.scores == scores.scores).all()
+
+
+def test_reasons_name_the_aggregates_and_their_rows(run, site, tmp_path):
+    model, out = run.folder / "sites" / "S", tmp_path / "alerts.csv"
+    options = ("--top", 5, "--reasons", 2, "--out", out, "--page", tmp_path / "alerts.html")
+    assert command("predict", model, "--tables", site / "data", *options) == 0
+    tables = clinic(patients=240)
+    for alert in read_csv(out):
+        _, patient, today, *_ = next(row for row in tables["visit"] if row[0] == alert["id"])
+        number, last = [(n, row) for n, row in enumerate(tables["lab"]) if row[0] == patient and row[1] < today][-1]
+        assert alert["reason_1"].startswith("lab.value: ")
+        assert f" is {last[2]:.3g}" in alert["reason_1"]
+        assert f"lab:{number}" in alert["reason_1_rows"].split(" | ")
+    assert "lab.value" in (tmp_path / "alerts.html").read_text()
+    assert command("card", model, "--out", tmp_path / "card.html") == 0
+    card = (tmp_path / "card.html").read_text()
+    assert "scores each visit" in card
+    assert "accounts" not in card
+
+
+def test_a_changed_unit_is_drift(run, site, tmp_path):
+    tables = clinic(patients=240)
+    tables["lab"][1:] = [[*row[:2], 100 * row[2]] for row in tables["lab"][1:]]
+    model = fedatlas.load(run.folder / "sites" / "N")
+    assert model.predict(site).drift == ()
+    drift = model.predict(tables=write_database(tmp_path, tables)).drift
+    assert sum("The scale of 'lab.value" in warning for warning in drift) == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "least"),
+    [
+        (("--label", "cost", "--task", "regression", "--ignore", "worse", "--ignore", "needs"), 0.5),
+        (("--label", "needs", "--label-separator", ";", "--ignore", "worse", "--ignore", "cost"), 0.6),
+    ],
+)
+def test_amounts_and_several_labels(options, least, tmp_path):
+    folder = init_database(tmp_path / "site", clinic(patients=200), *options, "--label-delay", "7d")
+    run = run_tables(tmp_path, [folder], "sites=2", "rounds=25", "adapt=false")
+    assert min(one.chosen for one in run.results.sites) > least
+    model = fedatlas.load(run.folder / "sites" / "site-1")
+    assert "trees" in model.names
+    assert len(model.predict(folder)) == 600
+    assert (
+        model.predict(folder, top=3, reasons=1, use="trees")
+        .cases[0]
+        .reasons[0]
+        .factor.startswith(("lab.", "visit.", "diagnosis."))
+    )
+
+
+def test_a_private_run_protects_the_person_and_refuses_smaller_units(site, tmp_path):
+    run = run_tables(tmp_path, [site], "sites=2", "privacy=dp", "compare_alone=false")
+    assert run.results.privacy["unit"] == "entity"
+    with pytest.raises(ConfigError, match=r"privacy\.unit=node cannot hold"):
+        run_tables(tmp_path, [site], "sites=2", "privacy=dp", "privacy.unit=node")
+
+
+def test_examples_that_belong_to_two_people_are_refused_under_privacy(tmp_path):
+    tables = clinic()
+    tables["visit"] = [[*row, f"p{(n * 7) % 90}" if n else "donor_patient_id"] for n, row in enumerate(tables["visit"])]
+    with pytest.raises(ConfigError, match="belongs to several people"):
+        run_tables(tmp_path, [init_clinic(tmp_path / "site", tables)], "sites=1", "privacy=dp")
+
+
+def test_a_folder_can_move_with_its_tables(site, tmp_path):
+    assert command("check", shutil.copytree(site, tmp_path / "moved")) == 0
+    assert str(site) not in (site / "mapping.yaml").read_text()
