@@ -46,6 +46,7 @@ def continued_settings(changes: dict[str, Any]) -> Settings:
         if not (folder / RESULTS_FILE).exists():
             raise ConfigError(f"{folder} has not finished. Resume it first.")
         values |= {"output": None, "earlier_job": job} | ({"patience": None} if "rounds" in changes else {})
+        values["model"] = before.model.extending(before).model_dump()
         if changes.keys() & {"dataset.sites", "dataset.path"}:
             values["dataset"] |= {
                 key: empty for key, empty in (("sites", []), ("path", None)) if key in values["dataset"]

@@ -85,6 +85,9 @@ class GroupModel:
     def take(self, update: GroupUpdate) -> None:
         self.apply(update.delta)
 
+    def extend(self) -> None:
+        """Make the last model of an earlier run the first of this one."""
+
     @property
     def update_size(self) -> int:
         return len(self.values)
@@ -104,6 +107,9 @@ class GroupForest(GroupModel):
 
     def take(self, update: GroupUpdate) -> None:
         self._grower.grow(self._trees, update.delta.double().numpy() * (update.weight / self._scale))
+
+    def extend(self) -> None:
+        self.values = torch.from_numpy(self._grower.extended(self.values.numpy()).values)
 
     @property
     def update_size(self) -> int:
@@ -197,6 +203,8 @@ class ServerStrategy(Generic[SettingsT]):
         """Start from the last state of an earlier run. The sites are admitted after this, with their new data."""
         self.restore(state)
         self.groups = {}
+        for model in self.models:
+            model.extend()
 
     def restore(self, state: Tree) -> None:
         """The sites have been admitted again by then, so whatever `admit` alone sets need not be in the state."""

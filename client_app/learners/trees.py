@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from fedatlas import metrics
 from fedatlas.client_app.final_metrics import kept_outcome
 from fedatlas.client_app.learners.base import Learner, Turn
 from fedatlas.client_app.private.gradients import owners_of
@@ -25,7 +24,7 @@ from fedatlas.protocol.messages import Arrays, FinalMetrics, Reply, ReplyHeader,
 from fedatlas.settings.dataset import DataSpec
 from fedatlas.settings.run import Settings
 
-#: The sums grow with the classes.
+#: The sums grow with the classes, or labels.
 MAX_CLASSES = 32
 
 logger = logging.getLogger(__name__)
@@ -40,7 +39,10 @@ def spec_for(settings: Settings, data: SiteData) -> DataSpec:
             f"Under privacy.unit={settings.unit} the trees could read no column: use privacy.unit=transaction."
         )
     if data.spec.num_classes > MAX_CLASSES:
-        raise ConfigError(f"model=trees takes up to {MAX_CLASSES} classes, and the data has {data.spec.num_classes}.")
+        raise ConfigError(
+            f"model=trees sends sums for each class or label, so it takes up to {MAX_CLASSES}, and the data has "
+            f"{data.spec.num_classes}. Use a network, such as model=gcn."
+        )
     return data.spec.model_copy(update={"tree_inputs": count})
 
 
@@ -94,9 +96,7 @@ class TreeLearner(Learner):
 
     def _score(self, trees: Boosting) -> Score:
         rows = self._validation
-        chances = rows.follow(trees)
-        chances = np.hstack([1 - chances, chances]) if trees.logits == 1 else chances
-        return Score(value=metrics.score(self.settings.dataset.metric, chances, rows.labels), count=len(rows.labels))
+        return Score(value=trees.task.score(rows.follow(trees), rows.labels), count=len(rows.labels))
 
     def _outcome(self, turn: Turn) -> tuple[FinalMetrics, dict[str, bytes]]:
         forest, final = None, FinalMetrics()
@@ -105,15 +105,15 @@ class TreeLearner(Learner):
                 raise RunError("it completed no round, so it has no model")
             trees = self._grower.trees(stored["values"])
             if (best := turn.request.header.best_round) is not None:
-                trees.take_back(trees.step - best)
+                trees.take_back(trees.step - best, self._grower.settings.kept_trees)
             forest = trees.forest(self._columns)
             final = FinalMetrics(round=trees.step, val=self._score(trees).value, test=self._test_score(forest))
         return kept_outcome(contenders_of_trees(self.settings, self._own, forest), self._own, self.settings, final)
 
     def _test_score(self, forest: Forest) -> float | None:
-        test = self._trained_on.test
-        chances = forest.probabilities(tree_inputs(test.graph, test.nodes, self._own.spec))
-        return metrics.score(self.settings.dataset.metric, chances, test.labels)
+        test, task = self._trained_on.test, self._grower.task
+        logits = forest.logits(tree_inputs(test.graph, test.nodes, self._own.spec))
+        return task.score(task.of_trees(logits), test.labels)
 
     @cached_property
     def _training(self) -> BinnedRows:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -111,6 +111,10 @@ class ModelSettings(StrictModel):
                 f"model.centre sends each site's exact mean of its features, so it cannot run with "
                 f"privacy={run.privacy.name}: set model.centre=false."
             )
+
+    def extending(self, earlier: "Settings") -> Self:
+        """The model's settings in a run that extends `earlier`."""
+        return self
 
     def graph_only_keys(self, level: TaskLevel) -> tuple[str, ...]:
         return "personal_ends", "batch_norm"

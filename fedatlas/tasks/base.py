@@ -30,6 +30,8 @@ class Task(Generic[SettingsT]):
         "graph": GraphLoader,
     }
     inputs_class: ClassVar[type[GraphInputs]] = GraphInputs
+    #: Private trees send the second derivative this many times as large, to share the noise well between the two.
+    stretch: ClassVar[float] = 3.0
 
     def __init__(self, settings: SettingsT, metric: Metric) -> None:
         self.settings, self.metric = settings, metric
@@ -38,6 +40,10 @@ class Task(Generic[SettingsT]):
     def ranks_positives(self) -> bool:
         """Whether the score goes by the order of the positives, and `weighted_score` takes fractional weights."""
         return False
+
+    def is_binary(self, classes: int) -> bool:
+        """Whether the outputs are the chances of a no and of a yes."""
+        return self.settings.target == "classification" and classes == 2
 
     def losses(self, logits: Tensor, labels: Tensor) -> Tensor:
         """One loss for each example, from its own row alone: DP-SGD clips them one by one."""
@@ -73,6 +79,27 @@ class Task(Generic[SettingsT]):
     def of_trees(self, logits: np.ndarray) -> np.ndarray:
         """As `probabilities`, for what boosted trees add up."""
         return np.asarray(special.softmax(logits, axis=1))
+
+    def derivatives(self, outputs: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The first and second derivative of each row's loss by its logits. Each is (rows, classes)."""
+        return outputs - (labels[:, None] == np.arange(outputs.shape[1])), outputs * (1 - outputs)
+
+    def derivative_bound(self, classes: int) -> float:
+        """Private trees cut a row's derivatives, with the second one stretched, to this L2 norm."""
+        # With more than two classes, the row's own class and the one that it is mistaken for can each be off by 1.
+        return 1.0 if classes == 2 else 2**0.5
+
+    def tally_size(self, classes: int) -> int:
+        return classes
+
+    def tally(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's cells among `tally_size` totals, and what it adds there: nothing negative, of a norm up to 1."""
+        return labels[:, None], np.ones((len(labels), 1))
+
+    def baseline(self, totals: np.ndarray) -> np.ndarray:
+        """The logits that the joint trees start from. The totals of `tally` may be noised."""
+        logs = np.log(totals.clip(0.5))
+        return np.asarray(logs - logs[0])
 
     def weighted_score(self, probabilities: np.ndarray, labels: np.ndarray) -> metrics.WeightedScore:
         def score(counts: np.ndarray) -> float:

@@ -10,6 +10,9 @@ from fedatlas.settings.task import MultilabelSettings
 from fedatlas.tasks.base import Task
 from fedatlas.tasks.loaders import Examples, Loader
 
+#: Private trees size their noise for a row that has this many labels wholly wrong. A worse row counts for less.
+_WRONG_AT_ONCE = 4
+
 
 class Multilabel(Task[MultilabelSettings]):
     def losses(self, logits: Tensor, labels: Tensor) -> Tensor:
@@ -24,6 +27,25 @@ class Multilabel(Task[MultilabelSettings]):
 
     def of_trees(self, logits: np.ndarray) -> np.ndarray:
         return np.asarray(special.expit(logits))
+
+    def derivatives(self, outputs: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        known = ~np.isnan(labels)
+        return np.where(known, outputs - labels, 0), known * outputs * (1 - outputs)
+
+    def derivative_bound(self, classes: int) -> float:
+        return float(min(classes, _WRONG_AT_ONCE) ** 0.5)
+
+    def tally_size(self, classes: int) -> int:
+        return 2 * classes
+
+    def tally(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each label has a total of its noes and one of its yeses."""
+        count = labels.shape[1]
+        return 2 * np.arange(count) + (labels == 1), ~np.isnan(labels) / count**0.5
+
+    def baseline(self, totals: np.ndarray) -> np.ndarray:
+        noes, yeses = (totals * (len(totals) / 2) ** 0.5).clip(0.5).reshape(-1, 2).T
+        return np.asarray(np.log(yeses / noes))
 
     def score(self, probabilities: np.ndarray, labels: np.ndarray) -> float | None:
         return metrics.mean_over_labels("average_precision", probabilities, labels)

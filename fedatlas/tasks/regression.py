@@ -11,9 +11,13 @@ from fedatlas.tasks.loaders import Examples, Loader
 
 #: In standard deviations. A larger error costs in proportion, so that one mistyped amount cannot steer the fit.
 _SQUARED_UP_TO = 3.0
+#: Private trees size their noise for an error of this many standard deviations. A worse row counts for less.
+_PRIVATE_REACH = 1.0
 
 
 class Regression(Task[RegressionSettings]):
+    stretch = 0.5
+
     def losses(self, logits: Tensor, labels: Tensor) -> Tensor:
         return functional.huber_loss(logits, labels, reduction="none", delta=_SQUARED_UP_TO)[:, 0]
 
@@ -25,6 +29,24 @@ class Regression(Task[RegressionSettings]):
 
     def of_trees(self, logits: np.ndarray) -> np.ndarray:
         return logits
+
+    def derivatives(self, outputs: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return (outputs - labels).clip(-_SQUARED_UP_TO, _SQUARED_UP_TO), np.ones_like(outputs)
+
+    def derivative_bound(self, classes: int) -> float:
+        return float(np.hypot(_PRIVATE_REACH, self.stretch))
+
+    def tally_size(self, classes: int) -> int:
+        return 2
+
+    def tally(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A row is shared between the two ends of the scale, so the totals give the mean."""
+        high = (labels.astype(np.float64) / _SQUARED_UP_TO + 1).clip(0, 2) / 2
+        return np.tile([0, 1], (len(labels), 1)), np.hstack([1 - high, high])
+
+    def baseline(self, totals: np.ndarray) -> np.ndarray:
+        low, high = totals.clip(0.5)
+        return np.array([_SQUARED_UP_TO * (high - low) / (high + low)])
 
     def score(self, probabilities: np.ndarray, labels: np.ndarray) -> float | None:
         if not len(labels) or not np.ptp(labels):

@@ -1,19 +1,31 @@
 """Trees in growth, as the one flat vector that the server sends. Each is a full binary tree, numbered from its root."""
 
+from typing import TYPE_CHECKING, Any
+
 import numpy as np
-from scipy import special
 
 from fedatlas.models.forest import Forest
 
+if TYPE_CHECKING:
+    from fedatlas.tasks.base import Task
+
 #: An input is cut into this many bins. A node whose threshold is the last bin sends every row to the left.
 BINS = 256
+_OF_A_TREE = ("features", "thresholds", "leaves")
 
 
 class Boosting:
-    """Its arrays are views of `values`. With two classes a leaf has one logit, and with more one for each."""
+    """Its arrays are views of `values`. A leaf has a value for each of the last `logits` outputs. The rest are 0."""
 
-    def __init__(self, inputs: int, classes: int, trees: int, depth: int, values: np.ndarray | None = None) -> None:
-        self.classes, self.depth, self.logits = classes, depth, 1 if classes == 2 else classes
+    def __init__(
+        self, task: "Task[Any]", inputs: int, classes: int, trees: int, depth: int, values: np.ndarray | None = None
+    ) -> None:
+        self.task, self.classes, self.depth, self.logits = (
+            task,
+            classes,
+            depth,
+            1 if task.is_binary(classes) else classes,
+        )
         nodes = (trees, 2**depth - 1)
         shapes = [(2,), (self.logits,), (inputs, BINS - 1), nodes, nodes, (trees, 2**depth, self.logits)]
         ends = np.cumsum([np.prod(shape, dtype=int) for shape in shapes])
@@ -36,10 +48,17 @@ class Boosting:
     def advance(self, finished: int) -> None:
         self._counts[:] = self.step + 1, finished
 
-    def take_back(self, steps: int) -> None:
-        """To an earlier round of a growth that finishes one tree a round."""
+    def take_back(self, steps: int, kept: int) -> None:
+        """Go to an earlier round of a growth that began with `kept` trees and finishes one a round."""
         steps = max(steps, 0)
-        self._counts[:] = self.step - steps, max(self.finished - steps, 0)
+        self._counts[:] = self.step - steps, max(self.finished - steps, kept)
+
+    def start_with(self, earlier: "Boosting") -> None:
+        """Take over the bins and the trees of an earlier run. A tree that it did not finish has leaves of 0."""
+        count = len(earlier.leaves)
+        self.baseline[:], self.edges[:], self._counts[:] = earlier.baseline, earlier.edges, (0, count)
+        for name in _OF_A_TREE:
+            getattr(self, name)[:count] = getattr(earlier, name)
 
     def binned(self, inputs: np.ndarray) -> np.ndarray:
         """(inputs, rows)"""
@@ -57,9 +76,8 @@ class Boosting:
         return nodes - (2**level - 1)
 
     def probabilities(self, margins: np.ndarray) -> np.ndarray:
-        """One for each logit."""
-        logits = margins + self.baseline
-        return np.asarray(special.expit(logits) if self.logits == 1 else special.softmax(logits, axis=1))
+        """The task's outputs, (rows, classes), from the sums of the rows' leaves, (rows, logits)."""
+        return self.task.of_trees(np.pad(margins + self.baseline, ((0, 0), (self.classes - self.logits, 0))))
 
     def forest(self, columns: np.ndarray) -> Forest:
         """`columns` says where each of its inputs is among those that the forest will be given."""
@@ -95,7 +113,7 @@ class BinnedRows:
         self._known = 0
 
     def follow(self, trees: Boosting) -> np.ndarray:
-        """Each row's probabilities."""
+        """The task's outputs for each row."""
         seen = self._seen
         if seen is None or not np.array_equal(seen.edges, trees.edges):
             self.bins, seen = trees.binned(self.inputs), None
@@ -108,14 +126,12 @@ class BinnedRows:
         return trees.probabilities(self._margins)
 
     def derivatives(self, trees: Boosting) -> np.ndarray:
-        """(2, logits, rows): the first and second derivative of each row's cross-entropy."""
-        probabilities = self.follow(trees).T
-        truth = self.labels == np.arange(trees.classes - trees.logits, trees.classes)[:, None]
-        return np.stack([probabilities - truth, probabilities * (1 - probabilities)])
+        """(2, logits, rows): the first and second derivative of each row's loss."""
+        both = trees.task.derivatives(self.follow(trees), self.labels)
+        return np.stack([one.T[-trees.logits :] for one in both])
 
 
 def _start_alike(earlier: Boosting, later: Boosting, count: int) -> bool:
     return count <= later.finished and all(
-        np.array_equal(getattr(earlier, name)[:count], getattr(later, name)[:count])
-        for name in ("features", "thresholds", "leaves")
+        np.array_equal(getattr(earlier, name)[:count], getattr(later, name)[:count]) for name in _OF_A_TREE
     )

@@ -1,6 +1,7 @@
 """What a way of growing trees must say: the size of a round's sums, and what the server makes of them."""
 
 from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -8,13 +9,30 @@ from fedatlas.models.trees.boosting import Boosting
 from fedatlas.models.trees.settings import TreesSettings
 from fedatlas.seeds import derive_seed
 
+if TYPE_CHECKING:
+    from fedatlas.tasks.base import Task
+
 #: A Newton step on a leaf of rare positives can be in the hundreds.
 LARGEST_STEP = 4.0
 
 
 class Grower(ABC):
-    def __init__(self, settings: TreesSettings, inputs: int, classes: int, rounds: int, seed: int) -> None:
-        self.settings, self.inputs, self.classes, self.rounds, self._seed = settings, inputs, classes, rounds, seed
+    def __init__(
+        self, settings: TreesSettings, task: "Task[Any]", inputs: int, classes: int, rounds: int, seed: int
+    ) -> None:
+        self.settings, self.task, self.inputs, self.classes = settings, task, inputs, classes
+        self.rounds, self._seed = rounds, seed
+
+    def is_opening(self, trees: Boosting) -> bool:
+        """Whether the next sums describe the labels. A run that extends another needs no such round."""
+        return trees.step < self.settings.opening_rounds
+
+    def extended(self, values: np.ndarray) -> Boosting:
+        """The start of a run that goes on from `values`, the last trees of an earlier run."""
+        trees, kept = self.trees(), self.settings.kept_trees
+        if kept:
+            trees.start_with(Boosting(self.task, self.inputs, self.classes, kept, trees.depth, values))
+        return trees
 
     @abstractmethod
     def trees(self, values: np.ndarray | None = None) -> Boosting:
@@ -34,11 +52,6 @@ class Grower(ABC):
 
     def leaf_values(self, first: np.ndarray, second: np.ndarray, l2: float) -> np.ndarray:
         return self.settings.learning_rate * np.clip(-first / (second.clip(0) + l2), -LARGEST_STEP, LARGEST_STEP)
-
-    @staticmethod
-    def start_from(trees: Boosting, class_counts: np.ndarray) -> None:
-        logs = np.log(class_counts.clip(0.5))
-        trees.baseline[:] = (logs - logs[0])[-trees.logits :]
 
 
 def tally(cells: np.ndarray, count: int, derivatives: np.ndarray) -> np.ndarray:

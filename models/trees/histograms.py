@@ -6,6 +6,7 @@ finishes one. A tree's upper splits rest on gradients that are a few rounds old,
 
 import numpy as np
 
+from fedatlas.data.labels import strata
 from fedatlas.models.trees.boosting import BINS, BinnedRows, Boosting
 from fedatlas.models.trees.grower import Grower, tally
 
@@ -23,23 +24,23 @@ _FEWEST_ROWS, _ROW_SHARE = 8192, 0.125
 
 class HistogramGrower(Grower):
     def trees(self, values: np.ndarray | None = None) -> Boosting:
-        depth = max(1, min(self.settings.max_depth, self.rounds // 2))
-        trees = Boosting(self.inputs, self.classes, max(self.rounds - depth, 0), depth, values)
+        shape = self.settings.forest_shape(self.rounds, private=False)
+        trees = Boosting(self.task, self.inputs, self.classes, *shape, values)
         if values is None:
             trees.baseline[:] = 1  # of no effect, but a masked retry needs a value that it can nudge
         return trees
 
     def size(self, trees: Boosting) -> int:
-        if trees.step == 0:
-            return self.classes + self.inputs * (len(self._scale()) + 1)
+        if self.is_opening(trees):
+            return self.task.tally_size(self.classes) + self.inputs * (len(self._scale()) + 1)
         return sum(2 * trees.logits * 2**level * self._width * _SLOTS for _, level in self._growing(trees))
 
     def sums(self, trees: Boosting, rows: BinnedRows) -> np.ndarray:
-        if trees.step == 0:
+        if self.is_opening(trees):
             return self._sketch(rows)
         derivatives = rows.derivatives(trees)
         # Rows that the trees already get right are drawn seldom, and then count for those that were not.
-        errors = np.abs(derivatives[0]).sum(axis=0) + 1e-12
+        errors = np.abs(derivatives).max(axis=0).sum(axis=0) + 1e-12
         wanted = max(_FEWEST_ROWS, _ROW_SHARE * len(errors))
         chances = np.minimum(errors * wanted / errors.sum() + (len(errors) <= wanted), 1)
         drawn = np.flatnonzero(self.random("rows", trees.step).random(len(errors)) < chances)
@@ -54,7 +55,7 @@ class HistogramGrower(Grower):
 
     def grow(self, trees: Boosting, sums: np.ndarray) -> None:
         finished = trees.finished
-        if trees.step == 0:
+        if self.is_opening(trees):
             self._place_bins(trees, sums)
         for tree, level in self._growing(trees):
             own, sums = np.split(sums, [2 * trees.logits * 2**level * self._width * _SLOTS])
@@ -78,8 +79,9 @@ class HistogramGrower(Grower):
 
     def _growing(self, trees: Boosting) -> list[tuple[int, int]]:
         """Each tree in growth, and the level that is split next."""
-        levels = ((trees.step - 1 - level, level) for level in range(trees.depth))
-        return [(tree, level) for tree, level in levels if 0 <= tree < len(trees.leaves)]
+        kept = self.settings.kept_trees
+        levels = ((kept + trees.step - self.settings.opening_rounds - level, level) for level in range(trees.depth))
+        return [(tree, level) for tree, level in levels if kept <= tree < len(trees.leaves)]
 
     @property
     def _width(self) -> int:
@@ -96,14 +98,16 @@ class HistogramGrower(Grower):
 
     def _sketch(self, rows: BinnedRows) -> np.ndarray:
         """Each class weighs the same, so that the values of a rare one get their share of the bins."""
-        counts, scale = np.bincount(rows.labels, minlength=self.classes), self._scale()
-        weights = len(rows.labels) / counts[rows.labels]
+        classes, scale, (cells, values) = strata(rows.labels), self._scale(), self.task.tally(rows.labels)
+        totals = np.bincount(cells.ravel(), values.ravel(), self.task.tally_size(self.classes))
+        weights = len(classes) / np.bincount(classes)[classes]
         sketches = [np.bincount(np.searchsorted(scale, column), weights, len(scale) + 1) for column in rows.inputs.T]
-        return np.concatenate([counts, *sketches])
+        return np.concatenate([totals, *sketches])
 
     def _place_bins(self, trees: Boosting, sums: np.ndarray) -> None:
-        self.start_from(trees, sums[: self.classes])
+        totals, sketches = np.split(sums, [self.task.tally_size(self.classes)])
+        trees.baseline[:] = self.task.baseline(totals)[-trees.logits :]
         scale, shares = self._scale(), np.arange(1, BINS) / BINS
-        for edges, sketch in zip(trees.edges, sums[self.classes :].reshape(self.inputs, -1).clip(0), strict=True):
+        for edges, sketch in zip(trees.edges, sketches.reshape(self.inputs, -1).clip(0), strict=True):
             reached = sketch.cumsum()
             edges[:] = scale[np.searchsorted(reached, shares * reached[-1]).clip(max=len(scale) - 1)]

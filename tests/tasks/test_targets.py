@@ -126,6 +126,8 @@ def sites(request, tmp_path_factory):
     "overrides",
     [
         "strategy=feddk strategy.k=2",
+        "model=trees privacy.aggregation=secure",
+        "model=trees privacy=dp privacy.unit=entity privacy.epsilon=1e4 privacy.tuning_steps=10",
         "strategy=feddk privacy=dp privacy.unit=entity privacy.epsilon=1e4 privacy.tuning_steps=10",
     ],
 )
@@ -135,7 +137,7 @@ def test_nodes_go_from_tables_to_a_verdict_and_to_predictions(sites, tmp_path, o
     assert run.results.metric == {"regression": "r2", "multilabel": "mean_average_precision"}[task]
     assert run.results.test.mean > 0.7
     site = run.folder / "sites" / "h0"
-    assert {"shared", "finetuned", "trees", "alone"} <= json.loads((site / "verdict.json").read_text())["models"].keys()
+    assert {"shared", "blend", "trees", "alone"} <= json.loads((site / "verdict.json").read_text())["models"].keys()
     assert command("card", site, "--out", tmp_path / "card.html") == 0
     assert command("predict", site, folders[0], "--out", tmp_path / "scores.csv") == 0
     scores, visits = read_csv(tmp_path / "scores.csv"), [row for row in hospital_rows(100)[0] if row[1] == "visit"]
