@@ -56,6 +56,25 @@ def _model_for_transactions(composed: Composed) -> dict[str, str]:
     return {"model": "trees"} if parse_section(composed.get("strategy"), "strategy", STRATEGIES).tree_form(None) else {}
 
 
+def _trees_for_a_database(composed: Composed) -> dict[str, str]:
+    """Wherever trees can run, without privacy. Its many aggregates are alike, and deep trees would fit their noise."""
+    folder, model = _first_folder(composed), _value(composed, "model.name")
+    if not (folder and stated_in(folder / SCHEMA_FILE, "database")) or _value(composed, "privacy.name") != "off":
+        return {}
+    strategy = parse_section(composed.get("strategy"), "strategy", STRATEGIES)
+    needs_a_network = (
+        not strategy.tree_form(None)
+        or strategy.top_k < 1
+        or composed.get("extend")
+        or composed.get("aggregation") == "async"
+        or _value(composed, "model.centre")
+        or _value(composed, "task.name") in _OTHER_TARGETS
+    )
+    if model != "trees" and (model or needs_a_network):
+        return {}
+    return {"model": "trees"} | ({} if _value(composed, "model.max_depth") else {"model.max_depth": "3"})
+
+
 def strategy_without_graphs(composed: Composed) -> dict[str, str]:
     """For `auto`: FedStar needs a graph, and under privacy one whose nodes are the examples."""
     kind, is_private = (
@@ -108,4 +127,4 @@ def _value(composed: Composed, key: str) -> Any:
 
 
 #: In order: each sees what those before it have chosen.
-FOLLOWING = (_model_for_transactions, _steps_for_targets, _noise_for_sums, _private_tuning)
+FOLLOWING = (_model_for_transactions, _trees_for_a_database, _steps_for_targets, _noise_for_sums, _private_tuning)

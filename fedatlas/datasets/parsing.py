@@ -117,7 +117,11 @@ def as_parser(table: TextTable, source: TableSource) -> TableParser:
 def columns_needed(table: TableLayout) -> list[str]:
     """The key, the links and the time come first."""
     links = (column for link in table.links for column in link.split("+"))
-    return list(dict.fromkeys([*links, *table.key, *filter(None, [table.time]), *table.columns]))
+    return list(
+        dict.fromkeys(
+            [*links, *table.key, *filter(None, [table.time]), *(one for one in table.columns if one not in table.links)]
+        )
+    )
 
 
 def key_cells(parser: TableParser, columns: tuple[str, ...]) -> Cells:
@@ -190,6 +194,8 @@ def _table(tables: OpenTables, layout: Layout, name: str, given: Mapping[str, pa
 
 def parse_cells(parser: TableParser, column: str, table: TableLayout, zone: str) -> pa.Array:
     kind = table.columns[column]
+    if column in table.links:
+        return pc.dictionary_encode(key_cells(parser, tuple(column.split("+")))).combine_chunks()
     if column in parser.mapping.absent:
         return _blank_cells(kind, len(parser.table))
     own = parser.table.require(column)

@@ -1,5 +1,6 @@
 """Computing features. Every row and cell passes one test here: it must be known at the example's time."""
 
+import zlib
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -149,7 +150,7 @@ class _Cells:
         if feature.column is None:
             return ranges.total(ends - starts)
         if feature.aggregate == "share":
-            holders = self._holders(str(feature.code))
+            holders = self._holders(feature)
             return ranges.total(holders.searchsorted(ends) - holders.searchsorted(starts)) / ranges.total(
                 ends - starts
             ).clip(1)
@@ -174,7 +175,7 @@ class _Cells:
         own = slice(*ranges.examples.searchsorted([example, example + 1]))
         places = rows_in_ranges(ranges.starts(feature.window)[own], ranges.ends[own])[::-1]
         if feature.aggregate == "share":
-            return ranges.rows[places[np.isin(places, self._holders(str(feature.code)))]]
+            return ranges.rows[places[np.isin(places, self._holders(feature))]]
         if feature.column is None:
             return ranges.rows[places]
         before, values = self._numbers
@@ -196,6 +197,13 @@ class _Cells:
         of_texts = np.array([numbers.setdefault(fold(text), len(numbers)) for text in texts], np.int32)
         return numbers, of_texts[positions[self._ranges.rows]]
 
-    def _holders(self, code: str) -> np.ndarray:
+    def _holders(self, feature: Feature) -> np.ndarray:
+        """The positions of the rows that have the feature's code, or a code of its bucket."""
         numbers, of_rows = self._codes
-        return np.flatnonzero(of_rows == numbers.get(fold(code), -1))
+        if feature.bucket is None:
+            return np.flatnonzero(of_rows == numbers.get(fold(str(feature.code)), -1))
+        return np.flatnonzero(((self._hashes >= 0) & (self._hashes % feature.bucket[1] == feature.bucket[0]))[of_rows])
+
+    @cached_property
+    def _hashes(self) -> np.ndarray:
+        return np.array([zlib.crc32(code.encode()) if code else -1 for code in self._codes[0]], np.int64)

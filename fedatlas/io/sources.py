@@ -25,6 +25,8 @@ _NOTES = re.compile(r"(readme|licen[cs]e|changelog|notice|sha\d*sums)\b", re.IGN
 class Found(NamedTuple):
     source: TableSource
     declared: Declared | None = None
+    #: A text file that lay in a named folder may be a note, and no table.
+    may_be_a_note: bool = False
 
 
 def find_tables(texts: Sequence[str]) -> dict[str, Found]:
@@ -67,7 +69,10 @@ def _tables_in(text: str) -> Iterator[tuple[str, Found]]:
     if not (files := sorted([*files, *filter(_is_parquet_folder, path.iterdir())])):
         raise DataError(f"--tables: {path} holds no CSV, Parquet, JSON Lines, Excel or SQLite file.")
     for one in files:
-        yield from _tables_of_file(one)
+        if one.suffix.lower() in (".txt", ".dat"):
+            yield one.stem, Found(TableSource(file=str(one)), may_be_a_note=True)
+        else:
+            yield from _tables_of_file(one)
 
 
 def _is_parquet_folder(path: Path) -> bool:

@@ -81,7 +81,9 @@ def _mark_absent(mapping: MappingDraft, asked: Enrolment, layout: Layout, label:
                 f"{listed(parser.table.columns, 20)}. Name it with --rename {name}.MINE={column}."
             )
         inputs = [
-            one for one in spec.columns if one not in needed and not (name == layout.examples and one in label.columns)
+            one
+            for one in spec.columns
+            if one not in (*needed, *spec.links) and not (name == layout.examples and one in label.columns)
         ]
         mapping.sources[name]["absent"] = [
             one for one in inputs if not parser.table.find(one) or (name, one) in ignored

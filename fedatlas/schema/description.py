@@ -40,8 +40,8 @@ def describe_database(prepared: Prepared) -> Iterator[str]:
         yield from (f"  {line}" for line in describe_label(tables.with_label(layout.examples), schema.label, records))
     own = sum(column.role == "own" for column in schema.columns)
     yield (
-        f"{counted(len(schema.columns), 'feature')} make {len(input_names(schema)):,} inputs. {own:,} read only a "
-        "person's own rows, and the rest stay out of shared training under privacy."
+        f"Features: {len(schema.columns):,}, as {len(input_names(schema)):,} inputs. Under privacy, shared training "
+        f"reads the {own:,} that follow from a person's own rows."
     )
     for name, reason in prepared.left_out.items():
         yield f"Left out {quoted(name)}: {reason}."
@@ -60,7 +60,7 @@ def _when(prepared: Prepared) -> str:
 def _whose(prepared: Prepared) -> str:
     site = prepared.site
     if (path := site.database.layout.person) is None:
-        return "Nothing says whose an example is, so privacy=dp is refused. Name its person with --entity T.COL."
+        return "No person is known, so splits and privacy go by example. If a person has several, see --entity."
     people = counted(len(set(site.people(site.examples.rows))), "person", "people")
     table = quoted(site.database.layout.end_of(path))
     return f"A person is a row of {table}: {people}. Splits and privacy go by person. If that is wrong, see --entity."

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cache
 
 import numpy as np
@@ -27,6 +27,7 @@ _SAMPLE, _MOST_FAN_OUT = 20_000, 200
 _MOST_INPUTS = 6_000
 #: Of one column. There may be a code for every so many people.
 _FEWEST_CODES, _MOST_CODES, _PEOPLE_A_CODE = 20, 1_000, 40
+_MOST_BUCKETS, _USUAL_SHARE = 512, 0.3
 _DAYS = (1 / 24, 0.25, 1, 7, 30, 90, 365, 1095)
 #: Windows cover about these shares of a usual example's history, if that has enough rows.
 _WINDOW_SHARES, _FEWEST_ROWS = (0.3, 0.08), 4
@@ -68,7 +69,7 @@ class FeatureDraft:
     def _along(self, path: LinkPath, table: str, route: str) -> Iterator[Column]:
         layout, steps = self._layout, self._layout.steps(path)
         spec, widenings = layout.tables[table], [step for step in steps if step.to_many]
-        arrived_by = set(steps[-1].link.columns) if steps and steps[-1].to_many else set()
+        arrived_by = {steps[-1].link.column} if steps and steps[-1].to_many else set()
         barred = arrived_by | {name for own, name in self._barred if own == table}
         columns = {name: kind for name, kind in spec.columns.items() if name not in barred}
         if not widenings:
@@ -88,12 +89,8 @@ class FeatureDraft:
             if layout.reads_peers(path) and not is_label and (len(widenings) > 1 or kind in ("category", "text")):
                 continue
             if kind in ("category", "text"):
-                for code in self._codes(table, name, is_near=is_near, reads_peers=layout.reads_peers(path)):
-                    shares = [
-                        Feature(path=path, column=name, aggregate="share", code=code, window=one)
-                        for one in own_windows[:2]
-                    ]
-                    yield from self._numbers(shares, f"{table}.{name} = {code!r}{route}")
+                share = Feature(path=path, column=name, aggregate="share")
+                yield from self._shares(share, own_windows[:2], route, is_near=is_near)
             elif self._is_widely_filled(table, name):
                 aggregates = self._aggregates(table, name, is_near=is_near)
                 features = [
@@ -103,6 +100,26 @@ class FeatureDraft:
                     if window is None or aggregate not in ("last", "count")
                 ]
                 yield from self._numbers(features, subject)
+
+    def _shares(
+        self, share: Feature, windows: Sequence[float | None], route: str, *, is_near: bool
+    ) -> Iterator[Column]:
+        """Of the common codes. If those leave most of a public list's rows out, all its codes are hashed as well."""
+        layout, table, name = self._layout, self._layout.end_of(share.path), str(share.column)
+        codes = self._codes(table, name, is_near=is_near, reads_peers=layout.reads_peers(share.path))
+        for code in codes:
+            features = [share.model_copy(update={"code": code, "window": window}) for window in windows]
+            yield from self._numbers(features, f"{table}.{name} = {code!r}{route}")
+        target = layout.tables[table].links.get(name)
+        if not (is_near and target and layout.tables[target].public):
+            return
+        texts, positions = self._database.tables[table].codes(name)
+        if np.isin(list(map(fold, texts)), list(map(fold, codes)))[positions].mean() < 0.5:
+            count = min(_MOST_BUCKETS, 2 * max(self._database.tables[target].present, 1))
+            entry = {"type": "number", "role": self._role(share), "spread": _USUAL_SHARE}
+            for index in range(count):
+                feature, subject = share.model_copy(update={"bucket": (index, count)}), f"{table}.{name} #{index}"
+                yield Column.model_validate({"name": f"{subject}{route}: share", **entry, "feature": feature})
 
     def _aggregates(self, table: str, name: str, *, is_near: bool) -> tuple[Aggregate, ...]:
         spec = self._layout.tables[table]
@@ -181,7 +198,7 @@ class FeatureDraft:
             return
         cells = cells_of(values.tolist())
         # An id, such as a ward's, means something else at each site.
-        is_public = any(name in link.columns and layout.tables[link.target].public for link in layout.links_of(table))
+        is_public = any(name == link.column and layout.tables[link.target].public for link in layout.links_of(table))
         is_id = fold(name).endswith("id") and names.is_id(name) and not (is_public or (table, name) in self._public)
         if is_id or not self._is_new(np.unique(values, return_inverse=True)[1]):
             return

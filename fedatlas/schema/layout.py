@@ -39,6 +39,8 @@ class Feature(Terse):
     aggregate: Aggregate = "value"
     #: For a share: the code whose rows are counted.
     code: str | None = None
+    #: Or else: of so many buckets that the codes are hashed into, the one whose rows are counted, and their number.
+    bucket: tuple[Annotated[int, Field(ge=0)], Annotated[int, Field(ge=1)]] | None = None
     #: Only rows of the last so many days, or units of an offset, are read.
     window: float | None = Field(default=None, gt=0)
 
@@ -199,9 +201,11 @@ class Layout(Terse):
     def reads_other_examples(self, path: LinkPath) -> bool:
         """Whether the path could reach a person's other examples, or their rows, with no time to put them in order.
 
-        Offsets with one fixed time count from each example's own start, so they order nothing between examples.
+        Offsets with one fixed time count from each example's own start, so they order nothing between examples,
+        unless some rows with a time belong to several people.
         """
-        own_clocks = self.time_type == "offset" and bool(self.fixed_time)
+        has_one_clock = any(table.shared and table.time for table in self.tables.values())
+        own_clocks = self.time_type == "offset" and bool(self.fixed_time) and not has_one_clock
         unordered = {self.examples, *(step.end for step in self.steps(self.person))}
         if not own_clocks:
             unordered = {name for name in unordered if not self.tables[name].time} - {self.end_of(self.person)}
@@ -221,7 +225,7 @@ class Layout(Terse):
         fits = {
             "value": is_number or (kind is not None and input_type in ("category", "text")),
             "count": is_number or feature.column is None,
-            "share": kind in ("category", "text") and feature.code is not None,
+            "share": kind in ("category", "text") and (feature.code is None) != (feature.bucket is None),
         }
         gives_number = is_number or feature.aggregate != "value"
         if is_many == (feature.aggregate == "value") or not fits.get(feature.aggregate, is_number):

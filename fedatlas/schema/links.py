@@ -19,6 +19,8 @@ from fedatlas.schema.sketch import NONE, Key, Sketch
 #: By how well the names agree: the share of a column's different values that must be keys of the other table.
 _ENOUGH_FOUND = {3: 0.2, 2: 0.5, 1: 0.5, 0: 0.9}
 _FEWEST_VALUES = 5
+#: After `--link T.COL=`: whichever table's key has most of its values.
+ANY_TABLE = "*"
 
 
 class _Proposal(NamedTuple):
@@ -41,7 +43,7 @@ def find_links(sketch: Sketch, asked: Enrolment, declared: Mapping[str, Declared
         if target.casefold() == NONE:
             sketch.unlinked |= {(table, column) for column in columns}
         else:
-            sketch.add_link(Link(table, "+".join(columns), _stated_target(sketch, columns, target)))
+            sketch.add_link(Link(table, "+".join(columns), _stated_target(sketch, table, columns, target)))
     for table, one in declared.items():
         for target, own_columns in (link for link in one.links if link[0] in sketch.columns):
             key = sketch.keys.setdefault(target, tuple(own_columns))
@@ -74,8 +76,22 @@ def _columns(sketch: Sketch, option: str, text: str) -> tuple[str, Key]:
     return table, (column, *rest)
 
 
-def _stated_target(sketch: Sketch, columns: Key, text: str) -> str:
+def _stated_target(sketch: Sketch, table: str, columns: Key, text: str) -> str:
     """A name that no table has, and that is no slip for one, makes an implied table."""
+    if text == ANY_TABLE:
+        fitting = {
+            name: key for name, key in sketch.keys.items() if name in sketch.columns and len(key) == len(columns)
+        }
+        found = {
+            name: sketch.overlap(table, columns, key_cells(sketch.tables.parsers[name], key))
+            for name, key in fitting.items()
+            if name != table
+        }
+        best = [name for name in found if found[name] == max(found.values()) > 0]
+        best = [name for name in best if sketch.keys[name] == columns] or best
+        if len(best) != 1:
+            raise DataError(f"Nothing shows which table {table}.{'+'.join(columns)} leads to. Say it with --ends.")
+        return best[0]
     if not (target := find_name(text, list(sketch.entries))):
         if (hint := suggest(text, sketch.entries)).startswith("Did"):
             raise DataError(f"--link: no table is named {quoted(text)}. {hint}")

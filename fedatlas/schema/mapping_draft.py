@@ -16,7 +16,7 @@ from fedatlas.data.tables.several_labels import name_of_label
 from fedatlas.data.tables.shapes import is_quoted, units_in, vector_size
 from fedatlas.data.tables.table import TextTable, find_name
 from fedatlas.datasets.parsing import Cell, OpenTables, as_parser
-from fedatlas.errors import ConfigError
+from fedatlas.errors import ConfigError, DataError
 from fedatlas.io.sources import find_tables, read_source
 from fedatlas.schema.layout import Layout
 
@@ -46,7 +46,13 @@ class MappingDraft:
             source = (
                 found[name].source.model_dump() | common | {"missing": {"*": asked.missing} if asked.missing else {}}
             )
-            self._read[name] = read_source(Path(), TableSource.checked(source))
+            try:
+                self._read[name] = read_source(Path(), TableSource.checked(source))
+            except DataError as error:
+                if not found[name].may_be_a_note:
+                    raise
+                self.left_out[name] = f"it is no table that can be read ({str(error).rstrip('.')})"
+                continue
             self.sources[name] = source | {"file": source["file"] and path_of(Path(source["file"]))}
         self._place_options()
 

@@ -19,7 +19,7 @@ _MANY = 50
 
 
 def find_person(sketch: Sketch, stated: str | None) -> LinkPath | None:
-    """By its name, the coarsest that there is. Or else the example's most varied link, or else the example itself."""
+    """By its name, the coarsest that there is. Or else the example's most varied link, if it has one."""
     layout = sketch.linked()
     paths = layout.paths_up()
     if stated:
@@ -32,7 +32,7 @@ def find_person(sketch: Sketch, stated: str | None) -> LinkPath | None:
     link = max(counts, key=counts.__getitem__, default=None)
     if link and counts[link] >= max(_MANY, min(sketch.size(sketch.examples), 20_000) / _MANY):
         return (link.name,)
-    return () if sketch.examples in sketch.keys else None
+    return None
 
 
 def link_parties(sketch: Sketch) -> None:
@@ -71,7 +71,7 @@ def _path_by(sketch: Sketch, table: str, column: str) -> LinkPath:
 
 def _link_alike(sketch: Sketch, table: str, column: str) -> Link:
     """Give an id an implied table, and link to that whichever columns hold the same ids."""
-    link = Link(table, column, sketch.imply(re.sub(r"(?i)(?<=..)[ _-]id$", "", column), (column,)))
+    link = Link(table, column, sketch.imply(re.sub(r"(?<=..)([ _-](?i:id)|(?<=[a-z])I[dD])$", "", column), (column,)))
     sketch.add_link(link)
     keys = pc.unique(key_cells(sketch.tables.parsers[table], (column,)))
     are_words = not matches(keys[:1000], r"^\d*$").all()

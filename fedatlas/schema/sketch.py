@@ -147,7 +147,4 @@ class Sketch:
             is_whole = matches(sample(self.cells(table, column), 1000), r"^(\d+(\.0)?)?$").all()
             if is_whole and (names_a_table or names.is_code(column)):
                 inputs[column] = "category"
-        for link in links:
-            for column in () if layout.is_personal(link.target) else link.columns:
-                inputs.setdefault(column, "category")
-        return inputs
+        return inputs | {link.column: "category" for link in links if not layout.is_personal(link.target)}

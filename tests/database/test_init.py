@@ -76,7 +76,7 @@ def test_a_key_of_two_columns_and_a_large_vocabulary(stated, tmp_path):
     folder = init_database(tmp_path, tables, "--label", "back", "--codes", "codes", *stated)
     assert links_of(folder) == {"dx.visit": "visits", "dx.code+version": "codes"}
     inputs = inputs_of(folder)["v5"]
-    assert (inputs["codes.weight: mean"], inputs["dx.code = 'K2': share"]) == (12, 1)
+    assert (inputs["codes.weight: mean"], inputs["dx.code+version = 'K2:10': share"]) == (12, 1)
     assert {column.role for column in read_folder(folder)[0].columns} == {"own"}
 
 
@@ -207,6 +207,12 @@ def test_a_mistake_is_named_and_nothing_is_written(options, message, site, tmp_p
     assert command("init", "--tables", site / "data", *options, "--out", tmp_path / "out") == 2
     assert message in capsys.readouterr().err
     assert not (tmp_path / "out").exists()
+
+
+def test_a_note_in_the_folder_is_no_table(tmp_path, capsys):
+    (write_database(tmp_path / "data", {}) / "about.txt").write_text("Exported on Monday, by the ward.\nAsk us.\n")
+    assert command("check", init_clinic(tmp_path, clinic())) == 0
+    assert "Left out 'about'" in capsys.readouterr().out
 
 
 def test_a_repeated_key_is_an_error_with_its_lines(tmp_path, capsys):

@@ -6,6 +6,7 @@ import pytest
 
 import fedatlas
 from fedatlas.errors import ConfigError
+from fedatlas.server_app.compose import compose_settings
 from tests.database_support import clinic, init_clinic, init_database, write_database
 from tests.tables_support import command, read_csv, run_tables
 
@@ -107,3 +108,29 @@ def test_examples_that_belong_to_two_people_are_refused_under_privacy(tmp_path):
 def test_a_folder_can_move_with_its_tables(site, tmp_path):
     assert command("check", shutil.copytree(site, tmp_path / "moved")) == 0
     assert str(site) not in (site / "mapping.yaml").read_text()
+
+
+@pytest.mark.parametrize(
+    ("overrides", "model", "depth"),
+    [
+        ((), "trees", 3),
+        (("model.max_depth=6",), "trees", 6),
+        (("strategy=flatland",), "lorentz", None),
+        (("aggregation=async",), "gcn", None),
+        (("privacy=dp",), "perceptron", None),
+    ],
+)
+def test_the_default_is_shallow_trees_wherever_they_can_run(overrides, model, depth, site):
+    settings = compose_settings(["dataset=tables", *overrides], {"dataset.sites": [str(site)]}).model
+    assert (settings.name, getattr(settings, "max_depth", None)) == (model, depth)
+
+
+def test_with_no_person_privacy_protects_one_example_with_its_rows(tmp_path):
+    tables = {"visit": [[row[0], *row[2:5]] for row in clinic()["visit"]]}
+    tables["diagnosis"] = [[row[0], row[2]] for row in clinic()["diagnosis"]]
+    site = init_database(tmp_path / "site", tables, "--label", "worse")
+    assert (
+        run_tables(tmp_path, [site], "sites=1", "privacy=dp", "compare_alone=false").results.privacy["unit"] == "node"
+    )
+    with pytest.raises(ConfigError, match="--entity"):
+        run_tables(tmp_path, [site], "sites=1", "privacy=dp", "privacy.unit=entity")

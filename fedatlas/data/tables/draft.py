@@ -18,6 +18,7 @@ from fedatlas.data.tables.loading import parse_tables
 from fedatlas.data.tables.log_draft import choose_amount, choose_currencies, label_delay, public_end, with_span
 from fedatlas.data.tables.money import read_rates
 from fedatlas.data.tables.options import Enrolment
+from fedatlas.data.tables.own_links import has_several_examples
 from fedatlas.data.tables.parsing import TableParser
 from fedatlas.data.tables.people import People, are_many, find_people
 from fedatlas.data.tables.pretrained import model_at, pretrained
@@ -105,6 +106,7 @@ def draft_schema(tables: SiteTables, asked: Enrolment) -> Draft:
     input_names(schema)  # refuses a schema that is too wide
     records, rows = parse_tables(tables, schema)
     schema = schema.model_copy(update={"types": with_scored(types, records)})
+    schema = schema.model_copy(update={"examples_apart": has_several_examples(schema, records)})
     raise_errors(fault for fault in tables.faults if fault.needs_option)
     leaks = leaks_to_leave_out(tables, schema, records, rows)
     left_out |= {leak.column.name: leak.reason for leak in leaks}

@@ -30,6 +30,7 @@ from fedatlas.data.tables.table import TextTable, find_name, nearest_column
 from fedatlas.data.tables.typed_options import parts_of, stated_ends
 from fedatlas.errors import ConfigError, DataError, suggest
 from fedatlas.schema.checks import open_site, pinned_mapping
+from fedatlas.schema.graph_options import as_database, needs_a_database
 from fedatlas.schema.init import Prepared, prepare_database
 from fedatlas.settings.tables import SCHEMA_FILE
 from fedatlas.storage.files import write_atomically
@@ -56,6 +57,8 @@ class Enrolled(NamedTuple):
 def enrol(asked: Enrolment, folder: Path, *, overwrite: bool = False) -> Enrolled | Prepared:
     """Write the folder. Faults in single cells do not stop this, so that `fedatlas check` can list them."""
     agreed = Schema.read(asked.schema) if asked.schema else None
+    if needs_a_database(asked, agreed):
+        asked = as_database(asked)
     refuse_contradictions(asked, agreed)
     if folder.exists() and not folder.is_dir():
         raise ConfigError(f"--out {folder} is a file. Name a folder for this site.")

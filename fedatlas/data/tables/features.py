@@ -10,7 +10,7 @@ from fedatlas.data.graph import Features, Graph, Relations
 from fedatlas.data.storage import dense
 from fedatlas.data.tables.encoding import LONG_TEXT, encode, feature_names, standardised
 from fedatlas.data.tables.limits import MAX_FEATURE_CELLS, MAX_FEATURES
-from fedatlas.data.tables.own_links import lent_columns, own_link_inputs, own_link_names
+from fedatlas.data.tables.own_links import kept_apart, lent_columns, own_link_inputs, own_link_names
 from fedatlas.data.tables.records import Records
 from fedatlas.data.tables.schema import NODE_TYPE, RELATION, Column, Schema
 from fedatlas.data.tables.summaries import Summary, summarise
@@ -71,7 +71,8 @@ def build_graph(schema: Schema, records: Records, as_of: float | None = None) ->
         raise DataError(
             f"{num_nodes:,} nodes with {width:,} features pass the limit of {MAX_FEATURE_CELLS:,} values. " + _SHRINK
         )
-    blocks = _blocks(schema, records, as_of)
+    blocks = _blocks(schema, kept_apart(schema, records, passing_messages=False), as_of)
+    records = kept_apart(schema, records, passing_messages=True)
     features: Features
     if is_sparse:
         features = sparse.csr_array(sparse.hstack(list(map(sparse.csr_array, blocks)), format="csr"), dtype=np.float32)

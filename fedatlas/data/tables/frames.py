@@ -71,7 +71,9 @@ def mapped_like(recipe: Recipe, nodes: Any, edges: Any, tables: Any = None) -> I
             if one is not None
         }
         if tables is not None or recipe.agreed.database:
-            mapping = mapping_for_database(recipe, as_sources(tables or [], Path(folder)))
+            named = [one if isinstance(one, dict) else {key: one} for key, one in paths.items()]
+            places = [f"{name}={file}" for files in named for name, file in files.items()]
+            mapping = mapping_for_database(recipe, places + as_sources(tables or [], Path(folder)))
         else:
             mapping = mapping_for(recipe, paths.get("nodes"), paths.get("edges"))
             typed = {key: _with_marks_on_text(getattr(mapping, key), Path(folder)) for key in paths}

@@ -42,7 +42,7 @@ def read_accounts(parser: TableParser, mapping: NodeMapping, prefix: str = "") -
         first = repeats[0]
         name = ids[first].as_py()
         problem = f"Duplicate id: {table.examples(column, rows[repeats])}. {quoted(name)} is also on "
-        remedy = "Keep one row an id, or add the column that tells them apart to `id` in mapping.yaml."
+        remedy = "Keep one row an id, or add the column that tells them apart with a second --id."
         if re.search(_ROUNDED, name):
             remedy = "A spreadsheet has rounded long ids: export the file again with the ids as text."
         path, repeated = table.file_at(rows[repeats])

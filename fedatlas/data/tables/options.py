@@ -16,7 +16,7 @@ from fedatlas.errors import ConfigError
 from fedatlas.settings.dataset import Target as LabelTask
 
 _OF_DATABASES = frozenset({"tables", "as_of", "key", "link", "time", "split", "more_positives"})
-_OF_BOTH = frozenset(
+OF_BOTH = frozenset(
     {"label", "more_labels", "positive", "unlabelled", "task", "label_separator", "label_scale", "label_delay"}
     | {"schema", "rename", "ignore", "keep", "public", "codes", "entity", "type", "format", "missing", "last_year"}
     | {"encoding", "decimal", "date_order", "time_zone", "separator", "ignore_leading_zeros"}
@@ -193,7 +193,7 @@ def refuse_contradictions(asked: Enrolment, agreed: Schema | None) -> None:
 def _refuse_other_form(asked: Enrolment, agreed: Schema | None) -> None:
     """A database has its own options, and none of those for nodes and edges."""
     given = {one.name for one in fields(asked) if getattr(asked, one.name) != getattr(Enrolment(), one.name)}
-    for name in sorted(given - _OF_DATABASES - _OF_BOTH if asked.tables else given & _OF_DATABASES):
+    for name in sorted(given - _OF_DATABASES - OF_BOTH if asked.tables else given & _OF_DATABASES):
         flag = {"more_positives": "a repeated --positive", "node_tables": "--nodes", "edge_tables": "--edges"}.get(
             name, f"--{name.replace('_', '-')}"
         )

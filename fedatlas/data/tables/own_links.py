@@ -4,6 +4,8 @@ They are its public codes, and with an entity also the columns and codes of that
 So a model that reads a lone row still sees a visit's diagnoses and its patient's age.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -52,6 +54,34 @@ def own_link_inputs(schema: Schema, records: Records, blocks: dict[str, sparse.c
             lent.append(_scaled_rows(around @ blocks[column.name], 1 / (around @ is_lender).clip(1)))
     held = (held + codes).sign()
     return [_scaled_rows(held, (_USUAL_CODES / held.sum(axis=1).clip(_USUAL_CODES)) ** 0.5), *lent]
+
+
+def has_several_examples(schema: Schema, records: Records) -> bool:
+    """Whether some person has several nodes that get a score, in a graph that has edges."""
+    if records.entities is None or not records.edges.size:
+        return False
+    people = records.entities[_is_scored(schema, records)[: records.num_accounts] & (records.entities != "")]
+    return len(set(people)) < len(people)
+
+
+def kept_apart(schema: Schema, records: Records, *, passing_messages: bool) -> Records:
+    """Without the edges by which an example could learn of its person's other examples, which may come later.
+
+    Those are the edges between two of them. For messages they are all edges within a person, since a visit would hear
+    from its patient how many visits follow. It still has the patient's columns and codes among its own inputs.
+    """
+    if not schema.examples_apart:
+        return records
+    kept = ~(_within_an_entity(records) & (passing_messages | _is_scored(schema, records)[records.edges].all(axis=0)))
+    values = {name: values[kept] for name, values in records.edge_values.items()}
+    times = None if records.edge_times is None else records.edge_times[kept]
+    return replace(records, edges=records.edges[:, kept], edge_values=values, edge_times=times)
+
+
+def _is_scored(schema: Schema, records: Records) -> np.ndarray:
+    places = [place for place, kind in enumerate(schema.types) if kind.scored]
+    scored = np.isin(records.values[NODE_TYPE], places) if schema.types else np.ones(records.num_accounts, bool)
+    return np.pad(scored, (0, len(records.ids) - records.num_accounts))
 
 
 def edges_of_one_entity(schema: Schema, records: Records) -> np.ndarray:

@@ -242,6 +242,8 @@ class Schema(Document):
     types: tuple[NodeType, ...] = Field(default=(), max_length=MAX_TYPES, exclude_if=lambda types: not types)
     #: Whether each site says whose its rows are. Splits then go by person, and so can privacy.
     entity: bool = Field(default=False, exclude_if=lambda entity: not entity)
+    #: Whether a person may have several examples. No message then passes between two of a person's nodes.
+    examples_apart: bool = Field(default=False, exclude_if=lambda apart: not apart)
     #: For linked tables. Each of `columns` is then a feature of them, and there are no edges.
     database: Layout | None = Field(default=None, exclude_if=lambda layout: layout is None)
 

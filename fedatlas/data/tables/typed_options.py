@@ -17,9 +17,15 @@ def parts_of(
     files: Mapping[str, Path], columns: Mapping[str, Sequence[str]], asked: Enrolment, path_of: Callable[[Path], str]
 ) -> dict[str, dict[str, Any]]:
     """`columns` has the values of --id, or of --source and --target."""
-    chosen = {option: _column_of_each(files, option, given, asked) for option, given in columns.items()}
+    chosen = {option: columns_of_each(files, option, given, asked) for option, given in columns.items()}
+    for option, name in ((option, name) for option in chosen for name in files if chosen[option][name][1:]):
+        raise ConfigError(f"--{option} of {quoted(name)} has several columns. Give these files as --tables.")
     return {
-        name: {"file": path_of(file), "encoding": asked.encoding, **{option: chosen[option][name] for option in chosen}}
+        name: {
+            "file": path_of(file),
+            "encoding": asked.encoding,
+            **{option: chosen[option][name][0] for option in chosen},
+        }
         for name, file in files.items()
     }
 
@@ -31,14 +37,18 @@ def stated_ends(asked: Enrolment) -> dict[str, tuple[str, ...]]:
     return ends
 
 
-def _column_of_each(files: Mapping[str, Path], option: str, given: Sequence[str], asked: Enrolment) -> dict[str, str]:
-    """NAME=COLUMN is for one file. A plain column is for all the others, or else each file has one of them."""
-    pairs = (text.partition("=") for text in given)
-    named = {found: column for name, _, column in pairs if column and (found := find_name(name, list(files)))}
+def columns_of_each(
+    files: Mapping[str, Path], option: str, given: Sequence[str], asked: Enrolment
+) -> dict[str, tuple[str, ...]]:
+    """NAME=COLUMN is for one file, and may be repeated. A plain column is for all the others, or else each has one."""
+    named: dict[str, tuple[str, ...]] = {}
+    for name, _, column in (text.partition("=") for text in dict.fromkeys(given)):
+        if column and (found := find_name(name, list(files))):
+            named[found] = (*named.get(found, ()), column)
     plain = [text for text in given if "=" not in text or not find_name(text.partition("=")[0], list(files))]
     rest = [name for name in files if name not in named]
     if len(set(plain)) == 1:
-        return named | dict.fromkeys(rest, plain[0])
+        return named | dict.fromkeys(rest, (plain[0],))
     for turn, name in enumerate(rest):
         layout = FileMapping(file=str(files[name]), encoding=asked.encoding, separator=asked.separator)
         rows = first_rows(files[name], layout)
@@ -48,5 +58,5 @@ def _column_of_each(files: Mapping[str, Path], option: str, given: Sequence[str]
         if len(held) != 1:
             found = f"could be {listed(held)}" if held else "is not named"
             raise ConfigError(f"The {option} column of {quoted(name)} {found}. Give --{option} {name}=COLUMN.")
-        named[name] = held[0]
+        named[name] = (held[0],)
     return named

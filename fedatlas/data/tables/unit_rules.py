@@ -37,14 +37,17 @@ def refuse_unfit_run(name: str, layout: Layout, settings: TablesSettings) -> Non
         raise ConfigError(f"{name} holds a database, which takes no `across` and no dataset.partition.")
     if unit in (None, "site"):
         return
-    if layout.person is None:
-        raise ConfigError(f"Privacy needs to know whose each example of {name} is. Run `fedatlas init` with --entity.")
+    if layout.person is None and (unit not in ("node", "record") or not layout.tables[examples].key):
+        raise ConfigError(
+            f"Nothing says whose each example of {name} is. Run `fedatlas init` with --entity T.COL. Without that, "
+            f"only privacy.unit=node can hold, for one example with its linked rows, and '{examples}' needs a --key."
+        )
     if layout.tables[examples].shared:
         raise ConfigError(
             f"At {name} a row of '{examples}' belongs to several people, so one person's rows would move another's "
             "examples. Only privacy.unit=site can hold."
         )
-    if unit != "entity":
+    if layout.person is not None and unit != "entity":
         raise ConfigError(
             f"At {name} one row can move all the examples of its person, so privacy.unit={unit} cannot hold. Use "
             "privacy.unit=entity."

@@ -1,0 +1,79 @@
+"""The options for nodes and edges, on data whose examples have times, codes in parts, or a person's several visits."""
+
+import numpy as np
+import pytest
+
+import fedatlas
+from fedatlas.data.tables.loading import read_folder
+from tests.database_support import clinic, day, inputs_of, write_database
+from tests.tables_support import command, run_tables, site_data
+
+
+def init(folder, tables, options):
+    data = write_database(folder / "data", tables)
+    assert command("init", *options.replace("@", f"{data}/").split(), "--out", folder) == 0
+    return folder
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--nodes @people.csv --id customer --labels @labels.csv",
+        "--nodes @labels.csv --id customer",
+        "--nodes @labels.csv --id customer --id at",
+    ],
+)
+def test_a_node_with_labels_at_several_times_is_an_example_at_each(options, tmp_path):
+    rng = np.random.default_rng(0)
+    payments = [[day(rng.integers(90)), f"c{rng.integers(60)}", f"c{rng.integers(60)}"] for _ in range(500)]
+    labels = [[day(30 * time), f"c{number}", rng.integers(2)] for time in (1, 2, 3) for number in range(60)]
+    tables = {
+        "people": [["customer", "age"], *([f"c{number}", 20 + number] for number in range(60))],
+        "labels": [["at", "customer", "churn"], *labels],
+        "payments": [["time", "payer", "payee"], *payments],
+    }
+    edges = "--edges @payments.csv --source payer --target payee --edge-time time --label churn --label-time at"
+    inputs = inputs_of(init(tmp_path, tables, f"{options} {edges}"))
+    count = min((name for name in inputs[f"c7:{day(60)}"] if name.endswith("edges by payer): number")), key=len)
+    assert len(inputs) == 180
+    assert inputs[f"c7:{day(60)}"][count] == sum(row[1] == "c7" and row[0] < day(60) for row in payments)
+
+
+@pytest.mark.parametrize("size", [40, 21_000])
+def test_rare_codes_of_a_public_list_are_hashed_and_never_listed(size, tmp_path):
+    tables = {
+        "visits": [["visit", "age", "back"], *([f"v{n}", 20 + n % 50, n % 2] for n in range(120))],
+        "codes": [["code", "version"], *([f"K{n}", 9] for n in range(size))],
+        "dx": [["visit", "code", "version"], *([f"v{n}", f"K{n % 30}", 9] for n in range(120))],
+    }
+    ids = "--id dx=code --target has=code" + (" --id dx=version --target has=version" if size == 40 else "")
+    nodes = "--nodes visit=@visits.csv --id visit=visit --nodes dx=@codes.csv --codes dx --label back"
+    inputs = inputs_of(init(tmp_path, tables, f"{nodes} --edges has=@dx.csv --source visit {ids}"))
+    held = {visit: [name for name in own if "#" in name and own[name] == 1] for visit, own in inputs.items()}
+    assert held["v1"] == held["v31"] != held["v2"]
+    assert len(held["v1"]) == 1
+    assert "K1" not in (tmp_path / "schema.yaml").read_text()
+
+
+TYPED = (
+    "--nodes patient=@patient.csv --id patient=patient_id --nodes visit=@visit.csv --id visit=visit_id "
+    "--entity patient_id --label worse --edges of=@visit.csv --source visit_id --target patient_id "
+    "--ignore cost --ignore needs"
+)
+
+
+@pytest.mark.parametrize("times", ["", " --label-time day"])
+def test_a_visits_score_does_not_depend_on_its_patients_later_visits(times, tmp_path):
+    tables = {name: rows for name, rows in clinic().items() if name in ("patient", "visit")}
+    site = init(tmp_path / "site", tables, TYPED + times)
+    assert bool(read_folder(site)[0].database) == bool(times)
+    assert len(site_data(site).train) > 100
+    model = fedatlas.load(
+        run_tables(tmp_path, [site], "sites=1", "strategy=fedavg", "model=gcn").folder / "sites" / "site"
+    )
+    tables["visit"][1:] = tables["visit"][1::3]
+    files = {name: write_database(tmp_path / "first", tables) / f"{name}.csv" for name in tables}
+    for use in model.names:
+        before = dict(zip((scores := model.predict(site, use=use)).ids, scores.scores, strict=True))
+        after = model.predict(nodes=files, edges={"of": files["visit"]}, use=use)
+        assert after.scores == pytest.approx([before[name] for name in after.ids], abs=1e-6)
