@@ -4,6 +4,7 @@ import csv
 import io
 import random
 import tempfile
+from contextlib import redirect_stderr
 from pathlib import Path
 from unittest.mock import patch
 
@@ -80,6 +81,13 @@ def write_tables(folder, nodes, edges):
 def make_site(folder, nodes, edges, *options, keys=KEYS):
     assert command("init", *write_tables(folder, nodes, edges), *keys, *options, "--out", folder) == 0
     return folder
+
+
+def refusal(file, *options):
+    """What `init` says of a node table that it refuses."""
+    with redirect_stderr(io.StringIO()) as said:
+        assert command("init", "--nodes", file, "--id", "id", "--label", "a", *options, "--out", f"{file}-site") == 2
+    return said.getvalue()
 
 
 def site_data(folder, **settings):

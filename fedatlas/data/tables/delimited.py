@@ -1,28 +1,29 @@
-"""Reading text with separators. Arrow reads regular UTF-8 fast; Python's reader takes the rest."""
+"""Reading text with separators: finding its header, and splitting its rows into columns."""
 
 import csv
 import io
-import os
 import re
 import shlex
-from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice, pairwise
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import csv as arrow_csv
 
 from fedatlas.data.tables.cells import Cells
 from fedatlas.data.tables.faults import counted, listed, quoted
-from fedatlas.data.tables.limits import MAX_CELL_CHARACTERS, refuse_columns
+from fedatlas.data.tables.limits import MAX_CELL_CHARACTERS, MAX_COLUMNS, refuse_columns
 from fedatlas.data.tables.table import find_name, nearest_column, number_repeats
-from fedatlas.data.tables.text import is_gzip, open_text
+from fedatlas.data.tables.text import open_text
 from fedatlas.errors import DataError
+
+if TYPE_CHECKING:
+    from _csv import Reader
 
 SEPARATORS = ",;\t| "
 PADDING = " \t\r\n\x00\u00a0\u2007\u202f\u3000\u200b\ufeff"
@@ -36,7 +37,8 @@ _STAND_IN = "\U0010ffff"
 _MARK = re.compile(r"[^\w .\"'()-]+")
 _BARE_QUOTE = re.compile(r'(?<![^\t])(?!"(?:[^"\t]|"")*" *(?:[\t\r\n]|$))"[^\t\r\n]*')
 _NOT_DATA = ("# ", "% ", "sep=", "```")
-_BATCH_CELLS = 200_000
+#: Small batches stay in the processor's cache, and large chunks are quick to work on later.
+_BATCH_CELLS, _BATCHES_IN_A_CHUNK = 2_000, 200
 
 
 @dataclass(frozen=True)
@@ -46,14 +48,21 @@ class Header:
     line: int  # on which it ends
 
 
-def possible_headers(path: Path, encoding: str, stated: str | None = None) -> list[Header]:
+def possible_headers(path: Path, encoding: str, stated: str | None = None, keys: Sequence[str] = ()) -> list[Header]:
+    """The file's first rows under the stated separator, or else under each usual one.
+
+    A usual separator under which no row names `keys` was pinned for another export, and does not count.
+    """
     lines = _head_lines(path, encoding)
-    return [
+    rows = [
         Header(names, separator, line)
         for separator in _separators(lines, stated, SEPARATORS)
         for line, names in _head_rows(lines, separator)
         if separator == stated or separator != " " or not any(mark in lines[line - 1] for mark in SEPARATORS[:-1])
     ]
+    if stated in set(SEPARATORS) and all(missing_keys(row, keys) for row in rows):
+        return rows + possible_headers(path, encoding)
+    return rows
 
 
 def no_header(path: Path, encoding: str, fewest: int, stated: str | None = None) -> Header:
@@ -129,12 +138,69 @@ def missing_keys(header: Header, keys: Sequence[str]) -> list[str]:
 
 
 def read_rows(path: Path, encoding: str, header: Header) -> tuple[list[Cells], np.ndarray]:
-    """A column for each name of the header, and the line of each row."""
-    is_plain = encoding == "utf-8" and re.fullmatch(r"[\x01-\x1f!-~]", header.separator or "")
-    columns = _read_regular(path, header) if is_plain else None
-    if columns is None:
-        return _read_untidy(path, encoding, header)
-    return columns, np.arange(header.line + 1, header.line + 1 + len(columns[0]))
+    """A column for each name of the header, and the line on which each row starts."""
+    chunks: list[list[pa.Array]] = [[] for _ in header.names]
+    lines, batches = [np.empty(0, np.int64)], _batches(path, encoding, header)
+    while some := list(islice(batches, _BATCHES_IN_A_CHUNK)):
+        lines += (starts for _, starts in some)
+        cells = pa.concat_arrays([batch for batch, _ in some])
+        if len(header.separator or "") > 1:
+            cells = pc.replace_substring(cells, _STAND_IN, header.separator)
+        for position, kept in enumerate(chunks):
+            column = cells.take(np.arange(position, len(cells), len(chunks)))
+            kept.append(pc.utf8_trim(column, PADDING).cast(pa.string()))
+    return [pa.chunked_array(kept, pa.string()) for kept in chunks], np.concatenate(lines)
+
+
+def _batches(path: Path, encoding: str, header: Header) -> Iterator[tuple[pa.Array, np.ndarray]]:
+    """Some rows at a time: their cells, row after row, and the line on which each row starts."""
+    width, first = len(header.names), header.line + 1
+    with open_text(path, encoding) as file:
+        body = islice(file, header.line, None)
+        text = _with_bare_quotes_escaped(body, width) if header.separator == "\t" else body
+        reader = _reader(text, header.separator or "", strict=True)
+        while True:
+            start, rows = first + reader.line_num, list[list[str]]()
+            try:
+                rows += islice(reader, _BATCH_CELLS // width + 1)
+            except csv.Error as error:
+                cause = "a quote is not closed, or text follows a closing quote"
+                if "field limit" in str(error):
+                    cause = f"a quote is not closed, or a cell is over {MAX_CELL_CHARACTERS:,} characters"
+                line = _starts(rows, start)[-1]
+                raise DataError(f'{path}, line {line}: {cause}. Write a quote inside a quoted cell as "".') from None
+            if not rows:
+                return
+            lines = np.arange(start, first + reader.line_num)
+            if len(lines) != len(rows):
+                lines = _starts(rows, start)[:-1]
+            if set(map(len, rows)) != {width}:
+                rows = [_fitted(path, header, line, row) for line, row in zip(lines, rows, strict=True)]
+            yield pa.array(rows, pa.list_(pa.large_string())).values, lines
+
+
+def _starts(rows: list[list[str]], first: int) -> np.ndarray:
+    """The line on which each row starts, and then the line after the last."""
+    return np.cumsum([first, *(1 + len(re.findall(r"\r\n?|\n", " ".join(row))) for row in rows)])
+
+
+def _fitted(path: Path, header: Header, line: int, row: list[str]) -> list[str]:
+    """The row with as many cells as the header. Only blank cells may be added or dropped."""
+    width, named = len(header.names), len(header.names)
+    while not header.names[named - 1]:
+        named -= 1
+    if len(row) >= named and not "".join(row[width:]).strip(PADDING):
+        return (row + [""] * width)[:width]
+    whole = " ".join(filter(None, row)).strip(PADDING)
+    if not whole or re.fullmatch(f"{FOOTER}|{RULE}", whole):
+        return [whole if position == named else "" for position in range(1, width + 1)]
+    remedy = (
+        "Put a value that holds the separator in quotes."
+        if len(row) > named
+        else "Complete or delete the row; if it is the last, it may be a note, or the export was cut short."
+    )
+    cells = f"{counted(len(row), 'cell')} ({listed(row, 4)})"
+    raise DataError(f"{path}, line {line}: {cells} under {named} column names. {remedy}")
 
 
 def _head_lines(path: Path, encoding: str) -> list[str]:
@@ -157,103 +223,37 @@ def _other_separator(row: str) -> str:
     return ""
 
 
-def _rows(lines: Iterable[str], separator: str, *, strict: bool) -> Iterator[tuple[int, list[str]]]:
-    """Each row, after the count of lines up to its end."""
-    is_long = len(separator) > 1
-    if is_long:
-        lines = (line.replace(separator, _STAND_IN) for line in lines)
-    reader = csv.reader(lines, delimiter=_STAND_IN if is_long else separator, skipinitialspace=True, strict=strict)
-    for row in reader:
-        yield reader.line_num, [cell.replace(_STAND_IN, separator) for cell in row] if is_long else row
+def _reader(lines: Iterable[str], separator: str, *, strict: bool) -> "Reader":
+    """Python's reader, with spaces allowed round quotes. A long separator inside a cell comes out as `_STAND_IN`."""
+    if len(separator) > 1:
+        long, separator = separator, _STAND_IN
+        lines = (line.replace(long, _STAND_IN) for line in lines)
+    if strict and separator != " ":
+        mark = re.escape(separator)
+        padded = re.compile(rf'((?:^|{mark}) *"(?:[^"]|"")*+") +(?={mark}|\r|$)')
+        lines = (padded.sub(r"\1", line) if '" ' in line else line for line in lines)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
-def _with_bare_quotes_escaped(lines: Iterable[str]) -> Iterator[str]:
+def _with_bare_quotes_escaped(lines: Iterable[str], width: int) -> Iterator[str]:
     """Much TSV has no quoting. Between lines with as many tabs, a quote that opens a cell and is not closed is text."""
-    before = None
+    before = ""
     for line, after in pairwise(chain(lines, [""])):
-        tabs = line.count("\t")
-        if tabs and '"' in line and before in (None, tabs) and (after.count("\t") == tabs or not after.strip()):
+        tabs = line.count("\t") if '"' in line and line.rstrip().count("\t") < width else 0
+        if tabs and before.count("\t") in (0, tabs) and (after.count("\t") == tabs or not after.strip()):
             line = _BARE_QUOTE.sub(lambda cell: '"' + cell[0].replace('"', '""') + '"', line)
-        before = tabs or None
-        yield line
+        yield (before := line)
 
 
 def _head_rows(lines: list[str], separator: str) -> Iterator[tuple[int, list[str]]]:
-    lines = list(_with_bare_quotes_escaped(lines)) if separator == "\t" else lines
+    """The row that starts on each line, after the number of the line on which it ends."""
+    lines = list(_with_bare_quotes_escaped(lines, MAX_COLUMNS)) if separator == "\t" else lines
     for start in range(len(lines)):
         # A reader for each line, or a stray quote in a title would swallow the header.
+        reader = _reader(lines[start:], separator, strict=False)
         try:
-            count, cells = next(_rows(lines[start:], separator, strict=False))
+            cells = next(reader)
         except csv.Error:
             continue
-        if any(names := [name.strip(PADDING) for name in cells]):
-            yield start + count, names
-
-
-def _read_regular(path: Path, header: Header) -> list[Cells] | None:
-    """None unless every line is one row of the header's width."""
-    names = [str(position) for position in range(len(header.names))]
-    chunks: list[list[pa.Array]] = [[] for _ in names]
-    reading = arrow_csv.ReadOptions(use_threads=False, block_size=2**22, skip_rows=header.line, column_names=names)
-    parsing = arrow_csv.ParseOptions(delimiter=header.separator, newlines_in_values=True, ignore_empty_lines=False)
-    as_text = arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
-    try:
-        file = pa.input_stream(os.fsencode(path).decode(), compression="gzip" if is_gzip(path) else None)
-        table = arrow_csv.read_csv(file, reading, parsing, as_text)
-    except (pa.ArrowInvalid, UnicodeError):
-        return None
-    columns = table.columns
-    del table
-    for kept in chunks:
-        for chunk in columns.pop(0).chunks:
-            too_long = (pc.max(pc.binary_length(chunk)).as_py() or 0) > MAX_CELL_CHARACTERS
-            if too_long or pc.any(pc.match_substring_regex(chunk, '[\r\n]|^ +"')).as_py():
-                return None
-            kept.append(pc.utf8_trim(chunk, PADDING))
-    return [pa.chunked_array(kept, pa.string()) for kept in chunks]
-
-
-def _read_untidy(path: Path, encoding: str, header: Header) -> tuple[list[Cells], np.ndarray]:
-    chunks: list[list[pa.Array]] = [[] for _ in header.names]
-    lines = array("q")
-    rows = _untidy_rows(path, encoding, header)
-    while batch := list(islice(rows, _BATCH_CELLS // len(chunks))):
-        lines.extend(line for line, _ in batch)
-        for kept, cells in zip(chunks, zip(*(row for _, row in batch), strict=True), strict=True):
-            kept.append(pc.utf8_trim(pa.array(cells, pa.string()), PADDING))
-    return [pa.chunked_array(kept, pa.string()) for kept in chunks], np.array(lines, np.int64)
-
-
-def _untidy_rows(path: Path, encoding: str, header: Header) -> Iterator[tuple[int, list[str]]]:
-    width = len(header.names)
-    named = max(position for position, name in enumerate(header.names, 1) if name)
-    with open_text(path, encoding) as file:
-        body = islice(file, header.line, None)
-        text = _with_bare_quotes_escaped(body) if header.separator == "\t" else body
-        line = header.line + 1
-        try:
-            for count, row in _rows(text, header.separator or "", strict=True):
-                if len(row) == width:
-                    yield line, row
-                elif re.fullmatch(f"{FOOTER}|{RULE}", whole := " ".join(filter(None, row)).strip(PADDING)):
-                    yield line, [whole if position == named else "" for position in range(1, width + 1)]
-                elif whole:
-                    if len(row) < named or any(cell.strip(PADDING) for cell in row[width:]):
-                        raise DataError(_ragged(path, line, row, named))
-                    yield line, (row + [""] * width)[:width]
-                line = header.line + count + 1
-        except csv.Error as error:
-            cause = "a quote is not closed, or text follows a closing quote"
-            if "field limit" in str(error):
-                cause = f"a quote is not closed, or a cell is over {MAX_CELL_CHARACTERS:,} characters"
-            raise DataError(f'{path}, line {line}: {cause}. Write a quote inside a quoted cell as "".') from None
-
-
-def _ragged(path: Path, line: int, row: list[str], width: int) -> str:
-    remedy = (
-        "Put a value that holds the separator in quotes."
-        if len(row) > width
-        else "Complete or delete the row; if it is the last, it may be a note, or the export was cut short."
-    )
-    cells = f"{counted(len(row), 'cell')} ({listed(row, 4)})"
-    return f"{path}, line {line}: {cells} under {width} column names. {remedy}"
+        if any(names := [name.replace(_STAND_IN, separator).strip(PADDING) for name in cells]):
+            yield start + reader.line_num, names

@@ -1,9 +1,7 @@
 """What is read off a file as a whole. One row could change it for all, so a private run needs it pinned."""
 
-import codecs
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,9 +13,6 @@ from fedatlas.data.tables.faults import Fault
 from fedatlas.data.tables.numbers import COMMA, MARKS
 from fedatlas.data.tables.parsing import TableParser
 from fedatlas.data.tables.table import find_name, number_repeats
-from fedatlas.data.tables.text import open_bytes, open_text
-
-_BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 
 
 def pins(parser: TableParser) -> dict[str, Any]:
@@ -38,7 +33,8 @@ def pins(parser: TableParser) -> dict[str, Any]:
         of_file = (decimal if parser.table.separator else ".", date_order)
     kept = {column: way for column, way in mapping.formats.items() if parser.table.find(column) not in ways}
     return {
-        **({} if mapping.header else {"separator": parser.table.separator, "width": len(parser.table.columns)}),
+        **({} if mapping.header else {"width": len(parser.table.columns)}),
+        "separator": mapping.separator if parser.table.parts else parser.table.separator or mapping.separator,
         "encoding": parser.table.encoding or mapping.encoding,
         "pinned": True,
         "decimal": decimal,
@@ -52,9 +48,10 @@ def read_off_the_file(parser: TableParser, remedy: str) -> Iterator[Fault]:
     """Without any of these faults, what each row has been read as follows from that row and the header."""
     table = parser.table
     if table.encoding:
-        if not _encoding_holds(table.path, table.encoding, parser.mapping.encoding):
+        # The last two are known by their byte order mark.
+        if table.encoding not in (parser.mapping.encoding or "utf-8", "utf-16", "utf-32"):
             yield Fault(table.path, f"Only the file as a whole shows that it is {table.encoding}.", remedy)
-        if table.separator:
+        if table.separator and table.header_line > 1:
             yield from _earlier_header(parser, table.encoding)
     yield from undecided(parser, remedy)
 
@@ -74,18 +71,6 @@ def steps_or_dates(parser: TableParser, column: str, remedy: str) -> list[Fault]
     both = ~np.isnan(parser.try_numbers(cells).values + parser.try_dates(cells).values)
     both &= parser.mapping.pinned | ~matches(cells, r"^\d{6,7}$")
     return parser.table.fault(found, both, "Other rows decide whether {} is a date or a number.", remedy)
-
-
-def _encoding_holds(path: Path, found: str, pin: str | None) -> bool:
-    """With no pin and no byte order mark, a line on its own is UTF-8 if it can be, and otherwise cp1252."""
-    with open_bytes(path) as file:
-        if found == (pin or "utf-8") or file.read(4).startswith(_BYTE_ORDER_MARKS):
-            return True
-    if pin or found != "cp1252":
-        return False
-    with open_text(path, "latin-1") as lines:
-        beyond_ascii = (line.encode("latin-1") for line in lines if not line.isascii())
-        return not any(line.decode(errors="ignore").encode() == line for line in beyond_ascii)
 
 
 def _doubts(parser: TableParser, column: str) -> bool:
@@ -111,7 +96,8 @@ def _undecided(parser: TableParser, column: str, way: str, cells: Cells) -> np.n
 def _earlier_header(parser: TableParser, encoding: str) -> Iterator[Fault]:
     """The widest row that names the keys is the header, so a row of data could take its place."""
     table, keys = parser.table, list(filter(None, parser.mapping.reserved))
-    for header in possible_headers(table.path, encoding, parser.mapping.separator):
+    separators = dict.fromkeys((parser.mapping.separator, None))
+    for header in (row for one in separators for row in possible_headers(table.path, encoding, one)):
         names = number_repeats(header.names)
         if header.line < table.header_line and all(find_name(key, names) for key in keys):
             problem = f"Both this line and line {table.header_line} could be the header."

@@ -13,10 +13,9 @@ import pyarrow as pa
 
 from fedatlas.data.tables.delimited import HEAD_LINES, PADDING
 from fedatlas.data.tables.faults import quoted
-from fedatlas.data.tables.file_kinds import unreadable
 from fedatlas.data.tables.limits import refuse_columns
 from fedatlas.data.tables.table import TextTable, number_repeats
-from fedatlas.data.tables.text import open_text
+from fedatlas.data.tables.text import open_text, unreadable
 from fedatlas.errors import DataError
 
 _BATCH_ROWS = 4_096

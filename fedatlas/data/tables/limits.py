@@ -14,6 +14,11 @@ MAX_TYPES = 64  # of nodes, and of edges
 MAX_FEATURE_CELLS = 4_000_000_000  # nodes times features, at four bytes each
 
 
+def refuse_size(path: Path, unpacked: int) -> None:
+    if unpacked > MAX_FILE_BYTES:
+        raise DataError(f"{path} is or unpacks to over {MAX_FILE_BYTES // 2**30} GB, which is the limit.")
+
+
 def refuse_rows(path: Path, count: int) -> None:
     if count > MAX_ROWS:
         raise DataError(f"{path} has {count:,} rows, and the limit is {MAX_ROWS:,}. Export a shorter period.")

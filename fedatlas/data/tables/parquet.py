@@ -1,5 +1,6 @@
 """Reading a Parquet file, or a folder of Parquet parts, as text."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import unquote
@@ -11,10 +12,9 @@ import pyarrow.compute as pc
 from fedatlas.data.tables.cells import as_numpy
 from fedatlas.data.tables.delimited import PADDING
 from fedatlas.data.tables.faults import Fault, listed
-from fedatlas.data.tables.file_kinds import is_parquet, unreadable
-from fedatlas.data.tables.limits import refuse_columns, refuse_rows
+from fedatlas.data.tables.limits import refuse_columns, refuse_rows, refuse_size
 from fedatlas.data.tables.table import TextTable, number_repeats
-from fedatlas.data.tables.text import open_bytes, refuse_size
+from fedatlas.data.tables.text import open_bytes, unreadable
 from fedatlas.errors import DataError
 
 #: Their folders keep deleted and replaced rows, which only their own logs tell from the others.
@@ -23,6 +23,11 @@ _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 #: A batch of long vectors must stay under the 2 GB that an array of strings holds.
 _BATCH_ROWS, _BATCH_ROWS_WITH_LISTS = 65_536, 4_096
+
+
+def is_parquet(path: Path) -> bool:
+    with open_bytes(path) as file:
+        return bool(re.match(rb"PAR1[\x00-\x08\x15]", file.read(8)))
 
 
 def read_parquet(path: Path) -> TextTable:

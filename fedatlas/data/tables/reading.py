@@ -125,7 +125,7 @@ def _read_text(
     path: Path, keys: Sequence[str], encoding: str, separator: str | None, has_header: bool, may_spill: bool
 ) -> TextTable:
     if has_header:
-        header = best_header(path, possible_headers(path, encoding, separator), keys)
+        header = best_header(path, possible_headers(path, encoding, separator, keys), keys)
         header = widened(path, encoding, header, keys) if may_spill else header
     else:
         header = no_header(path, encoding, len(keys), separator)

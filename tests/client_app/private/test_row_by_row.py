@@ -74,6 +74,7 @@ def test_a_pin_holds_against_one_cell(tmp_path, case):
         (many(balance="12,5", count=40), "decimal: '.'"),
         (many(town="Köln", count=40), "encoding: cp1252"),
         ([*many(town="Köln", count=40), "x,1,,,K\udcf6ln"], ""),
+        (many(town="K\udcf6ln", count=40), ""),
         (many(opened="20240102", count=40), "label_time: opened"),
     ],
 )
@@ -111,6 +112,13 @@ def test_init_pins_each_columns_format(tmp_path):
 def test_a_row_of_data_cannot_become_the_header(tmp_path):
     lines = ["0,a,1,5,,", "x,id,fraud,opened,balance,town", "1,b,1,,2024-01-02,"]
     folder = site(tmp_path, lines, header="," + HEADER)
+    with pytest.raises(DataError, match="Both this line and line 3 could be the header"):
+        load_records(folder, *read_folder(folder), row_by_row=True)
+
+
+def test_a_row_cannot_become_the_header_under_a_pinned_separator(tmp_path):
+    lines = ["a;1;5;;", "id,fraud,balance,opened,town", "b,1,,2024-01-02,"]
+    folder = site(tmp_path, lines, "separator: ','", header=HEADER.replace(",", ";"))
     with pytest.raises(DataError, match="Both this line and line 3 could be the header"):
         load_records(folder, *read_folder(folder), row_by_row=True)
 

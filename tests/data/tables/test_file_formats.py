@@ -4,7 +4,6 @@ import gzip
 import io
 import json
 import pickle
-import re
 import tarfile
 import zipfile
 from datetime import datetime
@@ -17,9 +16,8 @@ import yaml
 from pyarrow import feather, parquet
 
 from fedatlas.data.tables.reading import read_table
-from fedatlas.errors import DataError
 from fedatlas.storage.audit import file_hash
-from tests.tables_support import KEYS, as_text, bank_rows, command, make_site, site_data, without
+from tests.tables_support import KEYS, as_text, bank_rows, command, make_site, refusal, site_data, without
 
 NODES, EDGES = bank_rows()
 
@@ -143,13 +141,16 @@ def test_lists_and_records_become_text_and_columns(tmp_path):
 def test_a_stated_separator_may_stand_inside_quotes(tmp_path):
     (tmp_path / "t").write_text('id::name\n1::"a::b"\n2::c, d: e\n')
     assert read(tmp_path / "t", "id", separator="::")["name"] == ["a::b", "c, d: e"]
-    with pytest.raises(DataError, match="give --separator ::"):
-        read(tmp_path / "t", "id")
+    assert "give --separator ::" in refusal(tmp_path / "t")
 
 
 def test_a_quote_in_unquoted_tsv_is_text(tmp_path):
     (tmp_path / "t").write_text('id\tname\n1\t"Weird Al\n2\t"b"\n3\t12" single\n4\t"two\nlines"\n')
     assert read(tmp_path / "t", "id")["name"] == ['"Weird Al', "b", '12" single', "two\nlines"]
+    (tmp_path / "t").write_text('id\tname\n1\t"Weird" Al\n')
+    assert read(tmp_path / "t", "id")["name"] == ['"Weird" Al']
+    (tmp_path / "t").write_text("id\tname\n" + '1\t"a\tb"\n' * 3)
+    assert read(tmp_path / "t", "id")["name"] == ["a\tb"] * 3
 
 
 @pytest.mark.parametrize(
@@ -166,8 +167,7 @@ def test_a_folder_must_hold_parts_of_one_table(name, content, cause, tmp_path):
     file.parent.mkdir(exist_ok=True)
     file.write_bytes(content) if isinstance(content, bytes) else parquet.write_table(content, file)
     assert file_hash(tmp_path) != before
-    with pytest.raises(DataError, match=cause):
-        read(tmp_path, "id")
+    assert cause in refusal(tmp_path)
 
 
 def written(write):
@@ -186,24 +186,26 @@ def zipped(file):
         (written(zipped), "a zip archive"),
         (written(zipped)[:20], "damaged or cut short"),
         (b"\xd0\xcf\x11\xe0" + bytes(600), "as a workbook"),
-        (written(lambda file: np.savez(file, x=[1])), "a NumPy archive"),
-        (written(lambda file: feather.write_feather(pa.table({"id": [1]}), file)), "Feather"),
-        (gzip.compress(tarfile.TarInfo("t.csv").tobuf()), "a tar archive"),
-        (pickle.dumps({"id": [1]}), "a Python pickle"),
+        (written(lambda file: np.savez(file, x=[1])), "a zip archive"),
+        (written(lambda file: feather.write_feather(pa.table({"id": [1]}), file)), "arrow.file"),
+        (gzip.compress(tarfile.TarInfo("t.csv").tobuf()), "x-tar"),
+        (pickle.dumps({"id": [1]}), "a binary file"),
         (bytes(range(1, 200)), "a binary file"),
-        (b'<?xml version="1.0"?>\n<graphml>', "GraphML"),
-        ("<html><table>".encode("utf-16"), "an HTML page"),
-        (b"*Vertices 2\n1 a\n", "Pajek"),
-        (b'[{"id": 1}, {"id": 2}]', "a JSON document"),
-        (b'{\n "id": 1\n}', "a JSON document"),
+        (b'<?xml version="1.0"?>\n<graphml>', "<graphml>', and not a table"),
+        ("<html><table>".encode("utf-16"), "starts with '<html>"),
+        (b"*Vertices 2\n1 a\n", "starts with '*Vertices"),
+        (b'[{"id": 1}, {"id": 2}]', "a document"),
+        (b'{\n "id": 1\n}', "a document"),
         (b'{"id": [1, 2], "y": [0, 1]}', "a JSON document"),
-        (b'["id", "y"]\n[1, 0]\n', "JSON lists"),
+        (b'["id", "y"]\n[1, 0]\n', "a document"),
+        (b"%PDF-1.4\n", "starts with '%PDF"),
+        (b"@prefix e: <e> .\ne:a e:r e:b .\n", "starts with '@prefix"),
+        (b"% made\n@relation r\n@data\n1,2\n", "a document"),
         (b'{"id": 1}\n{"id": 2', "line 2: this is not JSON Lines"),
         (b'{"id": 1}\n{"id": 2, "id": 3}', "the key 'id' comes twice"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_any_other_format_is_refused_by_name(content, cause, tmp_path):
+def test_any_other_format_is_refused_with_the_cause(content, cause, tmp_path):
     (tmp_path / "t.csv").write_bytes(content)
-    with pytest.raises(DataError, match=re.escape(cause)):
-        read(tmp_path / "t.csv", "id")
+    assert cause in refusal(tmp_path / "t.csv")

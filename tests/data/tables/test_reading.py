@@ -1,11 +1,12 @@
 """A file as people save it gives the tensors of the clean one, or a message that names the cause."""
 
+import csv
 import gzip
 import io
 import random
-import re
 from datetime import datetime
 
+import chardet
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -13,13 +14,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pyarrow import parquet
 
-from fedatlas.data.tables import limits, text
+from fedatlas.data.tables import limits
 from fedatlas.data.tables.cells import cells_of
 from fedatlas.data.tables.dates import parse_dates
 from fedatlas.data.tables.limits import MAX_CELL_CHARACTERS, MAX_COLUMNS
 from fedatlas.data.tables.numbers import parse_numbers
-from fedatlas.data.tables.reading import read_table
-from fedatlas.errors import DataError
 from tests.tables_support import (
     KEYS,
     ODD_IDS,
@@ -28,6 +27,7 @@ from tests.tables_support import (
     changed,
     command,
     make_site,
+    refusal,
     site_data,
     write_tables,
 )
@@ -86,6 +86,7 @@ FORMS = {
     "totals": lambda rows: [*rows, ["Total", *[""] * (len(rows[0]) - 1)]],
     "header in capitals": lambda rows: [[name.upper() for name in rows[0]], *rows[1:]],
     "values in capitals": lambda rows: respelled(rows, ("online", "type", "note"), str.upper),
+    "padded quotes": lambda rows: "".join(" , ".join(f'"{cell}"' for cell in row) + "\n" for row in rows).encode(),
     "padding": lambda rows: [[f" {cell} " for cell in row] for row in rows],
     "day first": lambda rows: with_dates(rows, "%d/%m/%Y"),
     "month first": lambda rows: with_dates(rows, "%m/%d/%Y"),
@@ -139,10 +140,26 @@ def test_an_ambiguous_column_asks_for_an_option(column, cells, option, value, tm
     assert command("init", *files, *KEYS, option, value, "--out", tmp_path / "site") == 0
 
 
+@pytest.mark.parametrize("form", ["tabs", "bars", "utf-16", "title", "gzip", "parquet"])
+def test_a_later_export_in_another_form_gives_the_clean_tensors(form, clean, tmp_path):
+    make_site(tmp_path, NODES, EDGES, *TIMED)
+    write_tables(tmp_path, FORMS[form](NODES), FORMS[form](EDGES))
+    np.testing.assert_allclose(site_data(tmp_path).test.graph.features, clean.test.graph.features, atol=1e-6)
+
+
+def test_a_pinned_file_is_not_detected_again(tmp_path, monkeypatch):
+    make_site(tmp_path, FORMS["bars"](NODES), FORMS["bars"](EDGES))
+    separators, reader = set(), csv.reader
+    monkeypatch.delattr(chardet, "detect")
+    monkeypatch.setattr(csv, "reader", lambda lines, **way: separators.add(way["delimiter"]) or reader(lines, **way))
+    assert command("check", tmp_path) == 0 and separators == {"|"}
+
+
 def test_a_repeated_column_name_is_numbered(tmp_path):
-    (tmp_path / "t.csv").write_text("Account,Amount,Account\na,1,b\n")
-    table = read_table(tmp_path / "t.csv", ["Account"])
-    assert table.columns["Account (2)"].to_pylist() == ["b"]
+    edges = [["time", "party", "party", *EDGES[0][3:]], *EDGES[1:]]
+    keys = [{"payer": "party", "payee": "party (2)"}.get(key, key) for key in KEYS]
+    found, expected = make_site(tmp_path / "a", NODES, edges, keys=keys), make_site(tmp_path / "b", NODES, EDGES)
+    np.testing.assert_array_equal(site_data(found).test.graph.edges, site_data(expected).test.graph.edges)
 
 
 @pytest.mark.parametrize(
@@ -151,6 +168,8 @@ def test_a_repeated_column_name_is_numbered(tmp_path):
         (b"", "is empty"),
         (b"id,a\n1,2\n3,4,5\n", "line 3: 3 cells"),
         (b'id,a\n1,"open\n2,3\n', "line 2: a quote is not closed"),
+        (b'id,a\r\n1,"b\r\nc"\r\n\r\n' + b"2,3\r\n" * 2000 + b"4,5,6", "line 2005: 3 cells"),
+        (b'id,a\n1,"b\nc"\n2,"d"e\n', "line 4: a quote is not closed, or text follows"),
         (b"key,a\n1,2\n", "no column is named 'id'"),
         (gzip.compress(b"id,a\n" + b"1,2\n" * 100)[:-12], "cut short"),
         (b"id,a\n1,2\n3,\x81\x8d\x8f\n", "--encoding"),
@@ -161,22 +180,20 @@ def test_a_repeated_column_name_is_numbered(tmp_path):
 )
 def test_a_file_that_cannot_be_read_is_refused_with_the_cause(content, cause, tmp_path):
     (tmp_path / "t.csv").write_bytes(content)
-    with pytest.raises(DataError, match=re.escape(cause)):
-        read_table(tmp_path / "t.csv", ["id"])
+    assert cause in refusal(tmp_path / "t.csv")
 
 
-def test_the_size_limit_holds_after_unpacking(tmp_path, monkeypatch):
-    monkeypatch.setattr(text, "MAX_FILE_BYTES", 10_000)
-    (tmp_path / "t.gz").write_bytes(gzip.compress(b"id,a\n" + b"1,2\n" * 200_000))
-    with pytest.raises(DataError, match="unpacks to over"):
-        read_table(tmp_path / "t.gz", ["id"])
+@pytest.mark.parametrize("options", [(), ("--encoding", "utf-8")])
+def test_the_size_limit_holds_after_unpacking(options, tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_FILE_BYTES", 2**21)
+    (tmp_path / "t.gz").write_bytes(gzip.compress(b"id,a\n" + (b"1," + b"2" * 1000 + b"\n") * 3000))
+    assert "unpacks to over" in refusal(tmp_path / "t.gz", *options)
 
 
 def test_the_row_limit_holds(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "MAX_ROWS", 59)
     (tmp_path / "t.parquet").write_bytes(as_parquet(NODES))
-    with pytest.raises(DataError, match="60 rows, and the limit is 59"):
-        read_table(tmp_path / "t.parquet", ["account"])
+    assert "60 rows, and the limit is 59" in refusal(tmp_path / "t.parquet")
 
 
 @settings(max_examples=40, derandomize=True, deadline=None, database=None)

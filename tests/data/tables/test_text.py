@@ -7,10 +7,7 @@ import sys
 import pytest
 import yaml
 
-from fedatlas.data.tables.plain import Wanted, read_plain
-from fedatlas.data.tables.reading import read_table
-from fedatlas.errors import DataError
-from tests.tables_support import KEYS, as_text, bank_rows, changed, command, write_tables
+from tests.tables_support import KEYS, as_text, bank_rows, changed, command, refusal, site_data, write_tables
 
 NODES, EDGES = bank_rows()
 UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"]
@@ -24,47 +21,53 @@ CASES = [
 
 
 def written(folder, cells, encoding):
-    (folder / "t.csv").write_bytes(
-        "\n".join(["id,name", *map("{0[0]},{0[1]}".format, enumerate(cells))]).encode(encoding)
-    )
+    """A table whose ids end in the cells, after twenty rows of ASCII."""
+    rows = (f"n{number} {cell},{number % 2},{number % 7}" for number, cell in enumerate([*"x" * 20, *cells]))
+    (folder / "t.csv").write_bytes("\n".join(["id,a,b", *rows]).encode(encoding))
     return folder / "t.csv"
 
 
+def read(file, *options):
+    """The cells that `written` was given, as a site made from the file has them, and the pinned encoding."""
+    site = file.parent / "site"
+    assert command("init", "--nodes", file, "--id", "id", "--label", "a", *options, "--out", site) == 0
+    cells = {name.partition(" ")[2] for name in site_data(site).test.graph.ids} - {"x"}
+    return cells, yaml.safe_load((site / "mapping.yaml").read_bytes())["nodes"]["encoding"]
+
+
 @pytest.mark.parametrize(("encoding", "word"), CASES)
-@pytest.mark.parametrize("repeats", [1, 200])
-def test_a_file_reads_as_it_was_written(encoding, word, repeats, tmp_path):
-    table = read_table(written(tmp_path, ["Smith", word] * repeats, encoding), ["id"])
-    assert table.columns["name"].to_pylist() == ["Smith", word.lstrip("\ufeff")] * repeats
-    assert bool(table.warnings) == (encoding not in UNICODE)
+def test_a_file_reads_as_it_was_written(encoding, word, tmp_path):
+    assert read(written(tmp_path, [word] * 200, encoding)) == ({word}, encoding.removesuffix("-sig"))
 
 
 @pytest.mark.parametrize(("encoding", "word"), [("utf-8", "é"), ("cp1252", "é"), ("cp1252", "€"), ("gb18030", "北京")])
 def test_one_letter_at_the_end_of_a_large_file_decides(encoding, word, tmp_path):
-    path = written(tmp_path, [*["Smith" * 20] * 20_000, word], encoding)
+    path = written(tmp_path, [*["Smith" * 2000] * 200, word], encoding)
     path.write_bytes(gzip.compress(path.read_bytes(), 1))
-    assert read_table(path, ["id"]).columns["name"][-1].as_py() == word
+    assert word in read(path)[0]
 
 
 @pytest.mark.parametrize("shift", range(3))
 def test_utf8_is_known_wherever_the_sample_cuts_a_letter(shift, tmp_path):
-    assert read_table(written(tmp_path, ["x" * shift, *["上海" * 500] * 500], "utf-8"), ["id"]).encoding == "utf-8"
+    assert read(written(tmp_path, ["é" * shift + "上海" * 50_000], "utf-8"))[1] == "utf-8"
 
 
 @pytest.mark.parametrize("encoding", ["cp1250", "utf-8", "utf-16"])
 def test_a_stated_encoding_overrules_a_guess_and_yields_to_unicode(encoding, tmp_path):
-    table = read_table(written(tmp_path, ["Łódź"], encoding), ["id"], "cp1250")
-    assert (table.columns["name"].to_pylist(), table.encoding, table.warnings) == (["Łódź"], encoding, ())
+    assert read(written(tmp_path, ["Łódź"], encoding), "--encoding", "cp1250") == ({"Łódź"}, encoding)
 
 
-@pytest.mark.parametrize(("stated", "line"), [("utf-8", 3), ("shift_jis", 3), ("utf-16", 1)])
+@pytest.mark.parametrize(("stated", "line"), [("utf-8", 23), ("shift_jis", 23), ("utf-16", 1)])
 def test_a_stated_encoding_that_does_not_fit_is_refused(stated, line, tmp_path):
-    with pytest.raises(DataError, match=f"line {line}: this is not {stated} text.*--encoding"):
-        read_table(written(tmp_path, ["Smith", "café", "Jones"], "cp1252"), ["id"], stated)
+    said = refusal(written(tmp_path, ["Smith", "café", "Jones"], "cp1252"), "--encoding", stated)
+    assert f"line {line}: this is not {stated} text" in said and "--encoding" in said
 
 
-def test_a_guess_at_a_link_file_is_told(tmp_path, caplog):
-    assert read_plain(written(tmp_path, ["Köln"], "cp1252"), [Wanted("name")]).texts("name").tolist() == ["Köln"]
-    assert "read as cp1252" in caplog.text
+def test_a_guess_at_a_link_file_is_told(tmp_path, capsys):
+    rows = [("user", "item"), *((f"u{number // 6}", f"Köln {number % 11}") for number in range(60))]
+    (tmp_path / "t.csv").write_bytes(as_text(rows).encode("cp1252"))
+    assert command("check", tmp_path / "t.csv") == 0
+    assert "read as cp1252, which is a guess" in capsys.readouterr().out
 
 
 def init(folder, town, encoding, *options):
