@@ -1,7 +1,9 @@
 """What is read off a file as a whole. One row could change it for all, so a private run needs it pinned."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from fedatlas.data.tables.faults import Fault
 from fedatlas.data.tables.numbers import COMMA, MARKS
 from fedatlas.data.tables.parsing import TableParser
 from fedatlas.data.tables.table import find_name, number_repeats
+from fedatlas.data.tables.text import open_text
 
 
 def pins(parser: TableParser) -> dict[str, Any]:
@@ -48,8 +51,7 @@ def read_off_the_file(parser: TableParser, remedy: str) -> Iterator[Fault]:
     """Without any of these faults, what each row has been read as follows from that row and the header."""
     table = parser.table
     if table.encoding:
-        # The last two are known by their byte order mark.
-        if table.encoding not in (parser.mapping.encoding or "utf-8", "utf-16", "utf-32"):
+        if not _encoding_holds(table.path, table.encoding, parser.mapping.encoding):
             yield Fault(table.path, f"Only the file as a whole shows that it is {table.encoding}.", remedy)
         if table.separator and table.header_line > 1:
             yield from _earlier_header(parser, table.encoding)
@@ -71,6 +73,14 @@ def steps_or_dates(parser: TableParser, column: str, remedy: str) -> list[Fault]
     both = ~np.isnan(parser.try_numbers(cells).values + parser.try_dates(cells).values)
     both &= parser.mapping.pinned | ~matches(cells, r"^\d{6,7}$")
     return parser.table.fault(found, both, "Other rows decide whether {} is a date or a number.", remedy)
+
+
+def _encoding_holds(path: Path, found: str, pin: str | None) -> bool:
+    """Whether each line alone would be decoded as it was. Without a pin that is as UTF-8 if it can be, else cp1252."""
+    if pin or found != "cp1252":
+        return found in (pin or "utf-8", "utf-16", "utf-32")  # the last two are known by their byte order mark
+    with open_text(path, "utf-8", "surrogateescape") as lines:
+        return all(line.isascii() or re.search("[\udc80-\udcff]", line) for line in lines)
 
 
 def _doubts(parser: TableParser, column: str) -> bool:

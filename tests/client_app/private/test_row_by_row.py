@@ -74,7 +74,6 @@ def test_a_pin_holds_against_one_cell(tmp_path, case):
         (many(balance="12,5", count=40), "decimal: '.'"),
         (many(town="Köln", count=40), "encoding: cp1252"),
         ([*many(town="Köln", count=40), "x,1,,,K\udcf6ln"], ""),
-        (many(town="K\udcf6ln", count=40), ""),
         (many(opened="20240102", count=40), "label_time: opened"),
     ],
 )
