@@ -7,7 +7,7 @@ import numpy as np
 
 from fedatlas.data.tables.spelling import fold
 from fedatlas.errors import DataError
-from fedatlas.features.database import NO_ROW, Database, Examples, at_rows
+from fedatlas.features.database import NO_ROW, Database, Examples, Table, at_rows
 from fedatlas.features.ranges import Timeline, fold_ranges, rows_in_ranges
 from fedatlas.schema.layout import Feature, LinkPath, Step
 
@@ -40,13 +40,13 @@ class Aggregator:
         if feature.aggregate == "value":
             values = self._value(feature, table)
         else:
-            values = self._cells(feature.path, feature.column).aggregate(feature)
+            values = self._cells(feature.path, feature.column, feature.where).aggregate(feature)
         is_age = feature.aggregate != "count" and self.database.layout.is_time(table, feature.column)
         return self.examples.times - values if is_age else values
 
     def rows_behind(self, feature: Feature, example: int) -> np.ndarray:
         """The rows of the path's last table that an aggregate reads for one example, the latest first."""
-        return self._cells(feature.path, feature.column).rows_behind(feature, example)
+        return self._cells(feature.path, feature.column, feature.where).rows_behind(feature, example)
 
     def _value(self, feature: Feature, name: str) -> np.ndarray:
         table, column = self.database.tables[name], str(feature.column)
@@ -95,7 +95,7 @@ class Aggregator:
         referred_to = self.database.layout.above(step.start)
         return self.database.known_from(step.end, referred_to, own_only=own_only)
 
-    def _ranges_of(self, path: LinkPath, late_column: str | None) -> "_Ranges":
+    def _ranges_of(self, path: LinkPath, late_columns: tuple[str, ...]) -> "_Ranges":
         database, steps, own_only = self.database, self.steps(path), self.database.layout.is_own(path)
         last = max(place for place, step in enumerate(steps) if step.to_many)
         known = self.known_from(steps[last], own_only)
@@ -103,15 +103,17 @@ class Aggregator:
         for step in steps[last + 1 :]:
             rows = at_rows(database.targets[step.link.name], rows, NO_ROW)
             known = np.maximum(known, at_rows(self.known_from(step, own_only), rows, np.inf))
-        if (late := database.cell_known_from(steps[-1].end, late_column)) is not None:
-            known = np.maximum(known, at_rows(late, rows, np.inf))
+        for column in late_columns:
+            known = np.maximum(
+                known, at_rows(np.asarray(database.cell_known_from(steps[-1].end, column)), rows, np.inf)
+            )
         timeline = Timeline(database.targets[steps[last].link.name], known)
         return _Ranges(timeline, rows[timeline.rows], *self._leaving(path[:last], own_only), self.times)
 
-    def _cells_of(self, path: LinkPath, column: str | None) -> "_Cells":
-        name = self.steps(path)[-1].end
-        is_late = self.database.cell_known_from(name, column) is not None
-        return _Cells(self._ranges(path, column if is_late else None), self.database, name, column)
+    def _cells_of(self, path: LinkPath, column: str | None, where: tuple[str, str] | None) -> "_Cells":
+        name, read = self.steps(path)[-1].end, (column, where and where[0])
+        late = tuple(one for one in read if one and self.database.cell_known_from(name, one) is not None)
+        return _Cells(self._ranges(path, late), self.database.tables[name], column, where)
 
 
 class _Ranges:
@@ -141,8 +143,8 @@ class _Ranges:
 class _Cells:
     """One column in the order of some ranges."""
 
-    def __init__(self, ranges: _Ranges, database: Database, table: str, column: str | None) -> None:
-        self._ranges, self._table, self._column = ranges, database.tables[table], column
+    def __init__(self, ranges: _Ranges, table: Table, column: str | None, where: tuple[str, str] | None) -> None:
+        self._ranges, self._table, self._column, self._where = ranges, table, column, where
 
     def aggregate(self, feature: Feature) -> np.ndarray:
         ranges = self._ranges
@@ -188,11 +190,14 @@ class _Cells:
         """How many filled cells come before each position, and the filled cells."""
         values = self._table.numbers(str(self._column))[self._ranges.rows]
         filled = ~np.isnan(values)
+        if self._where:
+            numbers, of_rows = self._codes
+            filled &= of_rows == numbers.get(fold(self._where[1]), -1)
         return np.concatenate([[0], filled.cumsum()]), values[filled]
 
     @cached_property
     def _codes(self) -> tuple[dict[str, int], np.ndarray]:
-        texts, positions = self._table.codes(str(self._column))
+        texts, positions = self._table.codes(self._where[0] if self._where else str(self._column))
         numbers: dict[str, int] = {}
         of_texts = np.array([numbers.setdefault(fold(text), len(numbers)) for text in texts], np.int32)
         return numbers, of_texts[positions[self._ranges.rows]]

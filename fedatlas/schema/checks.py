@@ -54,6 +54,8 @@ def find_leaks(tables: OpenTables, site: SiteExamples) -> dict[Source, str]:
         table, name = source = source_of(schema, column)
         trusted = tables.parsers[table].mapping.trusted if table in tables.parsers else ()
         is_label = table == layout.examples and name in site.database.labels
+        if layout.reads_peers(column.feature.path):  # what leaks there leaks more plainly in the person's own rows
+            continue
         if is_label or source in leaks or (table, None) in leaks or {name, "*"} & set(trusted):
             continue
         is_dated = any(step.to_many and layout.tables[step.end].time for step in layout.steps(column.feature.path))

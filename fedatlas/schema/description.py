@@ -20,7 +20,9 @@ def describe_database(prepared: Prepared) -> Iterator[str]:
     for name, parser in tables.parsers.items():
         spec = schema.database.tables[name]
         facts = [f"key {'+'.join(spec.key)}" if spec.key else "no key"]
-        facts += [f"time {spec.time}" if spec.time else "no time, so always known"] if layout.time_type else []
+        dating = " and ".join(sorted(one for one in layout.above(name) if layout.tables[one].time))
+        if layout.time_type:
+            facts.append(f"time {spec.time}" if spec.time else f"as late as its {dating}" if dating else "always known")
         rows, features = counted(len(parser.table), "row"), counted(counts[name], "feature")
         yield f"Table {quoted(name)}: {rows}, {', '.join(facts)}; {features}."
         yield from (f"  {note}" for note in parser.table.notes)

@@ -54,7 +54,7 @@ def draft_database(mapping: MappingDraft, asked: Enrolment) -> tuple[OpenTables,
     assert schema.database
     for name in (name for name in layout.tables if name in tables.parsers and name not in schema.database.tables):
         if not any(table == name for table, _ in leaks):
-            mapping.left_out[name] = _why_unused(layout, name)
+            mapping.left_out[name] = _why_unused(layout, name) if database.tables[name].present else "it has no rows"
     if not schema.columns:
         reasons = "".join(f"\nLeft out {quoted(name)}: {reason}." for name, reason in mapping.left_out.items())
         raise DataError(
@@ -141,10 +141,10 @@ def _trimmed(schema: Schema, leaks: Collection[Source]) -> Schema:
     assert layout
     for column in schema.columns:
         passed = {step.end for step in layout.steps(column.feature and column.feature.path)}
-        if source_of(schema, column) not in leaks and not any((table, None) in leaks for table in passed):
+        if not _read_by(schema, column) & set(leaks) and not any((table, None) in leaks for table in passed):
             columns.append(column)
             used |= passed
-    read, tables = {source_of(schema, column) for column in columns}, {}
+    read, tables = {source for column in columns for source in _read_by(schema, column)}, {}
     for name in frozenset().union(*map(layout.above, {layout.examples, *used})):
         spec = layout.tables[name]
         dated_by = {column: time for column, time in spec.dated_by.items() if (name, column) in read}
@@ -153,6 +153,11 @@ def _trimmed(schema: Schema, leaks: Collection[Source]) -> Schema:
         tables[name] = spec.model_copy(update={"columns": kept, "dated_by": dated_by})
     in_order = {name: tables[name] for name in layout.tables if name in tables}
     return _schema(layout.model_copy(update={"tables": in_order}), schema.label, columns)
+
+
+def _read_by(schema: Schema, column: Column) -> set[Source]:
+    (table, name), where = source_of(schema, column), column.feature and column.feature.where
+    return {(table, name), (table, where[0] if where else name)}
 
 
 def _schema(layout: Layout, label: Label, columns: list[Column]) -> Schema:

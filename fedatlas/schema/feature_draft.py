@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cache
 
 import numpy as np
+from scipy.stats import rankdata
 
 from fedatlas.data.tables.cells import cells_of
 from fedatlas.data.tables.column_draft import by_words, commonest_spellings, widely_held
@@ -28,6 +29,8 @@ _MOST_INPUTS = 6_000
 #: Of one column. There may be a code for every so many people.
 _FEWEST_CODES, _MOST_CODES, _PEOPLE_A_CODE = 20, 1_000, 40
 _MOST_BUCKETS, _USUAL_SHARE = 512, 0.3
+#: A code says what a number measures if it explains this share of the variance of its ranks.
+_EXPLAINED = 0.7
 _DAYS = (1 / 24, 0.25, 1, 7, 30, 90, 365, 1095)
 #: Windows cover about these shares of a usual example's history, if that has enough rows.
 _WINDOW_SHARES, _FEWEST_ROWS = (0.3, 0.08), 4
@@ -99,7 +102,12 @@ class FeatureDraft:
                     for aggregate in aggregates
                     if window is None or aggregate not in ("last", "count")
                 ]
+                kinds = [one for one in columns if columns[one] in ("category", "text")]
+                measured = self._measured(features[0], kinds) if is_near and kind == "number" and not is_label else []
                 yield from self._numbers(features, subject)
+                for where in measured:
+                    own = [one.model_copy(update={"where": where}) for one in features if one.window is None]
+                    yield from self._numbers(own, f"{table}.{name} where {where[0]} = {where[1]!r}{route}")
 
     def _shares(
         self, share: Feature, windows: Sequence[float | None], route: str, *, is_near: bool
@@ -143,9 +151,30 @@ class FeatureDraft:
             return list(dict.fromkeys(min(_DAYS, key=lambda days: abs(math.log(days / one))) for one in wanted))
         return [rounded(one, 1) for one in wanted]
 
+    def _are_enough(self, people: np.ndarray) -> bool:
+        """For a number to be read. At a tiny site any are, since its scales give only an order of magnitude."""
+        return are_many(people) or (len(people) > 0 and not are_many(self._people))
+
+    def _measured(self, feature: Feature, kinds: Collection[str]) -> list[tuple[str, str]]:
+        """If one of these columns says what a number measures, as a test's code does, its common codes."""
+        name = self._layout.end_of(feature.path)
+        table = self._database.tables[name]
+        values = table.numbers(str(feature.column))
+        rows = np.flatnonzero(~np.isnan(values))
+        rows, best = rows[evenly(len(rows), _SAMPLE)], (_EXPLAINED, "")
+        ranks = rankdata(values[rows]) - (len(rows) + 1) / 2
+        for kind in kinds if ranks.any() else ():
+            _, groups, sizes = np.unique(table.codes(kind)[1][rows], return_inverse=True, return_counts=True)
+            explained = (np.bincount(groups, ranks) ** 2 / sizes).sum() / (ranks**2).sum()
+            varies = len(np.unique(np.stack([groups, ranks]), axis=1).T) > 2 * len(sizes)
+            best = max(best, (explained - len(sizes) / len(rows), kind)) if varies else best
+        return (
+            [(best[1], code) for code in self._codes(name, best[1], is_near=True, reads_peers=False)] if best[1] else []
+        )
+
     def _is_widely_filled(self, table: str, name: str) -> bool:
         filled = ~np.isnan(self._database.tables[table].numbers(name))
-        return are_many(self._holders(table)[filled]) or not self._layout.is_personal(table)
+        return self._are_enough(self._holders(table)[filled]) or not self._layout.is_personal(table)
 
     def _codes(self, table: str, name: str, *, is_near: bool, reads_peers: bool) -> list[str]:
         """The codes that most people have. Each must be had by 20, or else name several rows of a table of things."""
@@ -169,8 +198,12 @@ class FeatureDraft:
         for feature in features:
             values = self._aggregator.values(feature)
             known = np.isfinite(values)
-            holders = self._people[values > 0 if feature.aggregate == "share" else known]
-            if not (are_many(holders) and self._is_new(values)) or any(_are_alike(values, other) for other in kept):
+            is_held = (
+                are_many(self._people[values > 0])
+                if feature.aggregate == "share"
+                else self._are_enough(self._people[known])
+            )
+            if not (is_held and self._is_new(values)) or any(_are_alike(values, other) for other in kept):
                 continue
             scale: Mapping[str, object]
             if feature.aggregate == "share":  # a rare code's spread is tiny, and would turn each holder into an outlier
@@ -191,7 +224,7 @@ class FeatureDraft:
             return
         values = self._aggregator.values(feature)
         if kind in ("boolean", "date"):
-            if are_many(self._people[~np.isnan(values)]) and self._is_new(values):
+            if self._are_enough(self._people[~np.isnan(values)]) and self._is_new(values):
                 scale = scale_of(values, self._people).model_dump() if kind == "date" else {}
                 entry |= {"type": kind, "feature": feature, "missing_flag": bool(np.isnan(values).any())}
                 yield Column.model_validate(entry | scale)

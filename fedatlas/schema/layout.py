@@ -41,6 +41,8 @@ class Feature(Terse):
     code: str | None = None
     #: Or else: of so many buckets that the codes are hashed into, the one whose rows are counted, and their number.
     bucket: tuple[Annotated[int, Field(ge=0)], Annotated[int, Field(ge=1)]] | None = None
+    #: For a number: only rows that have this code in this column are read, such as the results of one test.
+    where: tuple[str, str] | None = None
     #: Only rows of the last so many days, or units of an offset, are read.
     window: float | None = Field(default=None, gt=0)
 
@@ -230,6 +232,10 @@ class Layout(Terse):
         gives_number = is_number or feature.aggregate != "value"
         if is_many == (feature.aggregate == "value") or not fits.get(feature.aggregate, is_number):
             raise ValueError(f"the {feature.aggregate} of {table}.{feature.column} cannot be taken along this path.")
+        if feature.where and self.tables[table].columns.get(feature.where[0]) not in ("category", "text"):
+            raise ValueError(f"`where` needs a category of {table}, and '{feature.where[0]}' is none.")
+        if feature.where and table == self.examples and feature.where[0] in labels:
+            raise ValueError("`where` reads the label.")
         if gives_number and input_type in ("category", "text"):
             raise ValueError(f"its feature gives a number, and its type is {input_type}.")
         is_earlier = is_many and self.label_delay is not None and self.tables[table].time

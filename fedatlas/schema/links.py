@@ -107,12 +107,15 @@ def _stated_target(sketch: Sketch, table: str, columns: Key, text: str) -> str:
 
 def _likely_key(sketch: Sketch, table: str) -> Key:
     """A column named after the table, or else an id, or else the first column, if no value of it is repeated."""
-    columns = [
-        one
-        for one in sketch.possible_ids(table)
-        if one == sketch.columns[table][0] or names.is_id(one) or names.is_named_after(one, table)
-    ]
-    columns.sort(key=lambda one: -_claim(table, one))
+
+    def standing(column: str) -> tuple[bool, int]:
+        """A customer's code, which other tables name too, comes before its serial number."""
+        is_elsewhere = any(find_name(column, own) for other, own in sketch.columns.items() if other != table)
+        return bool(_claim(table, column)) and is_elsewhere and not names.is_bare_id(column), _claim(table, column)
+
+    ids = sketch.possible_ids(table)
+    columns = [one for one in ids if one == ids[0] or names.is_id(one) or names.is_named_after(one, table)]
+    columns.sort(key=standing, reverse=True)
     return next(((one,) for one in columns if sketch.is_unique(table, (one,))), ())
 
 
@@ -136,7 +139,7 @@ def _between(sketch: Sketch, child: str, parent: str, keys: Mapping[str, Key]) -
 def _shared_keys(sketch: Sketch, child: str, parent: str) -> Iterator[tuple[Key, Key]]:
     """Two or three columns that both tables have and that are the parent's key, as each table names them."""
     in_child = {loosely(one): one for one in sketch.columns[child]}
-    shared = [one for one in sketch.columns[parent] if loosely(one) in in_child]
+    shared = [one for one in sketch.columns[parent] if loosely(one) in in_child and not names.is_row_number(one)]
     guesses = [one for size in (2, 3) for one in combinations(shared[:6], size) if any(map(names.is_party, one))]
     for key in [sketch.keys[parent]] if parent in sketch.keys else guesses:
         if set(key) <= set(shared) and sketch.is_unique(parent, key):

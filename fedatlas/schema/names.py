@@ -41,6 +41,11 @@ def is_an_end(column: str) -> bool:
     return bool(_ENDS & set(words(column)))
 
 
+def is_row_number(column: str) -> bool:
+    """As pandas, R and many exports write in every table. It links nothing."""
+    return bool(re.fullmatch(r"\(column\d+\)|unnamed:?\d*|index|row(id|num|number|no|names?)?", loosely(column)))
+
+
 def is_party(column: str) -> bool:
     """Whether it names someone or something, as `shop_id`, `payee` and `customer` do."""
     return is_id(column) or is_an_end(column) or person_rank(column) is not None

@@ -109,7 +109,8 @@ class Sketch:
         return [
             column
             for column in self.columns[table]
-            if self.types[table].get(column) not in ("date", "boolean")
+            if not names.is_row_number(column)
+            and self.types[table].get(column) not in ("date", "boolean")
             and not matches(sample(self.cells(table, column), 1000), r"^-?\d*[.,]\d*[1-9]").any()
         ]
 
@@ -122,13 +123,15 @@ class Sketch:
     def _draft_types(self, table: str) -> dict[str, CellType]:
         own, types = self.tables.parsers[table], dict[str, CellType]()
         parser, rows = TableParser(own.table, own.mapping), np.arange(len(own.table))  # it keeps its doubts to itself
-        for name in self.columns[table]:
+        for name in self.columns[table] if len(rows) else ():
             stated, some = self.stated_types.get((table, name)), sample(self.cells(table, name), 100)
             if not stated and names.is_offset(name) and len(some) and matches(some, r"^\d{9,19}$").all():
                 stated = parser.guess_time_type(name)
             draft = draft_column(parser, name, rows, stated, on_edges=False, is_public=True)
             if isinstance(draft, Column) and draft.type == "text" and not stated:
                 draft = why_no_number(parser, name) or draft
+            if names.is_row_number(name) and not stated:
+                draft = "it only numbers the rows"
             if isinstance(draft, str):
                 self.left_out[f"{table}.{name}"] = draft.replace(f"--type {name}=", f"--type {table}.{name}=")
             else:

@@ -36,10 +36,13 @@ class TimeFinder:
         kind, unit = self._place_as_of(text)
         # Offsets with one time for all count from each example's own start, so what an example refers to has no time.
         timeless = self._paths if kind == "offset" and "fixed_time" in sketch.settings else [sketch.examples]
-        for table in list(self._types):
+        for table in [one for one in self._layout.in_order() if one in self._types]:
             unfit = self._mark_times(table, kind, unit)
             if table not in self._times and table not in timeless:
                 self._times[table] = self._likely_time(table, kind)
+                if any(self._times.get(one) for one in self._layout.above(table)):
+                    # It is as late as the rows that it links to. A bare `time` may then be a clock or a duration.
+                    unfit = [one for one in unfit if loosely(one) != "time"]
                 if unfit and not self._times[table] and self._holds_events(table):
                     self._leave_out(table, unfit[0], kind)
                     continue

@@ -251,3 +251,30 @@ def test_an_ignored_time_still_dates_its_rows_and_an_unreadable_one_leaves_its_t
     ]
     assert "lab" not in read_folder(init_clinic(tmp_path / "b", tables))[0].database.tables
     assert "Left out 'lab': its time 'date' cannot be compared" in capsys.readouterr().out
+
+
+def test_a_column_of_results_is_read_for_each_test(tmp_path):
+    tables = clinic()
+    tables["lab"] = with_column(tables["lab"], "test", lambda row: ("sodium", "glucose", "urea")[int(row[1][-1]) % 3])
+    for row in tables["lab"][1:]:
+        row[2] += {"sodium": 140, "glucose": 90, "urea": 0}[row[3]]
+    inputs = inputs_of(init_clinic(tmp_path, tables))
+    for visit, patient, today, *_ in tables["visit"][1:20]:
+        values = [row[2] for row in tables["lab"] if (row[0], row[3]) == (patient, "sodium") and row[1] < today]
+        expected = np.mean(values) if values else np.nan
+        assert inputs[visit]["lab.value where test = 'sodium': mean"] == pytest.approx(expected, nan_ok=True)
+
+
+def test_row_numbers_and_serial_ids_link_nothing(site, tmp_path):
+    tables = {
+        name: [["", "row_id", *rows[0]], *([n, n + 1, *row] for n, row in enumerate(rows[1:]))]
+        for name, rows in clinic().items()
+    }
+    tables["patient"] = [[n or "id", *row] for n, row in enumerate(tables["patient"])]
+    assert links_of(init_clinic(tmp_path, tables)) == links_of(site)
+
+
+def test_a_tiny_site_has_numbers_and_no_codes(tmp_path):
+    columns = read_folder(init_clinic(tmp_path, clinic(patients=6)))[0].columns
+    assert "lab.value: mean" in [column.name for column in columns]
+    assert not [column for column in columns if column.feature.code or column.values or column.center]

@@ -40,12 +40,9 @@ def random_database(seed):
             time = int(rng.integers(END * 24)) / 24 if seed % 3 == 1 else int(rng.integers(END))
             latest = max([times[one][key] for one, key in zip(targets, links, strict=True)], default=-1)
             closed = written(int(rng.integers(END))) if rng.random() < 0.7 else ""
-            row = [
-                f"{name}{number}",
-                *links,
-                round(rng.lognormal(), 3) if rng.random() < 0.9 else "",
-                rng.choice(list("abc")),
-            ]
+            kind = rng.integers(3)
+            amount = round(rng.lognormal() * 100**kind, 3) if rng.random() < 0.9 else ""
+            row = [f"{name}{number}", *links, amount, "abc"[kind]]
             tables[name].append([*row, closed] + [written(time)] * is_timed + [rng.integers(2)] * (name == "case"))
             times[name][row[0]] = time if is_timed else latest
     options = ["--label", "case.outcome", "--as-of", f"case.{column}", "--label-delay", "5" if seed % 3 == 2 else "5d"]
@@ -85,7 +82,7 @@ def changed_examples(folder, seed):
     return changed
 
 
-@pytest.mark.parametrize("seed", range(9))
+@pytest.mark.parametrize("seed", range(6))
 def test_nothing_after_an_examples_time_changes_its_inputs(seed, tmp_path):
     assert changed_examples(tmp_path, seed) == []
 

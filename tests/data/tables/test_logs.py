@@ -119,13 +119,14 @@ def test_a_transfer_between_two_banks_is_in_both_parts(tmp_path, ends, owner):
     assert sum(300 in part.edge_rows for part in new) == 1
 
 
-def test_many_owners_are_hashed_and_no_row_is_lost(tmp_path):
+def test_many_owners_are_hashed_and_no_row_is_lost(tmp_path, monkeypatch):
     assert init(tmp_path, cards(), *CARD_KEYS, *TYPES) == 0
     for keys in ({"owner": "CUSTOMER"}, {"owner": "TERMINAL"}, {}):
         cut = [part for _, _, part in parts(tmp_path, 4, **keys)]
         assert sorted(np.concatenate([part.edge_rows for part in cut])) == list(range(400))
         own = np.concatenate([part.ids[: part.num_accounts] for part in cut])
         assert sorted(own) == sorted(f"{keys.get('owner', 'customer').lower()}:{number}" for number in range(30))
+    monkeypatch.setattr("fedatlas.data.tables.source._MOST_UNASKED_SITES", 100)
     with pytest.raises(ConfigError, match="too many for a site each"):
         sites_by_owner(TablesSettings(sites=(str(tmp_path / "site"),), owner="AMOUNT"), None)
     with pytest.raises(ConfigError, match=r"30 values .* too few for 31 sites"):
