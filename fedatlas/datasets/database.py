@@ -21,7 +21,7 @@ from fedatlas.data.tables.parsing import positions_in
 from fedatlas.data.tables.recipe import Recipe, Rehearsal
 from fedatlas.data.tables.records import UNLABELLED, LinkedRow, Records
 from fedatlas.data.tables.rehearsal import hashed_parts, parts_of_owners
-from fedatlas.data.tables.schema import TIME_EXAMPLES, Column, Schema, stated_time
+from fedatlas.data.tables.schema import TIME_EXAMPLES, Column, Schema, TimeType, stated_time
 from fedatlas.data.tables.spelling import fold
 from fedatlas.data.tables.splits import show_time
 from fedatlas.datasets.parsing import OpenTables, in_utc, key_cells, open_database, parse_database, read_labels
@@ -214,15 +214,16 @@ def _linked_rows(aggregator: Aggregator, feature: Feature, example: int) -> list
         return show_time(cell, layout.tables[name].columns[column] == "date")
 
     shown = dict.fromkeys(filter(None, (layout.tables[name].time, feature.column)))
-    rows = list(dict.fromkeys(rows[rows < table.present].tolist()))[:_MOST_CITED]
-    return [LinkedRow(name, row + 1, {column: text(column, row) for column in shown}) for row in rows]
+    cited = list(dict.fromkeys(rows[rows < table.present].tolist()))[:_MOST_CITED]
+    return [LinkedRow(name, row + 1, {column: text(column, row) for column in shown}) for row in cited]
 
 
 def fixed_time(layout: Layout, own: str | None, zone: str) -> float:
     """The one time of all examples, if they have one. A date is the start of its day on the site's clock."""
     if not layout.fixed_time:
         return 0.0
-    text, kind = own or layout.fixed_time, "date" if layout.time_type == "date" else "number"
+    text = own or layout.fixed_time
+    kind: TimeType = "date" if layout.time_type == "date" else "number"
     if np.isnan(time := stated_time(text, kind)):
         raise ConfigError(f"--as-of needs TABLE.COLUMN, or {TIME_EXAMPLES[kind]}. Got {quoted(text)}.")
     return float(in_utc(np.array([time]), zone)[0]) if kind == "date" else time

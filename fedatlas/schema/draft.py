@@ -140,7 +140,7 @@ def _trimmed(schema: Schema, leaks: Collection[Source]) -> Schema:
     layout, columns, used = schema.database, list[Column](), set[str]()
     assert layout
     for column in schema.columns:
-        passed = {step.end for step in layout.steps(column.feature and column.feature.path)}
+        passed = {step.end for step in layout.steps(column.feature.path if column.feature else ())}
         if not _read_by(schema, column) & set(leaks) and not any((table, None) in leaks for table in passed):
             columns.append(column)
             used |= passed

@@ -218,7 +218,8 @@ class FeatureDraft:
 
     def _cell(self, feature: Feature, table: str, subject: str) -> Iterator[Column]:
         name, layout = str(feature.column), self._layout
-        kind, entry = layout.tables[table].columns[name], {"name": subject, "role": self._role(feature)}
+        kind = layout.tables[table].columns[name]
+        entry: dict[str, object] = {"name": subject, "role": self._role(feature)}
         if kind == "number" or layout.is_time(table, name):
             yield from self._numbers([feature], subject)
             return
@@ -250,7 +251,7 @@ class FeatureDraft:
 
     def _is_new(self, values: np.ndarray) -> bool:
         """Whether these values vary, and no earlier feature has the same."""
-        values = np.nan_to_num(values.astype(np.float32), nan=np.float32(np.pi) * 1e30)
+        values = np.nan_to_num(values.astype(float), nan=-np.finfo(float).max)
         digest, is_new = hashlib.blake2b(values.tobytes()).digest(), bool(len(values) and values.min() < values.max())
         is_new &= digest not in self._seen
         self._seen.add(digest)
@@ -273,4 +274,4 @@ def _are_alike(first: np.ndarray, second: np.ndarray) -> bool:
     if both.sum() < _ALIKE * np.isfinite(first).sum():
         return False
     ranks = [np.unique(values[both], return_inverse=True)[1] for values in (first, second)]
-    return not ranks[0].any() or bool(ranks[1].any() and abs(np.corrcoef(*ranks)[0, 1]) > _ALIKE)
+    return not ranks[0].any() or bool(ranks[1].any() and abs(np.corrcoef(np.array(ranks, float))[0, 1]) > _ALIKE)

@@ -1,7 +1,7 @@
 """Each table's key and links: those that are stated, those that SQL declares, and those that names and values show."""
 
 from collections.abc import Iterator, Mapping
-from itertools import combinations
+from itertools import combinations, islice
 from typing import NamedTuple
 
 from fedatlas.data.tables.cells import matches
@@ -124,7 +124,7 @@ def _between(sketch: Sketch, child: str, parent: str, keys: Mapping[str, Key]) -
     if len(key := keys[parent]) == 1:
         pairs = [(_agreement(sketch, child, one, parent, keys), (one,), key) for one in sketch.possible_ids(child)]
     else:
-        pairs = [(1, *pair) for pair in _shared_keys(sketch, child, parent)][:1]
+        pairs = [(1, *pair) for pair in islice(_shared_keys(sketch, child, parent), 1)]
     for agreement, columns, key in pairs:
         if agreement is None or not (agreement or _could_link_unnamed(sketch, child, columns[0])):
             continue

@@ -53,7 +53,7 @@ class MappingDraft:
                     raise
                 self.left_out[name] = f"it is no table that can be read ({str(error).rstrip('.')})"
                 continue
-            self.sources[name] = source | {"file": source["file"] and path_of(Path(source["file"]))}
+            self.sources[name] = source | {"file": (file := found[name].source.file) and path_of(Path(file))}
         self._place_options()
 
     def open(self) -> OpenTables:

@@ -44,7 +44,8 @@ class Sketch:
         #: By table, the implied ones too: its other entries in the layout. And the layout's own.
         self.entries: dict[str, dict[str, Any]] = {table: {} for table in self.columns}
         self.settings: dict[str, Any] = {"examples": examples}
-        self.is_unique, self.values, self.possible_ids = map(cache, (self._is_unique, self._values, self._possible_ids))
+        self.is_unique, self.values = cache(self._is_unique), cache(self._values)
+        self.possible_ids = cache(self._possible_ids)
 
     def linked(self) -> Layout:
         """The keys, the links and the person that are known so far."""

@@ -27,15 +27,6 @@ OF_BOTH = frozenset(
 class Enrolment:
     """What the user says about their files."""
 
-    #: For a database: folders, files, NAME=FILE and URLs. Its columns go by TABLE.COLUMN in every option.
-    tables: tuple[str, ...] = field(default=(), repr=False)
-    as_of: str | None = None
-    key: tuple[str, ...] = ()
-    link: Mapping[str, str] = field(default_factory=dict)
-    time: tuple[str, ...] = ()
-    split: str | None = None
-    more_positives: tuple[str, ...] = ()
-
     nodes: Path | None = None
     id: tuple[str, ...] = ()
     label: str | None = None
@@ -101,6 +92,15 @@ class Enrolment:
     entity: str | None = None
     #: By column: a pretrained model's name on the Hugging Face hub, or its folder.
     encode: Mapping[str, str] = field(default_factory=dict)
+
+    #: For a database: folders, files, NAME=FILE and URLs. Its columns go by TABLE.COLUMN in every option.
+    tables: tuple[str, ...] = field(default=(), repr=False)
+    as_of: str | None = None
+    key: tuple[str, ...] = ()
+    link: Mapping[str, str] = field(default_factory=dict)
+    time: tuple[str, ...] = ()
+    split: str | None = None
+    more_positives: tuple[str, ...] = ()
 
     @property
     def has_nodes(self) -> bool:
