@@ -15,6 +15,7 @@ from fedatlas.settings.task_datasets import LinksSettings
 
 Composed = Mapping[str, Any]
 _OTHER_TARGETS = ("regression", "multilabel")
+_FEW_CLASSES = 20
 
 
 def kind_of_tables(composed: Composed) -> dict[str, str]:
@@ -57,7 +58,7 @@ def _model_for_transactions(composed: Composed) -> dict[str, str]:
 
 
 def _trees_for_a_database(composed: Composed) -> dict[str, str]:
-    """Wherever trees can run, without privacy. Its many aggregates are alike, and deep trees would fit their noise."""
+    """Wherever trees can run, without privacy. Their sums grow with the classes."""
     folder, model = _first_folder(composed), _value(composed, "model.name")
     if not (folder and stated_in(folder / SCHEMA_FILE, "database")) or _value(composed, "privacy.name") != "off":
         return {}
@@ -65,14 +66,11 @@ def _trees_for_a_database(composed: Composed) -> dict[str, str]:
     needs_a_network = (
         not strategy.tree_form(None)
         or strategy.top_k < 1
-        or composed.get("extend")
         or composed.get("aggregation") == "async"
         or _value(composed, "model.centre")
-        or _value(composed, "task.name") in _OTHER_TARGETS
+        or len(stated_in(folder / SCHEMA_FILE, "label", "classes") or ()) > _FEW_CLASSES
     )
-    if model != "trees" and (model or needs_a_network):
-        return {}
-    return {"model": "trees"} | ({} if _value(composed, "model.max_depth") else {"model.max_depth": "3"})
+    return {"model": "shallow_trees"} if model == "trees" or not (model or needs_a_network) else {}
 
 
 def strategy_without_graphs(composed: Composed) -> dict[str, str]:

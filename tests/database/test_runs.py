@@ -18,7 +18,13 @@ def site(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def run(site, tmp_path_factory):
-    overrides = ("dataset.owner=ward.region", "model=trees", "rounds=25", "dataset.metric=roc_auc", "report=true")
+    overrides = (
+        "dataset.owner=ward.region",
+        "model.learning_rate=0.3",
+        "rounds=25",
+        "dataset.metric=roc_auc",
+        "report=true",
+    )
     return run_tables(tmp_path_factory.mktemp("run"), [site], *overrides)
 
 
@@ -78,7 +84,7 @@ def test_a_changed_unit_is_drift(run, site, tmp_path):
 )
 def test_amounts_and_several_labels(options, least, tmp_path):
     folder = init_database(tmp_path / "site", clinic(patients=200), *options, "--label-delay", "7d")
-    run = run_tables(tmp_path, [folder], "sites=2", "rounds=25", "adapt=false")
+    run = run_tables(tmp_path, [folder], "sites=2", "rounds=25", "model.learning_rate=0.3")
     assert min(one.chosen for one in run.results.sites) > least
     model = fedatlas.load(run.folder / "sites" / "site-1")
     assert "trees" in model.names
@@ -134,3 +140,11 @@ def test_with_no_person_privacy_protects_one_example_with_its_rows(tmp_path):
     )
     with pytest.raises(ConfigError, match="--entity"):
         run_tables(tmp_path, [site], "sites=1", "privacy=dp", "privacy.unit=entity")
+
+
+def test_a_default_run_can_be_extended_with_a_later_export(site, tmp_path):
+    folder = shutil.copytree(site, tmp_path / "site")
+    first = run_tables(tmp_path, [folder], "sites=2", "compare_alone=false")
+    write_database(folder / "data", clinic(patients=300))
+    assert command("extend", first.folder, "rounds=5", f"output={tmp_path / 'second'}") == 0
+    assert len(fedatlas.load(tmp_path / "second" / "sites" / "site-1").predict(folder)) == 900

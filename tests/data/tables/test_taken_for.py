@@ -389,8 +389,8 @@ def test_a_flag_given_twice_is_refused(desk):
     desk.column([1, 2, 4])
     assert "--nodes is given twice" in desk.init("--nodes labels.csv", 2)
     with pytest.raises(SystemExit):
-        desk.init("--positive 1 --positive 0")
-    assert "--positive is given twice" in desk.capsys.readouterr().err
+        desk.init("--decimal . --decimal ,")
+    assert "--decimal is given twice" in desk.capsys.readouterr().err
     with pytest.raises(SystemExit):
         desk.init("--directed --no-directed")
     assert "not allowed with argument --directed" in desk.capsys.readouterr().err
