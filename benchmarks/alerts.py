@@ -19,7 +19,6 @@ from benchmarks import planted
 from benchmarks.across import CARD_FILE, enrolled, quietly
 from benchmarks.protocol import journal_of, parser_for, print_table, spread
 from benchmarks.tables_joining import FILES
-from fedatlas.alerts.calibration import calibration_error, log_odds, reliability
 from fedatlas.alerts.occlusion import without
 from fedatlas.alerts.reasons import COUNTERPARTIES, Explainer
 from fedatlas.data import sources
@@ -28,6 +27,7 @@ from fedatlas.data.tables.enrolment import enrol
 from fedatlas.models.ensemble import Scorer
 from fedatlas.scoring import Alerts, Model
 from fedatlas.server_app.compose import compose_settings
+from fedatlas.tasks.calibration import calibration_error, log_odds, reliability
 
 SITES, REASONS, DELETED_ALERTS = 5, 3, 50
 LABELS = ("dataset.train_share=0.2", "dataset.val_share=0.2")

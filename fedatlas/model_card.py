@@ -14,14 +14,13 @@ from fedatlas.storage.audit import Audit, file_hash
 
 def card_of(saved: SiteModel, file: Path | None) -> Card:
     if saved.ensemble.spec.level == "link":
-        raise ConfigError("A card is for a model that gives classes, and this one ranks links.")
+        raise ConfigError("A card describes predictions of a label, and this model ranks links.")
     recipe = Recipe.checked(saved.preprocessing) if "agreed" in saved.preprocessing else None
     hashes = (_file_hashes(file) if file else {}) | ({"Schema": recipe.agreed.digest} if recipe else {})
     verdict = saved.memory.review.verdict if saved.memory else None
     if file and not saved.memory:
         verdict = _verdict_beside(saved, file.with_name(VERDICT_FILE))
-    has_classes = saved.ensemble.spec.target == "classification"
-    return Card(saved.site, saved.chosen, saved.memory, verdict, recipe, hashes, has_classes)
+    return Card(saved.site, saved.chosen, saved.memory, verdict, recipe, hashes, saved.ensemble.task)
 
 
 def _file_hashes(file: Path) -> dict[str, str]:

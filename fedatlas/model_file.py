@@ -31,7 +31,7 @@ MODEL_FILE, LINKS_FILE = "model.safetensors", "links.data.safetensors"
 #: 2 added the task, and models that are plug-ins or PyG modules.
 #: 3 added transactions, what crosses between sites, and the memory.
 #: 4 added amounts, several labels, typed graphs and encoded columns.
-#: 5 moved a link model's links and names to LINKS_FILE.
+#: 5 moved a link model's links and names to LINKS_FILE, and added intervals and a calibration for each label.
 FORMAT_VERSION = 5
 _LINKS_FORMAT_VERSION = 1
 #: The keys of a link model's preprocessing that name the site's users, items and terms.

@@ -13,6 +13,7 @@ import numpy as np
 from fedatlas.alerts.cases import Case, cases_in, reason_columns
 from fedatlas.alerts.drift import Codes, data_drift, rate_drift, unknown_codes
 from fedatlas.alerts.listing import MOST_REASONS, Alerts, refuse_too_many
+from fedatlas.alerts.memory import OR_OLDER
 from fedatlas.alerts.reasons import Explainer, factors_of
 from fedatlas.data.across.received import RECEIVED_FILE, Received
 from fedatlas.data.edge_use import as_trained
@@ -25,7 +26,7 @@ from fedatlas.data.tables.faults import listed
 from fedatlas.data.tables.frames import is_frame, mapped_like
 from fedatlas.data.tables.loading import read_mapping
 from fedatlas.data.tables.mapping import SiteMapping
-from fedatlas.data.tables.recipe import Recipe, class_names
+from fedatlas.data.tables.recipe import Recipe, class_names, label_of
 from fedatlas.data.tables.records import Records
 from fedatlas.data.tables.unseen import Unseen, read_unseen
 from fedatlas.errors import ConfigError, DataError, suggest
@@ -38,9 +39,9 @@ from fedatlas.models.links.suggestions import top_links
 from fedatlas.models.pyg.settings import Build, custom_model
 from fedatlas.report.site_scores import Scores, Suggestions, write_output
 from fedatlas.report.site_verdict import Contender
-from fedatlas.report.target_scores import scores_for
 from fedatlas.settings.run import DATASET_KINDS
 from fedatlas.table_scoring import Scored, TableScorer
+from fedatlas.tasks.calibration import Calibration, Fit
 
 __all__ = ["Alerts", "Model", "Scores", "Suggestions", "load"]
 
@@ -62,11 +63,11 @@ class Model:
     @property
     def lacks(self) -> str | None:
         """What the file cannot give that most can, as a sentence."""
-        is_calibrated = self._saved.memory and self.chosen in self._saved.memory.calibrations
-        if self.task == "link" or self.target != "classification" or is_calibrated:
+        if self.task == "link" or self._fit(self.chosen):
             return None
         if self._saved.memory:
-            return "This model gives no `probability`: its validation data had too few labels to calibrate on."
+            columns = self._saved.ensemble.task.calibrated_columns
+            return f"This model gives no {columns}: its validation data had too few labels to calibrate on{OR_OLDER}."
         return (
             "This model was saved by FedAtlas 0.1.0, so it gives no `probability` and cannot warn of drift, and its "
             "reasons take their typical values from the files being scored. Train again to get these."
@@ -125,8 +126,8 @@ class Model:
 
     def calibrated(self, scores: np.ndarray, use: str | None = None) -> np.ndarray | None:
         """The `probability` of each of these scores, if the model has a calibration."""
-        calibration = self._saved.memory and self._saved.memory.calibrations.get(self._member(use))
-        return calibration(scores) if calibration else None
+        fit = self._fit(self._member(use))
+        return fit(scores) if isinstance(fit, Calibration) else None
 
     def write_card(self, path: PathLike) -> None:
         """One HTML page for a reviewer."""
@@ -160,13 +161,16 @@ class Model:
             raise ConfigError(f"This site has no model '{name}'. {suggest(str(name), self.names)}")
         return name
 
+    def _fit(self, name: str) -> Fit | None:
+        return self._saved.memory.calibrations.get(name) if self._saved.memory else None
+
     def _check_request(self, top: int | None, reasons: int | None, *, strict: bool, are_tables: bool) -> None:
         if top is not None:
             _check_count("top", top)
         if reasons is not None:
             _check_count("reasons", reasons)
         if (reasons or strict) and not are_tables:
-            raise ConfigError("Reasons and the check for drift are for tables of accounts or of transactions.")
+            raise ConfigError("Reasons and the check for drift name the columns of a schema, so they are for tables.")
         if strict and not self._saved.memory:
             raise ConfigError(f"Drift cannot be checked, so leave out --strict. {self.lacks}")
         if reasons and reasons > MOST_REASONS:
@@ -235,10 +239,9 @@ class Model:
         return Alerts(**shared, plain=kept, cases=cases, site=self.site, member=name, scored=len(scores))
 
     def _scores(self, ids: np.ndarray, probabilities: np.ndarray, name: str, warnings: tuple[str, ...] = ()) -> Scores:
-        extra = self._saved.ensemble.task.columns(probabilities)
-        scores = scores_for(self._saved.ensemble.spec, self._saved.preprocessing, ids, probabilities)
-        scores = replace(scores, threshold=self._saved.thresholds.get(name), warnings=warnings, extra=extra)
-        return replace(scores, calibrated=self.calibrated(scores.scores, name))
+        task, label = self._saved.ensemble.task, label_of(self._saved.preprocessing)
+        scores = task.scores(ids, probabilities, self.classes, label, self._fit(name))
+        return replace(scores, threshold=self._saved.thresholds.get(name), warnings=warnings)
 
     def _probabilities(self, graph: Graph, count: int, name: str) -> np.ndarray:
         ensemble, columns = self._saved.ensemble, graph.features.shape[1]
@@ -251,9 +254,9 @@ class Model:
 
 
 class TableModel:
-    """One of a model's members, for the tables of one mapping."""
+    """One of a model's members, for the tables of one mapping, or else of the one that it was trained with."""
 
-    def __init__(self, model: Model, use: str | None, mapping: SiteMapping) -> None:
+    def __init__(self, model: Model, use: str | None, mapping: SiteMapping | None) -> None:
         self._model, self.member = model, model._member(use)
         self.trained, self.recipe = model._recipe(), model._recipe(mapping)
         if self.recipe.across.sources and model._received is None:

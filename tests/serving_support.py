@@ -5,7 +5,6 @@ from contextlib import closing, contextmanager
 
 import numpy as np
 
-from fedatlas.alerts.calibration import Calibration
 from fedatlas.alerts.memory import Memory, Review
 from fedatlas.alerts.reasons import Typical
 from fedatlas.data.across.received import Received
@@ -25,6 +24,7 @@ from fedatlas.serving.messages import Labels, Transactions
 from fedatlas.serving.service import Service
 from fedatlas.settings.task import usual_task
 from fedatlas.tasks.base import build_task
+from fedatlas.tasks.calibration import Calibration
 from tests.across_support import START, does, write_rows
 
 HEADER = ["time", "from_bank", "payer", "to_bank", "payee", "amount", "currency", "kind", "fraud", "ref"]

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from fedatlas import metrics
 from fedatlas.client_app.verdict import alerts
 from fedatlas.client_app.verdict.bootstrap import interval, resampled_scores
 from fedatlas.client_app.verdict.choice import DROWNED_SHARE, choose
@@ -136,10 +135,7 @@ class ModelComparison:
     def _model_scores(self, name: Contender) -> ModelScores:
         labels, probabilities = self._data.test.labels, self.test[name]
         scores = ModelScores(val=self._score(self.val[name], self._data.val), test=self.test_score(name))
-        if self._data.spec.target == "multilabel":
-            scores.roc_auc = metrics.mean_over_labels("roc_auc", probabilities, labels)
-        elif self._data.spec.target == "classification" and self._metric != "accuracy":
-            scores.roc_auc = metrics.score("roc_auc", probabilities, labels)
+        scores.roc_auc = self.task.roc_auc(probabilities, labels)
         if self._budget and labels.any():
             count = alerts.alert_count(self._budget, len(labels))
             caught = alerts.caught(probabilities[:, 1], labels, count)

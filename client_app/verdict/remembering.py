@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from fedatlas.alerts.calibration import Bin, Calibration, reliability, scores_and_hits
 from fedatlas.alerts.memory import AlertRate, Memory, Review
 from fedatlas.alerts.reasons import Typical, factors_of
 from fedatlas.alerts.review import Tested, drivers
@@ -25,14 +24,14 @@ def remembered(
     ensemble: Ensemble, comparison: ModelComparison, data: SiteData, settings: Settings, verdict: Verdict | None
 ) -> Memory:
     chosen, threshold = comparison.chosen, comparison.thresholds.get(comparison.chosen)
-    has_classes = data.spec.target == "classification"
-    fits, score_bins, probability_bins = _calibrations(comparison, data) if has_classes else ({}, [], [])
+    task, tested_on = ensemble.task, (comparison.test[chosen], data.test.labels)
+    fits = {str(name): fit for name, val in comparison.val.items() if (fit := task.calibrate(val, data.val.labels))}
     review = Review(
         privacy=_privacy(settings),
         hashes={"Code": code_hash(), "Settings": config_hash(settings)},
         verdict=verdict,
-        score_bins=score_bins,
-        probability_bins=probability_bins,
+        score_bins=task.reliability(*tested_on, None),
+        probability_bins=task.reliability(*tested_on, fits[chosen]) if chosen in fits else [],
     )
     memory = Memory(calibrations=fits, review=review)
     if data.profile is None:
@@ -48,7 +47,7 @@ def remembered(
     figures = {
         "segments": tested.segments(factors),
         "periods": tested.periods(dated=data.times_are_dates),
-        "drivers": drivers(ensemble, chosen, data.val, factors, typical) if settings.report and has_classes else {},
+        "drivers": drivers(ensemble, chosen, data.val, factors, typical) if settings.report else {},
     }
     rate = None
     if threshold is not None and len(scored):
@@ -62,14 +61,6 @@ def remembered(
             "review": review.model_copy(update=figures),
         }
     )
-
-
-def _calibrations(comparison: ModelComparison, data: SiteData) -> tuple[dict[str, Calibration], list[Bin], list[Bin]]:
-    """Each member's, and how reliable the kept model's scores are on test data without its own, and with it."""
-    fits = {name: Calibration.fitted(*scores_and_hits(val, data.val.labels)) for name, val in comparison.val.items()}
-    scores, hits = scores_and_hits(comparison.test[comparison.chosen], data.test.labels)
-    calibrated = reliability(fit(scores), hits) if (fit := fits[comparison.chosen]) else []
-    return {str(name): fit for name, fit in fits.items() if fit}, reliability(scores, hits), calibrated
 
 
 def _all_rows(data: SiteData) -> tuple[Graph, int]:

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from fedatlas.alerts.calibration import Bin, calibration_error
 from fedatlas.alerts.factors import number, own_name, percent
-from fedatlas.alerts.memory import Memory, Slice
+from fedatlas.alerts.memory import OR_OLDER, Memory, Slice
 from fedatlas.data.tables.profile import ColumnProfile
 from fedatlas.data.tables.recipe import Recipe
 from fedatlas.data.tables.schema import Column
@@ -15,10 +15,11 @@ from fedatlas.report.html import Section, page
 from fedatlas.report.site_page import model_label, model_table, reading_notes, split_table, summary
 from fedatlas.report.site_verdict import ENOUGH_TO_CHOOSE, ENOUGH_TO_JUDGE, Verdict
 from fedatlas.report.tables import Table, metric_name, score_text
+from fedatlas.tasks.base import Task
+from fedatlas.tasks.calibration import Bin, Interval, calibration_error
 
 _OLD = "The model file lacks this, since FedAtlas 0.1.0 saved it. Train again to get it."
 _ONLY_TABLES = "This is kept only for tables of accounts or of transactions."
-_ONLY_CLASSES = "This is measured only for a model that gives classes."
 _MOST_DRIVERS = 12
 
 
@@ -31,7 +32,7 @@ class Card:
     verdict: Verdict | None
     recipe: Recipe | None
     hashes: Mapping[str, str]
-    has_classes: bool = True
+    task: Task[Any]
 
     def page(self) -> str:
         verdict, generated = self.verdict, " (generated data)" * bool(self.verdict and self.verdict.generated)
@@ -70,13 +71,8 @@ class Card:
         target = f" is '{schema.label.positive}'" if schema.label.positive else ""
         sentences = [f"The model scores each {example} for whether its label '{schema.label.name}'{target}."]
         if not target:
-            name, count = schema.label.name, len(schema.label.classes)
-            doing = {
-                "classification": f"names each {example}'s '{name}', of {count} classes",
-                "regression": f"estimates each {example}'s '{name}'",
-                "multilabel": f"scores each {example} for {count} labels",
-            }
-            sentences = [f"The model {doing[schema.label.task]}."]
+            goal = self.task.goal.format(example=example, name=schema.label.name, count=len(schema.label.classes))
+            sentences = [f"The model {goal}."]
         if profile and schema.database:
             sentences.append(
                 f"The site had {profile.accounts:,} examples. Each column is read as of an example's time."
@@ -120,13 +116,15 @@ class Card:
     def _calibration(self) -> Section:
         if self.memory is None:
             return Section("Calibration", sentences=[_OLD])
-        if not self.has_classes:
-            return Section("Calibration", sentences=[_ONLY_CLASSES])
         raw, bins = self.memory.review.score_bins, self.memory.review.probability_bins
         if not bins:
-            return Section("Calibration", sentences=["There were too few validation or test labels to tell."])
+            return Section(
+                "Calibration", sentences=[f"The model had too few validation or test labels to tell{OR_OLDER}."]
+            )
+        if isinstance(self.memory.calibrations.get(self.chosen), Interval):
+            return Section("Calibration", sentences=list(_coverage(*bins)))
         sentences = [
-            "`probability` is the score after beta calibration on validation data. On the "
+            f"{self.task.calibrated_columns} is the score after beta calibration on validation data. On the "
             f"test rows its expected calibration error, over ten equally wide bins, is {calibration_error(bins):.3f}. "
             f"That of the raw score is {calibration_error(raw):.3f}.",
             f"The probabilities add up to {sum(one.rows * one.stated for one in bins):,.0f}, and the number observed "
@@ -139,16 +137,14 @@ class Card:
 
     def _drivers(self) -> Section:
         heading = "What drives the model"
-        if not self.has_classes:
-            return Section(heading, sentences=[_ONLY_CLASSES])
         if not (drivers := self.memory.review.drivers if self.memory else {}):
             return self._missing(
                 heading, "It is measured only with report=true, validation labels and 100 factors or fewer."
             )
         top = list(drivers.items())[:_MOST_DRIVERS]
         method = (
-            "Each factor was set to its typical value in a sample of validation rows, with the classes weighted alike. "
-            "The change is the mean size of what that did to the score's log-odds."
+            "Each factor was set to its typical value in a sample of validation rows, with rare labels weighted up. "
+            f"The change is the mean size of what that did to {self.task.weight_scale}."
         )
         total = sum(drivers.values()) or 1.0
         rows = [[name, f"{change:.2f}", percent(change / total)] for name, change in top]
@@ -182,17 +178,14 @@ class Card:
         if self.recipe and self.recipe.rehearsal:
             yield f"This is a rehearsal, on one of {self.recipe.rehearsal.parts} parts of one folder."
         if verdict and (rare := verdict.splits["test"].rare) < ENOUGH_TO_JUDGE:
-            yield f"The test set has only {rare} labels outside its commonest class, so these scores are mostly luck."
+            yield f"The test set has only {rare} {self.task.scarce}, so these scores are mostly luck."
         if verdict and (rare := verdict.splits["val"].rare) < ENOUGH_TO_CHOOSE:
-            yield (
-                f"Validation has only {rare} labels outside its commonest class, "
-                "so the threshold and `probability` are rough."
-            )
+            yield f"Validation has only {rare} {self.task.scarce}, so the calibration and any threshold are rough."
         if self.recipe and self.recipe.across.sources:
             yield "The model reads what crossed from other sites, which goes stale unless it is refreshed."
         yield (
             "All figures are of labelled rows. If those were picked for review, and not at random, the model learns "
-            "that choice too, and `probability` holds only for rows that are picked in the same way."
+            "that choice too, and the calibration holds only for rows that are picked in the same way."
         )
         yield "Intervals treat test rows as independent. Where positives come in groups they are too narrow."
         yield "Reasons and drivers say what the model goes by, which need not be a cause."
@@ -204,6 +197,17 @@ class Card:
                 "`fedatlas predict` warns of a shorter history, a changed scale, unknown codes, blank columns and an "
                 f"unusual alert rate. It cannot see a slow change, or a change in what the label means.{usual}"
             )
+
+
+def _coverage(measured: Bin) -> Iterator[str]:
+    yield (
+        f"`low` and `high` are meant to hold {percent(measured.stated)} of the true amounts. On the "
+        f"{measured.rows:,} test rows they hold {percent(measured.observed)}."
+    )
+    yield (
+        "They are a conformal interval, from the errors on validation data. Its share is an average over all rows: "
+        "rows that are hard to predict, or unlike the validation rows, fall outside more often."
+    )
 
 
 def _profiled(profile: ColumnProfile | None) -> list[str]:

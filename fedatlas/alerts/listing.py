@@ -43,7 +43,7 @@ class Alerts(Scores):
             f"The {len(self):,} highest of {self.scored:,} scores, from the model '{self.member}'. This page holds "
             "the site's own data: do not share it."
         )
-        write_output(Path(path), alerts_page(f"Alerts of {self.site}", lead, self, self.cases).encode())
+        write_output(Path(path), alerts_page(f"Alerts of {self.site}", lead, self.plain, self.cases).encode())
 
 
 def refuse_too_many(count: int) -> None:

@@ -2,11 +2,14 @@
 
 from pydantic import Field
 
-from fedatlas.alerts.calibration import Bin, Calibration
 from fedatlas.alerts.reasons import Typical
 from fedatlas.data.tables.profile import Profile
 from fedatlas.report.site_verdict import Verdict
 from fedatlas.settings.base import StrictModel
+from fedatlas.tasks.calibration import Bin, Fit
+
+#: Amounts and several labels had no calibration at first.
+OR_OLDER = ", or it was saved before its task had a calibration"
 
 
 class AlertRate(StrictModel):
@@ -44,7 +47,7 @@ class Review(StrictModel):
 
 class Memory(StrictModel):
     #: By member.
-    calibrations: dict[str, Calibration]
+    calibrations: dict[str, Fit]
     review: Review
     #: The rest is only for tables.
     profile: Profile | None = None

@@ -10,7 +10,6 @@ from functools import partial
 
 import numpy as np
 
-from fedatlas.alerts.calibration import log_odds
 from fedatlas.data.graph import Graph, Patch, simple_adjacency
 from fedatlas.models.ensemble import Ensemble, Gnn, Scorer
 from fedatlas.models.inputs import GraphInputs
@@ -32,8 +31,7 @@ class Occlusion:
         }
         self._ensemble = replace(ensemble, members=members)
         probabilities = self._probabilities(graph, rows)
-        self._classes = np.ones(len(rows), np.intp) if ensemble.spec.is_binary else probabilities.argmax(axis=1)
-        self._scale = np.asarray if ensemble.spec.target == "regression" else log_odds
+        self._classes, self._scale = ensemble.task.explained(probabilities), ensemble.task.strength
         self.odds = self._scale(probabilities[np.arange(len(rows)), self._classes])
 
     def of_factors(self, groups: Sequence[Inputs], typical: np.ndarray, counterparty: np.ndarray) -> np.ndarray:

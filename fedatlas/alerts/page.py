@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from fedatlas.alerts.cases import Case
 from fedatlas.alerts.evidence import Link, Neighbourhood, Party
-from fedatlas.alerts.factors import percent
 from fedatlas.report.html import HEAD, rendered
 from fedatlas.report.site_scores import Scores
 
@@ -124,20 +123,15 @@ class _Line(NamedTuple):
 
 
 def alerts_page(title: str, lead: str, scores: Scores, cases: Sequence[Case]) -> str:
-    alerts, figures = [], [f"Score {score:.3f}" for score in scores.scores]
-    for place, (case, prediction) in enumerate(zip(cases, scores.predictions, strict=True)):
-        chance = "" if scores.calibrated is None else f" · probability {_chance(scores.calibrated[place])}"
-        around, told = case.neighbourhood, f"{figures[place]}{chance} · predicted {prediction}"
+    alerts = []
+    for name, told, case in zip(scores.ids, scores.captions(), cases, strict=True):
+        around = case.neighbourhood
         dots, links = (_dots(around), around.links) if around else ([], [])
         lines = [_line(link, dots) for link in sorted(links, key=lambda link: link.is_cited)]
-        alerts.append({"id": scores.ids[place], "figures": told, "case": case, "dots": dots, "lines": lines})
+        alerts.append({"id": name, "figures": told, "case": case, "dots": dots, "lines": lines})
     looks = {"width": _WIDTH, "height": _HEIGHT, "drawn": any(case.neighbourhood for case in cases)}
     odds = _odds if len(scores.classes) > 1 else None  # an amount has no odds
     return rendered(_PAGE, title=title, lead=lead, warnings=scores.warnings, alerts=alerts, odds=odds, **looks)
-
-
-def _chance(probability: float) -> str:
-    return "over 99%" if probability > 0.99 else percent(probability)
 
 
 def _odds(weight: float) -> str:

@@ -12,6 +12,7 @@ from fedatlas.alerts.memory import Slice
 from fedatlas.alerts.occlusion import Occlusion
 from fedatlas.alerts.reasons import COUNTERPARTIES, Typical
 from fedatlas.data.graph import Graph, Split
+from fedatlas.data.labels import strata
 from fedatlas.data.storage import dense
 from fedatlas.data.tables.profile import evenly
 from fedatlas.data.tables.splits import show_time
@@ -28,10 +29,11 @@ _COLUMNS, _VALUES, _PERIODS = 4, 8, 6
 def drivers(
     ensemble: Ensemble, member: str, split: Split, factors: Sequence[Factor], typical: Typical
 ) -> dict[str, float]:
-    """The strongest first. Each class has as many rows, or the rare one would have no say."""
+    """The strongest first. Each class, or stratum, has as many rows, or the rare one would have no say."""
     if not len(split) or len(factors) > _MOST_FACTORS:
         return {}
-    of_classes = (split.nodes[split.labels == label] for label in np.unique(split.labels))
+    classes = strata(split.labels)
+    of_classes = (split.nodes[classes == one] for one in np.unique(classes))
     samples = [nodes[evenly(len(nodes), _ROWS_A_CLASS)] for nodes in of_classes]
     weights = np.concatenate([np.full(len(nodes), 1 / len(nodes) / len(samples)) for nodes in samples])
     graph, rows = _around(split.graph, np.concatenate(samples))

@@ -79,7 +79,9 @@ def predict(arguments: argparse.Namespace) -> None:
 def _is_earlier_output(file: Path) -> bool:
     with file.open("rb") as opened:
         header = opened.readline(1000)
-    return header.startswith((b"id,prediction,score", b"id,prediction\n")) or header.endswith(b",rank,score\n")
+    return header.startswith((b"id,prediction,score", b"id,prediction,low", b"id,prediction\n")) or header.endswith(
+        b",rank,score\n"
+    )
 
 
 def _refuse_unfit_outputs(arguments: argparse.Namespace) -> None:

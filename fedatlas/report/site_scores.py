@@ -93,6 +93,12 @@ class Scores(Written):
         """The true labels of these rows, in the terms of `predictions`."""
         return {"label": np.array(self.classes)[labels]}
 
+    def captions(self) -> list[str]:
+        """Each row's figures, as a line for a page."""
+        chances = [""] * len(self) if self.calibrated is None else map(_chance, self.calibrated)
+        rows = zip(self.scores, chances, self.predictions, strict=True)
+        return [f"Score {score:.3f}{chance} · predicted {prediction}" for score, chance, prediction in rows]
+
 
 @dataclass(frozen=True, eq=False)
 class Suggestions(Written):
@@ -133,6 +139,12 @@ def parquet_bytes(columns: Mapping[str, np.ndarray]) -> bytes:
     file = io.BytesIO()
     parquet.write_table(pa.table(dict(columns)), file)
     return file.getvalue()
+
+
+def _chance(probability: float) -> str:
+    if probability > 0.99:
+        return " · probability over 99%"
+    return f" · probability {np.format_float_positional(100 * probability, 2, fractional=False, trim='-')}%"
 
 
 def _cell(text: str) -> str:

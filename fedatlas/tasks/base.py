@@ -1,8 +1,9 @@
 """The task seam. A task holds no data, so the same one trains at a site and scores from a saved model."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pkgutil import resolve_name
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 import torch
@@ -14,9 +15,14 @@ from fedatlas.data.graph import Split
 from fedatlas.errors import DivergedError
 from fedatlas.models.base import Network
 from fedatlas.models.inputs import GraphInputs
+from fedatlas.report.site_scores import Scores
 from fedatlas.settings.dataset import Metric, TaskLevel
 from fedatlas.settings.task import TaskSettings
+from fedatlas.tasks.calibration import Bin, Calibration, Fit, log_odds, reliability, scores_and_hits
 from fedatlas.tasks.loaders import Examples, GraphLoader, Loader, NodeLoader, RecordLoader
+
+if TYPE_CHECKING:
+    from fedatlas.data.tables.schema import Label
 
 SettingsT = TypeVar("SettingsT", bound=TaskSettings)
 
@@ -32,6 +38,12 @@ class Task(Generic[SettingsT]):
     inputs_class: ClassVar[type[GraphInputs]] = GraphInputs
     #: Private trees send the second derivative this many times as large, to share the noise well between the two.
     stretch: ClassVar[float] = 3.0
+    #: The task's words: what the model does, what a reason's weight measures, and what `calibrate` adds to the scores.
+    goal: ClassVar[str] = "names each {example}'s '{name}', of {count} classes"
+    weight_scale: ClassVar[str] = "the score's log-odds"
+    calibrated_columns: ClassVar[str] = "`probability`"
+    #: What `labels.rare_count` counts.
+    scarce: ClassVar[str] = "labels outside its commonest class"
 
     def __init__(self, settings: SettingsT, metric: Metric) -> None:
         self.settings, self.metric = settings, metric
@@ -63,6 +75,34 @@ class Task(Generic[SettingsT]):
     def columns(self, probabilities: np.ndarray) -> dict[str, np.ndarray]:
         """What `fedatlas predict` writes besides the id, the prediction and the scores."""
         return {}
+
+    def roc_auc(self, outputs: np.ndarray, labels: np.ndarray) -> float | None:
+        """What a site's report shows beside a ranking metric."""
+        return None if self.metric == "accuracy" else metrics.score("roc_auc", outputs, labels)
+
+    def calibrate(self, outputs: np.ndarray, labels: np.ndarray) -> Fit | None:
+        """From validation rows. None means that they are too few."""
+        return Calibration.fitted(*scores_and_hits(outputs, labels))
+
+    def reliability(self, outputs: np.ndarray, labels: np.ndarray, fit: Any) -> list[Bin]:
+        """How often what is stated comes true on these rows. `fit` is from `calibrate`, or None for raw outputs."""
+        scores, hits = scores_and_hits(outputs, labels)
+        return reliability(fit(scores) if fit else scores, hits)
+
+    def scores(
+        self, ids: np.ndarray, outputs: np.ndarray, classes: tuple[Any, ...], label: "Label | None", fit: Any = None
+    ) -> Scores:
+        """The outputs as users get them. `label` is the schema's, and `fit` is from `calibrate`."""
+        scores = Scores(ids, outputs, classes, extra=self.columns(outputs))
+        return replace(scores, calibrated=fit(scores.scores)) if fit else scores
+
+    def explained(self, outputs: np.ndarray) -> np.ndarray:
+        """For each row, the output that its reasons are for."""
+        return np.ones(len(outputs), np.intp) if self.is_binary(outputs.shape[1]) else outputs.argmax(axis=1)
+
+    def strength(self, outputs: np.ndarray) -> np.ndarray:
+        """Outputs on the scale on which reasons are weighed."""
+        return log_odds(outputs)
 
     def merit(self, probabilities: np.ndarray, labels: np.ndarray) -> float:
         """What chooses among a site's models, on validation data."""

@@ -1,12 +1,19 @@
 """An amount for each node or graph. Outputs and labels are on the standardised scale that the schema states."""
 
+from dataclasses import dataclass, replace
+from typing import Any
+
 import numpy as np
 from torch import Tensor
 from torch.nn import functional
 
 from fedatlas import metrics
+from fedatlas.data.tables.amounts import as_amounts, as_written
+from fedatlas.data.tables.schema import Label
+from fedatlas.report.site_scores import Scores
 from fedatlas.settings.task import RegressionSettings
 from fedatlas.tasks.base import Task
+from fedatlas.tasks.calibration import COVERAGE, Bin, Interval
 from fedatlas.tasks.loaders import Examples, Loader
 
 #: In standard deviations. A larger error costs in proportion, so that one mistyped amount cannot steer the fit.
@@ -15,8 +22,46 @@ _SQUARED_UP_TO = 3.0
 _PRIVATE_REACH = 1.0
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Amounts(Scores):
+    """`predictions` and `scores` are in the label's own units. `probabilities` is the model's one output."""
+
+    label: Label
+
+    def shifted(self, change: float) -> np.ndarray:
+        """The amounts, had the model's output been so much higher."""
+        amounts = as_amounts(self.label, self.probabilities[:, 0] + change)
+        return amounts if self.label.least is None else amounts.clip(self.label.least)
+
+    @property
+    def scores(self) -> np.ndarray:
+        return self.shifted(0)
+
+    @property
+    def predictions(self) -> np.ndarray:
+        return self.scores
+
+    def columns(self) -> dict[str, np.ndarray]:
+        return {"id": self.ids, "prediction": self.predictions, **self.extra}
+
+    def label_columns(self, labels: np.ndarray) -> dict[str, np.ndarray]:
+        return {"label": as_written(self.label, labels[:, 0])}
+
+    def captions(self) -> list[str]:
+        if "low" not in self.extra:
+            return [f"Predicted {amount:,.6g}" for amount in self.scores]
+        rows = zip(self.scores, self.extra["low"], self.extra["high"], strict=True)
+        return [
+            "Predicted {:,.6g} · {}% interval {:,.6g} to {:,.6g}".format(one, COVERAGE, *ends) for one, *ends in rows
+        ]
+
+
 class Regression(Task[RegressionSettings]):
     stretch = 0.5
+    goal = "estimates each {example}'s '{name}'"
+    weight_scale = "the prediction, in standard deviations on the scale that the model fits"
+    calibrated_columns = "`low` and `high`"
+    scarce = "amounts"
 
     def losses(self, logits: Tensor, labels: Tensor) -> Tensor:
         return functional.huber_loss(logits, labels, reduction="none", delta=_SQUARED_UP_TO)[:, 0]
@@ -52,6 +97,30 @@ class Regression(Task[RegressionSettings]):
         if not len(labels) or not np.ptp(labels):
             return None
         return float(self.weighted_score(probabilities, labels)(np.ones((len(labels), 1)))[0])
+
+    def roc_auc(self, outputs: np.ndarray, labels: np.ndarray) -> None:
+        return None
+
+    def calibrate(self, outputs: np.ndarray, labels: np.ndarray) -> Interval | None:
+        return Interval.fitted((outputs - labels)[:, 0])
+
+    def reliability(self, outputs: np.ndarray, labels: np.ndarray, fit: Interval | None) -> list[Bin]:
+        """One bin, of how many amounts lie in their intervals."""
+        if not (fit and len(labels)):
+            return []
+        held = np.abs(outputs - labels) <= fit.half_width
+        return [Bin(rows=len(labels), stated=COVERAGE / 100, observed=held.mean())]
+
+    def scores(
+        self, ids: np.ndarray, outputs: np.ndarray, classes: tuple[Any, ...], label: Label | None, fit: Any = None
+    ) -> Scores:
+        assert label
+        amounts = Amounts(ids, outputs, classes, label=label)
+        ends = {"low": amounts.shifted(-fit.half_width), "high": amounts.shifted(fit.half_width)} if fit else {}
+        return replace(amounts, extra=ends | self.columns(outputs))
+
+    def strength(self, outputs: np.ndarray) -> np.ndarray:
+        return outputs
 
     def merit(self, probabilities: np.ndarray, labels: np.ndarray) -> float:
         score = self.score(probabilities, labels)

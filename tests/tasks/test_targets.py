@@ -111,6 +111,8 @@ def test_a_skewed_amount_is_fitted_on_logs_and_predicted_in_its_own_units(tmp_pa
     assert (
         np.median(np.abs(scores.predictions / (1000 * np.exp(2 * sizes)) - 1)) < 0.25 and scores.predictions.min() >= 0
     )
+    low, high = scores.extra["low"], scores.extra["high"]
+    assert 0.75 < np.mean((low <= 1000 * np.exp(2 * sizes)) & (1000 * np.exp(2 * sizes) <= high)) < 1
     costs = {row[0]: float(row[2]) for row in rows[1:]}
     assert all(
         float(row["label"]) == pytest.approx(costs[row["id"]], 1e-4) for row in read_csv(site / "predictions.csv")
@@ -139,6 +141,7 @@ def test_nodes_go_from_tables_to_a_verdict_and_to_predictions(sites, tmp_path, o
     site = run.folder / "sites" / "h0"
     assert {"shared", "blend", "trees", "alone"} <= json.loads((site / "verdict.json").read_text())["models"].keys()
     assert command("card", site, "--out", tmp_path / "card.html") == 0
+    assert "Share of all" in (tmp_path / "card.html").read_text()  # what drives the model
     assert command("predict", site, folders[0], "--out", tmp_path / "scores.csv") == 0
     scores, visits = read_csv(tmp_path / "scores.csv"), [row for row in hospital_rows(100)[0] if row[1] == "visit"]
     if task == "regression":

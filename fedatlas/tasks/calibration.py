@@ -1,5 +1,6 @@
-"""From a score to a probability, by beta calibration (Kull et al. 2017). It never reverses the order of two scores."""
+"""How far an output can be trusted, fitted on validation data: a probability for a score, an interval for an amount."""
 
+import math
 from typing import Self
 
 import numpy as np
@@ -9,6 +10,8 @@ from scipy import special
 from fedatlas.settings.base import StrictModel
 
 BINS = 10
+#: The share of true amounts, in per cent, that an interval is meant to hold.
+COVERAGE = 90
 _LEAST = 1e-12
 #: Both slopes are drawn towards 1, which decides only when there are a handful of positives.
 _PULL = 0.5
@@ -16,7 +19,10 @@ _LEAST_SLOPE = 0.01
 
 
 class Calibration(StrictModel):
-    """logit(probability) = low log(score) - high log(1 - score) + shift."""
+    """Beta calibration (Kull et al. 2017), which never reverses the order of two scores.
+
+    logit(probability) = low log(score) - high log(1 - score) + shift.
+    """
 
     low: float = Field(gt=0)
     high: float = Field(gt=0)
@@ -47,6 +53,37 @@ class Calibration(StrictModel):
         bounds = [(_LEAST_SLOPE, None), (_LEAST_SLOPE, None), (None, None)]
         low, high, shift = minimize(loss, slopes, jac=True, method="L-BFGS-B", bounds=bounds).x.tolist()
         return cls(low=low, high=high, shift=shift)
+
+
+class LabelCalibrations(StrictModel):
+    labels: tuple[Calibration, ...]
+
+    def __call__(self, scores: np.ndarray) -> np.ndarray:
+        return np.column_stack([fit(column) for fit, column in zip(self.labels, scores.T, strict=True)])
+
+    @classmethod
+    def fitted(cls, scores: np.ndarray, labels: np.ndarray) -> Self | None:
+        """Both are (rows, labels). A label that has no yes, or no no, gets the calibration of all labels together."""
+        known = ~np.isnan(labels)
+        if not (pooled := Calibration.fitted(scores[known], labels[known] == 1)):
+            return None
+        columns = zip(scores.T, labels.T, known.T, strict=True)
+        return cls(labels=[Calibration.fitted(own[rows], label[rows] == 1) or pooled for own, label, rows in columns])
+
+
+class Interval(StrictModel):
+    """A split conformal interval: the prediction, give or take `half_width`, on the scale that the model fits."""
+
+    half_width: float = Field(ge=0)
+
+    @classmethod
+    def fitted(cls, errors: np.ndarray) -> Self | None:
+        """None if there are too few errors to reach the coverage."""
+        rank = math.ceil((len(errors) + 1) * COVERAGE / 100)
+        return cls(half_width=np.sort(np.abs(errors))[rank - 1]) if rank <= len(errors) else None
+
+
+Fit = Calibration | LabelCalibrations | Interval
 
 
 class Bin(StrictModel):
