@@ -1,8 +1,8 @@
-"""`fedatlas serve`: score new transactions over HTTP."""
+"""`fedatlas serve`: score new rows over HTTP."""
 
 import argparse
 import sys
-from contextlib import closing
+from contextlib import ExitStack, closing
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -14,7 +14,7 @@ _EXTRA = ("fastapi", "fastapi_offline", "uvicorn")
 
 
 def register(subparsers: argparse._SubParsersAction) -> None:
-    summary = "keep a site's history in memory, and score new transactions over HTTP"
+    summary = "score new transactions, or whole tables, over HTTP"
     # Were options shortened, `--token SECRET` would pass for --token-file and become a file's name.
     parser = subparsers.add_parser("serve", help=summary, description=summary, allow_abbrev=False)
     add = parser.add_argument
@@ -42,27 +42,34 @@ def serve(arguments: argparse.Namespace) -> None:
     from fedatlas.scoring import load
     from fedatlas.serving import web
     from fedatlas.serving.journal import Journal
-    from fedatlas.serving.service import Service
+    from fedatlas.serving.service import Service, TableService
     from fedatlas.serving.tokens import token_in
 
     site, model = arguments.site, load(arguments.model)
+    service = TableService(model, arguments.use)
     read_mapping(site)  # so that no file is made in a folder that is no site's
     tls = arguments.cert and web.tls_context(arguments.cert, arguments.key)
     token_file = arguments.token_file or site / TOKEN_FILE
-    with (
-        web.listening(arguments.host, arguments.port, tls) as listener,
-        closing(Journal(arguments.journal or site / JOURNAL_FILE)) as journal,
-    ):
+    with web.listening(arguments.host, arguments.port, tls) as listener, ExitStack() as stack:
+        doing = "the tables that are sent to /scores"
+        if service.follows_transactions:
+            journal = stack.enter_context(closing(Journal(arguments.journal or site / JOURNAL_FILE)))
+            service = history = Service(model, site, journal, arguments.use, tuple(arguments.id or ()))
+            held = history.status()
+            doing = (
+                f"{held.scores}, after {held.exported:,} transactions of the export and {held.added:,} more of "
+                f"{journal.path}"
+            )
+        elif arguments.journal or arguments.id:
+            raise ConfigError("This model is served without a history, so leave out --journal and --id.")
         token = token_in(token_file)
-        service = Service(model, site, journal, arguments.use, tuple(arguments.id or ()))
         status = service.status()
         for warning in status.warnings:
             print(f"warning: {warning}", file=sys.stderr)
         host, port = listener.getsockname()[:2]
         address = f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
         print(
-            f"{status.site}'s model '{status.model}' scores {status.scores}, after {status.exported:,} transactions of "
-            f"the export and {status.added:,} more of {journal.path}.\n"
+            f"{status.site}'s model '{status.model}' scores {doing}.\n"
             f"The token is in {token_file}. The API's page is {address}{web.DOCS}",
             flush=True,
         )

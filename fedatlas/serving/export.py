@@ -37,10 +37,8 @@ class Export:
     @classmethod
     def read(cls, recipe: Recipe, folder: Path, id_columns: tuple[str, ...] = ()) -> "Export":
         mapping, schema, rehearsal = read_mapping(folder), recipe.agreed, recipe.rehearsal
-        if not (mapping.edges and recipe.mapping.edges):
-            raise ConfigError("The model was trained without an edge table, so no transaction can change a score.")
-        if schema.is_typed or schema.entity or schema.label.task != "classification":
-            raise ConfigError("Serving is for accounts or transactions with classes. Use `fedatlas predict` for this.")
+        if not mapping.edges:
+            raise ConfigError(f"The model was trained with an edge table, and {folder} names none.")
         if not id_columns and mapping.labels and mapping.labels.of == "edges":
             id_columns = mapping.labels.id
         seen: list[SiteTables] = []

@@ -38,6 +38,26 @@ class Labels(_Request):
     labels: list[Label] = Field(min_length=1, max_length=MOST_AT_ONCE)
 
 
+class Table(_Request):
+    columns: list[str] = Field(min_length=1, description="As the site's own file names them.", examples=[["id", "age"]])
+    rows: list[list[Value]] = Field(examples=[[["p1", 71]]])
+
+
+class Tables(_Request):
+    """What `fedatlas predict` would read from files. A model of several types takes its tables by name."""
+
+    nodes: Table | dict[str, Table] | None = None
+    edges: Table | dict[str, Table] | None = None
+    tables: dict[str, Table] | None = Field(None, description="Of a database, in place of those two.")
+    reasons: int = Field(3, ge=0, le=MOST_REASONS, description="The most that a score gets.")
+
+
+class CitedRow(BaseModel):
+    table: str
+    row: int = Field(description="Among the rows that were sent, from 1.")
+    cells: dict[str, str]
+
+
 class Cited(BaseModel):
     id: str | None = Field(description="If the service knows one.")
     row: int | None = Field(description="Among the export's rows of data, from 1. Null if the export lacks it.")
@@ -49,16 +69,20 @@ class Cited(BaseModel):
 class Reason(BaseModel):
     factor: str = Field(description="The same words for the same cause in every answer.")
     text: str
-    weight: float = Field(description="How far the score's log-odds fall when the factor is typical.")
+    weight: float = Field(
+        description="How far the score's log-odds fall when the factor is typical. For an amount, standard deviations."
+    )
     counterparties: list[str]
     transactions: list[Cited]
+    rows: list[CitedRow] = Field(description="In a database, in place of counterparties and transactions.")
 
 
 class Score(BaseModel):
     id: str
-    prediction: str
+    prediction: str | float
     score: float
     probability: float | None = Field(description="Calibrated on validation data. Null if the model has none.")
+    columns: dict[str, float | str] = Field(description="The other columns of `fedatlas predict`, such as `low`.")
     reasons: list[Reason]
 
 
@@ -88,19 +112,27 @@ class AccountAnswer(Answer):
     transactions: list[ScoredAccounts]
 
 
+class TablesAnswer(BaseModel):
+    scores: list[Score] = Field(description="With reasons, the highest come first.")
+    warnings: list[str]
+
+
 class Labelled(BaseModel):
     labelled: int
 
 
-class Status(BaseModel):
+class ModelStatus(BaseModel):
     site: str
     model: str
+    warnings: list[str] = Field(description="Of the model, the site's files and the journal, at the start.")
+
+
+class Status(ModelStatus):
     scores: Literal["transactions", "accounts"]
     exported: int = Field(description="Transactions in the site's files.")
     added: int = Field(description="Accepted transactions that those files lack.")
     required_columns: list[str]
     optional_columns: list[str]
-    warnings: list[str] = Field(description="Of the site's files and the journal, at the start.")
 
 
 class Refusal(BaseModel):

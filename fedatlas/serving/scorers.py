@@ -22,6 +22,17 @@ from fedatlas.table_scoring import Scored
 Findings = tuple[Finding, ...]
 
 
+def figures_of(scores: Scores) -> Iterator[dict[str, Any]]:
+    """For each row, the fields of a `Score` but for its id and its reasons."""
+    named = {"prediction": scores.predictions, "score": scores.scores, "probability": scores.calibrated}
+    rest = {name: one for name, one in scores.columns().items() if name not in ("id", *named)}
+    for row in range(len(scores)):
+        columns = {name: values.item(row) for name, values in rest.items() if not name.startswith("reason_")}
+        yield {name: None if values is None else values.item(row) for name, values in named.items()} | {
+            "columns": columns
+        }
+
+
 class Scorer(ABC):
     def __init__(self, model: TableModel, intake: Intake) -> None:
         self._model, self._intake, self._history = model, intake, intake.history
@@ -45,14 +56,8 @@ class Scorer(ABC):
         for number, part in enumerate(found.parts() if explain and len(chosen) else ()):
             if explain and len(places := np.flatnonzero(parts == number)):
                 findings.update(zip(places.tolist(), explain(number, part, rows[places]), strict=True))
-        scores = scores.rows(chosen)
-        for place, (prediction, score) in enumerate(zip(scores.predictions.tolist(), scores.scores, strict=True)):
-            yield {
-                "prediction": prediction,
-                "score": score,
-                "probability": None if scores.calibrated is None else scores.calibrated[place],
-                "reasons": list(map(self._reason, findings.get(place, ()))),
-            }
+        for place, figures in enumerate(figures_of(scores.rows(chosen))):
+            yield figures | {"reasons": list(map(self._reason, findings.get(place, ())))}
 
     def _reason(self, finding: Finding) -> messages.Reason:
         intake = self._intake

@@ -2,37 +2,118 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
+import pyarrow as pa
+
+from fedatlas.alerts.cases import Finding
+from fedatlas.alerts.listing import MOST_ALERTS, Alerts
+from fedatlas.data.tables.faults import listed, quoted
 from fedatlas.data.tables.loading import read_mapping
-from fedatlas.errors import ConfigError, RunError
+from fedatlas.errors import ConfigError, DataError, RunError
 from fedatlas.scoring import Model, TableModel
 from fedatlas.serving.export import Export
+from fedatlas.serving.form import Value, cell
 from fedatlas.serving.intake import Intake
 from fedatlas.serving.journal import Journal
-from fedatlas.serving.messages import Answer, Labelled, Labels, Status, Transactions
-from fedatlas.serving.scorers import AccountScorer, TransactionScorer
+from fedatlas.serving.messages import (
+    Answer,
+    Labelled,
+    Labels,
+    ModelStatus,
+    Reason,
+    Score,
+    Status,
+    Table,
+    Tables,
+    TablesAnswer,
+    Transactions,
+)
+from fedatlas.serving.scorers import AccountScorer, TransactionScorer, figures_of
 
 
-class Service:
-    """Requests are taken one at a time, so each sees all that were answered before it."""
+class TableService:
+    """It scores the tables of a request as `fedatlas predict` would, and keeps nothing of them."""
+
+    def __init__(self, model: Model, use: str | None = None) -> None:
+        if model.task != "node":
+            raise ConfigError(
+                "A request holds rows of tables, so only their models are served. Use `fedatlas predict`."
+            )
+        self._whole, self._model = model, TableModel(model, use, None)
+        self._warnings, self._lock = [*filter(None, [model.lacks])], threading.Lock()
+
+    @property
+    def follows_transactions(self) -> bool:
+        """Whether one more row of one edge table is all that a new score needs."""
+        schema = self._model.trained.agreed
+        return bool(self._model.trained.mapping.edges) and not (schema.database or schema.is_typed or schema.entity)
+
+    def score(self, request: Tables) -> TablesAnswer:
+        known = self._model.trained.mapping.database.tables if self._model.trained.mapping.database else ()
+        if unknown := [name for name in request.tables or () if name not in known]:  # a name could pass for a URL
+            raise DataError(
+                f"The model reads no table {listed(unknown)}. It reads {listed(known, 20) or 'nodes and edges'}."
+            )
+        sent = {key: _as_arrow(getattr(request, key), key) for key in ("nodes", "edges", "tables")}
+        explained: dict[str, Any] = {"top": MOST_ALERTS, "reasons": request.reasons} if request.reasons else {}
+        with self._lock:
+            scores = self._whole.predict(**sent, use=self._model.member, **explained)
+        if isinstance(scores, Alerts) and scores.scored > len(scores):
+            raise DataError(f"At most {MOST_ALERTS:,} rows get reasons. Send fewer, or set `reasons` to 0.")
+        reasons = [list(map(_reason, case.reasons)) for case in scores.cases] if isinstance(scores, Alerts) else []
+        answers = [
+            Score(id=str(scores.ids[row]), **figures, reasons=reasons[row] if reasons else [])
+            for row, figures in enumerate(figures_of(scores))
+        ]
+        return TablesAnswer(scores=answers, warnings=list(scores.warnings))
+
+    def status(self) -> ModelStatus:
+        return ModelStatus(site=self._whole.site, model=self._model.member, warnings=self._warnings)
+
+
+def _as_arrow(sent: Table | dict[str, Table] | None, name: str) -> Any:
+    if not isinstance(sent, Table):
+        return sent and {key: _as_arrow(table, key) for key, table in sent.items()}
+    for number, row in enumerate(sent.rows, 1):
+        if len(row) != len(sent.columns):
+            raise DataError(f"{quoted(name)}, row {number}: {len(row)} values for {len(sent.columns)} columns.")
+    return pa.table([_column([row[at] for row in sent.rows]) for at in range(len(sent.columns))], sent.columns)
+
+
+def _column(values: list[Value]) -> pa.Array:
+    """Numbers stay numbers, so that the site's decimal mark does not apply to them."""
+    with suppress(pa.ArrowException, OverflowError, TypeError):
+        if any(isinstance(value, float | list) for value in values):
+            return pa.array(values)
+    return pa.array(list(map(cell, values)), pa.string())
+
+
+def _reason(finding: Finding) -> Reason:
+    cited = [{**one._asdict(), "id": None} for one in finding.transactions]
+    return Reason.model_validate(
+        finding._asdict() | {"transactions": cited, "rows": [one._asdict() for one in finding.rows]}
+    )
+
+
+class Service(TableService):
+    """It also keeps the site's history. Requests are taken one at a time, so each sees all that came before it."""
 
     def __init__(
         self, model: Model, site: Path, journal: Journal, use: str | None = None, id_columns: tuple[str, ...] = ()
     ) -> None:
-        if model.task != "node":
-            raise ConfigError("Only a model of transactions or of accounts can be served. Use `fedatlas predict`.")
-        self._site, self._model = model.site, TableModel(model, use, read_mapping(site))
-        if self._model.recipe.agreed.database:
-            raise ConfigError("A model of a database cannot be served yet. Score its tables with `fedatlas predict`.")
+        super().__init__(model, use)
+        assert self.follows_transactions
+        self._model = TableModel(model, use, read_mapping(site))
         self._export = export = Export.read(self._model.trained, site, id_columns)
         self._intake = intake = Intake(export, journal)
         self.scores_transactions = self._model.recipe.agreed.predict == "edges"
         self._scorer = (TransactionScorer if self.scores_transactions else AccountScorer)(self._model, intake)
         drift = self._model.drift(intake.history.whole()[0], export.codes)
-        self._warnings = [*filter(None, [model.lacks]), *export.unseen.warnings, *drift, *intake.unmatched()]
-        self._lock, self._follows_journal = threading.Lock(), True
+        self._warnings += [*export.unseen.warnings, *drift, *intake.unmatched()]
+        self._follows_journal = True
 
     def accept(self, request: Transactions) -> Answer:
         with self._turn():
@@ -56,7 +137,7 @@ class Service:
         form = self._export.form
         with self._turn():
             return Status(
-                site=self._site,
+                site=self._whole.site,
                 model=self._model.member,
                 scores="transactions" if self.scores_transactions else "accounts",
                 exported=self._intake.exported,

@@ -22,8 +22,19 @@ from fedatlas.data.tables.json_lines import once_each
 from fedatlas.errors import ConfigError, FedAtlasError, RunError
 from fedatlas.serving.errors import ConflictError, UnknownIdError
 from fedatlas.serving.guard import Guard
-from fedatlas.serving.messages import AccountAnswer, Labelled, Labels, Refusal, Status, TransactionAnswer, Transactions
-from fedatlas.serving.service import Service
+from fedatlas.serving.messages import (
+    AccountAnswer,
+    Labelled,
+    Labels,
+    ModelStatus,
+    Refusal,
+    Status,
+    Tables,
+    TablesAnswer,
+    TransactionAnswer,
+    Transactions,
+)
+from fedatlas.serving.service import Service, TableService
 
 DOCS, _OPENAPI, _STATIC = "/docs", "/openapi.json", "/static"
 _STATUSES = {ConflictError: 409, UnknownIdError: 404, RunError: 503}
@@ -61,11 +72,11 @@ class _StrictRoute(APIRoute):
         return strictly
 
 
-def build_app(service: Service, token: str, max_bytes: int) -> FastAPI:
+def build_app(service: TableService, token: str, max_bytes: int) -> FastAPI:
     app = FastAPIOffline(
         title="FedAtlas",
         version=version("fedatlas"),
-        description="Scores for new transactions. A refused request changes nothing, and any may be sent again.",
+        description="Scores for new rows. A refused request changes nothing, and any may be sent again.",
         docs_url=DOCS,
         redoc_url=None,
         openapi_url=_OPENAPI,
@@ -75,21 +86,17 @@ def build_app(service: Service, token: str, max_bytes: int) -> FastAPI:
         dependencies=[Depends(HTTPBearer(auto_error=False))],
     )
     app.router.route_class = _StrictRoute
-    answer = TransactionAnswer if service.scores_transactions else AccountAnswer
+    if isinstance(service, Service):
+        _add_history_routes(app, service)
 
-    @app.post("/transactions", response_model=answer, responses=_refusals(409, 413, 422, 503))
-    def add_transactions(request: Transactions) -> Any:
-        """Adds them to the history, on disk, and then scores them."""
-        return service.accept(request)
+    @app.post("/scores", responses=_refusals(413, 422))
+    def score_tables(request: Tables) -> TablesAnswer:
+        """Scores these tables by themselves, and keeps nothing of them."""
+        return service.score(request)
 
-    @app.post("/labels", responses=_refusals(404, 413, 422, 503))
-    def set_labels(request: Labels) -> Labelled:
-        """Labels transactions that are in the history. A label counts once the schema's delay has passed."""
-        return service.label(request)
-
-    @app.get("/status", responses=_refusals())
-    def status() -> Status:
-        """The model, the size of the history, and a transaction's columns."""
+    @app.get("/status", response_model=Status if isinstance(service, Service) else ModelStatus, responses=_refusals())
+    def status() -> Any:
+        """The model, and if there is a history, its size and a transaction's columns."""
         return service.status()
 
     @app.exception_handler(FedAtlasError)
@@ -105,6 +112,20 @@ def build_app(service: Service, token: str, max_bytes: int) -> FastAPI:
 
     app.add_middleware(Guard, token=token, max_bytes=max_bytes, is_public=_is_public)
     return app
+
+
+def _add_history_routes(app: FastAPI, service: Service) -> None:
+    answer = TransactionAnswer if service.scores_transactions else AccountAnswer
+
+    @app.post("/transactions", response_model=answer, responses=_refusals(409, 413, 422, 503))
+    def add_transactions(request: Transactions) -> Any:
+        """Adds them to the history, on disk, and then scores them."""
+        return service.accept(request)
+
+    @app.post("/labels", responses=_refusals(404, 413, 422, 503))
+    def set_labels(request: Labels) -> Labelled:
+        """Labels transactions that are in the history. A label counts once the schema's delay has passed."""
+        return service.label(request)
 
 
 def listening(host: str, port: int, tls: ssl.SSLContext | None = None) -> socket.socket:

@@ -62,7 +62,7 @@ def test_the_page_needs_no_token_and_no_other_host(client):
     assert len(files) >= 3 and "//" not in page
     assert {client.get(file).status_code for file in files} == {200}
     described = client.get("/openapi.json")
-    assert described.json()["paths"].keys() == {"/transactions", "/labels", "/status"}
+    assert described.json()["paths"].keys() == {"/transactions", "/labels", "/scores", "/status"}
     assert "from_bank" not in described.text
 
 
