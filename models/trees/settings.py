@@ -47,7 +47,7 @@ class TreesSettings(ModelSettings):
             raise ValueError(f"Each level of a tree takes a round, so extend with rounds={self.max_depth} or more.")
         strategy, level, task = run.strategy, run.dataset.level, run.chosen_task.name
         refused = {
-            f"is for accounts, nodes and transactions, and not {EXAMPLES[level]}": level != "node",
+            f"splits on the columns of a node or of a table's row, and {EXAMPLES[level]} have none": level != "node",
             f"has no derivatives of the loss of task={task}": task not in get_args(Target),
             f"has no form under strategy={strategy.name}: use feddk or fedavg": not strategy.tree_form(run.unit),
             "adds up sums of one round, so it needs aggregation=sync": run.aggregation == "async",
