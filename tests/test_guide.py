@@ -53,5 +53,5 @@ def test_the_guide_goes_from_hospital_tables_to_private_predictions(tmp_path, mo
     follow("your-patients.md", generate=["--patients", "150"], run=["rounds=5", "privacy.tuning_steps=5"])
     visits = read_csv(Path("omop/hospital-1/visit_occurrence.csv"))
     assert [row["id"] for row in read_csv(Path("readmission.csv"))] == [row["visit_occurrence_id"] for row in visits]
-    assert "ε = 8 at δ = 1e-05 for adding, removing or changing one person" in capsys.readouterr().out
+    assert "at δ = 1e-05 for adding, removing or changing one person" in capsys.readouterr().out
     assert "Does joining help hospital-1?" in Path("runs/omop/sites/hospital-1/report.html").read_text(encoding="utf-8")

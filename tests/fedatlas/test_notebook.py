@@ -186,5 +186,5 @@ def test_the_example_notebook_runs(tmp_path):
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     printed = "".join(output.get("text", "") for output in outputs)
     pages = "".join(output.get("data", {}).get("text/html", "") for output in outputs)
-    assert "round 10/10" in printed and "spent" in printed and "\x1b" not in printed
+    assert "round 10/10" in printed and printed.count("ε =") == 1 and "\x1b" not in printed
     assert "Learning curves" in pages and "<th>epsilon</th>" in pages and "<th>reason_1</th>" in pages

@@ -35,7 +35,9 @@ def test_the_last_rounds_epsilon_is_that_of_the_ledgers(overrides, tmp_path):
     spent = [record.epsilon for record in done.rounds]
     assert spent == sorted(spent) and 0 < spent[0] < spent[-1]
     assert spent[-1] == pytest.approx(done.results.privacy["epsilon"], rel=1e-6)
-    assert re.search(rf"round 1/4 .*ε {epsilon_text(spent[0])} spent", console.file.getvalue())
+    assert re.findall(r"ε (?:= )?(\d[\d.]*)", console.file.getvalue()) == [
+        epsilon_text(done.results.privacy["epsilon"])
+    ]
 
 
 def test_with_sampling_every_rounds_epsilon_is_a_close_upper_bound():

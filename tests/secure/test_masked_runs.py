@@ -78,7 +78,7 @@ def test_the_others_run_with_split_noise_at_one_exchange_a_round(tmp_path, job):
     run = small_run(tmp_path, *PRIVATE, SECURE, job, grid=grid)
     assert not run.results.failures and run.results.privacy["colluders"] == "half"
     types = [one.request.header.type for one in grid.exchanges if one.site == 0]
-    assert types == ["hello", "join", *["train"] * 4, "evaluate", "conclude", "export"]
+    assert types == ["hello", "hello", "join", *["train"] * 4, "evaluate", "conclude", "export"]
 
 
 def test_one_reply_looks_uniform_and_no_two_are_related(tmp_path):

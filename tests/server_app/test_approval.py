@@ -88,7 +88,9 @@ def test_an_approval_covers_only_the_settings_that_were_shown(sites):
     site, job = DeployedSite(sites[2]), "0123456789abcdef"
 
     def code(ask, *overrides, job=job):
-        settings = compose_settings([*JOB, *PRIVATE, "privacy.epsilon=1", *overrides]).model_dump(mode="json")
+        settings = compose_settings([*JOB, *PRIVATE, "privacy.unit=node", "privacy.epsilon=1", *overrides]).model_dump(
+            mode="json"
+        )
         failure = site.reply_to(lambda: Request(RequestHeader(type=ask, job=job, settings=settings))).header.failure
         return failure and failure.code
 

@@ -134,7 +134,7 @@ def test_real_sites_equal_the_simulation_though_the_server_dies_in_the_probe_and
 
 
 def test_a_real_site_takes_no_trial_under_privacy(tmp_path):
-    (site,) = make_sites(tmp_path, ["north"])
+    (site,) = make_sites(tmp_path, ["north"], unit="transaction")
     settings = compose_settings(["dataset=tables", *PRIVATE]).model_dump(mode="json")
 
     def join(trial):

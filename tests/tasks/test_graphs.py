@@ -143,7 +143,8 @@ def test_one_whole_graph_moves_the_private_sum_by_at_most_the_clip(tmp_path, mod
     for name, graphs in (("WITH", [star, *rings_and_chains(30)]), ("WITHOUT", rings_and_chains(30))):
         job = ("strategy=fedadam", f"model={model}", "privacy=dp", "dataset.stratified=false", "dataset.split=[1,0,0]")
         settings, data = site_of(write_tu(tmp_path / name, graphs), *job)
-        sums.append(release_trainer(settings, data).clipped_sum(ClientStrategy(settings.strategy, None, {})))
+        gradients = release_trainer(settings, data).contributions(ClientStrategy(settings.strategy, None, {}))
+        sums.append(gradients.clipped_sum(settings.privacy.clip))
         sizes.append(len(data.train))
     assert sizes == [31, 30]
     assert 0.4 < (sums[0] - sums[1]).norm() <= 0.5 * (1 + 1e-4)
