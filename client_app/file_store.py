@@ -8,7 +8,8 @@ from pathlib import Path
 from fedatlas.errors import RunError
 from fedatlas.protocol import channel
 from fedatlas.protocol.messages import Arrays, Reply, Request, RequestType
-from fedatlas.storage.files import name_as_data, write_atomically
+from fedatlas.storage.files import write_atomically
+from fedatlas.storage.migrations import name_as_data
 from fedatlas.storage.packing import DamagedError, as_array, pack, read_packed
 
 STATE_FILE, PROBE_FILE = "state.data.safetensors", "probe.safetensors"

@@ -7,7 +7,7 @@ from fedatlas.client_app.file_store import FileStore
 from fedatlas.client_app.host import SimulatedHost
 from fedatlas.client_app.site import Site, stored_settings
 from fedatlas.client_app.site_cache import cache
-from fedatlas.data.across.received import STORED_FILES
+from fedatlas.data.across.received import stored_files
 from fedatlas.model_file import LINKS_FILE
 from fedatlas.protocol.messages import Reply, Request, RequestType
 from fedatlas.registry import parse_settings
@@ -62,7 +62,7 @@ def files_needed(index: int, store: ContextStore, request: Request) -> list[Path
             files += [model, model.with_name(LINKS_FILE)]
         if settings.refresh and header.type is RequestType.JOIN:
             model = host.earlier_model(Path(settings.refresh), name)
-            files += [model, *map(model.with_name, STORED_FILES)]
+            files += [model, *stored_files(model)]
     return list(filter(None, files))
 
 

@@ -5,11 +5,12 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from fedatlas.storage.files import name_as_data, write_atomically
+from fedatlas.storage.files import write_atomically
+from fedatlas.storage.migrations import current_checkpoint
 from fedatlas.storage.packing import DamagedError, Tree, pack, read_packed
 from fedatlas.storage.results import CHECKPOINTS_FOLDER
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FINAL = "final.safetensors"
 #: The latest checkpoint and the one before. Those that hold simulated sites' state are named as data.
 _OF_SERVER = ("server.safetensors", "server.previous.safetensors")
@@ -24,11 +25,6 @@ class Checkpoints:
     @property
     def exist(self) -> bool:
         return self._any_of(_OF_SERVER + _WITH_SITES)
-
-    def migrate(self) -> None:
-        """Name as data the simulated sites' files that releases before 0.2.0 left in a stopped run."""
-        for file in list(self._folder.glob("site-*[0-9].safetensors")):
-            name_as_data(file.with_suffix(".data.safetensors"))
 
     def save(self, state: Tree) -> None:
         latest, previous = self._paths(with_sites=bool(state["site_states"]))
@@ -45,12 +41,12 @@ class Checkpoints:
         if not self.exist:
             return None
         try:
-            state = read_packed(latest, FORMAT_VERSION)
+            state = _read(latest)
         except DamagedError as error:
             if not previous.exists():
                 raise
             say(f"{error} Going on from the checkpoint before it.")
-            return read_packed(previous, FORMAT_VERSION)
+            return _read(previous)
         self._latest_is_sound = True
         return state
 
@@ -59,7 +55,7 @@ class Checkpoints:
         write_atomically(self._folder / FINAL, pack({"format_version": FORMAT_VERSION, **state}))
 
     def final(self) -> Tree:
-        return read_packed(self._folder / FINAL, FORMAT_VERSION)
+        return _read(self._folder / FINAL)
 
     def keep_only_final(self) -> None:
         """The others, and the simulated sites' state beside them, serve only to resume."""
@@ -72,3 +68,7 @@ class Checkpoints:
 
     def _any_of(self, names: tuple[str, ...]) -> bool:
         return any((self._folder / name).exists() for name in names)
+
+
+def _read(path: Path) -> Tree:
+    return current_checkpoint(read_packed(path, FORMAT_VERSION))

@@ -83,7 +83,7 @@ def enrol(
         )
     before_join(asked)
     if earlier:
-        federation.strategy.warm_start(earlier["half"])
+        federation.strategy.warm_start(earlier["strategy"])
     return federation
 
 

@@ -148,7 +148,7 @@ class Federation:
             "keys": {site: key.model_dump() for site, key in self.keys.items()},
             "trial": self.trial and self.trial.id,
             "admissions": self._admissions,
-            "half": self.strategy.state(),  # the key that stored checkpoints have
+            "strategy": self.strategy.state(),
         }
 
     @classmethod
@@ -158,9 +158,9 @@ class Federation:
             exchange.restore(info["name"], node, bytes_up, bytes_down)
         roster.failures += [SiteFailure(**failure) for failure in state["failures"]]
         federation = cls(settings, job, exchange, roster, state["welcome_arrays"], state["notes"], state["admissions"])
-        federation.keys = {site: JobKey(**key) for site, key in state.get("keys", {}).items()}
-        federation.trial = Trial(id=state["trial"]) if state.get("trial") else None
+        federation.keys = {site: JobKey(**key) for site, key in state["keys"].items()}
+        federation.trial = Trial(id=state["trial"]) if state["trial"] else None
         for summaries in state["admissions"]:
             federation.strategy.admit(summaries)
-        federation.strategy.restore(state["half"])
+        federation.strategy.restore(state["strategy"])
         return federation

@@ -1,7 +1,7 @@
 """The rounds so far, and which was the best on validation data."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 
 from fedatlas.metrics import is_better
 from fedatlas.protocol.messages import Score
@@ -77,10 +77,8 @@ class History:
             "seconds": self.seconds,
         }
 
-    def restore(self, state: Tree, sites: Iterable[str]) -> None:
-        """Release 0.1.0 counted no requests, so each of its sites is taken to have trained in every round."""
-        sent = state["rounds_closed"] + 1
-        requests, self.most_requests = state.get("requests", (dict.fromkeys(sites, sent), sent))
+    def restore(self, state: Tree) -> None:
+        requests, self.most_requests = state["requests"]
         self.requests = Counter(requests)
         self._latest_scores = {site: Score(**score) for site, score in state["scores"].items()}
         self.best_round, self._best_mean, self.best_groups = state["best"]

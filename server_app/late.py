@@ -22,7 +22,7 @@ def serve_late_sites(
     final = Checkpoints(run).final()
     federation = Federation.restored(final, settings, job, exchange, roster)
     history = History(lambda record: None, exchange.clock.monotonic)
-    history.restore(final["history"], federation.sites)
+    history.restore(final["history"])
     roster.failures.clear()
     met = federation.meet(exchange.starting_nodes(roster.say))
     late = [site for site in met if site not in final["concluded"]]

@@ -39,7 +39,7 @@ class Progress:
         return {**self._federation.state(), "history": self._history.state()}
 
     def restore(self, checkpoint: Tree, present: list[str]) -> None:
-        self._history.restore(checkpoint["history"], self._federation.sites)
+        self._history.restore(checkpoint["history"])
         self._folder.cut_rounds_after(self._history.rounds_closed)
         self._site_states, self._round = checkpoint["site_states"], checkpoint["round"]
         header = RequestHeader(type=RequestType.RESTORE, job=self._federation.job)

@@ -16,6 +16,7 @@ from fedatlas.protocol.messages import Arrays
 from fedatlas.server_app.checkpoints import Checkpoints
 from fedatlas.settings.run import Settings
 from fedatlas.storage.files import for_owner, make_private, write_atomically
+from fedatlas.storage.migrations import name_site_states_as_data
 from fedatlas.storage.results import (
     CHECKPOINTS_FOLDER,
     CONFIG_FILE,
@@ -82,7 +83,7 @@ class RunFolder:
     def __enter__(self) -> Self:
         if self._reopen:
             self._acquire()
-            self.checkpoints.migrate()
+            name_site_states_as_data(self.path / CHECKPOINTS_FOLDER)
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -21,7 +21,9 @@ def files_of(run):
 
 def server_weights(run) -> np.ndarray:
     arrays = load_file(run.folder / "checkpoints" / "final.safetensors")
-    return np.concatenate([arrays[name] for name in sorted(arrays) if re.fullmatch(r"half.models.\d+.values", name)])
+    return np.concatenate(
+        [arrays[name] for name in sorted(arrays) if re.fullmatch(r"strategy.models.\d+.values", name)]
+    )
 
 
 def program(name):

@@ -13,6 +13,7 @@ from fedatlas.protocol.messages import (
     RequestHeader,
     check_protocol,
 )
+from fedatlas.storage.migrations import current_reply_header
 from fedatlas.storage.packing import pack, unpack
 
 #: The code of the Flower error with which a relay says that its site process did not answer.
@@ -40,7 +41,7 @@ def reply_of(content: bytes) -> Reply:
 def stored_reply(content: bytes) -> Reply:
     """A reply that the site kept, perhaps under an earlier protocol, so that a resumed job is not charged again."""
     tree = unpack(content)
-    return Reply(ReplyHeader.model_validate_json(tree["header"]), tree["arrays"])
+    return Reply(ReplyHeader.model_validate_json(current_reply_header(tree["header"])), tree["arrays"])
 
 
 def send(connection: socket.socket, request_or_reply: Request | Reply) -> None:

@@ -182,7 +182,7 @@ class Trial(StrictModel):
 
 
 class RequestHeader(StrictModel):
-    type: RequestType = Field(alias="ask")
+    type: RequestType
     job: str = Field(pattern=JOB_PATTERN)
     #: The round to train. The model that comes with it is that of the round before.
     round: int = Field(0, ge=0)
@@ -216,7 +216,7 @@ class SiteInfo(StrictModel):
 
     name: str = Field(pattern=SITE_NAME_PATTERN)
     index: int = Field(ge=0)
-    spec: DataSpec = Field(alias="layout")
+    spec: DataSpec
     #: The declared count, unless the site sends exact figures.
     examples: int = Field(ge=0)
     device: str = Field(max_length=40)
@@ -265,11 +265,11 @@ class Failure(StrictModel):
 
 
 class ReplyHeader(StrictModel):
-    info: SiteInfo | None = Field(None, alias="card")
+    info: SiteInfo | None = None
     #: In answer to a HELLO with `asks_terms`, in place of `info`.
     terms: Terms | None = Field(None, exclude_if=lambda terms: terms is None)
     score: Score | None = None
-    final: FinalMetrics | None = Field(None, alias="conclusion")
+    final: FinalMetrics | None = None
     #: What the job has spent at the site. It follows from the requests, and not from the data.
     spent: Guarantee | None = None
     #: Simulation only: personal figures for the report, such as the site's curvature.

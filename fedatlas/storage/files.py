@@ -30,13 +30,6 @@ def make_private(folder: Path) -> None:
         folder.chmod(0o700)
 
 
-def name_as_data(path: Path) -> None:
-    """Releases before 0.2.0 wrote NAME.safetensors for `path`, which is NAME.data.safetensors. Rename such a file."""
-    earlier = path.with_name(path.name.replace(".data.", "."))
-    if earlier.exists() and not path.exists():
-        earlier.replace(path)
-
-
 def write_new(path: Path, content: bytes | str, *, secret: bool = False) -> None:
     """Never over another file. A secret is the owner's alone from its first byte."""
     try:

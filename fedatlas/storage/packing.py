@@ -64,7 +64,7 @@ def read_packed(path: Path, version: int) -> Tree:
         raise DamagedError(f"Cannot read {path}: {error.strerror}.") from None
     except ValueError as error:
         raise DamagedError(f"{path} is damaged: {error}.") from None
-    if tree.get("format_version") != version:
+    if tree.get("format_version") not in range(1, version + 1):
         raise RunError(f"{path} has format {tree.get('format_version')}, from a newer FedAtlas: upgrade to read it.")
     return tree
 

@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from fedatlas.errors import ConfigError
-from fedatlas.protocol import compression, wire
+from fedatlas.protocol import channel, compression, wire
 from fedatlas.protocol.messages import Reply
+from fedatlas.storage.packing import pack
 
 SEEDED = settings(derandomize=True, max_examples=50, deadline=None, database=None)
 
@@ -38,3 +39,9 @@ def test_another_protocol_version_is_refused():
     content.config_records["header"]["protocol"] = 999
     with pytest.raises(ConfigError, match="protocol 999"):
         wire.decode_reply(content)
+
+
+def test_a_reply_kept_under_the_first_protocol_is_read():
+    header = '{"card": null, "score": null, "conclusion": {"round": 3, "test": 0.75}}'
+    reply = channel.stored_reply(pack({"protocol": 1, "header": header, "arrays": {}}))
+    assert (reply.header.final.round, reply.header.final.test) == (3, 0.75)

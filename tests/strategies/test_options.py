@@ -336,7 +336,7 @@ def test_fedstars_norm_term_holds_the_features_length_in_range(tmp_path):
 @pytest.mark.parametrize("rate", [0, 0.5])
 def test_fedstars_attention_leaves_the_identity_at_its_rate(tmp_path, rate):
     run = small_run(tmp_path, "strategy=fedstar", "rounds=1", "strategy.width=16", f"strategy.attention_lr={rate}")
-    attention = load_file(run.folder / "checkpoints" / "final.safetensors")["half.attention"]
+    attention = load_file(run.folder / "checkpoints" / "final.safetensors")["strategy.attention"]
     assert np.abs(attention - np.eye(16)).max() == pytest.approx(rate / 16, abs=1e-5)
 
 

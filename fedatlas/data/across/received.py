@@ -9,13 +9,12 @@ import numpy as np
 from fedatlas.data.across.told import Told
 from fedatlas.data.across.totals import Cells, Table
 from fedatlas.errors import DataError
+from fedatlas.storage.migrations import with_earlier_names
 from fedatlas.storage.packing import DamagedError, Tree, as_array, pack, read_packed, unpack
 
 FORMAT_VERSION = 1
 #: A refresh writes the second, so that the run's own files still match its audit record.
 RECEIVED_FILE, REFRESHED_FILE = "across.data.safetensors", "across.refreshed.data.safetensors"
-#: The newest first. Releases before 0.2.0 wrote the names without "data", and their audit records still list those.
-STORED_FILES = (REFRESHED_FILE, "across.refreshed.safetensors", RECEIVED_FILE, "across.safetensors")
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,8 +35,8 @@ class Received:
 
     @classmethod
     def beside(cls, model_file: Path) -> "Received | None":
-        for name in STORED_FILES:
-            if (path := model_file.with_name(name)).exists():
+        for path in stored_files(model_file):
+            if path.exists():
                 try:
                     return cls._from_tree(read_packed(path, FORMAT_VERSION))
                 except DamagedError as error:
@@ -47,6 +46,11 @@ class Received:
     @classmethod
     def _from_tree(cls, tree: Tree) -> "Received":
         return cls(tuple(map(_unpacked, tree["tables"])), tree["told"] and Told.from_tree(tree["told"]))
+
+
+def stored_files(model_file: Path) -> list[Path]:
+    """Where a site may have stored what it received, the newest first."""
+    return with_earlier_names(*map(model_file.with_name, (REFRESHED_FILE, RECEIVED_FILE)))
 
 
 def _packed(table: Table) -> Tree:

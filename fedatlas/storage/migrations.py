@@ -1,0 +1,45 @@
+"""Turning what earlier releases stored into today's form, as it is opened. Other code knows only today's form.
+
+A kit is not opened by FedAtlas alone, so it is rewritten once, by `fedatlas upgrade`.
+"""
+
+import json
+from pathlib import Path
+from typing import Any
+
+
+def with_earlier_names(*paths: Path) -> list[Path]:
+    """Each NAME.data.safetensors, then its earlier name. Files that an audit record lists cannot be renamed."""
+    return [one for path in paths for one in (path, path.with_name(path.name.replace(".data.", ".")))]
+
+
+def name_as_data(path: Path) -> None:
+    """Releases before 0.2.0 wrote NAME.safetensors for `path`, which is NAME.data.safetensors. Rename such a file."""
+    _, earlier = with_earlier_names(path)
+    if earlier.exists() and not path.exists():
+        earlier.replace(path)
+
+
+def name_site_states_as_data(checkpoints: Path) -> None:
+    """Rename the simulated sites' files in the checkpoint folder of a stopped run."""
+    for file in list(checkpoints.glob("site-*[0-9].safetensors")):
+        name_as_data(file.with_suffix(".data.safetensors"))
+
+
+def current_checkpoint(state: dict[str, Any]) -> dict[str, Any]:
+    """The server's state. Format 1 had other keys, and at first no masking keys, trial or count of requests."""
+    if state["format_version"] > 1:
+        return state
+    members = [[node, _renamed(info, layout="spec"), *rest] for node, info, *rest in state["members"]]
+    sent = state["history"]["rounds_closed"] + 1  # each site is taken to have trained in every round
+    history = {"requests": [{info["name"]: sent for _, info, *_ in members}, sent], **state["history"]}
+    return {"keys": {}, "trial": None, **_renamed(state, half="strategy"), "members": members, "history": history}
+
+
+def current_reply_header(text: str) -> str:
+    """The JSON header of a reply that a site has kept. Protocol 1 had other keys."""
+    return json.dumps(_renamed(json.loads(text), card="info", conclusion="final"))
+
+
+def _renamed(values: dict[str, Any], **names: str) -> dict[str, Any]:
+    return {names.get(key, key): value for key, value in values.items()}
