@@ -22,7 +22,7 @@ from fedatlas.models.ensemble import Blend, Ensemble, Gnn, Predictor, Trees
 from fedatlas.models.forest import Forest
 from fedatlas.registry import MODELS, TASKS, Registry
 from fedatlas.settings.dataset import DataSpec
-from fedatlas.settings.task import usual_task
+from fedatlas.storage.migrations import current_model
 from fedatlas.storage.packing import pack, read_packed
 from fedatlas.storage.results import SHARED_MODEL_KIND
 from fedatlas.tasks.base import build_task
@@ -111,7 +111,7 @@ def read_model(path: Path) -> SiteModel:
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if _digest(arrays) != description["arrays_sha256"]:
             raise ValueError("the arrays have changed")
-        description = _migrated(description, arrays)
+        description = current_model(description, arrays)
         model = _unpacked_model(description, arrays)
         if description["links_sha256"]:
             return _with_links(model, path.with_name(LINKS_FILE), description["links_sha256"])
@@ -120,16 +120,6 @@ def read_model(path: Path) -> SiteModel:
         raise DataError(f"Cannot read {path}: {error.strerror or error}.") from None
     except (SafetensorError, ValueError, KeyError, TypeError, AttributeError, RuntimeError):
         raise DataError(f"{path} is damaged, or is not a site's FedAtlas model. Copy it again from the run.") from None
-
-
-def _migrated(description: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
-    """The description of any earlier format as that of today's. No other code knows of the earlier ones."""
-    if description["format_version"] == FORMAT_VERSION:
-        return description | {"links": None}
-    task = usual_task(DataSpec.model_validate(description["layout"]).level).model_dump()
-    added = {"task": task, "reads": {}, "memory": None, "links_sha256": None, "links": arrays.get("context/links")}
-    members = {name: {"own_rows": (0, 0), **entry} for name, entry in description["members"].items()}
-    return added | description | {"members": members}
 
 
 def _with_links(model: SiteModel, path: Path, expected_hash: str) -> SiteModel:

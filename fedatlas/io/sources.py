@@ -7,14 +7,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fedatlas.data.origin import visible_files
-from fedatlas.data.tables.delimited import Header
 from fedatlas.data.tables.faults import quoted
 from fedatlas.data.tables.mapping import TableSource
-from fedatlas.data.tables.reading import first_rows, format_of, read_mapped
 from fedatlas.data.tables.table import TextTable, number_repeats
-from fedatlas.data.tables.workbook import filled_sheets
 from fedatlas.errors import ConfigError, DataError
+from fedatlas.io.reading import Header, first_rows, format_of, read_table
 from fedatlas.io.sql import Declared, declared_tables, is_sqlite, is_url, public_url, read_sql
+from fedatlas.io.workbook import filled_sheets
 
 _TABLE_FILE = re.compile(
     r"\.(csv|tsv|tab|psv|txt|dat|parquet|pq|jsonl|ndjson|xls[xmb]?|ods|sqlite3?|db)(\.gz)?$", re.IGNORECASE
@@ -47,7 +46,7 @@ def read_source(folder: Path, source: TableSource, keys: Sequence[str] = (), *, 
     path = (folder / source.file).resolve()
     if source.table:
         return read_sql(source.url or path, source.table)
-    return read_mapped(path, keys or _header_names(path, source), source, totals_anywhere=row_by_row)
+    return read_table(path, keys or _header_names(path, source), source, totals_anywhere=row_by_row)
 
 
 def _tables_in(text: str) -> Iterator[tuple[str, Found]]:

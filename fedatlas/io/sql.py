@@ -12,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 
 from fedatlas.data.tables.limits import refuse_columns, refuse_rows
-from fedatlas.data.tables.parquet import as_text
 from fedatlas.data.tables.table import TextTable, number_repeats
 from fedatlas.errors import ConfigError, DataError
+from fedatlas.io.parquet import as_text
 
 if TYPE_CHECKING:
     from sqlalchemy import URL, Connection

@@ -10,10 +10,10 @@ from fedatlas.data.tables.limits import MAX_FEATURES
 from fedatlas.data.tables.mapping import FileMapping
 from fedatlas.data.tables.options import OF_BOTH, Enrolment
 from fedatlas.data.tables.parsing import TableParser
-from fedatlas.data.tables.reading import read_mapped
 from fedatlas.data.tables.schema import Schema
 from fedatlas.data.tables.table import find_name
 from fedatlas.data.tables.typed_options import columns_of_each
+from fedatlas.io.reading import read_table
 from fedatlas.schema.links import ANY_TABLE
 
 _TRANSLATED = {"nodes", "edges", "node_tables", "edge_tables", "id", "source", "target", "ends"}
@@ -83,13 +83,13 @@ def _columns(
 def _has_a_long_code_list(asked: Enrolment) -> bool:
     file, keys = FileMapping(file="", encoding=asked.encoding, separator=asked.separator), _keys(asked)
     lists = [name for name in keys if find_name(name, list(asked.code_lists))]
-    return any(len(read_mapped(asked.node_tables[name], keys[name], file)) > MAX_FEATURES for name in lists)
+    return any(len(read_table(asked.node_tables[name], keys[name], file)) > MAX_FEATURES for name in lists)
 
 
 def _has_labels_at_several_times(asked: Enrolment) -> bool:
     time, columns = str(asked.label_time), asked.labels_id or asked.id
     file = FileMapping(file="", encoding=asked.encoding, separator=asked.separator)
-    parser = TableParser(read_mapped(Path(str(asked.labels or asked.nodes)), columns, file), file)
+    parser = TableParser(read_table(Path(str(asked.labels or asked.nodes)), columns, file), file)
     if not parser.table.find(time) or not (columns := tuple(one for one in columns if not find_name(one, [time]))):
         return False
     nodes, examples = (len(pc.unique(parser.key(key))) for key in (columns, (*columns, time)))

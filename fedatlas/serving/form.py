@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from fedatlas.data.tables.faults import listed, quoted
-from fedatlas.data.tables.json_lines import as_text
 from fedatlas.data.tables.limits import MAX_CELL_CHARACTERS
 from fedatlas.data.tables.numbers import MARKS
 from fedatlas.data.tables.parsing import TableParser
-from fedatlas.data.tables.reading import composed
 from fedatlas.data.tables.schema import Schema
 from fedatlas.data.tables.shapes import vector_parts
 from fedatlas.data.tables.table import TextTable, find_name, nearest_column
 from fedatlas.errors import DataError
+from fedatlas.io.json_lines import as_text
+from fedatlas.io.reading import composed
 from fedatlas.serving.reading import Reading, Row
 
 Value = str | bool | int | float | list[float] | None

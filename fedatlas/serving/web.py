@@ -18,8 +18,8 @@ from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
 
 from fedatlas.data.tables.faults import quoted
-from fedatlas.data.tables.json_lines import once_each
 from fedatlas.errors import ConfigError, FedAtlasError, RunError
+from fedatlas.io.json_lines import once_each
 from fedatlas.serving.errors import ConflictError, UnknownIdError
 from fedatlas.serving.guard import Guard
 from fedatlas.serving.messages import (

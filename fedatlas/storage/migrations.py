@@ -4,8 +4,12 @@ A kit is not opened by FedAtlas alone, so it is rewritten once, by `fedatlas upg
 """
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+from fedatlas.settings.dataset import DataSpec
+from fedatlas.settings.task import usual_task
 
 
 def with_earlier_names(*paths: Path) -> list[Path]:
@@ -34,6 +38,16 @@ def current_checkpoint(state: dict[str, Any]) -> dict[str, Any]:
     sent = state["history"]["rounds_closed"] + 1  # each site is taken to have trained in every round
     history = {"requests": [{info["name"]: sent for _, info, *_ in members}, sent], **state["history"]}
     return {"keys": {}, "trial": None, **_renamed(state, half="strategy"), "members": members, "history": history}
+
+
+def current_model(description: dict[str, Any], arrays: Mapping[str, Any]) -> dict[str, Any]:
+    """The description in a site's model file. Before format 5, a link model's links were among its `arrays`."""
+    if description["format_version"] >= 5:
+        return description | {"links": None}
+    task = usual_task(DataSpec.model_validate(description["layout"]).level).model_dump()
+    added = {"task": task, "reads": {}, "memory": None, "links_sha256": None, "links": arrays.get("context/links")}
+    members = {name: {"own_rows": (0, 0), **entry} for name, entry in description["members"].items()}
+    return added | description | {"members": members}
 
 
 def current_reply_header(text: str) -> str:

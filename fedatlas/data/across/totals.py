@@ -12,8 +12,8 @@ from fedatlas.data.across.told import positions_of
 from fedatlas.data.tables.linking import note_rounded_ids
 from fedatlas.data.tables.mapping import FileMapping
 from fedatlas.data.tables.parsing import TableParser
-from fedatlas.data.tables.reading import read_table
 from fedatlas.errors import DataError
+from fedatlas.io.reading import read_table
 from fedatlas.privacy.fixed_point import UNITS_PER_COUNT
 from fedatlas.settings.across import TableName
 

@@ -9,10 +9,9 @@ from fedatlas.data.links.link_file import read_link_file
 from fedatlas.data.links.named import data_file
 from fedatlas.data.links.pins import FORMATS_FILE, pin_format, pinned_format
 from fedatlas.data.origin import origin_of
-from fedatlas.data.tables.mapping import FileMapping
 from fedatlas.data.tables.plain import header_of
-from fedatlas.data.tables.reading import first_rows
 from fedatlas.errors import ConfigError, DataError
+from fedatlas.io.reading import first_rows
 from fedatlas.settings.task_datasets import LinksSettings
 
 _KINDS = {"triples": triples.COLUMNS, "interactions": interactions.COLUMNS, "events": events.COLUMNS}
@@ -20,7 +19,7 @@ _KINDS = {"triples": triples.COLUMNS, "interactions": interactions.COLUMNS, "eve
 
 def kind_by_header(file: Path) -> str:
     """Triples have all the columns of events, less the time."""
-    rows = first_rows(file, FileMapping(file=str(file)))
+    rows = first_rows(file)
     kinds = [kind for kind, wanted in _KINDS.items() if header_of(rows, wanted)]
     if "triples" in kinds and not any(events.TIME.among(row.names) for row in rows):
         kinds = [kind for kind in kinds if kind != "events"]

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from fedatlas.data.tables.cells import Cells, matches
-from fedatlas.data.tables.delimited import Header
 from fedatlas.data.tables.faults import listed, quoted
 from fedatlas.data.tables.parsing import TableParser
 from fedatlas.data.tables.plain import Wanted, header_of
 from fedatlas.data.tables.table import TextTable, find_name, number_repeats
 from fedatlas.errors import ConfigError, DataError
+from fedatlas.io.reading import Header
 
 TIME = Wanted("time", ("timestamp", "datetime", "date", "ts", "createdat", "eventtime"), needed=False)
 #: Stands between the two columns of a time.

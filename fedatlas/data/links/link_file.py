@@ -15,7 +15,6 @@ from fedatlas.data.links import columns as choosing
 from fedatlas.data.links.columns import AND, CLOCK, TIME, Names, flat, setting
 from fedatlas.data.links.doubts import doubt_about, has_words_over_figures
 from fedatlas.data.tables.cells import as_numpy, blank, matches, rewrite_non_ascii
-from fedatlas.data.tables.delimited import Header
 from fedatlas.data.tables.faults import Fault, counted, listed, quoted, raise_errors
 from fedatlas.data.tables.formats import read_off_the_file
 from fedatlas.data.tables.linking import bare_ids, note_rounded_ids
@@ -24,11 +23,11 @@ from fedatlas.data.tables.numbers import MARKS, Parsed
 from fedatlas.data.tables.parsing import TableParser
 from fedatlas.data.tables.plain import Wanted, header_of
 from fedatlas.data.tables.plausibility import implausible_dates
-from fedatlas.data.tables.reading import first_rows, read_mapped
 from fedatlas.data.tables.shapes import clock_digits, reshaped
 from fedatlas.data.tables.splits import show_time
 from fedatlas.data.tables.table import TextTable, number_repeats
 from fedatlas.errors import DataError
+from fedatlas.io.reading import Header, first_rows, read_table
 from fedatlas.settings.task_datasets import LinkFormat
 
 _OF_A_MAPPING = {"separator", "sheet", "encoding", "decimal", "date_order", "last_year"}
@@ -159,7 +158,7 @@ def _open(
             order = setting(*(one.name.upper() for one in wanted))
             raise DataError(f"{path}: cannot tell which of the columns {listed(found)} is which. Name them: {order}.")
     mapping = mapping.model_copy(update={"header": has_header, "keys": tuple(flat(names))})
-    table = read_mapped(path, flat(names), mapping, totals_anywhere=row_by_row, may_spill=True)
+    table = read_table(path, flat(names), mapping, totals_anywhere=row_by_row, may_spill=True)
     if skips_first := bool(stated.columns) and not has_header and _first_is_header(table, stated, rows):
         table = table.without(np.arange(len(table)) == 0, "the header")
     if not len(table):

@@ -8,11 +8,10 @@ import numpy as np
 from fedatlas.data.links import named as naming
 from fedatlas.data.links.named import Named, Names
 from fedatlas.data.tables.cells import convert
-from fedatlas.data.tables.mapping import FileMapping
 from fedatlas.data.tables.plain import Wanted, header_of, read_plain
-from fedatlas.data.tables.reading import first_rows
 from fedatlas.data.tables.spelling import fold
 from fedatlas.errors import DataError
+from fedatlas.io.reading import first_rows
 
 _TERM = Wanted("term", ("code", "concept", "entity", "id", "name"))
 _CODE = Wanted("term", ("code", "concept", "entity", "id"))
@@ -41,7 +40,7 @@ def read_term_names(path: Path) -> dict[str, str]:
     """What terms are called in words: from the vocabulary's column `name`, and from a file of names or of nodes."""
     called: dict[str, str] = {}
     for file in filter(None, (naming.file_named(path, stem) for stem in ("nodes", "names", "vocabulary"))):
-        if header_of(first_rows(file, FileMapping(file=str(file))), [_CODE, _NAME]):
+        if header_of(first_rows(file), [_CODE, _NAME]):
             table = read_plain(file, [_CODE, _NAME])
             pairs = zip(table.texts("term"), table.cells("name").to_pylist(), strict=True)
             called |= {term: name for term, name in pairs if name}

@@ -10,12 +10,12 @@ import numpy as np
 
 from fedatlas.data.tables.cells import Cells, matches
 from fedatlas.data.tables.dates import ORDERS
-from fedatlas.data.tables.delimited import possible_headers
 from fedatlas.data.tables.faults import Fault
 from fedatlas.data.tables.numbers import COMMA, MARKS
 from fedatlas.data.tables.parsing import TableParser
 from fedatlas.data.tables.table import find_name, number_repeats
-from fedatlas.data.tables.text import open_text
+from fedatlas.io.delimited import possible_headers
+from fedatlas.io.text import open_text
 
 
 def pins(parser: TableParser) -> dict[str, Any]:

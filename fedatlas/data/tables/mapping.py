@@ -1,6 +1,5 @@
 """A site's own, private file: where its tables are, and how their names and codes meet the schema's."""
 
-import codecs
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -20,6 +19,7 @@ from fedatlas.data.tables.document import Document
 from fedatlas.data.tables.limits import MAX_COLUMNS
 from fedatlas.data.tables.numbers import DecimalMark
 from fedatlas.data.tables.schema import NODE_TYPE, RELATION, TimeType
+from fedatlas.io.options import ReadOptions
 from fedatlas.settings.base import Separator, StrictModel
 
 MAPPING_FILE = "mapping.yaml"
@@ -33,7 +33,6 @@ This site's files, and how they meet schema.yaml. It stays at the site. Under no
 STACKED_ID, STACKED_SOURCE, STACKED_TARGET = "(id)", "(source)", "(target)"
 #: In `ends`, it stands for every relation that is not listed.
 ANY_RELATION = "*"
-_LAYOUT_KEYS = {"file", "separator", "sheet", "header", "width", "encoding"}
 
 
 def _as_list(value: Any) -> Any:
@@ -50,8 +49,9 @@ Key = Annotated[
 Texts = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
 
 
-class FileMapping(StrictModel):
-    #: From the site's folder, unless absolute.
+class FileMapping(ReadOptions):
+    """How to read one file, and what its columns and values mean in the schema."""
+
     file: str
     label: str | None = None
     #: For several labels: their other columns, or the mark between them in the one column.
@@ -67,13 +67,6 @@ class FileMapping(StrictModel):
     missing: dict[str, Texts] = Field(default_factory=dict)
     #: Columns that foretell the label for an honest reason, which `fedatlas check` then lets pass.
     trusted: Texts = ()
-    separator: Separator | None = Field(default=None, exclude_if=lambda mark: mark is None)
-    #: Of a workbook. By default, the only one that has the ids' columns.
-    sheet: str | None = Field(default=None, exclude_if=lambda name: name is None)
-    #: Without a row of names, the columns are numbered from 1, and `width` pins how many there are.
-    header: bool = Field(default=True, exclude_if=bool)
-    width: int | None = Field(default=None, exclude_if=lambda count: count is None)
-    encoding: str | None = None
     decimal: DecimalMark | None = None
     date_order: DateOrder | None = None
     #: By this file's name of a column: its decimal mark or date order, where that is not the file's.
@@ -104,24 +97,14 @@ class FileMapping(StrictModel):
         """The columns that hold ids, labels and times."""
         return (self.label, *self.more_labels)
 
-    @field_validator("encoding")
-    @classmethod
-    def _know_encoding(cls, name: str | None) -> str | None:
-        if name is None:
-            return None
-        try:
-            "".encode(name)
-            return codecs.lookup(name).name
-        except (LookupError, ValueError):
-            raise ValueError(f"unknown encoding {name!r}. Try cp1252, gb18030 or shift_jis.") from None
-
 
 class Part(FileMapping):
     """One of several files that make a table. It says only how to open it; the rest is said once, for them all."""
 
     @model_validator(mode="after")
     def _only_open(self) -> Self:
-        for key in sorted(set(self.model_dump(exclude_defaults=True)) & set(FileMapping.model_fields) - _LAYOUT_KEYS):
+        for_all = FileMapping.model_fields.keys() - ReadOptions.model_fields.keys()
+        for key in sorted(for_all & self.model_dump(exclude_defaults=True).keys()):
             raise ValueError(f"'{key}' is for all the tables together: put it beside `tables`.")
         return self
 

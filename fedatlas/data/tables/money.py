@@ -12,12 +12,13 @@ from fedatlas.data.tables.faults import listed, quoted, raise_errors
 from fedatlas.data.tables.limits import MAX_CATEGORIES
 from fedatlas.data.tables.mapping import EdgeMapping, FileMapping
 from fedatlas.data.tables.parsing import TableParser
-from fedatlas.data.tables.reading import first_rows, read_table
 from fedatlas.data.tables.schema import Edges
 from fedatlas.data.tables.shapes import units_of
 from fedatlas.data.tables.spelling import AMOUNT_WORDS, fold, names_an_amount, words
 from fedatlas.data.tables.table import TextTable
 from fedatlas.errors import DataError
+from fedatlas.io.options import ReadOptions
+from fedatlas.io.reading import first_rows, read_table
 
 _CURRENCY = {"currency", "ccy", "curr", "währung", "waehrung", "devise", "moneda"}
 _PAID = {"paid", "sent"}
@@ -70,12 +71,12 @@ def read_rates(path: Path) -> dict[str, float]:
 
 def _table_of_rates(path: Path) -> tuple[TextTable, str, str]:
     """The table, and its columns of currencies and of rates."""
-    for row in first_rows(path, FileMapping(file=str(path))):
+    for row in first_rows(path):
         currencies, rates = currency_columns(row.names), [name for name in row.names if "rate" in words(name)]
         if len(currencies) == len(rates) == 1 and currencies != rates and not _is_inverse(rates[0]):
             table = read_table(path, [*currencies, *rates])
             return table, table.require(currencies[0]), table.require(rates[0])
-    table = read_table(path, ["1", "2"], has_header=False)
+    table = read_table(path, ["1", "2"], ReadOptions(header=False))
     first = table.columns["2"][0].as_py() if len(table) else ""
     if len(table.columns) > 2 or _is_inverse(first):
         raise DataError(f"{path} needs the columns `currency` and `rate`: what one unit is worth in the common one.")

@@ -10,14 +10,14 @@ from pathlib import Path
 import numpy as np
 
 from fedatlas.data.tables.cells import Cells, as_numpy, blank
-from fedatlas.data.tables.delimited import Header
 from fedatlas.data.tables.faults import listed, raise_errors
 from fedatlas.data.tables.mapping import FileMapping
 from fedatlas.data.tables.parsing import TableParser
-from fedatlas.data.tables.reading import first_rows, read_table
 from fedatlas.data.tables.spelling import loosely
 from fedatlas.data.tables.table import TextTable
 from fedatlas.errors import DataError
+from fedatlas.io.options import ReadOptions
+from fedatlas.io.reading import Header, first_rows, read_table
 
 _TITLE_LINES = 2
 
@@ -69,7 +69,7 @@ class PlainTable:
 
 def read_plain(path: Path, wanted: Sequence[Wanted]) -> PlainTable:
     """The columns are found by their usual names, or else the needed ones are taken to come first."""
-    header = header_of(first_rows(path, FileMapping(file=str(path))), wanted)
+    header = header_of(first_rows(path), wanted)
     if header is None:
         return read_numbered(path, [one.name for one in wanted if one.needed])
     found = {one.name: names for one in wanted if (names := one.among(header.names))}
@@ -82,7 +82,7 @@ def read_plain(path: Path, wanted: Sequence[Wanted]) -> PlainTable:
 
 def read_numbered(path: Path, roles: Sequence[str]) -> PlainTable:
     names = {role: str(number) for number, role in enumerate(roles, 1)}
-    return _plain(read_table(path, list(names.values()), has_header=False), names, has_header=False)
+    return _plain(read_table(path, list(names.values()), ReadOptions(header=False)), names, has_header=False)
 
 
 def header_of(rows: Sequence[Header], wanted: Sequence[Wanted]) -> Header | None:

@@ -28,7 +28,6 @@ from fedatlas.data.tables.mapping import (
 )
 from fedatlas.data.tables.node_types import stacked, with_types
 from fedatlas.data.tables.parsing import TableParser, positions_in
-from fedatlas.data.tables.reading import read_mapped
 from fedatlas.data.tables.records import UNLABELLED
 from fedatlas.data.tables.schema import NODE_TYPE, RELATION, Label, Schema, TimeType, stated_time
 from fedatlas.data.tables.several_labels import label_columns, read_several
@@ -36,6 +35,7 @@ from fedatlas.data.tables.shapes import reshaped
 from fedatlas.data.tables.spelling import fold, truth
 from fedatlas.data.tables.table import TextTable
 from fedatlas.errors import DataError
+from fedatlas.io.reading import read_table
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,7 +163,7 @@ def read_tables(folder: Path, mapping: SiteMapping, *, row_by_row: bool = False)
     node_files = {(file_path(folder, part), part.sheet) for part in (nodes.tables.values() if nodes else ())}
 
     def read(file: FileMapping, key: Sequence[str]) -> TextTable:
-        table = read_mapped(file_path(folder, file), key, file, totals_anywhere=row_by_row)
+        table = read_table(file_path(folder, file), key, file, totals_anywhere=row_by_row)
         if isinstance(file, EdgePart | EdgeMapping) and (table.path, file.sheet) in node_files and edges:
             # A table of nodes that also says what each belongs to. Its other columns, the label too, are the nodes'.
             kept = filter(None, (table.find(name) for name in (*key, edges.time, edges.type_column) if name))

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from fedatlas.data.tables.reading import format_of
 from fedatlas.errors import ConfigError
+from fedatlas.io.reading import format_of
 
 
 def state_layouts(

@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from fedatlas.data.tables.faults import listed, quoted
-from fedatlas.data.tables.mapping import ANY_RELATION, FileMapping
+from fedatlas.data.tables.mapping import ANY_RELATION
 from fedatlas.data.tables.options import Enrolment
-from fedatlas.data.tables.reading import first_rows
 from fedatlas.data.tables.spelling import fold
 from fedatlas.data.tables.table import find_name
 from fedatlas.errors import ConfigError
+from fedatlas.io.options import ReadOptions
+from fedatlas.io.reading import first_rows
 
 
 def parts_of(
@@ -50,8 +51,7 @@ def columns_of_each(
     if len(set(plain)) == 1:
         return named | dict.fromkeys(rest, (plain[0],))
     for turn, name in enumerate(rest):
-        layout = FileMapping(file=str(files[name]), encoding=asked.encoding, separator=asked.separator)
-        rows = first_rows(files[name], layout)
+        rows = first_rows(files[name], ReadOptions(encoding=asked.encoding, separator=asked.separator))
         held = [column for column in dict.fromkeys(plain) if any(find_name(column, row.names) for row in rows)]
         if len(plain) == len(rest) and plain[turn] in held:
             held = [plain[turn]]

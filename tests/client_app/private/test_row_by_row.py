@@ -12,8 +12,8 @@ from fedatlas.client_app.private.data_rules import dataset_to_load
 from fedatlas.data import sources
 from fedatlas.data.graph import Place
 from fedatlas.data.tables.loading import load_records, read_folder
-from fedatlas.data.tables.reading import read_table
 from fedatlas.errors import DataError
+from fedatlas.io.reading import read_table
 from tests.client_app.private.test_sensitivity import armed
 from tests.privacy_support import settings_for
 

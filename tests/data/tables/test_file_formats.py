@@ -15,7 +15,8 @@ import xlsxwriter
 import yaml
 from pyarrow import feather, parquet
 
-from fedatlas.data.tables.reading import read_table
+from fedatlas.io.options import ReadOptions
+from fedatlas.io.reading import read_table
 from fedatlas.storage.audit import file_hash
 from tests.tables_support import KEYS, as_text, bank_rows, command, make_site, refusal, site_data, without
 
@@ -63,7 +64,7 @@ def as_double_colons(path, rows):
 
 
 def read(path, *keys, **options):
-    return {name: cells.to_pylist() for name, cells in read_table(path, keys, **options).columns.items()}
+    return {name: cells.to_pylist() for name, cells in read_table(path, keys, ReadOptions(**options)).columns.items()}
 
 
 def assert_same_graph(site, clean):
@@ -110,7 +111,7 @@ def test_a_sheets_cells_are_read_as_they_show(tmp_path):
         "y": ["a", "a", "true", ""],
     }
     assert read_table(tmp_path / "t.xlsx", ["id"]).place([0]) == "row 3"
-    assert read(tmp_path / "t.xlsx", "2", has_header=False)["3"] == ["y", "a", "a", "true", ""]
+    assert read(tmp_path / "t.xlsx", "2", header=False)["3"] == ["y", "a", "a", "true", ""]
 
 
 def test_columns_go_by_number_in_a_file_with_no_header(tmp_path, capsys):
@@ -126,7 +127,7 @@ def test_columns_go_by_number_in_a_file_with_no_header(tmp_path, capsys):
 
 def test_a_mostly_blank_last_column_counts_without_a_header(tmp_path):
     (tmp_path / "t").write_text("a,1,\nb,2,\nc,3,x\n")
-    assert read(tmp_path / "t", "1", has_header=False)["3"] == ["", "", "x"]
+    assert read(tmp_path / "t", "1", header=False)["3"] == ["", "", "x"]
 
 
 def test_lists_and_records_become_text_and_columns(tmp_path):

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fedatlas.data.tables.delimited import HEAD_LINES, PADDING
 from fedatlas.data.tables.faults import quoted
 from fedatlas.data.tables.limits import refuse_columns
 from fedatlas.data.tables.table import TextTable, number_repeats
-from fedatlas.data.tables.text import open_text, unreadable
 from fedatlas.errors import DataError
+from fedatlas.io.delimited import HEAD_LINES, PADDING
+from fedatlas.io.text import open_text, unreadable
 
 _BATCH_ROWS = 4_096
 

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedatlas.data.tables.cells import as_numpy, blank, matches
-from fedatlas.data.tables.delimited import FOOTER, RULE, Header
 from fedatlas.data.tables.faults import Fault, counted, quoted
 from fedatlas.data.tables.table import TextTable
+from fedatlas.io.delimited import FOOTER, RULE, Header
 
 _TOTAL = r"(?i)^((grand|sub) ?)?(totals?|sum|summe|gesamt|合计|总计)\s*:?$"
 

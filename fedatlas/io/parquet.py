@@ -10,12 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedatlas.data.tables.cells import as_numpy
-from fedatlas.data.tables.delimited import PADDING
 from fedatlas.data.tables.faults import Fault, listed
 from fedatlas.data.tables.limits import refuse_columns, refuse_rows, refuse_size
 from fedatlas.data.tables.table import TextTable, number_repeats
-from fedatlas.data.tables.text import open_bytes, unreadable
 from fedatlas.errors import DataError
+from fedatlas.io.delimited import PADDING
+from fedatlas.io.text import open_bytes, unreadable
 
 #: Their folders keep deleted and replaced rows, which only their own logs tell from the others.
 _LOGGED = {"_delta_log": "a Delta Lake table", ".hoodie": "a Hudi table", "metadata": "an Iceberg table"}

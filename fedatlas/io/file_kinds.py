@@ -10,9 +10,9 @@ import chardet
 
 from fedatlas.data.tables.faults import quoted
 from fedatlas.data.tables.limits import refuse_size
-from fedatlas.data.tables.n_triples import STATEMENT
-from fedatlas.data.tables.parquet import is_parquet
-from fedatlas.data.tables.text import find_encoding, open_bytes, open_text, unreadable
+from fedatlas.io.n_triples import STATEMENT
+from fedatlas.io.parquet import is_parquet
+from fedatlas.io.text import find_encoding, open_bytes, open_text, unreadable
 
 FileKind = Literal["text", "parquet", "workbook", "json lines", "n-triples"]
 

@@ -8,8 +8,8 @@ import numpy as np
 from fedatlas.data.tables.cells import cells_of
 from fedatlas.data.tables.faults import Fault, counted, quoted
 from fedatlas.data.tables.table import TextTable
-from fedatlas.data.tables.text import open_text
 from fedatlas.errors import DataError
+from fedatlas.io.text import open_text
 
 NAMES = ["subject", "predicate", "object"]
 _NODE = r"(?:<[^<>\s]*>|_:\S*[^\s.])"

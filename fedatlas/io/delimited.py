@@ -19,8 +19,8 @@ from fedatlas.data.tables.cells import Cells
 from fedatlas.data.tables.faults import counted, listed, quoted
 from fedatlas.data.tables.limits import MAX_CELL_CHARACTERS, MAX_COLUMNS, refuse_columns
 from fedatlas.data.tables.table import find_name, nearest_column, number_repeats
-from fedatlas.data.tables.text import open_text
 from fedatlas.errors import DataError
+from fedatlas.io.text import open_text
 
 if TYPE_CHECKING:
     from _csv import Reader
