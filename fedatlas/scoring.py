@@ -216,6 +216,8 @@ class Model:
         model, codes = TableModel(self, name, mapping), dict[tuple[str, str], list[str]]()
         recipe = model.trained
         unseen = read_unseen(recipe, folder, mapping, lambda tables: codes.update(unknown_codes(recipe.agreed, tables)))
+        if recipe.rehearsal and unseen.owners:
+            unseen = replace(unseen, only=recipe.rehearsal.part)
         scores, found = model.score(unseen, model.received)
         memory, drift = self._saved.memory, model.drift(unseen.records, codes)
         if memory and memory.alert_rate and name == self.chosen:

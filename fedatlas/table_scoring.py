@@ -44,16 +44,16 @@ class TableScorer(NamedTuple):
 
     def accounts(self, name: str, classes: int) -> Scored:
         unseen, across = self.unseen, self.unseen.recipe.across
-        found, places = np.empty((len(unseen.rows), classes)), np.empty((2, len(unseen.rows)), np.int32)
+        found, places = np.full((len(unseen.rows), classes), np.nan), np.empty((2, len(unseen.rows)), np.int32)
 
-        def parts() -> Iterator[tuple[Accounts, np.ndarray]]:
+        def parts(unseen: Unseen) -> Iterator[tuple[Accounts, np.ndarray]]:
             return ((Accounts(part, with_room(graph, across)), accounts) for part, graph, accounts in unseen.graphs())
 
-        received = self._with_rehearsed(part for part, _ in parts())
+        received = self._with_rehearsed(part for part, _ in parts(replace(unseen, only=None)))
 
         @self._kept
         def heard() -> Iterator[tuple[Accounts, np.ndarray]]:
-            for part, accounts in parts():
+            for part, accounts in parts(unseen):
                 if across.sources:
                     part.hear(received)
                 yield part, accounts
@@ -63,6 +63,7 @@ class TableScorer(NamedTuple):
             places[0, accounts], places[1, accounts] = index, np.arange(len(accounts))
         order = np.argsort(unseen.rows)
         order = order if unseen.records.is_scored is None else order[unseen.records.is_scored[order]]
+        order = order[~np.isnan(found[order, 0])]
         ids, extra = own_ids(unseen.recipe.agreed, unseen.records.ids[order])
         return Scored(
             ids, found[order], unseen.warnings, extra, places[:, order], lambda: (part for part, _ in heard())
@@ -75,15 +76,15 @@ class TableScorer(NamedTuple):
         assert records.edge_times is not None
         found, warnings = np.full((int(records.edge_rows.max(initial=-1)) + 1, 2), np.nan), list(self.unseen.warnings)
 
-        def logs() -> Iterator[Log]:
-            return (Log(recipe, part) for part in self.unseen.parts() if part.edges.size)
+        def logs(unseen: Unseen) -> Iterator[Log]:
+            return (Log(recipe, part) for part in unseen.parts() if part.edges.size)
 
-        received = self._with_rehearsed(logs())
+        received = self._with_rehearsed(logs(replace(self.unseen, only=None)))
         places = np.empty((2, len(found)), np.int32)
 
         @self._kept
         def heard() -> Iterator[tuple[Log, list[str]]]:
-            return ((log, log.hear(received)) for log in logs())
+            return ((log, log.hear(received)) for log in logs(self.unseen))
 
         for index, (log, stale) in enumerate(heard()):
             warnings += [] if len(warnings) > len(self.unseen.warnings) else stale
@@ -92,11 +93,12 @@ class TableScorer(NamedTuple):
             places[0, lines[rows]], places[1, lines[rows]] = index, rows
             for block in np.split(rows, range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE)) if len(rows) else ():
                 found[lines[block]] = self.probabilities(log.graph.rows(block), len(block), name)
+        scored = ~np.isnan(found[records.edge_rows, 0])
         source, target = (
-            np.array([one.removeprefix(prefix) for one in records.ids], object)[end]
+            np.array([one.removeprefix(prefix) for one in records.ids], object)[end[scored]]
             for end, prefix in zip(records.edges, recipe.agreed.edges.prefixes, strict=True)
         )
-        lines, ends = records.edge_rows, {"source": source, "target": target}
+        lines, ends = records.edge_rows[scored], {"source": source, "target": target}
         return Scored(
             lines + 1, found[lines], tuple(warnings), ends, places[:, lines], lambda: (log for log, _ in heard())
         )

@@ -42,7 +42,8 @@ def test_the_guide_goes_from_a_log_to_alerts(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     follow("your-log.md", generate=["--banks", "3", "--transactions", "3000"], run=["rounds=6", "across.cells=4096"])
     scores = read_csv(Path("scores.csv"))
-    assert len(scores) == len(read_csv(Path("demo/transactions.csv")))
+    own = [row for row in read_csv(Path("demo/transactions.csv")) if "001" in (row["From Bank"], row["To Bank"])]
+    assert len(scores) == len(own)
     assert {row["prediction"] for row in scores} == {"0", "1"}
     assert [bool(row["reason_1"]) for row in read_csv(Path("alerts.csv"))] == [True] * 50
     assert "Does joining help 001?" in Path("runs/log/sites/001/report.html").read_text(encoding="utf-8")

@@ -11,7 +11,7 @@ import numpy as np
 
 from fedatlas.client_app.private.release import own_rows
 from fedatlas.data.graph import SiteData
-from fedatlas.data.tables.faults import quoted
+from fedatlas.data.tables.faults import listed
 from fedatlas.data.tables.features import input_names
 from fedatlas.data.tables.schema import NODE_TYPE, RELATION, Column, Schema
 from fedatlas.data.transactions.own_columns import own_names
@@ -20,6 +20,8 @@ from fedatlas.settings.dataset import DatasetSettings
 from fedatlas.settings.privacy import EDGELESS_UNITS, OWN_ROW_UNITS
 
 TRUST_NOTE = "Trusted as each unit's own:"
+#: A database has hundreds of features.
+_MOST_NAMED = 40
 
 
 def columns_to_confirm(schema: Schema, *, with_edges: bool = True) -> tuple[str, ...]:
@@ -42,11 +44,11 @@ def as_confirmed(dataset: DatasetSettings, data: SiteData, policy: Policy | None
         schema = Schema.model_validate(agreed)
         names = columns_to_confirm(schema, with_edges=unit in OWN_ROW_UNITS)
         left_out = [name for name in names if policy and name not in policy.own_columns]
-        trusted = ", ".join(quoted(name) for name in names if name not in left_out) or "no other column"
+        trusted = listed((name for name in names if name not in left_out), _MOST_NAMED) or "no other column"
         if left_out:
             data = _without(data, schema, left_out)
             site_notes += (
-                f"Shared training leaves out {', '.join(map(quoted, left_out))}, which the policy does not confirm as "
+                f"Shared training leaves out {listed(left_out, _MOST_NAMED)}, which the policy does not confirm as "
                 "the site's own. To confirm: fedatlas privacy confirm SITE_DIR",
             )
     trust = f"{TRUST_NOTE} the label and {trusted}. ε does not hold if one was computed from other rows."

@@ -127,7 +127,7 @@ class _Ranges:
         self.ends, self._starts = timeline.ends(parents, self._times), {None: timeline.starts(parents)}
 
     def starts(self, window: float | None) -> np.ndarray:
-        if window not in self._starts:
+        if window is not None and window not in self._starts:
             self._starts[window] = self._timeline.ends(self._parents, self._times - window)
         return self._starts[window]
 

@@ -17,7 +17,7 @@ from fedatlas.errors import ConfigError, DataError
 from fedatlas.io.parquet import as_text
 
 if TYPE_CHECKING:
-    from sqlalchemy import URL, Connection
+    from sqlalchemy import URL, Connection, Select
 
 PASSWORD_VARIABLE = "FEDATLAS_DB_PASSWORD"
 _SECRET_KEY = re.compile(r"pass|pwd|secret|token|odbc_connect|conninfo|dsn", re.IGNORECASE)
@@ -86,7 +86,7 @@ def read_sql(place: str | Path, name: str) -> TextTable:
     path = Path(f"{place.name if isinstance(place, Path) else place.rpartition('/')[2].partition('?')[0]}:{name}")
     with _connected(place) as connection:
         key = inspect(connection).get_pk_constraint(name)["constrained_columns"]
-        query = select(literal_column("*")).select_from(table(name)).order_by(*map(column, key))
+        query: Select[Any] = select(literal_column("*")).select_from(table(name)).order_by(*map(column, key))
         result = connection.execution_options(stream_results=True).execute(query)
         chunks: dict[str, list[pa.Array]] = {one: [] for one in number_repeats(list(result.keys()))}
         refuse_columns(path, len(chunks))

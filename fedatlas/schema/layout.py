@@ -129,7 +129,9 @@ class Layout(Terse):
                     raise ValueError(f"{name}.{column} is used as a time, and its type is not the `time_type`.")
         if self.as_of and not self.is_time(self.end_of(self.as_of.path), self.as_of.column):
             raise ValueError("`as_of` must name a column whose type is the `time_type`.")
-        if any(step.to_many for path in (self.person, self.as_of and self.as_of.path) for step in self.steps(path)):
+        if any(
+            step.to_many for path in (self.person, self.as_of.path if self.as_of else ()) for step in self.steps(path)
+        ):
             raise ValueError("`person` and `as_of` must follow each link to the one row that it names.")
         if any(table.public and self.is_personal(name) for name, table in self.tables.items()):
             raise ValueError("a table of people's rows cannot be a public code list.")

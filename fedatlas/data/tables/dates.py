@@ -17,7 +17,7 @@ ORDERS: tuple[DateOrder, ...] = get_args(DateOrder)
 #: A year of two digits is one of the hundred that end with this.
 LAST_YEAR = 2049
 
-DAY = 86_400
+DAY, _HOUR = 86_400, 3_600
 _EPOCH = date(1970, 1, 1).toordinal()
 _SPREADSHEET_EPOCH = date(1899, 12, 30).toordinal() - _EPOCH
 _MONTHS = (
@@ -186,11 +186,22 @@ def _clock(text: str) -> tuple[float, bool]:
 
 
 def _on_local_clock(seconds: np.ndarray, zone: str) -> np.ndarray:
+    """Where the clock goes back, the two passes through its repeated hour share that hour, so no order is reversed."""
     if zone == "UTC":
         return seconds
-    whole = np.floor(seconds).astype(np.int64)
-    local = pc.local_timestamp(pa.array(whole).cast(pa.timestamp("s", zone)))
-    return seconds + (as_numpy(local.cast(pa.int64())) - whole)
+
+    def offsets(instants: np.ndarray) -> np.ndarray:
+        whole = np.floor(instants).astype(np.int64)
+        return as_numpy(pc.local_timestamp(pa.array(whole).cast(pa.timestamp("s", zone))).cast(pa.int64())) - whole
+
+    local, before = seconds + offsets(seconds), offsets(seconds - _HOUR)
+    near = np.flatnonzero(before - offsets(seconds + _HOUR) == _HOUR)
+    # Clocks change on a quarter of an hour.
+    quarters = (seconds[near, None] // 900 + np.arange(-3, 5)) * 900
+    changed = offsets(quarters.ravel()).reshape(quarters.shape) != before[near, None]
+    change = quarters[np.arange(len(near)), changed.argmax(axis=1)]
+    local[near] = change - _HOUR + before[near] + (seconds[near] - change + _HOUR) / 2
+    return local
 
 
 def _orders_left(

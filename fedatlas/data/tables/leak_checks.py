@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -68,9 +69,10 @@ def leaking_columns(tables: SiteTables, schema: Schema, records: Records, rows: 
     found: list[LeakingColumn | None] = []
     if not tables.labelled:
         return []
-    if tables.nodes and schema.predict == "nodes":
+    if tables.nodes:
+        labelled = records if records.edge_labels is None else _with_labels_of_edges(records)
         for column, source in _suspects(tables.nodes, schema.columns):
-            found.append(_node_leak(tables.nodes, column, source, schema, records, rows))
+            found.append(_node_leak(tables.nodes, column, source, schema, labelled, rows))
     if edges := tables.edges:
         labels = records.edge_labels
         if labels is None and tables.label_section == "edges":
@@ -127,6 +129,14 @@ def _node_leak(
             evidence = evidence_of(f"rows with {telling}", leak, labels, outcomes)
             return LeakingColumn(parser, column, source, rows[inside], evidence)
     return None
+
+
+def _with_labels_of_edges(records: Records) -> Records:
+    """A log's node table is as of today, so it may show which parties ever had a positive transaction."""
+    labels = np.full(len(records.ids), UNLABELLED)
+    for end in records.edges:
+        np.maximum.at(labels, end, np.asarray(records.edge_labels))
+    return replace(records, labels=labels[: records.num_accounts])
 
 
 def _holders(column: Column, schema: Schema, records: Records) -> np.ndarray:

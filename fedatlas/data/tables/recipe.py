@@ -23,7 +23,7 @@ class Rehearsal(StrictModel):
     owner: tuple[str, ...] = Field(default=(), exclude_if=lambda columns: not columns)
     #: Values of `owner` that were dealt to the parts in turn. Any other goes by its hash.
     values: tuple[str, ...] = Field(default=(), exclude_if=lambda values: not values)
-    #: Of a database: which of the parts this site is, from 0.
+    #: With an `owner`: which of the parts this site is, from 0. Only that part gets scores.
     part: int | None = Field(default=None, ge=0, exclude_if=lambda part: part is None)
 
 

@@ -68,9 +68,9 @@ def site_records(settings: TablesSettings, place: Place) -> tuple[str, Recipe, R
             part_name = safe_names(owners.values)[place.index]
     if isinstance(whole, SiteExamples):
         records, _ = whole.records(rehearsal, place.index)
-        rehearsal = rehearsal.model_copy(update={"part": place.index})
     else:
         records = _cut(whole, rehearsal, owners).part(place.index)
+    rehearsal = rehearsal.model_copy(update={"part": place.index if owners else None})
     note = f"This is a rehearsal on one of {place.count} parts of {name} ({way})."
     recipe = Recipe(agreed=schema, mapping=mapping, rehearsal=rehearsal, across=settings.across)
     return part_name, recipe, replace(records, notes=(note, *records.notes))

@@ -12,6 +12,7 @@ from fedatlas.data.tables.schema import Column, Edges, EdgeTime
 
 _TICKS_PER_WINDOW = 1024
 _TICK_BITS = 34
+_ENOUGH_TIMES = 1000
 
 
 class Summary(NamedTuple):
@@ -78,9 +79,12 @@ def summarise(edges: Edges, records: Records, as_of: float | None = None) -> Ite
 
 
 def end_of(times: np.ndarray) -> float:
-    """Not the very latest time: one mistyped year would make every account look dormant."""
-    known = times[~np.isnan(times)]
-    return float(np.quantile(known, 0.999, method="lower")) if len(known) else 0.0
+    """Not the very latest time: a few mistyped years would make every account look dormant."""
+    if not len(known := times[~np.isnan(times)]):
+        return 0.0
+    first, last = np.quantile(known, [0.02, 0.98])
+    known = known[known <= last + (last - first) / 2] if last > first and len(known) >= _ENOUGH_TIMES else known
+    return float(np.quantile(known, 0.999, method="lower"))
 
 
 def _structure(side: _Side, num_accounts: int) -> Iterator[Summary]:

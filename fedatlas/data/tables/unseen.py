@@ -33,6 +33,8 @@ class Unseen:
     rows: np.ndarray
     warnings: tuple[str, ...]
     owners: Owners | None = None
+    #: Of a rehearsal by owner: the one part that gets scores. The others only tell it what they would.
+    only: int | None = None
 
     def parts(self) -> Iterator[Records]:
         """A rehearsal's model has only ever seen a part of a bank, so the files are cut for it in the same way.
@@ -42,8 +44,8 @@ class Unseen:
         return (part for part, _ in self._parts())
 
     def graphs(self) -> Iterator[tuple[Records, Graph, np.ndarray]]:
-        """Each part, its graph, and which accounts its first nodes are. Every account is in one at least."""
-        left = np.ones(self.records.num_accounts, bool)
+        """Each part, its graph, and which accounts its first nodes are. Without `only`, every account is in one."""
+        left = np.full(self.records.num_accounts, self.only is None)
         for part, accounts in self._parts():
             left[accounts] = False
             if len(accounts):
@@ -60,7 +62,7 @@ class Unseen:
             yield records, np.arange(records.num_accounts)
             return
         parts = cut(records, rehearsal, self.owners)
-        for index in range(rehearsal.parts):
+        for index in range(rehearsal.parts) if self.only is None else [self.only]:
             yield parts.part(index), np.flatnonzero(parts.own(index))
 
 

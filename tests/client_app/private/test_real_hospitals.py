@@ -8,6 +8,7 @@ from fedatlas.privacy.ledger import Ledger
 from fedatlas.privacy.policy import Policy
 from fedatlas.privacy.units import unit_of_folder
 from fedatlas.testing.runs import QUICK
+from tests.database_support import clinic, init_clinic, init_database
 from tests.deploy_support import RealGrid, launch, pin_all
 from tests.hospital_support import facts, hospitals, ratings, written
 from tests.tables_support import few_trees
@@ -32,6 +33,19 @@ def test_patients(tmp_path, task):
     sites = hospitals(tmp_path, patients=40, task=task)
     unit, model = private_run(tmp_path, sites, "dataset=tables", f"task={task}")
     assert unit == "entity" and all(name.startswith("v") for name in model.predict(sites[0]).ids)
+
+
+def test_databases(tmp_path):
+    first = init_clinic(tmp_path / "west", clinic(40))
+    sites = [
+        first,
+        *(
+            init_database(tmp_path / name, clinic(40, seed), "--schema", first / "schema.yaml")
+            for seed, name in ((1, "east"), (2, "north"))
+        ),
+    ]
+    unit, model = private_run(tmp_path, sites, "dataset=tables")
+    assert unit == "entity" and len(model.predict(first)) == 120
 
 
 @pytest.mark.parametrize(("kind", "protected"), [("interactions", "entity"), ("triples", "record")])

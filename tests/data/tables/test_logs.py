@@ -207,4 +207,5 @@ def test_accounts_of_a_log_train_as_nodes_with_a_site_for_each_bank(tmp_path):
     assert init(tmp_path, transfers(), *IN_PARTS, *IBM_KEYS) == 0
     run = run_tables(tmp_path, [tmp_path / "site"], "dataset.owner=From Bank", "rounds=1")
     assert [site.name for site in run.results.sites] == ["010", "020", "3"]
-    assert len(fedatlas.load(run.folder / "sites" / "010").predict(edges=tmp_path / "log.csv")) == 60
+    ids = fedatlas.load(run.folder / "sites" / "010").predict(edges=tmp_path / "log.csv").ids
+    assert [name[:4] for name in ids] == ["010:"] * 20

@@ -27,12 +27,20 @@ def run(site):
 
 
 def scores_of(run, rows, folder):
-    return fedatlas.load(run.folder / "sites/bank-1").predict(edges=write_rows(folder / "log.csv", rows)).scores
+    """By row of the log, and 0 for those of the other rehearsed banks."""
+    own = fedatlas.load(run.folder / "sites/bank-1").predict(edges=write_rows(folder / "log.csv", rows))
+    return np.bincount(own.ids - 1, own.scores, len(rows) - 1)
 
 
-def test_each_transaction_gets_a_row(run, site, tmp_path):
-    does("predict", run.folder / "sites/bank-1", site, "--out", tmp_path / "scores.csv")
-    header, *rows = read_rows(tmp_path / "scores.csv")
+def test_each_transaction_gets_a_row_at_its_own_bank(run, site, tmp_path):
+    rows = []
+    for bank in (run.folder / "sites").iterdir():
+        does("predict", bank, site, "--out", tmp_path / "scores.csv")
+        header, *own = read_rows(tmp_path / "scores.csv")
+        tested = {row[0]: float(row[2]) for row in read_rows(bank / "predictions.csv")[1:]}
+        assert {row[0]: float(row[2]) for row in own if row[0] in tested} == pytest.approx(tested)
+        rows += own
+    rows.sort(key=lambda row: int(row[0]))
     assert [int(row[0]) for row in rows] == list(range(1, len(ROWS)))
     assert [row[header.index("target")] for row in rows] == [row[3] for row in ROWS[1:]]
     assert mean_score(run.results, "chosen") > 0.35  # a tenth are fraud
@@ -88,8 +96,8 @@ def test_each_strategy_scores_transactions(site, tmp_path, overrides):
     run = log_run(tmp_path / "run", [site], CUT, "rounds=4", "compare_alone=false", *overrides)
     scores = scores_of(run, ROWS[:500], tmp_path)
     assert run.results.failures == []
-    assert len(scores) == 499
-    assert scores.std() > 0
+    assert 100 < np.count_nonzero(scores) < 250
+    assert scores[scores > 0].std() > 0
 
 
 def test_pooled_data_has_every_banks_windows(run, site, tmp_path):
