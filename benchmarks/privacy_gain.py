@@ -29,8 +29,11 @@ class Case(NamedTuple):
     but: tuple[str, ...] = ()
 
     def overrides(self) -> list[str]:
-        common = [f"sites={self.sites}", "dataset.partition=random", "compare_alone=true", "report=false"]
+        common = [f"sites={self.sites}", "compare_alone=true", "report=false"]
         common += ["privacy=dp", f"privacy.unit={self.unit}", f"privacy.epsilon={self.epsilon}", *self.but]
+        if self.data == "banks":  # generated as that many banks, with their own share of labels
+            return common
+        common += ["dataset.partition=random"]
         if self.data in FILES:
             return [*common, f"dataset.train_share={self.labels}", f"dataset.val_share={self.labels}"]
         return [*common, f"dataset={self.data}", f"dataset.split=[{self.labels},0.2,{0.8 - self.labels:.2f}]"]
@@ -38,6 +41,7 @@ class Case(NamedTuple):
 
 PARTS = {
     "main": [Case("AMLSim", 5, 0.02, "transaction", 8), Case("AMLSim", 20, 0.08, "transaction", 8)],
+    "demo": [Case("banks", 10, 1 / 6, "transaction", 8)],
     # At the same noise, ε = 19.2 for a changed node is ε = 8 for an added or removed one.
     "costs": [
         Case("AMLSim", 5, 0.02, "account", 8),
