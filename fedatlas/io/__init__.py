@@ -1,4 +1,4 @@
 """From files, workbooks and SQL servers to tables of text.
 
-`reading` reads one file as `options.ReadOptions` says, and `sources` finds and reads the tables of a database.
+`reading` reads one file as its `ReadOptions` say, and `sources` finds and reads the tables of a database.
 """

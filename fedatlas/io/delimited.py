@@ -2,28 +2,28 @@
 
 import csv
 import io
+import os
 import re
 import shlex
+from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice, pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyarrow import csv as arrow_csv
 
-from fedatlas.data.tables.cells import Cells
+from fedatlas.data.tables.cells import Cells, matches
 from fedatlas.data.tables.faults import counted, listed, quoted
 from fedatlas.data.tables.limits import MAX_CELL_CHARACTERS, MAX_COLUMNS, refuse_columns
 from fedatlas.data.tables.table import find_name, nearest_column, number_repeats
 from fedatlas.errors import DataError
-from fedatlas.io.text import open_text
-
-if TYPE_CHECKING:
-    from _csv import Reader
+from fedatlas.io.text import is_gzip, open_text
 
 SEPARATORS = ",;\t| "
 PADDING = " \t\r\n\x00\u00a0\u2007\u202f\u3000\u200b\ufeff"
@@ -37,8 +37,7 @@ _STAND_IN = "\U0010ffff"
 _MARK = re.compile(r"[^\w .\"'()-]+")
 _BARE_QUOTE = re.compile(r'(?<![^\t])(?!"(?:[^"\t]|"")*" *(?:[\t\r\n]|$))"[^\t\r\n]*')
 _NOT_DATA = ("# ", "% ", "sep=", "```")
-#: Small batches stay in the processor's cache, and large chunks are quick to work on later.
-_BATCH_CELLS, _BATCHES_IN_A_CHUNK = 2_000, 200
+_BATCH_CELLS = 200_000
 
 
 @dataclass(frozen=True)
@@ -139,49 +138,58 @@ def missing_keys(header: Header, keys: Sequence[str]) -> list[str]:
 
 def read_rows(path: Path, encoding: str, header: Header) -> tuple[list[Cells], np.ndarray]:
     """A column for each name of the header, and the line on which each row starts."""
+    if encoding == "utf-8" and (columns := _read_regular(path, header)):
+        return columns, np.arange(len(columns[0])) + header.line + 1
     chunks: list[list[pa.Array]] = [[] for _ in header.names]
-    lines, batches = [np.empty(0, np.int64)], _batches(path, encoding, header)
-    while some := list(islice(batches, _BATCHES_IN_A_CHUNK)):
-        lines += (starts for _, starts in some)
-        cells = pa.concat_arrays([batch for batch, _ in some])
-        if len(header.separator or "") > 1:
-            cells = pc.replace_substring(cells, _STAND_IN, header.separator)
-        for position, kept in enumerate(chunks):
-            column = cells.take(np.arange(position, len(cells), len(chunks)))
-            kept.append(pc.utf8_trim(column, PADDING).cast(pa.string()))
-    return [pa.chunked_array(kept, pa.string()) for kept in chunks], np.concatenate(lines)
+    lines, rows = array("q"), _rows(path, encoding, header)
+    while batch := list(islice(rows, _BATCH_CELLS // len(chunks))):
+        lines.extend(line for line, _ in batch)
+        for kept, texts in zip(chunks, zip(*(row for _, row in batch), strict=True), strict=True):
+            cells = pc.replace_substring(pa.array(texts, pa.string()), _STAND_IN, header.separator)
+            kept.append(pc.utf8_trim(cells, PADDING))
+    return [pa.chunked_array(kept, pa.string()) for kept in chunks], np.array(lines, np.int64)
 
 
-def _batches(path: Path, encoding: str, header: Header) -> Iterator[tuple[pa.Array, np.ndarray]]:
-    """Some rows at a time: their cells, row after row, and the line on which each row starts."""
-    width, first = len(header.names), header.line + 1
+def _read_regular(path: Path, header: Header) -> list[Cells] | None:
+    """The columns by Arrow, which is several times as fast. None if a row is untidy, so that `_rows` must read it."""
+    if not re.fullmatch(r"[\x01-\x1f!-~]", header.separator or ""):
+        return None
+    names = [str(position) for position in range(len(header.names))]
+    quote = False if header.separator == "\t" else '"'  # in TSV only `_rows` can tell quoting from text
+    reading = arrow_csv.ReadOptions(use_threads=False, block_size=2**22, skip_rows=header.line, column_names=names)
+    parsing = arrow_csv.ParseOptions(
+        delimiter=header.separator, quote_char=quote, newlines_in_values=True, ignore_empty_lines=False
+    )
+    as_text = arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
+    try:
+        file = pa.input_stream(os.fsencode(path).decode(), compression="gzip" if is_gzip(path) else None)
+        columns = arrow_csv.read_csv(file, reading, parsing, as_text).columns
+    except (pa.ArrowInvalid, UnicodeError):
+        return None
+    untidy = '[\r\n]|^ +"' if quote else '^ *"'
+    for position, cells in enumerate(columns):  # in place, so that a large table is never held twice
+        if (pc.max(pc.binary_length(cells)).as_py() or 0) > MAX_CELL_CHARACTERS or matches(cells, untidy).any():
+            return None
+        columns[position] = pc.utf8_trim(cells, PADDING)
+    return list(columns)
+
+
+def _rows(path: Path, encoding: str, header: Header) -> Iterator[tuple[int, list[str]]]:
+    """Each row below the header, after the line on which it starts."""
+    width, line = len(header.names), header.line + 1
     with open_text(path, encoding) as file:
         body = islice(file, header.line, None)
         text = _with_bare_quotes_escaped(body, width) if header.separator == "\t" else body
         reader = _reader(text, header.separator or "", strict=True)
-        while True:
-            start, rows = first + reader.line_num, list[list[str]]()
-            try:
-                rows += islice(reader, _BATCH_CELLS // width + 1)
-            except csv.Error as error:
-                cause = "a quote is not closed, or text follows a closing quote"
-                if "field limit" in str(error):
-                    cause = f"a quote is not closed, or a cell is over {MAX_CELL_CHARACTERS:,} characters"
-                line = _starts(rows, start)[-1]
-                raise DataError(f'{path}, line {line}: {cause}. Write a quote inside a quoted cell as "".') from None
-            if not rows:
-                return
-            lines = np.arange(start, first + reader.line_num)
-            if len(lines) != len(rows):
-                lines = _starts(rows, start)[:-1]
-            if set(map(len, rows)) != {width}:
-                rows = [_fitted(path, header, line, row) for line, row in zip(lines, rows, strict=True)]
-            yield pa.array(rows, pa.list_(pa.large_string())).values, lines
-
-
-def _starts(rows: list[list[str]], first: int) -> np.ndarray:
-    """The line on which each row starts, and then the line after the last."""
-    return np.cumsum([first, *(1 + len(re.findall(r"\r\n?|\n", " ".join(row))) for row in rows)])
+        try:
+            for row in reader:
+                yield line, row if len(row) == width else _fitted(path, header, line, row)
+                line = header.line + reader.line_num + 1
+        except csv.Error as error:
+            cause = "a quote is not closed, or text follows a closing quote"
+            if "field limit" in str(error):
+                cause = f"a quote is not closed, or a cell is over {MAX_CELL_CHARACTERS:,} characters"
+            raise DataError(f'{path}, line {line}: {cause}. Write a quote inside a quoted cell as "".') from None
 
 
 def _fitted(path: Path, header: Header, line: int, row: list[str]) -> list[str]:
@@ -223,7 +231,7 @@ def _other_separator(row: str) -> str:
     return ""
 
 
-def _reader(lines: Iterable[str], separator: str, *, strict: bool) -> "Reader":
+def _reader(lines: Iterable[str], separator: str, *, strict: bool) -> Any:
     """Python's reader, with spaces allowed round quotes. A long separator inside a cell comes out as `_STAND_IN`."""
     if len(separator) > 1:
         long, separator = separator, _STAND_IN

@@ -17,17 +17,13 @@ from fedatlas.errors import DataError
 from fedatlas.io.delimited import PADDING
 from fedatlas.io.text import open_bytes, unreadable
 
+PARQUET_MARK = re.compile(rb"PAR1[\x00-\x08\x15]")
 #: Their folders keep deleted and replaced rows, which only their own logs tell from the others.
 _LOGGED = {"_delta_log": "a Delta Lake table", ".hoodie": "a Hudi table", "metadata": "an Iceberg table"}
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 #: A batch of long vectors must stay under the 2 GB that an array of strings holds.
 _BATCH_ROWS, _BATCH_ROWS_WITH_LISTS = 65_536, 4_096
-
-
-def is_parquet(path: Path) -> bool:
-    with open_bytes(path) as file:
-        return bool(re.match(rb"PAR1[\x00-\x08\x15]", file.read(8)))
 
 
 def read_parquet(path: Path) -> TextTable:
@@ -79,7 +75,9 @@ def _parts(path: Path) -> list[Path]:
     for file in path.rglob("*"):
         steps = file.relative_to(path).parts
         if file.is_file() and not any(step.startswith((".", "_")) and "=" not in step for step in steps):
-            if not is_parquet(file):
+            with open_bytes(file) as source:
+                head = source.read(8)
+            if not PARQUET_MARK.match(head):
                 raise DataError(f"{path} is a folder, and {file} is not Parquet. Name a file, or a folder of parts.")
             parts.append(file)
     if not parts:

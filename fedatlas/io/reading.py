@@ -1,31 +1,75 @@
-"""A file in any of the formats that are read, as a TextTable."""
+"""A file in any of the formats that are read, as a TextTable. Its content decides the format, never its name."""
 
+import codecs
+import re
 import unicodedata
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
+import chardet
 import pyarrow as pa
+from pydantic import Field, field_validator
 
+from fedatlas.data.tables import limits
 from fedatlas.data.tables.cells import Cells, blank, rewrite_non_ascii
-from fedatlas.data.tables.faults import Fault
-from fedatlas.data.tables.limits import refuse_rows
+from fedatlas.data.tables.faults import Fault, quoted
+from fedatlas.data.tables.limits import refuse_rows, refuse_size
 from fedatlas.data.tables.table import TextTable, number_repeats
 from fedatlas.errors import DataError
 from fedatlas.io.delimited import Header, best_header, no_header, possible_headers, read_rows, widened
-from fedatlas.io.file_kinds import FileKind, kind_of
 from fedatlas.io.json_lines import json_names, read_json_lines
-from fedatlas.io.n_triples import NAMES, read_n_triples
+from fedatlas.io.n_triples import NAMES, STATEMENT, read_n_triples
 from fedatlas.io.non_data import with_rows_above, without_non_data
-from fedatlas.io.options import ReadOptions
-from fedatlas.io.parquet import parquet_names, read_parquet
-from fedatlas.io.text import REMEDY, not_text
+from fedatlas.io.parquet import PARQUET_MARK, parquet_names, read_parquet
+from fedatlas.io.text import REMEDY, find_encoding, is_gzip, not_text, open_bytes, open_text, unreadable
 from fedatlas.io.workbook import FULL_SHEETS, read_sheet, sheet_headers
+from fedatlas.settings.base import Separator, StrictModel
 
-__all__ = ["Header", "composed", "first_rows", "format_of", "read_table"]
+__all__ = ["Header", "ReadOptions", "composed", "first_rows", "format_of", "read_table"]
+
+FileKind = Literal["text", "parquet", "workbook", "json lines", "n-triples"]
+
+_HEAD = 2**16
+_CONTROL = re.compile(rb"[\x02-\x08\x0e-\x19]")
+#: Markup, JSON and graph formats, whose lines would pass for the rows of a table with no header.
+_DOCUMENT = re.compile(
+    r"<\?xml|<!doctype|<(html|table)[\s>]|<\w+[\s>][^,;|]*</\w+>"
+    r'|\[\s*[\[{]|\[["\d][^\]\n]*\]\r?\n|\{\s*\n'
+    r"|(@prefix|@base|prefix) +\S*:? *<|(strict )?(di)?graph( \S+)?\s*[\[{]\s"
+    r"|\*(vertices|network) |%pdf-|%%matrixmarket|(%.*\s+)*+@relation ",
+    re.IGNORECASE,
+)
+
+
+class ReadOptions(StrictModel):
+    """Whatever is None is found from the file."""
+
+    #: In a site's mapping: the file's path from the site's folder, unless it is absolute.
+    file: str = ""
+    separator: Separator | None = Field(default=None, exclude_if=lambda mark: mark is None)
+    #: Of a workbook. By default, the only one that has the ids' columns.
+    sheet: str | None = Field(default=None, exclude_if=lambda name: name is None)
+    #: Without a row of names, the columns are numbered from 1, and `width` pins how many there are.
+    header: bool = Field(default=True, exclude_if=bool)
+    width: int | None = Field(default=None, exclude_if=lambda count: count is None)
+    encoding: str | None = None
+
+    @field_validator("encoding")
+    @classmethod
+    def _know_encoding(cls, name: str | None) -> str | None:
+        if name is None:
+            return None
+        try:
+            "".encode(name)
+            return codecs.lookup(name).name
+        except (LookupError, ValueError):
+            raise ValueError(f"unknown encoding {name!r}. Try cp1252, gb18030 or shift_jis.") from None
+
 
 _NOTHING_STATED = ReadOptions()
 
@@ -98,7 +142,7 @@ def format_of(path: Path) -> FileKind:
 def _opening(path: Path, stated_encoding: str | None) -> Iterator[tuple[FileKind, str | None]]:
     """Gives the file's format and encoding, and words whatever goes wrong in reading it."""
     try:
-        kind, encoding = kind_of(path, stated_encoding)
+        kind, encoding = _kind_of(path, stated_encoding)
         try:
             yield kind, encoding
         except UnicodeError:
@@ -106,6 +150,40 @@ def _opening(path: Path, stated_encoding: str | None) -> Iterator[tuple[FileKind
     except (OSError, EOFError, zlib.error, zipfile.BadZipFile, pa.ArrowException) as error:
         cause = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
         raise DataError(f"Cannot read {path}: {cause}.") from None
+
+
+def _kind_of(path: Path, stated_encoding: str | None) -> tuple[FileKind, str | None]:
+    """The format, and the encoding if it is text."""
+    if path.exists() and not (path.is_file() or path.is_dir()):
+        raise unreadable(path, "not a file")
+    refuse_size(path, path.stat().st_size)
+    if path.is_dir():
+        return "parquet", None
+    with open_bytes(path) as file:
+        head = file.read(_HEAD)
+        if is_gzip(path):
+            refuse_size(path, file.seek(limits.MAX_FILE_BYTES + 1))  # it stops at the end
+        if head.startswith(b"PK\x03\x04"):
+            members = zipfile.ZipFile(file).infolist()
+            if not any(one.filename.startswith(("xl/", "content.xml")) for one in members):
+                raise unreadable(path, "a zip archive that is no workbook")
+            refuse_size(path, sum(one.file_size for one in members))
+    if PARQUET_MARK.match(head):
+        return "parquet", None
+    if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        return "workbook", None
+    encoding = find_encoding(path, head, stated_encoding)
+    is_tar = head.startswith((b"ustar\0", b"ustar  \0"), 257)  # it holds its text as it is
+    if is_tar or (len(_CONTROL.findall(head[:512])) > 2 and not encoding.startswith(("utf-16", "utf-32"))):
+        raise unreadable(path, f"a binary file ({chardet.detect(head)['mime_type']})")
+    start = ""
+    with suppress(UnicodeError), open_text(path, encoding, "replace") as text:
+        start = text.read(_HEAD).lstrip("\ufeff \t\r\n")
+    if STATEMENT.match(next((line for line in map(str.strip, start.split("\n")) if line[:1] not in "#"), "")):
+        return "n-triples", encoding
+    if _DOCUMENT.match(start):
+        raise unreadable(path, f"a document that starts with {quoted(start)}, and not a table with a row on each line")
+    return "json lines" if re.match(r'\{\s*"[^"]*"\s*:', start) else "text", encoding
 
 
 def _read_text(

@@ -10,7 +10,6 @@ from typing import IO, TextIO
 
 import chardet
 
-from fedatlas.data.tables.limits import refuse_size
 from fedatlas.errors import DataError
 
 REMEDY = (
@@ -22,16 +21,13 @@ _CANDIDATES = "utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 utf-32-le utf-3
 _WORD = re.compile(rb"(?:[\x80-\xff]\d[\x80-\xff]\d|[@-~\x80-\xff])+")  # GB18030 has digits inside some letters
 
 
-class _LimitedGzip(gzip.GzipFile):
-    def read1(self, size: int = -1) -> bytes:
-        refuse_size(Path(self.name), self.tell())
-        return super().read1(size)
+def is_gzip(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(2) == b"\x1f\x8b"
 
 
 def open_bytes(path: Path) -> IO[bytes]:
-    with path.open("rb") as file:
-        is_gzip = file.read(2) == b"\x1f\x8b"
-    return _LimitedGzip(path) if is_gzip else path.open("rb")  # type: ignore[return-value]
+    return gzip.open(path) if is_gzip(path) else path.open("rb")  # type: ignore[return-value]
 
 
 def open_text(path: Path, encoding: str, errors: str = "strict") -> TextIO:

@@ -1,6 +1,6 @@
-"""Turning what earlier releases stored into today's form, as it is opened. Other code knows only today's form.
+"""Turning what earlier releases stored into today's form, as it is opened.
 
-A kit is not opened by FedAtlas alone, so it is rewritten once, by `fedatlas upgrade`.
+A kit is also read by Docker, so it is rewritten once, by `fedatlas upgrade`.
 """
 
 import json

@@ -19,7 +19,7 @@ from fedatlas.data.tables.document import Document
 from fedatlas.data.tables.limits import MAX_COLUMNS
 from fedatlas.data.tables.numbers import DecimalMark
 from fedatlas.data.tables.schema import NODE_TYPE, RELATION, TimeType
-from fedatlas.io.options import ReadOptions
+from fedatlas.io.reading import ReadOptions
 from fedatlas.settings.base import Separator, StrictModel
 
 MAPPING_FILE = "mapping.yaml"

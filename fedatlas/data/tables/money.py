@@ -17,8 +17,7 @@ from fedatlas.data.tables.shapes import units_of
 from fedatlas.data.tables.spelling import AMOUNT_WORDS, fold, names_an_amount, words
 from fedatlas.data.tables.table import TextTable
 from fedatlas.errors import DataError
-from fedatlas.io.options import ReadOptions
-from fedatlas.io.reading import first_rows, read_table
+from fedatlas.io.reading import ReadOptions, first_rows, read_table
 
 _CURRENCY = {"currency", "ccy", "curr", "währung", "waehrung", "devise", "moneda"}
 _PAID = {"paid", "sent"}

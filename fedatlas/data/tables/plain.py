@@ -16,8 +16,7 @@ from fedatlas.data.tables.parsing import TableParser
 from fedatlas.data.tables.spelling import loosely
 from fedatlas.data.tables.table import TextTable
 from fedatlas.errors import DataError
-from fedatlas.io.options import ReadOptions
-from fedatlas.io.reading import Header, first_rows, read_table
+from fedatlas.io.reading import Header, ReadOptions, first_rows, read_table
 
 _TITLE_LINES = 2
 

@@ -10,8 +10,7 @@ from fedatlas.data.tables.options import Enrolment
 from fedatlas.data.tables.spelling import fold
 from fedatlas.data.tables.table import find_name
 from fedatlas.errors import ConfigError
-from fedatlas.io.options import ReadOptions
-from fedatlas.io.reading import first_rows
+from fedatlas.io.reading import ReadOptions, first_rows
 
 
 def parts_of(

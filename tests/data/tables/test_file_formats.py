@@ -15,8 +15,7 @@ import xlsxwriter
 import yaml
 from pyarrow import feather, parquet
 
-from fedatlas.io.options import ReadOptions
-from fedatlas.io.reading import read_table
+from fedatlas.io.reading import ReadOptions, read_table
 from fedatlas.storage.audit import file_hash
 from tests.tables_support import KEYS, as_text, bank_rows, command, make_site, refusal, site_data, without
 
