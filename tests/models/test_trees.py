@@ -12,12 +12,14 @@ from fedatlas.models.trees.boosting import BinnedRows
 from fedatlas.models.trees.histograms import HistogramGrower
 from fedatlas.models.trees.random_splits import RandomGrower
 from fedatlas.models.trees.settings import TreesSettings
+from fedatlas.protocol.messages import RequestType
 from fedatlas.registry import TASKS
 from fedatlas.report.tables import mean_score
 from fedatlas.server_app.compose import compose_settings
 from fedatlas.tasks.base import build_task
 from fedatlas.testing.runs import WatchedGrid, community_graph, graphs_run
-from tests.deploy_support import launch
+from tests.across_support import card_banks, card_rows, log_run
+from tests.deploy_support import RealGrid, kill_after, killed_run, launch
 
 SETTINGS = TreesSettings(name="trees", max_depth=3, learning_rate=0.3)
 TARGETS = [("classification", 2), ("classification", 3), ("regression", 1), ("multilabel", 2)]
@@ -160,6 +162,22 @@ def test_a_run_of_trees_is_extended_again_and_again(tmp_path, privacy):
         np.testing.assert_array_equal(after[: len(before)], before)
     with pytest.raises(ConfigError, match="kept_trees is set by"):
         banks_run(tmp_path / "3", "model.kept_trees=2")
+
+
+def test_a_default_log_run_is_extended_at_real_sites_though_the_server_dies(tmp_path):
+    sites = card_banks(
+        tmp_path, card_rows(count=1500, terminals=40), unit="transaction", unprotected=("off",), metrics="exact"
+    )
+    first = log_run(tmp_path / "first", sites, "rounds=6", "compare_alone=false", grid=RealGrid(sites))
+    unbroken = launch([f"extend={first.folder}", f"output={tmp_path / 'unbroken'}"], RealGrid(sites))
+    dying = RealGrid(sites, kill_after(0, RequestType.TRAIN, 4))
+    folder = killed_run(tmp_path / "killed", dying, f"extend={first.folder}", "quorum=1", "checkpoint_every=2")
+    before, after, resumed = (
+        load_file(run.folder / "shared-model.safetensors")["group-0/values"]
+        for run in (first, unbroken, launch([f"resume={folder}"], RealGrid(sites)))
+    )
+    assert len(after) > len(before)
+    np.testing.assert_array_equal(resumed, after)
 
 
 def test_feddk_grows_a_forest_for_each_group(tmp_path):
