@@ -76,7 +76,7 @@ class TableService:
 
 def _as_arrow(sent: Table | dict[str, Table] | None, name: str) -> Any:
     if not isinstance(sent, Table):
-        return sent and {key: _as_arrow(table, key) for key, table in sent.items()}
+        return {key: _as_arrow(table, key) for key, table in sent.items()} if sent else None
     for number, row in enumerate(sent.rows, 1):
         if len(row) != len(sent.columns):
             raise DataError(f"{quoted(name)}, row {number}: {len(row)} values for {len(sent.columns)} columns.")

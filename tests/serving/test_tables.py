@@ -46,6 +46,7 @@ def test_one_row_with_no_edges_is_scored(model):
     ("sent", "message"),
     [
         ({}, "Name what to score"),
+        ({"nodes": {}}, "Name what to score"),
         ({"nodes": table(NODES)}, "with an edge table, so it needs one"),
         ({"nodes": table([*NODES, ["short"]]), "edges": table(EDGES)}, "row 121: 1 values for 6 columns"),
         ({"nodes": table(changed(NODES, "balance", lambda _: "much")), "edges": table(EDGES)}, "'balance'"),
