@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from fedatlas.data.labels import with_unlabelled
 from fedatlas.data.splits import NO_EDGES, TEST, TRAIN, VAL
-from fedatlas.data.tables.cells import as_numpy, cells_of, convert, distinct
+from fedatlas.data.tables.cells import Cells, as_numpy, cells_of, convert, distinct
 from fedatlas.data.tables.faults import Fault, counted, listed, quoted, raise_errors
 from fedatlas.data.tables.formats import read_off_the_file, undecided
 from fedatlas.data.tables.linking import bare_ids
@@ -170,25 +170,30 @@ class SiteExamples:
         return records, rows
 
     def people(self, rows: np.ndarray) -> np.ndarray:
-        """Two spellings of one person would be two units. An example of nobody's counts as a person of its own."""
-        database, path = self.database, self.database.layout.person
-        keys, people = database.tables[database.layout.end_of(path)].keys, database.follow(rows, path or ())
-        names = cells_of(self.ids[rows].tolist())
-        if path and keys is not None:
+        """The name of each example's person. An example of nobody's counts as a person of its own."""
+        path, names = self.database.layout.person, cells_of(self.ids[rows].tolist())
+        if path and (keys := self.database.tables[self.database.layout.end_of(path)].keys) is not None:
+            people = self.database.follow(rows, path)
             names = pc.coalesce(keys.take(pa.array(people, mask=people < 0)), names)
-        return as_numpy(bare_ids(pc.utf8_lower(names)))
+        return _one_spelling(names)
 
     def _part(self, rehearsal: Rehearsal, index: int) -> tuple[Database, np.ndarray]:
-        database, layout = self.database, self.database.layout
+        database, layout, rows = self.database, self.database.layout, self.examples.rows
         if self.owners:
             path, is_mine = self.owner_path, parts_of_owners(rehearsal, self.owners)[self.owners.of_accounts] == index
-            rows = self.examples.rows[at_rows(is_mine, database.follow(self.examples.rows, path), False)]
+            rows = rows[at_rows(is_mine, database.follow(rows, path), False)]
         else:
-            path, rows = layout.person or (), self.examples.rows
+            # Every person is dealt out, or a later example would decide whether an earlier one can read that person.
+            path, table = layout.person or (), database.tables[layout.end_of(layout.person)]
+            names = _one_spelling(table.keys) if table.keys is not None else self.people(rows)
+            is_mine = hashed_parts(names, rehearsal) == index
             rows = rows[hashed_parts(self.people(rows), rehearsal) == index]
-            is_mine, people = np.zeros(len(database.tables[layout.end_of(path)]), bool), database.follow(rows, path)
-            is_mine[people[people >= 0]] = True
         return database.part(layout.end_of(path), is_mine), rows
+
+
+def _one_spelling(names: Cells) -> np.ndarray:
+    """Two spellings of one person would be two units."""
+    return as_numpy(bare_ids(pc.utf8_lower(names)))
 
 
 def features_of(aggregator: Aggregator, columns: Sequence[Column]) -> dict[str, np.ndarray]:

@@ -124,7 +124,8 @@ class _Ranges:
     ) -> None:
         self.rows, self.examples, self.count = rows, examples, len(times)
         self._timeline, self._parents, self._times = timeline, parents, times[examples]
-        self.ends, self._starts = timeline.ends(parents, self._times), {None: timeline.starts(parents)}
+        self.ends = timeline.ends(parents, self._times)
+        self._starts: dict[float | None, np.ndarray] = {None: timeline.starts(parents)}
 
     def starts(self, window: float | None) -> np.ndarray:
         if window is not None and window not in self._starts:

@@ -31,6 +31,8 @@ _FEWEST_CODES, _MOST_CODES, _PEOPLE_A_CODE = 20, 1_000, 40
 _MOST_BUCKETS, _USUAL_SHARE = 512, 0.3
 #: A code says what a number measures if it explains this share of the variance of its ranks.
 _EXPLAINED = 0.7
+#: The commonest ids must be in this share of the rows. A few of a bank's many shops say nothing of the rest.
+_LEAST_COVERAGE = 0.1
 _DAYS = (1 / 24, 0.25, 1, 7, 30, 90, 365, 1095)
 #: Windows cover about these shares of a usual example's history, if that has enough rows.
 _WINDOW_SHARES, _FEWEST_ROWS = (0.3, 0.08), 4
@@ -115,14 +117,14 @@ class FeatureDraft:
         """Of the common codes. If those leave most of a public list's rows out, all its codes are hashed as well."""
         layout, table, name = self._layout, self._layout.end_of(share.path), str(share.column)
         codes = self._codes(table, name, is_near=is_near, reads_peers=layout.reads_peers(share.path))
-        for code in codes:
+        texts, positions = self._database.tables[table].codes(name)
+        counts = np.bincount(positions, minlength=len(texts)) * np.array(list(map(bool, texts)))
+        coverage = counts[np.isin(list(map(fold, texts)), list(map(fold, codes)))].sum() / max(counts.sum(), 1)
+        for code in codes if coverage >= _LEAST_COVERAGE or not names.is_id(name) else ():
             features = [share.model_copy(update={"code": code, "window": window}) for window in windows]
             yield from self._numbers(features, f"{table}.{name} = {code!r}{route}")
         target = layout.tables[table].links.get(name)
-        if not (is_near and target and layout.tables[target].public):
-            return
-        texts, positions = self._database.tables[table].codes(name)
-        if np.isin(list(map(fold, texts)), list(map(fold, codes)))[positions].mean() < 0.5:
+        if is_near and target and layout.tables[target].public and coverage < 0.5:
             count = min(_MOST_BUCKETS, 2 * max(self._database.tables[target].present, 1))
             entry = {"type": "number", "role": self._role(share), "spread": _USUAL_SHARE}
             for index in range(count):

@@ -126,8 +126,10 @@ class Sketch:
         parser, rows = TableParser(own.table, own.mapping), np.arange(len(own.table))  # it keeps its doubts to itself
         for name in self.columns[table] if len(rows) else ():
             stated, some = self.stated_types.get((table, name)), sample(self.cells(table, name), 100)
-            if not stated and names.is_offset(name) and len(some) and matches(some, r"^\d{9,19}$").all():
-                stated = parser.guess_time_type(name)
+            # A Unix time, or a spreadsheet's day, is a date only by its column's name.
+            is_named = names.is_offset(name) or names.is_time(name)
+            if not stated and is_named and matches(some, r"^(\d{5,19}(\.\d+)?)?$").all():
+                stated = "date" if parser.guess_time_type(name) == "date" else None
             draft = draft_column(parser, name, rows, stated, on_edges=False, is_public=True)
             if isinstance(draft, Column) and draft.type == "text" and not stated:
                 draft = why_no_number(parser, name) or draft

@@ -278,3 +278,14 @@ def test_a_tiny_site_has_numbers_and_no_codes(tmp_path):
     columns = read_folder(init_clinic(tmp_path, clinic(patients=6)))[0].columns
     assert "lab.value: mean" in [column.name for column in columns]
     assert not [column for column in columns if column.feature.code or column.values or column.center]
+
+
+@pytest.mark.parametrize(
+    "written", [lambda days: days * 86_400, lambda days: days + 25_569], ids=["unix", "spreadsheet"]
+)
+def test_dates_that_are_written_as_numbers(written, site, tmp_path):
+    tables = clinic()
+    rows = ([row[0], written(np.datetime64(row[1]).astype(int)), row[2]] for row in tables["lab"][1:])
+    tables["lab"] = [["patient_id", "date", "value"], *rows]
+    own, expected = inputs_of(init_clinic(tmp_path, tables)), inputs_of(site)
+    assert [one["lab.value: last"] for one in own.values()] == [one["lab.value: last"] for one in expected.values()]

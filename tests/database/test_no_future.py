@@ -52,8 +52,12 @@ def random_database(seed):
 
 
 def with_another_future(tables, times, written, now, rng):
-    """Rows after `now` are changed, dropped or doubled. So are later dates in any cell, and labels not yet known."""
+    """Later dates in any cell are changed, and so are the labels that are not yet known.
+
+    Rows after `now` are changed and doubled, or else dropped if no earlier row names them.
+    """
     changed, later = {}, {written(time) for time in range(now + 1, END)}
+    named = {cell for name in tables for row in tables[name][1:] if times[name][row[0]] <= now for cell in row[1:3]}
     for name, (header, *rows) in copy.deepcopy(tables).items():
         changed[name], closed = [header], header.index("kind") + 1
         for row in rows:
@@ -63,7 +67,7 @@ def with_another_future(tables, times, written, now, rng):
                 row[-1] = rng.choice([0, 1, ""])
             if times[name][row[0]] <= now:
                 changed[name].append(row)
-            elif rng.random() < 0.7:
+            elif rng.random() < 0.7 or row[0] in named:
                 row[closed - 2 : closed] = 1e300, "z"
                 changed[name] += [row, [f"{row[0]}x", *row[1:]]]
     return changed
