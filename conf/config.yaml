@@ -17,6 +17,7 @@ defaults:
   - privacy/masks: null
   - privacy/split: null
   - privacy/unit: null
+  - privacy/transaction: null
   - privacy/links: null
   - privacy/link_unit: null
   - privacy/model: null

@@ -106,6 +106,7 @@ def _private_tuning(composed: Composed) -> dict[str, str]:
     options = {
         "privacy/masks": _value(composed, "privacy.aggregation"),
         "privacy/unit": not links and str(unit) in OWN_ROW_UNITS and (unit if unit == "transaction" else "own_rows"),
+        "privacy/transaction": unit == "transaction" and _value(composed, "dataset.kind"),
         "privacy/links": links and _value(composed, "dataset.kind"),
         "privacy/link_unit": links and (unit or links.units[0]),
         "privacy/split": splits and _value(composed, "strategy.name"),

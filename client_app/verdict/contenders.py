@@ -17,7 +17,7 @@ from fedatlas.models.settings import GcnSettings
 from fedatlas.report.site_verdict import TREES_READING, Contender
 from fedatlas.settings.across import Source
 from fedatlas.settings.model import ModelSettings
-from fedatlas.settings.privacy import OWN_ROW_UNITS
+from fedatlas.settings.privacy import ACCOUNT_UNITS, OWN_ROW_UNITS
 from fedatlas.settings.run import Settings
 from fedatlas.tasks.base import build_task
 
@@ -95,7 +95,9 @@ def with_joint_contenders(local: Ensemble, shared: Trainer, finetuned: Trainer, 
         _add_trees(ensemble, Contender.TREES_SHARED, data, settings, settings.across.sources, Contender.SHARED)
     if own := _own_half(local, settings):
         # A model of accounts' rows is fit to score as it is, and fine-tuning on a few positives may spoil it.
-        unchanged = (Contender.SHARED, own) if settings.unit in OWN_ROW_UNITS else ()
+        unchanged: tuple[Contender, ...] = (Contender.SHARED, own) if settings.unit in OWN_ROW_UNITS else ()
+        if settings.unit in ACCOUNT_UNITS and Contender.TREES_SHARED in members:
+            unchanged += (Contender.TREES_SHARED,)
         is_of_graphs = data.spec.level == "graph" and _with_trees(settings, data) and not settings.unit
         if _is_plain_graph(settings, data) or is_of_graphs:
             # Most of the blend is joint, since no noise has spoilt that part.
