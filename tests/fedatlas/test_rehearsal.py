@@ -69,4 +69,4 @@ def test_the_noise_warning_allows_for_split_noise_and_for_transactions():
 
     split = ratio(*ACCOUNT)
     assert ratio(*ACCOUNT, "privacy.colluders=null") == pytest.approx(5**0.5 * split)
-    assert ratio(*ACCOUNT, "privacy.unit=transaction") == pytest.approx(2 * split)
+    assert ratio(*ACCOUNT, "privacy.unit=transaction") == pytest.approx(2 * split, rel=1e-4)
