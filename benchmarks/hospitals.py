@@ -155,14 +155,17 @@ def targets(journal: Journal, seeds: int) -> None:
 
 
 def patients(journal: Journal, seeds: int) -> None:
-    rows, private = [], ("privacy=dp", "privacy.unit=entity", "privacy.aggregation=secure")
+    rows, private = [], ("privacy=dp", "privacy.aggregation=secure")
     for count, sites in ((PATIENTS // 4, small_omop), (PATIENTS, omop)):
         pooled = measured(journal, sites, [], ["strategy=pooled", "compare_alone=false", "adapt=false"], seeds)
-        for epsilon in (4, 8):
-            runs = measured(journal, sites, [], [*private, f"privacy.epsilon={epsilon}"], seeds)
-            rows.append([count, epsilon, *cells(runs, "test", "chosen", "alone"), gain(runs), *cells(pooled, "test")])
-    header = ["Patients a hospital", "ε", "Shared", "Kept", "Best local", "Gain", "Pooled, no privacy"]
-    print_table("Three generated hospitals, the unit entity, split noise", header, rows)
+        # The unit `node` protects only one visit. It shows what the default unit costs.
+        for unit, epsilon in (("entity", 4), ("entity", 8), ("node", 8)):
+            job = [*private, f"privacy.unit={unit}", f"privacy.epsilon={epsilon}"]
+            runs = measured(journal, sites, [], job, seeds)
+            scores = [*cells(runs, "test", "chosen", "alone"), gain(runs), *cells(pooled, "test")]
+            rows.append([count, f"`{unit}`, {epsilon}", *scores])
+    header = ["Patients a hospital", "Unit, ε", "Shared", "Kept", "Best local", "Gain", "Pooled, no privacy"]
+    print_table("Three generated hospitals, split noise", header, rows)
 
 
 def links(journal: Journal, seeds: int) -> None:
