@@ -9,11 +9,13 @@ from fedatlas.settings.tables import SCHEMA_FILE, stated_in
 
 def unit_of_schema(schema: Path) -> Unit:
     """A person if the schema says whose each row is, a transaction if edges have times or values, or else a node."""
-    if str(stated_in(schema, "entity")).lower() in ("true", "yes", "on", "1"):
+    if str(stated_in(schema, "entity")).lower() in ("true", "t", "yes", "y", "on", "1"):
         return "entity"
-    is_typed = bool(stated_in(schema, "types"))
-    has_transactions = stated_in(schema, "edges", "time", "type") or stated_in(schema, "edges", "columns")
-    return "transaction" if has_transactions and not is_typed else "node"
+    columns = stated_in(schema, "edges", "columns") or ()
+    # An edge's relation is a column too, but a graph of several relations is not one of transactions.
+    has_values = any(isinstance(column, dict) and column.get("name") != "(relation)" for column in columns)
+    has_transactions = has_values or stated_in(schema, "edges", "time", "type")
+    return "transaction" if has_transactions and not stated_in(schema, "types") else "node"
 
 
 def unit_of_folder(site: Path) -> Unit:
