@@ -71,14 +71,9 @@ def print_plan(overrides: Sequence[str], folder: Path | None, *, rehearse: bool 
     policy = accounts[0].policy if accounts else None
     if isinstance(dp := settings.privacy, DpSettings):
         own = folder if has_data else next(map(Path, getattr(settings.dataset, "sites", ())), None)
-        settings = settings.replaced(
-            privacy=dp.settled(
-                [
-                    own_terms(dp, own, one, dp.declared_size)
-                    for one in (policy, *(account.policy for account in accounts))
-                ]
-            )
-        )
+        policies: list[Policy | None] = [account.policy for account in accounts]
+        terms = [own_terms(dp, own, one, dp.declared_size) for one in policies or [None]]
+        settings = settings.replaced(privacy=dp.settled(terms))
     privacy, form, sites = settings.privacy, settings.private_form, settings.site_count
     plan = plan_for(settings) if form else None
     consents = not accounts or any(account.policy.metrics != "none" for account in accounts)
@@ -126,7 +121,8 @@ def _simulated_accounts(settings: Settings) -> list[_Account]:
     accounts = []
     for path in dict.fromkeys(SimulatedHost(index).policy(settings) for index in range(settings.site_count)):
         if path:
-            policy, ledger = read_policy(path), Ledger(path.parents[path.parent.name == POLICY_FOLDER] / LEDGER_FILE)
+            site = path.parent.parent if path.parent.name == POLICY_FOLDER else path.parent
+            policy, ledger = read_policy(path), Ledger(site / LEDGER_FILE)
             entries = ledger.read() if ledger.path.exists() else Entries(policy.dataset, [])
             accounts.append(_Account(f"At {policy.dataset}", policy, entries))
     return accounts

@@ -14,7 +14,7 @@ from fedatlas.server_app.across import periods_for
 from fedatlas.server_app.checkpoints import Checkpoints
 from fedatlas.server_app.exchange.base import Exchange
 from fedatlas.server_app.federation import Federation
-from fedatlas.server_app.greeting import greet, on_sites_terms, refuse_unlike_specs, shares_features
+from fedatlas.server_app.greeting import greet, on_sites_terms, refuse_unlike_specs
 from fedatlas.server_app.privacy_warnings import warnings_for
 from fedatlas.server_app.roster import Roster
 from fedatlas.settings.adapt import FEWEST_ROUNDS
@@ -35,14 +35,8 @@ def enrol(
     """No site has joined what this gives, so nothing is spent until `before_join` has been called."""
     if len(nodes) > MAX_LISTED_SITES and not exchange.sites_recover:
         # Data that cannot fill so many sites fails at each alike, so one is asked before all are.
-        greet(
-            on_sites_terms(settings, job, nodes[:1], exchange),
-            job,
-            nodes[:1],
-            exchange,
-            Roster(lambda _: None),
-            founding=True,
-        )
+        first, silent = nodes[:1], Roster(lambda _: None)
+        greet(on_sites_terms(settings, job, first, exchange), job, first, exchange, silent, founding=True)
     settings = on_sites_terms(settings, job, nodes, exchange)
     greetings = greet(settings, job, nodes, exchange, roster, founding=True)
     roster.stop_if_all_failed(exchange.names_of(nodes), "to start")
@@ -149,7 +143,7 @@ def _earlier(settings: Settings, infos: list[SiteInfo]) -> Tree:
 
 
 def welcome_arrays(settings: Settings, hellos: Mapping[str, Reply], roster: Roster) -> Arrays:
-    if not (settings.model.centre and shares_features(settings)):
+    if not (settings.model.centre and settings.shares_features):
         return {}
     means, weights = (
         [one.arrays["feature_mean"] for one in hellos.values()],

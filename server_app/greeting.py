@@ -11,7 +11,6 @@ from fedatlas.server_app.exchange.base import Exchange
 from fedatlas.server_app.refusals import await_approvals, is_refusal, stop_on_refusal
 from fedatlas.server_app.roster import Roster, check_arrays
 from fedatlas.settings.dataset import DataSpec
-from fedatlas.settings.model import Role
 from fedatlas.settings.privacy import DpSettings
 from fedatlas.settings.run import Settings
 from fedatlas.storage.audit import code_hash
@@ -94,10 +93,6 @@ def _noting_other_code(reply: Reply, info: SiteInfo, say: Callable[[str], None] 
     if say:
         say(f"At {info.name}: {note}")
     return replace(reply, header=reply.header.model_copy(update={"notes": (note,)}))
-
-
-def shares_features(settings: Settings) -> bool:
-    return bool(settings.strategy.shared_roles() & {Role.FEATURES, Role.HEAD})
 
 
 def refuse_unlike_specs(settings: Settings, infos: Sequence[SiteInfo]) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from fedatlas.privacy import accounting
 from fedatlas.privacy.accounting import Gaussian
@@ -14,6 +15,13 @@ from fedatlas.privacy.wording import epsilon_text
 from fedatlas.settings.privacy import UNITS, Colluders, Unit
 
 MAX_RETRAINS = 1_000_000
+
+
+class _Limit(NamedTuple):
+    name: str
+    colluders: Colluders
+    key: str
+    epsilon: float
 
 
 def lifetime_epsilon(releases: Iterable[Gaussian], policy: Policy) -> float:
@@ -62,7 +70,7 @@ def retrains_left(entries: Entries, plan: Plan, policy: Policy, sites: int) -> i
     while low < high:
         runs = (low + high + 1) // 2
         planned = [one._replace(gaussian=one.gaussian._replace(steps=one.gaussian.steps * runs)) for one in one_run]
-        low, high = (low, runs - 1) if _excess(so_far, [*so_far, *planned], policy) else (runs, high)
+        low, high = (low, runs - 1) if _limit_passed([*so_far, *planned], policy) else (runs, high)
     return low
 
 
@@ -150,22 +158,22 @@ def _check_lifetime(entries: Entries, charges: Sequence[Charge], policy: Policy)
             f"The budget of {policy.dataset} is spent: its ledger holds releases with less protection than the "
             "policy now allows, so ε is infinite.",
         )
-    if excess := _excess(entries.charges(), charges, policy):
-        raise Refusal("budget_spent", f"The budget of {policy.dataset} does not cover this: {excess}")
+    if limit := _limit_passed(charges, policy):
+        start, reached = (epsilon_text(total(some, policy, limit.colluders)) for some in (entries.charges(), charges))
+        message = (
+            f"The budget of {policy.dataset} does not cover this: {limit.name} would go from {start} to {reached}, "
+            f"and the policy's {limit.key} is {limit.epsilon:g}."
+        )
+        if policy.rdp_order is None and any(charge.gaussian.rate < 1 for charge in charges):
+            message += " Sampling earns no credit unless the policy sets rdp_order."
+        raise Refusal("budget_spent", message)
 
 
-def _excess(before: Sequence[Charge], after: Sequence[Charge], policy: Policy) -> str | None:
-    """A sentence on the first lifetime limit that `after` passes, if it passes one."""
-    limits: list[tuple[str, Colluders, str, float]] = [
-        ("ε", policy.colluders, "lifetime_epsilon", policy.lifetime_epsilon)
-    ]
-    if any(charge.colluders is not None for charge in after):
-        limits.append(("if all the other sites collude, ε", None, "untrusted_epsilon", policy.limit_without_trust))
-    for name, colluders, key, limit in limits:
-        if not (reached := total(after, policy, colluders)) <= limit:
-            start = epsilon_text(total(before, policy, colluders))
-            sentence = f"{name} would go from {start} to {epsilon_text(reached)}, and the policy's {key} is {limit:g}."
-            if policy.rdp_order is None and any(charge.gaussian.rate < 1 for charge in after):
-                sentence += " Sampling earns no credit unless the policy sets rdp_order."
-            return sentence
-    return None
+def _limit_passed(charges: Sequence[Charge], policy: Policy) -> _Limit | None:
+    """The first lifetime limit that these charges pass, if they pass one."""
+    limits = [_Limit("ε", policy.colluders, "lifetime_epsilon", policy.lifetime_epsilon)]
+    if any(charge.colluders is not None for charge in charges):
+        limits.append(
+            _Limit("if all the other sites collude, ε", None, "untrusted_epsilon", policy.limit_without_trust)
+        )
+    return next((limit for limit in limits if not total(charges, policy, limit.colluders) <= limit.epsilon), None)

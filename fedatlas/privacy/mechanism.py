@@ -64,10 +64,13 @@ class GaussianMechanism:
         priorities = self._noise.uniform(len(edges)).numpy()
         counts = torch.from_numpy(degrees.capped_histogram(edges, priorities, examples, adjacency.shape[0])).double()
         sensitivity = self.sensitivity(RIGHT_ANGLE, degrees.MOST_NODES_MOVED)
-        return self._noised("summary", counts, sensitivity).numpy(), self.allowance("summary").noise * sensitivity
+        return self._noised("summary", counts, sensitivity).numpy(), self.std("summary", sensitivity)
 
     def sensitivity(self, diameter: float, clip: float) -> float:
         return self.plan.rows_a_unit * diameter * clip
+
+    def std(self, purpose: Purpose, sensitivity: float) -> float:
+        return self.allowance(purpose).noise * sensitivity
 
     def sample(self, count: int) -> np.ndarray | None:
         """The units of one step, each taken independently. None stands for all."""
@@ -85,7 +88,7 @@ class GaussianMechanism:
 
     def _draw(self, purpose: Purpose, exact: Tensor, sensitivity: float) -> tuple[Tensor, float]:
         """Every release passes here. It gives standard normal noise, and the standard deviation to scale it to."""
-        std = self.allowance(purpose).noise * sensitivity
+        std = self.std(purpose, sensitivity)
         self.steps[purpose] += 1
         return self._noise.gaussian(len(exact)), std
 
@@ -117,7 +120,7 @@ class ExampleSums:
         if mechanism.plan.unit == "site":  # any data may replace the site's, so only a bound on the whole vector holds
             clip = mechanism.declared_size
             contributions = Contributions.of_vector(contributions.clipped_sum(1) * clip / max(len(rows), 1))
-        std = mechanism.allowance(purpose).noise * mechanism.sensitivity(contributions.diameter, clip)
+        std = mechanism.std(purpose, mechanism.sensitivity(contributions.diameter, clip))
         return mechanism.noised(purpose, contributions, clip).view(count, width).numpy(), std
 
     def noised_degrees(self, adjacency: sparse.csr_array, examples: np.ndarray) -> tuple[np.ndarray, float]:

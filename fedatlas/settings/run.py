@@ -158,9 +158,13 @@ class Settings(StrictModel):
         return self.privacy.is_masked and bool(self.strategy.shared_roles())
 
     @property
+    def shares_features(self) -> bool:
+        return bool(self.strategy.shared_roles() & {Role.FEATURES, Role.HEAD})
+
+    @property
     def needs_one_layout(self) -> bool:
         """Whether the sites share weights that read their columns or give their classes."""
-        return bool(self.strategy.shared_roles() & {Role.FEATURES, Role.HEAD}) and not self.model.personal_ends
+        return self.shares_features and not self.model.personal_ends
 
     @property
     def needs_keys(self) -> bool:
