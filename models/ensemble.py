@@ -12,6 +12,7 @@ from fedatlas.data.storage import dense
 from fedatlas.models.base import Network
 from fedatlas.models.forest import Forest, tree_inputs
 from fedatlas.models.inputs import GraphInputs
+from fedatlas.models.linear.member import Linear
 from fedatlas.settings.dataset import DataSpec
 from fedatlas.settings.model import ModelSettings
 
@@ -46,7 +47,7 @@ class Blend:
     parts: tuple[str, ...]
 
 
-Predictor = Gnn | Trees | Blend
+Predictor = Gnn | Trees | Linear | Blend
 
 
 @dataclass
@@ -101,6 +102,8 @@ class Scorer:
             return np.mean([self.probabilities(part) for part in member.parts], axis=0)
         if isinstance(member, Trees):
             return self._ensemble.task.of_trees(member.forest.logits(*self.tree_inputs(member.fed_by, member.columns)))
+        if isinstance(member, Linear):
+            return self._ensemble.task.of_trees(member.logits(self._graph.features[self._nodes]))
         return self._ensemble.task.predict(member.network, self._gnn_inputs(member), self._nodes)
 
     def _gnn_inputs(self, gnn: Gnn) -> GraphInputs:
