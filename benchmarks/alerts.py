@@ -4,7 +4,6 @@ import csv
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -23,8 +22,8 @@ from fedatlas.alerts.occlusion import without
 from fedatlas.alerts.reasons import COUNTERPARTIES, Explainer
 from fedatlas.data import sources
 from fedatlas.data.graph import Graph, Place
-from fedatlas.data.tables.enrolment import enrol
 from fedatlas.models.ensemble import Scorer
+from fedatlas.schema.init import init_site
 from fedatlas.scoring import Alerts, Model
 from fedatlas.server_app.compose import compose_settings
 from fedatlas.tasks.calibration import calibration_error, log_odds, reliability
@@ -112,7 +111,7 @@ def public_case(data: str, seed: int, data_root: Path, scratch: Path) -> dict[st
     overrides = (f"sites={SITES}", f"seed={seed}", *(("dataset.owner=CUSTOMER_ID",) if data not in FILES else LABELS))
     if files := FILES.get(data):
         site = scratch / "bank"
-        enrol(replace(files, nodes=data_root / str(files.nodes), edges=data_root / str(files.edges)), site)
+        init_site(files.changed(nodes=data_root / str(files.nodes), edges=data_root / str(files.edges)), site)
     else:
         site = enrolled(data, data_root, scratch)
     folders = trained([site], scratch / "run", *overrides)

@@ -2,7 +2,6 @@
 
 import statistics
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,8 +10,8 @@ import fedatlas
 from benchmarks.journal import Journal
 from benchmarks.protocol import journal_of, parser_for, print_table, spread
 from benchmarks.tables_joining import FILES
-from fedatlas.data.tables.enrolment import enrol
 from fedatlas.report.tables import gains, mean_gain, mean_score
+from fedatlas.schema.init import init_site
 from fedatlas.storage.results import Results
 
 NOISES = {"split": ("privacy.aggregation=secure",), "local": ()}
@@ -69,7 +68,7 @@ def measured(journal: Journal, case: Case, noise: str, seed: int) -> Results:
     nodes, edges = journal.data_root / str(files.nodes), journal.data_root / str(files.edges)
 
     def measure(scratch: Path) -> dict[str, Any]:
-        enrol(replace(files, nodes=nodes, edges=edges), scratch / case.data)
+        init_site(files.changed(nodes=nodes, edges=edges), scratch / case.data)
         dataset = {"name": "tables", "sites": [str(scratch / case.data)]}
         return fedatlas.run(*overrides, dataset=dataset, output=scratch / "run", quiet=True).results.model_dump()
 

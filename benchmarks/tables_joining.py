@@ -2,7 +2,6 @@
 
 import csv
 from collections import Counter
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,39 +11,40 @@ import numpy as np
 import fedatlas
 from benchmarks.journal import Journal, require
 from benchmarks.protocol import journal_of, parser_for
-from fedatlas.data.tables.enrolment import Enrolment, enrol
 from fedatlas.data.tables.loading import load_records, read_folder
 from fedatlas.data.tables.recipe import Rehearsal
 from fedatlas.data.tables.rehearsal import owners_of
 from fedatlas.report.site_verdict import TREES_READING, VERDICT_FILE, Contender, Verdict
+from fedatlas.schema.init import init_site
+from fedatlas.schema.options import InitOptions
 from fedatlas.server_app.compose import compose_settings
 
 SITES = 5
 MODELS = [name for name in Contender if name not in (Contender.LINEAR, Contender.TWO_LAYER, *TREES_READING)]
 
 
-def _plain(folder: str, label: str) -> Enrolment:
+def _plain(folder: str, label: str) -> InitOptions:
     nodes, edges = Path(folder, "nodes.csv"), Path(folder, "edges.csv")
-    return Enrolment(nodes, ("id",), label, edges, ("source",), ("target",))
+    return InitOptions(nodes=nodes, id=("id",), label=(label,), edges=edges, source=("source",), target=("target",))
 
 
 FILES = {
-    "AMLSim": Enrolment(
-        Path("AMLSim/nodes.csv"),
-        ("nodeid",),
-        "isFraud",
-        Path("AMLSim/transactions.csv"),
-        ("sourceNodeId",),
-        ("targetNodeId",),
+    "AMLSim": InitOptions(
+        nodes=Path("AMLSim/nodes.csv"),
+        id=("nodeid",),
+        label=("isFraud",),
+        edges=Path("AMLSim/transactions.csv"),
+        source=("sourceNodeId",),
+        target=("targetNodeId",),
         edge_time="time",
         ignore=("fraudStep",),
     ),
     "tolokers": _plain("tolokers/csv", "banned"),
     # Two columns seem to leak the label.
-    "AmazonFraud": replace(
-        _plain("AmazonFraud", "is_fraud"), edges=Path("AmazonFraud/edges.csv.gz"), ignore=("f19", "f20")
+    "AmazonFraud": _plain("AmazonFraud", "is_fraud").changed(
+        edges=Path("AmazonFraud/edges.csv.gz"), ignore=("f19", "f20")
     ),
-    "GermanCredit": replace(_plain("GermanCredit", "GoodCustomer"), positive="-1"),
+    "GermanCredit": _plain("GermanCredit", "GoodCustomer").changed(positive="-1"),
     "AmazonBooks": _plain("AmazonBooks", "is_outlier"),
 }
 
@@ -79,10 +79,10 @@ CASES = [
 
 def run_case(case: Case, seed: int, data_root: Path, scratch: Path) -> list[dict[str, Any]]:
     (nodes, edges), site = case.files(data_root), scratch / "site"
-    files = replace(FILES[case.data], nodes=nodes, edges=edges)
-    enrol(files, site)
+    files = FILES[case.data].changed(nodes=nodes, edges=edges)
+    init_site(files, site)
     if case.shuffled:
-        enrol(replace(files, nodes=_shuffle_others(files, site, seed)), site, overwrite=True)
+        init_site(files.changed(nodes=_shuffle_others(files, site, seed)), site, overwrite=True)
     shares = {"train_share": case.train_share, "val_share": case.val_share}
     dataset = {"name": "tables", "sites": [str(site)], "partition": case.partition, **shares}
     run = fedatlas.run(dataset=dataset, sites=SITES, seed=seed, report=False, output=scratch / "run", quiet=True)
@@ -105,11 +105,11 @@ def kept_case(journal: Journal, case: Case, seed: int) -> list[dict[str, Any]]:
     return journal.kept(f"{case}, seed {seed}", settings, case.files(journal.data_root), measure)
 
 
-def _shuffle_others(files: Enrolment, site: Path, seed: int) -> Path:
+def _shuffle_others(files: InitOptions, site: Path, seed: int) -> Path:
     records = load_records(site, *read_folder(site))
     first = set(records.ids[owners_of(records, Rehearsal(partition="random", parts=SITES, seed=seed)) == 0])
     rows = list(csv.DictReader(Path(str(files.nodes)).read_text().splitlines()))
-    others, label = [row for row in rows if row[files.id[0]] not in first], str(files.label)
+    others, label = [row for row in rows if row[files.id[0]] not in first], files.label[0]
     for row, value in zip(others, np.random.default_rng(seed).permutation([row[label] for row in others]), strict=True):
         row[label] = value
     with (site / "nodes.csv").open("w", newline="") as file:

@@ -7,18 +7,12 @@ import tempfile
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import fields, replace
-from datetime import timedelta
 from pathlib import Path
-from typing import Any, get_origin
-
-import numpy as np
-from pydantic import TypeAdapter, ValidationError
+from typing import Any
 
 from fedatlas.data.hetero_data import is_hetero
 from fedatlas.data.tables.checking import check_folder
 from fedatlas.data.tables.description import describe, remarks
-from fedatlas.data.tables.enrolment import Enrolment, enrol
 from fedatlas.data.tables.faults import raise_errors
 from fedatlas.data.tables.frames import are_tables, as_file, as_files, as_sources, is_frame
 from fedatlas.data.tables.loading import file_path, read_folder
@@ -26,11 +20,13 @@ from fedatlas.data.tables.mapping import MAPPING_COMMENT, MAPPING_FILE, FileMapp
 from fedatlas.data.tables.splits import SplitRule
 from fedatlas.errors import ConfigError, DataError, suggest
 from fedatlas.protocol.messages import SITE_NAME_PATTERN
+from fedatlas.schema.init import init_site
+from fedatlas.schema.options import InitOptions
 from fedatlas.settings.tables import SCHEMA_FILE, TablesSettings
 from fedatlas.storage.files import write_atomically
 
 _TABLES = ("nodes", "edges", "labels", "rates")
-_KINDS = {field.name: get_origin(field.type) for field in fields(Enrolment)}
+_OPTIONS = {field.alias or name for name, field in InitOptions.model_fields.items()}
 _AS_KEYWORDS = "In Python each option is a keyword, as in date_order='day-first' or type={'COL': 'number'}."
 
 
@@ -55,29 +51,26 @@ class Site:
         **options: Any,
     ) -> None:
         given = {key: one for key, one in {"nodes": nodes, "edges": edges, **options}.items() if one is not None}
-        for key in sorted(given.keys() - _KINDS.keys()):
-            raise ConfigError(f"Site has no option '{key}'. {suggest(key, _KINDS)}")
+        for key in sorted(given.keys() - _OPTIONS):
+            raise ConfigError(f"Site has no option '{key}'. {suggest(key, _OPTIONS)}")
         self.folder = Path(tempfile.mkdtemp(prefix="fedatlas-site-"))
         remove = weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
         with _in_python(self.folder):
-            files: dict[str, Any] = {
-                f"{key[:-1]}_tables": as_files(given.pop(key), key, self.folder)
-                for key in ("nodes", "edges")
-                if are_tables(given.get(key))
-            }
+            for key in (key for key in _TABLES if key in given):
+                is_typed = key in ("nodes", "edges") and are_tables(given[key])
+                given[key] = (as_files if is_typed else as_file)(given[key], key, self.folder)
             if "tables" in given:
                 given["tables"] = as_sources(given["tables"], self.folder)
-            files |= {key: as_file(given.pop(key), key, self.folder) for key in _TABLES if key in given}
             if are_tables(given.get("codes")):
                 given["codes"] = as_files(given["codes"], "codes", self.folder)
             if isinstance(schema := given.pop("schema", None), Site):
                 schema = schema.folder / SCHEMA_FILE
             if schema is not None and not isinstance(schema, str | os.PathLike):
                 raise ConfigError(f"schema is a {type(schema).__name__}, and must be a Site or a schema's path.")
-            self._asked = replace(_enrolment(given), **files, schema=Path(schema).expanduser() if schema else None)
-            enrolled = enrol(self._asked, self.folder)
-            raise_errors(enrolled.tables.faults)
-        self._taken = [_without(self.folder, line) for line in (*describe(enrolled), *remarks(enrolled))]
+            self._asked = InitOptions.given(given | {"schema": schema})
+            prepared = init_site(self._asked, self.folder)
+            raise_errors(prepared.tables.faults)
+        self._taken = [_without(self.folder, line) for line in (*describe(prepared), *remarks(prepared))]
         self.name = name
         if out is not None:
             self._move_to(Path(out).expanduser().absolute(), force=force)
@@ -105,14 +98,15 @@ class Site:
         for file in files:
             content = self._mapping(copied=files) if file.name == MAPPING_FILE else file.read_bytes()
             write_atomically(folder / file.name, content)
-        moved: dict[str, Any] = {
-            key: folder / path.name for key in _TABLES if (path := getattr(self._asked, key)) in files
-        }
-        for key in ("node_tables", "edge_tables"):
-            paths = getattr(self._asked, key).items()
-            moved[key] = {name: folder / path.name if path in files else path for name, path in paths}
+
+        def moved_along(path: Any) -> Any:
+            if isinstance(path, dict):
+                return {name: moved_along(one) for name, one in path.items()}
+            return folder / path.name if path in files else path
+
+        moved = {key: moved_along(getattr(self._asked, key)) for key in _TABLES}
         moved["tables"] = tuple(text.replace(str(self.folder), str(folder)) for text in self._asked.tables)
-        self._asked, self.folder = replace(self._asked, **moved), folder
+        self._asked, self.folder = self._asked.changed(**moved), folder
 
     def _linked_in(self, folder: Path) -> Path:
         """A folder of another name that reads the same files."""
@@ -146,16 +140,16 @@ def site_folders(
     (first, leader), folders = next(iter(sites.items())), []
     agreed = read_folder(leader.folder)[0]
     for name, site in sites.items():
-        if not share_schema or site._asked.schema or read_folder(site.folder)[0].digest == agreed.digest:
+        if not share_schema or site._asked.agreed_schema or read_folder(site.folder)[0].digest == agreed.digest:
             folders.append(site.folder if site.folder.name == name else site._linked_in(scratch / name))
             continue
         say(f"{name} is read by the schema of {first}.")
         directed = None if site._asked.directed == agreed.edges.directed else site._asked.directed
-        asked = replace(site._asked, schema=leader.folder / SCHEMA_FILE, directed=directed)
+        asked = site._asked.changed(agreed_schema=leader.folder / SCHEMA_FILE, directed=directed)
         with _in_python(site.folder, f"{name}, under the schema of {first}: "):
-            enrolled = enrol(asked, scratch / name)
-        left_out = (f"Left out {column!r}: {reason}." for column, reason in enrolled.left_out.items())
-        for line in (*left_out, *remarks(enrolled)):
+            prepared = init_site(asked, scratch / name)
+        left_out = (f"Left out {column!r}: {reason}." for column, reason in prepared.left_out.items())
+        for line in (*left_out, *remarks(prepared)):
             say(f"{name}: {_without(site.folder, line)}")
         folders.append(scratch / name)
     return folders
@@ -186,39 +180,6 @@ def are_sites(data: Mapping[str, Any]) -> bool:
     if len(kinds := {isinstance(one, Site) for one in data.values()}) > 1:
         raise DataError("data mixes Site objects with other things. Give one kind.")
     return kinds.pop()
-
-
-def _enrolment(options: Mapping[str, Any]) -> Enrolment:
-    values: dict[str, Any] = {}
-    if isinstance(labels := options.get("label"), list | tuple) and labels:
-        options = {**options, "label": labels[0], "more_labels": labels[1:]}
-    if isinstance(positives := options.get("positive"), list | tuple) and positives:
-        options = {**options, "positive": positives[0], "more_positives": positives[1:]}
-    for key, value in options.items():
-        if key in ("id", "source", "target", "codes") and isinstance(value, Mapping):
-            values[key] = tuple(f"{name}={column}" for name, column in value.items())
-        elif _KINDS[key] is tuple:
-            values[key] = tuple(map(_text, value if np.iterable(value) and not isinstance(value, str) else [value]))
-        elif isinstance(value, Mapping):
-            values[key] = {_text(column): _text(entry) for column, entry in value.items()}
-        else:
-            values[key] = _text(value)
-    try:
-        return TypeAdapter(Enrolment).validate_python(values)
-    except ValidationError as error:
-        key, problem = str(error.errors()[0]["loc"][0]), error.errors()[0]["msg"]
-        raise ConfigError(f"Site's option {key}={options[key]!r}: {problem}.") from None
-
-
-def _text(value: Any) -> Any:
-    """As the value reads in a table's cell. What is none is left for the check to name."""
-    if isinstance(value, timedelta):
-        return f"{value.total_seconds() / 3600:f}h"
-    if isinstance(value, bool | np.bool_):
-        return str(value).lower()
-    if isinstance(value, float | np.floating) and float(value).is_integer():
-        return str(int(value))
-    return str(value) if isinstance(value, int | float | np.number) else value
 
 
 @contextmanager

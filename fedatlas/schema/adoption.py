@@ -2,7 +2,6 @@
 
 from fedatlas.data.tables.classes import count_classes, find_class
 from fedatlas.data.tables.faults import listed, quoted
-from fedatlas.data.tables.options import Enrolment
 from fedatlas.data.tables.schema import Label, Schema
 from fedatlas.data.tables.spelling import fold, loosely
 from fedatlas.datasets.database import SiteExamples
@@ -11,10 +10,11 @@ from fedatlas.errors import ConfigError, DataError
 from fedatlas.schema.checks import find_leaks, leak_reasons
 from fedatlas.schema.layout import Layout
 from fedatlas.schema.mapping_draft import MappingDraft
+from fedatlas.schema.options import InitOptions
 from fedatlas.schema.sketch import NONE
 
 
-def adopt_schema(mapping: MappingDraft, asked: Enrolment, schema: Schema) -> tuple[OpenTables, SiteExamples]:
+def adopt_schema(mapping: MappingDraft, asked: InitOptions, schema: Schema) -> tuple[OpenTables, SiteExamples]:
     """The schema decides the keys, links, times and person. A column that leaks at this site counts as absent."""
     layout = schema.database
     assert layout
@@ -39,7 +39,7 @@ def adopt_schema(mapping: MappingDraft, asked: Enrolment, schema: Schema) -> tup
     return (tables := mapping.open()), SiteExamples.parse(tables, schema)
 
 
-def _place_as_of(mapping: MappingDraft, asked: Enrolment, layout: Layout) -> None:
+def _place_as_of(mapping: MappingDraft, asked: InitOptions, layout: Layout) -> None:
     """A site may repeat the first site's command. Where all examples have one time, it may have its own."""
     if asked.as_of and layout.fixed_time:
         mapping.entries |= {"fixed_time": asked.as_of} if asked.as_of != layout.fixed_time else {}
@@ -49,19 +49,18 @@ def _place_as_of(mapping: MappingDraft, asked: Enrolment, layout: Layout) -> Non
             raise ConfigError(f"--as-of differs from the agreed schema, which has {quoted(agreed)}. Leave it out.")
 
 
-def _place_label(mapping: MappingDraft, asked: Enrolment, layout: Layout, label: Label) -> None:
+def _place_label(mapping: MappingDraft, asked: InitOptions, layout: Layout, label: Label) -> None:
     """Without --label it goes by the schema's names, and tables that lack those are only to be scored."""
     table = mapping.open().parsers[layout.examples].table
     found = [f"{layout.examples}.{one}" for one in dict.fromkeys([label.name, *label.columns]) if table.find(one)]
     is_list = label.task == "multilabel" and table.find(label.name)
     if is_list and not (asked.label or asked.label_separator):
         raise ConfigError(f"Say what parts the labels in {quoted(label.name)}, with --label and --label-separator.")
-    if not (texts := (asked.label, *asked.more_labels) if asked.label else found):
+    if not (texts := asked.label or found):
         return
     if mapping.place_label(texts, label.name) != layout.examples:
         raise ConfigError(f"--label: in the agreed schema the label is in the table {quoted(layout.examples)}.")
-    stated = [one for one in (asked.positive, *asked.more_positives) if one]
-    if label.positive and (positives := stated or layout.positives):
+    if label.positive and (positives := asked.positive or layout.positives):
         codes = dict.fromkeys(positives, label.positive)
         classes = count_classes(mapping.open().with_label(layout.examples), label.name)
         if not set(map(fold, positives)) <= set(map(fold, (*label.classes, *layout.positives))):  # other words here
@@ -70,7 +69,7 @@ def _place_label(mapping: MappingDraft, asked: Enrolment, layout: Layout, label:
         mapping.sources[layout.examples]["codes"][label.name] = codes
 
 
-def _mark_absent(mapping: MappingDraft, asked: Enrolment, layout: Layout, label: Label) -> None:
+def _mark_absent(mapping: MappingDraft, asked: InitOptions, layout: Layout, label: Label) -> None:
     ignored = mapping.named("--ignore", asked.ignore)
     for name, parser in mapping.open().parsers.items():
         spec = layout.tables[name]

@@ -9,7 +9,6 @@ from fedatlas.data.tables.classes import count_classes, find_class
 from fedatlas.data.tables.draft import draft_any_label
 from fedatlas.data.tables.faults import quoted
 from fedatlas.data.tables.features import input_names
-from fedatlas.data.tables.options import Enrolment
 from fedatlas.data.tables.people import FEWEST_PEOPLE, People
 from fedatlas.data.tables.schema import Column, Edges, Label, Schema
 from fedatlas.data.tables.several_labels import name_of_label
@@ -23,6 +22,7 @@ from fedatlas.schema.feature_draft import FeatureDraft, people_of
 from fedatlas.schema.layout import Layout
 from fedatlas.schema.links import find_links
 from fedatlas.schema.mapping_draft import MappingDraft
+from fedatlas.schema.options import InitOptions
 from fedatlas.schema.person import find_person, link_parties
 from fedatlas.schema.sketch import Sketch
 from fedatlas.schema.times import TimeFinder
@@ -31,15 +31,15 @@ from fedatlas.schema.times import TimeFinder
 _STRAYS = 0.01
 
 
-def draft_database(mapping: MappingDraft, asked: Enrolment) -> tuple[OpenTables, SiteExamples]:
+def draft_database(mapping: MappingDraft, asked: InitOptions) -> tuple[OpenTables, SiteExamples]:
     """What it leaves out is added to `mapping.left_out`."""
-    examples = mapping.place_label((str(asked.label), *asked.more_labels), None)
+    examples = mapping.place_label(asked.label, None)
     positives, ignored = _merge_positives(mapping, asked, examples), mapping.named("--ignore", asked.ignore)
     layout = _draft_layout(mapping, asked, examples, ignored).model_copy(update={"positives": positives})
     mapping.mark_whole_days(layout)
     tables = mapping.open()
     database = parse_database(tables, layout, None, None)
-    label = _draft_label(tables, database, replace(asked, positive=" or ".join(positives) or asked.positive))
+    label = _draft_label(tables, database, asked.changed(positive=" or ".join(positives) or asked.positive))
     labels = read_labels(tables, examples, label)
     database = _completed(database, label, labels)
     unfit = dict(_unfit_columns(tables, layout, label, mapping.named("--type", asked.type)))
@@ -64,20 +64,20 @@ def draft_database(mapping: MappingDraft, asked: Enrolment) -> tuple[OpenTables,
     return tables, replace(site, schema=schema)
 
 
-def _merge_positives(mapping: MappingDraft, asked: Enrolment, examples: str) -> tuple[str, ...]:
+def _merge_positives(mapping: MappingDraft, asked: InitOptions, examples: str) -> tuple[str, ...]:
     """Several positive values become one class, named after them all."""
     tables = mapping.open()
     if not len(table := tables.parsers[examples].table):
         raise DataError(f"{table.path} has column names but no rows. Export it again.")
-    if not asked.more_positives:
+    if not asked.positive[1:]:
         return ()
     classes = count_classes(tables.with_label(examples), name := name_of_label(tables.parsers[examples]))
-    positives = tuple(sorted({find_class(classes, str(one)) for one in (asked.positive, *asked.more_positives)}))
+    positives = tuple(sorted({find_class(classes, one) for one in asked.positive}))
     mapping.sources[examples]["codes"][name] = dict.fromkeys(positives, " or ".join(positives))
     return positives
 
 
-def _draft_layout(mapping: MappingDraft, asked: Enrolment, examples: str, ignored: Collection[Cell]) -> Layout:
+def _draft_layout(mapping: MappingDraft, asked: InitOptions, examples: str, ignored: Collection[Cell]) -> Layout:
     types = {cell: kind for text, kind in asked.type.items() for cell in mapping.named("--type", [text])}
     sketch = Sketch(mapping.open(), examples, types, mapping.named("--split", [asked.split] if asked.split else []))
     find_links(sketch, asked, mapping.declared)
@@ -92,7 +92,7 @@ def _draft_layout(mapping: MappingDraft, asked: Enrolment, examples: str, ignore
     return layout
 
 
-def _draft_label(tables: OpenTables, database: Database, asked: Enrolment) -> Label:
+def _draft_label(tables: OpenTables, database: Database, asked: InitOptions) -> Label:
     """The drafts of labels know a column by its bare name."""
     examples = database.layout.examples
     people = people_of(database, examples)[: database.tables[examples].present]
@@ -101,7 +101,7 @@ def _draft_label(tables: OpenTables, database: Database, asked: Enrolment) -> La
         return next((column for table, column in tables.columns_named(text) if table == examples), text)
 
     types, public = {bare(text): kind for text, kind in asked.type.items()}, tuple(map(bare, asked.public))
-    asked = replace(asked, label=bare(str(asked.label)), type=types, public=public)
+    asked = asked.changed(label=list(map(bare, asked.label)), type=types, public=public)
     return draft_any_label(tables.with_label(examples), asked, People(people, people[:0], people, people[:0]))
 
 

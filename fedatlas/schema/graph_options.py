@@ -1,29 +1,37 @@
 """The options for nodes and edges as those of a database, for the data that one graph cannot hold."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import fields, replace
 from pathlib import Path
 
 import pyarrow.compute as pc
 
 from fedatlas.data.tables.limits import MAX_FEATURES
 from fedatlas.data.tables.mapping import FileMapping
-from fedatlas.data.tables.options import OF_BOTH, Enrolment
 from fedatlas.data.tables.parsing import TableParser
 from fedatlas.data.tables.schema import Schema
 from fedatlas.data.tables.table import find_name
 from fedatlas.data.tables.typed_options import columns_of_each
 from fedatlas.io.reading import read_table
 from fedatlas.schema.links import ANY_TABLE
+from fedatlas.schema.options import (
+    DatabaseOptions,
+    FormatOptions,
+    GraphOptions,
+    InitOptions,
+    InputOptions,
+    LabelOptions,
+    LogOptions,
+    TypedGraphOptions,
+)
 
-_TRANSLATED = {"nodes", "edges", "node_tables", "edge_tables", "id", "source", "target", "ends"}
+_TRANSLATED = {"nodes", "edges", "id", "source", "target", "ends"}
 _TRANSLATED |= {"labels", "labels_id", "label_time", "edge_time"}
 
 
-def needs_a_database(asked: Enrolment, agreed: Schema | None) -> bool:
+def needs_a_database(asked: InitOptions, agreed: Schema | None) -> bool:
     """A graph has one label for a node, one cut-off for a split, one column for a typed id, and an input for a code."""
-    given = {one.name for one in fields(asked) if getattr(asked, one.name) != getattr(Enrolment(), one.name)}
-    if not asked.has_nodes or not asked.id or given - OF_BOTH - _TRANSLATED:
+    given = asked.stated(DatabaseOptions, GraphOptions, LogOptions, TypedGraphOptions).keys()
+    if not asked.nodes or not asked.id or given - _TRANSLATED:
         return False
     if agreed:
         return agreed.database is not None
@@ -33,10 +41,10 @@ def needs_a_database(asked: Enrolment, agreed: Schema | None) -> bool:
     return bool(asked.label_time) and _has_labels_at_several_times(asked)
 
 
-def as_database(asked: Enrolment) -> Enrolment:
+def as_database(asked: InitOptions) -> InitOptions:
     """Each file is a table, and each end of an edge is a link. A label's time is the time of its example."""
     nodes = dict(asked.node_tables) or {"nodes": Path(str(asked.nodes))}
-    edges = dict(asked.edge_tables) or ({"edges": asked.edges} if asked.edges else {})
+    edges = dict(asked.edge_tables) or ({"edges": asked.edge_file} if asked.edge_file else {})
     keys, links = _keys(asked), dict[str, str]()
     sources, targets = (_columns(edges, option, getattr(asked, option), asked) for option in ("source", "target"))
     for relation, file in list(edges.items()):
@@ -56,9 +64,7 @@ def as_database(asked: Enrolment) -> Enrolment:
     elif not asked.node_tables and asked.label_time:  # each row is a node at a time, and the edges name the node
         entity = entity or "nodes." + next(one for one in keys.pop("nodes") if not find_name(one, [asked.label_time]))
         links = {}
-    shared = {name: getattr(asked, name) for name in OF_BOTH}
-    return replace(
-        Enrolment(**shared),
+    return InitOptions(**asked.stated(LabelOptions, InputOptions, FormatOptions)).changed(
         tables=tuple(f"{name}={file}" for name, file in (nodes | edges).items()),
         key=tuple(f"{name}.{column}" for name, key in keys.items() for column in key),
         link=links,
@@ -69,24 +75,24 @@ def as_database(asked: Enrolment) -> Enrolment:
     )
 
 
-def _keys(asked: Enrolment) -> dict[str, tuple[str, ...]]:
+def _keys(asked: InitOptions) -> dict[str, tuple[str, ...]]:
     return _columns(asked.node_tables or {"nodes": Path()}, "id", asked.id, asked)
 
 
 def _columns(
-    files: Mapping[str, Path], option: str, given: Sequence[str], asked: Enrolment
+    files: Mapping[str, Path], option: str, given: Sequence[str], asked: InitOptions
 ) -> dict[str, tuple[str, ...]]:
     is_named = asked.node_tables if option == "id" else asked.edge_tables
     return columns_of_each(files, option, given, asked) if is_named else dict.fromkeys(files, tuple(given))
 
 
-def _has_a_long_code_list(asked: Enrolment) -> bool:
+def _has_a_long_code_list(asked: InitOptions) -> bool:
     file, keys = FileMapping(file="", encoding=asked.encoding, separator=asked.separator), _keys(asked)
     lists = [name for name in keys if find_name(name, list(asked.code_lists))]
     return any(len(read_table(asked.node_tables[name], keys[name], file)) > MAX_FEATURES for name in lists)
 
 
-def _has_labels_at_several_times(asked: Enrolment) -> bool:
+def _has_labels_at_several_times(asked: InitOptions) -> bool:
     time, columns = str(asked.label_time), asked.labels_id or asked.id
     file = FileMapping(file="", encoding=asked.encoding, separator=asked.separator)
     parser = TableParser(read_table(Path(str(asked.labels or asked.nodes)), columns, file), file)

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from fedatlas.data.tables.cells import matches
 from fedatlas.data.tables.faults import quoted
-from fedatlas.data.tables.options import Enrolment
 from fedatlas.data.tables.spelling import loosely, words
 from fedatlas.data.tables.table import find_name
 from fedatlas.datasets.parsing import key_cells
@@ -14,6 +13,7 @@ from fedatlas.errors import DataError, suggest
 from fedatlas.io.sql import Declared
 from fedatlas.schema import names
 from fedatlas.schema.layout import Link
+from fedatlas.schema.options import InitOptions
 from fedatlas.schema.sketch import NONE, Key, Sketch
 
 #: By how well the names agree: the share of a column's different values that must be keys of the other table.
@@ -32,7 +32,7 @@ class _Proposal(NamedTuple):
     key: Key
 
 
-def find_links(sketch: Sketch, asked: Enrolment, declared: Mapping[str, Declared]) -> None:
+def find_links(sketch: Sketch, asked: InitOptions, declared: Mapping[str, Declared]) -> None:
     for text in asked.key:
         table, columns = _columns(sketch, "--key", text)
         sketch.keys[table] = (*sketch.keys.get(table, ()), *columns)

@@ -11,7 +11,6 @@ import pyarrow.compute as pc
 from fedatlas.data.tables.cells import matches, sample
 from fedatlas.data.tables.faults import listed
 from fedatlas.data.tables.mapping import DatabaseMapping, SiteMapping, TableSource
-from fedatlas.data.tables.options import Enrolment
 from fedatlas.data.tables.several_labels import name_of_label
 from fedatlas.data.tables.shapes import is_quoted, units_in, vector_size
 from fedatlas.data.tables.table import TextTable, find_name
@@ -19,6 +18,7 @@ from fedatlas.datasets.parsing import Cell, OpenTables, as_parser
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.io.sources import find_tables, read_source
 from fedatlas.schema.layout import Layout
+from fedatlas.schema.options import InitOptions
 
 _BOUND = r"^[<>≤≥]=? *(-?\d[\d.,]*)$"
 _FORMATS = ("encoding", "decimal", "date_order", "separator", "last_year", "ignore_leading_zeros")
@@ -27,7 +27,7 @@ _FORMATS = ("encoding", "decimal", "date_order", "separator", "last_year", "igno
 class MappingDraft:
     """The tables are read once. `sources` collects what is learnt of each, and `open` gives them under that."""
 
-    def __init__(self, asked: Enrolment, agreed: Layout | None, path_of: Callable[[Path], str]) -> None:
+    def __init__(self, asked: InitOptions, agreed: Layout | None, path_of: Callable[[Path], str]) -> None:
         """`path_of` writes a file's path as the mapping is to have it."""
         self._asked, self._is_agreed, found = asked, agreed is not None, find_tables(asked.tables)
         #: By the name of a table, or by TABLE.COLUMN: why it is not read.

@@ -7,8 +7,9 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from fedatlas.settings.base import Separator, StrictModel
+from fedatlas.settings.base import StrictModel
 from fedatlas.settings.dataset import DatasetSettings, Metric, OwnDataSettings, TaskLevel, as_texts
+from fedatlas.settings.formats import CellFormat
 from fedatlas.settings.graph_datasets import Shares
 from fedatlas.settings.privacy import Unit
 
@@ -139,19 +140,14 @@ def _unstated() -> Any:
     return Field(None, exclude_if=lambda value: value is None)
 
 
-class LinkFormat(StrictModel):
+class LinkFormat(CellFormat):
     """How a link file is written. What is not stated is taken from the file, or asked about."""
 
     #: The file's own names or numbers of its columns, in the order of the kind's usual ones. A time may be DAY+CLOCK.
     columns: tuple[str, ...] = ()
     header: bool | None = _unstated()
-    separator: Separator | None = _unstated()
     sheet: Text | None = _unstated()
-    encoding: str | None = _unstated()
     time_type: Literal["date", "number"] | None = _unstated()
-    decimal: Literal[".", ","] | None = _unstated()
-    date_order: Literal["day-first", "month-first", "year-first"] | None = _unstated()
-    last_year: Annotated[int, Field(ge=1900, le=2200)] | None = _unstated()
     #: If a time's digits run on from its day into its clock, as in 310120241405: how many the clock has.
     clock_digits: Annotated[int, Field(ge=4, le=6, multiple_of=2)] | None = _unstated()
 

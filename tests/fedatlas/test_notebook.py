@@ -81,7 +81,7 @@ def test_what_pandas_holds_is_read_as_it_shows():
     ("change", "message"),
     [
         ({"edge_tme": "time"}, "Did you mean 'edge_time'"),
-        ({"predict": "accounts"}, "predict='accounts'"),
+        ({"predict": "accounts"}, "predict: unknown value 'accounts'"),
         ({"nodes": [1, 2]}, "nodes is a list"),
         ({"nodes": pl.LazyFrame({"account": [1]})}, r"Call collect\(\)"),
         ({"label": "fraud"}, "(?s)no column is named 'fraud'.*each option is a keyword"),

@@ -50,6 +50,24 @@ def _is_null(node: yaml.Node) -> bool:
     return isinstance(node, yaml.ScalarNode) and not node.style and node.value in ("", "~", "null")
 
 
+def read_yaml(path: Path) -> dict[str, Any]:
+    """The keys of a YAML file. Every scalar stays text."""
+    try:
+        if path.stat().st_size > _MAX_BYTES:
+            raise DataError(f"{path} is over {_MAX_BYTES // 2**20} MB, too large for a settings file.")
+        values = yaml.load(path.read_bytes(), _TextLoader)
+    except OSError as error:
+        raise DataError(f"Cannot read {path}: {error.strerror}.") from None
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise DataError(f"{path}{line}: not valid YAML: {error.problem}.") from None
+    except (yaml.YAMLError, RecursionError):
+        raise DataError(f"{path} is not YAML text. Save it as UTF-8.") from None
+    if not isinstance(values, dict):
+        raise DataError(f"{path} holds no settings. `fedatlas init` writes a file to start from.")
+    return values
+
+
 class Document(StrictModel):
     format_version: int = FORMAT_VERSION
 
@@ -63,19 +81,7 @@ class Document(StrictModel):
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        try:
-            if path.stat().st_size > _MAX_BYTES:
-                raise DataError(f"{path} is over {_MAX_BYTES // 2**20} MB, too large for a settings file.")
-            values = yaml.load(path.read_bytes(), _TextLoader)
-        except OSError as error:
-            raise DataError(f"Cannot read {path}: {error.strerror}.") from None
-        except yaml.MarkedYAMLError as error:
-            line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-            raise DataError(f"{path}{line}: not valid YAML: {error.problem}.") from None
-        except (yaml.YAMLError, RecursionError):
-            raise DataError(f"{path} is not YAML text. Save it as UTF-8.") from None
-        if not isinstance(values, dict):
-            raise DataError(f"{path} holds no settings. `fedatlas init` writes a file to start from.")
+        values = read_yaml(path)
         try:
             return cls.checked(values)
         except ConfigError as error:

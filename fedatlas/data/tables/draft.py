@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from fedatlas.data.tables.leak_checks import LeakingColumn, leaking_columns
 from fedatlas.data.tables.loading import parse_tables
 from fedatlas.data.tables.log_draft import choose_amount, choose_currencies, label_delay, public_end, with_span
 from fedatlas.data.tables.money import read_rates
-from fedatlas.data.tables.options import Enrolment
 from fedatlas.data.tables.own_links import has_several_examples
 from fedatlas.data.tables.parsing import TableParser
 from fedatlas.data.tables.people import People, are_many, find_people
@@ -34,6 +33,7 @@ from fedatlas.data.tables.table import find_name
 from fedatlas.data.tables.target_draft import draft_amount, draft_several
 from fedatlas.data.tables.typed_draft import columns_by_type, draft_relations, draft_types, kind_column, with_scored
 from fedatlas.errors import ConfigError, DataError
+from fedatlas.schema.options import InitOptions
 
 _WEEK = 7.0
 
@@ -48,7 +48,7 @@ class Draft(NamedTuple):
     records: Records
 
 
-def draft_schema(tables: SiteTables, asked: Enrolment) -> Draft:
+def draft_schema(tables: SiteTables, asked: InitOptions) -> Draft:
     is_log = asked.predict == "edges"
     parties = {} if asked.has_node_types else {"source_type": asked.source_type, "target_type": asked.target_type}
     people = find_people(tables, Edges.checked(parties), asked.code_lists)
@@ -143,12 +143,14 @@ def leaks_to_leave_out(tables: SiteTables, schema: Schema, records: Records, row
     return leaks
 
 
-def draft_any_label(tables: SiteTables, asked: Enrolment, people: People) -> Label:
+def draft_any_label(tables: SiteTables, asked: InitOptions, people: People) -> Label:
     assert tables.labelled
-    name = asked.label or ""
+    name = asked.label[0]
     if asked.label_task == "classification":
         as_stated = bool(asked.type_of(name))
-        return draft_label(tables, asked.positive, people, as_stated=as_stated, is_public=asked.is_public(name))
+        return draft_label(
+            tables, next(iter(asked.positive), None), people, as_stated=as_stated, is_public=asked.is_public(name)
+        )
     if tables.label_section == "edges":
         raise DataError(f"For --task {asked.label_task}, the label belongs in the node table, or in a file of labels.")
     if asked.label_task == "regression":
@@ -156,7 +158,7 @@ def draft_any_label(tables: SiteTables, asked: Enrolment, people: People) -> Lab
     return draft_several(tables.labelled, *people.of_labels(tables), is_public=asked.is_public(name))
 
 
-def inputs_on_offer(tables: SiteTables, parser: TableParser, asked: Enrolment) -> tuple[list[str], dict[str, str]]:
+def inputs_on_offer(tables: SiteTables, parser: TableParser, asked: InitOptions) -> tuple[list[str], dict[str, str]]:
     """A table's columns that could be inputs, and those that are barred, with the reason."""
     labels = tables.mapping.labels
     joined_by = labels.id if labels and labels.of == "edges" and parser is tables.edges else ()
@@ -164,7 +166,7 @@ def inputs_on_offer(tables: SiteTables, parser: TableParser, asked: Enrolment) -
     if tables.nodes and tables.edges and tables.nodes.table.path == tables.edges.table.path:
         spare = [name for name in spare if not blank(parser.table.columns[name]).all()]  # those are the other's
     for name in spare:
-        names = map(loosely, filter(None, (asked.label, *asked.more_labels)))
+        names = map(loosely, asked.label)
         like_the_label = loosely(re.sub(r" \(\d+\)$", "", name)) in names
         # Columns that go by number have no names to share.
         if like_the_label and parser.mapping.header and name not in parser.mapping.trusted:
@@ -172,8 +174,14 @@ def inputs_on_offer(tables: SiteTables, parser: TableParser, asked: Enrolment) -
     return [name for name in spare if name not in barred], barred
 
 
-def _draft_edges(parser: TableParser, asked: Enrolment, known: dict[str, Any]) -> Edges:
-    time = _draft_time(parser, asked.edge_time, asked.time_type(asked.edge_time)) if asked.edge_time else None
+def time_type(asked: InitOptions, column: str) -> TimeType | None:
+    if (kind := asked.type_of(column)) not in (None, "date", "number"):
+        raise ConfigError(f"--type: the time {column!r} is a date or a number, not {kind}.")
+    return cast(TimeType | None, kind)
+
+
+def _draft_edges(parser: TableParser, asked: InitOptions, known: dict[str, Any]) -> Edges:
+    time = _draft_time(parser, asked.edge_time, time_type(asked, asked.edge_time)) if asked.edge_time else None
     if time and asked.label_delay is not None:
         time = time.model_copy(update={"label_delay": label_delay(asked.label_delay, time.type)})
     has_money = asked.predict == "edges" or asked.amount or asked.rates or asked.currency

@@ -9,15 +9,14 @@ from typing import Any, NamedTuple
 from fedatlas.data.tables.cells import cells_of
 from fedatlas.data.tables.classes import count_classes, find_class
 from fedatlas.data.tables.column_draft import commonest_spellings
-from fedatlas.data.tables.draft import draft_schema, inputs_on_offer, leaks_to_leave_out
+from fedatlas.data.tables.draft import draft_schema, inputs_on_offer, leaks_to_leave_out, time_type
 from fedatlas.data.tables.faults import listed, quoted, raise_errors
 from fedatlas.data.tables.formats import pins
 from fedatlas.data.tables.linking import banks_of_every_row
 from fedatlas.data.tables.loading import parse_tables, read_folder
 from fedatlas.data.tables.log_draft import choose_currencies
-from fedatlas.data.tables.mapping import MAPPING_COMMENT, MAPPING_FILE, EdgeMapping, SiteMapping
+from fedatlas.data.tables.mapping import MAPPING_FILE, EdgeMapping, SiteMapping
 from fedatlas.data.tables.node_types import evident_ends
-from fedatlas.data.tables.options import Enrolment, refuse_contradictions
 from fedatlas.data.tables.parsing import TableParser
 from fedatlas.data.tables.pretrained import model_at
 from fedatlas.data.tables.records import Records
@@ -30,18 +29,7 @@ from fedatlas.data.tables.table import TextTable, find_name, nearest_column
 from fedatlas.data.tables.typed_options import parts_of, stated_ends
 from fedatlas.errors import ConfigError, DataError, suggest
 from fedatlas.schema.checks import open_site, pinned_mapping
-from fedatlas.schema.graph_options import as_database, needs_a_database
-from fedatlas.schema.init import Prepared, prepare_database
-from fedatlas.settings.tables import SCHEMA_FILE
-from fedatlas.storage.files import write_atomically
-
-__all__ = ["Enrolled", "Enrolment", "enrol", "pin_formats"]
-
-_SCHEMA_COMMENT = """\
-DRAFT. It holds column names, rounded scales, and the values that at least 20 people have or that were named public.
-Once agreed it is public, and every site uses the same copy.
-role is `own` for a node's own attribute, and `relational` for one computed from edges or other nodes.
-The model sees (value - center) / spread. Dates count in days from 1970. Delete a column to leave it out."""
+from fedatlas.schema.options import InitOptions
 
 
 class Enrolled(NamedTuple):
@@ -54,32 +42,7 @@ class Enrolled(NamedTuple):
     records: Records
 
 
-def enrol(asked: Enrolment, folder: Path, *, overwrite: bool = False) -> Enrolled | Prepared:
-    """Write the folder. Faults in single cells do not stop this, so that `fedatlas check` can list them."""
-    agreed = Schema.read(asked.schema) if asked.schema else None
-    if needs_a_database(asked, agreed):
-        asked = as_database(asked)
-    refuse_contradictions(asked, agreed)
-    if folder.exists() and not folder.is_dir():
-        raise ConfigError(f"--out {folder} is a file. Name a folder for this site.")
-    kept_schema = asked.schema is not None and asked.schema.resolve() == (folder / SCHEMA_FILE).resolve()
-    for name in [MAPPING_FILE] if kept_schema else [SCHEMA_FILE, MAPPING_FILE]:
-        if (folder / name).exists() and not overwrite:
-            raise ConfigError(f"{folder / name} exists. Choose another --out, or add --force to replace it.")
-
-    enrolled: Enrolled | Prepared
-    if asked.tables:
-        enrolled = prepare_database(asked, agreed, partial(_path_from, folder))
-    else:
-        enrolled = _enrol_graph(asked, agreed, folder)
-    if not kept_schema:
-        content = asked.schema.read_bytes() if asked.schema else enrolled.schema.as_yaml(_SCHEMA_COMMENT)
-        write_atomically(folder / SCHEMA_FILE, content)
-    write_atomically(folder / MAPPING_FILE, enrolled.mapping.as_yaml(MAPPING_COMMENT, with_defaults=False))
-    return enrolled
-
-
-def _enrol_graph(asked: Enrolment, agreed: Schema | None, folder: Path) -> Enrolled:
+def enrol_graph(asked: InitOptions, agreed: Schema | None, folder: Path) -> Enrolled:
     on_edges = (agreed.predict if agreed else asked.predict) == "edges"
     values = _first_mapping(asked, folder, on_edges=on_edges)
     read = read_tables(folder, SiteMapping.checked(values))
@@ -93,7 +56,7 @@ def _enrol_graph(asked: Enrolment, agreed: Schema | None, folder: Path) -> Enrol
     if opened.edges and opened.mapping.edges:
         values["edges"]["target"] = _second_of_repeats(opened.mapping.edges, opened.edges)
     opened = _with_shapes(asked, opened, values, agreed)
-    if opened.edges and opened.mapping.edges and not (asked.has_nodes or asked.own or asked.own_end):
+    if opened.edges and opened.mapping.edges and not (asked.nodes or asked.own or asked.own_end):
         banks = banks_of_every_row(opened.edges, opened.mapping.edges)
         values["edges"]["own"] = banks if len(banks) == 1 else ()
     if asked.unlabelled:
@@ -105,7 +68,7 @@ def _enrol_graph(asked: Enrolment, agreed: Schema | None, folder: Path) -> Enrol
         if tables.edges and (schema.edges.amount or schema.edges.rates or asked.currency):
             values["edges"]["currencies"] = choose_currencies(tables.edges, schema.edges, asked.currency)
             tables = opened.remapped(SiteMapping.checked(values))
-        records, rows = parse_tables(tables, schema, labelled=asked.label is not None)
+        records, rows = parse_tables(tables, schema, labelled=bool(asked.label))
         raise_errors(fault for fault in tables.faults if fault.needs_option)
         if leaks := leaks_to_leave_out(tables, schema, records, rows):
             for leak in leaks:
@@ -148,26 +111,26 @@ def _pinned(tables: SiteTables, schema: Schema) -> SiteMapping:
     return SiteMapping.checked(values)
 
 
-def _first_mapping(asked: Enrolment, folder: Path, *, on_edges: bool) -> dict[str, Any]:
+def _first_mapping(asked: InitOptions, folder: Path, *, on_edges: bool) -> dict[str, Any]:
     files: dict[str, dict[str, Any]] = {}
-    path_of = partial(_path_from, folder)
-    if asked.has_nodes:
+    path_of = partial(path_from, folder)
+    if asked.nodes:
         files["nodes"] = {"graph": asked.graph, "type_column": asked.node_type, "entity": asked.entity}
-        if asked.nodes:
-            files["nodes"] |= {"file": path_of(asked.nodes), "id": asked.id}
+        if asked.node_file:
+            files["nodes"] |= {"file": path_of(asked.node_file), "id": asked.id}
         else:
             files["nodes"]["tables"] = parts_of(asked.node_tables, {"id": asked.id}, asked, path_of)
-    if asked.has_edges:
+    if asked.edges:
         ends, typing = {"source": asked.source, "target": asked.target}, {"ends": stated_ends(asked)}
         files["edges"] = {"time": asked.edge_time, "own": asked.own, "own_end": asked.own_end, **typing}
-        if asked.edges:
-            files["edges"] |= {"file": path_of(asked.edges), **ends, "type_column": asked.edge_type}
+        if asked.edge_file:
+            files["edges"] |= {"file": path_of(asked.edge_file), **ends, "type_column": asked.edge_type}
         else:
             files["edges"]["tables"] = parts_of(asked.edge_tables, ends, asked, path_of)
     if asked.labels:
         key = asked.labels_id or ((asked.graph,) if asked.graph else asked.id)
         by_graph = bool(asked.graph) and len(key) == 1 and key != asked.id
-        keys = {"id": key, "label": asked.label, "unlisted": asked.unlisted, "by_graph": by_graph, **_several(asked)}
+        keys = {"id": key, "unlisted": asked.unlisted, "by_graph": by_graph, **_several(asked)}
         files["labels"] = {"file": path_of(asked.labels), "of": "edges" if on_edges else "nodes", **keys}
     for file in files.values():
         file |= {key: getattr(asked, key) for key in ("encoding", "decimal", "date_order", "ignore_leading_zeros")}
@@ -178,11 +141,11 @@ def _first_mapping(asked: Enrolment, folder: Path, *, on_edges: bool) -> dict[st
     return {"time_zone": asked.time_zone, **files}
 
 
-def _several(asked: Enrolment) -> dict[str, Any]:
-    return {"more_labels": asked.more_labels, "label_separator": asked.label_separator}
+def _several(asked: InitOptions) -> dict[str, Any]:
+    return {"label": asked.label[0], "more_labels": asked.label[1:], "label_separator": asked.label_separator}
 
 
-def _number_within_graphs(asked: Enrolment, tables: Mapping[str, TextTable], values: dict[str, Any]) -> None:
+def _number_within_graphs(asked: InitOptions, tables: Mapping[str, TextTable], values: dict[str, Any]) -> None:
     """Where the edges name their graph, that is a part of every id, so each graph may number its own nodes."""
     nodes, graph = tables["nodes"], str(asked.graph)
     are_plain = len(asked.id) == len(asked.source) == len(asked.target) == 1
@@ -191,7 +154,7 @@ def _number_within_graphs(asked: Enrolment, tables: Mapping[str, TextTable], val
         values["edges"] |= {"source": (graph, *asked.source), "target": (graph, *asked.target)}
 
 
-def _with_shapes(asked: Enrolment, tables: SiteTables, values: dict[str, Any], agreed: Schema | None) -> SiteTables:
+def _with_shapes(asked: InitOptions, tables: SiteTables, values: dict[str, Any], agreed: Schema | None) -> SiteTables:
     """Find the quotes, clocks, vectors and units in the cells, add them to `values`, and read the tables so."""
     columns = (*agreed.columns, *agreed.edges.columns) if agreed else ()
     words = [column.name for column in columns if column.type in ("category", "text")]
@@ -221,7 +184,7 @@ def _with_shapes(asked: Enrolment, tables: SiteTables, values: dict[str, Any], a
     return tables.reshaped(mapping.model_copy(update=split)).remapped(mapping)
 
 
-def _dated(asked: Enrolment, parser: TableParser, agreed: Schema | None) -> set[str]:
+def _dated(asked: InitOptions, parser: TableParser, agreed: Schema | None) -> set[str]:
     """The columns that are known to hold dates, or are times that could."""
     in_steps = agreed and agreed.edges.time and agreed.edges.time.type == "number"
     times = () if in_steps else filter(None, (asked.edge_time, asked.label_time))
@@ -233,7 +196,7 @@ def _dated(asked: Enrolment, parser: TableParser, agreed: Schema | None) -> set[
     return set(filter(None, map(parser.table.find, names)))
 
 
-def _mark_unlabelled(asked: Enrolment, tables: SiteTables, values: dict[str, Any], agreed: Schema | None) -> None:
+def _mark_unlabelled(asked: InitOptions, tables: SiteTables, values: dict[str, Any], agreed: Schema | None) -> None:
     section, parser = next((key, parser) for key, parser in tables.sections().items() if parser.mapping.label)
     column = name_of_label(parser)
     if not agreed:  # a later site may repeat the command, and have no such row
@@ -255,20 +218,19 @@ def _second_of_repeats(mapping: EdgeMapping, edges: TableParser) -> list[str]:
     return [second or name for second, name in zip(seconds, mapping.target, strict=True)]
 
 
-def _path_from(folder: Path, file: Path) -> str:
+def path_from(folder: Path, file: Path) -> str:
     """Relative for a file in the folder or beside it, so that the two can move, or be mounted, together."""
     file, folder = file.parent.resolve() / file.name, folder.resolve()
     near = file.is_relative_to(folder) or folder.parent in file.parents[:2]
     return Path(os.path.relpath(file, folder)).as_posix() if near else str(file)
 
 
-def _place_options(asked: Enrolment, tables: SiteTables, values: dict[str, Any], *, on_edges: bool) -> None:
+def _place_options(asked: InitOptions, tables: SiteTables, values: dict[str, Any], *, on_edges: bool) -> None:
     """Give each option that names a column to the table that has it."""
     parsers = tables.sections()
     names = [name for parser in parsers.values() for name in parser.table.columns]
     for option in (
         "label",
-        "more_labels",
         "label_time",
         "graph",
         "entity",
@@ -282,7 +244,7 @@ def _place_options(asked: Enrolment, tables: SiteTables, values: dict[str, Any],
         given = getattr(asked, option) or ()
         for name in [given] if isinstance(given, str) else given:
             if not any(parser.table.find(name) for parser in parsers.values()):
-                flag = f"--{option.replace('more_labels', 'label').replace('_', '-')}"
+                flag = f"--{option.replace('_', '-')}"
                 raise DataError(f"{flag}: no column is named {quoted(name)}. {nearest_column(name, names)}")
     for name in asked.encode:
         if not (tables.nodes and find_name(name, tables.nodes.spare_columns(asked.ignore))):
@@ -293,14 +255,14 @@ def _place_options(asked: Enrolment, tables: SiteTables, values: dict[str, Any],
             own: way for name, way in asked.format.items() if (own := parser.table.find(name))
         }
     if asked.label and not asked.labels:
-        section = "nodes" if tables.nodes and tables.nodes.table.find(asked.label) and not on_edges else "edges"
-        values[section] |= {"label": asked.label, **_several(asked)}
+        section = "nodes" if tables.nodes and tables.nodes.table.find(asked.label[0]) and not on_edges else "edges"
+        values[section] |= _several(asked)
     if asked.label_time:
         section = "labels" if tables.labels and tables.labels.table.find(asked.label_time) else "nodes"
-        values[section] |= {"label_time": asked.label_time, "label_time_type": asked.time_type(asked.label_time)}
+        values[section] |= {"label_time": asked.label_time, "label_time_type": time_type(asked, asked.label_time)}
 
 
-def _match_agreed(asked: Enrolment, tables: SiteTables, schema: Schema, values: dict[str, Any]) -> dict[str, str]:
+def _match_agreed(asked: InitOptions, tables: SiteTables, schema: Schema, values: dict[str, Any]) -> dict[str, str]:
     """Fill in `values`, and return the columns that the schema has no use for."""
     known, rename = [column.name for column in (*schema.columns, *schema.edges.columns)], dict(asked.rename)
     known += schema.label.classes if schema.label.task == "multilabel" else ()
@@ -312,8 +274,8 @@ def _match_agreed(asked: Enrolment, tables: SiteTables, schema: Schema, values: 
             raise ConfigError(f"--rename: the schema has no column {quoted(name)}. {suggest(name, known)}")
     left_out: dict[str, str] = {}
     for section, parser in tables.sections().items():
-        if parser.mapping.label and asked.positive is not None:
-            values[section]["codes"] = {schema.label.name: _label_codes(tables, schema.label, asked.positive)}
+        if parser.mapping.label and asked.positive:
+            values[section]["codes"] = {schema.label.name: _label_codes(tables, schema.label, asked.positive[0])}
         renamed = ((find_name(agreed, schema.label.classes), own) for own, agreed in rename.items())
         values[section]["columns"] = {name: own for name, own in renamed if name and parser.mapping.more_labels}
         if section == "labels":
@@ -331,7 +293,7 @@ def _match_agreed(asked: Enrolment, tables: SiteTables, schema: Schema, values: 
     return left_out
 
 
-def _own_encoders(asked: Enrolment, columns: Sequence[Column], found: Mapping[str, str | None]) -> dict[str, str]:
+def _own_encoders(asked: InitOptions, columns: Sequence[Column], found: Mapping[str, str | None]) -> dict[str, str]:
     encoders: dict[str, str] = {}
     for name, model in asked.encode.items():
         meant = [one for one in columns if one.encoder and find_name(name, [found[one.name] or ""])]
@@ -359,3 +321,12 @@ def _label_codes(tables: SiteTables, label: Label, positive: str) -> dict[str, s
     if len(classes) > 2 and set(classes) != set(label.classes):
         return {positive: label.positive}
     return {name: label.positive if name == positive else negative for name in classes}
+
+
+Enrolment = InitOptions
+
+
+def enrol(asked: InitOptions, folder: Path) -> None:
+    from fedatlas.schema.init import init_site
+
+    init_site(asked, folder)

@@ -14,13 +14,13 @@ from pydantic import (
     model_validator,
 )
 
-from fedatlas.data.tables.dates import LAST_YEAR, DateOrder
+from fedatlas.data.tables.dates import LAST_YEAR
 from fedatlas.data.tables.document import Document
 from fedatlas.data.tables.limits import MAX_COLUMNS
-from fedatlas.data.tables.numbers import DecimalMark
 from fedatlas.data.tables.schema import NODE_TYPE, RELATION, TimeType
 from fedatlas.io.reading import ReadOptions
 from fedatlas.settings.base import Separator, StrictModel
+from fedatlas.settings.formats import CellFormat, DateOrder, DecimalMark
 
 MAPPING_FILE = "mapping.yaml"
 MAPPING_COMMENT = """\
@@ -49,7 +49,7 @@ Key = Annotated[
 Texts = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
 
 
-class FileMapping(ReadOptions):
+class FileMapping(ReadOptions, CellFormat):
     """How to read one file, and what its columns and values mean in the schema."""
 
     file: str
@@ -67,8 +67,6 @@ class FileMapping(ReadOptions):
     missing: dict[str, Texts] = Field(default_factory=dict)
     #: Columns that foretell the label for an honest reason, which `fedatlas check` then lets pass.
     trusted: Texts = ()
-    decimal: DecimalMark | None = None
-    date_order: DateOrder | None = None
     #: By this file's name of a column: its decimal mark or date order, where that is not the file's.
     formats: dict[str, DecimalMark | DateOrder] = Field(default_factory=dict, exclude_if=lambda ways: not ways)
     #: The last of the hundred years that a year of two digits can be.

@@ -12,18 +12,18 @@ from fedatlas.data.tables.code_lists import codes_of
 from fedatlas.data.tables.column_draft import widely_held
 from fedatlas.data.tables.faults import listed, quoted
 from fedatlas.data.tables.limits import MAX_FEATURES
-from fedatlas.data.tables.options import Enrolment
 from fedatlas.data.tables.parsing import TableParser
 from fedatlas.data.tables.people import FEWEST_PEOPLE, People, labelled_rows
 from fedatlas.data.tables.records import Records
 from fedatlas.data.tables.schema import NODE_TYPE, RELATION, Column, NodeType
 from fedatlas.data.tables.site_tables import SiteTables
 from fedatlas.errors import ConfigError, DataError, suggest
+from fedatlas.schema.options import InitOptions
 
 _RARE = f"fewer than {FEWEST_PEOPLE} people have it, so its name stays out of the public schema"
 
 
-def draft_types(tables: SiteTables, asked: Enrolment, people: People) -> tuple[tuple[NodeType, ...], dict[str, str]]:
+def draft_types(tables: SiteTables, asked: InitOptions, people: People) -> tuple[tuple[NodeType, ...], dict[str, str]]:
     """The types, and those that are left out, with the reason. A name that the user typed is public."""
     if not (tables.nodes and asked.has_node_types):
         return (), {}
@@ -45,7 +45,7 @@ def draft_types(tables: SiteTables, asked: Enrolment, people: People) -> tuple[t
 
 
 def draft_relations(
-    parser: TableParser, asked: Enrolment, people: People, types: Collection[str]
+    parser: TableParser, asked: InitOptions, people: People, types: Collection[str]
 ) -> tuple[tuple[str, ...], dict[str, str]]:
     """The relations, and those that are left out, with the reason."""
     if RELATION not in parser.table.columns:

@@ -6,15 +6,15 @@ from typing import Any
 
 from fedatlas.data.tables.faults import listed, quoted
 from fedatlas.data.tables.mapping import ANY_RELATION
-from fedatlas.data.tables.options import Enrolment
 from fedatlas.data.tables.spelling import fold
 from fedatlas.data.tables.table import find_name
 from fedatlas.errors import ConfigError
 from fedatlas.io.reading import ReadOptions, first_rows
+from fedatlas.schema.options import InitOptions
 
 
 def parts_of(
-    files: Mapping[str, Path], columns: Mapping[str, Sequence[str]], asked: Enrolment, path_of: Callable[[Path], str]
+    files: Mapping[str, Path], columns: Mapping[str, Sequence[str]], asked: InitOptions, path_of: Callable[[Path], str]
 ) -> dict[str, dict[str, Any]]:
     """`columns` has the values of --id, or of --source and --target."""
     chosen = {option: columns_of_each(files, option, given, asked) for option, given in columns.items()}
@@ -30,7 +30,7 @@ def parts_of(
     }
 
 
-def stated_ends(asked: Enrolment) -> dict[str, tuple[str, ...]]:
+def stated_ends(asked: InitOptions) -> dict[str, tuple[str, ...]]:
     ends = {fold(relation): tuple(map(fold, pair.split(":", 1))) for relation, pair in asked.ends.items()}
     if asked.has_node_types and asked.source_type and asked.target_type:
         ends.setdefault(ANY_RELATION, (fold(asked.source_type), fold(asked.target_type)))
@@ -38,7 +38,7 @@ def stated_ends(asked: Enrolment) -> dict[str, tuple[str, ...]]:
 
 
 def columns_of_each(
-    files: Mapping[str, Path], option: str, given: Sequence[str], asked: Enrolment
+    files: Mapping[str, Path], option: str, given: Sequence[str], asked: InitOptions
 ) -> dict[str, tuple[str, ...]]:
     """NAME=COLUMN is for one file, and may be repeated. A plain column is for all the others, or else each has one."""
     named: dict[str, tuple[str, ...]] = {}

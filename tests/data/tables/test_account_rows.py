@@ -5,10 +5,11 @@ import pytest
 
 from fedatlas.data import sources
 from fedatlas.data.graph import Place
-from fedatlas.data.tables.enrolment import Enrolment, enrol
 from fedatlas.data.tables.features import input_names
 from fedatlas.data.tables.schema import Schema
 from fedatlas.errors import ConfigError, DataError
+from fedatlas.schema.init import init_site
+from fedatlas.schema.options import InitOptions
 from fedatlas.settings.tables import BanksSettings, TablesSettings
 from tests.account_support import LATE, SCHEMA, bank_lines, write_lines
 
@@ -79,10 +80,16 @@ def test_a_bad_date_is_refused(tmp_path):
 
 def test_init_pins_a_whole_day(tmp_path):
     folder = write_lines(tmp_path / "a", *bank_lines())
-    asked = Enrolment(
-        folder / "nodes.csv", ("id",), "fraud", folder / "edges.csv", ("from",), ("to",), edge_time="time"
+    asked = InitOptions(
+        nodes=folder / "nodes.csv",
+        id="id",
+        label="fraud",
+        edges=folder / "edges.csv",
+        source="from",
+        target="to",
+        edge_time="time",
     )
-    end = enrol(asked, tmp_path / "site").schema.edges.time.as_of
+    end = init_site(asked, tmp_path / "site").schema.edges.time.as_of
     assert len(end) == 10 and "2024-12-20" < end <= "2025-01-07"
     assert Schema.read(tmp_path / "site" / "schema.yaml").edges.time.as_of == end
 
