@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from fedatlas.comparison import compare
     from fedatlas.scoring import Alerts, Model, Scores, Suggestions, load
     from fedatlas.sites import Site
+    from fedatlas.sweeps import sweep
 
 # Flower's bundle leaves links out, so there `fedatlas.models` and its like are found beside this folder.
 if not Path(__path__[0], "models").is_dir():
@@ -31,6 +32,7 @@ __all__ = [
     "load",
     "open_run",
     "run",
+    "sweep",
 ]
 
 # Imported on first use, so that the command line starts at once.
@@ -39,6 +41,7 @@ _HOMES = {
     "comparison": ("compare",),
     "scoring": ("Alerts", "Model", "Scores", "Suggestions", "load"),
     "sites": ("Site",),
+    "sweeps": ("sweep",),
 }
 
 

@@ -3,14 +3,16 @@
 import importlib
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from fedatlas.errors import ConfigError
+from fedatlas.errors import ConfigError, FedAtlasError
 from fedatlas.models.pyg.settings import custom_model
 from fedatlas.report.pages import run_cell
+from fedatlas.report.summary import SCRATCH_PREFIX
 from fedatlas.report.watchers import CallingWatcher, ConsoleWatcher, Watcher
 from fedatlas.server_app.compose import GROUPS, compose_settings
 from fedatlas.server_app.run_folder import with_output
@@ -19,8 +21,21 @@ from fedatlas.settings.graph_datasets import SavedSettings
 from fedatlas.settings.privacy import EDGELESS_UNITS
 from fedatlas.settings.run import Settings
 from fedatlas.settings.tables import SCHEMA_FILE, TablesSettings
-from fedatlas.storage.results import REPORT_FILE, Results, RoundRecord, read_results, read_rounds
+from fedatlas.storage.files import write_atomically
+from fedatlas.storage.results import (
+    CONFIG_FILE,
+    REPORT_FILE,
+    REQUEST_FILE,
+    Results,
+    RoundRecord,
+    config_text,
+    read_config,
+    read_results,
+    read_rounds,
+)
 from fedatlas.storage.rows import Rows
+
+_OWN_KINDS = {"model": "a function", "strategy": "a class", "dataset": "data"}
 
 
 @dataclass(frozen=True)
@@ -49,7 +64,7 @@ def open_run(folder: str | os.PathLike[str]) -> Run:
 
 def run(
     *overrides: str | Iterable[Any],
-    data: Iterable[Any] | None = None,
+    data: Any = None,
     quiet: bool = False,
     on_round: Callable[[RoundRecord], object] | None = None,
     **settings: Any,
@@ -58,83 +73,110 @@ def run(
 
     Settings come as Hydra overrides (`"model.width=16"`) or keywords (`strategy="feddk"`, `model={"width": 16}`).
     `data`, which may also be the first argument, is a `Site` or a PyG graph for each site: a list, or a dict by name.
+    A single one is cut into `sites` parts.
     `model` may be a function `build(in_channels, out_channels)` that returns a new PyG module.
+    `strategy` may be a subclass of `ServerStrategy`, `ClientStrategy` or `StrategySettings`.
     `on_round` is called with each round's record.
     """
-    if overrides and not isinstance(overrides[0], str) and data is None:
-        data, overrides = overrides[0], overrides[1:]
-    texts = [override for override in overrides if isinstance(override, str)]
-    if len(texts) != len(overrides):
-        raise ConfigError("Overrides are texts such as 'rounds=50'; only the first argument may be the sites' data.")
-    literals: dict[str, Any] = {}
-    for key, value in settings.items():
-        if key in GROUPS and isinstance(value, str):
-            texts.append(f"{key}={value}")
-        elif key in GROUPS and isinstance(value, Mapping):
-            section = dict(value)
-            if "name" in section and not (key == "dataset" and data is not None):
-                texts.append(f"{key}={section.pop('name')}")
-            literals |= {f"{key}.{name}": entry for name, entry in section.items()}
-        else:
-            literals[key] = os.fspath(value) if isinstance(value, os.PathLike) else value
     watcher = Watcher() if quiet else ConsoleWatcher()
     if on_round is not None:
         if not callable(on_round):
             raise ConfigError(f"on_round is a {type(on_round).__name__}, and must be a function of a round's record.")
         watcher = CallingWatcher(watcher, on_round)
-    build = literals.pop("model") if callable(literals.get("model")) else None
-    if build is not None and any(text.startswith("model=") for text in texts):
-        raise ConfigError("Give either a function or a model's name, not both.")
-    texts += [] if build is None else ["model=custom"]
-    with custom_model(build):
-        if data is None:
-            return launch(compose_settings(texts, literals), watcher)
-        if any(text.startswith("dataset=") for text in texts):
-            raise ConfigError("Give either data or a dataset's name, not both.")
-        from fedatlas.sites import are_sites, by_name  # a run on a named dataset starts without the readers
-
-        named = by_name(data)
-        return (_run_on_sites if are_sites(named) else _run_on_graphs)(named, texts, literals, watcher)
+    with RunRequest.of(overrides, data, settings).composed(watcher.say) as composed:
+        return launch(composed, watcher)
 
 
-def _run_on_sites(sites: dict[str, Any], texts: list[str], literals: dict[str, Any], watcher: Watcher) -> Run:
-    from fedatlas.sites import site_folders
+@dataclass(frozen=True)
+class RunRequest:
+    """What a caller asks for: overrides as they are typed, Python values by dotted key, and the sites' data."""
 
-    def composed(parent: Path, *, share_schema: bool) -> Settings:
-        folders = [str(one) for one in site_folders(sites, parent, watcher.say, share_schema=share_schema)]
+    overrides: tuple[str, ...]
+    values: Mapping[str, Any] = field(default_factory=dict)
+    data: Any = None
+
+    @classmethod
+    def of(cls, arguments: Sequence[Any], data: Any, keywords: Mapping[str, Any]) -> Self:
+        if arguments and not isinstance(arguments[0], str) and data is None:
+            data, arguments = arguments[0], arguments[1:]
+        if not all(isinstance(argument, str) for argument in arguments):
+            raise ConfigError("Overrides are texts such as 'rounds=50'; only the first argument may be the data.")
+        values: dict[str, Any] = {}
+        for key, value in keywords.items():
+            if key in GROUPS and isinstance(value, Mapping):
+                values |= {f"{key}.{name}": entry for name, entry in value.items()}
+                if "name" in value and not (key == "dataset" and data is not None):
+                    values[key] = values.pop(f"{key}.name")
+            else:
+                values[key] = os.fspath(value) if isinstance(value, os.PathLike) else value
+        return cls(tuple(arguments), values, list(data) if isinstance(data, Iterator) else data)
+
+    @contextmanager
+    def composed(self, say: Callable[[str], None] = lambda text: None) -> Iterator[Settings]:
+        """The run's settings. The caller's own model, strategy and data are in place until the block ends."""
+        texts, literals = list(self.overrides), dict(self.values)
+        texts += [f"{key}={literals.pop(key)}" for key in GROUPS if isinstance(literals.get(key), str)]
+        own = {key: literals.pop(key) for key in ("model", "strategy") if literals.get(key) is not None}
+        for key in (*own, *(() if self.data is None else ("dataset",))):
+            if any(text.startswith(f"{key}=") for text in texts):
+                raise ConfigError(f"Give either {_OWN_KINDS[key]} or a {key}'s name, not both.")
+        with ExitStack() as stack:
+            stack.enter_context(custom_model(own.get("model")))
+            texts += ["model=custom"] if "model" in own else []
+            if "strategy" in own:
+                from fedatlas.strategies.custom import custom_strategy
+
+                texts.append(f"strategy={stack.enter_context(custom_strategy(own['strategy']))}")
+            if self.data is None:
+                settings = compose_settings(texts, literals)
+            else:
+                scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX)))
+                settings = _with_data(self.data, scratch, texts, literals, say)
+            if "strategy" in own and settings.runtime.name != "inprocess":
+                raise ConfigError("Other processes cannot see your strategy's class: make it a plug-in for them.")
+            yield settings
+
+
+def _with_data(
+    data: Any, scratch: Path, texts: list[str], literals: dict[str, Any], say: Callable[[str], None]
+) -> Settings:
+    from fedatlas.data.saved import save_sites  # a run on a named dataset starts without the readers
+    from fedatlas.sites import are_sites, by_name, site_folders
+
+    def on_sites(parent: Path, *, share_schema: bool) -> Settings:
+        folders = [str(one) for one in site_folders(named, parent, say, share_schema=share_schema)]
         return compose_settings([*texts, "dataset=tables"], {**literals, "dataset.sites": folders})
 
-    with tempfile.TemporaryDirectory(prefix="fedatlas-sites-") as scratch:
-        settings = composed(Path(scratch, "own"), share_schema=False)
-        if getattr(settings.strategy, "share", None) != "structure":
-            settings = composed(Path(scratch, "agreed"), share_schema=True)
-        return launch(settings, watcher)
-
-
-def _run_on_graphs(graphs: dict[str, Any], texts: list[str], literals: dict[str, Any], watcher: Watcher) -> Run:
-    from fedatlas.data.saved import save_sites
-
-    with tempfile.TemporaryDirectory(prefix="fedatlas-graphs-") as folder:
-        composed = compose_settings(
-            [*texts, "dataset=graphs"], {**literals, "dataset.path": folder, "dataset.count": len(graphs)}
-        )
-        assert isinstance(composed.dataset, SavedSettings)
-        findings = save_sites(graphs, composed.dataset, composed.model.edge_inputs, composed.chosen_task.target)
-        return launch(composed.replaced(dataset=composed.dataset.model_copy(update={"findings": findings})), watcher)
+    if are_sites(named := by_name(data)):
+        settings = on_sites(scratch / "own", share_schema=False)
+        if getattr(settings.strategy, "share", None) == "structure":
+            return settings
+        return on_sites(scratch / "agreed", share_schema=True)
+    settings = compose_settings(
+        [*texts, "dataset=graphs"], {**literals, "dataset.path": str(scratch), "dataset.count": len(named)}
+    )
+    assert isinstance(settings.dataset, SavedSettings)
+    findings = save_sites(named, settings.dataset, settings.model.edge_inputs, settings.chosen_task.target)
+    return settings.replaced(dataset=settings.dataset.model_copy(update={"findings": findings}))
 
 
 def launch(settings: Settings, watcher: Watcher) -> Run:
+    asked = settings.anchored(Path.cwd())
     if settings.runtime.name != "deployed":
         if missing := settings.dataset.missing_for_simulation():
             raise ConfigError(missing)
         _refuse_leaks(settings)
         settings = settings.replaced(sites=_site_count(settings))
     settings = with_output(settings)
+    folder = Path(str(settings.output))
     try:
         importlib.import_module(f"fedatlas.runtimes.{settings.runtime.name}").launch(settings, watcher)
     finally:
         watcher.close()
-    return open_run(str(settings.output))
+        if not settings.resume and (folder / CONFIG_FILE).exists() and not (folder / REQUEST_FILE).exists():
+            with suppress(FedAtlasError):  # on a full disk, the run's own error says more
+                write_atomically(folder / REQUEST_FILE, config_text(asked, read_config(folder)[0]))
+    return open_run(folder)
 
 
 def _refuse_leaks(settings: Settings) -> None:

@@ -15,6 +15,14 @@ class ConfigError(FedAtlasError):
     """A setting is unknown, out of range, or does not fit another."""
 
 
+class UnknownKeyError(ConfigError):
+    """A setting that the chosen strategy, model or dataset does not have."""
+
+    def __init__(self, message: str, key: str = "") -> None:
+        super().__init__(message)
+        self.key = key
+
+
 class DataError(FedAtlasError):
     """Data is missing or cannot be read as asked."""
 

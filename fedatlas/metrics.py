@@ -22,6 +22,8 @@ def score(metric: Metric, probabilities: np.ndarray, labels: np.ndarray) -> floa
         return None
     if metric == "accuracy":
         return float((probabilities.argmax(axis=1) == labels).mean())
+    if metric == "macro_f1":
+        return float(weighted_score(metric, probabilities, labels)(np.ones((len(labels), 1)))[0])
     present = np.unique(labels)
     if len(present) == 1:
         return None
@@ -74,9 +76,21 @@ def weighted_score(metric: Metric, probabilities: np.ndarray, labels: np.ndarray
     if metric == "accuracy":
         right = probabilities.argmax(axis=1) == labels
         return lambda weights: right @ weights / weights.sum(axis=0)
+    if metric == "macro_f1":
+        classes, rows = probabilities.shape[1], np.arange(len(labels))
+        cells = labels * classes + probabilities.argmax(axis=1)
+        tally = sparse.csr_array((np.ones(len(rows)), (cells, rows)), shape=(classes**2, len(rows)))
+        return lambda weights: macro_f1((tally @ weights).reshape(classes, classes, -1))
     ranked = [1] if probabilities.shape[1] == 2 else np.unique(labels)
     by_class = [_ranking_score(metric, probabilities[:, label], labels == label) for label in ranked]
     return lambda weights: np.mean([score(weights) for score in by_class], axis=0)
+
+
+def macro_f1(confusion: np.ndarray) -> np.ndarray:
+    """The mean F1 of the classes that occur or are predicted, from counts of shape (true, predicted, resamples)."""
+    named = confusion.sum(axis=0) + confusion.sum(axis=1)
+    f1 = 2 * np.einsum("iir->ir", confusion) / np.where(named > 0, named, 1)
+    return np.asarray(f1.sum(axis=0) / (named > 0).sum(axis=0))
 
 
 def _ranking_score(metric: Metric, scores: np.ndarray, positive: np.ndarray) -> WeightedScore:

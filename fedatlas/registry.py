@@ -5,6 +5,7 @@ A name only ever picks from these tables. No import path that comes from a serve
 
 import sys
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import lru_cache
 from importlib import metadata, util
 from pathlib import Path
@@ -41,6 +42,18 @@ class Registry(Mapping[str, type[Section]]):
             for entry in _entry_points(tuple(sys.path)).select(group=self.group)
             if entry.name not in self.built_in
         ]
+
+    @contextmanager
+    def offering(self, name: str, settings: type[Section]) -> Iterator[None]:
+        """Within it, a class of the calling program's own counts as built in."""
+        if name in self:
+            raise ConfigError(f"The name '{name}' is taken in {self.group}: give your class another.")
+        built_in, self.built_in, self._loaded[name] = self.built_in, {**self.built_in, name: ""}, settings
+        try:
+            yield
+        finally:
+            self.built_in = built_in
+            del self._loaded[name]
 
     def __iter__(self) -> Iterator[str]:
         return iter(dict.fromkeys([*self.built_in, *(entry.name for entry in self.plugins())]))

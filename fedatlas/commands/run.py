@@ -2,11 +2,14 @@
 
 import argparse
 
+from fedatlas.commands.compare import add_table_options
+from fedatlas.errors import ConfigError
+
 _EXAMPLES = """examples:
   fedatlas run                                   five generated banks
   fedatlas run strategy=flatland dataset=cora sites=10 model.width=16 data_root=DIR output=DIR
   fedatlas run runtime=ray                       the same through `flwr run`
-  fedatlas run --multirun strategy=local,fedavg,feddk seed=0,1,2
+  fedatlas run --multirun strategy=local,fedavg,feddk seed=0,1,2 --baseline fedavg --out table.tex
   fedatlas run experiment=NAME                   a recorded configuration
 
 strategies: auto (the default), feddk, fedstar, flatland
@@ -23,22 +26,26 @@ def register(subparsers: argparse._SubParsersAction) -> None:
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="Hydra overrides")
     parser.add_argument("-m", "--multirun", action="store_true", help="run every combination of the listed values")
     parser.add_argument("--show", action="store_true", help="print every setting, and run nothing")
+    add_table_options(parser)
     parser.set_defaults(handler=handle)
 
 
 def handle(arguments: argparse.Namespace) -> None:
     import yaml
 
-    from fedatlas.api import launch
+    from fedatlas.api import RunRequest, launch
     from fedatlas.report.watchers import ConsoleWatcher
     from fedatlas.server_app.compose import compose_settings
-    from fedatlas.sweep import plan_sweep, run_sweep
+    from fedatlas.sweeps import plan_sweep, run_sweep
 
-    jobs = plan_sweep(arguments.overrides) if arguments.multirun else [compose_settings(arguments.overrides)]
+    if (arguments.out or arguments.baseline) and not arguments.multirun:
+        raise ConfigError("--out and --baseline are for the table of --multirun. A run's folder is output=DIR.")
+    planned = plan_sweep(RunRequest(tuple(arguments.overrides))) if arguments.multirun else []
+    jobs = [run.settings for run in planned] or [compose_settings(arguments.overrides)]
     if arguments.show:
         values = [job.model_dump(mode="json") for job in jobs]
         print(yaml.safe_dump_all(values, sort_keys=False, allow_unicode=True), end="")
-    elif arguments.multirun:
-        run_sweep(jobs)
+    elif planned:
+        run_sweep(planned, arguments.baseline, arguments.out)
     else:
         launch(jobs[0], ConsoleWatcher())

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.special import expit
 
+from fedatlas.metrics import macro_f1
 from fedatlas.settings.dataset import Metric
 
 HISTOGRAM_FIELD = "score_histogram"
@@ -12,6 +13,8 @@ _BIN_EDGES = expit(np.linspace(-5, 5, 15))
 
 def histogram_shape(metric: Metric, classes: int) -> tuple[int, int, int]:
     """For accuracy: wrong or right. For a ranking metric and each ranked class: outside or inside it, by score."""
+    if metric == "macro_f1":
+        return classes, classes, 1  # true class by predicted class
     return (1, 2, 1) if metric == "accuracy" else (1 if classes == 2 else classes, 2, len(_BIN_EDGES) + 1)
 
 
@@ -22,6 +25,8 @@ def example_rows(metric: Metric, probabilities: np.ndarray, labels: np.ndarray) 
     rows, examples = np.zeros((len(labels), *shape), np.float32), np.arange(len(labels))
     if metric == "accuracy":
         rows[examples, 0, (probabilities.argmax(axis=1) == labels).astype(int), 0] = 1
+    elif metric == "macro_f1":
+        rows[examples, labels, probabilities.argmax(axis=1), 0] = 1
     else:
         for index, ranked in enumerate(range(classes - shape[0], classes)):
             bins = np.searchsorted(_BIN_EDGES, probabilities[:, ranked])
@@ -34,6 +39,8 @@ def score_of(metric: Metric, histogram: np.ndarray) -> float | None:
     counts = histogram.clip(0).astype(np.float64)
     if metric == "accuracy":
         return float(counts[0, 1, 0] / counts.sum()) if counts.any() else None
+    if metric == "macro_f1":
+        return float(macro_f1(counts)[0]) if counts.any() else None
     from sklearn.metrics import average_precision_score, roc_auc_score
 
     ranking_score = average_precision_score if metric == "average_precision" else roc_auc_score

@@ -9,6 +9,7 @@ from fedatlas.report import plots, tables
 from fedatlas.report.cell import cell
 from fedatlas.report.html import Section, page
 from fedatlas.report.site_verdict import ENOUGH_TO_JUDGE
+from fedatlas.report.summary import Group
 from fedatlas.settings.dataset import RankMetric
 from fedatlas.settings.privacy import Guarantee
 from fedatlas.storage.results import Results, RoundRecord
@@ -76,18 +77,20 @@ def _lead(results: Results) -> str:
     return lead
 
 
-def comparison_page(runs: Mapping[str, Results], rounds: Mapping[str, Sequence[RoundRecord]]) -> str:
-    charts = [plots.compared_curves(rounds)]
-    if scores := {label: results.test.mean for label, results in runs.items() if results.test.mean is not None}:
-        charts.append(plots.bars("Test score", "mean over sites", scores))
+def comparison_page(
+    summary: tables.Table, note: str, groups: Sequence[Group], rounds: Mapping[str, Sequence[RoundRecord]]
+) -> str:
+    runs = {label: results for group in groups for label, results in group.runs.items()}
+    charts = [plots.compared_curves({group.full_name: rounds[next(iter(group.runs))] for group in groups})]
+    if scores := {group.full_name: spread.mean for group in groups if (spread := group.spread("test"))}:
+        charts.append(plots.bars("Test score", "mean over sites and seeds", scores))
     sections = [
+        Section("Settings", summary),
+        Section("Charts", sentences=["Each learning curve is that of a setting's first run."], charts=charts),
         Section("Runs", tables.comparison_table(runs)),
-        Section("Charts", charts=charts),
         Section("Test score at each site", tables.sites_by_run_table(runs)),
     ]
-    return page(
-        "Runs side by side", tables.comparison_caveat(runs) or "Scores are means over the sites' test sets.", sections
-    )
+    return page("Runs side by side", note, sections)
 
 
 class LinkIntervals(NamedTuple):

@@ -11,6 +11,7 @@ NO_SCORE = "no score"
 _DETAILS = {"curvature": "Curvature", "weight": "Weight", "noised_score": "Noised score"}
 METRIC_NAMES = {
     "roc_auc": "ROC AUC",
+    "macro_f1": "macro-F1",
     "r2": "R²",
     "mrr": "MRR",
     "hits_at_10": "Hits@10",
@@ -249,11 +250,3 @@ def sites_by_run_table(runs: Mapping[str, Results]) -> Table:
     names = dict.fromkeys(name for by_site in scores for name in by_site)
     rows = [[name, *(score_text(by_site[name]) if name in by_site else "" for by_site in scores)] for name in names]
     return Table(["Site", *runs], rows)
-
-
-def comparison_caveat(runs: Mapping[str, Results]) -> str | None:
-    if len({(results.dataset, results.metric, len(results.sites)) for results in runs.values()}) > 1:
-        return "These runs differ in dataset, metric or number of sites, so their scores do not rank them."
-    if any(results.privacy and results.scores_from == "simulation" for results in runs.values()):
-        return "The scores were read from simulated sites for research, and are outside any privacy guarantee."
-    return None

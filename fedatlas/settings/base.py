@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from fedatlas.errors import ConfigError, suggest
+from fedatlas.errors import ConfigError, UnknownKeyError, suggest
 
 #: Of a learning rate or a weight in the loss. Steps are taken in float32, which ends at 3e38.
 MAX_RATE = 1e30
@@ -61,7 +61,10 @@ class StrictModel(BaseModel):
         try:
             return cls.model_validate(values)
         except ValidationError as error:
-            raise ConfigError("\n".join(_explain(fault, where) for fault in error.errors())) from None
+            message = "\n".join(_explain(fault, where) for fault in error.errors())
+            if unknown := re.match(r"([\w.]+): unknown key '(\w+)'", message):
+                raise UnknownKeyError(message, ".".join(unknown.groups())) from None
+            raise ConfigError(message) from None
 
 
 def _explain(fault: Mapping[str, Any], where: str) -> str:

@@ -10,7 +10,7 @@ from fedatlas.settings.across import AcrossSettings
 from fedatlas.settings.base import StrictModel
 from fedatlas.settings.privacy import Unit
 
-ClassMetric = Literal["accuracy", "average_precision", "roc_auc"]
+ClassMetric = Literal["accuracy", "macro_f1", "average_precision", "roc_auc"]
 RankMetric = Literal["mrr", "hits_at_10", "hit_at_10", "recall_at_10", "ndcg_at_10"]
 Metric = Literal[ClassMetric, RankMetric]
 Partition = Literal["metis", "louvain", "label_skew", "random"]

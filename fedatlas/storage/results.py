@@ -15,6 +15,8 @@ from fedatlas.storage.versioned import Stored
 
 FORMAT_VERSION = 1
 RESULTS_FILE, METRICS_FILE, CONFIG_FILE, REPORT_FILE = "results.json", "metrics.jsonl", "config.yaml", "report.html"
+#: The settings as they were asked for, before the run made any choice of its own.
+REQUEST_FILE = "request.yaml"
 #: In the folder of a run that a restore ended.
 ENDED_FILE = "ended.txt"
 CHECKPOINTS_FOLDER = "checkpoints"
@@ -152,18 +154,23 @@ def config_text(settings: Settings, job: str) -> str:
     return yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
 
 
-def read_config(folder: Path) -> tuple[str, dict[str, Any]]:
+def read_config(folder: Path, name: str = CONFIG_FILE) -> tuple[str, dict[str, Any]]:
     """A run's job id, and its settings as plain values."""
-    path = folder / CONFIG_FILE
+    path = folder / name
     try:
         values = yaml.safe_load(path.read_bytes())
         if (version := values.pop("format_version")) > FORMAT_VERSION:
             raise DataError(f"{path} has format {version}, from a newer FedAtlas: upgrade to read it.")
         return str(values.pop("job")), values
     except OSError as error:
-        raise DataError(f"{folder} is not a run's folder: cannot read {CONFIG_FILE} ({error.strerror}).") from None
+        raise DataError(f"{folder} is not a run's folder: cannot read {name} ({error.strerror}).") from None
     except (yaml.YAMLError, KeyError, TypeError, AttributeError):
         raise DataError(f"{path} is damaged, or is not a FedAtlas run's.") from None
+
+
+def read_request(folder: Path) -> dict[str, Any]:
+    """A run that `flwr run` started directly has only its final settings."""
+    return read_config(folder, REQUEST_FILE if (folder / REQUEST_FILE).exists() else CONFIG_FILE)[1]
 
 
 def read_results(folder: Path) -> Results:

@@ -65,10 +65,10 @@ def test_a_mistake_in_a_sweep_stops_it_before_its_first_run(tmp_path):
     assert not any(tmp_path.iterdir())
 
 
-def test_compare_keeps_folder_names_as_text(tmp_path, capsys):
+def test_compare_keeps_names_as_text(tmp_path, capsys):
     folders = [tmp_path / "<img src=x onerror=alert(1)>", tmp_path / "[bold]$a$"]
     for folder in folders:
-        fedatlas.run(*SMALL, output=folder, quiet=True, report=False)
+        fedatlas.run(*SMALL, output=folder, quiet=True, report=False, **{"dataset.name": folder.name})
     page = tmp_path / "page.html"
     assert main(["compare", *map(str, folders), "--out", str(page)]) == 0
     assert "[bold]$a$" in capsys.readouterr().out

@@ -1,0 +1,154 @@
+import csv
+import shutil
+import statistics
+import subprocess
+
+import numpy as np
+import pytest
+import torch
+from sklearn.metrics import f1_score
+
+import fedatlas
+from fedatlas import metrics
+from fedatlas.cli import main
+from fedatlas.plugins import ClientStrategy, ServerStrategy, StrategySettings
+from fedatlas.privacy import scores
+from fedatlas.report import formats
+from fedatlas.report.tables import Table
+
+TINY = ["dataset=families", "dataset.nodes=40", "sites=3", "rounds=2", "report=false", "compare_alone=false"]
+
+
+@pytest.fixture(scope="module")
+def swept(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sweep")
+    listed = ["strategy=fedavg,feddk", "strategy.k=1,2", f"output={folder}"]
+    assert main(["run", "-m", *TINY, *listed, "seed=0"]) == 0
+    first = {file: file.stat().st_mtime_ns for file in folder.glob("*/results.json")}
+    assert main(["run", "-m", *TINY, *listed, "seed=0,1"]) == 0
+    return folder, first
+
+
+def test_a_sweep_skips_a_key_that_a_strategy_lacks_and_takes_more_seeds(swept):
+    folder, first = swept
+    assert len(first) == 3 and len(list(folder.glob("*/results.json"))) == 6
+    assert all(file.stat().st_mtime_ns == written for file, written in first.items())
+
+
+def test_a_key_that_no_strategy_has_stops_a_sweep(tmp_path, capsys):
+    assert main(["run", "-m", *TINY, "strategy=fedavg,feddk", "strategy.gruops=2", f"output={tmp_path}"]) == 2
+    assert "unknown key 'gruops'" in capsys.readouterr().err and not any(tmp_path.iterdir())
+
+
+def test_the_table_has_means_deviations_and_paired_differences(swept, tmp_path):
+    def runs(pattern):
+        return [fedatlas.open_run(one).results for one in sorted(swept[0].glob(pattern))]
+
+    path = fedatlas.compare(swept[0], out=tmp_path / "t.csv", baseline="fedavg")
+    rows = {row["setting"]: row for row in csv.DictReader(path.read_text().splitlines())}
+    assert list(rows) == ["fedavg", "feddk, strategy.k=1", "feddk, strategy.k=2"]
+    own, base = ([one.test.mean for one in runs(pattern)] for pattern in ("*k=2*", "*fedavg*"))
+    differences, row = np.subtract(own, base).tolist(), rows["feddk, strategy.k=2"]
+    expected = [statistics.mean(own), statistics.stdev(own), np.mean(differences), statistics.stdev(differences), 2]
+    names = ("test_mean", "test_sd", "difference_mean", "difference_sd", "seeds")
+    assert [float(row[name]) for name in names] == pytest.approx(expected, abs=1e-6)
+    assert rows["fedavg"]["difference_mean"] == ""
+    best = max(rows.values(), key=lambda one: float(one["validation_mean"]))
+    assert [one for one in rows.values() if one["best"] == "1"] == [best]
+
+
+@pytest.mark.parametrize(("suffix", "start"), [("tex", "\\begin{table}"), ("md", "| Data |"), ("html", "<!doctype")])
+def test_the_suffix_chooses_the_format(swept, tmp_path, suffix, start):
+    assert main(["compare", str(swept[0]), "--out", str(path := tmp_path / f"t.{suffix}")]) == 0
+    assert path.read_text().startswith(start) and "strategy.k=2" in path.read_text()
+
+
+@pytest.mark.parametrize(("flag", "message"), [("--out=t.docx", ".csv, .md"), ("--baseline=fedav", "mean 'fedavg'")])
+def test_a_bad_table_option_stops_a_sweep_before_it_runs(tmp_path, capsys, flag, message):
+    assert main(["run", "-m", *TINY, "strategy=local,fedavg", f"output={tmp_path}", flag]) == 2
+    assert message in capsys.readouterr().err and not any(tmp_path.iterdir())
+
+
+def test_names_stay_text_in_latex_and_markdown(tmp_path):
+    table = Table(["Data", "R²"], [["a_b & 5% \\input{x}", "-0.1 ± 0.2"], ["[c]|<d>", "ε 8, δ 1e-05"]])
+    assert "| \\[c\\]\\|\\<d\\> |" in formats.markdown(table, "")
+    text = formats.latex(table, "* marks #1")
+    assert r"a\_b \& 5\% \textbackslash{}input\{x\} & $-$0.1 $\pm$ 0.2" in text and text.isascii()
+    if shutil.which("pdflatex"):
+        (tmp_path / "t.tex").write_text(f"\\documentclass{{article}}\\begin{{document}}{text}\\end{{document}}")
+        subprocess.run(["pdflatex", "-halt-on-error", "t.tex"], cwd=tmp_path, check=True, capture_output=True)
+
+
+class Median(ServerStrategy):
+    def combine(self, updates, weights):
+        return torch.stack(updates).median(dim=0).values
+
+
+class Frozen(ClientStrategy):
+    def adjust_gradient(self, gradient):
+        gradient.mul_(self.settings.share)
+
+
+class FrozenSettings(StrategySettings):
+    client_class = Frozen
+    share: float = 0.0
+
+
+def test_python_sweeps_a_class_beside_a_name(tmp_path):
+    runs = fedatlas.sweep(*TINY, strategy=["fedadam", Median], seed=range(2), output=tmp_path, quiet=True)
+    assert list(zip(runs["strategy"], runs["seed"], strict=True)) == [
+        (s, n) for s in ("fedadam", "Median") for n in (0, 1)
+    ]
+    assert runs["test"][2] == fedatlas.open_run(tmp_path / runs["run"][2]).results.test.mean
+    plain, median = ((tmp_path / runs["run"][row] / "shared-model.safetensors").read_bytes() for row in (0, 2))
+    assert plain[-400:] != median[-400:]
+    assert fedatlas.load(next((tmp_path / runs["run"][2] / "sites").iterdir()))
+
+
+def test_own_settings_bring_their_keys_and_a_client_class(tmp_path):
+    def curve(share):
+        given = [*TINY, "rounds=6", "weight_decay=0", "eval_every=1", f"strategy.share={share}"]
+        run = fedatlas.run(*given, strategy=FrozenSettings, output=tmp_path / str(share), quiet=True)
+        return {record.val.mean for record in run.rounds}
+
+    assert len(curve(0)) == 1 < len(curve(1))
+
+
+@pytest.mark.parametrize(
+    ("base", "hooks", "message"),
+    [
+        (ServerStrategy, {"agregate": lambda self, updates: None}, "Did you mean 'aggregate'"),
+        (ServerStrategy, {"weight": lambda self, site: 1}, r"Mine.weight must take \(self, site, examples\)"),
+        (ServerStrategy, {"weight": lambda self, site, examples: None}, "Mine.weight must return a finite number"),
+        (ServerStrategy, {"combine": lambda self, updates, weights: updates[0][:1]}, r"tensor of shape \(1,\)"),
+        (ServerStrategy, {"__init__": lambda self, settings, factory: None}, "must call super"),
+        (ClientStrategy, {"extra_loss": lambda self, output, batch: 1 / 0}, "Mine.extra_loss raised ZeroDivisionError"),
+        (object, {}, "subclass of ServerStrategy"),
+    ],
+)
+def test_a_mistake_in_a_hook_is_named(tmp_path, base, hooks, message):
+    with pytest.raises(fedatlas.FedAtlasError, match=message):
+        fedatlas.run(*TINY, strategy=type("Mine", (base,), hooks), output=tmp_path, quiet=True)
+
+
+def test_macro_f1_is_scikit_learns_in_every_form():
+    rng = np.random.default_rng(0)
+    probabilities, labels, weights = rng.random((60, 5)), rng.integers(0, 3, 60), rng.integers(1, 4, (60, 1))
+    probabilities[:, 4] = 0
+    predicted = probabilities.argmax(axis=1)
+    expected = f1_score(labels, predicted, average="macro")
+    assert metrics.score("macro_f1", probabilities, labels) == pytest.approx(expected)
+    counts = scores.example_rows("macro_f1", probabilities, labels).sum(axis=0)
+    assert scores.score_of("macro_f1", counts.reshape(scores.histogram_shape("macro_f1", 5))) == pytest.approx(expected)
+    weighted = f1_score(labels, predicted, average="macro", sample_weight=weights[:, 0])
+    assert metrics.weighted_score("macro_f1", probabilities, labels)(weights) == pytest.approx(weighted)
+
+
+def test_a_run_can_be_scored_by_macro_f1(tmp_path):
+    given = ["dataset.metric=macro_f1", "compare_alone=true", "report=true"]
+    results = fedatlas.run(*TINY, *given, output=tmp_path, quiet=True).results
+    assert (
+        results.metric == "macro_f1"
+        and 0 < results.test.mean < 1
+        and "macro-F1" in (tmp_path / "report.html").read_text()
+    )
