@@ -18,11 +18,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from fedatlas.data.tables.cells import Cells, matches
-from fedatlas.data.tables.faults import counted, listed, quoted
-from fedatlas.data.tables.limits import MAX_CELL_CHARACTERS, MAX_COLUMNS, refuse_columns
-from fedatlas.data.tables.table import find_name, nearest_column, number_repeats
 from fedatlas.errors import DataError
+from fedatlas.io.cells import Cells, matches
+from fedatlas.io.faults import counted, listed, quoted
+from fedatlas.io.limits import MAX_CELL_CHARACTERS, MAX_COLUMNS, refuse_columns
+from fedatlas.io.table import find_name, nearest_column, number_repeats
 from fedatlas.io.text import is_gzip, open_text
 
 SEPARATORS = ",;\t| "

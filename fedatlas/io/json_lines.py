@@ -11,17 +11,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fedatlas.data.tables.faults import quoted
-from fedatlas.data.tables.limits import refuse_columns
-from fedatlas.data.tables.table import TextTable, number_repeats
 from fedatlas.errors import DataError
 from fedatlas.io.delimited import HEAD_LINES, PADDING
+from fedatlas.io.faults import quoted
+from fedatlas.io.limits import refuse_columns
+from fedatlas.io.table import RawTable, number_repeats
 from fedatlas.io.text import open_text, unreadable
 
 _BATCH_ROWS = 4_096
 
 
-def read_json_lines(path: Path, encoding: str, keys: Sequence[str]) -> TextTable:
+def read_json_lines(path: Path, encoding: str, keys: Sequence[str]) -> RawTable:
     """A key that a record lacks is a blank."""
     chunks: dict[str, list[pa.Array]] = {}
     lines, records = array("q"), _records(path, encoding)
@@ -35,7 +35,7 @@ def read_json_lines(path: Path, encoding: str, keys: Sequence[str]) -> TextTable
         lines.extend(line for line, _ in batch)
     cells = (pa.chunked_array(kept, pa.string()) for kept in chunks.values())
     columns = dict(zip(number_repeats(list(chunks)), cells, strict=True))
-    table = TextTable(path, columns, np.array(lines, np.int64), None, encoding=encoding)
+    table = RawTable(path, columns, np.array(lines, np.int64), None, encoding=encoding)
     found = map(table.find, keys)
     if len(table) == 1 and any(name is None or columns[name][0].as_py().startswith("[") for name in found):
         raise unreadable(path, "a JSON document, and not JSON Lines with a record on each line")

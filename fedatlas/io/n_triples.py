@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from fedatlas.data.tables.cells import cells_of
-from fedatlas.data.tables.faults import Fault, counted, quoted
-from fedatlas.data.tables.table import TextTable
 from fedatlas.errors import DataError
+from fedatlas.io.cells import cells_of
+from fedatlas.io.faults import Fault, counted, quoted
+from fedatlas.io.table import RawTable
 from fedatlas.io.text import open_text
 
 NAMES = ["subject", "predicate", "object"]
@@ -19,7 +19,7 @@ STATEMENT = re.compile(
 )
 
 
-def read_n_triples(path: Path, encoding: str) -> TextTable:
+def read_n_triples(path: Path, encoding: str) -> RawTable:
     rows, lines, literals = [], list[int](), list[int]()
     with open_text(path, encoding) as file:
         for line, text in enumerate(map(str.strip, file), 1):
@@ -33,4 +33,4 @@ def read_n_triples(path: Path, encoding: str) -> TextTable:
     columns = {name: cells_of([row[place] for row in rows]) for place, name in enumerate(NAMES)}
     problem = f"The object is a literal and no node in {counted(len(literals), 'fact')}, from here on."
     skipped = [Fault(path, problem, "They are skipped.", place=f"line {line}", is_error=False) for line in literals[:1]]
-    return TextTable(path, columns, np.array(lines, np.int64), None, tuple(skipped), encoding)
+    return RawTable(path, columns, np.array(lines, np.int64), None, tuple(skipped), encoding)

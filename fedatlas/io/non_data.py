@@ -7,15 +7,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedatlas.data.tables.cells import as_numpy, blank, matches
-from fedatlas.data.tables.faults import Fault, counted, quoted
-from fedatlas.data.tables.table import TextTable
+from fedatlas.io.cells import as_numpy, blank, matches
 from fedatlas.io.delimited import FOOTER, RULE, Header
+from fedatlas.io.faults import Fault, counted, quoted
+from fedatlas.io.table import RawTable
 
 _TOTAL = r"(?i)^((grand|sub) ?)?(totals?|sum|summe|gesamt|合计|总计)\s*:?$"
 
 
-def with_rows_above(table: TextTable, rows: list[Header]) -> TextTable:
+def with_rows_above(table: RawTable, rows: list[Header]) -> RawTable:
     """`rows` lie above the header, or above the first row where there is none."""
     if not rows:
         return table
@@ -29,7 +29,7 @@ def with_rows_above(table: TextTable, rows: list[Header]) -> TextTable:
     return replace(table, notes=(*table.notes, note), warnings=(*table.warnings, *warning * bool(full)))
 
 
-def without_non_data(table: TextTable, keys: list[str], has_header: bool, totals_anywhere: bool) -> TextTable:
+def without_non_data(table: RawTable, keys: list[str], has_header: bool, totals_anywhere: bool) -> RawTable:
     """Leave out empty rows, ruled lines, footers, a repeated header, and rows that call themselves totals."""
     filled = np.zeros(len(table), np.int16)
     header = np.full(len(table), has_header and len(table.columns) > 1)

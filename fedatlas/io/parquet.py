@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedatlas.data.tables.cells import as_numpy
-from fedatlas.data.tables.faults import Fault, listed
-from fedatlas.data.tables.limits import refuse_columns, refuse_rows, refuse_size
-from fedatlas.data.tables.table import TextTable, number_repeats
 from fedatlas.errors import DataError
+from fedatlas.io.cells import as_numpy
 from fedatlas.io.delimited import PADDING
+from fedatlas.io.faults import Fault, listed
+from fedatlas.io.limits import refuse_columns, refuse_rows, refuse_size
+from fedatlas.io.table import RawTable, number_repeats
 from fedatlas.io.text import open_bytes, unreadable
 
 PARQUET_MARK = re.compile(rb"PAR1[\x00-\x08\x15]")
@@ -26,7 +26,7 @@ _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 _BATCH_ROWS, _BATCH_ROWS_WITH_LISTS = 65_536, 4_096
 
 
-def read_parquet(path: Path) -> TextTable:
+def read_parquet(path: Path) -> RawTable:
     from pyarrow import parquet
 
     parts, rows, size = _parts(path), 0, 0
@@ -53,7 +53,7 @@ def read_parquet(path: Path) -> TextTable:
     columns = {name: pa.chunked_array(kept, pa.string()) for name, kept in chunks.items() if name not in unread}
     problem, remedy = "It holds maps, or lists of lists or records, and is not read.", "Export each part as a column."
     warnings = tuple(Fault(path, problem, remedy, name, is_error=False) for name in unread)
-    return TextTable(path, columns, np.arange(1, rows + 1), None, warnings)
+    return RawTable(path, columns, np.arange(1, rows + 1), None, warnings)
 
 
 def parquet_names(path: Path) -> list[str]:

@@ -1,4 +1,4 @@
-"""A file in any of the formats that are read, as a TextTable. Its content decides the format, never its name."""
+"""A file in any of the formats that are read, as a RawTable. Its content decides the format, never its name."""
 
 import codecs
 import re
@@ -15,17 +15,17 @@ import chardet
 import pyarrow as pa
 from pydantic import Field, field_validator
 
-from fedatlas.data.tables import limits
-from fedatlas.data.tables.cells import Cells, blank, rewrite_non_ascii
-from fedatlas.data.tables.faults import Fault, quoted
-from fedatlas.data.tables.limits import refuse_rows, refuse_size
-from fedatlas.data.tables.table import TextTable, number_repeats
 from fedatlas.errors import DataError
+from fedatlas.io import limits
+from fedatlas.io.cells import Cells, blank, rewrite_non_ascii
 from fedatlas.io.delimited import Header, best_header, no_header, possible_headers, read_rows, widened
+from fedatlas.io.faults import Fault, quoted
 from fedatlas.io.json_lines import json_names, read_json_lines
+from fedatlas.io.limits import refuse_rows, refuse_size
 from fedatlas.io.n_triples import NAMES, STATEMENT, read_n_triples
 from fedatlas.io.non_data import with_rows_above, without_non_data
 from fedatlas.io.parquet import PARQUET_MARK, parquet_names, read_parquet
+from fedatlas.io.table import RawTable, number_repeats
 from fedatlas.io.text import REMEDY, find_encoding, is_gzip, not_text, open_bytes, open_text, unreadable
 from fedatlas.io.workbook import FULL_SHEETS, read_sheet, sheet_headers
 from fedatlas.settings.base import Separator, StrictModel
@@ -81,7 +81,7 @@ def read_table(
     *,
     totals_anywhere: bool = False,
     may_spill: bool = False,
-) -> TextTable:
+) -> RawTable:
     """Read a file's rows of data. `keys` are columns that it must have, and tell its header from any title above it.
 
     Without a header, the columns are named 1, 2 and so on. A row with the id "Total" is skipped if it is the
@@ -188,7 +188,7 @@ def _kind_of(path: Path, stated_encoding: str | None) -> tuple[FileKind, str | N
 
 def _read_text(
     path: Path, keys: Sequence[str], encoding: str, separator: str | None, has_header: bool, may_spill: bool
-) -> TextTable:
+) -> RawTable:
     if has_header:
         header = best_header(path, possible_headers(path, encoding, separator, keys), keys)
         header = widened(path, encoding, header, keys) if may_spill else header
@@ -196,12 +196,12 @@ def _read_text(
         header = no_header(path, encoding, len(keys), separator)
     cells, lines = read_rows(path, encoding, header)
     columns = _named(header, cells, has_header)
-    return TextTable(path, columns, lines, header.separator, encoding=encoding, header_line=header.line)
+    return RawTable(path, columns, lines, header.separator, encoding=encoding, header_line=header.line)
 
 
-def _read_workbook(path: Path, keys: Sequence[str], stated: str | None, has_header: bool) -> TextTable:
+def _read_workbook(path: Path, keys: Sequence[str], stated: str | None, has_header: bool) -> RawTable:
     sheet, header, cells, rows = read_sheet(path, keys, stated, has_header)
-    table = TextTable(path, _named(header, cells, has_header), rows, None, header_line=header.line, sheet=sheet)
+    table = RawTable(path, _named(header, cells, has_header), rows, None, header_line=header.line, sheet=sheet)
     if header.line + len(rows) in FULL_SHEETS:
         raise DataError(f"{path}: The sheet is full, so the data may have been cut short. Export it as CSV or Parquet.")
     return table

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fedatlas.data.origin import visible_files
-from fedatlas.data.tables.faults import quoted
 from fedatlas.data.tables.mapping import TableSource
-from fedatlas.data.tables.table import TextTable, number_repeats
 from fedatlas.errors import ConfigError, DataError
+from fedatlas.io.faults import quoted
 from fedatlas.io.reading import Header, first_rows, format_of, read_table
 from fedatlas.io.sql import Declared, declared_tables, is_sqlite, is_url, public_url, read_sql
+from fedatlas.io.table import RawTable, number_repeats
 from fedatlas.io.workbook import filled_sheets
 
 _TABLE_FILE = re.compile(
@@ -41,7 +41,7 @@ def find_tables(texts: Sequence[str]) -> dict[str, Found]:
     return found
 
 
-def read_source(folder: Path, source: TableSource, keys: Sequence[str] = (), *, row_by_row: bool = False) -> TextTable:
+def read_source(folder: Path, source: TableSource, keys: Sequence[str] = (), *, row_by_row: bool = False) -> RawTable:
     """`keys` are columns that tell the header from a title above it. Without them its width does."""
     path = (folder / source.file).resolve()
     if source.table:

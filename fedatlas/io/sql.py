@@ -11,10 +11,10 @@ from urllib.parse import quote
 import numpy as np
 import pyarrow as pa
 
-from fedatlas.data.tables.limits import refuse_columns, refuse_rows
-from fedatlas.data.tables.table import TextTable, number_repeats
 from fedatlas.errors import ConfigError, DataError
+from fedatlas.io.limits import refuse_columns, refuse_rows
 from fedatlas.io.parquet import as_text
+from fedatlas.io.table import RawTable, number_repeats
 
 if TYPE_CHECKING:
     from sqlalchemy import URL, Connection, Select
@@ -79,7 +79,7 @@ def declared_tables(place: str | Path) -> dict[str, Declared]:
     return found
 
 
-def read_sql(place: str | Path, name: str) -> TextTable:
+def read_sql(place: str | Path, name: str) -> RawTable:
     """The rows come in the order of the table's key, or else of all its cells, since a server keeps no order."""
     from sqlalchemy import column, inspect, literal_column, select, table
 
@@ -98,7 +98,7 @@ def read_sql(place: str | Path, name: str) -> TextTable:
     cells = pa.table({one: pa.chunked_array(kept, pa.string()) for one, kept in chunks.items()})
     if not key and not isinstance(place, Path):
         cells = cells.sort_by([(one, "ascending") for one in chunks])
-    return TextTable(path, dict(zip(chunks, cells.columns, strict=True)), np.arange(1, count + 1), None)
+    return RawTable(path, dict(zip(chunks, cells.columns, strict=True)), np.arange(1, count + 1), None)
 
 
 def _as_cells(cells: tuple[Any, ...]) -> pa.Array:

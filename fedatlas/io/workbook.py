@@ -15,11 +15,11 @@ from python_calamine import (
     SheetVisibleEnum,
 )
 
-from fedatlas.data.tables.cells import Cells, cells_of
-from fedatlas.data.tables.faults import listed, quoted
-from fedatlas.data.tables.limits import refuse_columns
 from fedatlas.errors import DataError, suggest
+from fedatlas.io.cells import Cells, cells_of
 from fedatlas.io.delimited import HEAD_LINES, PADDING, Header, best_header, missing_keys
+from fedatlas.io.faults import listed, quoted
+from fedatlas.io.limits import refuse_columns
 from fedatlas.io.text import open_bytes
 
 #: A spreadsheet keeps 15 digits, so a whole number from here on has lost its last ones.

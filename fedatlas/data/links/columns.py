@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from fedatlas.data.tables.cells import Cells, matches
-from fedatlas.data.tables.faults import listed, quoted
-from fedatlas.data.tables.parsing import TableParser
-from fedatlas.data.tables.plain import Wanted, header_of
-from fedatlas.data.tables.table import TextTable, find_name, number_repeats
 from fedatlas.errors import ConfigError, DataError
+from fedatlas.io.cells import Cells, matches
+from fedatlas.io.faults import listed, quoted
 from fedatlas.io.reading import Header
+from fedatlas.io.table import RawTable, find_name, number_repeats
+from fedatlas.schema.parser import TableParser
+from fedatlas.schema.plain import Wanted, header_of
 
 TIME = Wanted("time", ("timestamp", "datetime", "date", "ts", "createdat", "eventtime"), needed=False)
 #: Stands between the two columns of a time.
@@ -110,12 +110,12 @@ def find_time(parser: TableParser, taken: list[str]) -> tuple[tuple[str, ...], l
     return tuple(named), [] if named else dated
 
 
-def _ask(table: TextTable, taken: list[str], times: list[str]) -> str:
+def _ask(table: RawTable, taken: list[str], times: list[str]) -> str:
     choices = " or ".join(setting(*taken, time) for time in times)
     raise DataError(f"{table.path}: the time could be {' or '.join(map(quoted, times))}. Give {choices}.")
 
 
-def _head(table: TextTable, name: str) -> Cells:
+def _head(table: RawTable, name: str) -> Cells:
     return table.columns[name][:_SAMPLE]
 
 

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow.compute as pc
 
 from fedatlas.data.links.columns import setting
-from fedatlas.data.tables.cells import Cells, as_numpy, matches
-from fedatlas.data.tables.faults import listed
-from fedatlas.data.tables.plain import Wanted
-from fedatlas.data.tables.table import TextTable
+from fedatlas.io.cells import Cells, as_numpy, matches
+from fedatlas.io.faults import listed
+from fedatlas.io.table import RawTable
+from fedatlas.schema.plain import Wanted
 
 _SAMPLE, _FEWEST_ROWS, _MOST_COLUMNS = 200_000, 8, 30
 _FIGURE = r"^[-+]?\d[\d.,:/ T-]*$"
@@ -20,7 +20,7 @@ _TIME = r"^\d{9}|\d[:/-]\d"
 _FEW_VALUES = 11
 
 
-def has_words_over_figures(table: TextTable) -> bool:
+def has_words_over_figures(table: RawTable) -> bool:
     """A column of numbers or dates whose first cell is a word shows a header in any language."""
     for cells in _columns(table) if len(table) > 1 else ():
         if matches(cells[:1], r"^\pL").all() and matches(cells[1:], _FIGURE).all():
@@ -28,7 +28,7 @@ def has_words_over_figures(table: TextTable) -> bool:
     return False
 
 
-def doubt_about(table: TextTable, wanted: Sequence[Wanted]) -> str | None:
+def doubt_about(table: RawTable, wanted: Sequence[Wanted]) -> str | None:
     """What to ask, if the needed columns may not be the first ones."""
     columns, roles = _columns(table), [one.name for one in wanted if one.needed]
     numbers = [str(number) for number in range(1, len(roles) + 1)]
@@ -74,11 +74,11 @@ def doubt_about(table: TextTable, wanted: Sequence[Wanted]) -> str | None:
     return None
 
 
-def _columns(table: TextTable) -> list[Cells]:
+def _columns(table: RawTable) -> list[Cells]:
     return [cells[:_SAMPLE] for cells in list(table.columns.values())[:_MOST_COLUMNS]]
 
 
-def _starts_with_names(table: TextTable, wanted: Sequence[Wanted]) -> bool:
+def _starts_with_names(table: RawTable, wanted: Sequence[Wanted]) -> bool:
     columns = _columns(table)
     first = [cells[0].as_py() for cells in columns]
     if has_words_over_figures(table):

@@ -14,20 +14,20 @@ import pyarrow.compute as pc
 from fedatlas.data.links import columns as choosing
 from fedatlas.data.links.columns import AND, CLOCK, TIME, Names, flat, setting
 from fedatlas.data.links.doubts import doubt_about, has_words_over_figures
-from fedatlas.data.tables.cells import as_numpy, blank, matches, rewrite_non_ascii
-from fedatlas.data.tables.faults import Fault, counted, listed, quoted, raise_errors
-from fedatlas.data.tables.formats import read_off_the_file
 from fedatlas.data.tables.linking import bare_ids, note_rounded_ids
 from fedatlas.data.tables.mapping import FileMapping
-from fedatlas.data.tables.numbers import MARKS, Parsed
-from fedatlas.data.tables.parsing import TableParser
-from fedatlas.data.tables.plain import Wanted, header_of
 from fedatlas.data.tables.plausibility import implausible_dates
 from fedatlas.data.tables.shapes import clock_digits, reshaped
 from fedatlas.data.tables.splits import show_time
-from fedatlas.data.tables.table import TextTable, number_repeats
 from fedatlas.errors import DataError
+from fedatlas.io.cells import as_numpy, blank, matches, rewrite_non_ascii
+from fedatlas.io.faults import Fault, counted, listed, quoted, raise_errors
+from fedatlas.io.numbers import MARKS, Parsed
 from fedatlas.io.reading import Header, first_rows, read_table
+from fedatlas.io.table import RawTable, number_repeats
+from fedatlas.schema.parser import TableParser
+from fedatlas.schema.pins import read_off_the_file
+from fedatlas.schema.plain import Wanted, header_of
 from fedatlas.settings.task_datasets import LinkFormat
 
 _OF_A_MAPPING = {"separator", "sheet", "encoding", "decimal", "date_order", "last_year"}
@@ -167,7 +167,7 @@ def _open(
     return TableParser(table, mapping), names, skips_first
 
 
-def _first_is_header(table: TextTable, stated: LinkFormat, rows: Sequence[Header]) -> bool:
+def _first_is_header(table: RawTable, stated: LinkFormat, rows: Sequence[Header]) -> bool:
     """Parquet and its like keep their names apart from their rows."""
     return bool(rows and rows[0].line) and (stated.header or has_words_over_figures(table))
 

@@ -9,18 +9,18 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pyarrow.compute as pc
 
-from fedatlas.data.tables.cells import Cells, as_numpy, blank, distinct, matches, sample
-from fedatlas.data.tables.dates import parse_dates
 from fedatlas.data.tables.encoding import WORD
-from fedatlas.data.tables.faults import listed
-from fedatlas.data.tables.numbers import missing_cells, parse_numbers
-from fedatlas.data.tables.parsing import TableParser, positions_in
 from fedatlas.data.tables.people import FEWEST_PEOPLE, count_people
 from fedatlas.data.tables.profile import evenly
-from fedatlas.data.tables.scales import number_scale, scale_of
 from fedatlas.data.tables.schema import Column
 from fedatlas.data.tables.shapes import list_lengths
-from fedatlas.data.tables.spelling import fold, names_an_amount, truth, words
+from fedatlas.io.cells import Cells, as_numpy, blank, distinct, matches, sample
+from fedatlas.io.dates import parse_dates
+from fedatlas.io.faults import listed
+from fedatlas.io.numbers import missing_cells, parse_numbers
+from fedatlas.io.spelling import fold, names_an_amount, truth, words
+from fedatlas.schema.parser import TableParser, positions_in
+from fedatlas.schema.scales import number_scale, scale_of
 
 _SAMPLE = 100_000
 _MOST_CATEGORIES = 40

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from fedatlas.data.tables.schema import Column
-from fedatlas.data.tables.spelling import fold
+from fedatlas.io.spelling import fold
 
 #: No input lies further from its centre than this many spreads, so one wild value cannot swamp a model.
 CLIP = 6.0

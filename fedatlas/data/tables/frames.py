@@ -10,11 +10,11 @@ from typing import Any
 import pyarrow as pa
 
 from fedatlas.data.tables.mapping import SiteMapping, Stackable
-from fedatlas.data.tables.numbers import MARKS
 from fedatlas.data.tables.recipe import Recipe
-from fedatlas.data.tables.table import find_name, number_repeats
 from fedatlas.data.tables.unseen import mapping_for, mapping_for_database
 from fedatlas.errors import ConfigError, DataError
+from fedatlas.io.numbers import MARKS
+from fedatlas.io.table import find_name, number_repeats
 from fedatlas.storage.files import write_atomically
 
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fedatlas.data.tables.cells import matches
-from fedatlas.data.tables.dates import DAY
-from fedatlas.data.tables.faults import Fault
-from fedatlas.data.tables.table import TextTable
+from fedatlas.io.cells import matches
+from fedatlas.io.dates import DAY
+from fedatlas.io.faults import Fault
+from fedatlas.io.table import RawTable
 
 _YEAR = 365.25
 _FIRST_DAY = float(np.datetime64("1900-01-02").astype(int))
@@ -16,7 +16,7 @@ _SHORT_YEAR = r"^(\d{6}|\d\d?\W+(\d\d?|\pL+)\W+\d\d?|\d\d\pL{3}\d\d|\pL+\W+\d\d?
 _FORMAT = "check --date-order, and for years of two digits --last-year."
 
 
-def implausible_dates(table: TextTable, column: str, days: np.ndarray, *, are_past: bool) -> Iterator[Fault]:
+def implausible_dates(table: RawTable, column: str, days: np.ndarray, *, are_past: bool) -> Iterator[Fault]:
     """With `are_past`, these are times at which something happened. Other dates, such as expiry, may lie ahead."""
     known = days[~np.isnan(days)]
     if not len(known):

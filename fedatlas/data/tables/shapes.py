@@ -10,13 +10,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedatlas.data.tables.cells import Cells, as_numpy, blank, matches, sample
-from fedatlas.data.tables.dates import parse_dates
-from fedatlas.data.tables.limits import refuse_columns
 from fedatlas.data.tables.mapping import FileMapping
-from fedatlas.data.tables.numbers import missing_cells, parse_numbers
-from fedatlas.data.tables.spelling import names_an_amount
-from fedatlas.data.tables.table import TextTable
+from fedatlas.io.cells import Cells, as_numpy, blank, matches, sample
+from fedatlas.io.dates import parse_dates
+from fedatlas.io.limits import refuse_columns
+from fedatlas.io.numbers import missing_cells, parse_numbers
+from fedatlas.io.spelling import names_an_amount
+from fedatlas.io.table import RawTable
 
 _SAMPLE, _VECTOR_SAMPLE = 5_000, 300
 _QUOTED = r"""(?s)^=?"(.*)"$|^'(.*)'$"""
@@ -33,7 +33,7 @@ _YEAR_AND_DAY = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
 _NO_COINCIDENCE = 20
 
 
-def reshaped(table: TextTable, mapping: FileMapping) -> TextTable:
+def reshaped(table: RawTable, mapping: FileMapping) -> RawTable:
     """The table without its extra quotes, and with a column for each member of its vectors."""
     columns, faults = dict(table.columns), list(table.warnings)
     for name in filter(None, map(table.find, mapping.unquote)):

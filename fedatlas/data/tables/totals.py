@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from fedatlas.data.tables.cells import blank, matches
-from fedatlas.data.tables.faults import Fault
-from fedatlas.data.tables.table import TextTable
+from fedatlas.io.cells import blank, matches
+from fedatlas.io.faults import Fault
+from fedatlas.io.table import RawTable
 
 _MOST_COLUMNS, _MOST_SUSPECTS, _CLOSING_ROWS = 30, 2_000, 5
 #: The sum of this many figures is no coincidence, even in a row that looks like the others.
@@ -14,7 +14,7 @@ _MANY = 5
 _REMEDY = "It is read as data. If it is none, delete it."
 
 
-def rows_unlike_data(table: TextTable, key: str, numbers: Iterable[np.ndarray]) -> Iterator[Fault]:
+def rows_unlike_data(table: RawTable, key: str, numbers: Iterable[np.ndarray]) -> Iterator[Fault]:
     """`key` is a column of ids, and `numbers` are the table's number columns as read."""
     if len(table) < 3:
         return

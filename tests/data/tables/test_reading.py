@@ -14,11 +14,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pyarrow import parquet
 
-from fedatlas.data.tables import limits
-from fedatlas.data.tables.cells import cells_of
-from fedatlas.data.tables.dates import parse_dates
-from fedatlas.data.tables.limits import MAX_CELL_CHARACTERS, MAX_COLUMNS
-from fedatlas.data.tables.numbers import parse_numbers
+from fedatlas.io import limits
+from fedatlas.io.cells import cells_of
+from fedatlas.io.dates import parse_dates
+from fedatlas.io.limits import MAX_CELL_CHARACTERS, MAX_COLUMNS
+from fedatlas.io.numbers import parse_numbers
 from tests.tables_support import (
     KEYS,
     ODD_IDS,

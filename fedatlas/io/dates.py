@@ -1,0 +1,223 @@
+"""Dates and times as people and spreadsheets write them, as days from 1970 on the site's own clock."""
+
+import re
+from datetime import date
+from typing import Literal, get_args
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fedatlas.io.cells import Cells, as_numpy, blank, convert, distinct, matches, rewrite_non_ascii
+from fedatlas.io.numbers import Parsed, missing_cells
+from fedatlas.io.spelling import plain_digits
+
+DateOrder = Literal["day-first", "month-first", "year-first"]
+ORDERS: tuple[DateOrder, ...] = get_args(DateOrder)
+#: A year of two digits is one of the hundred that end with this.
+LAST_YEAR = 2049
+
+DAY, _HOUR = 86_400, 3_600
+_EPOCH = date(1970, 1, 1).toordinal()
+_SPREADSHEET_EPOCH = date(1899, 12, 30).toordinal() - _EPOCH
+_MONTHS = (
+    "january januar janvier enero",
+    "february februar février febrero",
+    "march märz mrz mars marzo",
+    "april avril abril",
+    "may mai mayo",
+    "june juni juin junio",
+    "july juli juillet julio",
+    "august août agosto",
+    "september septembre septiembre",
+    "october oktober octobre octubre",
+    "november novembre noviembre",
+    "december dezember décembre diciembre",
+)
+_FILLER = re.compile(r"\b(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)\b|\b(of|de)\b|[年月日년월일]")
+_DAY_AND_CLOCK = r"^(?P<day>.*?)(?:[ Tt,:_]+(?P<clock>\d{1,2}:\d\d.*))?$"
+#: As in 20240131T140500Z, 31.01.2024 14.05.00 and 31012024 1405.
+_BARE_CLOCKS = (
+    (r"^([\d./-]{6,10})[T ](\d\d)\.?(\d\d)\.?(\d\d(?:\.\d+)?)(Z|[+-][\d:]+)?$", r"\1 \2:\3:\4\5"),
+    (r"^(\d{6}|[\d./-]{8,10})[T ](\d\d)\.?(\d\d)(Z|[+-][\d:]+)?$", r"\1 \2:\3\4"),
+)
+_CLOCK = re.compile(
+    r"(\d{1,2}):(\d\d)(?::(\d\d(?:[.,]\d+)?))? ?(?:([ap])\.?m\.?)? ?(z|utc|gmt)?(?:([+-])(\d\d):?(\d\d)?)?",
+    re.ASCII,
+)
+_UNIX_TIME = r"^([1-9]\d{8,9}(\.\d+)?|[1-9]\d{11,12}|1\d{15}|1\d{18})$"
+_TO_THE_HOUR = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])([01]\d|2[0-3])"
+_PACKED = re.compile(
+    r"([12]\d{3})(\d\d)(\d\d)(?:[T _-]?([01]\d|2[0-3])(?:([0-5]\d)(?:([0-5]\d)(\.?\d{3})?)?)?)?", re.ASCII
+)
+#: The share of a column's days that an order must fail on to be ruled out for or by `year-first`.
+_CLEAR_SHARE = 0.05
+
+
+def parse_dates(
+    cells: Cells,
+    usual_order: DateOrder | None,
+    zone: str = "UTC",
+    *,
+    pinned: bool = False,
+    year_may_lead: bool = True,
+    last_year: int = LAST_YEAR,
+) -> Parsed:
+    """Unless `usual_order` is pinned, it settles only what the column's own values leave open."""
+    missing = as_numpy(missing_cells(cells)).astype(bool)
+    try:
+        stamps = pc.if_else(pa.array(missing), None, cells).cast(pa.timestamp("us"))
+        seconds = as_numpy(stamps.cast(pa.int64()).cast(pa.float64(), safe=False)) / 1e6
+        return Parsed(seconds / DAY, np.isnan(seconds) & ~missing, np.zeros(len(cells), bool))
+    except pa.ArrowInvalid:
+        coded = pc.dictionary_encode(cells).combine_chunks()
+    days, clocks = _split(pa.chunked_array([coded.dictionary]))
+    unix = matches(days, _UNIX_TIME) & blank(clocks) & ~matches(days, _TO_THE_HOUR + r"[0-5]\d$")
+    # 2024013114 is also a Unix time, in 2034.
+    hours = matches(days, _TO_THE_HOUR + "$")
+    are_hours = usual_order == "year-first" if pinned else year_may_lead and hours.sum() >= 0.95 * unix.sum()
+    unix &= ~(hours & are_hours)
+    texts, positions = distinct(pc.if_else(pa.array(unix), "", days))
+    readings = np.array([_readings(text, last_year) for text in texts], float).reshape(-1, 3)
+    if sum(len(text) == 6 and text.isdigit() for text in texts) > len(texts) / 2:
+        # Here five digits are no spreadsheet's day, but a date that has lost its leading zero.
+        readings[[len(text) == 5 for text in texts]] = np.nan
+    orders = [usual_order] if pinned and usual_order else _orders_left(readings, texts, usual_order, year_may_lead)
+    left = readings[:, [ORDERS.index(order) for order in orders]]
+    ambiguous = (np.fmax.reduce(left, axis=1) > np.fmin.reduce(left, axis=1))[positions]
+    needs_order = not all(np.array_equal(left[:, 0], other, equal_nan=True) for other in readings.T[:2])
+    way = orders[0] if needs_order and not ambiguous.any() else None
+    if hours.any():
+        way = "year-first" if are_hours else way or usual_order or "day-first"
+
+    clock, is_utc = convert(clocks, _clock, float).reshape(-1, 2).T
+    seconds = np.round(left[positions, 0] * DAY) + clock
+    since_1970 = as_numpy(days.filter(pa.array(unix)).cast(pa.float64()))
+    seconds[unix] = since_1970 / 1000.0 ** np.searchsorted([1e11, 1e14, 1e17], since_1970)
+    absolute = (unix | (is_utc == 1)) & ~np.isnan(seconds)
+    seconds[absolute] = _on_local_clock(seconds[absolute], zone)
+    rows = as_numpy(coded.indices)
+    return Parsed(seconds[rows] / DAY, np.isnan(seconds)[rows] & ~missing, ambiguous[rows], way)
+
+
+def proven_order(cells: Cells) -> DateOrder | None:
+    """Whether the day or the month comes first."""
+    texts = pc.unique(_split(cells)[0]).to_pylist()
+    readings = np.array([_readings(text, LAST_YEAR) for text in texts], float).reshape(-1, 3)
+    readings = readings[np.isnan(readings[:, 2])]  # the others may start with their year
+    day_first, month_first = np.isfinite(readings[:, :2]).sum(axis=0)
+    return None if day_first == month_first else "day-first" if day_first > month_first else "month-first"
+
+
+def _split(cells: Cells) -> tuple[Cells, Cells]:
+    """Days and clock times each repeat a lot, even where whole time stamps do not."""
+    text = rewrite_non_ascii(cells, plain_digits)
+    if matches(text, _BARE_CLOCKS[0][0] + "|" + _BARE_CLOCKS[1][0]).any():
+        for pattern, with_colons in _BARE_CLOCKS:
+            text = pc.replace_substring_regex(text, pattern, with_colons)
+    parts = pc.extract_regex(text, "(?s)" + _DAY_AND_CLOCK)
+    return pc.struct_field(parts, "day"), pc.struct_field(parts, "clock")
+
+
+def _readings(text: str, last_year: int) -> tuple[float, ...]:
+    """The day that `text` names under each of the orders."""
+
+    def day(year: str, month: str, day: str) -> float:
+        return _day(year, month, day, last_year)
+
+    if re.fullmatch(r"\d{5}([.,]\d+)?", text, re.ASCII):
+        return (float(text.replace(",", ".")) + _SPREADSHEET_EPOCH,) * 3
+    if (packed := _PACKED.fullmatch(text)) and (len(text) > 8 or not re.match(r"\d{4}(19|20)", text)):
+        hour, minute, second = (int(part or 0) for part in packed.groups()[3:6])
+        if text[:2] in ("19", "20"):
+            return (day(*packed.groups()[:3]) + (3600 * hour + 60 * minute + second) / DAY,) * 3
+    if re.fullmatch(r"\d{6}|\d{3,4}(19|20)\d\d", text, re.ASCII):
+        text = text.zfill(8) if len(text) == 7 else text
+        text = f"{text[:2]}/{text[2:4]}/{text[4:]}"
+    words = re.findall(r"[0-9]+|[^\W\d]+|[^\s./,-]", _FILLER.sub(" ", text.casefold()))
+    numbers = [word for word in words if word.isascii() and word.isdigit()]
+    if len(words) == 2 and re.fullmatch(r"\d{4}[-/]\d\d", text):
+        return (day(words[0], words[1], "1"),) * 3
+    if len(words) != 3 or len(numbers) < 2:
+        return (np.nan,) * 3
+    first, last = numbers[0], numbers[-1]
+    if len(numbers) == 2:
+        month = str(_month(next(word for word in words if word not in numbers)))
+        year_last = day(last, month, first)
+        may_lead = len(last) < 4 and words[0] == first
+        readings = year_last, year_last, day(first, month, last) if may_lead else year_last
+        return (day(first, month, last),) * 3 if len(first) == 4 else readings
+    if len(first) == 4 or re.search("[年년]", text):
+        return (day(*numbers),) * 3
+    return day(last, numbers[1], first), day(last, first, numbers[1]), day(*numbers)
+
+
+def _month(word: str) -> int:
+    """0 unless `word` starts the name of exactly one month."""
+    found = [number for number, names in enumerate(_MONTHS, 1) if f" {word}" in f" {names}"]
+    return found[0] if len(found) == 1 and len(word) >= 3 else 0
+
+
+def _day(year: str, month: str, day: str, last_year: int) -> float:
+    if len(year) not in (2, 4) or max(len(month), len(day)) > 2:
+        return np.nan
+    full = int(year) if len(year) == 4 else last_year - (last_year - int(year)) % 100
+    try:
+        return date(full, int(month), int(day)).toordinal() - _EPOCH
+    except ValueError:
+        return np.nan
+
+
+def _clock(text: str) -> tuple[float, bool]:
+    """Seconds into the day, and whether the text named its zone, in which case they are in UTC."""
+    found = _CLOCK.fullmatch(text.casefold())
+    if not found:
+        return (np.nan if text else 0.0), False
+    hours, minutes, seconds, half, utc, sign, zone_hours, zone_minutes = found.groups("")
+    hour, second = int(hours), float(seconds.replace(",", ".") or 0)
+    if hour > (12 if half else 23) or int(minutes) > 59 or second >= 61:
+        return np.nan, False
+    if int(zone_hours or 0) > 15 or int(zone_minutes or 0) > 59:
+        return np.nan, False
+    if half:
+        hour = hour % 12 + 12 * (half == "p")
+    offset = 3600 * int(sign + zone_hours or 0) + 60 * int(sign + (zone_minutes or "0"))
+    return 3600 * hour + 60 * int(minutes) + second - offset, bool(utc or sign)
+
+
+def _on_local_clock(seconds: np.ndarray, zone: str) -> np.ndarray:
+    """Where the clock goes back, the two passes through its repeated hour share that hour, so no order is reversed."""
+    if zone == "UTC":
+        return seconds
+
+    def offsets(instants: np.ndarray) -> np.ndarray:
+        whole = np.floor(instants).astype(np.int64)
+        return as_numpy(pc.local_timestamp(pa.array(whole).cast(pa.timestamp("s", zone))).cast(pa.int64())) - whole
+
+    local, before = seconds + offsets(seconds), offsets(seconds - _HOUR)
+    near = np.flatnonzero(before - offsets(seconds + _HOUR) == _HOUR)
+    # Clocks change on a quarter of an hour.
+    quarters = (seconds[near, None] // 900 + np.arange(-3, 5)) * 900
+    changed = offsets(quarters.ravel()).reshape(quarters.shape) != before[near, None]
+    change = quarters[np.arange(len(near)), changed.argmax(axis=1)]
+    local[near] = change - _HOUR + before[near] + (seconds[near] - change + _HOUR) / 2
+    return local
+
+
+def _orders_left(
+    readings: np.ndarray, texts: list[str], usual: DateOrder | None, year_may_lead: bool
+) -> list[DateOrder]:
+    """The orders that read the most days. One typing error must not decide where the year stands."""
+    known = ~np.isnan(readings)
+    is_open = known.any(axis=1) & (readings != readings[:, :1]).any(axis=1)
+    day, month, year = (~known[is_open]).sum(axis=0)
+    margin, doubtful = max(1, _CLEAR_SHARE * is_open.sum()), [texts[at] for at in np.flatnonzero(is_open)]
+    if year_may_lead and year + margin <= min(day, month):
+        return ["year-first"]
+    orders = [order for order, failures in zip(ORDERS, (day, month), strict=False) if failures == min(day, month)]
+    if len(orders) == 2 and usual in orders:
+        orders = [usual]
+    elif len(orders) == 2 and not any(re.search(r"/|^\d\d?-\d|^\d+$", text) for text in doubtful):
+        orders = ["day-first"]  # as those write who use points
+    in_digits = any(not re.search(r"[^\W\d]", text) for text in doubtful)  # 24-Jan-31 is too rare to ask about
+    return [*orders, "year-first"] if year_may_lead and in_digits and year < min(day, month) + margin else orders
