@@ -18,13 +18,13 @@ from benchmarks import planted
 from benchmarks.across import CARD_FILE, enrolled, quietly
 from benchmarks.protocol import journal_of, parser_for, print_table, spread
 from benchmarks.tables_joining import FILES
-from fedatlas.alerts.occlusion import without
-from fedatlas.alerts.reasons import COUNTERPARTIES, Explainer
 from fedatlas.data import sources
 from fedatlas.data.graph import Graph, Place
+from fedatlas.inference.model import Alerts, Model
+from fedatlas.inference.occlusion import without
+from fedatlas.inference.reasons import COUNTERPARTIES, Explainer
 from fedatlas.models.ensemble import Scorer
 from fedatlas.schema.init import init_site
-from fedatlas.scoring import Alerts, Model
 from fedatlas.server_app.compose import compose_settings
 from fedatlas.tasks.calibration import calibration_error, log_odds, reliability
 
@@ -123,7 +123,7 @@ def public_case(data: str, seed: int, data_root: Path, scratch: Path) -> dict[st
     return {
         "seconds": time.process_time() - began,
         **_calibration(folders, models, seed),
-        "falls": deletion(models[0].explainer(), test.graph, test.nodes, seed),
+        "falls": deletion(models[0].predictor().explainer, test.graph, test.nodes, seed),
         "drift": {"the same files": alerts.drift, **dict(_drift(data, models[0], data_root, scratch))},
     }
 
@@ -135,7 +135,7 @@ def _calibration(folders: list[Path], models: list[Model], seed: int) -> dict[st
         with (folder / "predictions.csv").open() as file:
             rows = list(csv.DictReader(file))
         scores, hits = np.array([[float(row["score"]), row["label"] == model.classes[1]] for row in rows]).T
-        sites.append(np.stack([scores, np.asarray(model.calibrated(scores)), hits]))
+        sites.append(np.stack([scores, np.asarray(model.predictor().calibration(scores)), hits]))
 
     def error(stated: np.ndarray, hits: np.ndarray) -> float:
         return calibration_error(reliability(stated, hits))

@@ -2,11 +2,11 @@
 
 from fedatlas.client_app.candidates import Candidate
 from fedatlas.client_app.link_metrics import conclude_links
+from fedatlas.client_app.remembering import remembered
 from fedatlas.client_app.trainer import Trainer
 from fedatlas.client_app.verdict.comparison import ModelComparison
 from fedatlas.client_app.verdict.contenders import train_contenders
 from fedatlas.client_app.verdict.files import report_files
-from fedatlas.client_app.verdict.remembering import remembered
 from fedatlas.data.graph import SiteData
 from fedatlas.model_file import SiteModel, model_files
 from fedatlas.models.ensemble import Ensemble

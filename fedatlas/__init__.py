@@ -9,7 +9,7 @@ from fedatlas.errors import ConfigError, DataError, FedAtlasError, RunError
 if TYPE_CHECKING:
     from fedatlas.api import Run, open_run, run
     from fedatlas.comparison import compare
-    from fedatlas.scoring import Alerts, Model, Scores, Suggestions, load
+    from fedatlas.inference.model import Alerts, Model, Scores, Suggestions, load
     from fedatlas.sites import Site
     from fedatlas.sweeps import sweep
 
@@ -39,7 +39,7 @@ __all__ = [
 _HOMES = {
     "api": ("Run", "open_run", "run"),
     "comparison": ("compare",),
-    "scoring": ("Alerts", "Model", "Scores", "Suggestions", "load"),
+    "inference.model": ("Alerts", "Model", "Scores", "Suggestions", "load"),
     "sites": ("Site",),
     "sweeps": ("sweep",),
 }

@@ -15,8 +15,8 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from fedatlas.alerts.memory import Memory
 from fedatlas.errors import ConfigError, DataError
+from fedatlas.inference.memory import Memory
 from fedatlas.models.build import build_network
 from fedatlas.models.ensemble import Blend, Ensemble, Gnn, Predictor, Trees
 from fedatlas.models.forest import Forest
@@ -52,7 +52,7 @@ class SiteModel:
     preprocessing: Mapping[str, Any] = field(default_factory=dict)
     #: The heads, relations and tails of a link site's links. None if its model was copied without LINKS_FILE.
     links: np.ndarray | None = None
-    #: A link model has none, and nor has a file of release 0.1.0.
+    #: A link model has none.
     memory: Memory | None = None
 
 
@@ -111,7 +111,7 @@ def read_model(path: Path) -> SiteModel:
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if _digest(arrays) != description["arrays_sha256"]:
             raise ValueError("the arrays have changed")
-        description = current_model(description, arrays)
+        description = current_model(description, arrays, path)
         model = _unpacked_model(description, arrays)
         if description["links_sha256"]:
             return _with_links(model, path.with_name(LINKS_FILE), description["links_sha256"])

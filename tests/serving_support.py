@@ -5,8 +5,6 @@ from contextlib import closing, contextmanager
 
 import numpy as np
 
-from fedatlas.alerts.memory import Memory, Review
-from fedatlas.alerts.reasons import Typical
 from fedatlas.data.across.received import Received
 from fedatlas.data.across.told import Told
 from fedatlas.data.across.totals import Cells, Table
@@ -14,11 +12,13 @@ from fedatlas.data.tables.features import spec_of
 from fedatlas.data.tables.loading import read_folder
 from fedatlas.data.tables.recipe import Recipe
 from fedatlas.data.transactions.log import Layout
+from fedatlas.inference.memory import Memory, Review
+from fedatlas.inference.model import Model
+from fedatlas.inference.reasons import Typical
 from fedatlas.model_file import SiteModel
 from fedatlas.models.ensemble import Ensemble, Trees
 from fedatlas.models.forest import Forest, input_count
 from fedatlas.privacy.fixed_point import UNITS_PER_COUNT
-from fedatlas.scoring import Model
 from fedatlas.serving.journal import Journal
 from fedatlas.serving.messages import Labels, Transactions
 from fedatlas.serving.service import Service

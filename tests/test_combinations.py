@@ -210,7 +210,7 @@ def first_model_of(run):
 
 
 def shared_model_of(run):
-    return first_model_of(run)._saved.ensemble.members["shared"]
+    return first_model_of(run).saved.ensemble.members["shared"]
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,7 @@
 """`across.sums`: agree on a key that the server lacks, add the site's counts under masks, and keep the totals."""
 
 import hashlib
+import hmac
 import json
 
 import numpy as np
@@ -20,14 +21,14 @@ _KEY = "table key"
 
 
 def deal(step: Step) -> Arrays:
-    share, others = step.post.own.derived(_KEY), step.post.others
+    share, others = _key_share(step), step.post.others
     return step.send("key shares", dict.fromkeys(others, share), dict.fromkeys(others, 1))
 
 
 def add(step: Step) -> Arrays:
     """One array for each table. Its last entry is a 1, by which the server sees that the masks have cancelled."""
     own, context, periods, border = step.post.own, step.turn.context, _periods(step), _border(step)
-    shares = step.inbox("key shares") | {own.name: own.derived(_KEY)}
+    shares = step.inbox("key shares") | {own.name: _key_share(step)}
     key = hashlib.sha256(b"".join(shares[site] for site in sorted(shares))).digest()
     cells, cohort = _cells(step, key), step.post.cohort
     context.settings.across.refuse_large(cells.size, periods.count)
@@ -53,6 +54,19 @@ def keep(step: Step) -> Arrays:
     if any((table.end, table.units.shape[1:]) != (periods.spans[table.name][1], (cells.size,)) for table in tables):
         raise RunError("the server sent misshapen totals")
     return step.keep(received_in(step.turn.store).with_tables(tables))
+
+
+def _key_share(step: Step) -> bytes:
+    """The site's part of the key, which decides which counterparties share a cell.
+
+    Without privacy a repeated run must get the same key. It then comes from the site's own secret, and still changes
+    with the seed, the other sites and the log's period.
+    """
+    settings, own = step.turn.context.settings, step.post.own
+    if settings.unit:
+        return own.derived(_KEY)
+    terms = json.dumps([_KEY, settings.seed, sorted(step.post.others), _border(step).calendar.model_dump()])
+    return hmac.digest(step.host.identity(own.name).private_bytes_raw(), terms.encode(), "sha256")
 
 
 def _periods(step: Step) -> Periods:

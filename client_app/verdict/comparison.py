@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from fedatlas.client_app.verdict import alerts
 from fedatlas.client_app.verdict.bootstrap import interval, resampled_scores
 from fedatlas.client_app.verdict.choice import DROWNED_SHARE, choose
 from fedatlas.client_app.verdict.trees import tree_sample
 from fedatlas.data.graph import SiteData, Split
 from fedatlas.data.labels import rare_count
+from fedatlas.inference import thresholds as alerts
 from fedatlas.models.ensemble import Ensemble, Scorer
 from fedatlas.privacy.fine_print import disclosures
 from fedatlas.report.site_verdict import (

@@ -17,7 +17,7 @@ def register(subparsers: argparse._SubParsersAction) -> None:
 def card(arguments: argparse.Namespace) -> None:
     if arguments.out.suffix.lower() not in (".html", ".htm"):  # so that it cannot take the place of a model or of data
         raise ConfigError(f"--out {arguments.out}: the card is a page, so give a name that ends in .html.")
-    from fedatlas.scoring import load
+    from fedatlas.inference.model import load
 
     model = load(arguments.model)
     model.write_card(arguments.out)

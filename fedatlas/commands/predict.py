@@ -30,6 +30,8 @@ def register(subparsers: argparse._SubParsersAction) -> None:
     add("--edges", action="append", metavar="FILE", help="with --nodes: a new edge table, or each as NAME=FILE")
     add("--tables", action="append", metavar="WHERE", help="in place of SITE_DIR: a new database, as for `init`")
     add("--use", metavar="NAME", help="another model of the site's report, such as shared or trees")
+    add("--since", metavar="TIME", help="only the rows from this date or time on; earlier ones still count as history")
+    add("--unlabelled-only", action="store_true", help="only the rows whose label is not known yet")
     add(
         "--top", type=int, metavar="N", help="only the N highest scores, sorted; for links, of each query (default: 10)"
     )
@@ -42,9 +44,9 @@ def register(subparsers: argparse._SubParsersAction) -> None:
 def predict(arguments: argparse.Namespace) -> None:
     arguments.nodes, arguments.edges = named_files("nodes", arguments.nodes), named_files("edges", arguments.edges)
     _refuse_unfit_outputs(arguments)
-    from fedatlas.alerts.listing import refuse_a_long_page
+    from fedatlas.inference.alerts import refuse_a_long_page
+    from fedatlas.inference.model import Alerts, Scores, Suggestions, load
     from fedatlas.report.site_scores import csv_bytes
-    from fedatlas.scoring import Alerts, Scores, Suggestions, load
 
     model, top, page = load(arguments.model), arguments.top, arguments.page
     reasons = _USUAL_REASONS if page and arguments.reasons is None else arguments.reasons
@@ -52,15 +54,19 @@ def predict(arguments: argparse.Namespace) -> None:
     scores: Scores | Suggestions
     if model.task != "node" and (arguments.nodes or arguments.edges or arguments.tables):
         raise ConfigError("--nodes and --edges are for a model of nodes. Name this model's data after the model.")
-    if model.task == "link" and (reasons is not None or arguments.strict):
-        raise ConfigError("--reasons, --page and --strict are for a model of tables, and this one ranks links.")
+    if model.task == "link" and (
+        reasons is not None or arguments.strict or arguments.since or arguments.unlabelled_only
+    ):
+        raise ConfigError(
+            "--reasons, --page, --since, --unlabelled-only and --strict are for a model of tables, and this one ranks "
+            "links."
+        )
     if model.task == "link":
         scores = model.suggest(arguments.site, top=10 if top is None else top, use=arguments.use)
     else:
         files = {"nodes": arguments.nodes, "edges": arguments.edges, "tables": arguments.tables}
-        scores = model.predict(
-            arguments.site, **files, use=arguments.use, top=top, reasons=reasons, strict=arguments.strict
-        )
+        options = {name: getattr(arguments, name) for name in ("use", "since", "unlabelled_only", "strict")}
+        scores = model.predict(arguments.site, **files, **options, top=top, reasons=reasons)
     for warning in scores.warnings:
         print(f"warning: {warning}", file=sys.stderr)
     if model.lacks:

@@ -39,7 +39,7 @@ def register(subparsers: argparse._SubParsersAction) -> None:
 def serve(arguments: argparse.Namespace) -> None:
     _refuse_unfit(arguments)
     from fedatlas.data.tables.loading import read_mapping
-    from fedatlas.scoring import load
+    from fedatlas.inference.model import load
     from fedatlas.serving import web
     from fedatlas.serving.journal import Journal
     from fedatlas.serving.service import Service, TableService

@@ -15,6 +15,8 @@ from fedatlas.errors import ConfigError
 from fedatlas.storage.files import write_atomically
 from fedatlas.storage.rows import data_frame
 
+#: The column of a log's scores that holds the site's own id of each transaction.
+TRANSACTION_ID = "transaction_id"
 _FORMULA = re.compile(r"'*\s*[=+\-@＝＋－＠]|'*[\t\r\n]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?", re.ASCII)
 #: A spreadsheet may split at a semicolon or a tab, whatever the file's name says.
@@ -55,17 +57,19 @@ class Scores(Written):
     calibrated: np.ndarray | None = None
     #: Those of `warnings` that say where the files are unlike the ones that the model was trained on.
     drift: tuple[str, ...] = ()
+    #: Of tables: each row's label, as `data.labels` describes, and its time. Each is None if no row has one.
+    labels: np.ndarray | None = None
+    times: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def rows(self, chosen: np.ndarray) -> Self:
+        arrays = {name: getattr(self, name) for name in ("ids", "probabilities", "calibrated", "labels", "times")}
         return replace(
             self,
-            ids=self.ids[chosen],
-            probabilities=self.probabilities[chosen],
             extra={name: values[chosen] for name, values in self.extra.items()},
-            calibrated=None if self.calibrated is None else self.calibrated[chosen],
+            **{name: values[chosen] for name, values in arrays.items() if values is not None},
         )
 
     def highest(self, count: int | None) -> np.ndarray:

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 
-from fedatlas.alerts.drift import Codes, unknown_codes
 from fedatlas.data.tables.faults import raise_errors
 from fedatlas.data.tables.loading import read_mapping
 from fedatlas.data.tables.mapping import FileMapping
@@ -13,6 +12,7 @@ from fedatlas.data.tables.recipe import Recipe
 from fedatlas.data.tables.site_tables import SiteTables
 from fedatlas.data.tables.unseen import Unseen, read_unseen
 from fedatlas.errors import ConfigError
+from fedatlas.inference.drift import Codes, unknown_codes
 from fedatlas.serving.form import Form
 from fedatlas.serving.reading import Batch, Names, Reading, currencies_in
 

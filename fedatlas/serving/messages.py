@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from fedatlas.alerts.listing import MOST_REASONS
+from fedatlas.inference.alerts import MOST_REASONS
 from fedatlas.serving.form import Value
 
 MOST_AT_ONCE = 1_000

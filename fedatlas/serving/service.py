@@ -8,12 +8,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from fedatlas.alerts.cases import Finding
-from fedatlas.alerts.listing import MOST_ALERTS, Alerts
 from fedatlas.data.tables.faults import listed, quoted
 from fedatlas.data.tables.loading import read_mapping
 from fedatlas.errors import ConfigError, DataError, RunError
-from fedatlas.scoring import Model, TableModel
+from fedatlas.inference.alerts import MOST_ALERTS, Alerts
+from fedatlas.inference.drift import data_drift
+from fedatlas.inference.model import Model
+from fedatlas.serving.answers import AccountAnswerer, TransactionAnswerer, figures_of, reasons_of
 from fedatlas.serving.export import Export
 from fedatlas.serving.form import Value, cell
 from fedatlas.serving.intake import Intake
@@ -23,7 +24,6 @@ from fedatlas.serving.messages import (
     Labelled,
     Labels,
     ModelStatus,
-    Reason,
     Score,
     Status,
     Table,
@@ -31,7 +31,6 @@ from fedatlas.serving.messages import (
     TablesAnswer,
     Transactions,
 )
-from fedatlas.serving.scorers import AccountScorer, TransactionScorer, figures_of
 
 
 class TableService:
@@ -42,7 +41,8 @@ class TableService:
             raise ConfigError(
                 "A request holds rows of tables, so only their models are served. Use `fedatlas predict`."
             )
-        self._whole, self._model = model, TableModel(model, use, None)
+        self._whole, self._model = model, model.predictor(use)
+        self._model.received  # noqa: B018  a model that cannot be served is refused at the start
         self._warnings, self._lock = [*filter(None, [model.lacks])], threading.Lock()
 
     @property
@@ -63,7 +63,7 @@ class TableService:
             scores = self._whole.predict(**sent, use=self._model.member, **explained)
         if isinstance(scores, Alerts) and scores.scored > len(scores):
             raise DataError(f"At most {MOST_ALERTS:,} rows get reasons. Send fewer, or set `reasons` to 0.")
-        reasons = [list(map(_reason, case.reasons)) for case in scores.cases] if isinstance(scores, Alerts) else []
+        reasons = [reasons_of(case) for case in scores.cases] if isinstance(scores, Alerts) else []
         answers = [
             Score(id=str(scores.ids[row]), **figures, reasons=reasons[row] if reasons else [])
             for row, figures in enumerate(figures_of(scores))
@@ -91,13 +91,6 @@ def _column(values: list[Value]) -> pa.Array:
     return pa.array(list(map(cell, values)), pa.string())
 
 
-def _reason(finding: Finding) -> Reason:
-    cited = [{**one._asdict(), "id": None} for one in finding.transactions]
-    return Reason.model_validate(
-        finding._asdict() | {"transactions": cited, "rows": [one._asdict() for one in finding.rows]}
-    )
-
-
 class Service(TableService):
     """It also keeps the site's history. Requests are taken one at a time, so each sees all that came before it."""
 
@@ -106,12 +99,16 @@ class Service(TableService):
     ) -> None:
         super().__init__(model, use)
         assert self.follows_transactions
-        self._model = TableModel(model, use, read_mapping(site))
+        self._model = model.predictor(use, read_mapping(site))
         self._export = export = Export.read(self._model.trained, site, id_columns)
         self._intake = intake = Intake(export, journal)
         self.scores_transactions = self._model.recipe.agreed.predict == "edges"
-        self._scorer = (TransactionScorer if self.scores_transactions else AccountScorer)(self._model, intake)
-        drift = self._model.drift(intake.history.whole()[0], export.codes)
+        self._scorer = (TransactionAnswerer if self.scores_transactions else AccountAnswerer)(self._model, intake)
+        drift = (
+            data_drift(self._model.recipe, profile, intake.history.whole()[0], export.codes)
+            if (profile := model.saved.memory and model.saved.memory.profile)
+            else ()
+        )
         self._warnings += [*export.unseen.warnings, *drift, *intake.unmatched()]
         self._follows_journal = True
 

@@ -8,8 +8,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from fedatlas.report.site_verdict import VERDICT_FILE, Verdict
 from fedatlas.settings.dataset import DataSpec
 from fedatlas.settings.task import usual_task
+
+_NO_MEMORY = (
+    "This model was saved by FedAtlas 0.1.0, so it gives no `probability` and cannot warn of drift, and its reasons "
+    "take their typical values from the files being scored. Train again to get these."
+)
+_NO_CALIBRATION = "This model was saved before its task had probabilities or intervals. Train again to get them."
 
 
 def with_earlier_names(*paths: Path) -> list[Path]:
@@ -40,14 +47,31 @@ def current_checkpoint(state: dict[str, Any]) -> dict[str, Any]:
     return {"keys": {}, "trial": None, **_renamed(state, half="strategy"), "members": members, "history": history}
 
 
-def current_model(description: dict[str, Any], arrays: Mapping[str, Any]) -> dict[str, Any]:
-    """The description in a site's model file. Before format 5, a link model's links were among its `arrays`."""
+def current_model(description: dict[str, Any], arrays: Mapping[str, Any], file: Path) -> dict[str, Any]:
+    """The description in a site's model `file`. Before format 5, a link model's links were among its `arrays`."""
     if description["format_version"] >= 5:
         return description | {"links": None}
-    task = usual_task(DataSpec.model_validate(description["layout"]).level).model_dump()
+    spec = DataSpec.model_validate(description["layout"])
+    task = usual_task(spec.level).model_dump()
     added = {"task": task, "reads": {}, "memory": None, "links_sha256": None, "links": arrays.get("context/links")}
     members = {name: {"own_rows": (0, 0), **entry} for name, entry in description["members"].items()}
-    return added | description | {"members": members}
+    memory = description.get("memory")
+    if not memory and spec.level != "link":
+        review: dict[str, Any] = {"privacy": [], "hashes": {}, "score_bins": [], "probability_bins": []}
+        review["verdict"] = _verdict_beside(file, description)
+        memory = {"calibrations": {}, "review": review, "lacks": _NO_MEMORY}
+    elif memory and spec.target != "classification":
+        memory = memory | {"lacks": _NO_CALIBRATION}
+    return added | description | {"members": members, "memory": memory}
+
+
+def _verdict_beside(file: Path, description: dict[str, Any]) -> Any:
+    """Release 0.1.0 kept the site's verdict only in a file of its own. Scoring needs none, so a bad one is left out."""
+    try:
+        verdict = Verdict.model_validate_json(file.with_name(VERDICT_FILE).read_bytes())
+    except (OSError, ValueError):
+        return None
+    return verdict if (verdict.site, verdict.chosen) == (description["site"], description["chosen"]) else None
 
 
 def current_reply_header(text: str) -> str:

@@ -23,7 +23,7 @@ ROWS, TOKEN, MAX_BYTES = arrivals(4), "t" * 30, 4000
 @pytest.fixture
 def site(tmp_path):
     site = site_of(tmp_path, ROWS[:50], *ENDS, *LOG)
-    (site / MODEL_FILE).write_bytes(model_files(touchy_model(site)._saved)[MODEL_FILE])
+    (site / MODEL_FILE).write_bytes(model_files(touchy_model(site).saved)[MODEL_FILE])
     return site
 
 

@@ -5,12 +5,12 @@ import pytest
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 from fedatlas import metrics
-from fedatlas.client_app.verdict import alerts
 from fedatlas.client_app.verdict.bootstrap import interval, resampled_scores
 from fedatlas.client_app.verdict.choice import choose
 from fedatlas.client_app.verdict.comparison import outcome
 from fedatlas.client_app.verdict.trees import as_forest, fit_forest, tree_sample
 from fedatlas.data.graph import Graph, Split
+from fedatlas.inference import thresholds as alerts
 from fedatlas.metrics import weighted_score
 from fedatlas.models.forest import neighbour_aggregates
 from fedatlas.report.site_verdict import Contender, Difference

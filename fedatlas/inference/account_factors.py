@@ -7,19 +7,25 @@ from typing import Any
 
 import numpy as np
 
-from fedatlas.alerts.factors import (
-    Behind,
-    Factor,
-    Measure,
+from fedatlas.data.tables.encoding import feature_names
+from fedatlas.data.tables.faults import listed
+from fedatlas.data.tables.features import columns_in_order, empty_summaries, input_names
+from fedatlas.data.tables.own_links import lent_columns
+from fedatlas.data.tables.recipe import Recipe
+from fedatlas.data.tables.schema import Column, EdgeTime
+from fedatlas.features.phrases import (
+    EvidenceQuery,
+    FeatureGroup,
+    Phrase,
     Side,
     as_score,
     clock,
+    column_groups,
     completed,
     day,
     duration,
+    group_of,
     number,
-    of_columns,
-    of_measures,
     own_codes,
     own_name,
     percent,
@@ -28,17 +34,11 @@ from fedatlas.alerts.factors import (
     whole,
     yes_or_no,
 )
-from fedatlas.data.tables.encoding import feature_names
-from fedatlas.data.tables.faults import listed
-from fedatlas.data.tables.features import columns_in_order, empty_summaries, input_names
-from fedatlas.data.tables.own_links import lent_columns
-from fedatlas.data.tables.recipe import Recipe
-from fedatlas.data.tables.schema import Column, EdgeTime
 
 
-def account_factors(recipe: Recipe) -> list[Factor]:
+def account_factors(recipe: Recipe) -> list[FeatureGroup]:
     schema, inputs = recipe.agreed, _Inputs(recipe)
-    factors = of_columns(columns_in_order(schema), 0, "account", recipe)
+    factors = column_groups(columns_in_order(schema), 0, "account", recipe)
     factors += _of_own_links(recipe)
     sides: tuple[Side, ...] = ("in", "out") if schema.edges.directed else ("all",)
     for side in sides:
@@ -47,15 +47,15 @@ def account_factors(recipe: Recipe) -> list[Factor]:
         factors += inputs.of_timing(side, schema.edges.time) if schema.edges.time else ()
     factors += inputs.of_both_sides() if schema.edges.directed else ()
     names = input_names(schema)
-    place = of_measures("Known only from its transactions", [Measure(len(names) - 1, "{}", float, yes_or_no)])
+    place = group_of("Known only from its transactions", [Phrase(len(names) - 1, "{}", float, yes_or_no)])
     if recipe.across.edges == "scores":
-        told = Measure(len(names) - 1, "{}", lambda value: math.nan if value in (0, 1) else as_score(value))
-        place = of_measures("Score told by its own site", [told])
+        told = Phrase(len(names) - 1, "{}", lambda value: math.nan if value in (0, 1) else as_score(value))
+        place = group_of("Score told by its own site", [told])
     return completed([*factors, place], names)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class _Codes(Factor):
+class _Codes(FeatureGroup):
     """A node's codes of one type count as one: a pass over the graph for each code would be too many."""
 
     codes: tuple[str, ...]
@@ -65,7 +65,7 @@ class _Codes(Factor):
         return f"{self.name}: {listed(held) or self.otherwise}"
 
 
-def _of_own_links(recipe: Recipe) -> Iterator[Factor]:
+def _of_own_links(recipe: Recipe) -> Iterator[FeatureGroup]:
     schema = recipe.agreed
     start = sum(len(feature_names(column)) for column in schema.columns)
     for kind in schema.types:
@@ -73,10 +73,10 @@ def _of_own_links(recipe: Recipe) -> Iterator[Factor]:
         yield _Codes(f"Codes of {kind.name}", tuple(inputs), codes=kind.codes)
     for column in lent_columns(schema):
         inputs = range(start, start := start + len(feature_names(column)))
-        factor = of_measures(f"{column.plain_name} of its {column.of}", (), inputs)
+        factor = group_of(f"{column.plain_name} of its {column.of}", (), inputs)
         if column.type == "number":
-            mean = Measure(inputs[0], "{}", unscaled(column))
-            factor = of_measures(factor.name, [mean], inputs[1:])
+            mean = Phrase(inputs[0], "{}", unscaled(column))
+            factor = group_of(factor.name, [mean], inputs[1:])
         yield replace(factor, otherwise="unlike the typical one")
 
 
@@ -91,16 +91,16 @@ class _Inputs:
         first = len(input_names(recipe.agreed)) - 1 - len(summaries)
         self._summaries = {summary.name: (index, summary) for index, summary in enumerate(summaries, first)}
 
-    def of_structure(self, side: Side) -> Iterator[Factor]:
-        count = self._measure(f"{side} count", "{} in all", math.expm1, whole, Behind(side), defined=True)
-        behind = Behind(side, "partners")
+    def of_structure(self, side: Side) -> Iterator[FeatureGroup]:
+        count = self._measure(f"{side} count", "{} in all", math.expm1, whole, EvidenceQuery(side), defined=True)
+        behind = EvidenceQuery(side, "partners")
         partners = self._measure(f"{side} partners", "{} counterparties", math.expm1, whole, behind, defined=True)
         repeats = self._measure(f"{side} repeats", "{} for each counterparty", math.exp, number, behind)
-        yield of_measures(f"Number of {self._sides[side]}", [count, partners, repeats])
-        outside = self._share(f"{side} outside", "{}", Behind(side, "outside"))
-        yield of_measures(f"Share of {self._sides[side]} with other sites' accounts", [outside])
+        yield group_of(f"Number of {self._sides[side]}", [count, partners, repeats])
+        outside = self._share(f"{side} outside", "{}", EvidenceQuery(side, "outside"))
+        yield group_of(f"Share of {self._sides[side]} with other sites' accounts", [outside])
 
-    def of_column(self, side: Side, column: Column) -> Factor:
+    def of_column(self, side: Side, column: Column) -> FeatureGroup:
         name, key = (
             f"{own_name(column.name, self._mapping, self._recipe)} of {self._sides[side]}",
             f"{side} {column.name}",
@@ -108,8 +108,8 @@ class _Inputs:
         measures, silent = [], []
         if column.type == "text":
             silent = [self._summaries[f"{side} {part}"][0] for part in feature_names(column)]
-            return replace(of_measures(name, (), silent), otherwise="the wording")
-        behind = Behind(side, "value", column=column.name)
+            return replace(group_of(name, (), silent), otherwise="the wording")
+        behind = EvidenceQuery(side, "value", column=column.name)
         if column.type == "category":
             for code, (part, text) in enumerate(
                 zip(feature_names(column), own_codes(column, self._mapping), strict=False)
@@ -129,41 +129,41 @@ class _Inputs:
             unit = column.unit if column.scale == "log" else column.spread
             measures.append(self._measure(f"{key} total", "total {}", lambda log: unlogged(log, unit), number, behind))
         if column.missing_flag:
-            measures.append(self._share(f"{key} missing", "{} are blank", Behind(side)))
-        return of_measures(name, measures, silent)
+            measures.append(self._share(f"{key} missing", "{} are blank", EvidenceQuery(side)))
+        return group_of(name, measures, silent)
 
-    def of_timing(self, side: Side, time: EdgeTime) -> Iterator[Factor]:
+    def of_timing(self, side: Side, time: EdgeTime) -> Iterator[FeatureGroup]:
         def length(log: float) -> float:
             return unlogged(log, time.window)
 
         show, phrases = duration(time), {"since last": "the last {} ago", "since first": "the first {} ago"}
         measures = [
-            self._measure(f"{side} time {part}", phrase, length, show, Behind(side))
+            self._measure(f"{side} time {part}", phrase, length, show, EvidenceQuery(side))
             for part, phrase in (phrases | {"active": "spread over {}"}).items()
         ]
-        phrase, behind = f"{{}} within {show(time.window)}", Behind(side, "burst", span=time.window)
+        phrase, behind = f"{{}} within {show(time.window)}", EvidenceQuery(side, "burst", span=time.window)
         measures.append(self._measure(f"{side} burst", phrase, math.expm1, whole, behind, defined=True))
-        yield of_measures(f"Timing of {self._sides[side]}", measures, [self._summaries[f"{side} time deviation"][0]])
+        yield group_of(f"Timing of {self._sides[side]}", measures, [self._summaries[f"{side} time deviation"][0]])
         if time.type == "date":
-            sine, cosine = (self._share(f"{side} hour {wave}", "", Behind(side)) for wave in ("sine", "cosine"))
+            sine, cosine = (self._share(f"{side} hour {wave}", "", EvidenceQuery(side)) for wave in ("sine", "cosine"))
 
             def hour(up: float, across: float) -> float:
                 return math.atan2(sine.read(up), cosine.read(across)) / math.tau if up or across else math.nan
 
-            mean = Measure(sine.place, "around {}", hour, clock, Behind(side), (cosine.place,))
-            yield of_measures(f"Time of day of {self._sides[side]}", [mean])
+            mean = Phrase(sine.place, "around {}", hour, clock, EvidenceQuery(side), (cosine.place,))
+            yield group_of(f"Time of day of {self._sides[side]}", [mean])
 
-    def of_both_sides(self) -> Iterator[Factor]:
-        two_way = self._share("two-way partners", "{} of those that it pays", Behind("all", "two-way"))
-        yield of_measures("Counterparties that also pay it", [two_way])
+    def of_both_sides(self) -> Iterator[FeatureGroup]:
+        two_way = self._share("two-way partners", "{} of those that it pays", EvidenceQuery("all", "two-way"))
+        yield group_of("Counterparties that also pay it", [two_way])
         for column in self._edges.columns:
             if column.type == "number":
-                behind = Behind("all", "value", column=column.name)
+                behind = EvidenceQuery("all", "value", column=column.name)
                 net = self._measure(f"net {column.name}", "{} is incoming", lambda net: (net + 1) / 2, percent, behind)
                 name = f"{own_name(column.name, self._mapping, self._recipe)} in against out"
-                yield replace(of_measures(name, [net]), otherwise="as much comes in as goes out")
+                yield replace(group_of(name, [net]), otherwise="as much comes in as goes out")
 
-    def _share(self, name: str, phrase: str, behind: Behind) -> Measure:
+    def _share(self, name: str, phrase: str, behind: EvidenceQuery) -> Phrase:
         return self._measure(name, phrase, float, percent, behind, defined=True)
 
     def _measure(
@@ -172,10 +172,10 @@ class _Inputs:
         phrase: str,
         read: Callable[[float], float],
         show: Callable[[float], str],
-        behind: Behind,
+        behind: EvidenceQuery,
         *,
         defined: bool = False,
-    ) -> Measure:
+    ) -> Phrase:
         """Unless it is `defined` without edges, an input of exactly 0 stands for no value."""
         index, summary = self._summaries[name]
         scale = self._edges.summaries.get(name, summary)
@@ -183,4 +183,4 @@ class _Inputs:
         def read_input(value: float) -> float:
             return read(value * scale.spread + scale.center) if value or defined else math.nan
 
-        return Measure(index, phrase, read_input, show, behind)
+        return Phrase(index, phrase, read_input, show, behind)

@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fedatlas.alerts.cases import Case
-from fedatlas.alerts.evidence import Link, Neighbourhood, Party
+from fedatlas.inference.cases import Case
+from fedatlas.inference.evidence import Link, Neighbourhood, Party
 from fedatlas.report.html import HEAD, rendered
-from fedatlas.report.site_scores import Scores
+from fedatlas.report.site_scores import TRANSACTION_ID, Scores
 
 _PAGE = (
     HEAD
@@ -36,7 +36,8 @@ markerHeight="7" markerUnits="userSpaceOnUse" orient="auto"><path d="M0 0L8 4L0 
 <article id="alert-{{ loop.index }}">
 {% set own = alert.case.transaction %}
 {% if own %}
-<h2>{{ loop.index }}. Row {{ alert.id }}: <bdi>{{ own.source }}</bdi> to <bdi>{{ own.target }}</bdi></h2>
+<h2>{{ loop.index }}. Row {{ alert.id }}{% if alert.own_id %} (<bdi>{{ alert.own_id }}</bdi>){% endif %}:
+<bdi>{{ own.source }}</bdi> to <bdi>{{ own.target }}</bdi></h2>
 {% else %}
 <h2>{{ loop.index }}. <bdi>{{ alert.id }}</bdi></h2>
 {% endif %}
@@ -124,11 +125,17 @@ class _Line(NamedTuple):
 
 def alerts_page(title: str, lead: str, scores: Scores, cases: Sequence[Case]) -> str:
     alerts = []
-    for name, told, case in zip(scores.ids, scores.captions(), cases, strict=True):
+    labels = {
+        name.replace("_", " ", 1): cells for name, cells in scores.extra.items() if name.startswith("known_label")
+    }
+    own_ids = scores.extra.get(TRANSACTION_ID, [""] * len(scores))
+    for row, (name, caption, case) in enumerate(zip(scores.ids, scores.captions(), cases, strict=True)):
+        known = [f"{label}: {cells[row]}" for label, cells in labels.items() if cells[row]]
+        told = " · ".join([caption, *(known or ["no label yet"])])
         around = case.neighbourhood
         dots, links = (_dots(around), around.links) if around else ([], [])
         lines = [_line(link, dots) for link in sorted(links, key=lambda link: link.is_cited)]
-        alerts.append({"id": name, "figures": told, "case": case, "dots": dots, "lines": lines})
+        alerts.append({"id": name, "own_id": own_ids[row], "figures": told, "case": case, "dots": dots, "lines": lines})
     looks = {"width": _WIDTH, "height": _HEIGHT, "drawn": any(case.neighbourhood for case in cases)}
     odds = _odds if len(scores.classes) > 1 else None  # an amount has no odds
     return rendered(_PAGE, title=title, lead=lead, warnings=scores.warnings, alerts=alerts, odds=odds, **looks)

@@ -16,11 +16,19 @@ def alert_count(budget: float, rows: int) -> int:
 
 
 def threshold(scores: np.ndarray, budget: float) -> float:
-    """The budget's share of `scores` lies above this, or less where scores tie."""
+    """A score that the budget's share of `scores` lies above.
+
+    Rows that tie for the last places are all alerts or none, whichever misses the budget by the smaller factor. The
+    lowest score of all never raises one.
+    """
     if len(scores) < 2:
         return 0.5
     count = min(alert_count(budget, len(scores)), len(scores) - 1)
-    return float(np.sort(scores)[::-1][count - 1 : count + 1].mean())
+    last = np.sort(scores)[-count]
+    above, below = scores[scores > last], scores[scores < last]
+    if len(below) and (len(scores) - len(below)) * len(above) <= count**2:
+        return float(min((last + below.max()) / 2, np.nextafter(last, -np.inf)))
+    return float(last)
 
 
 def caught(scores: np.ndarray, labels: np.ndarray, count: int) -> float:

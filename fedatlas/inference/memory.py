@@ -2,14 +2,11 @@
 
 from pydantic import Field
 
-from fedatlas.alerts.reasons import Typical
 from fedatlas.data.tables.profile import Profile
+from fedatlas.inference.reasons import Typical
 from fedatlas.report.site_verdict import Verdict
 from fedatlas.settings.base import StrictModel
 from fedatlas.tasks.calibration import Bin, Fit
-
-#: Amounts and several labels had no calibration at first.
-OR_OLDER = ", or it was saved before its task had a calibration"
 
 
 class AlertRate(StrictModel):
@@ -53,3 +50,5 @@ class Memory(StrictModel):
     profile: Profile | None = None
     typical: Typical | None = None
     alert_rate: AlertRate | None = None
+    #: What a file of an earlier release lacks, in a sentence. Its migration says so.
+    lacks: str | None = None

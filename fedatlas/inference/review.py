@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from fedatlas.alerts.factors import Cell, Factor
-from fedatlas.alerts.memory import Slice
-from fedatlas.alerts.occlusion import Occlusion
-from fedatlas.alerts.reasons import COUNTERPARTIES, Typical
 from fedatlas.data.graph import Graph, Split
 from fedatlas.data.labels import strata
 from fedatlas.data.storage import dense
 from fedatlas.data.tables.profile import evenly
 from fedatlas.data.tables.splits import show_time
+from fedatlas.features.phrases import Cell, FeatureGroup
+from fedatlas.inference.memory import Slice
+from fedatlas.inference.occlusion import Occlusion
+from fedatlas.inference.reasons import COUNTERPARTIES, Typical
 from fedatlas.models.ensemble import Ensemble
 from fedatlas.tasks.base import Task
 
@@ -27,7 +27,7 @@ _COLUMNS, _VALUES, _PERIODS = 4, 8, 6
 
 
 def drivers(
-    ensemble: Ensemble, member: str, split: Split, factors: Sequence[Factor], typical: Typical
+    ensemble: Ensemble, member: str, split: Split, factors: Sequence[FeatureGroup], typical: Typical
 ) -> dict[str, float]:
     """The strongest first. Each class, or stratum, has as many rows, or the rare one would have no say."""
     if not len(split) or len(factors) > _MOST_FACTORS:
@@ -60,7 +60,7 @@ class Tested:
     task: Task[Any]
     threshold: float | None
 
-    def segments(self, factors: Sequence[Factor]) -> list[Slice]:
+    def segments(self, factors: Sequence[FeatureGroup]) -> list[Slice]:
         """By the first few columns, with categories before numbers."""
         kinds = ("category", "boolean", "number", "date")
         named = [(one.name, one.cell) for kind in kinds for one in factors if one.cell and one.cell.column.type == kind]

@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fedatlas.alerts.factors import Behind, Cell, day, in_full, own_codes, own_name, yes_or_no
-from fedatlas.alerts.reasons import MOST_SHOWN, Reason
 from fedatlas.data.tables.recipe import Recipe
 from fedatlas.data.tables.records import Records
 from fedatlas.data.tables.schema import Column
 from fedatlas.data.tables.splits import show_time
 from fedatlas.data.transactions.patterns import LONGEST_CHAIN
+from fedatlas.features.phrases import Cell, EvidenceQuery, day, in_full, own_codes, own_name, yes_or_no
+from fedatlas.inference.reasons import MOST_SHOWN, Reason
 
 MOST_DRAWN = 14
 _MOST_COLUMNS = 4
@@ -173,7 +173,9 @@ class Evidence:
     def _latest_first(self, edges: np.ndarray) -> np.ndarray:
         return edges[np.argsort(-self._times[edges], kind="stable")]
 
-    def _picked(self, edges: np.ndarray, party: int, subject: Subject, behind: Behind, *, is_high: bool) -> np.ndarray:
+    def _picked(
+        self, edges: np.ndarray, party: int, subject: Subject, behind: EvidenceQuery, *, is_high: bool
+    ) -> np.ndarray:
         records, partners = self._records, self._partners(edges, party)
         values = records.edge_values.get(behind.column)
         match behind.pick:

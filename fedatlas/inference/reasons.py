@@ -6,16 +6,16 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fedatlas.alerts.account_factors import account_factors
-from fedatlas.alerts.aggregate_factors import aggregate_factors
-from fedatlas.alerts.factors import Behind, Cell, Factor
-from fedatlas.alerts.log_factors import log_factors
-from fedatlas.alerts.occlusion import Occlusion
 from fedatlas.data.graph import Graph
 from fedatlas.data.storage import dense
 from fedatlas.data.tables.faults import quoted
 from fedatlas.data.tables.profile import evenly
 from fedatlas.data.tables.recipe import Recipe
+from fedatlas.features.phrases import Cell, EvidenceQuery, FeatureGroup
+from fedatlas.inference.account_factors import account_factors
+from fedatlas.inference.aggregate_factors import aggregate_factors
+from fedatlas.inference.log_factors import log_factors
+from fedatlas.inference.occlusion import Occlusion
 from fedatlas.models.ensemble import Ensemble
 from fedatlas.settings.base import StrictModel
 
@@ -36,7 +36,7 @@ class Typical(StrictModel):
     counterparty: tuple[float, ...] = ()
 
     @classmethod
-    def of(cls, graph: Graph, count: int, factors: Sequence[Factor], scored: np.ndarray | None = None) -> Self:
+    def of(cls, graph: Graph, count: int, factors: Sequence[FeatureGroup], scored: np.ndarray | None = None) -> Self:
         """Of the first `count` rows, or those of them that are `scored`: medians, and the commonest categories."""
         nodes, width = np.arange(count) if scored is None else scored, graph.features.shape[1]
         most = min(_MOST_ROWS, _MOST_VALUES // width)
@@ -65,13 +65,13 @@ class Reason(NamedTuple):
     #: How far the score's log-odds fall when the factor is typical.
     weight: float
     #: Where to look for its transactions, and whether it lies above the typical.
-    behind: Behind | None = None
+    behind: EvidenceQuery | None = None
     is_high: bool = True
     #: For the counterparties as a reason: those that stand out, as rows of the graph.
     nodes: tuple[int, ...] = ()
 
 
-def factors_of(recipe: Recipe, period: float | None = None) -> list[Factor]:
+def feature_groups(recipe: Recipe, period: float | None = None) -> list[FeatureGroup]:
     """`period` is that of the other sites' totals. It changes only words."""
     if recipe.agreed.database:
         return aggregate_factors(recipe)
@@ -80,12 +80,12 @@ def factors_of(recipe: Recipe, period: float | None = None) -> list[Factor]:
 
 @dataclass(frozen=True, eq=False)
 class Explainer:
-    """`Model.explainer` makes one. Keep it: the factors are built once."""
+    """It gives reasons for rows of inputs that are already built."""
 
     ensemble: Ensemble
     member: str
-    factors: Sequence[Factor]
-    #: A model file of release 0.1.0 has none.
+    factors: Sequence[FeatureGroup]
+    #: Without it, the typical values are taken from the graph that is explained.
     typical: Typical | None
 
     def reasons(self, graph: Graph, rows: np.ndarray, count: int, exact: Exact = lambda *_: None) -> list[list[Reason]]:
@@ -121,7 +121,7 @@ class _Teller(NamedTuple):
     counterparty: np.ndarray
     exact: Exact
 
-    def of_own(self, factor: Factor, node: int, weight: float) -> Reason:
+    def of_own(self, factor: FeatureGroup, node: int, weight: float) -> Reason:
         row = np.asarray(self.graph.features[node])
         text = factor.told(row, self.typical, self.exact(factor.cell, node) if factor.cell else None)
         reason, lead = Reason(factor.name, text, float(weight)), next(iter(factor.leads(row, self.typical)), None)
@@ -129,7 +129,7 @@ class _Teller(NamedTuple):
             return reason
         return reason._replace(behind=lead.behind, is_high=bool(row[lead.place] >= self.typical[lead.place]))
 
-    def of_counterparties(self, factor: Factor, node: int, weight: float) -> Reason:
+    def of_counterparties(self, factor: FeatureGroup, node: int, weight: float) -> Reason:
         """`factor` is theirs that adds most. Those are named that lean furthest the way that they lean together."""
         (source, target), inputs = self.graph.edges, np.array(factor.inputs)
         near = np.setdiff1d(np.concatenate([target[source == node], source[target == node]]), [node])

@@ -5,8 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from fedatlas.alerts.factors import duration, number, own_name, percent
-from fedatlas.alerts.memory import AlertRate
 from fedatlas.data.tables.cells import cells_of, distinct
 from fedatlas.data.tables.faults import counted, listed, quoted
 from fedatlas.data.tables.parsing import positions_in
@@ -16,6 +14,8 @@ from fedatlas.data.tables.records import Records
 from fedatlas.data.tables.schema import Schema
 from fedatlas.data.tables.site_tables import SiteTables
 from fedatlas.data.transactions.log import Layout
+from fedatlas.features.phrases import duration, number, own_name, percent
+from fedatlas.inference.memory import AlertRate
 
 _LEAST_HISTORY = 0.5
 _SCALE_TIMES = 2.5

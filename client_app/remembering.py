@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from fedatlas.alerts.memory import AlertRate, Memory, Review
-from fedatlas.alerts.reasons import Typical, factors_of
-from fedatlas.alerts.review import Tested, drivers
 from fedatlas.client_app.verdict.comparison import ModelComparison
 from fedatlas.data.graph import Graph, SiteData
 from fedatlas.data.tables.profile import evenly
 from fedatlas.data.tables.recipe import Recipe
+from fedatlas.inference.memory import AlertRate, Memory, Review
+from fedatlas.inference.reasons import Typical, feature_groups
+from fedatlas.inference.review import Tested, drivers
 from fedatlas.models.ensemble import Ensemble, Scorer
 from fedatlas.privacy.fine_print import fine_print
 from fedatlas.privacy.plan import planned_guarantee
@@ -38,7 +38,7 @@ def remembered(
         return memory
 
     recipe = Recipe.checked(data.preprocessing)
-    factors, (graph, count) = factors_of(recipe), _all_rows(data)
+    factors, (graph, count) = feature_groups(recipe), _all_rows(data)
     scored = np.arange(count) if data.scored is None else data.scored
     typical, tested = (
         Typical.of(graph, count, factors, data.scored),

@@ -6,29 +6,29 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from fedatlas.alerts.factors import (
-    Behind,
-    Factor,
+from fedatlas.data.tables.recipe import Recipe
+from fedatlas.data.transactions.log import Layout
+from fedatlas.data.transactions.total_columns import COUNT_SPANS, FRAUD_SPANS, periods_in
+from fedatlas.data.transactions.transfers import SPANS
+from fedatlas.features.phrases import (
+    EvidenceQuery,
+    FeatureGroup,
     Holder,
-    Measure,
+    Phrase,
     Pick,
     Side,
     as_score,
     clock,
+    column_groups,
     completed,
     duration,
+    group_of,
     number,
-    of_columns,
-    of_measures,
     own_name,
     percent,
     whole,
     yes_or_no,
 )
-from fedatlas.data.tables.recipe import Recipe
-from fedatlas.data.transactions.log import Layout
-from fedatlas.data.transactions.total_columns import COUNT_SPANS, FRAUD_SPANS, periods_in
-from fedatlas.data.transactions.transfers import SPANS
 
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 #: The inputs that set a transaction's own amount against earlier ones go with that amount.
@@ -44,19 +44,17 @@ _COUNTS: tuple[tuple[str, str, str, Pick], ...] = (
 )
 
 #: A factor's name, an input's name, and how it is told.
-_Entry = tuple[str, str, str, Callable[[float], float], Callable[[float], str], Behind | None]
+_Entry = tuple[str, str, str, Callable[[float], float], Callable[[float], str], EvidenceQuery | None]
 
 
-def log_factors(recipe: Recipe, period: float | None) -> list[Factor]:
+def log_factors(recipe: Recipe, period: float | None) -> list[FeatureGroup]:
     schema, layout, words = recipe.agreed, Layout(recipe), _Words(recipe, period)
-    factors = of_columns(schema.edges.columns, 0, "transaction", recipe)
+    factors = column_groups(schema.edges.columns, 0, "transaction", recipe)
     taken = sum(len(factor.inputs) for factor in factors)
     for end, holder in enumerate(_HOLDERS):
         inputs = layout.columns["parties"].reshape(2, -1)[end].tolist()
-        factors += of_columns(schema.columns, inputs[0], holder, recipe, f"{words.ends[end]}'s ")
-        factors.append(
-            of_measures(f"{words.ends[end]} is not this site's", [Measure(inputs[-1], "{}", float, yes_or_no)])
-        )
+        factors += column_groups(schema.columns, inputs[0], holder, recipe, f"{words.ends[end]}'s ")
+        factors.append(group_of(f"{words.ends[end]} is not this site's", [Phrase(inputs[-1], "{}", float, yes_or_no)]))
 
     # A user's column may be named like one of these inputs, and comes before them or among the parties'.
     parties = set(layout.columns["parties"].tolist())
@@ -64,8 +62,8 @@ def log_factors(recipe: Recipe, period: float | None) -> list[Factor]:
     measures = defaultdict(list)
     for factor, name, phrase, read, show, behind in words.entries():
         if name in index:
-            measures[factor].append(Measure(index[name], phrase, read, show, behind))
-    of_amount = of_measures("Amount against earlier ones", measures.pop(_AMOUNT))
+            measures[factor].append(Phrase(index[name], phrase, read, show, behind))
+    of_amount = group_of("Amount against earlier ones", measures.pop(_AMOUNT))
     for at, one in enumerate(factors):
         if one.cell and one.cell.holder == "transaction" and one.cell.column.name == schema.edges.amount:
             factors[at] = replace(one, inputs=one.inputs + of_amount.inputs, measures=of_amount.measures)
@@ -73,7 +71,7 @@ def log_factors(recipe: Recipe, period: float | None) -> list[Factor]:
     else:
         factors.append(of_amount)
     silent = {"Time of day": [index[name] for name in ("hour sine", "hour cosine") if name in index]}
-    factors += [of_measures(name, own, silent.get(name, ())) for name, own in measures.items()]
+    factors += [group_of(name, own, silent.get(name, ())) for name, own in measures.items()]
     return completed(factors, layout.names)
 
 
@@ -105,17 +103,17 @@ class _Words:
         sides = [("", *_WAYS[end]), ("opposite_", *_WAYS[1 - end])]
         own_side, long = sides[0][1], self._horizon.length("long")
         for prefix, side, verb in sides:
-            phrase, behind = f"last {verb} {{}} before", Behind(side, end=end, span=long)
+            phrase, behind = f"last {verb} {{}} before", EvidenceQuery(side, end=end, span=long)
             yield f"{who}'s activity", f"{key}_{prefix}since_last", phrase, self._elapsed, self._wait, behind
-        last_known = Behind("all", "fraud", end, long)
+        last_known = EvidenceQuery("all", "fraud", end, long)
         yield f"{who}'s known frauds", f"{key}_last_known_fraud", "{} of its latest labels", _share, percent, last_known
 
         for span in SPANS:
             length = self._horizon.length(span)
             within = f"in {self._duration(length)}"
 
-            def behind_it(side: Side, pick: Pick = "latest", length: float = length) -> Behind:
-                return Behind(side, pick, end, length, self._column)
+            def behind_it(side: Side, pick: Pick = "latest", length: float = length) -> EvidenceQuery:
+                return EvidenceQuery(side, pick, end, length, self._column)
 
             for prefix, side, verb in sides:
                 kind = "payees" if side == "out" else "payers"
@@ -138,7 +136,7 @@ class _Words:
         middle = self._horizon.length("mid")
         phrase, behind = (
             f"{{}} payers and as many payees in {self._duration(middle)}",
-            Behind("all", "partners", end, middle),
+            EvidenceQuery("all", "partners", end, middle),
         )
         yield f"{who}'s counterparties", f"{key}_gather_scatter", phrase, _count, whole, behind
 
@@ -146,7 +144,7 @@ class _Words:
         key, who = f"{_HOLDERS[end]} at all sites: ", self.ends[end]
         frauds = f"{who}'s known frauds at all sites"
         yield frauds, key + "frauds at their densest", "", lambda _: math.nan, number, None
-        here = Behind("in", "fraud", end, self._horizon.length("long"))
+        here = EvidenceQuery("in", "fraud", end, self._horizon.length("long"))
         for span in sorted({*FRAUD_SPANS, *COUNT_SPANS}):
             periods = periods_in(span, self._horizon, self._period)
             within = f"in {self._duration(periods * self._period)}"
@@ -157,17 +155,17 @@ class _Words:
 
     def _of_the_pair(self) -> Iterator[_Entry]:
         name, long = "Earlier dealings of the two", self._horizon.length("long")
-        behind, within = Behind("pair", span=long), f"in {self._duration(long)}"
+        behind, within = EvidenceQuery("pair", span=long), f"in {self._duration(long)}"
         yield name, "pair_count_long", f"{{}} this way {within}", _count, whole, behind
         yield name, "opposite_pair_count_long", f"{{}} the other way {within}", _count, whole, behind
         yield name, "pair_since_last", "the last this way {} before", self._elapsed, self._wait, behind
 
     def _of_patterns(self) -> Iterator[_Entry]:
         span = self._horizon.length("mid")
-        passed, nearest = "Passes on what the payer received", Behind("in", "nearest", 0, span, self._column)
+        passed, nearest = "Passes on what the payer received", EvidenceQuery("in", "nearest", 0, span, self._column)
         yield passed, "payer_amount_gap", f"{{}} off the nearest {self._amount} received", _gap, percent, nearest
         yield passed, "payer_chain_depth", "{} hops so far", _hops, whole, nearest
-        cycle, path = "Closes a cycle", Behind("path", span=span)
+        cycle, path = "Closes a cycle", EvidenceQuery("path", span=span)
         yield (
             cycle,
             "chain_cycle",
@@ -179,7 +177,7 @@ class _Words:
         for size in (2, 3, 4):
             yield cycle, f"cycles_{size}", f"{{}} of {size} accounts", _count, whole, path
         phrase = "{} other payers of the payee were paid from the same source"
-        yield "Scatter and gather", "scatter_gather", phrase, _count, whole, Behind("in", "partners", 1, span)
+        yield "Scatter and gather", "scatter_gather", phrase, _count, whole, EvidenceQuery("in", "partners", 1, span)
 
     def _elapsed(self, log: float) -> float:
         return math.inf if log == 4 else max(math.exp(log) - 0.01, 0) * self._horizon.length("short")

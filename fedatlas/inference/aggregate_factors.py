@@ -4,41 +4,41 @@ import math
 from collections import defaultdict
 from functools import partial
 
-from fedatlas.alerts.factors import (
-    Behind,
-    Factor,
-    Measure,
-    completed,
-    number,
-    of_columns,
-    of_measures,
-    percent,
-    unscaled,
-)
 from fedatlas.data.tables.encoding import feature_names
 from fedatlas.data.tables.features import columns_in_order, input_names
 from fedatlas.data.tables.recipe import Recipe
 from fedatlas.data.tables.schema import Column
+from fedatlas.features.phrases import (
+    EvidenceQuery,
+    FeatureGroup,
+    Phrase,
+    column_groups,
+    completed,
+    group_of,
+    number,
+    percent,
+    unscaled,
+)
 
 
-def aggregate_factors(recipe: Recipe) -> list[Factor]:
+def aggregate_factors(recipe: Recipe) -> list[FeatureGroup]:
     """A column's aggregates move together, so setting just one of them to its typical value would show little."""
-    factors, start = list[Factor](), 0
-    measures, flags = defaultdict[str, list[Measure]](list), defaultdict[str, list[int]](list)
+    factors, start = list[FeatureGroup](), 0
+    measures, flags = defaultdict[str, list[Phrase]](list), defaultdict[str, list[int]](list)
     for column in columns_in_order(recipe.agreed):
         assert column.feature
         if column.feature.aggregate == "value":
-            factors += of_columns([column], start, "account", recipe)
+            factors += column_groups([column], start, "account", recipe)
         else:
             subject, _, detail = column.name.rpartition(": ")
             show = percent if column.feature.aggregate == "share" else number
-            behind = Behind("all", column=column.name)
+            behind = EvidenceQuery("all", column=column.name)
             measures[subject or detail].append(
-                Measure(start, f"{detail} is {{}}", partial(_value, column), show, behind)
+                Phrase(start, f"{detail} is {{}}", partial(_value, column), show, behind)
             )
             flags[subject or detail] += [start + 1] if column.missing_flag else []
         start += len(feature_names(column))
-    factors += [of_measures(subject, own, flags[subject]) for subject, own in measures.items()]
+    factors += [group_of(subject, own, flags[subject]) for subject, own in measures.items()]
     return completed(factors, input_names(recipe.agreed)[:start])
 
 

@@ -1,38 +1,37 @@
 """One page about a saved model, for whoever must approve its use."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
-from fedatlas.alerts.factors import number, own_name, percent
-from fedatlas.alerts.memory import OR_OLDER, Memory, Slice
 from fedatlas.data.tables.profile import ColumnProfile
 from fedatlas.data.tables.recipe import Recipe
 from fedatlas.data.tables.schema import Column
 from fedatlas.data.tables.splits import show_time
+from fedatlas.errors import ConfigError
+from fedatlas.features.phrases import number, own_name, percent
+from fedatlas.inference.memory import Slice
+from fedatlas.model_file import SiteModel
 from fedatlas.report import plots
 from fedatlas.report.html import Section, page
 from fedatlas.report.site_page import model_label, model_table, reading_notes, split_table, summary
-from fedatlas.report.site_verdict import ENOUGH_TO_CHOOSE, ENOUGH_TO_JUDGE, Verdict
+from fedatlas.report.site_verdict import ENOUGH_TO_CHOOSE, ENOUGH_TO_JUDGE
 from fedatlas.report.tables import Table, metric_name, score_text
-from fedatlas.tasks.base import Task
+from fedatlas.storage.audit import Audit, file_hash
 from fedatlas.tasks.calibration import Bin, Interval, calibration_error
 
-_OLD = "The model file lacks this, since FedAtlas 0.1.0 saved it. Train again to get it."
 _ONLY_TABLES = "This is kept only for tables of accounts or of transactions."
 _MOST_DRIVERS = 12
 
 
-@dataclass(frozen=True)
 class Card:
-    site: str
-    chosen: str
-    memory: Memory | None
-    #: Of an older model, the one that lies beside it.
-    verdict: Verdict | None
-    recipe: Recipe | None
-    hashes: Mapping[str, str]
-    task: Task[Any]
+    def __init__(self, saved: SiteModel, file: Path | None) -> None:
+        if saved.memory is None:
+            raise ConfigError("A card describes predictions of a label, and this model ranks links.")
+        self.site, self.chosen, self.task, self.memory = saved.site, saved.chosen, saved.ensemble.task, saved.memory
+        self.review, self.verdict = saved.memory.review, saved.memory.review.verdict
+        self.recipe = Recipe.checked(saved.preprocessing) if "agreed" in saved.preprocessing else None
+        self.hashes = _file_hashes(file) if file else {}
+        self.hashes |= {"Schema": self.recipe.agreed.digest} if self.recipe else {}
 
     def page(self) -> str:
         verdict, generated = self.verdict, " (generated data)" * bool(self.verdict and self.verdict.generated)
@@ -43,15 +42,15 @@ class Card:
             lead = (
                 f"{model_label(verdict.chosen)} ('{self.chosen}'), with test {metric} {score_text(kept.test)}{bounds}."
             )
-        hashes = {**self.hashes, **(self.memory.review.hashes if self.memory else {})}
+        hashes = {**self.hashes, **self.review.hashes}
         sections = [
             self._data(),
             self._split(),
             self._baselines(),
             self._calibration(),
             self._drivers(),
-            self._slices("Scores by segment", "Segment", self.memory.review.segments if self.memory else ()),
-            self._slices("Scores over time", "Period", self.memory.review.periods if self.memory else ()),
+            self._slices("Scores by segment", "Segment", self.review.segments),
+            self._slices("Scores over time", "Period", self.review.periods),
             Section("Privacy", sentences=list(self._privacy())),
             Section("Limits", sentences=list(self._limits())),
             Section("Hashes", Table(["Of", "SHA-256"], [list(row) for row in hashes.items()])),
@@ -59,13 +58,13 @@ class Card:
         return page(f"Model card of {self.site}{generated}", lead, sections)
 
     def _missing(self, heading: str, otherwise: str) -> Section:
-        cause = _OLD if self.memory is None else _ONLY_TABLES if self.recipe is None else otherwise
+        cause = _ONLY_TABLES if self.recipe is None else otherwise if self.memory.profile else str(self.memory.lacks)
         return Section(heading, sentences=[cause])
 
     def _data(self) -> Section:
         if self.recipe is None:
             return Section("Data", sentences=[_ONLY_TABLES])
-        schema, mapping, profile = self.recipe.agreed, self.recipe.mapping, self.memory and self.memory.profile
+        schema, mapping, profile = self.recipe.agreed, self.recipe.mapping, self.memory.profile
         example = "transaction" if schema.predict == "edges" else " or ".join(schema.scored_types) or "account"
         example = schema.database.examples if schema.database else example
         target = f" is '{schema.label.positive}'" if schema.label.positive else ""
@@ -96,7 +95,11 @@ class Card:
             for column in columns
         ]
         header = ["Column", "Table", "Type", "Blank", "Unknown codes", "Quartiles of its size, without zeros"]
-        return Section("Data", Table(header, rows) if rows else None, sentences + [_OLD] * (not profile))
+        return Section(
+            "Data",
+            Table(header, rows) if rows else None,
+            sentences if profile else [*sentences, str(self.memory.lacks)],
+        )
 
     def _table_of(self, column: Column, otherwise: str) -> str:
         layout = self.recipe and self.recipe.agreed.database
@@ -105,7 +108,7 @@ class Card:
     def _split(self) -> Section:
         if self.verdict is None:
             return self._missing("Split", _ONLY_TABLES)
-        privacy = self.memory.review.privacy if self.memory else ()
+        privacy = self.review.privacy
         return Section("Split", split_table(self.verdict), [one for one in self.verdict.notes if one not in privacy])
 
     def _baselines(self) -> Section:
@@ -114,13 +117,10 @@ class Card:
         return Section("Baselines", model_table(self.verdict), [summary(self.verdict), *reading_notes(self.verdict)])
 
     def _calibration(self) -> Section:
-        if self.memory is None:
-            return Section("Calibration", sentences=[_OLD])
-        raw, bins = self.memory.review.score_bins, self.memory.review.probability_bins
+        raw, bins = self.review.score_bins, self.review.probability_bins
         if not bins:
-            return Section(
-                "Calibration", sentences=[f"The model had too few validation or test labels to tell{OR_OLDER}."]
-            )
+            cause = self.memory.lacks or "The model had too few validation or test labels to tell."
+            return Section("Calibration", sentences=[cause])
         if isinstance(self.memory.calibrations.get(self.chosen), Interval):
             return Section("Calibration", sentences=list(_coverage(*bins)))
         sentences = [
@@ -137,7 +137,7 @@ class Card:
 
     def _drivers(self) -> Section:
         heading = "What drives the model"
-        if not (drivers := self.memory.review.drivers if self.memory else {}):
+        if not (drivers := self.review.drivers):
             return self._missing(
                 heading, "It is measured only with report=true, validation labels and 100 factors or fewer."
             )
@@ -165,7 +165,7 @@ class Card:
         return Section(heading, Table(header, rows), [caution] * yes_no)
 
     def _privacy(self) -> Iterator[str]:
-        yield from self.memory.review.privacy if self.memory else [_OLD]
+        yield from self.review.privacy or ["The model file does not say. See the report of its run."]
         yield (
             "The model file, this card and all scores stay at the site. No guarantee covers them: they were fitted to "
             "its own data with no noise. A real site's ledger holds what all its runs spent: `fedatlas privacy ledger`."
@@ -190,13 +190,20 @@ class Card:
         yield "Intervals treat test rows as independent. Where positives come in groups they are too narrow."
         yield "Reasons and drivers say what the model goes by, which need not be a cause."
         yield "The scores by segment are no audit of fairness."
-        if memory and memory.profile:
+        if memory.profile:
             rate = memory.alert_rate
             usual = f" The usual alert rate is {percent(rate.alerts / rate.rows)}." if rate else ""
             yield (
                 "`fedatlas predict` warns of a shorter history, a changed scale, unknown codes, blank columns and an "
                 f"unusual alert rate. It cannot see a slow change, or a change in what the label means.{usual}"
             )
+
+
+def _file_hashes(file: Path) -> dict[str, str]:
+    """A real site's audit record has those of its tables too, unless it is some other model's."""
+    own, audit = file_hash(file), Audit.read(file.parent) if (file.parent / Audit.file_name).is_file() else None
+    tables = audit.data_hashes if audit and own in audit.file_hashes.values() else {}
+    return {"Model file": own} | {f"Data: {name}": digest for name, digest in tables.items()}
 
 
 def _coverage(measured: Bin) -> Iterator[str]:

@@ -25,7 +25,7 @@ _VECTOR_PART = re.compile(r"\[\d+\]$")
 _WORTH_TELLING = 0.5
 
 
-class Behind(NamedTuple):
+class EvidenceQuery(NamedTuple):
     """Which transactions a measure was taken from, and which of them to show first."""
 
     side: Side
@@ -78,7 +78,7 @@ def duration(time: EdgeTime) -> Callable[[float], str]:
     return show
 
 
-class Measure(NamedTuple):
+class Phrase(NamedTuple):
     """One input in words."""
 
     place: int
@@ -87,7 +87,7 @@ class Measure(NamedTuple):
     #: From the input, and any in `also`, to the user's units: NaN if it stands for no value.
     read: Callable[..., float] = float
     show: Callable[[float], str] = number
-    behind: Behind | None = None
+    behind: EvidenceQuery | None = None
     also: tuple[int, ...] = ()
 
     def value(self, row: np.ndarray) -> float:
@@ -138,15 +138,15 @@ class Cell(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Factor:
+class FeatureGroup:
     name: str
     inputs: tuple[int, ...]
-    measures: tuple[Measure, ...] = ()
+    measures: tuple[Phrase, ...] = ()
     cell: Cell | None = None
     #: What to say when no measure has a value.
     otherwise: str = "none"
 
-    def leads(self, row: np.ndarray, typical: np.ndarray) -> list[Measure]:
+    def leads(self, row: np.ndarray, typical: np.ndarray) -> list[Phrase]:
         """The one or two measures that lie furthest from the typical."""
         known = [one for one in self.measures if not math.isnan(one.value(row))]
         gaps = np.array([np.abs(row - typical)[[one.place, *one.also]].max() for one in known])
@@ -159,34 +159,38 @@ class Factor:
         return f"{self.name}: {', '.join(parts) or self.otherwise}"
 
 
-def of_measures(name: str, measures: Iterable[Measure], silent: Iterable[int] = ()) -> Factor:
+def group_of(name: str, measures: Iterable[Phrase], silent: Iterable[int] = ()) -> FeatureGroup:
     """`silent` inputs belong to the factor, and have no words."""
     measures = tuple(measures)
-    return Factor(name, (*(index for one in measures for index in (one.place, *one.also)), *silent), measures)
+    return FeatureGroup(name, (*(index for one in measures for index in (one.place, *one.also)), *silent), measures)
 
 
-def of_columns(columns: Iterable[Column], start: int, holder: Holder, recipe: Recipe, prefix: str = "") -> list[Factor]:
+def column_groups(
+    columns: Iterable[Column], start: int, holder: Holder, recipe: Recipe, prefix: str = ""
+) -> list[FeatureGroup]:
     """A factor for each column, whose inputs lie side by side from `start`. The parts of a vector make one."""
-    factors: dict[str, Factor] = {}
+    factors: dict[str, FeatureGroup] = {}
     mapping = recipe.mapping.edges if holder == "transaction" else recipe.mapping.nodes
     for column in columns:
         inputs, name = tuple(range(start, start + len(feature_names(column)))), own_name(column.name, mapping, recipe)
         name = column.plain_name if name == column.name and _VECTOR_PART.search(name) else name
         if mapping and (vector := _VECTOR_PART.sub("", name)) in mapping.vectors:
-            part = Measure(start, f"{{}} in {name}", unscaled(column))
-            earlier = factors.get(vector, Factor(prefix + vector, ()))
+            part = Phrase(start, f"{{}} in {name}", unscaled(column))
+            earlier = factors.get(vector, FeatureGroup(prefix + vector, ()))
             factors[vector] = replace(earlier, inputs=earlier.inputs + inputs, measures=(*earlier.measures, part))
         else:
-            factors[name] = Factor(prefix + name, inputs, cell=Cell(holder, column, start, own_codes(column, mapping)))
+            factors[name] = FeatureGroup(
+                prefix + name, inputs, cell=Cell(holder, column, start, own_codes(column, mapping))
+            )
         start += len(inputs)
     return list(factors.values())
 
 
-def completed(factors: Iterable[Factor], names: Sequence[str]) -> list[Factor]:
+def completed(factors: Iterable[FeatureGroup], names: Sequence[str]) -> list[FeatureGroup]:
     """An input that no factor claims is one by itself, so that nothing which moves a score goes unnamed."""
     factors = [factor for factor in factors if factor.inputs]
     left = sorted(set(range(len(names))).difference(*(factor.inputs for factor in factors)))
-    return factors + [of_measures(names[index], [Measure(index, "{} as the model reads it")]) for index in left]
+    return factors + [group_of(names[index], [Phrase(index, "{} as the model reads it")]) for index in left]
 
 
 def own_name(name: str, mapping: FileMapping | None, recipe: Recipe) -> str:

@@ -1,0 +1,1 @@
+"""What a site does with a saved model: scores, reasons, checks of new files, and the model card."""

@@ -1,0 +1,247 @@
+"""Scoring new data with a site's saved model, offline."""
+
+import importlib
+import os
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+from types import ModuleType
+from typing import Any, cast
+
+import numpy as np
+
+from fedatlas.data.across.received import Received
+from fedatlas.data.edge_use import as_trained
+from fedatlas.data.hetero_data import HeteroLayout, flattened, is_hetero
+from fedatlas.data.links.graph import LinkGraph, Links
+from fedatlas.data.links.named import saved_terms
+from fedatlas.data.pyg_data import read_graph
+from fedatlas.data.tables.faults import listed
+from fedatlas.data.tables.frames import is_frame, mapped_like
+from fedatlas.data.tables.loading import read_mapping
+from fedatlas.data.tables.mapping import SiteMapping
+from fedatlas.data.tables.recipe import class_names
+from fedatlas.data.tables.unseen import read_unseen
+from fedatlas.errors import ConfigError, DataError
+from fedatlas.inference.alerts import MOST_REASONS, Alerts, refuse_too_many, start_time, waiting_rows, with_known_labels
+from fedatlas.inference.card import Card
+from fedatlas.inference.drift import data_drift, rate_drift, unknown_codes
+from fedatlas.inference.predictor import Predictor
+from fedatlas.model_file import LINKS_FILE, MODEL_FILE, SiteModel, read_model
+from fedatlas.models.ensemble import Gnn
+from fedatlas.models.links.context import LinkInputs
+from fedatlas.models.links.network import LinkNetwork
+from fedatlas.models.links.suggestions import top_links
+from fedatlas.models.pyg.settings import Build, custom_model
+from fedatlas.report.site_scores import Scores, Suggestions, write_output
+from fedatlas.settings.run import DATASET_KINDS
+
+__all__ = ["Alerts", "Model", "Scores", "Suggestions", "load"]
+
+PathLike = str | os.PathLike[str]
+
+
+class Model:
+    """The model that a site kept, and the others that it compared."""
+
+    def __init__(self, saved: SiteModel, received: Received | None = None, file: Path | None = None) -> None:
+        self.saved, self._received, self._file = saved, received, file
+        self.site, self.chosen, self.names = saved.site, saved.chosen, tuple(saved.ensemble.members)
+        self.task, self.target = saved.ensemble.spec.level, saved.ensemble.spec.target
+        self.classes = () if self.task == "link" else class_names(saved.preprocessing, saved.ensemble.spec.num_classes)
+
+    def __repr__(self) -> str:
+        return f"Model(site={self.site!r}, chosen={self.chosen!r}, classes={self.classes!r})"
+
+    @property
+    def lacks(self) -> str | None:
+        """What the file cannot give that most can, as a sentence."""
+        memory = self.saved.memory
+        if memory is None or self.chosen in memory.calibrations:
+            return None
+        columns = self.saved.ensemble.task.calibrated_columns
+        return memory.lacks or f"This model gives no {columns}: its validation data had too few labels to calibrate on."
+
+    def predictor(self, use: str | None = None, mapping: SiteMapping | None = None) -> Predictor:
+        return Predictor(self.saved, self._received, use, mapping)
+
+    def predict(
+        self,
+        data: Any = None,
+        *,
+        nodes: Any = None,
+        edges: Any = None,
+        tables: Any = None,
+        use: str | None = None,
+        since: Any = None,
+        unlabelled_only: bool = False,
+        top: int | None = None,
+        reasons: int | None = None,
+        strict: bool = False,
+    ) -> Scores:
+        """Score a site's folder or a PyG `Data`, or else `nodes` and `edges` like those it was trained on.
+
+        Those are paths, or pandas, Polars or Arrow tables; or dicts of them, if it was trained on several.
+        A model of a database takes `tables`, as `Site` does.
+        A model of images or of whole graphs takes the path of such files.
+        `use` is one of `names`, in place of the model that the site kept.
+        `since` keeps the rows from that time on, and `unlabelled_only` those with no label yet. All rows are read.
+        `top` keeps only so many highest scores, in order. `reasons` makes the result `Alerts`, with up to so many
+        reasons each: for the `top`, or else for all that are predicted positive. `strict` makes drift an error.
+        """
+        predictor = self.predictor(use)
+        if self.task == "link":
+            raise ConfigError("This model ranks links: call `suggest`.")
+        are_tables = self.task == "node" and (data is None or isinstance(data, str | os.PathLike))
+        self._check_request(top, reasons, strict=strict, are_tables=are_tables)
+        if self.task == "node" and (data is None) == (nodes is None and edges is None and tables is None):
+            raise ConfigError(
+                "Name what to score: either a site's folder, or a node table and its edge table, or `tables`."
+            )
+        if not are_tables:
+            if since is not None or unlabelled_only:
+                raise ConfigError("--since and --unlabelled-only choose rows of tables, and this data is no table.")
+            scores = (self._score_graph if self.task == "node" else self._score_examples)(data, predictor)
+            return scores.rows(scores.highest(top)) if top else scores
+
+        folder = Path() if data is None else _absolute(data)
+        mapped = (
+            mapped_like(predictor.trained, nodes, edges, tables) if data is None else nullcontext(read_mapping(folder))
+        )
+        with mapped as mapping:
+            predictor, codes = self.predictor(use, mapping), dict[tuple[str, str], list[str]]()
+            recipe = predictor.trained
+            unseen = read_unseen(
+                recipe, folder, mapping, lambda tables: codes.update(unknown_codes(recipe.agreed, tables))
+            )
+            if recipe.rehearsal and unseen.owners:
+                unseen = replace(unseen, only=recipe.rehearsal.part)
+        start = None if since is None else start_time(since, unseen, mapping)
+        prediction = predictor.predict(unseen)
+        scores, memory = prediction.scores, self.saved.memory
+        drift = (
+            list(data_drift(predictor.recipe, memory.profile, unseen.records, codes))
+            if memory and memory.profile
+            else []
+        )
+        if memory and memory.alert_rate and predictor.member == self.chosen:
+            drift += rate_drift(memory.alert_rate, int((scores.scores > scores.threshold).sum()), len(scores))
+        if strict and drift:
+            raise DataError("\n".join(["The files are unlike those that the model was trained on.", *drift]))
+        rows, notes = waiting_rows(scores, start, unlabelled_only=unlabelled_only)
+        scores = replace(scores, warnings=(*scores.warnings, *drift, *notes), drift=tuple(drift)).rows(rows)
+        if not (top or reasons):
+            return scores
+        highest = scores.highest(top)
+        alerts = with_known_labels(scores.rows(highest))
+        if not reasons:
+            return alerts
+        refuse_too_many(len(highest))
+        cases = predictor.explain(prediction, rows[highest], reasons)
+        return Alerts.of(alerts, cases, reasons, site=self.site, member=predictor.member, scored=len(scores))
+
+    def write_card(self, path: PathLike) -> None:
+        """One HTML page for a reviewer."""
+        write_output(_absolute(path), Card(self.saved, self._file).page().encode())
+
+    def suggest(self, data: PathLike | None = None, *, top: int = 10, use: str | None = None) -> Suggestions:
+        """A link model's best items for each user, missing facts, or next contacts.
+
+        They follow from the links in `data`, or else from those that the site had when it trained.
+        """
+        if self.task != "link":
+            raise ConfigError("This model gives classes: call `predict`.")
+        saved = self.saved
+        member, path = (
+            cast(Gnn, saved.ensemble.members[self.predictor(use).member]),
+            None if data is None else _existing(data),
+        )
+        _check_count("top", top)
+        if path is not None:
+            graph, warnings = self._source().read_new(saved.preprocessing, path)
+        elif saved.links is not None:
+            graph, warnings = LinkGraph.of(saved_terms(saved.preprocessing), Links(*saved.links)), []
+        else:
+            raise DataError(f"Name a file of links, or copy {LINKS_FILE} along with the model.")
+        context = LinkInputs(graph, scaling=member.settings.scaling, directed=False)
+        columns, notes = top_links(cast(LinkNetwork, member.network), context, top)
+        return Suggestions(columns, (*warnings, *notes))
+
+    def _source(self) -> ModuleType:
+        return importlib.import_module(DATASET_KINDS[self.saved.preprocessing["kind"]].source)
+
+    def _check_request(self, top: int | None, reasons: int | None, *, strict: bool, are_tables: bool) -> None:
+        if top is not None:
+            _check_count("top", top)
+        if reasons is not None:
+            _check_count("reasons", reasons)
+        if (reasons or strict) and not are_tables:
+            raise ConfigError("Reasons and the check for drift name the columns of a schema, so they are for tables.")
+        if strict and not (self.saved.memory and self.saved.memory.profile):
+            raise ConfigError(f"Drift cannot be checked, so leave out --strict. {self.lacks}")
+        if reasons and reasons > MOST_REASONS:
+            raise ConfigError(f"An alert has at most {MOST_REASONS} reasons, and {reasons} were asked for.")
+        if reasons and not top and not self.saved.ensemble.spec.is_binary:
+            raise ConfigError("The label has no positive class, so say with --top how many scores get reasons.")
+        refuse_too_many((top or 0) if reasons else 0)
+
+    def _score_graph(self, data: Any, predictor: Predictor) -> Scores:
+        if is_frame(data):
+            raise ConfigError("Say which table this is: predict(nodes=table), predict(edges=table), or both.")
+        if self.saved.ensemble.spec.transactions:
+            raise ConfigError("This model scores a log of transactions: name its folder, or its file as `edges`.")
+        spec, layout = self.saved.ensemble.spec, self.saved.preprocessing.get("hetero")
+        if is_hetero(data) != bool(layout) or (spec.relations and not layout):
+            trained = "a HeteroData" if layout else "typed tables" if spec.relations else "a graph without types"
+            raise ConfigError(f"The model was trained on {trained}, and scores only that.")
+        try:
+            flat = flattened(data, HeteroLayout.checked(layout)) if layout else None
+            graph, left_out = as_trained(flat.site if flat else read_graph(data), spec)
+        except ValueError as error:
+            raise DataError(f"Cannot score this graph: {error}") from None
+        ids = flat.ids if flat else np.arange(graph.num_nodes)
+        scores = predictor.predict_graph(graph, ids, left_out)
+        return replace(scores, extra={**scores.extra, "type": flat.types}) if flat else scores
+
+    def _score_examples(self, data: Any, predictor: Predictor) -> Scores:
+        if not isinstance(data, str | os.PathLike):
+            raise ConfigError("Name the folder or file to score, in the form that the model was trained on.")
+        graph = self._source().read_new(self.saved.preprocessing, self.saved.ensemble.spec, _existing(data))
+        return predictor.predict_graph(graph, graph.ids)
+
+
+def load(path: PathLike, model: Build | None = None) -> Model:
+    """`path` is a site's folder in a run, `RUN_DIR/sites/NAME`, or the model file in it.
+
+    `model` is the function that `fedatlas.run` was given, if it was given one.
+    """
+    place = _absolute(path)
+    file = place / MODEL_FILE if place.is_dir() else place
+    if not file.is_file():
+        nearby = [place / "sites", place, place.parent]
+        sites = sorted({found.parent.name for folder in nearby for found in folder.glob(f"*/{MODEL_FILE}")})
+        hint = f" Here NAME is one of {listed(sites)}." if sites else ""
+        raise DataError(f"There is no saved model at {place}. Name a site of a run, as in RUN_DIR/sites/NAME.{hint}")
+    with custom_model(model):
+        saved = read_model(file)
+    kinds = {one.settings.name for one in saved.ensemble.members.values() if isinstance(one, Gnn)}
+    if model is not None and "custom" not in kinds:
+        raise ConfigError(f"{file} was trained with model={kinds.pop()}, and not by a function: leave model out.")
+    return Model(saved, Received.beside(file), file)
+
+
+def _check_count(name: str, count: Any) -> None:
+    if isinstance(count, bool) or not isinstance(count, int | np.integer) or count < 1:
+        raise ConfigError(f"{name} must be a whole number, 1 or more, and is {count!r}.")
+
+
+def _existing(path: PathLike) -> Path:
+    if not os.path.exists(_absolute(path)):  # noqa: PTH110  Path's own raises for a name that is too long
+        raise DataError(f"{path} does not exist.")
+    return _absolute(path)
+
+
+def _absolute(path: PathLike) -> Path:
+    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+        raise ConfigError(f"Expected the path of a file or folder, and got a {type(path).__name__} that is none.")
+    return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111  Path's own raises for an unknown ~user

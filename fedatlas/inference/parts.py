@@ -1,0 +1,73 @@
+"""Which rows of some tables get a score, and the graphs in which they get it."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from fedatlas.data.across.accounts import Accounts, with_room
+from fedatlas.data.across.border import Holding
+from fedatlas.data.tables.recipe import own_ids
+from fedatlas.data.tables.records import Records
+from fedatlas.data.tables.unseen import Unseen
+from fedatlas.data.transactions.log import Log
+
+
+class ScoredRows(NamedTuple):
+    """The examples of some tables, in the order of their file."""
+
+    #: What a `Part` calls each: its account's place in the records, or its transaction's row in the file.
+    numbers: np.ndarray
+    ids: np.ndarray
+    #: More columns that say which example it is, such as a transaction's two ends.
+    columns: dict[str, np.ndarray]
+    labels: np.ndarray
+    times: np.ndarray | None
+
+
+class Part(NamedTuple):
+    """What one site holds. A real site's files are one part, and a rehearsal's are several."""
+
+    holding: Holding
+    #: The example in each of the graph's first rows.
+    numbers: np.ndarray
+    #: Whether this part's score counts if another part holds the example too, as the payer's does.
+    decides: np.ndarray
+
+
+def examples_of(unseen: Unseen) -> ScoredRows:
+    records, schema = unseen.records, unseen.recipe.agreed
+    if records.edge_labels is not None:
+        assert records.edge_rows is not None
+        columns = {
+            name: np.array([one.removeprefix(prefix) for one in records.ids], object)[end]
+            for name, end, prefix in zip(("source", "target"), records.edges, schema.edges.prefixes, strict=True)
+        }
+        return ScoredRows(records.edge_rows, records.edge_rows + 1, columns, records.edge_labels, records.edge_times)
+    order = np.argsort(unseen.rows)
+    order = order if records.is_scored is None else order[records.is_scored[order]]
+    times = _latest_times(records)
+    ids, columns = own_ids(schema, records.ids[order])
+    return ScoredRows(order, ids, columns, records.labels[order], None if times is None else times[order])
+
+
+def parts_of(unseen: Unseen) -> Iterator[Part]:
+    recipe = unseen.recipe
+    if recipe.agreed.predict == "edges":
+        for log in (Log(recipe, part) for part in unseen.parts() if part.edges.size):
+            yield Part(log, np.asarray(log.graph.ids) - 1, ~log.outsiders[log.ends[0]])
+        return
+    for part, graph, accounts in unseen.graphs():
+        yield Part(Accounts(part, with_room(graph, recipe.across)), accounts, np.ones(len(accounts), bool))
+
+
+def _latest_times(records: Records) -> np.ndarray | None:
+    """For each account, the latest of its own time and those of its edges."""
+    if records.edge_times is None:
+        return records.label_times
+    times = np.full(len(records.ids), np.nan)
+    if records.label_times is not None:
+        times[: records.num_accounts] = records.label_times
+    for end in records.edges:
+        np.fmax.at(times, end, records.edge_times)
+    return times

@@ -1,0 +1,152 @@
+"""Scores and reasons from one member of a saved model. `predict`, `evaluate` and `serve` all go through here."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache, cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from fedatlas.data.across.received import RECEIVED_FILE, Received
+from fedatlas.data.across.told import Told
+from fedatlas.data.graph import Graph
+from fedatlas.data.labels import is_labelled
+from fedatlas.data.tables.mapping import SiteMapping
+from fedatlas.data.tables.recipe import Recipe, class_names, label_of
+from fedatlas.data.tables.schema import Label
+from fedatlas.data.tables.unseen import Unseen
+from fedatlas.errors import ConfigError, DataError, suggest
+from fedatlas.inference.cases import Case, Past, cases_in
+from fedatlas.inference.parts import Part, examples_of, parts_of
+from fedatlas.inference.reasons import Explainer, feature_groups
+from fedatlas.model_file import SiteModel
+from fedatlas.models.ensemble import Scorer
+from fedatlas.report.site_scores import Scores
+from fedatlas.report.site_verdict import Contender
+
+#: A log is scored in blocks, since a model may need its own copy of the rows.
+_ROWS_AT_ONCE = 200_000
+
+
+class Prediction(NamedTuple):
+    scores: Scores
+    #: (2, scores): which of `parts` gave each score, and its row in that part's graph.
+    places: np.ndarray
+    #: A rehearsal's parts are built anew on each call, since they may not fit in memory together.
+    parts: Callable[[], Iterable[Part]]
+
+
+class Predictor:
+    """`use` names the member, by default the one that the site kept. Reasons use the column names of `mapping`."""
+
+    def __init__(
+        self, saved: SiteModel, received: Received | None, use: str | None = None, mapping: SiteMapping | None = None
+    ) -> None:
+        self.saved, self._received, self._mapping = saved, received, mapping
+        self.member, self._ensemble = use or saved.chosen, saved.ensemble
+        if self.member not in self._ensemble.members:
+            raise ConfigError(f"This site has no model '{use}'. {suggest(str(use), self._ensemble.members)}")
+        self.calibration = saved.memory.calibrations.get(self.member) if saved.memory else None
+
+    @cached_property
+    def trained(self) -> Recipe:
+        """How the files of training were read."""
+        if "agreed" not in self.saved.preprocessing:
+            raise DataError(
+                f"The model of {self.saved.site} was trained on a graph, so it has no schema to read tables by. "
+                "Score a PyG Data in Python: fedatlas.load(...).predict(data)."
+            )
+        return Recipe.checked(self.saved.preprocessing)
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        return self.trained.model_copy(update={"mapping": self._mapping}) if self._mapping else self.trained
+
+    @cached_property
+    def received(self) -> Received:
+        if self.trained.across.sources and self._received is None:
+            raise DataError(f"This model reads what crossed from the other sites: copy {RECEIVED_FILE} along with it.")
+        return self._received or Received()
+
+    @cached_property
+    def explainer(self) -> Explainer:
+        memory, tables = self.saved.memory, self.received.tables
+        groups = feature_groups(self.recipe, tables[0].length if tables else None)
+        return Explainer(self._ensemble, self.member, groups, memory.typical if memory else None)
+
+    def predict(self, unseen: Unseen, received: Received | None = None) -> Prediction:
+        """Score the examples of some tables, in the order of their file."""
+        examples, received = examples_of(unseen), self._with_rehearsed(unseen, received or self.received)
+        warnings: list[str] = []
+
+        def build_parts() -> Iterator[Part]:
+            for part in parts_of(unseen):
+                stale = part.holding.hear(received) if unseen.recipe.across.sources else []
+                warnings[:] = warnings or stale
+                yield part
+
+        parts = build_parts if unseen.recipe.rehearsal else cache(lambda: list(build_parts()))
+        count = int(examples.numbers.max(initial=-1)) + 1
+        outputs, places = np.zeros((count, len(self._classes))), np.full((2, count), -1, np.int32)
+        for index, (holding, numbers, decides) in enumerate(parts()):
+            rows = np.flatnonzero(numbers < count)
+            rows = rows[decides[rows] | (places[0, numbers[rows]] < 0)]
+            outputs[numbers[rows]] = self._outputs(holding.graph, rows, self.member)
+            places[0, numbers[rows]], places[1, numbers[rows]] = index, rows
+        scores = self._scores(examples.ids, outputs[examples.numbers], (*unseen.warnings, *warnings))
+        labels = examples.labels if is_labelled(examples.labels).any() else None
+        scores = replace(scores, extra={**scores.extra, **examples.columns}, labels=labels, times=examples.times)
+        scored = np.flatnonzero(places[0, examples.numbers] >= 0)
+        return Prediction(scores.rows(scored), places[:, examples.numbers[scored]], parts)
+
+    def predict_graph(self, graph: Graph, ids: np.ndarray, warnings: tuple[str, ...] = ()) -> Scores:
+        """Score inputs that need no schema: a PyG graph's first nodes, images or whole graphs."""
+        return self._scores(ids, self._outputs(graph, np.arange(len(ids)), self.member), warnings)
+
+    def explain(self, prediction: Prediction, rows: np.ndarray, count: int, pasts: Sequence[Past] = ()) -> list[Case]:
+        """Give up to `count` reasons for these rows of the scores. An excerpt of a log has a past for each part."""
+        (parts, graph_rows), cases = prediction.places[:, rows], dict[int, Case]()
+        for index, part in enumerate(prediction.parts() if len(rows) else ()):
+            if len(own := np.flatnonzero(parts == index)):
+                past = pasts[index] if pasts else None
+                found = cases_in(part.holding, self.recipe, self.explainer, graph_rows[own], count, past)
+                cases.update(zip(own.tolist(), found, strict=True))
+        return [cases[place] for place in range(len(rows))]
+
+    @cached_property
+    def _classes(self) -> tuple[object, ...]:
+        return class_names(self.saved.preprocessing, self._ensemble.spec.num_classes)
+
+    @cached_property
+    def _label(self) -> Label | None:
+        return label_of(self.saved.preprocessing)
+
+    def _scores(self, ids: np.ndarray, outputs: np.ndarray, warnings: tuple[str, ...]) -> Scores:
+        scores = self._ensemble.task.scores(ids, outputs, self._classes, self._label, self.calibration)
+        return replace(scores, threshold=self.saved.thresholds.get(self.member), warnings=warnings)
+
+    def _outputs(self, graph: Graph, rows: np.ndarray, member: str) -> np.ndarray:
+        spec, columns = self._ensemble.spec, graph.features.shape[1]
+        if columns != spec.num_features:
+            raise DataError(f"The model takes {spec.num_features} features, and this graph has {columns}.")
+        blocks: Iterable[tuple[Graph, np.ndarray]] = [(graph, rows)]
+        if spec.transactions:
+            starts = range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE)
+            blocks = ((graph.rows(block), np.arange(len(block))) for block in np.split(rows, starts))
+        found = [Scorer(self._ensemble, *block).probabilities(member) for block in blocks if len(block[1])]
+        outputs = np.concatenate(found) if found else np.empty((0, len(self._classes)))
+        if not np.isfinite(outputs).all():
+            raise DataError("The features are too large to score. Scale them as they were scaled for training.")
+        return outputs
+
+    def _with_rehearsed(self, unseen: Unseen, received: Received) -> Received:
+        """A rehearsal's sites are all in these files, so they tell each other afresh."""
+        recipe, told = unseen.recipe, []
+        if recipe.across.edges == "off" or recipe.rehearsal is None or received.told is None:
+            return received
+        teller = Contender.TREES if Contender.TREES in self._ensemble.members else self.member
+        for holding, *_ in parts_of(replace(unseen, only=None)):
+            rows = np.arange(holding.graph.num_nodes)
+            scores = self._outputs(holding.graph, rows, teller)[:, 1] if recipe.across.edges == "scores" else None
+            told.append(holding.tell(holding.outsiders, scores))
+        return replace(received, told=Told.joined([*told, received.told]))
