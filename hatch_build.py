@@ -1,4 +1,7 @@
-"""Compile the Lorentz kernels into the wheel. Without a C compiler it goes without, and geoopt does the sums."""
+"""Before a wheel is built: restore the links that a zip file lost, and compile the Lorentz kernels.
+
+Without a C compiler the wheel goes without the kernels, and geoopt does the sums.
+"""
 
 import os
 import re
@@ -14,8 +17,21 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 FLAGS = ("-O3", "-shared", "-fPIC", "-fopenmp-simd", "-fno-math-errno")
 
 
+def restore_links(root: Path) -> None:
+    """Python's zipfile, and Git on Windows, unpack a link as a small file that holds its target."""
+    for stub in (*root.glob("fedatlas/*"), *root.glob("src/*")):
+        if stub.is_file() and not stub.is_symlink() and (text := stub.read_bytes()).startswith(b"../"):
+            link = stub.with_name(f".{stub.name}.link")
+            try:
+                link.symlink_to(os.fsdecode(text.strip()))
+            except OSError as error:
+                raise OSError(f"FedAtlas is built from links, and {root} cannot hold any: {error}") from None
+            link.replace(stub)
+
+
 class KernelsHook(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        restore_links(Path(self.root))
         models = Path(self.root) / "fedatlas" / "models"
         (name,) = re.findall(r'^LIBRARY = "(\w+)"', (models / "lorentz_compiled.py").read_text("utf-8"), re.MULTILINE)
         self._scratch = tempfile.TemporaryDirectory()

@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from fedatlas.sweeps import sweep
 
 # Flower's bundle leaves links out, so there `fedatlas.models` and its like are found beside this folder.
-if not Path(__path__[0], "models").is_dir():
+# It never has `conf` in here, even if it was made from a copy that followed the links.
+if not Path(__path__[0], "conf").is_dir():
     __path__.append(str(Path(__path__[0]).parent))
 
 __all__ = [

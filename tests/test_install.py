@@ -1,5 +1,6 @@
 """The package as users install it, run outside the checkout."""
 
+import io
 import shutil
 import subprocess
 import sys
@@ -60,7 +61,9 @@ def installed(folder, source):
     offline = ("--no-deps", "--no-build-isolation", "--no-index")
     if source == "wheel":
         call(sys.executable, "-m", "pip", "wheel", *offline, "-w", folder, sources)
-    package = next(folder.glob("*.whl"), f"git+file://{sources}")
+    if source == "zip":
+        call("git", "archive", "--prefix=fedatlas-main/", "-o", folder / "fedatlas.zip", "HEAD", folder=sources)
+    package = next(folder.glob("*.[wz][hi][lp]"), f"git+file://{sources}")
     call(programs / "python", "-m", "pip", "install", *offline, "--ignore-installed", package)
     shutil.rmtree(sources)
     where = call(programs / "python", "-c", "from fedatlas import models; print(models.__file__)", folder=folder)
@@ -76,6 +79,19 @@ def test_a_copy_from_git_runs_the_default_job_on_both_runtimes(tmp_path):
     in_process, on_ray = (fedatlas.open_run(tmp_path / runtime) for runtime in ("inprocess", "ray"))
     assert in_process.results.test == on_ray.results.test
     assert on_ray.report.is_file()
+
+
+def test_a_zip_of_the_repository_installs(tmp_path):
+    assert "strategy:" in call(installed(tmp_path, "zip") / "fedatlas", "run", "--show", folder=tmp_path)
+
+
+def test_the_bundle_of_a_copy_that_followed_the_links_finds_its_settings(tmp_path):
+    from flwr.cli.build import build_fab_from_disk
+
+    copy = shutil.copytree(repository(tmp_path / "linked"), tmp_path / "copy", ignore=shutil.ignore_patterns(".git"))
+    zipfile.ZipFile(io.BytesIO(build_fab_from_disk(copy))).extractall(tmp_path / "bundle")
+    script = "from fedatlas.server_app import compose; compose.compose_settings(['dataset=cora']); print(compose.CONF)"
+    assert call(sys.executable, "-c", script, folder=tmp_path / "bundle").strip() == str(tmp_path / "bundle/conf")
 
 
 OWN_SCRIPT = """
