@@ -43,11 +43,11 @@ def listen(path: Path) -> socket.socket:
 
 def run(folder: Path, path: Path | None, *, publish: bool) -> NoReturn:
     """With `publish`, the site's state is kept beside the socket, for the relay to serve as metrics."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # first: a container's process 1 has no default handler
     site = DeployedSite(folder)
     log_as("site", lambda: site.name)
     site.check()
     path = path or site.folder / SOCKET_FILE
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with listen(path) as listener:
         logger.info("It answers at %s.", path)
         try:

@@ -20,6 +20,9 @@ WORKDIR /app
 COPY docker/requirements/*.txt /requirements/
 # One package has no wheel. The base's own setuptools builds it, so nothing unpinned is fetched.
 RUN pip install --no-cache-dir --require-hashes --no-deps --no-build-isolation -r /requirements/common.txt
+# With --build-arg ENCODERS=1, a site can run the pretrained models that its schema names.
+ARG ENCODERS=""
+RUN [ -z "$ENCODERS" ] || pip install --no-cache-dir --require-hashes --no-deps -r /requirements/encoders.txt
 
 # The only stage that copies source from the checkout. .dockerignore keeps out every other kind of file, but cannot
 # tell a file with no suffix from a folder, so those are deleted here. No image has this stage's layers.

@@ -10,7 +10,7 @@ services:
     environment: {HOME: /tmp, FLWR_HOME: /state/flower, FLWR_TELEMETRY_ENABLED: '0', FLWR_DISABLE_UPDATE_CHECK: '1',
       FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION: '1', RAY_USAGE_STATS_ENABLED: '0', RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER: '0',
       no_proxy: '*', NO_PROXY: '*'}
-    volumes: ['./demo/coordinator/state:/state', './demo/coordinator/tls:/tls:ro', './demo/coordinator/runs:/app/runs']
+    volumes: ['./demo/coordinator/state:/state:z', './demo/coordinator/tls:/tls:ro,z', './demo/coordinator/runs:/app/runs:z']
     user: ${FEDATLAS_USER:-1000:1000}
     read_only: true
     tmpfs: [/tmp]
@@ -31,7 +31,7 @@ services:
     environment: {HOME: /tmp, FLWR_HOME: /state/flower, FLWR_TELEMETRY_ENABLED: '0', FLWR_DISABLE_UPDATE_CHECK: '1',
       FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION: '1', RAY_USAGE_STATS_ENABLED: '0', RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER: '0',
       no_proxy: '*', NO_PROXY: '*'}
-    volumes: ['./demo/coordinator/state:/state', './demo/coordinator/tls:/tls:ro', './demo/coordinator/keys:/keys:ro']
+    volumes: ['./demo/coordinator/state:/state:z', './demo/coordinator/tls:/tls:ro,z', './demo/coordinator/keys:/keys:ro,z']
     user: ${FEDATLAS_USER:-1000:1000}
     read_only: true
     tmpfs: [/tmp]
@@ -47,8 +47,8 @@ services:
     pull_policy: never
     command: [fedatlas, site, serve, /site, --publish, --socket, /run/fedatlas/site.sock]
     environment: {HOME: /tmp}
-    volumes: ['./demo/sites/bank-1/site:/site', './demo/sites/bank-1/site/policy:/site/policy:ro', './demo/sites/bank-1/data:/data:ro',
-      'bank-1-socket:/run/fedatlas']
+    volumes: ['./demo/sites/bank-1/site:/site:z', './demo/sites/bank-1/site/policy:/site/policy:ro,z', './demo/sites/bank-1/data:/data:ro,z',
+      'bank-1-socket:/run/fedatlas:z']
     user: ${FEDATLAS_USER:-1000:1000}
     read_only: true
     tmpfs: [/tmp]
@@ -68,7 +68,7 @@ services:
     command: [fedatlas, relay, /link, --server, '${FEDATLAS_SERVER:-coordinator:9092}', --socket, /run/fedatlas/site.sock,
       --metrics, '${FEDATLAS_METRICS_HOST:-127.0.0.1}:${FEDATLAS_METRICS_PORT:-9464}']
     environment: {HOME: /tmp, no_proxy: '*', NO_PROXY: '*'}
-    volumes: ['./demo/sites/bank-1/link:/link:ro', 'bank-1-socket:/run/fedatlas']
+    volumes: ['./demo/sites/bank-1/link:/link:ro,z', 'bank-1-socket:/run/fedatlas:z']
     user: ${FEDATLAS_USER:-1000:1000}
     read_only: true
     tmpfs: [/tmp]
@@ -88,8 +88,8 @@ services:
     pull_policy: never
     command: [fedatlas, site, serve, /site, --publish, --socket, /run/fedatlas/site.sock]
     environment: {HOME: /tmp}
-    volumes: ['./demo/sites/bank-2/site:/site', './demo/sites/bank-2/site/policy:/site/policy:ro', './demo/sites/bank-2/data:/data:ro',
-      'bank-2-socket:/run/fedatlas']
+    volumes: ['./demo/sites/bank-2/site:/site:z', './demo/sites/bank-2/site/policy:/site/policy:ro,z', './demo/sites/bank-2/data:/data:ro,z',
+      'bank-2-socket:/run/fedatlas:z']
     user: ${FEDATLAS_USER:-1000:1000}
     read_only: true
     tmpfs: [/tmp]
@@ -109,7 +109,7 @@ services:
     command: [fedatlas, relay, /link, --server, '${FEDATLAS_SERVER:-coordinator:9092}', --socket, /run/fedatlas/site.sock,
       --metrics, '${FEDATLAS_METRICS_HOST:-127.0.0.1}:${FEDATLAS_METRICS_PORT:-9464}']
     environment: {HOME: /tmp, no_proxy: '*', NO_PROXY: '*'}
-    volumes: ['./demo/sites/bank-2/link:/link:ro', 'bank-2-socket:/run/fedatlas']
+    volumes: ['./demo/sites/bank-2/link:/link:ro,z', 'bank-2-socket:/run/fedatlas:z']
     user: ${FEDATLAS_USER:-1000:1000}
     read_only: true
     tmpfs: [/tmp]
@@ -129,8 +129,8 @@ services:
     pull_policy: never
     command: [fedatlas, site, serve, /site, --publish, --socket, /run/fedatlas/site.sock]
     environment: {HOME: /tmp}
-    volumes: ['./demo/sites/bank-3/site:/site', './demo/sites/bank-3/site/policy:/site/policy:ro', './demo/sites/bank-3/data:/data:ro',
-      'bank-3-socket:/run/fedatlas']
+    volumes: ['./demo/sites/bank-3/site:/site:z', './demo/sites/bank-3/site/policy:/site/policy:ro,z', './demo/sites/bank-3/data:/data:ro,z',
+      'bank-3-socket:/run/fedatlas:z']
     user: ${FEDATLAS_USER:-1000:1000}
     read_only: true
     tmpfs: [/tmp]
@@ -150,7 +150,7 @@ services:
     command: [fedatlas, relay, /link, --server, '${FEDATLAS_SERVER:-coordinator:9092}', --socket, /run/fedatlas/site.sock,
       --metrics, '${FEDATLAS_METRICS_HOST:-127.0.0.1}:${FEDATLAS_METRICS_PORT:-9464}']
     environment: {HOME: /tmp, no_proxy: '*', NO_PROXY: '*'}
-    volumes: ['./demo/sites/bank-3/link:/link:ro', 'bank-3-socket:/run/fedatlas']
+    volumes: ['./demo/sites/bank-3/link:/link:ro,z', 'bank-3-socket:/run/fedatlas:z']
     user: ${FEDATLAS_USER:-1000:1000}
     read_only: true
     tmpfs: [/tmp]

@@ -40,5 +40,7 @@ metrics:
   #  - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: monitoring}}
 
 user: 1000
+# Under SELinux: one level for both pods, such as "s0:c123,c456". Otherwise each relabels the socket for itself.
+seLinuxLevel: ""
 nodeSelector: {}
 tolerations: []

@@ -37,7 +37,12 @@ def induced_edges(edges: np.ndarray, keep: np.ndarray) -> np.ndarray:
 
 
 def _metis(adjacency: sparse.csr_array, count: int, seed: int) -> np.ndarray:
-    import pymetis
+    try:
+        import pymetis
+    except ImportError:  # it has no wheel for Linux on arm64, so those images lack it
+        raise DataError(
+            "dataset.partition=metis needs pymetis: install it, or use dataset.partition=louvain."
+        ) from None
 
     graph = pymetis.CSRAdjacency(adjacency.indptr, adjacency.indices)
     # METIS takes a 32-bit seed, and gives 0 and 1 the same stream.

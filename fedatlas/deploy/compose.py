@@ -118,6 +118,11 @@ def _image(target: str) -> str:
     return f"fedatlas-{target}:{version('fedatlas')}"
 
 
+def _shared(mount: str) -> str:
+    """Under SELinux, `z` labels a folder so that all of the kit's containers may use it. Elsewhere it does nothing."""
+    return f"{mount},z" if mount.endswith(":ro") else f"{mount}:z"
+
+
 def _service(
     image: str, command: str, volumes: list[str], *, flower_home: str | None = None, ping: str | None = None
 ) -> dict[str, Any]:
@@ -127,7 +132,7 @@ def _service(
         "pull_policy": "never",  # the name is on no registry of ours, so a pull would fetch a stranger's image
         "command": shlex.split(command),
         "environment": {"HOME": "/tmp", **(flower if flower_home else {})},
-        "volumes": volumes,
+        "volumes": list(map(_shared, volumes)),
         "user": "${FEDATLAS_USER:-1000:1000}",
         "read_only": True,
         "tmpfs": ["/tmp"],

@@ -15,7 +15,7 @@ import tomli_w
 from filelock import FileLock
 
 from fedatlas.deploy.compose import CONNECTION
-from fedatlas.deploy.keys import CA_FILE, REVOKED_FOLDER, as_flower_holds, read_public_key
+from fedatlas.deploy.keys import CA_FILE, REVOKED_FOLDER, as_flower_holds, read_public_key, revoked_file_name
 from fedatlas.errors import ConfigError, DataError, RunError
 from fedatlas.protocol.messages import SITE_NAME_PATTERN
 from fedatlas.protocol.sockets import answers
@@ -122,7 +122,11 @@ def admitted_keys(keys: Path) -> tuple[dict[str, bytes], list[str]]:
     """Each site's key as Flower holds it, and why any file was passed over."""
     found, faults = {}, []
     revoked = {read_public_key(file) for file in (keys / REVOKED_FOLDER).glob("*.pub")}
-    for file in sorted(keys.glob("[!.]*.pub")):
+    files = sorted(keys.glob("[!.]*.pub"))
+    # A Kubernetes ConfigMap has no folders, so there the revoked keys lie among the others.
+    flattened = [file for file in files if _is_named_as_revoked(file)]
+    revoked |= set(map(read_public_key, flattened))
+    for file in (file for file in files if file not in flattened):
         try:
             if not re.fullmatch(SITE_NAME_PATTERN, file.stem):
                 raise DataError(f"{file} is not named after a site.")
@@ -135,6 +139,13 @@ def admitted_keys(keys: Path) -> tuple[dict[str, bytes], list[str]]:
     if twins := [name for name, key in found.items() if max(owners[key], owners[name.casefold()]) > 1]:
         faults.append(f"{', '.join(twins)}: none is admitted, since each site needs a key and a name of its own.")
     return {name: key for name, key in found.items() if name not in twins}, faults
+
+
+def _is_named_as_revoked(file: Path) -> bool:
+    try:
+        return file.name == revoked_file_name(file.stem.rpartition(".")[0], read_public_key(file))
+    except DataError:
+        return False
 
 
 def _registry(connection: dict[str, Any]) -> "NodeRegistry":

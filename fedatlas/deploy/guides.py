@@ -28,7 +28,7 @@ docker compose exec coordinator fedatlas status  # who is connected, the round, 
 
 ```sh
 export FEDATLAS_OPERATOR="YOUR NAME"             # for the journal
-at_kit() {{ docker compose run --rm -e FEDATLAS_OPERATOR -v "$PWD:/kit" -w /kit admit fedatlas "$@"; }}
+at_kit() {{ docker compose run --rm -e FEDATLAS_OPERATOR -v "$PWD:/kit:z" -w /kit admit fedatlas "$@"; }}
 at_kit consortium approve . request.yaml --fingerprint "AS THE SITE READS IT OUT"
 ```
 
@@ -85,7 +85,7 @@ opened here. The `site` container has your data and no network. The `relay` cont
 ```sh
 {_AS_OWNER}
 export FEDATLAS_OPERATOR="YOUR NAME"             # for the journal
-at_site() {{ docker compose run --rm -e FEDATLAS_OPERATOR -v "$PWD:/kit" -w /kit site fedatlas "$@"; }}
+at_site() {{ docker compose run --rm -e FEDATLAS_OPERATOR -v "$PWD:/kit:z" -w /kit site fedatlas "$@"; }}
 at_site init --nodes data/accounts.csv --edges data/transactions.csv --schema agreed-schema.yaml \\
   --id ID_COLUMN --label LABEL_COLUMN --source FROM_COLUMN --target TO_COLUMN --out site
 at_site check site

@@ -232,3 +232,7 @@ def _builder(
     start = datetime.now(UTC) - timedelta(days=1)  # a site's clock may lag
     builder = x509.CertificateBuilder(issuer, subject, key, x509.random_serial_number(), start, end)
     return builder.add_extension(x509.SubjectKeyIdentifier.from_public_key(key), False)
+
+
+def revoked_file_name(site: str, key: bytes) -> str:
+    return f"{site}.{node_fingerprint(key).replace(' ', '')}.pub"

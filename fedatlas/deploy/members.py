@@ -54,7 +54,7 @@ def add(kit: Path, name: str, key: bytes, *, replace: bool = False) -> str:
         if not replace:
             raise ConfigError(f"{name} has another key here. If the site lost it, or it is not safe, add --replace.")
         details["revoked"] = keys.node_fingerprint(known.key)
-        revoked = _folder(kit, keys.REVOKED_FOLDER) / f"{name}.{details['revoked'].replace(' ', '')}.pub"
+        revoked = _folder(kit, keys.REVOKED_FOLDER) / keys.revoked_file_name(name, known.key)
         write_atomically(revoked, known.key, public=True)
     elif known and known.state != REMOVED:
         return f"{name} has this key already, and is {state}."

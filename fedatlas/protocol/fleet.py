@@ -4,6 +4,7 @@ Flower's own client takes every refused authentication for a request to exit, wi
 """
 
 import functools
+import threading
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -15,6 +16,7 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import load_ssh_private_key
 from flwr.app import Message
+from flwr.app.message import array as flower_arrays
 from flwr.app.message import remove_content_from_message
 from flwr.common import constant
 from flwr.common.serde import message_to_proto
@@ -40,9 +42,11 @@ CLOCK_SECONDS = constant.TIMESTAMP_TOLERANCE // 2 + constant.SYSTEM_TIME_TOLERAN
 _BACKDATING = constant.TIMESTAMP_TOLERANCE / 2
 #: The least that Flower takes. After two of these with no heartbeat, a node is offline.
 HEARTBEAT_SECONDS = constant.HEARTBEAT_MIN_INTERVAL
-_CALL_SECONDS, _TRANSFER_SECONDS = 20, 900
+_CALL_SECONDS, _PUSH_SECONDS, _TRANSFER_SECONDS = 20, 180, 900
 #: For a request whose sender died before all of it was at the SuperLink.
 _MISSING_PART_SECONDS = 20
+#: Flower ends an upload after 180 s with no stored part. Two parts of this size at once need 25 kbit/s.
+PART_BYTES = 2**18
 _TLS_FAULTS = ("certificate_verify_failed", "verification", "not in peer certificate")
 _NOT_ADMITTED = "The coordinator has not admitted this site's key, or has shut it out. Ask the coordinator to admit it."
 
@@ -73,14 +77,19 @@ class Fleet:
     ) -> None:
         self.server, self._key = server, key
         self._public, self._proxy, self.node = public_key_to_bytes(self._key.public_key()), proxy, 0
+        self._credentials, self._replacing = grpc.ssl_channel_credentials(authority), threading.Lock()
+        self._open_channel()
+
+    def _open_channel(self) -> None:
         options = {
+            # Otherwise a new channel would share the connection of the one that it replaces.
+            "grpc.use_local_subchannel_pool": 1,
             "grpc.max_send_message_length": GRPC_MAX_MESSAGE_LENGTH,
             "grpc.max_receive_message_length": GRPC_MAX_MESSAGE_LENGTH,
             "grpc.max_reconnect_backoff_ms": 5000,
             **({"grpc.http_proxy": f"http://{self._proxy.netloc}"} if self._proxy else {"grpc.enable_http_proxy": 0}),
         }
-        credentials = grpc.ssl_channel_credentials(authority)
-        self._channel = grpc.secure_channel(server, credentials, list(options.items()))
+        self._channel = grpc.secure_channel(self.server, self._credentials, list(options.items()))
         self._stub = FleetStub(grpc.intercept_channel(self._channel, RuntimeVersionClientInterceptor("SuperNode")))
 
     def close(self) -> None:
@@ -155,6 +164,7 @@ class Fleet:
         return message
 
     def send(self, reply: Message) -> None:
+        flower_arrays.FLWR_PRIVATE_MAX_ARRAY_CHUNK_SIZE = PART_BYTES
         reply.metadata.__dict__["_message_id"] = reply.object_id
         with objects.no_object_id_recompute():
             request = fleet_pb2.PushMessagesRequest(
@@ -165,10 +175,13 @@ class Fleet:
             )
             wanted, run = self._call("PushMessages", request), reply.metadata.run_id
             push = carriers.make_push_object_fn_protobuf(
-                self._carrier("PushObject"), self._node, run, wanted.session_id
+                self._carrier("PushObject", _PUSH_SECONDS), self._node, run, wanted.session_id
             )
             parts = objects.get_all_nested_objects(reply)
-            transfer.push_objects(parts, push, object_ids_to_push=set(wanted.objects_to_push))
+            try:
+                transfer.push_objects(parts, push, object_ids_to_push=set(wanted.objects_to_push))
+            except transfer.ObjectPushError as error:
+                raise CallError(f"The coordinator did not store a reply: {error}") from None
 
     def bundle(self, run: int) -> bytes:
         digest = self._call("GetRun", GetRunRequest(node=self._node, run_id=run)).run.fab_hash
@@ -179,8 +192,8 @@ class Fleet:
     def _node(self) -> Node:
         return Node(node_id=self.node)
 
-    def _carrier(self, method: str) -> Callable[..., Any]:
-        return functools.partial(self._call, method, seconds=_TRANSFER_SECONDS)
+    def _carrier(self, method: str, seconds: float = _TRANSFER_SECONDS) -> Callable[..., Any]:
+        return functools.partial(self._call, method, seconds=seconds)
 
     def _call(self, method: str, request: Any, seconds: float = _CALL_SECONDS, backdating: float = _BACKDATING) -> Any:
         time = (datetime.now(UTC) - timedelta(seconds=backdating)).isoformat()
@@ -189,10 +202,22 @@ class Fleet:
             (constant.TIMESTAMP_HEADER, time),
             (constant.SIGNATURE_HEADER, sign_message(self._key, time.encode())),
         )
+        stub = self._stub
         try:
-            return getattr(self._stub, method)(request, timeout=seconds, metadata=signed)
+            return getattr(stub, method)(request, timeout=seconds, metadata=signed)
         except grpc.RpcError as error:
+            if error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
+                self._replace(stub)
             raise self._explained(error.code(), error.details() or "") from None
+
+    def _replace(self, stub: FleetStub) -> None:
+        """gRPC keeps a connection that has died silently for many minutes, and lets each call on it time out.
+
+        The old channel closes when its last call ends, so a slow transfer that is still under way goes on.
+        """
+        with self._replacing:
+            if stub is self._stub:
+                self._open_channel()
 
     def _explained(self, code: grpc.StatusCode, details: str) -> RunError:
         if code is grpc.StatusCode.UNAUTHENTICATED and details == "Invalid timestamp":

@@ -16,12 +16,16 @@ from fedatlas.runtimes.superlink import private_superlink
 from fedatlas.settings.run import HOSTS_PER_WORKER, Settings
 
 PROBE_SECONDS = 60
+#: Each worker has a CUDA context of its own, of about half a gigabyte, beside its sites.
+GPU_BYTES_A_WORKER = 2e9
 _PROBE = "import json, ray; ray.init(logging_level='error'); print(json.dumps(ray.cluster_resources()))"
 
 
 class Resources(NamedTuple):
     cpus: int
     gpus: int
+    #: Of the GPU that has least, if it is known.
+    free_gpu_bytes: float = math.inf
 
 
 def launch(settings: Settings, watcher: Watcher) -> None:
@@ -44,7 +48,7 @@ def launch(settings: Settings, watcher: Watcher) -> None:
 
 def federation_config(settings: Settings, resources: Resources, *, on_cluster: bool = False) -> str:
     """Flower's defaults are two nodes and no GPU. This gives a worker its threads and an equal share of the GPUs."""
-    cpus, gpus = resources
+    cpus, gpus, free_gpu_bytes = resources
     if not cpus:
         raise ConfigError("The Ray cluster has no CPU to run a site on: add a node to it.")
     if settings.device == "cuda" and not gpus:
@@ -52,6 +56,8 @@ def federation_config(settings: Settings, resources: Resources, *, on_cluster: b
     threads = min(settings.threads, cpus)
     # Flower fills a cluster with workers, whatever we ask for.
     workers = cpus // threads if on_cluster else min(settings.runtime.workers or cpus // threads, settings.site_count)
+    if gpus and free_gpu_bytes < math.inf:
+        workers = min(workers, settings.runtime.workers or gpus * max(1, int(free_gpu_bytes // GPU_BYTES_A_WORKER)))
     nodes = min(settings.site_count, HOSTS_PER_WORKER * workers)
     values: dict[str, float] = {"num-supernodes": nodes, "client-resources-num-cpus": threads}
     # Ray rounds a share to 1/10000, and cannot spread one over two GPUs.
@@ -68,7 +74,12 @@ def own_resources(device: str) -> Resources:
         return Resources(cpu_count(), 0)
     import torch
 
-    return Resources(cpu_count(), torch.cuda.device_count())
+    from fedatlas.models.devices import pick_device
+
+    if not torch.cuda.device_count() or pick_device(device).type == "cpu":
+        return Resources(cpu_count(), 0)
+    free = [torch.cuda.mem_get_info(gpu)[0] for gpu in range(torch.cuda.device_count())]
+    return Resources(cpu_count(), len(free), min(free))
 
 
 def cluster_resources(environment: Mapping[str, str], device: str) -> Resources:

@@ -20,6 +20,9 @@ securityContext:
   runAsGroup: {{ int .Values.user }}
   fsGroup: {{ int .Values.user }}
   fsGroupChangePolicy: OnRootMismatch
+  {{- with .Values.seLinuxLevel }}
+  seLinuxOptions: {level: {{ quote . }}}
+  {{- end }}
   seccompProfile: {type: RuntimeDefault}
 {{- end }}
 

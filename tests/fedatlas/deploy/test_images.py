@@ -38,7 +38,8 @@ VALUES = {
 
 def pins(*files):
     lines = [line for file in files for line in file.read_text().replace("\\\n", "").splitlines() if "==" in line]
-    return {canonicalize_name(line.split("==")[0]): line.split("==")[1].split() for line in lines}
+    unmarked = (re.sub(r' ; \w+ == "\w+"', "", line).split("==") for line in lines)
+    return {canonicalize_name(name): rest.split() for name, rest in unmarked}
 
 
 def test_the_images_take_nothing_without_a_hash_and_no_ray():
@@ -104,7 +105,7 @@ def of_kind(text, kind):
 def test_the_charts_are_valid_kubernetes(tmp_path):
     other = {
         "coordinator": {"service": {"type": "ClusterIP", "sites": ["10.0.0.0/8"]}},
-        "site": {"proxy": "http://proxy:3128", "socketClassName": "local"},
+        "site": {"proxy": "http://proxy:3128", "socketClassName": "local", "seLinuxLevel": "s0:c1,c2"},
     }
     texts = [
         rendered(chart, tmp_path, **more) for chart in VALUES for more in ({}, {"metrics": METRICS, **other[chart]})
@@ -137,7 +138,7 @@ def test_a_chart_runs_the_compose_files_commands_within_limits(tmp_path, chart, 
         words = [interpolated(word, {"FEDATLAS_METRICS_HOST": host}) for word in service["command"]]
         assert container["command"] == words or f"&& {' '.join(words)};" in container["command"][-1]
         mounted = {mount["mountPath"]: mount.get("readOnly", False) for mount in container["volumeMounts"]}
-        wanted = {mount.split(":")[1]: mount.endswith(":ro") for mount in service["volumes"]}
+        wanted = {mount.split(":")[1]: ":ro" in mount for mount in service["volumes"]}
         assert mounted == wanted | {"/tmp": False}
         assert container["resources"]["limits"].keys() >= {"cpu", "memory"}
         assert container["securityContext"]["readOnlyRootFilesystem"]

@@ -68,7 +68,7 @@ def test_only_the_fleet_port_is_published_and_the_relay_has_no_data(kits):
     published = [port for service in (*coordinator.values(), *site.values()) for port in service.get("ports", [])]
     assert [interpolated(port, {}) for port in published] == ["9092:9092"]
     assert site["site"]["network_mode"] == "none"
-    assert site["relay"]["volumes"] == ["./link:/link:ro", "socket:/run/fedatlas"]
+    assert site["relay"]["volumes"] == ["./link:/link:ro,z", "socket:/run/fedatlas:z"]
 
 
 def test_the_coordinator_does_not_start_with_a_port_open_to_anyone(kits):

@@ -275,3 +275,12 @@ def test_an_issuing_authority_of_ones_own_can_take_over(coordinator, tmp_path, p
     does("site", "accept", kit, coordinator / "welcome.yaml", "--fingerprint", read_out(said))
     assert root in keys.read_certificates(kit / "link/ca.crt")
     assert certificate(coordinator).not_valid_after_utc == issuing.not_valid_after_utc
+
+
+def test_a_revoked_key_stays_out_of_a_folder_that_was_flattened(tmp_path):
+    does("provision", "--server", "fed.example.org", "--sites", "north", "south", "--out", tmp_path / "kits")
+    folder = tmp_path / "kits/coordinator/keys"
+    stolen = keys.read_public_key(folder / "north.pub")
+    (folder / keys.revoked_file_name("north", stolen)).write_bytes(stolen)
+    admitted, faults = control.admitted_keys(folder)
+    assert list(admitted) == ["south"] and len(faults) == 1 and "never admitted again" in faults[0]

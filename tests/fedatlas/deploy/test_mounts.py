@@ -32,7 +32,9 @@ def container(kit, service, root, script):
         source, target, *mode = volume.split(":")
         if source.startswith("."):
             lines.append(f"[ -e .{target} ] || mkdir -p .{target}")
-            lines.append(f"mount --bind -o {mode[0] if mode else 'rw'} {shlex.quote(str(kit / source))} .{target}")
+            lines.append(
+                f"mount --bind -o {'ro' if mode == ['ro,z'] else 'rw'} {shlex.quote(str(kit / source))} .{target}"
+            )
     command = [*unshare, "sh", "-ec", "\n".join([*lines, script])]
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
