@@ -12,13 +12,12 @@ from fedatlas.data.hetero_data import HeteroLayout, flattened, is_hetero, own_co
 from fedatlas.data.pyg_data import read_amounts, read_graph, read_labels, read_parts, read_several_labels
 from fedatlas.data.splits import make_splits, random_parts
 from fedatlas.data.storage import graph_from_arrays, graph_to_arrays
-from fedatlas.data.tables.amounts import as_labels, scale_notes
 from fedatlas.data.tables.schema import Label
-from fedatlas.data.tables.target_draft import amount_label
 from fedatlas.errors import DataError
 from fedatlas.seeds import derive_seed
 from fedatlas.settings.dataset import DataSpec, Target
 from fedatlas.settings.graph_datasets import SavedSettings
+from fedatlas.targets.amounts import amount_label, as_labels, scale_notes
 
 #: Up to FEW classes pass without a word. More than MANY, or more than SOME that are thinly filled, look like amounts.
 FEW_CLASSES, SOME_CLASSES, MANY_CLASSES = 20, 50, 1000

@@ -1,6 +1,5 @@
 """Mapping a later site's database to a schema that is agreed already."""
 
-from fedatlas.data.tables.classes import count_classes, find_class
 from fedatlas.data.tables.faults import listed, quoted
 from fedatlas.data.tables.schema import Label, Schema
 from fedatlas.data.tables.spelling import fold, loosely
@@ -12,6 +11,7 @@ from fedatlas.schema.layout import Layout
 from fedatlas.schema.mapping_draft import MappingDraft
 from fedatlas.schema.options import InitOptions
 from fedatlas.schema.sketch import NONE
+from fedatlas.targets.classes import count_classes, find_class
 
 
 def adopt_schema(mapping: MappingDraft, asked: InitOptions, schema: Schema) -> tuple[OpenTables, SiteExamples]:

@@ -5,13 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedatlas.data.tables.classes import count_classes, find_class
 from fedatlas.data.tables.draft import draft_any_label
 from fedatlas.data.tables.faults import quoted
 from fedatlas.data.tables.features import input_names
-from fedatlas.data.tables.people import FEWEST_PEOPLE, People
 from fedatlas.data.tables.schema import Column, Edges, Label, Schema
-from fedatlas.data.tables.several_labels import name_of_label
 from fedatlas.data.tables.spelling import loosely
 from fedatlas.datasets.database import SiteExamples, fixed_time
 from fedatlas.datasets.parsing import Cell, OpenTables, label_cells, parse_database, read_labels
@@ -19,13 +16,17 @@ from fedatlas.errors import DataError
 from fedatlas.features.database import Database
 from fedatlas.schema.checks import Source, find_leaks, leak_reasons, source_of
 from fedatlas.schema.feature_draft import FeatureDraft, people_of
+from fedatlas.schema.graph_people import People
 from fedatlas.schema.layout import Layout
 from fedatlas.schema.links import find_links
 from fedatlas.schema.mapping_draft import MappingDraft
 from fedatlas.schema.options import InitOptions
+from fedatlas.schema.people import FEWEST_PEOPLE
 from fedatlas.schema.person import find_person, link_parties
 from fedatlas.schema.sketch import Sketch
 from fedatlas.schema.times import TimeFinder
+from fedatlas.targets.base import name_of_label
+from fedatlas.targets.classes import count_classes, find_class
 
 #: A table is shared if more than this share of its rows lead to several people.
 _STRAYS = 0.01

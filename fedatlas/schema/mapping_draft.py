@@ -11,7 +11,6 @@ import pyarrow.compute as pc
 from fedatlas.data.tables.cells import matches, sample
 from fedatlas.data.tables.faults import listed
 from fedatlas.data.tables.mapping import DatabaseMapping, SiteMapping, TableSource
-from fedatlas.data.tables.several_labels import name_of_label
 from fedatlas.data.tables.shapes import is_quoted, units_in, vector_size
 from fedatlas.data.tables.table import TextTable, find_name
 from fedatlas.datasets.parsing import Cell, OpenTables, as_parser
@@ -19,6 +18,7 @@ from fedatlas.errors import ConfigError, DataError
 from fedatlas.io.sources import find_tables, read_source
 from fedatlas.schema.layout import Layout
 from fedatlas.schema.options import InitOptions
+from fedatlas.targets.base import name_of_label
 
 _BOUND = r"^[<>≤≥]=? *(-?\d[\d.,]*)$"
 _FORMATS = ("encoding", "decimal", "date_order", "separator", "last_year", "ignore_leading_zeros")

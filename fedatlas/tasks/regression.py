@@ -8,10 +8,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from fedatlas import metrics
-from fedatlas.data.tables.amounts import as_amounts, as_written
 from fedatlas.data.tables.schema import Label
 from fedatlas.report.site_scores import Scores
 from fedatlas.settings.task import RegressionSettings
+from fedatlas.targets.amounts import as_amounts, as_written
 from fedatlas.tasks.base import Task
 from fedatlas.tasks.calibration import COVERAGE, Bin, Interval
 from fedatlas.tasks.loaders import Examples, Loader

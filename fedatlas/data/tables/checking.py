@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from fedatlas.data.labels import is_labelled
-from fedatlas.data.tables.classes import no_classes
 from fedatlas.data.tables.column_draft import why_no_number
 from fedatlas.data.tables.encoding import CLIP, scaled
 from fedatlas.data.tables.faults import Fault, counted, listed, quoted
@@ -66,7 +65,6 @@ def check_folder(folder: Path, rule: SplitRule) -> Findings:
     faults += tables.guessed(folder)
     if labelled:
         facts += describe_label(tables, schema.label, records)
-        faults += _label_doubts(tables, schema)
     if tables.edges:
         faults += _misfits(tables.edges, schema.edges.columns, records.edge_values)
         faults += _edge_oddities(tables.edges, tables, records)
@@ -199,12 +197,6 @@ def _one_class(path: Path, column: str, labels: np.ndarray, schema: Schema) -> l
         return []
     problem = f"All labels are of one class, {quoted(schema.label.outcomes[found[0]])}, so no score means anything."
     return [Fault(path, problem, "A blank means unlabelled: write the other class out.", column, is_error=False)]
-
-
-def _label_doubts(tables: SiteTables, schema: Schema) -> Iterator[Fault]:
-    """A draft has none of these, but a schema may be older, or edited."""
-    if tables.labelled and not tables.labelled.mapping.pinned and (doubt := no_classes(schema.label.classes)):
-        yield Fault(tables.labelled.table.path, f"In the schema, {doubt}", "", is_error=False)
 
 
 def _log_labels(tables: SiteTables, schema: Schema, records: Records) -> Findings:

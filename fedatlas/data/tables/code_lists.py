@@ -9,10 +9,11 @@ from fedatlas.data.tables.cells import distinct
 from fedatlas.data.tables.faults import listed, quoted
 from fedatlas.data.tables.mapping import NodeMapping
 from fedatlas.data.tables.parsing import TableParser
-from fedatlas.data.tables.people import FEWEST_PEOPLE, People, count_people
 from fedatlas.data.tables.plain import Wanted, read_plain
 from fedatlas.data.tables.spelling import fold, loosely
 from fedatlas.errors import ConfigError, DataError
+from fedatlas.schema.graph_people import People
+from fedatlas.schema.people import FEWEST_PEOPLE, count_people
 
 
 def codes_of(nodes: TableParser, kind: str, public_list: Path | None, people: People) -> tuple[str, ...]:

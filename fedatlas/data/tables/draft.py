@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from fedatlas.data.tables.cells import blank, distinct, sample
-from fedatlas.data.tables.classes import draft_label
 from fedatlas.data.tables.column_draft import by_words, draft_column
 from fedatlas.data.tables.derived import derived_columns
 from fedatlas.data.tables.faults import listed, quoted, raise_errors
@@ -19,7 +18,6 @@ from fedatlas.data.tables.log_draft import choose_amount, choose_currencies, lab
 from fedatlas.data.tables.money import read_rates
 from fedatlas.data.tables.own_links import has_several_examples
 from fedatlas.data.tables.parsing import TableParser
-from fedatlas.data.tables.people import People, are_many, find_people
 from fedatlas.data.tables.pretrained import model_at, pretrained
 from fedatlas.data.tables.profile import evenly
 from fedatlas.data.tables.records import Records
@@ -30,10 +28,13 @@ from fedatlas.data.tables.spelling import fold, loosely
 from fedatlas.data.tables.splits import show_time
 from fedatlas.data.tables.summaries import end_of, summarise
 from fedatlas.data.tables.table import find_name
-from fedatlas.data.tables.target_draft import draft_amount, draft_several
 from fedatlas.data.tables.typed_draft import columns_by_type, draft_relations, draft_types, kind_column, with_scored
 from fedatlas.errors import ConfigError, DataError
+from fedatlas.schema.graph_people import People, find_people
 from fedatlas.schema.options import InitOptions
+from fedatlas.schema.people import are_many
+from fedatlas.targets import TARGETS
+from fedatlas.targets.base import LabelHints
 
 _WEEK = 7.0
 
@@ -145,17 +146,12 @@ def leaks_to_leave_out(tables: SiteTables, schema: Schema, records: Records, row
 
 def draft_any_label(tables: SiteTables, asked: InitOptions, people: People) -> Label:
     assert tables.labelled
-    name = asked.label[0]
-    if asked.label_task == "classification":
-        as_stated = bool(asked.type_of(name))
-        return draft_label(
-            tables, next(iter(asked.positive), None), people, as_stated=as_stated, is_public=asked.is_public(name)
-        )
-    if tables.label_section == "edges":
+    if asked.label_task != "classification" and tables.label_section == "edges":
         raise DataError(f"For --task {asked.label_task}, the label belongs in the node table, or in a file of labels.")
-    if asked.label_task == "regression":
-        return draft_amount(tables.labelled, asked.label_scale, *people.of_labels(tables))
-    return draft_several(tables.labelled, *people.of_labels(tables), is_public=asked.is_public(name))
+    stated = bool(asked.type_of(asked.label[0])), asked.is_public(asked.label[0])
+    return TARGETS[asked.label_task].draft(
+        LabelHints(asked, tables, tables.labelled, *people.of_labels(tables), *stated)
+    )
 
 
 def inputs_on_offer(tables: SiteTables, parser: TableParser, asked: InitOptions) -> tuple[list[str], dict[str, str]]:

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fedatlas.data.tables.cells import cells_of
-from fedatlas.data.tables.classes import count_classes, find_class
 from fedatlas.data.tables.column_draft import commonest_spellings
 from fedatlas.data.tables.draft import draft_schema, inputs_on_offer, leaks_to_leave_out, time_type
 from fedatlas.data.tables.faults import listed, quoted, raise_errors
@@ -21,7 +20,6 @@ from fedatlas.data.tables.parsing import TableParser
 from fedatlas.data.tables.pretrained import model_at
 from fedatlas.data.tables.records import Records
 from fedatlas.data.tables.schema import NODE_TYPE, RELATION, Column, Label, Schema
-from fedatlas.data.tables.several_labels import label_columns, name_of_label
 from fedatlas.data.tables.shapes import clock_digits, is_quoted, units_in, vector_parts, vector_size
 from fedatlas.data.tables.site_tables import SiteTables, as_site_tables, open_tables, read_tables
 from fedatlas.data.tables.stated import state_layouts
@@ -30,6 +28,8 @@ from fedatlas.data.tables.typed_options import parts_of, stated_ends
 from fedatlas.errors import ConfigError, DataError, suggest
 from fedatlas.schema.checks import open_site, pinned_mapping
 from fedatlas.schema.options import InitOptions
+from fedatlas.targets.base import label_columns, name_of_label
+from fedatlas.targets.classes import count_classes, find_class
 
 
 class Enrolled(NamedTuple):

@@ -13,12 +13,13 @@ from fedatlas.data.tables.column_draft import widely_held
 from fedatlas.data.tables.faults import listed, quoted
 from fedatlas.data.tables.limits import MAX_FEATURES
 from fedatlas.data.tables.parsing import TableParser
-from fedatlas.data.tables.people import FEWEST_PEOPLE, People, labelled_rows
 from fedatlas.data.tables.records import Records
 from fedatlas.data.tables.schema import NODE_TYPE, RELATION, Column, NodeType
 from fedatlas.data.tables.site_tables import SiteTables
 from fedatlas.errors import ConfigError, DataError, suggest
+from fedatlas.schema.graph_people import People, labelled_rows
 from fedatlas.schema.options import InitOptions
+from fedatlas.schema.people import FEWEST_PEOPLE
 
 _RARE = f"fewer than {FEWEST_PEOPLE} people have it, so its name stays out of the public schema"
 

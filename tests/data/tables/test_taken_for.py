@@ -305,10 +305,10 @@ def test_one_file_holds_the_nodes_and_the_edges(desk):
 
 
 def test_the_negative_values_are_listed_and_one_can_be_unlabelled(desk):
-    desk.write("n.csv", "id,y\na,fraud\nb,clean\nc,not reviewed\nd,Not Reviewed")
-    assert "Negative: 'Not Reviewed' (2), 'clean' (1)." in desk.init("--positive fraud --public y")
+    desk.write("n.csv", "id,y\na,fraud\nb,clean\nc,in review\nd,In Review")
+    assert "Negative: 'In Review' (2), 'clean' (1)." in desk.init("--positive fraud --public y")
     assert "--unlabelled" in desk.says("check site")
-    desk.init("--positive fraud --public y --unlabelled 'not reviewed'")
+    desk.init("--positive fraud --public y --unlabelled 'in review'")
     assert desk.read().labels.tolist() == [1, 0, -1, -1]
     assert "--unlabelled 'open' is not a value" in desk.init("--unlabelled open", 2)
 

@@ -1,0 +1,88 @@
+"""A label means what it says, or `init` asks. The same holds for a node table and for a database."""
+
+import shlex
+
+import numpy as np
+import pytest
+
+from fedatlas.data.tables.loading import read_folder
+from tests.tables_support import as_text, command, site_data
+
+FORMS = {"nodes": "--nodes {} --id id", "database": "--tables {}"}
+
+
+@pytest.fixture(params=FORMS)
+def init(request, tmp_path, capsys):
+    """From the label's values, which are repeated in turn, to the exit status and what `init` said."""
+
+    def run(values, options="", out="site"):
+        ages = np.random.default_rng(0).integers(20, 90, 120)
+        rows = [[f"p{row}", age, values[row % len(values)]] for row, age in enumerate(ages)]
+        (file := tmp_path / out / "people.csv").parent.mkdir(exist_ok=True)
+        file.write_text(as_text([["id", "age", "y"], *rows]))
+        words = shlex.split(f"{FORMS[request.param].format(file)} --label y {options} --force")
+        return command("init", *words, "--out", tmp_path / out), "".join(capsys.readouterr())
+
+    return run
+
+
+def labels_in(folder, count):
+    """Those of the first rows, and None for one that is in no split."""
+    data = site_data(folder)
+    splits = (data.train, data.val, data.test)
+    found = {name: label for one in splits for name, label in zip(one.graph.ids[one.nodes], one.labels, strict=True)}
+    return [found[f"p{row}"].tolist() if f"p{row}" in found else None for row in range(count)]
+
+
+@pytest.mark.parametrize(
+    ("yes", "no"),
+    [("1", "0"), ("1.0", "0.0"), ("Y", "N"), ("true", "false"), ("1", "-1"), ("+1", "-1"), ("Positive", "Negative")],
+)
+def test_yes_is_positive_even_where_it_is_the_commoner(yes, no, init, tmp_path):
+    assert init([yes, yes, yes, no])[0] == 0
+    assert labels_in(tmp_path / "site", 4) == [1, 1, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("yes", "no", "unknown"),
+    [
+        ("1", "0", "-1"),
+        ("1", "-1", "0"),
+        ("+1", "-1", "0"),
+        ("1", "0", "9"),
+        ("1", "0", "-99"),
+        ("Y", "N", "U"),
+        ("illicit", "licit", "unknown"),
+        ("fraud", "clean", "Not reviewed"),
+    ],
+)
+def test_a_value_that_may_mean_unknown_is_asked_about(yes, no, unknown, init, tmp_path):
+    values, answer = [yes, no, no, unknown], f"--unlabelled={shlex.quote(unknown)}"
+    for options in ("", f"--positive {yes}"):
+        status, said = init(values, options)
+        assert status == 2 and answer in said and "--type y=category" in said
+    assert init(values, answer)[0] == 0
+    assert labels_in(tmp_path / "site", 4) == [1, 0, 0, None]
+    assert init(values, "--type y=category")[0] == 0
+    assert len(read_folder(tmp_path / "site")[0].label.classes) == 3
+
+
+@pytest.mark.parametrize("values", ["0 1 2", "-2 -1 0 1 2", "6 7 8 9", "low middle high"])
+def test_plain_classes_are_not_asked_about(values, init):
+    assert init(values.split())[0] == 0
+
+
+@pytest.mark.parametrize("code", ["-1", "-999", "9999"])
+def test_a_code_among_amounts_is_asked_about(code, init, tmp_path):
+    values = [code, *range(14)]
+    status, said = init(values, "--task regression")
+    assert status == 2 and f"--unlabelled={code}" in said
+    assert init(values, "--task regression --type y=number")[0] == 0
+    assert "112 amounts from 0 to 13" in init(values, f"--task regression --unlabelled={code}")[1]
+    assert init(values[1:], "--task regression")[0] == 0
+
+
+@pytest.mark.parametrize("empty", ["[]", "[ ]", "{}", "()", "None", "set()", "character(0)", "['none']"])
+def test_an_empty_list_is_no_label_and_a_blank_is_unknown(empty, init, tmp_path):
+    assert init(["a,b", "['b']", empty, ""], "--label-separator ,")[0] == 0
+    assert labels_in(tmp_path / "site", 4) == [[1, 1], [0, 1], [0, 0], None]
