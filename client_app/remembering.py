@@ -6,8 +6,9 @@ from fedatlas.client_app.verdict.comparison import ModelComparison
 from fedatlas.data.graph import Graph, SiteData
 from fedatlas.data.tables.profile import evenly
 from fedatlas.data.tables.recipe import Recipe
+from fedatlas.features.groups import feature_groups
 from fedatlas.inference.memory import AlertRate, Memory, Review
-from fedatlas.inference.reasons import Typical, feature_groups
+from fedatlas.inference.reasons import Typical
 from fedatlas.inference.review import Tested, drivers
 from fedatlas.models.ensemble import Ensemble, Scorer
 from fedatlas.privacy.fine_print import fine_print

@@ -1,10 +1,11 @@
-"""A factor is the inputs that follow from one thing that the user knows by name, and the words for their values."""
+"""How a model input is put into words for a reason, and how to find the rows that it was computed from."""
 
 import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from string import Template
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from fedatlas.data.tables.encoding import CLIP, feature_names
 from fedatlas.data.tables.faults import quoted
 from fedatlas.data.tables.mapping import EdgeMapping, FileMapping
 from fedatlas.data.tables.recipe import Recipe
-from fedatlas.data.tables.schema import Column, EdgeTime
+from fedatlas.data.tables.schema import Column
 
 Side = Literal["in", "out", "all", "pair", "path"]
 Pick = Literal["latest", "value", "code", "fraud", "nearest", "outside", "burst", "partners", "two-way"]
@@ -21,14 +22,14 @@ Holder = Literal["account", "transaction", "payer", "payee"]
 
 _PLURAL = re.compile(r"^( (?:new |other )?(?:time|paye[er]|hop|amount|counterpart))(ies|s)\b")
 _VECTOR_PART = re.compile(r"\[\d+\]$")
-#: A second measure is told only if it lies this far from the typical one, in the inputs' scale.
+#: A second phrase is told only if it lies this far from the typical one, in the inputs' scale.
 _WORTH_TELLING = 0.5
 
 
 class EvidenceQuery(NamedTuple):
-    """Which transactions a measure was taken from, and which of them to show first."""
+    """Which edges an input was computed from, and which of them to show first."""
 
-    side: Side
+    side: Side = "all"
     pick: Pick = "latest"
     #: Of a transaction: 0 is its payer and 1 its payee.
     end: int = 0
@@ -39,17 +40,19 @@ class EvidenceQuery(NamedTuple):
 
 
 def number(value: float, digits: int = 3) -> str:
+    if not abs(value) < 1e18:
+        return f"{value:.{min(digits, 6)}g}"
     whole, point, decimals = np.format_float_positional(abs(value), digits, fractional=False, trim="-").partition(".")
     return f"{'-' if value < 0 else ''}{int(whole):,}{point}{decimals}"
 
 
 def in_full(value: float) -> str:
     """A cell as it was written, but for what converting a currency added."""
-    return number(round(value, 2) if abs(value) >= 100 else value, 15 if abs(value) >= 100 else 6)
+    return number(round(float(value), 2), 15) if abs(value) >= 100 else number(value, 6)
 
 
 def whole(value: float) -> str:
-    return f"{round(value):,}"
+    return f"{round(value):,}" if abs(value) < 1e18 else number(value)
 
 
 def percent(share: float) -> str:
@@ -68,36 +71,47 @@ def clock(share_of_day: float) -> str:
     return "{:02d}:{:02d}".format(*divmod(round(share_of_day * 1440) % 1440, 60))
 
 
-def duration(time: EdgeTime) -> Callable[[float], str]:
-    def show(length: float) -> str:
-        units = [("step", 1)] if time.type == "number" else [("day", 1), ("hour", 24), ("minute", 1440)]
-        unit, count = next((one for one in units if length * one[1] >= 0.995), units[0 if length < 1e-4 else -1])
-        text = number(round(length * count, 2))
-        return f"{text} {unit}{'s' * (text != '1')}"
-
-    return show
+def duration(length: float, *, dated: bool) -> str:
+    """A length of time, which is in days if times are dates, and else in steps."""
+    units = [("day", 1), ("hour", 24), ("minute", 1440)] if dated else [("step", 1)]
+    unit, count = next((one for one in units if length * one[1] >= 0.995), units[0 if length < 1e-4 else -1])
+    text = number(round(length * count, 2))
+    return f"{text} {unit}" if text == "1" else f"{text} {unit}s"
 
 
 class Phrase(NamedTuple):
-    """One input in words."""
+    """One input in words. `group` and `text` may have `$names` for words that depend on the site's own files."""
 
-    place: int
-    #: The first {} takes the value. Any text of the user's comes after it.
-    phrase: str
-    #: From the input, and any in `also`, to the user's units: NaN if it stands for no value.
+    #: The name of the reason that it is part of.
+    group: str
+    #: The first {} takes the value. An input with no text counts for its group, and is never quoted.
+    text: str = ""
+    #: From the input to the user's units, or to NaN if it stands for no value.
     read: Callable[..., float] = float
     show: Callable[[float], str] = number
-    behind: EvidenceQuery | None = None
-    also: tuple[int, ...] = ()
+    query: EvidenceQuery | None = None
+    #: What to say if no input of the group has a value.
+    otherwise: str = "none"
+    #: How many inputs `read` takes, from `place` on.
+    width: int = 1
+    place: int = -1
+
+    @property
+    def inputs(self) -> slice:
+        return slice(self.place, self.place + self.width)
+
+    def filled(self, **words: str) -> Self:
+        group, text = (Template(one).safe_substitute(words) for one in (self.group, self.text))
+        return self._replace(group=group, text=text)
 
     def value(self, row: np.ndarray) -> float:
-        return self.read(*row[[self.place, *self.also]].tolist())
+        return self.read(*row[self.inputs].tolist())
 
     def told(self, row: np.ndarray, typical: np.ndarray) -> str:
         text, usual = self.show(self.value(row)), self.value(typical)
         text = _bound(float(row[self.place])) + text if text[0].isdigit() or text[0] == "-" else text
-        start, _, end = self.phrase.partition("{}")
-        end = _PLURAL.sub(lambda noun: noun[1] + "y" * (noun[2] == "ies"), end) if text == "1" else end
+        start, _, end = self.text.partition("{}")
+        end = _PLURAL.sub(lambda noun: f"{noun[1]}y" if noun[2] == "ies" else noun[1], end) if text == "1" else end
         same = math.isnan(usual) or self.show(usual) == text
         return start + text + end + ("" if same else f" (typically {self.show(usual)})")
 
@@ -139,17 +153,19 @@ class Cell(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class FeatureGroup:
+    """The inputs that follow from one thing which the user knows by name. A reason is about one group."""
+
     name: str
     inputs: tuple[int, ...]
-    measures: tuple[Phrase, ...] = ()
+    phrases: tuple[Phrase, ...] = ()
     cell: Cell | None = None
-    #: What to say when no measure has a value.
+    #: What to say when no phrase has a value.
     otherwise: str = "none"
 
     def leads(self, row: np.ndarray, typical: np.ndarray) -> list[Phrase]:
-        """The one or two measures that lie furthest from the typical."""
-        known = [one for one in self.measures if not math.isnan(one.value(row))]
-        gaps = np.array([np.abs(row - typical)[[one.place, *one.also]].max() for one in known])
+        """The one or two phrases that lie furthest from the typical."""
+        known = [one for one in self.phrases if not math.isnan(one.value(row))]
+        gaps = np.array([np.abs(row - typical)[one.inputs].max() for one in known])
         order = np.argsort(-gaps, kind="stable")[: 1 if self.cell else 2]
         return [known[at] for place, at in enumerate(order) if gaps[at] > _WORTH_TELLING or not (place or self.cell)]
 
@@ -159,44 +175,42 @@ class FeatureGroup:
         return f"{self.name}: {', '.join(parts) or self.otherwise}"
 
 
-def group_of(name: str, measures: Iterable[Phrase], silent: Iterable[int] = ()) -> FeatureGroup:
-    """`silent` inputs belong to the factor, and have no words."""
-    measures = tuple(measures)
-    return FeatureGroup(name, (*(index for one in measures for index in (one.place, *one.also)), *silent), measures)
+def grouped(groups: Iterable[FeatureGroup], phrases: Iterable[Phrase]) -> list[FeatureGroup]:
+    """Add each phrase to the group that it names, which is made if there is none."""
+    by_name: dict[str, FeatureGroup] = {}
+    for group in groups:  # two columns of the schema may be read from one of the file
+        earlier = by_name.get(group.name)
+        by_name[group.name] = replace(earlier, inputs=earlier.inputs + group.inputs) if earlier else group
+    for phrase in phrases:
+        group = by_name.get(phrase.group) or FeatureGroup(phrase.group, (), otherwise=phrase.otherwise)
+        worded = (*group.phrases, phrase) if phrase.text else group.phrases
+        by_name[group.name] = replace(group, inputs=(*group.inputs, phrase.place), phrases=worded)
+    return list(by_name.values())
 
 
 def column_groups(
     columns: Iterable[Column], start: int, holder: Holder, recipe: Recipe, prefix: str = ""
 ) -> list[FeatureGroup]:
-    """A factor for each column, whose inputs lie side by side from `start`. The parts of a vector make one."""
-    factors: dict[str, FeatureGroup] = {}
+    """A group for each column, whose inputs lie side by side from `start`. The parts of a vector make one."""
+    groups, parts = list[FeatureGroup](), list[Phrase]()
     mapping = recipe.mapping.edges if holder == "transaction" else recipe.mapping.nodes
     for column in columns:
-        inputs, name = tuple(range(start, start + len(feature_names(column)))), own_name(column.name, mapping, recipe)
+        cell, name = Cell(holder, column, start, own_codes(column, mapping)), own_name(column.name, mapping, recipe)
         name = column.plain_name if name == column.name and _VECTOR_PART.search(name) else name
         if mapping and (vector := _VECTOR_PART.sub("", name)) in mapping.vectors:
-            part = Phrase(start, f"{{}} in {name}", unscaled(column))
-            earlier = factors.get(vector, FeatureGroup(prefix + vector, ()))
-            factors[vector] = replace(earlier, inputs=earlier.inputs + inputs, measures=(*earlier.measures, part))
+            parts.append(Phrase(prefix + vector, f"{{}} in {name}", unscaled(column), place=start))
+            parts += [Phrase(prefix + vector, place=place) for place in cell.inputs[1:]]
         else:
-            factors[name] = FeatureGroup(
-                prefix + name, inputs, cell=Cell(holder, column, start, own_codes(column, mapping))
-            )
-        start += len(inputs)
-    return list(factors.values())
-
-
-def completed(factors: Iterable[FeatureGroup], names: Sequence[str]) -> list[FeatureGroup]:
-    """An input that no factor claims is one by itself, so that nothing which moves a score goes unnamed."""
-    factors = [factor for factor in factors if factor.inputs]
-    left = sorted(set(range(len(names))).difference(*(factor.inputs for factor in factors)))
-    return factors + [group_of(names[index], [Phrase(index, "{} as the model reads it")]) for index in left]
+            groups.append(FeatureGroup(prefix + name, tuple(cell.inputs), cell=cell))
+        start += len(cell.inputs)
+    return grouped(groups, parts)
 
 
 def own_name(name: str, mapping: FileMapping | None, recipe: Recipe) -> str:
     """A schema column's name in the site's file. Its values may have been turned into the common currency."""
     converted = recipe.agreed.edges.rates and isinstance(mapping, EdgeMapping) and name in mapping.currencies
-    return (mapping.columns.get(name, name) if mapping else name) + " (converted)" * bool(converted)
+    own = mapping.columns.get(name, name) if mapping else name
+    return f"{own} (converted)" if converted else own
 
 
 def own_codes(column: Column, mapping: FileMapping | None) -> list[str]:

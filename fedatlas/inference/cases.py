@@ -54,10 +54,10 @@ def cases_in(
     found = explainer.reasons(graph, rows, count, lambda cell, row: evidence.cell(cell, subject_of(row)))
     explained = list(zip(rows.tolist(), found, strict=True))
     if rows_behind := holding.records.rows_behind:
-        wanted = {(one.behind.column, row) for row, reasons in explained for one in reasons if one.behind}
+        wanted = {(one.query.column, row) for row, reasons in explained for one in reasons if one.query}
         cited = {key: tuple(rows_behind(*key)) for key in sorted(wanted)}  # so that each table is sorted once
         for row, reasons in explained:
-            behind = (cited[one.behind.column, row] if one.behind else () for one in reasons)
+            behind = (cited[one.query.column, row] if one.query else () for one in reasons)
             yield Case(tuple(Finding(*one[:3], (), (), own) for one, own in zip(reasons, behind, strict=True)))
     elif past:
         whole = Evidence(recipe, past.records, past.lanes)

@@ -91,9 +91,10 @@ def _history(recipe: Recipe, then: Profile, now: Profile) -> Iterator[str]:
         reach = Layout(recipe).horizon.reach if is_log else math.inf
         if length < _LEAST_HISTORY * min(wanted, reach):
             basis = "looks back" if reach < wanted else "was trained on"
+            dated = time.type == "date"
             yield (
-                f"The history is shorter: these transactions span {duration(time)(length)}, and the model {basis} "
-                f"{duration(time)(min(wanted, reach))}. Export as long a history, and not only what is new."
+                f"The history is shorter: these rows span {duration(length, dated=dated)}, and the model {basis} "
+                f"{duration(min(wanted, reach), dated=dated)}. Export as long a history, and not only what is new."
             )
             return
     enough = now.accounts >= _FEWEST_VALUES or not now.edges

@@ -85,7 +85,7 @@ class Evidence:
             edges = self._latest_first(self._touching(subject.parties[0], "all"))
             partners = self._partners(edges, subject.parties[0])
             return np.array([edges[partners == node][0] for node in reason.nodes])
-        if (behind := reason.behind) is None:
+        if (behind := reason.query) is None:
             return np.empty(0, np.int64)
         if behind.side == "path":
             return self._path(subject, behind.span)

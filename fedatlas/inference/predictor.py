@@ -16,9 +16,10 @@ from fedatlas.data.tables.recipe import Recipe, class_names, label_of
 from fedatlas.data.tables.schema import Label
 from fedatlas.data.tables.unseen import Unseen
 from fedatlas.errors import ConfigError, DataError, suggest
+from fedatlas.features.groups import feature_groups
 from fedatlas.inference.cases import Case, Past, cases_in
 from fedatlas.inference.parts import Part, examples_of, parts_of
-from fedatlas.inference.reasons import Explainer, feature_groups
+from fedatlas.inference.reasons import Explainer
 from fedatlas.model_file import SiteModel
 from fedatlas.models.ensemble import Scorer
 from fedatlas.report.site_scores import Scores

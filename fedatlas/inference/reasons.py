@@ -10,11 +10,7 @@ from fedatlas.data.graph import Graph
 from fedatlas.data.storage import dense
 from fedatlas.data.tables.faults import quoted
 from fedatlas.data.tables.profile import evenly
-from fedatlas.data.tables.recipe import Recipe
 from fedatlas.features.phrases import Cell, EvidenceQuery, FeatureGroup
-from fedatlas.inference.account_factors import account_factors
-from fedatlas.inference.aggregate_factors import aggregate_factors
-from fedatlas.inference.log_factors import log_factors
 from fedatlas.inference.occlusion import Occlusion
 from fedatlas.models.ensemble import Ensemble
 from fedatlas.settings.base import StrictModel
@@ -65,17 +61,10 @@ class Reason(NamedTuple):
     #: How far the score's log-odds fall when the factor is typical.
     weight: float
     #: Where to look for its transactions, and whether it lies above the typical.
-    behind: EvidenceQuery | None = None
+    query: EvidenceQuery | None = None
     is_high: bool = True
     #: For the counterparties as a reason: those that stand out, as rows of the graph.
     nodes: tuple[int, ...] = ()
-
-
-def feature_groups(recipe: Recipe, period: float | None = None) -> list[FeatureGroup]:
-    """`period` is that of the other sites' totals. It changes only words."""
-    if recipe.agreed.database:
-        return aggregate_factors(recipe)
-    return log_factors(recipe, period) if recipe.agreed.predict == "edges" else account_factors(recipe)
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,7 +116,7 @@ class _Teller(NamedTuple):
         reason, lead = Reason(factor.name, text, float(weight)), next(iter(factor.leads(row, self.typical)), None)
         if lead is None:
             return reason
-        return reason._replace(behind=lead.behind, is_high=bool(row[lead.place] >= self.typical[lead.place]))
+        return reason._replace(query=lead.query, is_high=bool(row[lead.place] >= self.typical[lead.place]))
 
     def of_counterparties(self, factor: FeatureGroup, node: int, weight: float) -> Reason:
         """`factor` is theirs that adds most. Those are named that lean furthest the way that they lean together."""

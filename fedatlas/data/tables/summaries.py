@@ -1,6 +1,8 @@
 """What a node's edges say about it: counts, amounts, types and timing, for each direction."""
 
+import math
 from collections.abc import Iterator
+from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -9,6 +11,19 @@ from scipy import sparse
 from fedatlas.data.tables.encoding import encode, feature_names, scaled, signed_log
 from fedatlas.data.tables.records import Records
 from fedatlas.data.tables.schema import Column, Edges, EdgeTime
+from fedatlas.features.phrases import (
+    EvidenceQuery,
+    Phrase,
+    Side,
+    clock,
+    day,
+    duration,
+    number,
+    percent,
+    unlogged,
+    unscaled,
+    whole,
+)
 
 _TICKS_PER_WINDOW = 1024
 _TICK_BITS = 34
@@ -20,6 +35,7 @@ class Summary(NamedTuple):
 
     name: str
     values: np.ndarray
+    phrase: Phrase
     center: float = 0.0
     spread: float = 1.0
     #: Shares are already between 0 and 1, and stretching a rare one would only amplify noise.
@@ -31,7 +47,7 @@ class Summary(NamedTuple):
 class _Side:
     """The edges seen from one end. An undirected edge is seen from both."""
 
-    def __init__(self, name: str, nodes: np.ndarray, partners: np.ndarray, num_nodes: int) -> None:
+    def __init__(self, name: Side, nodes: np.ndarray, partners: np.ndarray, num_nodes: int) -> None:
         self.name, self.nodes, self.partners, self.num_nodes = name, nodes, partners, num_nodes
         self.counts = np.bincount(nodes, minlength=num_nodes)
 
@@ -71,11 +87,15 @@ def summarise(edges: Edges, records: Records, as_of: float | None = None) -> Ite
     if edges.directed:
         pairs = _pairs(sides[1])
         mutual = pairs.multiply(pairs.T).sum(axis=1)
-        yield Summary("two-way partners", _ratio(mutual, np.diff(pairs.indptr)), is_share=True)
+        query = EvidenceQuery(pick="two-way")
+        phrase = Phrase("Counterparties that also pay it", "{} of those that it pays", float, percent, query)
+        yield Summary("two-way partners", _ratio(mutual, np.diff(pairs.indptr)), phrase, is_share=True)
         for column in edges.columns:
             if column.type == "number":
                 received, sent = (side.total(np.abs(records.edge_values[column.name])) for side in sides)
-                yield Summary(f"net {column.name}", _ratio(received - sent, received + sent), 0, 0.6)
+                query, even = EvidenceQuery(pick="value", column=column.name), "as much comes in as goes out"
+                phrase = Phrase("$column in against out", "{} is incoming", _as_share, percent, query, even)
+                yield Summary(f"net {column.name}", _ratio(received - sent, received + sent), phrase, 0, 0.6)
 
 
 def end_of(times: np.ndarray) -> float:
@@ -89,32 +109,48 @@ def end_of(times: np.ndarray) -> float:
 
 def _structure(side: _Side, num_accounts: int) -> Iterator[Summary]:
     partners = np.diff(_pairs(side).indptr)
-    yield Summary("count", np.log1p(side.counts), 1.5)
-    yield Summary("partners", np.log1p(partners), 1.2, 0.8)
-    yield Summary("repeats", np.log(_ratio(side.counts, partners)), 0.2, 0.4)
-    yield Summary("outside", side.mean(side.partners >= num_accounts), is_share=True, needs="nodes")
+    count = Phrase("Number of $edges", "{} in all", math.expm1, whole, EvidenceQuery(side.name))
+    different = count._replace(text="{} counterparties", query=EvidenceQuery(side.name, "partners"))
+    each = different._replace(text="{} for each counterparty", read=math.exp, show=number)
+    query = EvidenceQuery(side.name, "outside")
+    outside = Phrase("Share of $edges with other sites' accounts", "{}", float, percent, query)
+    yield Summary("count", np.log1p(side.counts), count, 1.5)
+    yield Summary("partners", np.log1p(partners), different, 1.2, 0.8)
+    yield Summary("repeats", np.log(_ratio(side.counts, partners)), each, 0.2, 0.4)
+    yield Summary("outside", side.mean(side.partners >= num_accounts), outside, is_share=True, needs="nodes")
 
 
 def _column(side: _Side, column: Column, values: np.ndarray) -> Iterator[Summary]:
-    values = side.spread_over(values)
+    values, query = side.spread_over(values), EvidenceQuery(side.name, "value", column=column.name)
+    phrase = partial(Phrase, "$column of $edges", query=query)
+    blank = phrase("{} are blank", show=percent, query=query._replace(pick="latest"))
     if column.type not in ("number", "date"):
         rows = np.arange(len(values) + 1)
         owners = sparse.csc_array((np.ones(len(values)), side.nodes, rows), (side.num_nodes, len(values)))
         totals = (owners.tocsr() @ encode(column, values)).tocsc()
-        for index, name in enumerate(feature_names(column)):
-            yield Summary(name, _ratio(totals[:, [index]].toarray().ravel(), side.counts), is_share=True)
+        for index, name in enumerate(names := feature_names(column)):
+            words = {
+                "text": phrase(otherwise="the wording"),
+                "boolean": phrase("{} are yes", _as_share, percent),
+                "category": phrase("{} are $code", show=percent, query=query._replace(pick="code", code=index)),
+            }[column.type]
+            words = blank if column.missing_flag and index == len(names) - 1 else words
+            yield Summary(name, _ratio(totals[:, [index]].toarray().ravel(), side.counts), words, is_share=True)
         return
     inputs = scaled(column, values)
+    value = partial(phrase, read=unscaled(column), show=day if column.type == "date" else number)
     mean = side.mean(inputs)
-    yield Summary(f"{column.name} mean", mean)
-    yield Summary(f"{column.name} deviation", np.sqrt(side.mean((inputs - mean[side.nodes]) ** 2)), 0.5, 0.5)
-    yield Summary(f"{column.name} least", side.extreme(np.fmin, inputs), -0.7)
-    yield Summary(f"{column.name} most", side.extreme(np.fmax, inputs), 0.7)
+    deviation = np.sqrt(side.mean((inputs - mean[side.nodes]) ** 2))
+    yield Summary(f"{column.name} mean", mean, value("geometric mean {}" if column.scale == "log" else "mean {}"))
+    yield Summary(f"{column.name} deviation", deviation, phrase(), 0.5, 0.5)
+    yield Summary(f"{column.name} least", side.extreme(np.fmin, inputs), value("lowest {}"), -0.7)
+    yield Summary(f"{column.name} most", side.extreme(np.fmax, inputs), value("highest {}"), 0.7)
     if column.type == "number":
         unit = column.unit if column.scale == "log" else column.spread
-        yield Summary(f"{column.name} total", signed_log(side.total(values), unit), 3, 2)
+        total = phrase("total {}", partial(unlogged, unit=unit))
+        yield Summary(f"{column.name} total", signed_log(side.total(values), unit), total, 3, 2)
     if column.missing_flag:
-        yield Summary(f"{column.name} missing", side.mean(np.isnan(values)), is_share=True)
+        yield Summary(f"{column.name} missing", side.mean(np.isnan(values)), blank, is_share=True)
 
 
 def _timing(side: _Side, time: EdgeTime, times: np.ndarray, as_of: float | None) -> Iterator[Summary]:
@@ -125,14 +161,28 @@ def _timing(side: _Side, time: EdgeTime, times: np.ndarray, as_of: float | None)
     ages = np.maximum(now - times, 0) / time.window
     newest, oldest = side.extreme(np.fmin, ages), side.extreme(np.fmax, ages)
     mean = side.mean(ages)
-    yield Summary("time since last", np.log1p(newest), 2, needs="time")
-    yield Summary("time since first", np.log1p(oldest), 3, needs="time")
-    yield Summary("time active", np.log1p(oldest - newest), 2, 1.5)
-    yield Summary("time deviation", np.log1p(np.sqrt(side.mean((ages - mean[side.nodes]) ** 2))), 1.5)
-    yield Summary("burst", np.log1p(_busiest_window(side.nodes[known], ages[known], side.num_nodes)), 0.8, 0.5)
+    query, show = EvidenceQuery(side.name), partial(duration, dated=time.type == "date")
+    phrase = partial(Phrase, "Timing of $edges", read=partial(unlogged, unit=time.window), show=show, query=query)
+    yield Summary("time since last", np.log1p(newest), phrase("the last {} ago"), 2, needs="time")
+    yield Summary("time since first", np.log1p(oldest), phrase("the first {} ago"), 3, needs="time")
+    yield Summary("time active", np.log1p(oldest - newest), phrase("spread over {}"), 2, 1.5)
+    yield Summary("time deviation", np.log1p(np.sqrt(side.mean((ages - mean[side.nodes]) ** 2))), phrase(), 1.5)
+    busiest = EvidenceQuery(side.name, "burst", span=time.window)
+    burst = phrase(f"{{}} within {show(time.window)}", read=math.expm1, show=whole, query=busiest)
+    yield Summary("burst", np.log1p(_busiest_window(side.nodes[known], ages[known], side.num_nodes)), burst, 0.8, 0.5)
     if time.type == "date":
-        for name, wave in (("hour sine", np.sin), ("hour cosine", np.cos)):
-            yield Summary(name, side.mean(wave(2 * np.pi * (times % 1))), is_share=True)
+        hour, turns = Phrase("Time of day of $edges", "around {}", _as_hour, clock, query, width=2), times % 1
+        yield Summary("hour sine", side.mean(np.sin(2 * np.pi * turns)), hour, is_share=True)
+        yield Summary("hour cosine", side.mean(np.cos(2 * np.pi * turns)), hour._replace(text=""), is_share=True)
+
+
+def _as_share(mean: float) -> float:
+    """The share of +1 among values of +1 and -1. Exactly 0 stands for no edges."""
+    return (mean + 1) / 2 if mean else math.nan
+
+
+def _as_hour(sine: float, cosine: float) -> float:
+    return math.atan2(sine, cosine) / math.tau if sine or cosine else math.nan
 
 
 def _busiest_window(nodes: np.ndarray, ages: np.ndarray, num_nodes: int) -> np.ndarray:

@@ -16,7 +16,7 @@ from fedatlas.data.tables.schema import Schema
 from fedatlas.data.tables.splits import show_time
 from fedatlas.data.transactions import history
 from fedatlas.data.transactions.own_columns import own_columns, own_names, party_columns, party_names
-from fedatlas.data.transactions.total_columns import total_columns, total_names
+from fedatlas.data.transactions.total_columns import total_columns, total_inputs
 from fedatlas.errors import DataError
 from fedatlas.settings.across import Source, TableName
 from fedatlas.settings.dataset import DataSpec
@@ -30,7 +30,7 @@ class Layout:
         self.horizon = horizon = _horizon(schema)
         blocks = {
             "own": own_names(schema),
-            "totals": total_names(self.across.tables(noised=False), horizon),
+            "totals": list(total_inputs(self.across.tables(noised=False), horizon)),
             "parties": party_names(schema),
             "history": history.history_names(horizon),
             "score": ["the other site's score"] * (self.across.edges == "scores"),
@@ -163,4 +163,6 @@ def _horizon(schema: Schema) -> history.Horizon:
     assert edges.time is not None
     amount = next((column for column in edges.columns if column.name == edges.amount), None)
     unit = 1.0 if amount is None else amount.unit if amount.scale == "log" else amount.spread
-    return history.Horizon(edges.time.window, edges.time.label_delay, not edges.two_types, unit)
+    return history.Horizon(
+        edges.time.window, edges.time.label_delay, not edges.two_types, unit, edges.time.type == "date"
+    )

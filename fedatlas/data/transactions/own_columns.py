@@ -7,13 +7,25 @@ import numpy as np
 from fedatlas.data.tables.encoding import encoded_columns, feature_names
 from fedatlas.data.tables.records import Records
 from fedatlas.data.tables.schema import Schema
+from fedatlas.features.phrases import Phrase, clock, yes_or_no
 
-_CLOCK = ("hour", "hour sine", "hour cosine", "weekday")
+_WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+_CLOCK = {
+    "hour": Phrase("Time of day", "{}", lambda hour: (hour + 2) / 4, clock),
+    "hour sine": Phrase("Time of day"),
+    "hour cosine": Phrase("Time of day"),
+    "weekday": Phrase("Weekday", "{}", lambda day: 2 * day + 3, lambda day: _WEEKDAYS[round(day)]),
+}
+
+
+def plain_inputs(schema: Schema) -> dict[str, Phrase]:
+    """The inputs that come from a transaction's time and ends, by name."""
+    of_time = _CLOCK if schema.edges.time and schema.edges.time.type == "date" else {}
+    return of_time | {"to itself": Phrase("Paid to itself", "{}", show=yes_or_no)}
 
 
 def own_names(schema: Schema) -> list[str]:
-    clock = _CLOCK if schema.edges.time and schema.edges.time.type == "date" else ()
-    return [*(name for column in schema.edges.columns for name in feature_names(column)), *clock, "to itself"]
+    return [*(name for column in schema.edges.columns for name in feature_names(column)), *plain_inputs(schema)]
 
 
 def own_columns(schema: Schema, records: Records, order: np.ndarray, times: np.ndarray) -> Iterator[np.ndarray]:

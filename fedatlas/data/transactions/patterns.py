@@ -5,6 +5,7 @@ other. Transfers of equal time are followed all or none, so that neither their o
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -12,12 +13,30 @@ import numpy as np
 from fedatlas.data.transactions import scales
 from fedatlas.data.transactions.lanes import Book
 from fedatlas.data.transactions.transfers import Horizon, Transfers
+from fedatlas.features.phrases import EvidenceQuery, Phrase, percent, whole
 
 FAN = 8
 LONGEST_CHAIN = 8
 #: Two amounts are about the same if they differ by at most this share of the larger.
 TOLERANCE = 0.12
-PATTERNS = ("payer_amount_gap", "payer_chain_depth", "chain_cycle", "cycles_3", "cycles_4", "scatter_gather")
+
+_passing = partial(Phrase, "Passes on what the payer received", query=EvidenceQuery("in", "nearest"))
+cycle_phrase = partial(Phrase, "Closes a cycle", read=scales.read_count, show=whole, query=EvidenceQuery("path"))
+#: The inputs by name. Their evidence is in the middle window.
+PATTERNS = {
+    "payer_amount_gap": _passing("{} off the nearest $amount received", scales.read_gap, percent),
+    "payer_chain_depth": _passing("{} hops so far", lambda value: 2 * value, whole),
+    "chain_cycle": cycle_phrase("the amount is back after {} hops", read=lambda value: 2 * value or np.nan),
+    "cycles_3": cycle_phrase("{} of 3 accounts"),
+    "cycles_4": cycle_phrase("{} of 4 accounts"),
+    "scatter_gather": Phrase(
+        "Scatter and gather",
+        "{} other payers of the payee were paid from the same source",
+        scales.read_count,
+        whole,
+        EvidenceQuery("in", "partners", 1),
+    ),
+}
 
 #: For each way: the end of a transfer that it starts from, and the side of that party's transfers that it follows.
 WAYS = ((0, 1), (1, 1), (1, 0))

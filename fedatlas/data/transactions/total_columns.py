@@ -1,22 +1,51 @@
 """A transaction's inputs from all sites' totals. They use only periods that were over, and their labels known."""
 
+import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
 from fedatlas.data.across.totals import RunningTotals, Table
 from fedatlas.data.tables.encoding import CLIP
 from fedatlas.data.transactions.history import Horizon
+from fedatlas.data.transactions.scales import read_share
+from fedatlas.features.phrases import EvidenceQuery, Phrase, duration, percent, whole
 from fedatlas.settings.across import TableName
 
 #: In sevenths of the window, which are days for a window of a week.
 FRAUD_SPANS, COUNT_SPANS = (1, 4, 7, 14, 30), (1, 7, 30)
 
 
-def total_names(tables: Sequence[TableName], horizon: Horizon) -> list[str]:
-    names = [*(f"frauds {span}" for span in FRAUD_SPANS), "frauds at their densest"] * ("frauds" in tables)
-    names += [f"{what} {span}" for span in COUNT_SPANS for what in ("count", "fraud share")] * ("counts" in tables)
-    return [f"{end} at all sites: {name}" for end in ("payee", "payer")[: 1 + horizon.one_kind] for name in names]
+def total_inputs(tables: Sequence[TableName], horizon: Horizon, period: float | None = None) -> dict[str, Phrase]:
+    """The inputs by name. `period` is the length of the tables' periods, and changes only the phrases."""
+    inputs, period = dict[str, Phrase](), period or horizon.length("short")
+
+    def within(span: int) -> str:
+        return f"in {duration(periods_in(span, horizon, period) * period, dated=horizon.dated)}"
+
+    for end, party in ((1, "payee"), (0, "payer"))[: 1 + horizon.one_kind]:
+        name, who = f"{party} at all sites:", f"${party.capitalize()}'s"
+        query = EvidenceQuery("in", "fraud", end, horizon.length("long"))
+        frauds = partial(Phrase, f"{who} known frauds at all sites", query=query)
+        if "frauds" in tables:
+            for span in FRAUD_SPANS:
+                read = partial(_read_density, periods_in(span, horizon, period))
+                inputs[f"{name} frauds {span}"] = frauds(f"{{}} {within(span)}", read, whole)
+            inputs[f"{name} frauds at their densest"] = frauds()
+        for span in COUNT_SPANS if "counts" in tables else ():
+            count, share = f"received {{}} times {within(span)}", f"{{}} of what it received {within(span)}"
+            inputs[f"{name} count {span}"] = Phrase(f"{who} activity at all sites", count, _read_total, whole)
+            inputs[f"{name} fraud share {span}"] = frauds(share, read_share, percent)
+    return inputs
+
+
+def _read_density(periods: int, density: float) -> float:
+    return max(density, 0) * math.sqrt(periods)
+
+
+def _read_total(value: float) -> float:
+    return math.expm1(2 * value)
 
 
 def periods_in(span: int, horizon: Horizon, period: float) -> int:

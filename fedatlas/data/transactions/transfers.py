@@ -33,6 +33,7 @@ class Horizon:
     label_delay: float
     one_kind: bool  # both ends are accounts, unlike a customer and a terminal
     amount_unit: float  # a public scale, for log(1 + amount / unit)
+    dated: bool = True  # times are days, and not steps
 
     def length(self, span: Span) -> float:
         """1, 7 and 30 days for a window of 7."""

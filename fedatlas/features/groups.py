@@ -1,0 +1,143 @@
+"""A model's inputs in groups that the user knows by name. Each input's phrase comes from the code that computes it."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fedatlas.data.tables.encoding import feature_names
+from fedatlas.data.tables.features import columns_in_order, empty_summaries
+from fedatlas.data.tables.own_links import lent_columns
+from fedatlas.data.tables.recipe import Recipe
+from fedatlas.data.tables.schema import Column
+from fedatlas.data.tables.summaries import Summary
+from fedatlas.data.transactions.history import history_phrases
+from fedatlas.data.transactions.log import Layout
+from fedatlas.data.transactions.own_columns import plain_inputs
+from fedatlas.data.transactions.total_columns import total_inputs
+from fedatlas.features.phrases import (
+    EvidenceQuery,
+    FeatureGroup,
+    Phrase,
+    as_score,
+    column_groups,
+    grouped,
+    number,
+    own_codes,
+    own_name,
+    percent,
+    unscaled,
+    yes_or_no,
+)
+from fedatlas.io.faults import listed
+
+
+def feature_groups(recipe: Recipe, period: float | None = None) -> list[FeatureGroup]:
+    """Every input that can move a score is in one group. `period` is that of the other sites' totals."""
+    if recipe.agreed.database:
+        return _of_a_database(recipe)
+    return _of_a_log(recipe, period) if recipe.agreed.predict == "edges" else _of_a_graph(recipe)
+
+
+def _of_a_database(recipe: Recipe) -> list[FeatureGroup]:
+    """A column's aggregates move together, so setting just one of them to its typical value would show little."""
+    groups, phrases, start = list[FeatureGroup](), list[Phrase](), 0
+    for column in columns_in_order(recipe.agreed):
+        assert column.feature
+        if column.type != "number" or column.feature.aggregate == "value":
+            groups += column_groups([column], start, "account", recipe)
+        else:
+            subject, _, detail = column.name.rpartition(": ")
+            show, query = percent if column.feature.aggregate == "share" else number, EvidenceQuery(column=column.name)
+            phrase = Phrase(subject or detail, f"{detail} is {{}}", partial(_aggregate, column), show, query)
+            phrases += _placed(phrase, column, start)
+        start += len(feature_names(column))
+    return grouped(groups, phrases)
+
+
+def _aggregate(column: Column, scaled: float) -> float:
+    """An input of exactly 0 stands for no rows, except in a count or a share."""
+    is_missing = not scaled and column.feature is not None and column.feature.aggregate not in ("count", "share")
+    return math.nan if is_missing else unscaled(column)(scaled)
+
+
+def _placed(phrase: Phrase, column: Column, start: int) -> Iterator[Phrase]:
+    """The phrase for a column's first input. Its other inputs, such as the flag for a blank, have no words."""
+    yield phrase._replace(place=start)
+    yield from (Phrase(phrase.group, place=start + offset) for offset in range(1, len(feature_names(column))))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Codes(FeatureGroup):
+    """A node's codes of one type count as one: a pass over the graph for each code would be too many."""
+
+    codes: tuple[str, ...]
+
+    def told(self, row: np.ndarray, typical: np.ndarray, exact: Any = None) -> str:
+        held = [self.codes[place] for place in np.flatnonzero(row[list(self.inputs)])]
+        return f"{self.name}: {listed(held) or self.otherwise}"
+
+
+def _of_a_graph(recipe: Recipe) -> list[FeatureGroup]:
+    schema, phrases = recipe.agreed, list[Phrase]()
+    groups = column_groups(columns_in_order(schema), 0, "account", recipe)
+    start = sum(len(group.inputs) for group in groups)
+    for kind in filter(lambda kind: kind.codes, schema.types):
+        inputs = range(start, start := start + len(kind.codes))
+        groups.append(_Codes(f"Codes of {kind.name}", tuple(inputs), codes=kind.codes))
+    for column in lent_columns(schema):
+        name, text = f"{column.plain_name} of its {column.of}", "{}" if column.type == "number" else ""
+        phrases += _placed(Phrase(name, text, unscaled(column), otherwise="unlike the typical one"), column, start)
+        start += len(feature_names(column))
+    rest = [_summary_phrase(summary, recipe) for summary in empty_summaries(schema)]
+    if recipe.across.edges == "scores":
+        rest.append(Phrase("Score told by its own site", "{}", lambda x: math.nan if x in (0, 1) else as_score(x)))
+    else:
+        rest.append(Phrase("Known only from its transactions", "{}", show=yes_or_no))
+    return grouped(groups, [*phrases, *(one._replace(place=place) for place, one in enumerate(rest, start))])
+
+
+def _summary_phrase(summary: Summary, recipe: Recipe) -> Phrase:
+    """The summary's phrase for the input as it is scaled, in the words of the site's own files."""
+    edges, mapping, phrase = recipe.agreed.edges, recipe.mapping.edges, summary.phrase
+    scale, query = edges.summaries.get(summary.name, summary), phrase.query or EvidenceQuery()
+    is_always_known = summary.is_share or not np.isnan(summary.values).any()
+
+    def read(*inputs: float) -> float:
+        values = (value * scale.spread + scale.center for value in inputs)
+        return phrase.read(*values) if is_always_known or any(inputs) else math.nan
+
+    noun = "links" if recipe.agreed.types else "transactions"
+    column = next((one for one in edges.columns if one.name == query.column), None)
+    return phrase._replace(read=read).filled(
+        edges={"in": f"incoming {noun}", "out": f"outgoing {noun}"}.get(query.side, noun),
+        column=own_name(query.column, mapping, recipe),
+        code=own_codes(column, mapping)[query.code] if column else "",
+    )
+
+
+def _of_a_log(recipe: Recipe, period: float | None) -> list[FeatureGroup]:
+    schema, edges, layout = recipe.agreed, recipe.agreed.edges, Layout(recipe)
+    groups = column_groups(edges.columns, 0, "transaction", recipe)
+    types = (edges.source_type, edges.target_type) if edges.two_types else (None, None)
+    parties = [(kind or end).capitalize() for kind, end in zip(types, ("payer", "payee"), strict=True)]
+    plain, tables = list(plain_inputs(schema).values()), recipe.across.tables(noised=False)
+    placed = [
+        *zip(layout.columns["own"][-len(plain) :], plain, strict=True),
+        *zip(layout.columns["totals"], total_inputs(tables, layout.horizon, period).values(), strict=True),
+        *zip(layout.columns["history"], history_phrases(layout.horizon, edges.amount or ""), strict=True),
+    ]
+    for holder, party, inputs in zip(
+        ("payer", "payee"), parties, layout.columns["parties"].reshape(2, -1), strict=True
+    ):
+        groups += column_groups(schema.columns, int(inputs[0]), holder, recipe, f"{party}'s ")
+        placed.append((inputs[-1], Phrase(f"{party} is not this site's", "{}", show=yes_or_no)))
+    told = Phrase("Score at the other site", "{}", lambda value: as_score(value) if value else math.nan)
+    placed += [(place, told) for place in layout.columns["score"]]
+    words = {"amount": own_name(edges.amount or "amount", recipe.mapping.edges, recipe)}
+    for end, party in zip(("payer", "payee"), parties, strict=True):
+        words |= {end.capitalize(): party, end: party.lower()}
+    return grouped(groups, [phrase.filled(**words)._replace(place=int(place)) for place, phrase in placed])
