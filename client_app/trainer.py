@@ -79,12 +79,8 @@ class Trainer:
         if graph not in self._inputs:
             if graph.num_nodes > self.settings.sample_above:  # a split by time has three, and each is large
                 self._inputs = {one: kept for one, kept in self._inputs.items() if one is self.data.train.graph}
-            self._inputs[graph] = self.task.inputs_class(
-                graph,
-                scaling=self.settings.model.scaling,
-                directed=self.data.spec.directed,
-                centre=self.centre,
-                device=self.device,
+            self._inputs[graph] = self.task.inputs_class.for_model(
+                self.settings.model, self.data.spec, graph, self.centre, self.device
             )
         return self._inputs[graph]
 

@@ -65,7 +65,7 @@ class Scorer:
     def __init__(self, ensemble: Ensemble, graph: Graph, nodes: np.ndarray) -> None:
         self._ensemble, self._graph, self._nodes = ensemble, graph, nodes
         self._probabilities: dict[str, np.ndarray] = {}
-        self._inputs: dict[tuple[str, bytes | None], GraphInputs] = {}
+        self._inputs: dict[tuple[str, bool, bytes | None], GraphInputs] = {}
         self._narrower: dict[tuple[str, ...], Scorer] = {}
 
     def probabilities(self, name: str) -> np.ndarray:
@@ -109,8 +109,8 @@ class Scorer:
     def _gnn_inputs(self, gnn: Gnn) -> GraphInputs:
         if gnn.prepared:
             return gnn.prepared(self._graph)
-        scaling, directed = gnn.settings.scaling, self._ensemble.spec.directed
-        key = (scaling, None if gnn.centre is None else gnn.centre.tobytes())
+        model, spec = gnn.settings, self._ensemble.spec
+        key = (model.scaling, model.reads_linked_rows(spec), None if gnn.centre is None else gnn.centre.tobytes())
         if key not in self._inputs:
-            self._inputs[key] = GraphInputs(self._graph, scaling=scaling, directed=directed, centre=gnn.centre)
+            self._inputs[key] = GraphInputs.for_model(model, spec, self._graph, gnn.centre)
         return self._inputs[key]

@@ -18,10 +18,12 @@ from fedatlas.models.topology import (
     bands_of,
     degree_bands,
     degree_columns,
+    degrees,
     small_graph_columns,
     structure_columns,
 )
-from fedatlas.settings.model import Weighting
+from fedatlas.settings.dataset import DataSpec
+from fedatlas.settings.model import ModelSettings, Weighting
 
 CPU = torch.device("cpu")
 
@@ -36,9 +38,16 @@ class GraphInputs:
         centre: np.ndarray | None = None,
         device: torch.device = CPU,
     ) -> None:
-        self.graph, self.directed, self.device = graph, directed, device
+        self.graph, self.directed, self.device = graph, directed or graph.one_way, device
         self.features = NodeFeatures(scale(graph.features, scaling), centre, device)
         self._neighbours: dict[Weighting, list[SparseMatrix]] = {}
+
+    @classmethod
+    def for_model(
+        cls, model: ModelSettings, spec: DataSpec, graph: Graph, centre: np.ndarray | None, device: torch.device = CPU
+    ) -> Self:
+        graph = graph.with_linked_rows() if model.reads_linked_rows(spec) else graph
+        return cls(graph, scaling=model.scaling, directed=spec.directed, centre=centre, device=device)
 
     def refilled(self, graph: Graph, *, scaling: str, centre: np.ndarray | None) -> Self:
         """For the same edges with other features. What has been worked out from the edges is kept."""
@@ -49,19 +58,22 @@ class GraphInputs:
 
     @cached_property
     def adjacency(self) -> sparse.csr_array:
-        """Undirected and unweighted, whatever the graph."""
-        return simple_adjacency(self.graph.edges, self.graph.num_nodes)
+        """Unweighted, and undirected unless the graph is one-way."""
+        return simple_adjacency(self.graph.edges, self.graph.num_nodes, symmetric=not self.graph.one_way)
 
     @property
     def shape(self) -> sparse.csr_array:
         """The adjacency of the site's graph. For transactions that is the graph of their parties."""
-        parties = self.graph.parties
-        return simple_adjacency(parties.ends, int(parties.ends.max(initial=0)) + 1) if parties else self.adjacency
+        if parties := self.graph.parties:
+            return simple_adjacency(parties.ends, int(parties.ends.max(initial=0)) + 1)
+        return simple_adjacency(self.graph.edges, self.graph.num_nodes) if self.graph.one_way else self.adjacency
 
     def neighbours(self, weighting: Weighting, depth: int = 0) -> list[SparseMatrix]:
         """For each relation, an averaging matrix, or one for each direction. A whole graph's serve every depth."""
         if weighting == "symmetric" and self.graph.relations:  # it would all but silence a code that many hold
             weighting = "mean"
+        if weighting not in self._neighbours and self.graph.one_way:
+            self._neighbours[weighting] = [SparseMatrix(_one_way(self._incoming()[0], weighting), self.device)]
         if weighting not in self._neighbours:
             self._neighbours[weighting] = [
                 SparseMatrix(_normalise(matrix, weighting), self.device)
@@ -99,7 +111,12 @@ class GraphInputs:
         sizes = self.graph.sizes
         if parties := self.graph.parties:  # the payer's, then the payee's
             return torch.as_tensor(np.hstack(list(map(degree_columns, parties.partners))), device=self.device)
-        columns = structure_columns(self.adjacency) if sizes is None else small_graph_columns(self.adjacency, sizes)
+        if sizes is not None:
+            columns = small_graph_columns(self.adjacency, sizes)
+        else:
+            columns = (
+                degree_columns(degrees(self.adjacency)) if self.graph.one_way else structure_columns(self.adjacency)
+            )
         own = torch.as_tensor(columns, device=self.device)
         return torch.cat([own, self.undirected_mean @ own], dim=1)
 
@@ -139,6 +156,13 @@ class Pool(NamedTuple):
         """`rows` holds the nodes' rows, graph by graph."""
         mean = sparse.csr_array((np.repeat(1 / sizes, sizes), rows, np.cumsum([0, *sizes])), (len(sizes), num_rows))
         return cls(SparseMatrix(mean, device), torch.tensor(sizes[:, None], dtype=torch.float32, device=device))
+
+
+def _one_way(incoming: sparse.csr_array, weighting: Weighting) -> sparse.csr_array:
+    """A mean in place of D^-1/2 A D^-1/2, which would tell a node how many others hear its neighbour."""
+    if weighting == "centroid":  # a centroid needs at least one point
+        incoming = incoming + sparse.eye_array(incoming.shape[0], dtype=np.float32, format="csr")
+    return _normalise(incoming, "sum" if weighting == "sum" else "mean")
 
 
 def _normalise(adjacency: sparse.csr_array, weighting: Weighting) -> sparse.csr_array:

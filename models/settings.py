@@ -37,4 +37,5 @@ class CnnSettings(ModelSettings):
 
 
 class PerceptronSettings(ModelSettings):
+    passes_messages = False
     networks: ClassVar[Networks] = {"node": "fedatlas.models.perceptron:Perceptron"}

@@ -1,6 +1,6 @@
 """A site's data in memory."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
@@ -44,6 +44,33 @@ class Relations(NamedTuple):
     agreed: int
 
 
+class Messages(NamedTuple):
+    """A database's rows as nodes: their inputs, and the weight with which each example and each of them hears each."""
+
+    features: sparse.csr_array  # (rows, columns)
+    to_examples: sparse.csr_array  # (examples, rows)
+    to_rows: sparse.csr_array  # (rows, rows)
+
+
+class LinkedRows(NamedTuple):
+    """What some examples of a database are linked to. It is worked out only for a model that passes messages."""
+
+    #: Several where sites are pooled. They have `total` examples together.
+    parts: tuple[Callable[[], Messages], ...]
+    total: int
+    #: For each row of the graph, which of those examples it is.
+    examples: np.ndarray
+
+    def of(self, chosen: slice | np.ndarray) -> "LinkedRows":
+        return self._replace(examples=self.examples[chosen])
+
+    @classmethod
+    def joined(cls, several: Sequence["LinkedRows"]) -> "LinkedRows":
+        *firsts, total = np.cumsum([0, *(one.total for one in several)]).tolist()
+        examples = np.concatenate([first + one.examples for first, one in zip(firsts, several, strict=True)])
+        return cls(tuple(part for one in several for part in one.parts), total, examples)
+
+
 @dataclass(frozen=True, eq=False)
 class Graph:
     """Features and edges. It holds no labels, so nothing computed from it can leak one."""
@@ -59,6 +86,10 @@ class Graph:
     relations: Relations | None = field(default=None, kw_only=True)
     parties: Parties | None = field(default=None, kw_only=True)
     patches: Mapping[Source, Patch] = field(default_factory=dict, kw_only=True)
+    #: Of a database's examples, which have no edges until `with_linked_rows` adds them.
+    linked: LinkedRows | None = field(default=None, kw_only=True)
+    #: Whether a node must learn nothing from the nodes that its edges lead to, not even how many they are.
+    one_way: bool = field(default=False, kw_only=True)
 
     @property
     def num_nodes(self) -> int:
@@ -86,6 +117,22 @@ class Graph:
             relations=self.relations,
             parties=self.parties and Parties(*(pair[:, chosen] for pair in self.parties)),
             patches={source: patch.of(chosen) for source, patch in self.patches.items()},
+            linked=self.linked and self.linked.of(chosen),
+        )
+
+    def with_linked_rows(self) -> "Graph":
+        """A database's examples, and after them the rows that they hear from. Any other graph is as it was."""
+        if self.linked is None:
+            return self
+        features, to_examples, to_rows = zip(*(part() for part in self.linked.parts), strict=True)
+        heard = sparse.block_diag(to_examples, format="csr")[self.linked.examples]
+        weights, rows = sparse.vstack([heard, sparse.block_diag(to_rows)], format="coo"), sparse.vstack(features, "csr")
+        rows.resize((rows.shape[0], self.features.shape[1]))
+        return Graph(
+            sparse.vstack([sparse.csr_array(self.features), rows], "csr", np.float32),
+            np.stack([self.num_nodes + weights.col, weights.row]),
+            edge_weight=weights.data.astype(np.float32),
+            one_way=True,
         )
 
     def with_edges(self, chosen: np.ndarray) -> "Graph":

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from fedatlas.data.graph import Graph, Place, SiteData, Split
+from fedatlas.data.graph import Graph, LinkedRows, Place, SiteData, Split
 from fedatlas.data.storage import compact
 from fedatlas.errors import DataError
 from fedatlas.settings.dataset import DatasetSettings
@@ -52,6 +52,7 @@ def _joined(splits: list[Split]) -> Split:
         edge_attr=joined("edge_attr"),
         edge_weight=joined("edge_weight"),
         relations=typed[0]._replace(of_edges=np.concatenate([one.of_edges for one in typed])) if typed else None,
+        linked=LinkedRows.joined(linked) if (linked := [one.linked for one in graphs if one.linked]) else None,
     )
     firsts = np.cumsum([0, *(graph.num_examples for graph in graphs[:-1])])
     nodes = np.concatenate([split.nodes + first for split, first in zip(splits, firsts, strict=True)])

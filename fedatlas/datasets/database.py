@@ -8,11 +8,14 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from scipy import sparse
 
+from fedatlas.data.graph import LinkedRows
 from fedatlas.data.labels import with_unlabelled
 from fedatlas.data.splits import NO_EDGES, TEST, TRAIN, VAL
 from fedatlas.data.tables.cells import Cells, as_numpy, cells_of, convert, distinct
 from fedatlas.data.tables.faults import Fault, counted, listed, quoted, raise_errors
+from fedatlas.data.tables.features import columns_in_order
 from fedatlas.data.tables.formats import read_off_the_file, undecided
 from fedatlas.data.tables.linking import bare_ids
 from fedatlas.data.tables.mapping import SiteMapping
@@ -28,6 +31,8 @@ from fedatlas.datasets.parsing import OpenTables, in_utc, key_cells, open_databa
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.features.aggregates import Aggregator
 from fedatlas.features.database import NO_ROW, Database, Examples, at_rows
+from fedatlas.features.graph import linked_rows
+from fedatlas.features.words import words_of
 from fedatlas.schema.layout import Feature, Layout, LinkPath
 
 _SPLITS = {"train": TRAIN, "training": TRAIN, "test": TEST, "testing": TEST, "": UNLABELLED}
@@ -117,7 +122,11 @@ class SiteExamples:
             return _linked_rows(aggregators[part_of[rows[account]]], features[name], places[rows[account]])
 
         values = {name: np.concatenate([one.pop(name) for one in of_parts])[order] for name in features}
-        return replace(records, values=values, rows_behind=rows_behind), rows
+        words = [words_of(aggregator, recipe.agreed.columns) for aggregator in aggregators]
+        encodings = {name: sparse.vstack([one[name] for one in words], "csr")[order] for name in words[0]}
+        inputs = columns_in_order(recipe.agreed)
+        linked = LinkedRows.joined([linked_rows(one.database, one.examples, inputs) for one in aggregators]).of(order)
+        return replace(records, values=values, encodings=encodings, linked=linked, rows_behind=rows_behind), rows
 
     def owned_by(self, tables: OpenTables, owner: Sequence[str]) -> Self:
         layout = self.database.layout
@@ -153,10 +162,11 @@ class SiteExamples:
     ) -> tuple[Records, np.ndarray]:
         rows = rows[as_numpy(pc.sort_indices(pa.array(self.ids[rows], pa.string())))]
         aggregator, layout = Aggregator(database, self.examples[rows]), database.layout
+        columns = self.schema.columns if columns is None else columns
         records = Records(
             self.ids[rows],
             len(rows),
-            features_of(aggregator, self.schema.columns if columns is None else columns),
+            features_of(aggregator, columns),
             self.labels[rows],
             aggregator.examples.times if layout.as_of else None,
             NO_EDGES,
@@ -166,6 +176,8 @@ class SiteExamples:
             self.notes,
             entities=None if layout.person is None else self.people(rows),
             parts=None if self.parts is None else self.parts[rows],
+            encodings=words_of(aggregator, columns),
+            linked=linked_rows(database, aggregator.examples, columns_in_order(self.schema)),
         )
         return records, rows
 

@@ -1,6 +1,7 @@
 """Computing features. Every row and cell passes one test here: it must be known at the example's time."""
 
 import zlib
+from dataclasses import replace
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from fedatlas.data.tables.spelling import fold
 from fedatlas.errors import DataError
 from fedatlas.features.database import NO_ROW, Database, Examples, Table, at_rows
-from fedatlas.features.ranges import Timeline, fold_ranges, rows_in_ranges
+from fedatlas.features.ranges import Ranges, Timeline, fold_ranges, rows_in_ranges
 from fedatlas.schema.layout import Feature, LinkPath, Step
 
 #: Of an example and a row on the way to the rows that it aggregates. Each pair takes about 50 bytes.
@@ -26,19 +27,29 @@ class TooManyRowsError(DataError):
 class Aggregator:
     """Features of some examples. It keeps the last few sorted tables, so ask for features path by path."""
 
-    def __init__(self, database: Database, examples: Examples, max_pairs: int = MAX_PAIRS) -> None:
-        self.database, self.examples, self._max_pairs = database, examples, max_pairs
+    def __init__(
+        self, database: Database, examples: Examples, max_pairs: int = MAX_PAIRS, start: LinkPath = ()
+    ) -> None:
+        """With `start`, the examples are rows at the end of that path, and only paths that go on from it are read."""
+        self.database, self.examples, self._max_pairs, self._start = database, examples, max_pairs, start
         self.times = np.nan_to_num(examples.times, nan=_BEFORE_ALL)
         self.steps = lru_cache(None)(database.layout.steps)
         self.pairs, self._ranges = lru_cache(4)(self._pairs), lru_cache(2)(self._ranges_of)
         self._cells = lru_cache(1)(self._cells_of)
 
     def values(self, feature: Feature) -> np.ndarray:
-        """One value for each example: a float, with NaN for none, or the text of a category or text cell."""
+        """One value for each example: a float, with NaN for none, or the text of a category or text cell.
+
+        For the words of linked rows it is the latest text.
+        """
         steps = self.steps(feature.path)
         table = steps[-1].end if steps else self.database.layout.examples
         if feature.aggregate == "value":
             values = self._value(feature, table)
+        elif feature.aggregate == "words":
+            texts, examples, positions = self.latest_texts(feature, 1)
+            values = np.full(len(self.examples), "", object)
+            values[examples] = np.array(texts, object)[positions]
         else:
             values = self._cells(feature.path, feature.column, feature.where).aggregate(feature)
         is_age = feature.aggregate != "count" and self.database.layout.is_time(table, feature.column)
@@ -48,13 +59,24 @@ class Aggregator:
         """The rows of the path's last table that an aggregate reads for one example, the latest first."""
         return self._cells(feature.path, feature.column, feature.where).rows_behind(feature, example)
 
-    def _value(self, feature: Feature, name: str) -> np.ndarray:
-        table, column = self.database.tables[name], str(feature.column)
-        examples, reached = self.pairs(feature.path, self.database.layout.is_own(feature.path))
+    def latest_texts(self, feature: Feature, most: int) -> tuple[list[str], np.ndarray, np.ndarray]:
+        """The column's different texts, and each example with the position of each of its last `most` among them."""
+        texts, positions = self.database.tables[self.steps(feature.path)[-1].end].codes(str(feature.column))
+        examples, rows = self._cells(feature.path, feature.column, None).ranges.latest(most)
+        return texts, examples, positions[rows]
+
+    def row_of_cell(self, path: LinkPath, column: str) -> np.ndarray:
+        """For each example, the one row that the path leads to. NO_ROW if that row or its cell is not yet known."""
+        examples, reached = self.pairs(path, self.database.layout.is_own(path))
         rows = np.full(len(self.examples), NO_ROW)
         rows[examples] = reached
-        if (known := self.database.cell_known_from(name, column)) is not None:
+        if (known := self.database.cell_known_from(self.database.layout.end_of(path), column)) is not None:
             rows[~(at_rows(known, rows, np.inf) <= self.times)] = NO_ROW
+        return rows
+
+    def _value(self, feature: Feature, name: str) -> np.ndarray:
+        table, column = self.database.tables[name], str(feature.column)
+        rows = self.row_of_cell(feature.path, column)
         if self.database.layout.tables[name].columns[column] not in ("category", "text"):
             return at_rows(table.numbers(column), rows, np.nan)
         texts, positions = table.codes(column)
@@ -62,20 +84,20 @@ class Aggregator:
 
     def _pairs(self, path: LinkPath, own_only: bool) -> Pairs:
         """Each example, by its position, with each known row that the path leads to. They are sorted by example."""
-        database = self.database
-        if not path:
+        if path == self._start:
             return np.arange(len(self.examples)), self.examples.rows
-        step, (examples, rows) = self.steps(path)[-1], self._leaving(path[:-1], own_only)
-        known, targets = self.known_from(step, own_only), database.targets[step.link.name]
+        step = self.steps(path)[-1]
+        known = self.known_from(step, own_only)
         if step.to_many:
-            timeline = Timeline(targets, known)
-            starts, ends = timeline.starts(rows), timeline.ends(rows, self.times[examples])
+            ranges = self.ranges(path, known, own_only)
+            starts, ends = ranges.starts(None), ranges.ends
             if (ends - starts).sum() > self._max_pairs:
                 raise TooManyRowsError(
                     f"The examples reach {(ends - starts).sum():,} rows on the way along {', '.join(path)}, and the "
                     f"limit is {self._max_pairs:,}. Delete the columns whose path starts so from schema.yaml."
                 )
-            return examples.repeat(ends - starts), timeline.rows[rows_in_ranges(starts, ends)]
+            return ranges.examples.repeat(ends - starts), ranges.rows[rows_in_ranges(starts, ends)]
+        (examples, rows), targets = self._leaving(path[:-1], own_only), self.database.targets[step.link.name]
         kept = at_rows(known, targets[rows], np.inf) <= self.times[examples]
         examples, rows = examples[kept], targets[rows][kept]
         if any(one.to_many for one in self.steps(path)):  # ten transfers to one payee make one payee
@@ -92,10 +114,34 @@ class Aggregator:
         return examples[kept], rows[kept]
 
     def known_from(self, step: Step, own_only: bool) -> np.ndarray:
-        referred_to = self.database.layout.above(step.start)
+        """Another row of the same table must be dated before the example, whichever of the two names the other."""
+        referred_to = self.database.layout.above(step.start) - ({step.end} if step.link.is_loop else set())
         return self.database.known_from(step.end, referred_to, own_only=own_only)
 
-    def _ranges_of(self, path: LinkPath, late_columns: tuple[str, ...]) -> "_Ranges":
+    def ranges(self, path: LinkPath, known: np.ndarray, own_only: bool) -> Ranges:
+        """Of the rows that the path's last step widens to. `known` says from when each of them may be read."""
+        database, layout = self.database, self.database.layout
+        (examples, parents), targets = (
+            self._leaving(path[:-1], own_only),
+            database.targets[self.steps(path)[-1].link.name],
+        )
+        if not layout.passes_over_own_examples(path):
+            timeline, times = Timeline(targets, known), self.times[examples]
+            spans = timeline.starts(parents), timeline.ends(parents, times)
+            return Ranges(
+                timeline.rows, examples, len(self.examples), *spans, lambda back: timeline.ends(parents, times - back)
+            )
+        # With no times the rows are sorted by person, and an example reads those before and after its own person's.
+        people = database.follow(np.arange(len(known)), layout.person or ())
+        timeline, own = (
+            Timeline(targets, np.where(known < np.inf, people, np.inf)),
+            people[self.examples.rows[examples]],
+        )
+        starts = np.column_stack([timeline.starts(parents), timeline.ends(parents, own)]).ravel()
+        ends = np.column_stack([timeline.ends(parents, own - 1), timeline.starts(parents + 1)]).ravel()
+        return Ranges(timeline.rows, examples.repeat(2), len(self.examples), starts, ends, lambda _: starts)
+
+    def _ranges_of(self, path: LinkPath, late_columns: tuple[str, ...]) -> Ranges:
         database, steps, own_only = self.database, self.steps(path), self.database.layout.is_own(path)
         last = max(place for place, step in enumerate(steps) if step.to_many)
         known = self.known_from(steps[last], own_only)
@@ -107,8 +153,8 @@ class Aggregator:
             known = np.maximum(
                 known, at_rows(np.asarray(database.cell_known_from(steps[-1].end, column)), rows, np.inf)
             )
-        timeline = Timeline(database.targets[steps[last].link.name], known)
-        return _Ranges(timeline, rows[timeline.rows], *self._leaving(path[:last], own_only), self.times)
+        ranges = self.ranges(path[: last + 1], known, own_only)
+        return replace(ranges, rows=rows[ranges.rows])
 
     def _cells_of(self, path: LinkPath, column: str | None, where: tuple[str, str] | None) -> "_Cells":
         name, read = self.steps(path)[-1].end, (column, where and where[0])
@@ -116,39 +162,18 @@ class Aggregator:
         return _Cells(self._ranges(path, late), self.database.tables[name], column, where)
 
 
-class _Ranges:
-    """For each pair of an example and a parent row, the range of that parent's rows which the example may read."""
-
-    def __init__(
-        self, timeline: Timeline, rows: np.ndarray, examples: np.ndarray, parents: np.ndarray, times: np.ndarray
-    ) -> None:
-        self.rows, self.examples, self.count = rows, examples, len(times)
-        self._timeline, self._parents, self._times = timeline, parents, times[examples]
-        self.ends = timeline.ends(parents, self._times)
-        self._starts: dict[float | None, np.ndarray] = {None: timeline.starts(parents)}
-
-    def starts(self, window: float | None) -> np.ndarray:
-        if window is not None and window not in self._starts:
-            self._starts[window] = self._timeline.ends(self._parents, self._times - window)
-        return self._starts[window]
-
-    def total(self, of_pairs: np.ndarray) -> np.ndarray:
-        return np.bincount(self.examples, of_pairs, self.count).astype(float)
-
-    def extreme(self, pick: np.ufunc, of_pairs: np.ndarray) -> np.ndarray:
-        results = np.full(self.count, np.nan)
-        pick.at(results, self.examples, of_pairs)
-        return results
+def hash_of(code: str) -> int:
+    return zlib.crc32(code.encode())
 
 
 class _Cells:
     """One column in the order of some ranges."""
 
-    def __init__(self, ranges: _Ranges, table: Table, column: str | None, where: tuple[str, str] | None) -> None:
-        self._ranges, self._table, self._column, self._where = ranges, table, column, where
+    def __init__(self, ranges: Ranges, table: Table, column: str | None, where: tuple[str, str] | None) -> None:
+        self.ranges, self._table, self._column, self._where = ranges, table, column, where
 
     def aggregate(self, feature: Feature) -> np.ndarray:
-        ranges = self._ranges
+        ranges = self.ranges
         starts, ends = ranges.starts(feature.window), ranges.ends
         if feature.column is None:
             return ranges.total(ends - starts)
@@ -174,12 +199,12 @@ class _Cells:
         return ranges.extreme(pick, fold_ranges(pick, values, starts, ends, np.nan))
 
     def rows_behind(self, feature: Feature, example: int) -> np.ndarray:
-        ranges = self._ranges
+        ranges = self.ranges
         own = slice(*ranges.examples.searchsorted([example, example + 1]))
         places = rows_in_ranges(ranges.starts(feature.window)[own], ranges.ends[own])[::-1]
         if feature.aggregate == "share":
             return ranges.rows[places[np.isin(places, self._holders(feature))]]
-        if feature.column is None:
+        if feature.column is None or feature.aggregate == "words":
             return ranges.rows[places]
         before, values = self._numbers
         places = places[before[places + 1] > before[places]]
@@ -189,7 +214,7 @@ class _Cells:
     @cached_property
     def _numbers(self) -> tuple[np.ndarray, np.ndarray]:
         """How many filled cells come before each position, and the filled cells."""
-        values = self._table.numbers(str(self._column))[self._ranges.rows]
+        values = self._table.numbers(str(self._column))[self.ranges.rows]
         filled = ~np.isnan(values)
         if self._where:
             numbers, of_rows = self._codes
@@ -201,7 +226,7 @@ class _Cells:
         texts, positions = self._table.codes(self._where[0] if self._where else str(self._column))
         numbers: dict[str, int] = {}
         of_texts = np.array([numbers.setdefault(fold(text), len(numbers)) for text in texts], np.int32)
-        return numbers, of_texts[positions[self._ranges.rows]]
+        return numbers, of_texts[positions[self.ranges.rows]]
 
     def _holders(self, feature: Feature) -> np.ndarray:
         """The positions of the rows that have the feature's code, or a code of its bucket."""
@@ -212,4 +237,4 @@ class _Cells:
 
     @cached_property
     def _hashes(self) -> np.ndarray:
-        return np.array([zlib.crc32(code.encode()) if code else -1 for code in self._codes[0]], np.int64)
+        return np.array([hash_of(code) if code else -1 for code in self._codes[0]], np.int64)

@@ -116,7 +116,7 @@ class Database:
             known = np.nan_to_num(table.numbers(time), nan=np.inf) if name in referred_to else table.passed(time)
         else:
             known = np.full(len(table), -np.inf)
-            for link in layout.links_of(name):
+            for link in layout.links_up(name):
                 if any(layout.tables[one].time for one in layout.above(link.target)):
                     inherited = self.known_from(link.target, referred_to)
                     known = np.maximum(known, at_rows(inherited, self.targets[link.name], -np.inf))
@@ -142,7 +142,7 @@ class Database:
         layout, people = self.layout, self.layout.end_of(self.layout.person)
         owners = {people: np.arange(len(self.tables[people]))}
         for name in layout.in_order():
-            if links := [link for link in layout.links_of(name) if link.target in owners]:
+            if links := [link for link in layout.links_up(name) if link.target in owners]:
                 found = np.full(len(self.tables[name]), NO_ROW)
                 for link in links:
                     named = at_rows(owners[link.target], self.targets[link.name], NO_ROW)
@@ -155,7 +155,7 @@ class Database:
 
     def disputed_share(self, name: str) -> float:
         """The share of a table's rows whose links lead to different people."""
-        links = [link for link in self.layout.links_of(name) if link.target in self.owners]
+        links = [link for link in self.layout.links_up(name) if link.target in self.owners]
         named = [at_rows(self.owners[link.target], self.targets[link.name], NO_ROW) for link in links]
         if len(named) < 2 or not self.tables[name].present:
             return 0.0
@@ -166,14 +166,14 @@ class Database:
         """What a site holds that has these `rows` of one table, as a mask: them, and the people's rows around them."""
         layout, kept = self.layout, {name: rows}
         for table in reversed(layout.in_order()):
-            for link in layout.links_of(table) if table in kept else ():
+            for link in layout.links_up(table) if table in kept else ():
                 if layout.is_personal(link.target):
                     named = self.targets[link.name][kept[table]]
                     kept.setdefault(link.target, np.zeros(len(self.tables[link.target]), bool))[named[named >= 0]] = (
                         True
                     )
         for table in layout.in_order():
-            if table not in kept and (links := [link for link in layout.links_of(table) if link.target in kept]):
+            if table not in kept and (links := [link for link in layout.links_up(table) if link.target in kept]):
                 kept[table] = np.any(
                     [at_rows(kept[one.target], self.targets[one.name], False) for one in links], axis=0
                 )

@@ -4,6 +4,9 @@ A range's result follows from the values inside it alone. Running totals would b
 a later row, or another person's wild value, change the last digits of an example's inputs.
 """
 
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
 import numpy as np
 
 
@@ -49,3 +52,39 @@ class Timeline:
         """The position in `rows` after each parent's last row that is known at its time."""
         ranks = np.searchsorted(self._times, times, "right")
         return np.searchsorted(self._keys, parents.astype(np.int64) * (len(self._times) + 1) + ranks)
+
+
+@dataclass(frozen=True, eq=False)
+class Ranges:
+    """For each pair of an example and a parent row, the range of that parent's rows which the example may read."""
+
+    #: The table's rows, in the order in which the ranges count them.
+    rows: np.ndarray
+    #: Each range's example, in rising order, and the number of examples.
+    examples: np.ndarray
+    count: int
+    firsts: np.ndarray
+    ends: np.ndarray
+    #: From the length of a window to where each range starts within it.
+    since: Callable[[float], np.ndarray]
+    _starts: dict[float, np.ndarray] = field(default_factory=dict)
+
+    def starts(self, window: float | None) -> np.ndarray:
+        if window is not None and window not in self._starts:
+            self._starts[window] = self.since(window)
+        return self.firsts if window is None else self._starts[window]
+
+    def latest(self, most: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each example with each of its last `most` rows."""
+        lengths = (self.ends - self.firsts).clip(max=most)
+        examples, rows = self.examples.repeat(lengths), self.rows[rows_in_ranges(self.ends - lengths, self.ends)]
+        kept = np.searchsorted(examples, examples, "right") - np.arange(len(examples)) <= most
+        return examples[kept], rows[kept]
+
+    def total(self, of_pairs: np.ndarray) -> np.ndarray:
+        return np.bincount(self.examples, of_pairs, self.count).astype(float)
+
+    def extreme(self, pick: np.ufunc, of_pairs: np.ndarray) -> np.ndarray:
+        results = np.full(self.count, np.nan)
+        pick.at(results, self.examples, of_pairs)
+        return results

@@ -90,12 +90,11 @@ class Occlusion:
 
     def _inputs(self, gnn: Gnn, graph: Graph) -> GraphInputs:
         """Only features change from pass to pass, and the rest is the dearer part."""
-        scaling, directed = gnn.settings.scaling, self._ensemble.spec.directed
         if self._latest and graph.edges.size:
-            self._latest = self._latest.refilled(graph, scaling=scaling, centre=gnn.centre)
+            self._latest = self._latest.refilled(graph, scaling=gnn.settings.scaling, centre=gnn.centre)
         else:
             device = next(gnn.network.parameters()).device
-            self._latest = GraphInputs(graph, scaling=scaling, directed=directed, centre=gnn.centre, device=device)
+            self._latest = GraphInputs.for_model(gnn.settings, self._ensemble.spec, graph, gnn.centre, device)
         return self._latest
 
     def _odds(self, graph: Graph, nodes: np.ndarray, chosen: np.ndarray) -> np.ndarray:

@@ -84,7 +84,7 @@ def _draft_layout(mapping: MappingDraft, asked: InitOptions, examples: str, igno
     find_links(sketch, asked, mapping.declared)
     sketch.settings["person"] = find_person(sketch, asked.entity)
     TimeFinder(sketch, asked).find()
-    if "as_of" in sketch.settings:
+    if "fixed_time" not in sketch.settings:
         link_parties(sketch)
     for text in asked.codes:
         sketch.entries[sketch.tables.require_table("--codes", text)]["public"] = True

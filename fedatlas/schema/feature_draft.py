@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cache
 
 import numpy as np
+import pyarrow as pa
 from scipy.stats import rankdata
 
 from fedatlas.data.tables.cells import cells_of
@@ -79,10 +80,11 @@ class FeatureDraft:
         columns = {name: kind for name, kind in spec.columns.items() if name not in barred}
         if not widenings:
             for name in columns:
-                if not (table == layout.examples and name in self._database.labels):
+                if path or name not in self._database.labels:
                     yield from self._cell(Feature(path=path, column=name), table, f"{table}.{name}{route}")
             return
         is_near = len(widenings) == 1 and layout.is_personal(widenings[0].start)
+        is_near &= all(step.to_many for step in steps if step.link.is_loop)
         windows = (None, *self._windows(path)) if steps[-1].to_many and spec.time else (None,)
         if steps[-1].to_many:
             counts = [Feature(path=path, aggregate="count", window=window) for window in windows]
@@ -90,6 +92,8 @@ class FeatureDraft:
         for name, kind in columns.items():
             subject, is_label = f"{table}.{name}{route}", table == layout.examples and name in self._database.labels
             own_windows = windows if (is_near or is_label) and not layout.is_time(table, name) else (None,)
+            if kind == "text":
+                yield from self._words(Feature(path=path, column=name, aggregate="words"), subject)
             # All of a district's examples get the same figures, and many such would only tell the districts apart.
             if layout.reads_peers(path) and not is_label and (len(widenings) > 1 or kind in ("category", "text")):
                 continue
@@ -110,6 +114,15 @@ class FeatureDraft:
                 for where in measured:
                     own = [one.model_copy(update={"where": where}) for one in features if one.window is None]
                     yield from self._numbers(own, f"{table}.{name} where {where[0]} = {where[1]!r}{route}")
+
+    def _words(self, feature: Feature, subject: str) -> Iterator[Column]:
+        """Of a column of long texts. They are hashed, so no word goes into the schema."""
+        texts = self._aggregator.values(feature)
+        if self._are_enough(self._people[texts != ""]):
+            entry = {"name": f"{subject}: words", "type": "text", "role": self._role(feature), "feature": feature}
+            whole = self._database.tables[self._layout.end_of(feature.path)].cells[str(feature.column)].dictionary
+            if (column := by_words(Column.model_validate(entry), pa.chunked_array([whole]))).tokens == "words":
+                yield column
 
     def _shares(
         self, share: Feature, windows: Sequence[float | None], route: str, *, is_near: bool

@@ -10,8 +10,9 @@ from fedatlas.settings.base import StrictModel
 
 #: An `offset` is a time that is written as a number, such as minutes since admission.
 CellType = Literal["number", "boolean", "category", "text", "date", "offset"]
-Aggregate = Literal["value", "count", "share", "mean", "least", "greatest", "last"]
+Aggregate = Literal["value", "count", "share", "mean", "least", "greatest", "last", "words"]
 #: The names of the links that lead from the examples' table to another. A link may be followed in either direction.
+#: A table's link to itself has `~` before its name where it is followed backwards, as from a manager to the staff.
 LinkPath = tuple[str, ...]
 
 
@@ -79,11 +80,20 @@ class Link(NamedTuple):
     def columns(self) -> tuple[str, ...]:
         return tuple(self.column.split("+"))
 
+    @property
+    def is_loop(self) -> bool:
+        """Whether it names another row of its own table. It passes on neither that row's time nor its person."""
+        return self.table == self.target
+
 
 class Step(NamedTuple):
     link: Link
     #: Whether it goes against the link, from one row to the many that refer to it.
     to_many: bool
+
+    @property
+    def name(self) -> str:
+        return f"~{self.link.name}" if self.to_many and self.link.is_loop else self.link.name
 
     @property
     def start(self) -> str:
@@ -129,10 +139,11 @@ class Layout(Terse):
                     raise ValueError(f"{name}.{column} is used as a time, and its type is not the `time_type`.")
         if self.as_of and not self.is_time(self.end_of(self.as_of.path), self.as_of.column):
             raise ValueError("`as_of` must name a column whose type is the `time_type`.")
-        if any(
-            step.to_many for path in (self.person, self.as_of.path if self.as_of else ()) for step in self.steps(path)
-        ):
-            raise ValueError("`person` and `as_of` must follow each link to the one row that it names.")
+        steps = self.steps(self.person) + self.steps(self.as_of.path if self.as_of else ())
+        if any(step.to_many or step.link.is_loop for step in steps):
+            raise ValueError(
+                "`person` and `as_of` must follow each link to the one row of another table that it names."
+            )
         if any(table.public and self.is_personal(name) for name, table in self.tables.items()):
             raise ValueError("a table of people's rows cannot be a public code list.")
         return self
@@ -144,23 +155,29 @@ class Layout(Terse):
     def links_of(self, table: str) -> list[Link]:
         return [Link(table, column, target) for column, target in self.tables[table].links.items()]
 
+    def links_up(self, table: str) -> list[Link]:
+        """The table's links to other tables."""
+        return [link for link in self.links_of(table) if not link.is_loop]
+
     def in_order(self) -> list[str]:
         """The tables, each after all those that it links to."""
-        return list(TopologicalSorter({name: one.links.values() for name, one in self.tables.items()}).static_order())
+        targets = {name: [link.target for link in self.links_up(name)] for name in self.tables}
+        return list(TopologicalSorter(targets).static_order())
 
     def above(self, table: str) -> frozenset[str]:
         """The table, and all that its links lead to, directly or through others."""
-        return frozenset([table]).union(*map(self.above, set(self.tables[table].links.values())))
+        return frozenset([table]).union(*map(self.above, set(self.tables[table].links.values()) - {table}))
 
     def steps_from(self, table: str) -> Iterator[Step]:
         yield from (Step(link, False) for link in self.links_of(table))
-        yield from (Step(link, True) for link in self.links if link.target == table)
+        for name, other in self.tables.items():
+            yield from (Step(Link(name, column, table), True) for column, to in other.links.items() if to == table)
 
     def steps(self, path: LinkPath | None) -> list[Step]:
         steps: list[Step] = []
         for name in path or ():
             table = steps[-1].end if steps else self.examples
-            if not (step := next((one for one in self.steps_from(table) if one.link.name == name), None)):
+            if not (step := next((one for one in self.steps_from(table) if one.name == name), None)):
                 raise ValueError(f"the table '{table}' has no link '{name}'.")
             steps.append(step)
         return steps
@@ -193,7 +210,7 @@ class Layout(Terse):
         return is_one_persons(self.examples) and all(
             not step.to_many
             if self.tables[step.end].public
-            else is_one_persons(step.start) and is_one_persons(step.end)
+            else is_one_persons(step.start) and is_one_persons(step.end) and not step.link.is_loop
             for step in self.steps(path)
         )
 
@@ -201,6 +218,15 @@ class Layout(Terse):
         """Whether the path goes to something that many people share, such as a district, and on to its rows."""
         first = next((step for step in self.steps(path) if step.to_many), None)
         return first is not None and not self.is_personal(first.start)
+
+    def passes_over_own_examples(self, path: LinkPath) -> bool:
+        """Whether the path, in a database with no times, widens just once, to the examples of other people.
+
+        So a review reads the other reviews of its product, and none by its own author.
+        """
+        if self.time_type or not self.person:
+            return False
+        return [step.end for step in self.steps(path) if step.to_many] == [self.examples]
 
     def reads_other_examples(self, path: LinkPath) -> bool:
         """Whether the path could reach a person's other examples, or their rows, with no time to put them in order.
@@ -213,10 +239,12 @@ class Layout(Terse):
         unordered = {self.examples, *(step.end for step in self.steps(self.person))}
         if not own_clocks:
             unordered = {name for name in unordered if not self.tables[name].time} - {self.end_of(self.person)}
-        has_left = False
+        has_left, is_passed_over = False, self.passes_over_own_examples(path)
         for step in self.steps(path):
-            has_left |= step.to_many
-            entered = unordered & (self.above(step.end) - self.above(step.start))
+            has_left |= step.to_many or step.link.is_loop
+            if step.to_many and is_passed_over:
+                continue
+            entered = unordered and unordered & (self.above(step.end) - self.above(step.start))
             if (has_left and step.end in unordered) or (entered and (own_clocks or not self.tables[step.end].time)):
                 return True
         return False
@@ -230,8 +258,9 @@ class Layout(Terse):
             "value": is_number or (kind is not None and input_type in ("category", "text")),
             "count": is_number or feature.column is None,
             "share": kind in ("category", "text") and (feature.code is None) != (feature.bucket is None),
+            "words": kind in ("category", "text") and input_type == "text",
         }
-        gives_number = is_number or feature.aggregate != "value"
+        gives_number = is_number or feature.aggregate not in ("value", "words")
         if is_many == (feature.aggregate == "value") or not fits.get(feature.aggregate, is_number):
             raise ValueError(f"the {feature.aggregate} of {table}.{feature.column} cannot be taken along this path.")
         if feature.where and self.tables[table].columns.get(feature.where[0]) not in ("category", "text"):
@@ -240,7 +269,8 @@ class Layout(Terse):
             raise ValueError("`where` reads the label.")
         if gives_number and input_type in ("category", "text"):
             raise ValueError(f"its feature gives a number, and its type is {input_type}.")
-        is_earlier = is_many and self.label_delay is not None and self.tables[table].time
+        is_other_row = is_many or bool(feature.path and table == self.examples)
+        is_earlier = is_other_row and self.label_delay is not None and self.tables[table].time
         if table == self.examples and feature.column in labels and not is_earlier:
             raise ValueError("it reads the label.")
         if self.reads_other_examples(feature.path):

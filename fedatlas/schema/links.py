@@ -50,9 +50,7 @@ def find_links(sketch: Sketch, asked: InitOptions, declared: Mapping[str, Declar
             if set(key) == set(own_columns):
                 _add_if_free(sketch, Link(table, "+".join(own_columns[column] for column in key), target), key)
     keys = {table: sketch.keys.get(table) or _likely_key(sketch, table) for table in sketch.columns}
-    proposals = [
-        one for child in keys for parent in keys if child != parent for one in _between(sketch, child, parent, keys)
-    ]
+    proposals = [one for child in keys for parent in keys for one in _between(sketch, child, parent, keys)]
     for proposal in sorted(proposals, key=lambda one: (-one.agreement, -round(one.found, 1), -one.covered)):
         _add_if_free(sketch, proposal.link, proposal.key)
     for table, key in keys.items():
@@ -61,9 +59,10 @@ def find_links(sketch: Sketch, asked: InitOptions, declared: Mapping[str, Declar
 
 
 def _add_if_free(sketch: Sketch, link: Link, key: Key) -> None:
-    """A column has one link, a table has one key, and no link may close a circle."""
+    """A column has one link, a table has one key, and no link may close a circle through another table."""
     is_free = all(one in sketch.columns[link.table] and sketch.is_free(link.table, one) for one in link.columns)
-    if is_free and sketch.keys.get(link.target, key) == key and link.table not in sketch.above(link.target):
+    is_circle = link.columns == key if link.is_loop else link.table in sketch.above(link.target)
+    if is_free and sketch.keys.get(link.target, key) == key and not is_circle:
         sketch.keys[link.target] = key
         sketch.add_link(link)
 
@@ -124,7 +123,7 @@ def _between(sketch: Sketch, child: str, parent: str, keys: Mapping[str, Key]) -
     if len(key := keys[parent]) == 1:
         pairs = [(_agreement(sketch, child, one, parent, keys), (one,), key) for one in sketch.possible_ids(child)]
     else:
-        pairs = [(1, *pair) for pair in islice(_shared_keys(sketch, child, parent), 1)]
+        pairs = [(1, *pair) for pair in islice(_shared_keys(sketch, child, parent), int(child != parent))]
     for agreement, columns, key in pairs:
         if agreement is None or not (agreement or _could_link_unnamed(sketch, child, columns[0])):
             continue
@@ -132,6 +131,10 @@ def _between(sketch: Sketch, child: str, parent: str, keys: Mapping[str, Key]) -
         covered = found * len(sketch.values(child, columns)) / max(sketch.size(parent), 1)
         is_serial = matches(sketch.values(child, columns), r"^-?\d{1,3}$").any()
         is_chance = not agreement and is_serial and covered < (0.3 if names.is_an_end(columns[0]) else 0.9)
+        if child == parent and not agreement:  # any small whole numbers are among a table's own serial keys
+            is_chance = (
+                not names.is_of_its_own_kind(columns[0]) and matches(sketch.values(child, columns), r"^-?\d+$").all()
+            )
         if found >= _ENOUGH_FOUND[agreement] and not is_chance:
             yield _Proposal(agreement, found, covered, Link(child, "+".join(columns), parent), key)
 
@@ -170,7 +173,8 @@ def _agreement(sketch: Sketch, child: str, column: str, parent: str, keys: Mappi
 def _could_link_unnamed(sketch: Sketch, table: str, column: str) -> bool:
     """Whole numbers are keys of many tables by chance, so they need the name of an id."""
     values = sketch.values(table, (column,))
-    return len(values) >= _FEWEST_VALUES and (names.is_party(column) or not matches(values, r"^-?\d+$").all())
+    is_named = names.is_party(column) or names.is_of_its_own_kind(column)
+    return len(values) >= _FEWEST_VALUES and (is_named or not matches(values, r"^-?\d+$").all())
 
 
 def _claim(table: str, column: str) -> int:

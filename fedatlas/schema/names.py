@@ -7,6 +7,7 @@ from fedatlas.data.tables.spelling import loosely, words
 _ID_WORDS = frozenset({"id", "key", "no", "nr", "num", "number", "code", "ref", "uuid", "guid", "fk", "pk", "mrn"})
 _WORDS_IN_ID = r"(paid|valid|fluid|acid|lipid|void|grid|covid|roid|opioid|liquid|rapid|solid|brid|humid|^[mba]id)$"
 _ENDS = frozenset({"source", "target", "src", "dst", "from", "to", "payer", "payee", "sender", "receiver", "recipient"})
+_THINGS = frozenset({"product", "item", "shop", "store", "merchant", "seller", "business", "movie", "book", "asin"})
 #: Each of the first may have several of the second.
 _PEOPLE = (
     r"(patient|person|subject|customer|client|user|member|student|borrower|subscriber|people|mrn|uniquep|^p)$",
@@ -41,6 +42,12 @@ def is_an_end(column: str) -> bool:
     return bool(_ENDS & set(words(column)))
 
 
+def is_of_its_own_kind(column: str) -> bool:
+    """Whether it names another row of its own table, as `manager_id` and `reply_to` do."""
+    kin = r"parent|manager|supervisor|boss|mentor|reportsto|refer(r|al)|invite|sponsor|prev|predecessor|repl(y|ie)"
+    return bool(re.search(rf"{kin}|cite|spouse|partner|mother|father|guarantor|original|broader", loosely(column)))
+
+
 def is_row_number(column: str) -> bool:
     """As pandas, R and many exports write in every table. It links nothing."""
     return bool(re.fullmatch(r"\(column\d+\)|unnamed:?\d*|index|row(id|num|number|no|names?)?", loosely(column)))
@@ -48,7 +55,7 @@ def is_row_number(column: str) -> bool:
 
 def is_party(column: str) -> bool:
     """Whether it names someone or something, as `shop_id`, `payee` and `customer` do."""
-    return is_id(column) or is_an_end(column) or person_rank(column) is not None
+    return is_id(column) or is_an_end(column) or person_rank(column) is not None or loosely(column) in _THINGS
 
 
 def without_id(column: str) -> str:

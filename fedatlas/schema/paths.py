@@ -2,7 +2,7 @@
 
 from fedatlas.schema.layout import Feature, Layout, LinkPath, Step
 
-_LONGEST_PATH, _MOST_WIDENINGS, _MOST_PATHS = 4, 2, 100
+_LONGEST_PATH, _MOST_WIDENINGS, _MOST_LOOPS, _MOST_PATHS = 4, 2, 2, 100
 
 
 def paths_of(layout: Layout) -> list[LinkPath]:
@@ -13,7 +13,7 @@ def paths_of(layout: Layout) -> list[LinkPath]:
     for path in paths:
         if len(path) < longest and len(paths) < _MOST_PATHS:
             steps = layout.steps_from(layout.end_of(path))
-            paths += [(*path, step.link.name) for step in steps if _leads_on(layout, path, step)]
+            paths += [(*path, step.name) for step in steps if _leads_on(layout, path, step)]
     return sorted(paths[:_MOST_PATHS], key=layout.reads_peers)
 
 
@@ -22,7 +22,10 @@ def route_of(layout: Layout, path: LinkPath, *, is_first: bool) -> str:
     words = []
     for step in layout.steps(path):
         has_twin = sum(link.target == step.link.target for link in layout.links_of(step.link.table)) > 1
-        words.append(f"{step.end} by {step.link.column}" if has_twin else step.end)
+        if step.link.is_loop and not step.to_many:
+            words.append(step.link.column)
+        else:
+            words.append(f"{step.end} by {step.link.column}" if has_twin or step.link.is_loop else step.end)
     if words == [step.end for step in layout.steps(path)]:
         return "" if is_first else f" (via {', '.join(words[:-1] or words)})"
     return f" (via {', '.join(words)})"
@@ -45,12 +48,18 @@ def detail_of(layout: Layout, feature: Feature) -> str:
 
 
 def _leads_on(layout: Layout, path: LinkPath, step: Step) -> bool:
-    steps, longer = layout.steps(path), (*path, step.link.name)
+    steps, longer = layout.steps(path), (*path, step.name)
     widenings = sum(one.to_many for one in steps)
     if layout.reads_other_examples(longer):
+        return False
+    # From another row of its own table a path goes on to yet another, or else to that row's own rows.
+    loops = sum(one.link.is_loop for one in steps)
+    if loops and not (loops < _MOST_LOOPS if step.link.is_loop else step.to_many and not widenings):
+        return False
+    if loops and not steps[-1].link.is_loop:
         return False
     if step.to_many:
         return widenings < _MOST_WIDENINGS and not layout.tables[step.start].public
     # After a widening, do not go back to where it came from, or to what the example itself refers to.
     is_own_again = layout.is_own(longer) and layout.is_personal(step.end) and step.end in layout.paths_up()
-    return not (widenings and (step.link == steps[-1].link or is_own_again))
+    return not (widenings and (Step(step.link, to_many=True) == steps[-1] or is_own_again))

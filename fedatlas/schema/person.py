@@ -12,7 +12,7 @@ from fedatlas.data.tables.table import find_name
 from fedatlas.datasets.parsing import key_cells
 from fedatlas.schema import names
 from fedatlas.schema.layout import Link, LinkPath
-from fedatlas.schema.sketch import Sketch
+from fedatlas.schema.sketch import NONE, Sketch
 
 #: An id whose name does not say what it is must have so many values to be taken for a party.
 _MANY = 50
@@ -22,13 +22,15 @@ def find_person(sketch: Sketch, stated: str | None) -> LinkPath | None:
     """By its name, the coarsest that there is. Or else the example's most varied link, if it has one."""
     layout = sketch.linked()
     paths = layout.paths_up()
+    if stated and stated.casefold() == NONE and not sketch.tables.columns_named(stated):
+        return None
     if stated:
         table = find_name(stated, list(paths))
         return paths[table] if table else _path_by(sketch, *sketch.tables.require_one("--entity", stated, paths))
     if named := min(_named_people(sketch), key=lambda one: one[:2], default=None):
         *_, table, column = named
         return _path_by(sketch, table, column) if column else paths[table]
-    counts = {link: len(sketch.values(link.table, link.columns)) for link in layout.links_of(sketch.examples)}
+    counts = {link: len(sketch.values(link.table, link.columns)) for link in layout.links_up(sketch.examples)}
     link = max(counts, key=counts.__getitem__, default=None)
     if link and counts[link] >= max(_MANY, min(sketch.size(sketch.examples), 20_000) / _MANY):
         return (link.name,)
@@ -36,14 +38,19 @@ def find_person(sketch: Sketch, stated: str | None) -> LinkPath | None:
 
 
 def link_parties(sketch: Sketch) -> None:
-    """For examples with times, which may read the earlier ones that share an id with them, such as a shop."""
+    """An example may read the others that share an id with it, such as a shop or a product.
+
+    With no times and no person, the id could be the person's, whose other examples must not be read.
+    """
     table = sketch.examples
+    if "as_of" not in sketch.settings and not sketch.settings["person"]:
+        return
     for column in filter(names.is_party, sketch.possible_ids(table)):
         if sketch.is_free(table, column) and _MANY <= len(sketch.values(table, (column,))) <= sketch.size(table) / 2:
             _link_alike(sketch, table, column)
     # A table of labels seldom has a key. Its rows are told apart by whom they are about, and when.
-    person, as_of = sketch.linked().steps(sketch.settings["person"]), sketch.settings["as_of"]
-    if table not in sketch.keys and person and not as_of.path:
+    person, as_of = sketch.linked().steps(sketch.settings["person"]), sketch.settings.get("as_of")
+    if table not in sketch.keys and person and as_of and not as_of.path:
         key = (*person[0].link.columns, as_of.column)
         sketch.keys |= {table: key} if sketch.is_unique(table, key) else {}
 
@@ -55,7 +62,8 @@ def _named_people(sketch: Sketch) -> Iterator[tuple[int, int, str, str | None]]:
         for name in (table, *key) if len(key) == 1 else ():
             if (rank := names.person_rank(name)) is not None:
                 yield rank, sketch.size(table), table, None
-        for column in (one for one in sketch.possible_ids(table) if key != (one,)):
+        loops = {link.column for link in sketch.links if link.table == table and link.is_loop}
+        for column in (one for one in sketch.possible_ids(table) if key != (one,) and one not in loops):
             rank = names.person_rank(column)
             if rank is not None and (count := len(sketch.values(table, (column,)))) >= FEWEST_PEOPLE:
                 yield rank, count, table, column
@@ -63,7 +71,7 @@ def _named_people(sketch: Sketch) -> Iterator[tuple[int, int, str, str | None]]:
 
 def _path_by(sketch: Sketch, table: str, column: str) -> LinkPath:
     path = sketch.linked().paths_up()[table]
-    link = next((one for one in sketch.links if one.table == table and column in one.columns), None)
+    link = next((one for one in sketch.linked().links_up(table) if column in one.columns), None)
     if not link and sketch.keys.get(table) == (column,):
         return path
     return (*path, (link or _link_alike(sketch, table, column)).name)

@@ -69,12 +69,13 @@ class Sketch:
         return len(self.tables.parsers[table].table)
 
     def add_link(self, link: Link) -> None:
-        if link.table in self.above(link.target):
+        if link.table in self.above(link.target) and not link.is_loop:
             raise ConfigError(f"--link {link.name}={link.target}: the links would go round in a circle.")
         self.links.append(link)
 
     def above(self, table: str) -> set[str]:
-        return {table}.union(*(self.above(link.target) for link in self.links if link.table == table))
+        targets = {link.target for link in self.links if link.table == table} - {table}
+        return {table}.union(*map(self.above, targets))
 
     def is_free(self, table: str, column: str) -> bool:
         """Whether it may still become a link."""
@@ -153,4 +154,6 @@ class Sketch:
             is_whole = matches(sample(self.cells(table, column), 1000), r"^(\d+(\.0)?)?$").all()
             if is_whole and (names_a_table or names.is_code(column)):
                 inputs[column] = "category"
-        return inputs | {link.column: "category" for link in links if not layout.is_personal(link.target)}
+        return inputs | {
+            link.column: "category" for link in layout.links_up(table) if not layout.is_personal(link.target)
+        }

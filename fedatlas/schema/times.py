@@ -66,7 +66,7 @@ class TimeFinder:
     def _holds_events(self, table: str) -> bool:
         """Whether its rows are things that happen, which must not be read without their times."""
         layout = self._layout
-        is_leaf = bool(layout.links_of(table)) and all(link.target != table for link in layout.links)
+        is_leaf = bool(layout.links_up(table)) and all(link.target != table or link.is_loop for link in layout.links)
         return table not in self._paths and (is_leaf or layout.is_personal(table))
 
     def _evident_as_of(self) -> str:

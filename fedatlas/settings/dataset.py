@@ -155,6 +155,8 @@ class DataSpec(StrictModel):
     counts_by_target: bool = Field(False, exclude_if=lambda by_target: not by_target)
     #: Each node is an example of a database, whose row already holds the aggregates of its linked rows.
     aggregated: bool = Field(False, exclude_if=lambda aggregated: not aggregated)
+    #: A GNN also passes messages from those rows. It does not where privacy protects a person or an example.
+    linked_rows: bool = Field(False, exclude_if=lambda linked: not linked)
     #: How many inputs joint trees read, in a run that grows them.
     tree_inputs: int | None = Field(None, ge=1, exclude_if=lambda count: count is None)
     target: Target = Field("classification", exclude_if=lambda target: target == "classification")

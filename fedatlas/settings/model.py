@@ -39,6 +39,8 @@ class ModelSettings(StrictModel):
     weighting: ClassVar[Weighting] = "symmetric"
     #: False for a model that is grown from sums, and has no network.
     by_gradient: ClassVar[bool] = True
+    #: False for a network that reads each node's own row alone.
+    passes_messages: ClassVar[bool] = True
     #: Whether its network of nodes heeds every key that the probe may change.
     adapts: ClassVar[bool] = False
 
@@ -111,6 +113,9 @@ class ModelSettings(StrictModel):
                 f"model.centre sends each site's exact mean of its features, so it cannot run with "
                 f"privacy={run.privacy.name}: set model.centre=false."
             )
+
+    def reads_linked_rows(self, spec: DataSpec) -> bool:
+        return spec.linked_rows and self.passes_messages and self.neighbours
 
     def extending(self, earlier: "Settings") -> Self:
         """The model's settings in a run that extends `earlier`."""

@@ -86,7 +86,7 @@ class NodeLoader(Loader):
 
     @cached_property
     def _sampler(self) -> Sampler | None:
-        settings, graph = self.settings, self.data.train.graph
+        settings, graph = self.settings, self.training.inputs.graph
         size = max(graph.num_nodes, graph.edges.shape[1] / EDGES_PER_NODE)
         if settings.batch_size is None and size <= settings.sample_above:
             return None

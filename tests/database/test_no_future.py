@@ -2,24 +2,33 @@
 
 import copy
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 import fedatlas
+from fedatlas.data.storage import dense
+from fedatlas.data.tables.features import build_graph, spec_of
 from fedatlas.data.tables.loading import read_folder
-from fedatlas.features import database
+from fedatlas.datasets.database import SiteExamples
+from fedatlas.features import database, graph
 from fedatlas.features.ranges import fold_ranges
+from fedatlas.models.build import build_network
+from fedatlas.models.inputs import GraphInputs
+from fedatlas.models.settings import GcnSettings, LorentzSettings
 from tests.database_support import clinic, day, init_clinic, init_database, inputs_of, write_database
 from tests.tables_support import run_tables
 
 END = 60
 
 
-def random_database(seed):
+def random_database(seed, children=("alpha", "beta", "gamma")):
     """People, examples at times, and tables that link to random earlier ones. Gives the rows and the options of init.
 
-    Whole days make many ties. A table may lack times, and then takes them from the rows that it links to.
+    Whole days make many ties. A table may lack times, and then takes them from the rows that it links to. A row of
+    `case` or `beta` also names any row of its own table, and the rows of `alpha` have a long text.
     """
     rng = np.random.default_rng(seed)
     written = (lambda time: day(time), lambda time: f"{day(time)} {int(time % 1 * 24):02d}:00", lambda time: int(time))[
@@ -27,13 +36,13 @@ def random_database(seed):
     ]
     column = "step" if seed % 3 == 2 else "time"
     parents = {"shop": [], "person": ["shop"], "case": ["person", "shop"]}
-    for name in ("alpha", "beta", "gamma"):
+    for name in children:
         parents[name] = [str(one) for one in rng.choice(list(parents)[1:], rng.integers(1, 3), replace=False)]
     tables, times = {}, {}
     for name, targets in parents.items():
         size, is_timed = {"shop": 8, "person": 50, "case": 160}.get(name, 350), name == "case" or rng.random() < 0.6
         is_timed &= name not in ("shop", "person")
-        header = [f"{name}_id", *(f"{one}_id" for one in targets), "size", "kind", f"closed_{column}"]
+        header = [f"{name}_id", *(f"{one}_id" for one in targets), "size", "kind", f"closed_{column}", "note", "parent"]
         tables[name], times[name] = [header + [column] * is_timed + ["outcome"] * (name == "case")], {}
         for number in range(size):
             links = [f"{one}{rng.integers(len(times[one]))}" for one in targets]
@@ -43,7 +52,9 @@ def random_database(seed):
             kind = rng.integers(3)
             amount = round(rng.lognormal() * 100**kind, 3) if rng.random() < 0.9 else ""
             row = [f"{name}{number}", *links, amount, "abc"[kind]]
-            tables[name].append([*row, closed] + [written(time)] * is_timed + [rng.integers(2)] * (name == "case"))
+            note = " ".join(rng.choice(list("bcdfghjklmnp"), 14) + "ay") if name == "alpha" else ""
+            row += [closed, note, f"{name}{rng.integers(size)}" if name in ("case", "beta") else ""]
+            tables[name].append(row + [written(time)] * is_timed + [rng.integers(2)] * (name == "case"))
             times[name][row[0]] = time if is_timed else latest
     options = ["--label", "case.outcome", "--as-of", f"case.{column}", "--label-delay", "5" if seed % 3 == 2 else "5d"]
     options += [word for name in tables if column in tables[name][0] for word in ("--time", f"{name}.{column}")]
@@ -68,26 +79,50 @@ def with_another_future(tables, times, written, now, rng):
             if times[name][row[0]] <= now:
                 changed[name].append(row)
             elif rng.random() < 0.7 or row[0] in named:
-                row[closed - 2 : closed] = 1e300, "z"
+                row[closed - 2 : closed], row[closed + 1 : closed + 3] = (1e300, "z"), ("later", rows[0][0])
                 changed[name] += [row, [f"{row[0]}x", *row[1:]]]
     return changed
 
 
-def changed_examples(folder, seed):
-    tables, times, written, options = random_database(seed)
-    before, changed = inputs_of(init_database(folder, tables, *options)), []
-    assert len(next(iter(before.values()))) > 25
+def read_by_models(folder, schema, mapping):
+    """By example's id: its inputs before and after scaling, and what untrained networks of three layers make of it."""
+    records, _ = SiteExamples.load(folder, schema, mapping).records()
+    examples, spec = build_graph(schema, records), spec_of(schema).model_copy(update={"linked_rows": True})
+    inputs, outputs = GraphInputs(examples.with_linked_rows(), scaling="none", directed=False), []
+    assert inputs.graph.num_nodes > 3 * examples.num_nodes
+    for model, structure_width in ((GcnSettings, 8), (LorentzSettings, None)):
+        with torch.no_grad():
+            output = build_network(model(name="any", layers=3, width=8), spec, structure_width, 0)(inputs)
+        outputs += [output.logits, output.structure.code] if output.structure else [output.logits]
+    numbers = np.hstack([dense(examples.features), torch.cat(outputs, dim=1)[: examples.num_nodes]])
+    return {
+        name: (repr([values[row] for values in records.values.values()]), numbers[row])
+        for row, name in enumerate(records.ids)
+    }
+
+
+def changed_examples(folder, *drawn):
+    tables, times, written, options = random_database(*drawn)
+    schema, mapping = read_folder(init_database(folder, tables, *options))
+    before, changed = read_by_models(folder, schema, mapping), []
+    features = [column.feature for column in schema.columns]
+    assert {"case.parent", "~case.parent"} <= {name for feature in features for name in feature.path}
+    assert "words" in {feature.aggregate for feature in features}
     for now in (15, 40):
         write_database(folder / "data", with_another_future(tables, times, written, now, np.random.default_rng(now)))
-        after = inputs_of(folder)
+        after = read_by_models(folder, schema, mapping)
         earlier = [name for name, time in times["case"].items() if time <= now]
         assert len(earlier) > 20
-        changed += [name for name in earlier if repr(before[name]) != repr(after[name])]
+        changed += [
+            name
+            for name in earlier
+            if before[name][0] != after[name][0] or not np.allclose(before[name][1], after[name][1], 0, 1e-4)
+        ]
     return changed
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_nothing_after_an_examples_time_changes_its_inputs(seed, tmp_path):
+def test_nothing_after_an_examples_time_changes_what_a_model_reads(seed, tmp_path):
     assert changed_examples(tmp_path, seed) == []
 
 
@@ -97,7 +132,16 @@ def test_control_a_database_that_forgets_a_time_fails(forgotten, tmp_path, monke
         return np.full(len(self.tables[name]), -np.inf)
 
     monkeypatch.setattr(database.Database, forgotten, always)
-    assert changed_examples(tmp_path, 0)
+    assert changed_examples(tmp_path, 0, ["alpha"])
+
+
+def test_control_messages_from_later_rows_fail(tmp_path, monkeypatch):
+    def too_late(database, examples, columns):
+        return messages(database, replace(examples, times=examples.times + 3), columns)
+
+    messages = graph._messages
+    monkeypatch.setattr(graph, "_messages", too_late)
+    assert changed_examples(tmp_path, 0, ["alpha"])
 
 
 def test_aggregates_are_those_of_a_plain_loop(tmp_path):
@@ -135,7 +179,7 @@ def test_ranges_fold_to_the_same_digits_whatever_lies_beside_them():
 
 @pytest.mark.parametrize("model", ["trees", "gcn"])
 def test_nothing_later_changes_a_score(model, tmp_path):
-    tables, times, written, options = random_database(3)
+    tables, times, written, options = random_database(3, ["alpha"])
     site = init_database(tmp_path / "site", tables, *options)
     saved = fedatlas.load(
         run_tables(tmp_path, [site], "sites=2", f"model={model}", "adapt=false").folder / "sites" / "site-1"

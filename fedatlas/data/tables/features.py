@@ -91,7 +91,7 @@ def build_graph(schema: Schema, records: Records, as_of: float | None = None) ->
     pairs.sort()
     edges = np.empty((2, len(pairs)), np.int32)  # the limit on rows keeps the nodes below 2³¹
     np.divmod(pairs, max(num_nodes, 1), out=(edges[0], edges[1]), casting="unsafe")
-    return Graph(features, edges, records.ids, relations=relations)
+    return Graph(features, edges, records.ids, relations=relations, linked=records.linked)
 
 
 def _blocks(schema: Schema, records: Records, as_of: float | None) -> Iterator[Features]:
@@ -108,7 +108,7 @@ def _blocks(schema: Schema, records: Records, as_of: float | None) -> Iterator[F
 
 
 def _of_column(schema: Schema, records: Records, column: Column) -> sparse.csr_array:
-    if column.encoder:
+    if column.name in records.encodings:
         block = sparse.csr_array(LONG_TEXT * records.encodings[column.name])
     else:
         block = encode(column, records.values[column.name])

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fedatlas.data.graph import Features, LinkedRows
 from fedatlas.data.labels import with_unlabelled
 
 #: One array a schema column. Numbers, booleans and dates (in days) are floats with NaN for missing;
@@ -56,8 +57,10 @@ class Records:
     is_code: np.ndarray | None = None
     #: For each account, if the site's own column says: TRAIN, VAL, TEST or UNLABELLED.
     parts: np.ndarray | None = None
-    #: By column: what its pretrained model made of each account's cell.
-    encodings: Values = field(default_factory=dict)
+    #: By column: what its pretrained model made of each account's cell, or the words of an example's linked rows.
+    encodings: Mapping[str, Features] = field(default_factory=dict)
+    #: For a database: the rows that a GNN passes messages from.
+    linked: LinkedRows | None = None
     #: For a database that is being scored: from a column and an account, the linked rows that its value is taken from.
     rows_behind: Callable[[str, int], list[LinkedRow]] | None = None
 
@@ -90,6 +93,7 @@ class Records:
             values={name: values[kept] for name, values in self.values.items()},
             encodings={name: values[kept] for name, values in self.encodings.items()},
             **{name: values[kept] for name, values in of_nodes.items() if values is not None},
+            linked=self.linked and self.linked.of(kept),
             labels=labels[kept],
             label_times=None if self.label_times is None else self.label_times[kept],
             edges=new_row[ends],

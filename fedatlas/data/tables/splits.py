@@ -130,7 +130,7 @@ def build_site(name: str, recipe: Recipe, records: Records, rule: SplitRule, set
     train, val, test = splits
     return SiteData(
         name,
-        spec_of(schema),
+        spec_of(schema).model_copy(update={"linked_rows": bool(records.linked) and not settings.row_by_row}),
         train,
         val,
         test,
