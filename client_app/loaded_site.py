@@ -10,9 +10,11 @@ from fedatlas.client_app.host import Host
 from fedatlas.client_app.label_notes import with_label_notes
 from fedatlas.client_app.learners.base import Learner
 from fedatlas.client_app.learners.gradient import GradientLearner
+from fedatlas.client_app.learners.linear import LinearLearner
 from fedatlas.client_app.learners.private import PrivateLearner
 from fedatlas.client_app.learners.refresher import Refresher
-from fedatlas.client_app.learners.trees import PrivateTreeLearner, TreeLearner
+from fedatlas.client_app.learners.sums import SumsLearner
+from fedatlas.client_app.learners.trees import TreeLearner
 from fedatlas.client_app.private.blog_noise import PerturbedTrainer
 from fedatlas.client_app.private.data_rules import dataset_to_load, refuse_unfit
 from fedatlas.client_app.private.own_columns import as_confirmed
@@ -23,12 +25,13 @@ from fedatlas.client_app.trainer import Trainer
 from fedatlas.data import sources
 from fedatlas.data.graph import Graph, Place, SiteData
 from fedatlas.privacy.policy import Policy
-from fedatlas.settings.dataset import DatasetSettings
+from fedatlas.settings.dataset import DatasetSettings, DataSpec
 from fedatlas.settings.privacy import BlogNoiseSettings
 from fedatlas.settings.run import Settings
 
 #: A site's tensors and transposes, as multiples of its raw features, and what else it holds in bytes.
 _DENSE_OVERHEAD, _SPARSE_OVERHEAD, _BYTES_AN_EDGE, _FIXED_BYTES = 2, 7, 64, 100_000
+SUMS_LEARNERS: dict[str, type[SumsLearner]] = {"trees": TreeLearner, "linear": LinearLearner}
 
 
 @dataclass
@@ -53,7 +56,7 @@ class LoadedSite:
         if settings.refresh:
             self.learner = Refresher(settings)
         elif not settings.model.by_gradient:
-            self.learner = (PrivateTreeLearner if settings.unit else TreeLearner)(settings, data, self.data)
+            self.learner = SUMS_LEARNERS[settings.model.name](settings, data, self.data)
         elif settings.unit:
             self.learner = PrivateLearner(release_trainer(settings, data), data)
         else:
@@ -76,6 +79,11 @@ class LoadedSite:
 
     def size_in_bytes(self) -> int:
         return self.learner.size_in_bytes(self._data_bytes) if self.learner else self._data_bytes
+
+
+def spec_for(settings: Settings, data: SiteData) -> DataSpec:
+    """The layout that the site tells the server."""
+    return data.spec if settings.model.by_gradient else SUMS_LEARNERS[settings.model.name].spec_for(settings, data)
 
 
 def _values(graph: Graph) -> np.ndarray:

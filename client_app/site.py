@@ -14,8 +14,7 @@ from fedatlas.client_app.across.steps import answer_across
 from fedatlas.client_app.candidates import Candidates
 from fedatlas.client_app.host import Host
 from fedatlas.client_app.learners.base import Turn
-from fedatlas.client_app.learners.trees import spec_for
-from fedatlas.client_app.loaded_site import LoadedSite, load_site
+from fedatlas.client_app.loaded_site import LoadedSite, load_site, spec_for
 from fedatlas.client_app.privacy_context import PrivacyContext
 from fedatlas.client_app.private.data_rules import unit_count
 from fedatlas.client_app.stand_in import log_hidden, without_rows

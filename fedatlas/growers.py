@@ -1,5 +1,11 @@
-"""The way of growing trees that a run's privacy calls for."""
+"""The solver that a run's model, task and privacy call for."""
 
+from fedatlas.errors import ConfigError
+from fedatlas.models.linear.families import Family, LeastSquares, Softmax
+from fedatlas.models.linear.newton import LinearSolver, Newton
+from fedatlas.models.linear.private import PrivateNewton
+from fedatlas.models.linear.settings import LinearSettings
+from fedatlas.models.solver import Solver
 from fedatlas.models.trees.grower import Grower
 from fedatlas.models.trees.histograms import HistogramGrower
 from fedatlas.models.trees.random_splits import RandomGrower
@@ -9,6 +15,28 @@ from fedatlas.settings.dataset import DataSpec
 from fedatlas.settings.privacy import DpSettings
 from fedatlas.settings.run import Settings
 from fedatlas.tasks.base import build_task
+
+#: The most values in a linear model's Hessians. That is 2,048 coefficients for one label, or 512 for each of 16.
+MOST_HESSIAN_VALUES = 2**22
+
+
+def build_solver(run: Settings, spec: DataSpec) -> Solver:
+    return build_linear_solver(run, spec) if isinstance(run.model, LinearSettings) else build_grower(run, spec)
+
+
+def build_linear_solver(run: Settings, spec: DataSpec) -> LinearSolver:
+    assert isinstance(run.model, LinearSettings)
+    assert spec.tree_inputs
+    families = {"classification": Family if spec.is_binary else Softmax, "regression": LeastSquares}
+    task = build_task(run.chosen_task, run.dataset.metric)
+    family = families.get(spec.target, Family)(task, spec.tree_inputs, spec.num_classes)
+    if family.blocks * family.size**2 > MOST_HESSIAN_VALUES:
+        raise ConfigError(
+            f"model=linear sends a sum for each pair of an outcome's coefficients. With {spec.tree_inputs:,} inputs "
+            f"that is {family.blocks * family.size**2:,} pairs, and the limit is {MOST_HESSIAN_VALUES:,}. Remove "
+            "columns from the schema, or use model=trees or a network."
+        )
+    return (PrivateNewton if run.unit else Newton)(run.model, family)
 
 
 def build_grower(run: Settings, spec: DataSpec) -> Grower:

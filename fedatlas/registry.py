@@ -115,6 +115,7 @@ MODELS = Registry(
         "lorentz": "fedatlas.models.settings:LorentzSettings",
         "perceptron": "fedatlas.models.settings:PerceptronSettings",
         "trees": "fedatlas.models.trees.settings:TreesSettings",
+        "linear": "fedatlas.models.linear.settings:LinearSettings",
         "gin": "fedatlas.models.pyg.ready:GinSettings",
         "mlp": "fedatlas.models.pyg.ready:MlpSettings",
         "cnn": "fedatlas.models.settings:CnnSettings",

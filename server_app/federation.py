@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pkgutil import resolve_name
 
 from fedatlas.errors import FedAtlasError
-from fedatlas.growers import build_grower, scale_of_sums
+from fedatlas.growers import build_solver, scale_of_sums
 from fedatlas.protocol.messages import Arrays, JobKey, Request, RequestHeader, RequestType, SiteInfo, Trial
 from fedatlas.server_app.exchange.base import Exchange
 from fedatlas.server_app.greeting import greet, refuse_unlike_specs
@@ -40,7 +40,7 @@ class Federation:
         settings, spec = self.settings, next(iter(self.roster.members.values())).spec
         factory = ModelFactory(settings.model, spec, settings.seed, settings.rounds, settings.privacy.smallest_cohort)
         if not settings.model.by_gradient:
-            factory = replace(factory, grower=build_grower(settings, spec), scale_of_sums=scale_of_sums(settings))
+            factory = replace(factory, grower=build_solver(settings, spec), scale_of_sums=scale_of_sums(settings))
         self.strategy = resolve_name(settings.form.server_class)(settings.strategy, factory)
 
     @property

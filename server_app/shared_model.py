@@ -5,7 +5,6 @@ sites' updates alone, so a private run's guarantee covers the whole file. Add no
 """
 
 import json
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -47,8 +46,7 @@ def shared_model_bytes(federation: Federation, guarantee: dict[str, Any] | None)
 def _parameters(strategy: ServerStrategy[Any], group: int) -> Arrays:
     factory, values = strategy.factory, strategy.models[group].values
     if factory.grower:
-        assert factory.spec.tree_inputs
-        return asdict(factory.grower.trees(values.numpy()).forest(np.arange(factory.spec.tree_inputs)))
+        return factory.grower.parameters(values.numpy())
     roles = strategy.settings.shared_roles()
     network = build_network(factory.model, factory.spec, strategy.settings.structure_width(), factory.seed)
     FlatParameters(network, roles, torch.device("cpu")).shared.copy_(values)

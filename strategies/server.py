@@ -11,8 +11,7 @@ from fedatlas.errors import ConfigError
 from fedatlas.models.adam import Adam
 from fedatlas.models.build import build_network
 from fedatlas.models.flat import FlatParameters
-from fedatlas.models.trees.boosting import Boosting
-from fedatlas.models.trees.grower import Grower
+from fedatlas.models.solver import Solver
 from fedatlas.protocol.messages import Arrays, Shapes
 from fedatlas.seeds import derive_seed
 from fedatlas.settings.dataset import DataSpec
@@ -46,14 +45,14 @@ class ModelFactory:
     rounds: int
     #: Under secure aggregation, the fewest sites that a group may have. There is no probe then.
     smallest_group: int = 1
-    #: If the model is trees: how they grow, and what one of a site's sums is multiplied by before it is sent.
-    grower: Grower | None = None
+    #: If the model is fitted from sums: its solver, and what one of a site's sums is multiplied by before it is sent.
+    grower: Solver | None = None
     scale_of_sums: float = 1.0
 
     def group_model(self, strategy: StrategySettings, values: Tensor | None = None) -> "GroupModel":
         """The starting model, or one that goes on from `values`."""
         if self.grower and strategy.shared_roles():
-            return GroupForest(strategy, values, self.grower, self.scale_of_sums)
+            return GroupSums(strategy, values, self.grower, self.scale_of_sums)
         if values is None:
             values = torch.empty(0) if self.grower else self.parameters(strategy).shared
         return GroupModel(strategy, values)
@@ -98,30 +97,27 @@ class GroupModel:
         return self.values
 
 
-class GroupForest(GroupModel):
-    """A group's joint trees. An update is the mean of its sites' sums."""
+class GroupSums(GroupModel):
+    """A group's joint trees or linear model. An update is the mean of its sites' sums."""
 
-    def __init__(self, settings: StrategySettings, values: Tensor | None, grower: Grower, scale: float) -> None:
-        self.settings, self.adam, self._grower, self._scale = settings, None, grower, scale
-        self.values = torch.from_numpy(grower.trees().values) if values is None else values.clone()
+    def __init__(self, settings: StrategySettings, values: Tensor | None, solver: Solver, scale: float) -> None:
+        self.settings, self.adam, self._solver, self._scale = settings, None, solver, scale
+        self.values = torch.from_numpy(solver.start()) if values is None else values.clone()
 
     def take(self, update: GroupUpdate) -> None:
-        self._grower.grow(self._trees, update.delta.double().numpy() * (update.weight / self._scale))
+        sums = update.delta.double().numpy() * (update.weight / self._scale)
+        self._solver.take(self.values.numpy(), sums, update.weight)
 
     def extend(self) -> None:
-        self.values = torch.from_numpy(self._grower.extended(self.values.numpy()).values)
+        self.values = torch.from_numpy(self._solver.restart(self.values.numpy()))
 
     @property
     def update_size(self) -> int:
-        return self._grower.size(self._trees)
+        return self._solver.sums_size(self.values.numpy())
 
     @property
     def adjustable(self) -> Tensor:
-        return torch.from_numpy(self._trees.baseline)
-
-    @property
-    def _trees(self) -> Boosting:
-        return self._grower.trees(self.values.numpy())
+        return torch.from_numpy(self._solver.adjustable(self.values.numpy()))
 
 
 def weighted_mean(vectors: Sequence[Tensor], weights: Sequence[float]) -> Tensor:

@@ -31,7 +31,9 @@ def outgoing_fields(settings: Settings, kind: RequestType, *, noised_score: bool
         meanings["letters"] = {LETTERS_FIELD: "what goes to other sites, sealed so that the server cannot read it"}
     elif kind is RequestType.TRAIN and not settings.refresh:
         change = (
-            "the change of the shared parameters" if settings.model.by_gradient else "the sums that trees grow from"
+            "the change of the shared parameters"
+            if settings.model.by_gradient
+            else "the sums that the model is fitted from"
         )
         meanings["update"] = {"update": change}
         if settings.is_masked:

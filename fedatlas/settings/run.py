@@ -182,7 +182,7 @@ class Settings(StrictModel):
         reasons = {
             "privacy is on": self.privacy.is_on,
             "the sites' updates are masked, or something crosses between them": self.needs_keys,
-            "the model is trees": not self.model.by_gradient,
+            f"the model is {self.model.name}": not self.model.by_gradient,
             "the rounds are asynchronous": self.aggregation == "async",
             f"the run has under {FEWEST_ROUNDS} rounds": self.rounds < FEWEST_ROUNDS,
         }

@@ -1,10 +1,12 @@
 """What a way of growing trees must say: the size of a round's sums, and what the server makes of them."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fedatlas.models.solver import Solver
 from fedatlas.models.trees.boosting import Boosting
 from fedatlas.models.trees.settings import TreesSettings
 from fedatlas.seeds import derive_seed
@@ -16,7 +18,7 @@ if TYPE_CHECKING:
 LARGEST_STEP = 4.0
 
 
-class Grower(ABC):
+class Grower(Solver):
     def __init__(
         self, settings: TreesSettings, task: "Task[Any]", inputs: int, classes: int, rounds: int, seed: int
     ) -> None:
@@ -27,12 +29,26 @@ class Grower(ABC):
         """Whether the next sums describe the labels. A run that extends another needs no such round."""
         return trees.step < self.settings.opening_rounds
 
-    def extended(self, values: np.ndarray) -> Boosting:
-        """The start of a run that goes on from `values`, the last trees of an earlier run."""
+    def start(self) -> np.ndarray:
+        return self.trees().values
+
+    def restart(self, values: np.ndarray) -> np.ndarray:
         trees, kept = self.trees(), self.settings.kept_trees
         if kept:
             trees.start_with(Boosting(self.task, self.inputs, self.classes, kept, trees.depth, values))
-        return trees
+        return trees.values
+
+    def sums_size(self, values: np.ndarray) -> int:
+        return self.size(self.trees(values))
+
+    def take(self, values: np.ndarray, sums: np.ndarray, weight: float) -> None:
+        self.grow(self.trees(values), sums)
+
+    def adjustable(self, values: np.ndarray) -> np.ndarray:
+        return self.trees(values).baseline
+
+    def parameters(self, values: np.ndarray) -> dict[str, np.ndarray]:
+        return asdict(self.trees(values).forest(np.arange(self.inputs)))
 
     @abstractmethod
     def trees(self, values: np.ndarray | None = None) -> Boosting:

@@ -1,9 +1,8 @@
-from typing import TYPE_CHECKING, ClassVar, Self, get_args
+from typing import TYPE_CHECKING, Self
 
 from pydantic import Field
 
-from fedatlas.settings.dataset import EXAMPLES, Target
-from fedatlas.settings.model import ModelSettings
+from fedatlas.models.sums_settings import SumsSettings
 
 if TYPE_CHECKING:
     from fedatlas.settings.run import Settings
@@ -12,11 +11,7 @@ if TYPE_CHECKING:
 TREES_A_ROUND = 4
 
 
-class TreesSettings(ModelSettings):
-    """The keys that all models have describe the networks that a site trains alone, to compare."""
-
-    by_gradient: ClassVar[bool] = False
-
+class TreesSettings(SumsSettings):
     max_depth: int = Field(5, ge=1, le=8)
     learning_rate: float = Field(0.15, gt=0, le=1)
     l2: float = Field(2.0, gt=0)
@@ -45,19 +40,4 @@ class TreesSettings(ModelSettings):
             raise ValueError("model.kept_trees is set by `fedatlas extend`: leave it out.")
         if self.kept_trees and self.forest_shape(run.rounds, private=bool(run.unit))[0] == self.kept_trees:
             raise ValueError(f"Each level of a tree takes a round, so extend with rounds={self.max_depth} or more.")
-        strategy, level, task = run.strategy, run.dataset.level, run.chosen_task.name
-        refused = {
-            f"splits on the columns of a node or of a table's row, and {EXAMPLES[level]} have none": level != "node",
-            f"has no derivatives of the loss of task={task}": task not in get_args(Target),
-            f"has no form under strategy={strategy.name}: use feddk or fedavg": not strategy.tree_form(run.unit),
-            "adds up sums of one round, so it needs aggregation=sync": run.aggregation == "async",
-            "needs every sum, so leave strategy.top_k at 1": strategy.top_k < 1,
-            "bounds each example's part in the sums: use a smaller privacy.unit than site": run.unit == "site",
-            "takes every example: leave privacy.sample_rate at 1": getattr(run.privacy, "sample_rate", 1) < 1,
-            "has no noised score: leave privacy.metrics off": getattr(run.privacy, "metrics", False),
-            "has no form under privacy=blog-noise": run.privacy.name == "blog-noise",
-            "centres nothing: leave model.centre off": self.centre,
-        }
-        for reason, applies in refused.items():
-            if applies:
-                raise ValueError(f"model={self.name} {reason}. A network, such as model=gcn, has no such limit.")
+        super().validate_for(run)

@@ -230,7 +230,7 @@ def quick():
     """A site's own models would take most of the time. Their failure is one more that must not show."""
     with (
         mock.patch("fedatlas.client_app.private.track.PrivateTrack.conclude", side_effect=RuntimeError),
-        mock.patch("fedatlas.client_app.learners.trees.kept_outcome", side_effect=RuntimeError),
+        mock.patch("fedatlas.client_app.learners.sums.kept_outcome", side_effect=RuntimeError),
         mock.patch("os.fsync"),
     ):
         logging.disable(logging.CRITICAL)

@@ -90,7 +90,7 @@ def test_an_extended_forest_starts_as_the_earlier_one_and_learns_what_changed(pr
     inputs, labels = examples(0, "regression", 1)
     earlier = grown(grower_of("regression", 1, 12, private), [BinnedRows(inputs, labels)])
     grower = grower_of("regression", 1, 20, private, SETTINGS.model_copy(update={"kept_trees": earlier.finished}))
-    trees, changed = grower.extended(earlier.values), BinnedRows(inputs, labels + (inputs[:, 2:3] > 0))
+    trees, changed = grower.trees(grower.restart(earlier.values)), BinnedRows(inputs, labels + (inputs[:, 2:3] > 0))
     np.testing.assert_array_equal(changed.follow(trees), BinnedRows(inputs, labels).follow(earlier))
     assert grower.task.score(changed.follow(trees), changed.labels) < 0.5
     assert grower.task.score(changed.follow(grown(grower, [changed], trees)), changed.labels) > 0.9

@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 import torch
 
-from fedatlas.client_app.learners import trees
+from fedatlas.client_app.learners import sums
 from fedatlas.client_app.learners.base import Turn
-from fedatlas.client_app.loaded_site import LoadedSite
+from fedatlas.client_app.loaded_site import LoadedSite, spec_for
 from fedatlas.client_app.privacy_context import PrivacyContext
 from fedatlas.client_app.private import gradients, release
 from fedatlas.client_app.private.data_rules import dataset_to_load, refuse_unfit
@@ -23,7 +23,7 @@ from fedatlas.data import sources
 from fedatlas.data.across.totals import Cells
 from fedatlas.data.graph import Place
 from fedatlas.errors import ConfigError
-from fedatlas.growers import build_grower
+from fedatlas.growers import build_solver
 from fedatlas.models.topology import NUM_BANDS
 from fedatlas.privacy.masks import JobSecret, Masks
 from fedatlas.privacy.mechanism import GaussianMechanism
@@ -54,7 +54,7 @@ KINDS = {
     "events": (neighbours.events, ("dataset=events",)),
 }
 #: One model for each way in which a unit's contribution is found. `graphsage` stands for every PyG module.
-LEARNERS = ("perceptron", "gcn", "sage", "lorentz", "cnn", "graphsage", "trees")
+LEARNERS = ("perceptron", "gcn", "sage", "lorentz", "cnn", "graphsage", "trees", "linear")
 
 
 @pytest.fixture(scope="module")
@@ -99,18 +99,19 @@ def loaded(settings, folder):
 
 
 def hostile_offers(settings, learner, data):
-    """Weights, or trees, that no honest server would send."""
+    """Weights, trees or coefficients that no honest server would send."""
     rng = np.random.default_rng(0)
     if settings.model.by_gradient:
         offer = {"model": rng.normal(0, 0.5, learner.trainer.parameters.shared_size).astype(np.float32)}
         prototype = rng.normal(size=(NUM_BANDS, settings.strategy.structure_width() or 1)).astype(np.float32)
         return [offer | {"prototype": prototype, "prototype_bands": np.ones(NUM_BANDS, bool)}]
-    grower = build_grower(settings, trees.spec_for(settings, data))
-    offers, grown = [], grower.trees()
+    solver = build_solver(settings, spec_for(settings, data))
+    offers, values = [], solver.start()
     for _ in range(settings.rounds):
-        offers.append({"model": grown.values.copy()})
-        grower.grow(grown, rng.normal(size=grower.size(grown)))
-        grown.leaves[:] = rng.normal(0, 2, grown.leaves.shape)
+        offers.append({"model": values.copy()})
+        solver.take(values, rng.normal(size=solver.sums_size(values)), 1)
+        free = solver.trees(values).leaves if settings.model.name == "trees" else solver.state(values).point
+        free[:] = rng.normal(0, 2 if settings.model.name == "trees" else 0.3, free.shape)
     return offers
 
 
@@ -196,8 +197,8 @@ def test_one_unit_moves_all_that_leaves_by_at_most_its_sensitivity(kind, folders
 
 
 def test_control_learners_that_forget_the_unit_fail(folders_of, largest_move, monkeypatch):
-    for module in (gradients, release, trees):
+    for module in (gradients, release, sums):
         monkeypatch.setattr(module, "owners_of", lambda split, unit: None)
     moves = moves_of_each("hospital", "entity", folders_of("hospital"), largest_move)
-    assert {"perceptron", "trees"} <= {learner for learner, _ in moves}
+    assert {"perceptron", "trees", "linear"} <= {learner for learner, _ in moves}
     assert min(moves.values()) > 10

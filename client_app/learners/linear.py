@@ -1,0 +1,66 @@
+"""The sums from which the server fits a linear model, and the table of its coefficients."""
+
+from functools import cached_property
+
+import numpy as np
+
+from fedatlas.client_app.learners.sums import SumsLearner
+from fedatlas.data.graph import SiteData
+from fedatlas.data.storage import dense
+from fedatlas.growers import build_linear_solver
+from fedatlas.models.linear.coefficients import COEFFICIENTS_FILE, coefficients_csv
+from fedatlas.models.linear.families import Rows
+from fedatlas.models.linear.member import Linear
+from fedatlas.models.linear.newton import Newton
+from fedatlas.models.linear.private import PrivateNewton
+from fedatlas.privacy.contributions import Contributions
+from fedatlas.settings.dataset import DataSpec
+from fedatlas.settings.run import Settings
+
+
+class LinearLearner(SumsLearner):
+    noun = "linear model"
+
+    def __init__(self, settings: Settings, trained_on: SiteData, own: SiteData) -> None:
+        super().__init__(settings, trained_on, own)
+        self._solver = build_linear_solver(settings, self.spec_for(settings, trained_on))
+
+    def member(self, values: np.ndarray) -> Linear:
+        joint = self._solver.model(self._solver.state(values))
+        weights = np.zeros((self._own.spec.num_features, len(joint.intercepts)))
+        weights[self._columns] = joint.weights
+        return Linear(weights, joint.intercepts)
+
+    def size_in_bytes(self, data_bytes: int) -> int:
+        """Half of `data_bytes` is for the scaled copy that a network reads."""
+        return data_bytes // 2 + 4 * len(self._columns) * len(self._seen.train)
+
+    @staticmethod
+    def _input_count(spec: DataSpec) -> int:
+        return spec.num_features
+
+    def _checked(self, values: np.ndarray) -> np.ndarray:
+        return self._solver.state(values).values
+
+    def _sums(self, values: np.ndarray) -> np.ndarray:
+        assert isinstance(self._solver, Newton)
+        people = self._seen.train.entities
+        has_repeats = people is not None and np.bincount(people).max(initial=0) > 1
+        rows = self._training._replace(owners=people if has_repeats else None)
+        return self._solver.sums(self._solver.state(values), rows)
+
+    def _contributions(self, values: np.ndarray, owners: np.ndarray | None) -> Contributions:
+        assert isinstance(self._solver, PrivateNewton)
+        return self._solver.contributions(self._solver.state(values), self._training._replace(owners=owners))
+
+    def _kept(self, values: np.ndarray, best_round: int | None) -> tuple[np.ndarray, int]:
+        return values, self._solver.state(values).step
+
+    def _files(self, values: np.ndarray) -> dict[str, bytes]:
+        table = coefficients_csv(self._solver, self._solver.state(values), self._own.preprocessing, self._columns)
+        return {COEFFICIENTS_FILE: table.encode()}
+
+    @cached_property
+    def _training(self) -> Rows:
+        train = self._seen.train
+        return Rows(dense(train.graph.features[train.nodes][:, self._columns]), train.labels, None)

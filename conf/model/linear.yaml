@@ -1,0 +1,4 @@
+# @package _global_
+model:
+  name: linear
+rounds: 12

@@ -1,0 +1,5 @@
+# @package _global_
+# Every round is charged, and so is each spare attempt. A run that runs out of them ends with the rounds that it has.
+privacy:
+  spare_attempts: 1
+rounds: 12

@@ -1,0 +1,125 @@
+"""A linear model's coefficients in the columns' own units, with 95% intervals."""
+
+import csv
+import io
+import logging
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from fedatlas.data.tables.encoding import feature_names
+from fedatlas.data.tables.features import input_names
+from fedatlas.data.tables.recipe import Recipe, class_names, label_of
+from fedatlas.data.tables.schema import Column
+from fedatlas.data.transactions.log import Layout
+from fedatlas.models.linear.newton import Estimates, LinearSolver, State
+
+COEFFICIENTS_FILE = "coefficients.csv"
+_Z = float(special.ndtri(0.975))
+_LARGEST_EXPONENT = 700
+
+logger = logging.getLogger(__name__)
+
+
+class Term(NamedTuple):
+    """One row of the table: a comparison of two examples that differ in one column."""
+
+    column: str
+    change: str
+    #: By how much each input differs between the two, by its name.
+    inputs: Mapping[str, float]
+
+
+def coefficients_csv(solver: LinearSolver, state: State, preprocessing: Mapping[str, Any], read: np.ndarray) -> str:
+    """`read` numbers the inputs that the model has. A term that the data say nothing of has no row."""
+    family, label = solver.family, label_of(preprocessing)
+    names, columns = _inputs(preprocessing, int(read.max()) + 1)
+    places = {names[index]: place for place, index in enumerate(read)}
+    outcomes = family.outcomes(class_names(preprocessing, family.outputs), label.name if label else "label")
+    scale = label.spread if label else 1.0
+    ratios = [family.ratio, f"{family.ratio}_low", f"{family.ratio}_high"] if family.ratio else []
+    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+    writer.writerow(["outcome", "column", "change", "coefficient", "std_error", "low", "high", *ratios, "l2", "shrunk"])
+    for block, estimates in enumerate(solver.estimates(state)):
+        if not estimates.converged:
+            logger.warning("The linear model has not converged, so it has no intervals. Extend the run.")
+        for vector in range(len(family.tie)):
+            start = family.intercepts + vector * family.inputs
+            own = {name: start + place for name, place in places.items()}
+            for term, contrast in _contrasts(columns, own, estimates):
+                value, shrunk = scale * contrast @ estimates.values, scale * contrast @ state.fitted[block]
+                error = scale * _std_error(contrast, estimates)
+                ends = [value - _Z * error, value + _Z * error]
+                powers = [math.exp(min(one, _LARGEST_EXPONENT)) for one in (value, *ends)] if ratios else []
+                figures = (value, error, *ends, *powers, estimates.l2, shrunk)
+                cells = ["" if math.isnan(figure) else f"{figure:.7g}" for figure in figures]
+                writer.writerow([outcomes[block + vector], term.column, term.change, *cells])
+    return text.getvalue()
+
+
+def _inputs(preprocessing: Mapping[str, Any], count: int) -> tuple[Sequence[str], Sequence[Column]]:
+    """The name of each input, and the columns that they come from. A graph with no schema has only numbers."""
+    if "agreed" not in preprocessing:
+        return [f"input {index}" for index in range(count)], []
+    recipe = Recipe.model_validate(preprocessing)
+    schema = recipe.agreed
+    if schema.predict == "nodes":
+        scales = schema.edges.summaries.items()
+        summaries = [Column(name=name, type="number", spread=scale.spread) for name, scale in scales]
+        return input_names(schema), [*schema.columns, *summaries]
+    ends = [
+        one.model_copy(update={"name": f"{end} {one.name}"}) for end in ("payer", "payee") for one in schema.columns
+    ]
+    return Layout(recipe).names, [*schema.edges.columns, *ends]
+
+
+def _contrasts(
+    columns: Sequence[Column], places: Mapping[str, int], estimates: Estimates
+) -> Iterator[tuple[Term, np.ndarray]]:
+    """Each term that can be estimated, with its weights on the parameters."""
+
+    def estimable(terms: Iterator[Term]) -> list[tuple[Term, np.ndarray]]:
+        found = []
+        for term in (term for term in terms if term.inputs.keys() <= places.keys()):
+            contrast = np.zeros(len(estimates.values))
+            contrast[[places[name] for name in term.inputs]] = list(term.inputs.values())
+            if np.linalg.norm(contrast @ estimates.unknown) < 0.01 * np.linalg.norm(contrast):
+                found.append((term, contrast))
+        return found
+
+    for column in columns:
+        # A category's reference is its first value that some row has.
+        tries = (estimable(_terms(column, reference)) for reference in range(max(len(column.values), 1)))
+        yield from next(filter(None, tries), [])
+    of_columns = {name for column in columns for name in feature_names(column)}
+    yield from estimable(Term(name, "per 1, as scaled", {name: 1}) for name in places if name not in of_columns)
+
+
+def _terms(column: Column, reference: int) -> Iterator[Term]:
+    """A text has none, since its inputs mean nothing one by one."""
+    name, inputs = column.name, feature_names(column)
+    if column.type == "category":
+        values = [*column.values, "(other)", "missing"][: len(inputs)]
+        for value, own in zip(values[reference + 1 :], inputs[reference + 1 :], strict=True):
+            yield Term(name, f"{value} vs {values[reference]}", {own: 1, inputs[reference]: -1})
+    elif column.type == "boolean":
+        yield Term(name, "yes vs no", {name: 2})
+        yield from (Term(name, "missing vs no", {name: 1, flag: 1}) for flag in inputs[1:])
+    elif column.type != "text":
+        if column.scale == "log":
+            yield Term(name, f"per doubling of ({column.unit:g} + value)", {name: math.log(2) / column.spread})
+        else:
+            yield Term(name, "per day" if column.type == "date" else "per 1", {name: 1 / column.spread})
+        yield from (Term(name, "missing vs a central value", {flag: 1}) for flag in inputs[1:])
+
+
+def _std_error(contrast: np.ndarray, estimates: Estimates) -> float:
+    if not estimates.converged:
+        return math.nan
+    used = np.flatnonzero(contrast)
+    return math.sqrt(
+        max(0, *(contrast[used] @ one[np.ix_(used, used)] @ contrast[used] for one in estimates.covariances))
+    )

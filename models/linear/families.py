@@ -1,0 +1,189 @@
+"""The generalised linear models: how their parameters make logits, and the derivatives of their losses.
+
+A model has `blocks` independent sets of parameters, such as one for each of several labels. A block has an intercept
+for each of its logits, and then one or more vectors of slopes. `tie` says which logits each vector adds to.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from fedatlas.models.linear.member import Linear
+
+if TYPE_CHECKING:
+    from fedatlas.tasks.base import Task
+
+_VALUES_AT_ONCE = 2**21
+#: Under privacy an error counts up to this many standard deviations of the label.
+_PRIVATE_REACH = 1.0
+
+
+class Rows(NamedTuple):
+    inputs: np.ndarray  # (rows, inputs)
+    labels: np.ndarray
+    #: The number of each row's person, or None if no two rows belong together.
+    owners: np.ndarray | None
+
+
+class Derivatives(NamedTuple):
+    """Of each row's loss by one block's logits."""
+
+    first: np.ndarray  # (rows, logits)
+    second: np.ndarray  # (rows, logits, logits)
+
+    def weighted(self, weights: np.ndarray) -> "Derivatives":
+        return Derivatives(self.first * weights[:, None], self.second * weights[:, None, None])
+
+
+class Family:
+    """Logistic regression, for one label or for each of several."""
+
+    #: What the exponential of a coefficient is called, if it has a meaning.
+    ratio: str | None = "odds_ratio"
+    #: Under privacy, a row counts in full while the second derivative is at most this share of `bounds`' first.
+    usual_curvature = 0.45
+
+    def __init__(self, task: "Task[Any]", inputs: int, outputs: int) -> None:
+        self.task, self.inputs, self.outputs = task, inputs, outputs
+
+    @property
+    def blocks(self) -> int:
+        return 1 if self.task.is_binary(self.outputs) else self.outputs
+
+    @cached_property
+    def tie(self) -> np.ndarray:
+        """(vectors of slopes, logits)"""
+        return np.eye(1)
+
+    @property
+    def intercepts(self) -> int:
+        return int(self.tie.shape[1])
+
+    @property
+    def size(self) -> int:
+        """How many parameters a block has."""
+        return self.intercepts + len(self.tie) * self.inputs
+
+    @cached_property
+    def penalty(self) -> np.ndarray:
+        """The matrix of the squared length of a block's slopes."""
+        return np.eye(len(self.tie) * self.inputs)
+
+    def outcomes(self, classes: Sequence[Any], label: str) -> list[str]:
+        """What each vector of slopes, of each block, predicts."""
+        return [f"{label}={classes[1]}"] if self.task.is_binary(self.outputs) else list(map(str, classes))
+
+    def model(self, parameters: np.ndarray, centre: np.ndarray) -> Linear:
+        """`parameters` is (blocks, size), for inputs less `centre`. An output that has no logit stays at zero."""
+        intercepts, slopes = np.split(parameters.astype(np.float64), [self.intercepts], axis=1)
+        weights = np.einsum("bki,kl->ibl", slopes.reshape(self.blocks, -1, self.inputs), self.tie)
+        weights = weights.reshape(self.inputs, -1)
+        fixed = (self.outputs - intercepts.size, 0)
+        return Linear(np.pad(weights, ((0, 0), fixed)), np.pad(intercepts.ravel() - centre @ weights, fixed))
+
+    def derivatives(self, logits: np.ndarray, labels: np.ndarray) -> Iterator[Derivatives]:
+        """For each block. `logits` is (rows, outputs)."""
+        first, second = self.task.derivatives(self.task.of_trees(logits), labels)
+        return (Derivatives(first[:, at, None], second[:, at, None, None]) for at in range(-self.blocks, 0))
+
+    def bounded_derivatives(self, logits: np.ndarray, labels: np.ndarray) -> Iterator[Derivatives]:
+        """Those that `bounds` holds for."""
+        return self.derivatives(logits, labels)
+
+    def bounds(self, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each row, the greatest norms that its first and second derivatives can have, whatever its label."""
+        chances = self.task.of_trees(logits)[:, -self.blocks :]
+        return np.linalg.norm(np.maximum(chances, 1 - chances), axis=1), np.linalg.norm(chances - chances**2, axis=1)
+
+    def dispersion(self, derivatives: Derivatives) -> float:
+        """The variance of the gradient over the Hessian. It is 1 where the loss is a log-likelihood."""
+        return 1.0
+
+    def sums(self, point: np.ndarray, rows: Rows) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """For each block at these parameters: the gradient, the Hessian, and the variance of the gradient."""
+        logits = self.model(point, np.zeros(self.inputs)).logits(rows.inputs)
+        for derivatives in self.derivatives(logits, rows.labels):
+            hessian = self.hessian(rows.inputs, derivatives.second)
+            if rows.owners is None:
+                variance = self.dispersion(derivatives) * hessian
+            else:
+                of_people = self.unit_gradients(rows.inputs, derivatives.first, rows.owners)
+                variance = of_people.T @ of_people
+            yield self.gradient(rows.inputs, derivatives.first), hessian, variance
+
+    def gradient(self, inputs: np.ndarray, first: np.ndarray) -> np.ndarray:
+        return np.concatenate([first.sum(axis=0), (self.tie @ first.T @ inputs).ravel()])
+
+    def unit_gradients(self, inputs: np.ndarray, first: np.ndarray, owners: np.ndarray) -> np.ndarray:
+        """(owners, size): the gradient of each owner's rows."""
+        by_owner = grouping(owners)
+        return np.hstack([by_owner @ first, *(by_owner.multiply(one) @ inputs for one in self.tie @ first.T)])
+
+    def hessian(self, inputs: np.ndarray, second: np.ndarray) -> np.ndarray:
+        logits, vectors, width = self.intercepts, len(self.tie), self.inputs
+        mixed, slopes = np.zeros((logits * vectors, width)), np.zeros((vectors, width, vectors, width))
+        for start in range(0, len(inputs), step := max(_VALUES_AT_ONCE // width, 1)):
+            rows, half_tied = inputs[start : start + step].astype(np.float64), second[start : start + step] @ self.tie.T
+            mixed += half_tied.reshape(len(rows), -1).T @ rows
+            tied = self.tie @ half_tied
+            for one, other in zip(*np.triu_indices(vectors), strict=True):
+                slopes[one, :, other] += (rows.T * tied[:, one, other]) @ rows
+                slopes[other, :, one] = slopes[one, :, other]
+        mixed = mixed.reshape(logits, -1)
+        return np.block([[second.sum(axis=0), mixed], [mixed.T, slopes.reshape(vectors * width, -1)]])
+
+
+class Softmax(Family):
+    """Logistic regression of each class against the first."""
+
+    @property
+    def blocks(self) -> int:
+        return 1
+
+    @cached_property
+    def tie(self) -> np.ndarray:
+        return np.eye(self.outputs - 1)
+
+    @cached_property
+    def penalty(self) -> np.ndarray:
+        """Each class's slopes are measured from the mean over all classes, so it does not matter which is first."""
+        return np.kron((self.outputs * self.tie - 1) / (self.outputs - 1), np.eye(self.inputs))
+
+    def outcomes(self, classes: Sequence[Any], label: str) -> list[str]:
+        return [f"{label}={name} vs {classes[0]}" for name in classes[1:]]
+
+    def derivatives(self, logits: np.ndarray, labels: np.ndarray) -> Iterator[Derivatives]:
+        outputs = self.task.of_trees(logits)
+        chances = outputs[:, 1:, None]
+        yield Derivatives(self.task.derivatives(outputs, labels)[0][:, 1:], chances * (self.tie - chances.mT))
+
+    def bounds(self, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        chances = self.task.of_trees(logits)[:, 1:]
+        squares, cubes = (chances**2).sum(axis=1), (chances**3).sum(axis=1)
+        first = squares + (1 - 2 * chances.min(axis=1)).clip(0)
+        return np.sqrt(first), np.sqrt((squares - 2 * cubes + squares**2).clip(0))
+
+
+class LeastSquares(Family):
+    ratio = None
+    usual_curvature = 1.1
+
+    def bounded_derivatives(self, logits: np.ndarray, labels: np.ndarray) -> Iterator[Derivatives]:
+        """Huber's loss, which has no bias while the errors are symmetric."""
+        errors = logits - labels
+        yield Derivatives(errors.clip(-_PRIVATE_REACH, _PRIVATE_REACH), 1.0 * (abs(errors) < _PRIVATE_REACH)[..., None])
+
+    def bounds(self, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return np.full(len(logits), _PRIVATE_REACH), np.ones(len(logits))
+
+    def dispersion(self, derivatives: Derivatives) -> float:
+        return float((derivatives.first**2).sum() / max(len(derivatives.first), 1))
+
+
+def grouping(owners: np.ndarray) -> sparse.csr_array:
+    """(owners, rows): the matrix that adds up each owner's rows."""
+    count = len(owners)
+    return sparse.csr_array((np.ones(count), (owners, np.arange(count))), (owners.max(initial=0) + 1, count))

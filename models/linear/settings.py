@@ -1,0 +1,22 @@
+from typing import TYPE_CHECKING, ClassVar
+
+from pydantic import Field
+
+from fedatlas.models.sums_settings import SumsSettings
+
+if TYPE_CHECKING:
+    from fedatlas.settings.run import Settings
+
+
+class LinearSettings(SumsSettings):
+    converges: ClassVar[bool] = True
+
+    #: The loss, summed over all examples, gains l2 / 2 times the squared slopes. By default the evidence sets it.
+    l2: float | None = Field(None, ge=0, le=1e12)
+
+    def refusals(self, run: "Settings") -> dict[str, bool]:
+        return super().refusals(run) | {
+            "solves for all sites' examples at once: leave fraction at 1": run.fraction < 1,
+            "spends a round on the inputs' means under privacy=dp, so it needs rounds=2 or more": bool(run.unit)
+            and run.rounds < 2,
+        }
