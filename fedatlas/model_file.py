@@ -20,6 +20,7 @@ from fedatlas.inference.memory import Memory
 from fedatlas.models.build import build_network
 from fedatlas.models.ensemble import Blend, Ensemble, Gnn, Predictor, Trees
 from fedatlas.models.forest import Forest
+from fedatlas.models.linear.member import Linear
 from fedatlas.registry import MODELS, TASKS, Registry
 from fedatlas.settings.dataset import DataSpec
 from fedatlas.storage.migrations import current_model
@@ -32,7 +33,8 @@ MODEL_FILE, LINKS_FILE = "model.safetensors", "links.data.safetensors"
 #: 3 added transactions, what crosses between sites, and the memory.
 #: 4 added amounts, several labels, typed graphs and encoded columns.
 #: 5 moved a link model's links and names to LINKS_FILE, and added intervals and a calibration for each label.
-FORMAT_VERSION = 5
+#: 6 added linear members and survival.
+FORMAT_VERSION = 6
 _LINKS_FORMAT_VERSION = 1
 #: The keys of a link model's preprocessing that name the site's users, items and terms.
 _NAMING_KEYS = ("terms", "synonyms")
@@ -138,6 +140,8 @@ def _with_links(model: SiteModel, path: Path, expected_hash: str) -> SiteModel:
 def _packed(member: Predictor) -> tuple[dict[str, Any], Arrays]:
     if isinstance(member, Blend):
         return {"kind": "blend", "parts": member.parts}, {}
+    if isinstance(member, Linear):
+        return {"kind": "linear"}, asdict(member)
     if isinstance(member, Trees):
         arrays = asdict(member.forest)
         arrays |= {} if member.columns is None else {"columns": member.columns}
@@ -181,6 +185,8 @@ def _unpacked(entry: dict[str, Any], arrays: Arrays, earlier: Ensemble) -> Predi
         raise ValueError("a member builds on one that is missing")
     if entry["kind"] == "blend":
         return Blend(tuple(entry["parts"]))
+    if entry["kind"] == "linear":
+        return Linear(**arrays)
     if entry["kind"] == "trees":
         columns = arrays.pop("columns", None)
         return Trees(Forest(**arrays), entry["fed_by"], columns)

@@ -189,7 +189,7 @@ def test_feddk_grows_a_forest_for_each_group(tmp_path):
     assert grouped > one + 0.2
 
 
-@pytest.mark.parametrize("override", ["strategy=flatland", "aggregation=async", "dataset=movielens"])
+@pytest.mark.parametrize("override", ["strategy=fedper", "aggregation=async", "dataset=movielens"])
 def test_what_trees_cannot_do_is_refused_by_name(override):
     with pytest.raises(ConfigError, match="trees"):
         compose_settings(["model=trees", override])

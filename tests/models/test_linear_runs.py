@@ -1,0 +1,127 @@
+"""Runs with `model=linear`, from tables to coefficients and scores. The patients are generated."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from safetensors.numpy import load_file
+from scipy import special
+
+import fedatlas
+from fedatlas.privacy.ledger import Ledger
+from fedatlas.protocol.messages import RequestType
+from fedatlas.report.tables import mean_score
+from fedatlas.testing.runs import community_graph, graphs_run
+from tests.across_support import card_banks, card_rows, log_run
+from tests.deploy_support import RealGrid, kill_after, killed_run, launch
+from tests.tables_support import command
+
+EVERY_ROW = ("dataset.train_share=0.99999", "dataset.val_share=0")
+
+
+def patients(seed, count=400):
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame({"id": [f"p{seed}-{number}" for number in range(count)]})
+    table["age"], table["smoker"] = rng.integers(40, 90, count), rng.choice(["yes", "no"], count)
+    table["stage"] = rng.choice(["early", "late", "middle"], count)
+    risk = 0.06 * (table.age - 65) + 0.7 * (table.smoker == "yes") + 1.2 * (table.stage == "late") - 1
+    return table.assign(ill=(rng.random(count) < special.expit(risk)).astype(int))
+
+
+def hospitals_of(root, tables, *options):
+    folders = [root / f"h{number}" for number in range(len(tables))]
+    for folder, table in zip(folders, tables, strict=True):
+        folder.mkdir()
+        table.to_csv(folder / "patients.csv", index=False)
+        agreed = () if folder == folders[0] else ("--schema", folders[0] / "schema.yaml")
+        assert (
+            command("init", "--nodes", folder / "patients.csv", "--id", "id", *options, *agreed, "--out", folder) == 0
+        )
+    return folders
+
+
+def linear_run(output, folders, *overrides):
+    sites = f"dataset.sites=[{','.join(map(str, folders))}]"
+    job = ["dataset=tables", sites, "model=linear", "compare_alone=false", "report=false"]
+    return launch([*job, *overrides, f"output={output}"], None)
+
+
+def coefficients(run):
+    return pd.read_csv(next(run.folder.glob("sites/*/coefficients.csv"))).set_index(["column", "change"])
+
+
+@pytest.fixture(scope="module")
+def hospitals(tmp_path_factory):
+    tables = [patients(seed) for seed in range(3)]
+    return hospitals_of(tmp_path_factory.mktemp("hospitals"), tables, "--label", "ill", "--positive", "1")
+
+
+@pytest.mark.parametrize("way", ["plain", "secure"])
+def test_the_coefficients_are_the_pooled_ones_in_the_columns_own_units(tmp_path, hospitals, way):
+    table = coefficients(linear_run(tmp_path, hospitals, *EVERY_ROW, f"privacy.aggregation={way}"))
+    pooled = smf.logit("ill ~ age + smoker + stage", pd.concat(map(patients, range(3)))).fit(disp=0)
+    names = {
+        ("age", "per 1"): "age",
+        ("smoker", "yes vs no"): "smoker[T.yes]",
+        ("stage", "late vs early"): "stage[T.late]",
+        ("stage", "middle vs early"): "stage[T.middle]",
+    }
+    assert list(table.index) == list(names)
+    order = list(names.values())
+    assert table.coefficient.to_numpy() == pytest.approx(pooled.params[order], abs=1e-5)
+    assert table.std_error.to_numpy() == pytest.approx(pooled.bse[order], abs=1e-5)
+    ratios = table[["odds_ratio_low", "odds_ratio_high"]].to_numpy()
+    assert ratios == pytest.approx(np.exp(pooled.conf_int().loc[order].to_numpy()), rel=1e-4)
+
+
+@pytest.mark.parametrize("way", ["plain", "secure"])
+def test_a_private_run_learns_is_charged_and_is_extended(tmp_path, hospitals, way):
+    private = ("privacy=dp", "privacy.epsilon=6", f"privacy.aggregation={way}", "privacy.test_noise_seed=0")
+    run = linear_run(tmp_path / "first", hospitals, *private)
+    entries = Ledger(next(run.folder.glob("sites/*/ledger.jsonl"))).read()
+    assert len(entries.charges(run.results.job)) >= 1 and sum(getattr(one, "steps", 0) for one in entries.all) == 12
+    later = launch([f"extend={run.folder}", "rounds=6", f"output={tmp_path / 'later'}"])
+    for one in (run, later):
+        age = coefficients(one).loc["age", "per 1"]
+        assert 0.02 < age.low < 0.06 < age.high < 0.1 and mean_score(one.results, "test") > 0.55
+
+
+def test_the_kept_model_scores_and_gives_reasons(tmp_path, hospitals):
+    run = linear_run(tmp_path, hospitals)
+    scores = fedatlas.load(run.folder / "sites" / "h0").predict(hospitals[0], use="shared").to_pandas()
+    table, shrunk = patients(0), coefficients(run).shrunk
+    expected = table.age * shrunk.iloc[0] + (table.smoker == "yes") * shrunk.iloc[1]
+    expected += (table.stage == "late") * shrunk.iloc[2] + (table.stage == "middle") * shrunk.iloc[3]
+    assert np.ptp(special.logit(scores.set_index("id").score[table.id].to_numpy()) - expected) < 1e-4
+    out = tmp_path / "alerts.csv"
+    assert (
+        command("predict", run.folder / "sites" / "h0", hospitals[0], "--top", "3", "--reasons", "2", "--out", out) == 0
+    )
+    assert "age" in out.read_text()
+
+
+def test_a_log_is_fitted_at_real_sites_though_the_server_dies(tmp_path):
+    rows = card_rows(count=1500, terminals=40)
+    sites = card_banks(tmp_path, rows, unit="transaction", unprotected=("off",), metrics="exact")
+    first = log_run(tmp_path / "first", sites, "model=linear", "rounds=3", "compare_alone=false", grid=RealGrid(sites))
+    unbroken = launch([f"extend={first.folder}", "rounds=8", f"output={tmp_path / 'unbroken'}"], RealGrid(sites))
+    dying = RealGrid(sites, kill_after(0, RequestType.TRAIN, 4))
+    folder = killed_run(
+        tmp_path / "killed", dying, f"extend={first.folder}", "rounds=8", "quorum=1", "checkpoint_every=2"
+    )
+    whole, resumed = (
+        load_file(run.folder / "shared-model.safetensors")["group-0/weights"]
+        for run in (unbroken, launch([f"resume={folder}"], RealGrid(sites)))
+    )
+    np.testing.assert_array_equal(resumed, whole)
+    assert pd.read_csv(sites[0] / "runs" / unbroken.results.job / "coefficients.csv").std_error.notna().all()
+
+
+@pytest.mark.parametrize("privacy", [(), ("privacy=dp", "privacy.epsilon=50", "privacy.test_noise_seed=0")])
+def test_feddk_fits_a_model_for_each_group(tmp_path, privacy):
+    graphs = [community_graph(seed, nodes=180, shift=seed % 2) for seed in range(4)]
+    grouped, one = (
+        mean_score(graphs_run(tmp_path, graphs, "model=linear", "rounds=10", *privacy, *strategy).results, "test")
+        for strategy in (("strategy=feddk", "strategy.k=2"), ("strategy=fedavg",))
+    )
+    assert grouped > one + 0.15
