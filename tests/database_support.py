@@ -6,7 +6,7 @@ from datetime import date, timedelta
 import numpy as np
 
 from fedatlas.data.tables.loading import read_folder
-from fedatlas.datasets.database import SiteExamples
+from fedatlas.datasets.loading import load_examples
 from tests.tables_support import command
 
 CLINIC = ("--label", "visit.worse", "--as-of", "visit.day")
@@ -61,7 +61,7 @@ def init_clinic(folder, tables, *options):
 
 def inputs_of(folder):
     """By example's id and column: the value before it is scaled."""
-    records, _ = SiteExamples.load(folder, *read_folder(folder)).records()
+    records, _ = load_examples(folder, *read_folder(folder)).records()
     return {
         name: {column: values[row] for column, values in records.values.items()} for row, name in enumerate(records.ids)
     }

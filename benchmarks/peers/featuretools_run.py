@@ -45,14 +45,14 @@ def compare(python: str, rows: int) -> None:
     from benchmarks.across import quietly
     from benchmarks.databases import write_generated
     from fedatlas.data.tables.loading import read_folder
-    from fedatlas.datasets.database import SiteExamples
+    from fedatlas.datasets.loading import load_examples
     from fedatlas.features.aggregates import Aggregator
     from fedatlas.schema.layout import Feature
 
     with tempfile.TemporaryDirectory() as scratch:
         write_generated(folder := Path(scratch), rows)
         quietly("init", "--tables", folder, "--label", "left", "--as-of", "asked", "--out", folder / "site")
-        site = SiteExamples.load(folder / "site", *read_folder(folder / "site"))
+        site = load_examples(folder / "site", *read_folder(folder / "site"))
         features = [
             Feature.checked({"path": ["payment.customer_id"], "column": column, "aggregate": name})
             for column in COLUMNS

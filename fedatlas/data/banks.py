@@ -8,7 +8,8 @@ from fedatlas.data.tables.mapping import EdgeMapping, NodeMapping, SiteMapping
 from fedatlas.data.tables.recipe import Recipe
 from fedatlas.data.tables.records import UNLABELLED, Records
 from fedatlas.data.tables.schema import Column, Edges, EdgeTime, Label, Schema
-from fedatlas.data.tables.splits import SplitRule, build_site
+from fedatlas.datasets.site_data import build_site
+from fedatlas.datasets.splits import SplitRule
 from fedatlas.settings.tables import BanksSettings
 
 FIRST_DAY = 19_723  # 1 January 2024, in days from 1970

@@ -1,4 +1,4 @@
-"""A site's folder of linked tables as Records: a row for each example, with its features as the columns."""
+"""Linked tables as Records: a row for each example, with its features as the columns."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -8,26 +8,24 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from scipy import sparse
 
-from fedatlas.data.graph import LinkedRows
 from fedatlas.data.labels import with_unlabelled
-from fedatlas.data.splits import NO_EDGES, TEST, TRAIN, VAL
-from fedatlas.data.tables.cells import Cells, as_numpy, cells_of, convert, distinct
-from fedatlas.data.tables.faults import Fault, counted, listed, quoted, raise_errors
+from fedatlas.data.tables.cells import as_numpy, cells_of, convert
+from fedatlas.data.tables.faults import Fault, counted, listed, quoted
 from fedatlas.data.tables.features import columns_in_order
-from fedatlas.data.tables.formats import read_off_the_file, undecided
-from fedatlas.data.tables.linking import bare_ids
-from fedatlas.data.tables.mapping import SiteMapping
-from fedatlas.data.tables.owners import Owners
+from fedatlas.data.tables.owners import Owners, numbered
 from fedatlas.data.tables.parsing import positions_in
 from fedatlas.data.tables.recipe import Recipe, Rehearsal
 from fedatlas.data.tables.records import UNLABELLED, LinkedRow, Records
 from fedatlas.data.tables.rehearsal import hashed_parts, parts_of_owners
 from fedatlas.data.tables.schema import TIME_EXAMPLES, Column, Schema, TimeType, stated_time
 from fedatlas.data.tables.spelling import fold
-from fedatlas.data.tables.splits import show_time
-from fedatlas.datasets.parsing import OpenTables, in_utc, key_cells, open_database, parse_database, read_labels
+from fedatlas.datasets import examples as base
+from fedatlas.datasets.keys import key_cells, one_spelling
+from fedatlas.datasets.parsing import in_utc, parse_database, read_labels
+from fedatlas.datasets.splits import NO_EDGES, TEST, TRAIN, VAL, show_time
+from fedatlas.datasets.tables import SiteTables
+from fedatlas.datasets.unseen import Unseen
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.features.aggregates import Aggregator
 from fedatlas.features.database import NO_ROW, Database, Examples, at_rows
@@ -41,34 +39,24 @@ _NO_SPLIT = -2
 _MOST_CITED = 5
 
 
-@dataclass(frozen=True, eq=False)
-class SiteExamples:
-    """A database, and what its examples' table says of each example, in the file's order."""
-
-    schema: Schema
-    database: Database
-    examples: Examples
-    ids: np.ndarray
-    labels: np.ndarray
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LinkedExamples(base.SiteExamples):
     #: By `--split`.
     parts: np.ndarray | None
-    notes: tuple[str, ...]
-    #: For `dataset.owner`: the path to the table whose rows are dealt out, and the owner of each of its rows.
+    #: For `dataset.owner`: the path to the table whose rows `owners` is of.
     owner_path: LinkPath = ()
-    owners: Owners | None = None
 
     @classmethod
-    def parse(cls, tables: OpenTables, schema: Schema) -> Self:
-        """Faults are noted in `tables`."""
+    def parse(cls, tables: SiteTables, schema: Schema, *, labelled: bool = True) -> Self:
         layout = schema.database
         assert layout
         if layout.examples not in tables.parsers:
             raise DataError(f"There is no table {quoted(layout.examples)}, whose rows are the examples.")
-        labels = read_labels(tables, layout.examples, schema.label)
+        labels = read_labels(tables, layout.examples, schema.label, labelled=labelled)
         return cls.of(tables, schema, parse_database(tables, layout, schema.label, labels), labels)
 
     @classmethod
-    def of(cls, tables: OpenTables, schema: Schema, database: Database, labels: np.ndarray) -> Self:
+    def of(cls, tables: SiteTables, schema: Schema, database: Database, labels: np.ndarray) -> Self:
         layout, mapping = database.layout, tables.mapping.database
         assert mapping
         examples = database.examples(fixed_time(layout, mapping.fixed_time, tables.mapping.time_zone))
@@ -79,56 +67,38 @@ class SiteExamples:
             parser.note(f"The time is blank for {counted(int(np.isnan(examples.times).sum()), 'example')}.", remedy)
             labels = _without(labels, np.isnan(examples.times))
         parts = _stated_parts(tables, database, examples, mapping.split) if mapping.split else None
-        return cls(schema, database, examples, ids, labels, parts, tuple(map(str, tables.faults)))
+        notes = tuple(map(str, tables.faults))
+        return cls(
+            schema=schema, database=database, examples=examples, ids=ids, labels=labels, parts=parts, notes=notes
+        )
 
-    @classmethod
-    def load(
-        cls, folder: Path, schema: Schema, mapping: SiteMapping, owner: Sequence[str] = (), *, row_by_row: bool = False
-    ) -> Self:
-        """A bad cell is an error. With `row_by_row`, so is one whose reading rests on other rows."""
-        assert schema.database
-        tables = open_database(folder, mapping, schema.database, row_by_row=row_by_row)
-        site = cls.parse(tables, schema)
-        raise_errors([*tables.faults, *unpinned(tables, row_by_row=row_by_row)])
-        if row_by_row:  # a row whose links lead to two people, or to nobody, is in no one's unit
-            owners = site.database.owners[schema.database.examples][site.examples.rows]
-            site = replace(site, labels=_without(site.labels, owners < 0))
-        return site.owned_by(tables, owner) if owner else site
+    def with_labels(self, tables: SiteTables) -> Self:
+        return replace(self, labels=_without(tables.read_labels(self.schema.label), np.isnan(self.examples.times)))
 
-    @classmethod
-    def to_score(cls, folder: Path, recipe: Recipe, mapping: SiteMapping) -> tuple[Records, np.ndarray]:
-        """The examples that a saved model scores, and the row of each. A rehearsed site sees them as it did then."""
-        if not mapping.database:
-            raise DataError(f"The model reads a database, and {folder} has none. Run `fedatlas init` with --tables.")
-        mapping = mapping.model_copy(update={"database": mapping.database.model_copy(update={"split": None})})
-        rehearsal, owner = recipe.rehearsal, recipe.rehearsal.owner if recipe.rehearsal else ()
-        site = cls.load(folder, recipe.agreed, mapping, owner)
-        parts = [(site.database, site.examples.rows)]
-        if rehearsal:
-            indices = [rehearsal.part or 0] if owner else range(rehearsal.parts)
-            parts = [site._part(rehearsal, index) for index in indices]
-        records, rows = site.records_of(site.database, np.concatenate([own for _, own in parts]), columns=())
-        if not len(rows) and len(site.ids):
-            raise DataError(f"None of the examples in {folder} is this rehearsed site's own, by {listed(owner)}.")
-        aggregators = [Aggregator(database, site.examples[own]) for database, own in parts]
-        part_of, places = np.zeros((2, len(site.ids)), int)
-        for index, (_, own) in enumerate(parts):
-            part_of[own], places[own] = index, np.arange(len(own))
-        order = np.cumsum([0, *(len(own) for _, own in parts)])[part_of[rows]] + places[rows]
-        of_parts = [features_of(aggregator, recipe.agreed.columns) for aggregator in aggregators]
-        features = {column.name: column.feature for column in recipe.agreed.columns if column.feature}
+    def in_one_unit(self) -> Self:
+        owners = self.database.owners[self.database.layout.examples][self.examples.rows]
+        return replace(self, labels=_without(self.labels, owners < 0))
 
-        def rows_behind(name: str, account: int) -> list[LinkedRow]:
-            return _linked_rows(aggregators[part_of[rows[account]]], features[name], places[rows[account]])
+    def to_score(self, recipe: Recipe) -> Unseen:
+        """A rehearsed site sees the tables as it did then. With an owner, it scores only its own examples."""
+        rehearsal = recipe.rehearsal
+        if rehearsal is None or (rehearsal.owner and not self.owners):
+            return Unseen(recipe.model_copy(update={"rehearsal": None}), *self.records(), self.notes)
+        parts = [
+            self.records(rehearsal, one) for one in ([rehearsal.part or 0] if self.owners else range(rehearsal.parts))
+        ]
+        in_parts = np.concatenate([own for _, own in parts])
+        if not len(in_parts) and len(self.ids):
+            raise DataError(f"None of these examples is this rehearsed site's own, by {listed(rehearsal.owner)}.")
+        records, rows = self.records_of(self.database, in_parts, columns=())
+        places = np.empty(len(self.ids), int)
+        places[rows] = np.arange(len(rows))
+        order = np.argsort(places[in_parts])
+        values = {name: np.concatenate([one.values[name] for one, _ in parts])[order] for name in parts[0][0].values}
+        cut = [(part, places[own]) for part, own in parts]
+        return Unseen(recipe, replace(records, values=values), rows, self.notes, cut_already=cut)
 
-        values = {name: np.concatenate([one.pop(name) for one in of_parts])[order] for name in features}
-        words = [words_of(aggregator, recipe.agreed.columns) for aggregator in aggregators]
-        encodings = {name: sparse.vstack([one[name] for one in words], "csr")[order] for name in words[0]}
-        inputs = columns_in_order(recipe.agreed)
-        linked = LinkedRows.joined([linked_rows(one.database, one.examples, inputs) for one in aggregators]).of(order)
-        return replace(records, values=values, encodings=encodings, linked=linked, rows_behind=rows_behind), rows
-
-    def owned_by(self, tables: OpenTables, owner: Sequence[str]) -> Self:
+    def owned_by(self, tables: SiteTables, owner: Sequence[str]) -> Self:
         layout = self.database.layout
         if len(owner) > 1:
             raise ConfigError("dataset.owner: for a database, name one column, as in district.region.")
@@ -136,10 +106,7 @@ class SiteExamples:
         path, shared = paths[table], 0
         while shared < len(path) and path[: shared + 1] == (layout.person or ())[: shared + 1]:
             shared += 1
-        texts, positions = distinct(tables.parsers[table].table.columns[column])
-        values = sorted(filter(None, texts))
-        places = {value: place for place, value in enumerate(values)}
-        positions = np.array([places.get(text, NO_ROW) for text in texts], int)[positions]
+        values, (positions,) = numbered([tables.parsers[table].table.columns[column]])
         positions = np.pad(positions, (0, len(self.database.tables[table]) - len(positions)), constant_values=NO_ROW)
         rows = np.arange(len(self.database.tables[layout.end_of(path[:shared])]))
         of_rows = at_rows(positions, self.database.follow(rows, path[shared:]), NO_ROW)
@@ -154,7 +121,6 @@ class SiteExamples:
         return replace(self, owner_path=path[:shared], owners=owners, notes=notes)
 
     def records(self, rehearsal: Rehearsal | None = None, index: int = 0) -> tuple[Records, np.ndarray]:
-        """All examples, or those of one part of a rehearsal as that site would see them, and the row of each."""
         return self.records_of(*(self._part(rehearsal, index) if rehearsal else (self.database, self.examples.rows)))
 
     def records_of(
@@ -163,6 +129,7 @@ class SiteExamples:
         rows = rows[as_numpy(pc.sort_indices(pa.array(self.ids[rows], pa.string())))]
         aggregator, layout = Aggregator(database, self.examples[rows]), database.layout
         columns = self.schema.columns if columns is None else columns
+        features = {column.name: column.feature for column in columns if column.feature}
         records = Records(
             self.ids[rows],
             len(rows),
@@ -178,6 +145,8 @@ class SiteExamples:
             parts=None if self.parts is None else self.parts[rows],
             encodings=words_of(aggregator, columns),
             linked=linked_rows(database, aggregator.examples, columns_in_order(self.schema)),
+            rows_behind=lambda name, example: _linked_rows(aggregator, features[name], example),
+            database=self.database,
         )
         return records, rows
 
@@ -187,7 +156,7 @@ class SiteExamples:
         if path and (keys := self.database.tables[self.database.layout.end_of(path)].keys) is not None:
             people = self.database.follow(rows, path)
             names = pc.coalesce(keys.take(pa.array(people, mask=people < 0)), names)
-        return _one_spelling(names)
+        return one_spelling(names)
 
     def _part(self, rehearsal: Rehearsal, index: int) -> tuple[Database, np.ndarray]:
         database, layout, rows = self.database, self.database.layout, self.examples.rows
@@ -197,15 +166,13 @@ class SiteExamples:
         else:
             # Every person is dealt out, or a later example would decide whether an earlier one can read that person.
             path, table = layout.person or (), database.tables[layout.end_of(layout.person)]
-            names = _one_spelling(table.keys) if table.keys is not None else self.people(rows)
+            names = one_spelling(table.keys) if table.keys is not None else self.people(rows)
             is_mine = hashed_parts(names, rehearsal) == index
             rows = rows[hashed_parts(self.people(rows), rehearsal) == index]
         return database.part(layout.end_of(path), is_mine), rows
 
 
-def _one_spelling(names: Cells) -> np.ndarray:
-    """Two spellings of one person would be two units."""
-    return as_numpy(bare_ids(pc.utf8_lower(names)))
+SiteExamples = LinkedExamples  # moved
 
 
 def features_of(aggregator: Aggregator, columns: Sequence[Column]) -> dict[str, np.ndarray]:
@@ -246,18 +213,15 @@ def fixed_time(layout: Layout, own: str | None, zone: str) -> float:
     return float(in_utc(np.array([time]), zone)[0]) if kind == "date" else time
 
 
-def unpinned(tables: OpenTables, *, row_by_row: bool) -> Iterator[Fault]:
-    """Once they are parsed: where other rows decided how a cell is read, since mapping.yaml does not say."""
-    remedy = "To pin what the files show, run `fedatlas check --pin` on the site's folder."
-    for parser in tables.parsers.values():
-        yield from (read_off_the_file if row_by_row else undecided)(parser, remedy)
+def unpinned(tables: SiteTables, *, row_by_row: bool) -> Iterator[Fault]:  # moved
+    return tables.unpinned(Path("SITE_DIR"), None) if row_by_row else tables.guessed(Path("SITE_DIR"))  # type: ignore[arg-type]
 
 
 def _without(labels: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return with_unlabelled(labels, 1)[np.where(rows, -1, np.arange(len(labels)))]
 
 
-def _stated_parts(tables: OpenTables, database: Database, examples: Examples, text: str) -> np.ndarray:
+def _stated_parts(tables: SiteTables, database: Database, examples: Examples, text: str) -> np.ndarray:
     table, column = tables.require_one("--split", text, paths := database.layout.paths_up())
     parser = tables.parsers[table]
     parts = convert(parser.cells(column, column), lambda cell: _SPLITS.get(fold(cell), _NO_SPLIT), np.int64)

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedatlas.data.tables.cells import Cells, as_numpy
+from fedatlas.data.tables.cells import Cells, as_numpy, blank
 from fedatlas.schema.layout import Layout, LinkPath
 
 #: In place of a row: the link is blank, or its row is not known.
@@ -80,12 +80,15 @@ class Database:
         """Resolve every link. The keys of a table that others link to must be unique."""
         tables, targets = dict(tables), {}
         for link in layout.links:
-            target, wanted = tables[link.target], tables[link.table].links[link.name]
+            target, wanted = tables[link.target], pc.dictionary_encode(tables[link.table].links[link.name])
+            wanted = wanted.combine_chunks() if isinstance(wanted, pa.ChunkedArray) else wanted
             assert target.keys is not None
-            lacking = pc.unique(wanted.filter(pc.invert(pc.is_in(wanted, target.keys.combine_chunks()))))
-            keys = pa.chunked_array([*target.keys.chunks, lacking.filter(pc.not_equal(lacking, ""))], pa.string())
-            rows = pc.if_else(pc.equal(wanted, ""), NO_ROW, pc.index_in(wanted, keys.combine_chunks()))
-            tables[link.target], targets[link.name] = replace(target, keys=keys), as_numpy(rows.cast(pa.int32()))
+            rows = np.array(pc.index_in(wanted.dictionary, target.keys.combine_chunks()).fill_null(NO_ROW))
+            is_blank = blank(wanted.dictionary)
+            lacking = np.flatnonzero((rows == NO_ROW) & ~is_blank)
+            rows[lacking], rows[is_blank] = len(target.keys) + np.arange(len(lacking)), NO_ROW
+            keys = pa.chunked_array([*target.keys.chunks, wanted.dictionary.take(lacking)], pa.string())
+            tables[link.target], targets[link.name] = replace(target, keys=keys), rows[as_numpy(wanted.indices)]
         for link in layout.links:
             added = len(tables[link.table]) - tables[link.table].present
             targets[link.name] = np.pad(targets[link.name], (0, added), constant_values=NO_ROW)

@@ -8,11 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fedatlas.data.labels import with_unlabelled
 from fedatlas.data.tables.cells import as_numpy
 from fedatlas.data.tables.limits import MAX_CATEGORIES
 from fedatlas.data.tables.owners import Owners
 from fedatlas.data.tables.parsing import missing_values
-from fedatlas.data.tables.records import UNLABELLED, Records
+from fedatlas.data.tables.records import Records
 from fedatlas.data.tables.schema import Schema
 from fedatlas.data.transactions.transfers import Transfers
 from fedatlas.errors import DataError
@@ -27,7 +28,7 @@ class Growing:
 
     def extend(self, more: np.ndarray) -> None:
         start, end = self.values.shape[-1], self.values.shape[-1] + more.shape[-1]
-        if end > self._room.shape[-1]:
+        if end > self._room.shape[-1] or not self._room.flags.writeable:
             self._room = np.empty((*more.shape[:-1], end + end // 4), self.values.dtype)
             self._room[..., :start] = self.values
         self._room[..., start:end] = more
@@ -148,7 +149,7 @@ class History:
             else missing_values(column, len(accounts))
             for column in self._schema.columns
         }
-        labels, listed = np.full(len(accounts), UNLABELLED), accounts < export.num_accounts
+        labels, listed = with_unlabelled(export.labels[:0], len(accounts)), accounts < export.num_accounts
         labels[listed] = export.labels[accounts[listed]]
         records = replace(
             export,

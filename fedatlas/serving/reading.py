@@ -71,7 +71,7 @@ class Reading(StrictModel):
         """`owner` names the columns of edges by which a rehearsal was cut, if there are any."""
         table = reshaped(_table(rows, self.separator), self.mapping)
         parser = TableParser(table, self.mapping, self.time_zone)
-        tables = SiteTables(SiteMapping(edges=self.mapping), None, parser)
+        tables = SiteTables(SiteMapping(edges=self.mapping), {"edges": parser})
         records, _ = parse_tables(tables, schema, labelled=schema.predict == "edges" and bool(self.mapping.label))
         # What holds of a whole file, such as that one of its parties is the site's own, need not hold of a few rows.
         faults = [fault for fault in parser.faults if not fault.problem.startswith(NO_OWN_PARTY)]

@@ -45,7 +45,7 @@ class BanksSettings(RecordsSettings):
 class TablesSettings(RecordsSettings, OwnDataSettings):
     """`sites` are folders made by `fedatlas init`."""
 
-    source: ClassVar[str] = "fedatlas.data.tables.source"
+    source: ClassVar[str] = "fedatlas.datasets.source"
     has_counterparties: ClassVar[bool] = True
 
     kind: Literal["tables", "transactions"] = "tables"
@@ -100,7 +100,7 @@ class TablesSettings(RecordsSettings, OwnDataSettings):
 class TransactionsSettings(TablesSettings):
     """`sites` are folders made by `fedatlas init --predict edges`. The shares are of the time that the log spans."""
 
-    source: ClassVar[str] = "fedatlas.data.transactions.source"
+    source: ClassVar[str] = "fedatlas.datasets.logs"
     scores_transactions: ClassVar[bool] = True
 
     kind: Literal["transactions"] = "transactions"

@@ -8,7 +8,7 @@ from fedatlas.data.across.received import Received
 from fedatlas.data.across.totals import Cells
 from fedatlas.data.graph import Place
 from fedatlas.data.storage import dense
-from fedatlas.data.tables import splits
+from fedatlas.datasets import site_data
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.privacy.fixed_point import UNITS_PER_COUNT
 from fedatlas.settings.across import AcrossSettings
@@ -160,5 +160,5 @@ def test_a_typed_nodes_row_changes_no_other_accounts_row(tmp_path, monkeypatch):
     assert changed_by_the_last_shop("stated", "--ends", "*=account:shop") == 0
     with pytest.raises(ConfigError, match="--ends"):
         changed_by_the_last_shop("refused")
-    monkeypatch.setattr(splits, "refuse_linked_rows", lambda *_: None)
+    monkeypatch.setattr(site_data, "refuse_linked_rows", lambda *_: None)
     assert changed_by_the_last_shop("inferred") == 60

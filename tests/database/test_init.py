@@ -219,7 +219,7 @@ def test_a_repeated_key_is_an_error_with_its_lines(tmp_path, capsys):
     tables = clinic(patients=120)
     tables["patient"].append(tables["patient"][1])
     assert command("check", init_clinic(tmp_path, tables)) == 1
-    assert "lines 2, 122, column 'patient_id': A key is repeated" in capsys.readouterr().out
+    assert "line 122, column 'patient_id': Duplicate id: 'p0'. 'p0' is also on line 2." in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

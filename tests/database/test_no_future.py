@@ -12,7 +12,7 @@ import fedatlas
 from fedatlas.data.storage import dense
 from fedatlas.data.tables.features import build_graph, spec_of
 from fedatlas.data.tables.loading import read_folder
-from fedatlas.datasets.database import SiteExamples
+from fedatlas.datasets.loading import load_examples
 from fedatlas.features import database, graph
 from fedatlas.features.ranges import fold_ranges
 from fedatlas.models.build import build_network
@@ -86,7 +86,7 @@ def with_another_future(tables, times, written, now, rng):
 
 def read_by_models(folder, schema, mapping):
     """By example's id: its inputs before and after scaling, and what untrained networks of three layers make of it."""
-    records, _ = SiteExamples.load(folder, schema, mapping).records()
+    records, _ = load_examples(folder, schema, mapping).records()
     examples, spec = build_graph(schema, records), spec_of(schema).model_copy(update={"linked_rows": True})
     inputs, outputs = GraphInputs(examples.with_linked_rows(), scaling="none", directed=False), []
     assert inputs.graph.num_nodes > 3 * examples.num_nodes

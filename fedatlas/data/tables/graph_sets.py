@@ -9,11 +9,12 @@ from fedatlas.data.labels import are_classes, with_unlabelled
 from fedatlas.data.tables.cells import as_numpy, blank
 from fedatlas.data.tables.faults import Fault, listed, raise_errors
 from fedatlas.data.tables.features import build_graph
-from fedatlas.data.tables.loading import parse_tables
 from fedatlas.data.tables.mapping import SiteMapping
 from fedatlas.data.tables.records import UNLABELLED, Records
 from fedatlas.data.tables.schema import Schema
-from fedatlas.data.tables.site_tables import SiteTables, open_tables
+from fedatlas.datasets.loading import parse_checked
+from fedatlas.datasets.opening import open_tables
+from fedatlas.datasets.tables import SiteTables
 from fedatlas.errors import DataError
 
 
@@ -28,9 +29,8 @@ def read_graphs(
     if schema.edges.time:  # an edge's age counts from the site's latest edges, so one graph would change the others
         raise DataError("Whole graphs are not placed in time: remove `edges.time` from the schema.")
     tables = open_tables(folder, mapping, row_by_row=row_by_row)
-    records, rows = parse_tables(tables, schema, labelled=labelled)
-    unpinned = tables.unpinned(folder, schema) if row_by_row else tables.guessed(folder)
-    raise_errors([*tables.faults, *graph_faults(tables, records, rows), *unpinned])
+    records, rows = parse_checked(folder, tables, schema, labelled=labelled, row_by_row=row_by_row).records()
+    raise_errors(graph_faults(tables, records, rows))
     owners = _owners(tables, rows)
     return grouped(build_graph(schema, records).with_dense_features(), owners), _labels(records, owners)
 

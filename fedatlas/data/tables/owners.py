@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 from fedatlas.data.tables.cells import Cells, as_numpy, blank
 from fedatlas.data.tables.faults import quoted, raise_errors
 from fedatlas.data.tables.mapping import EdgeMapping
-from fedatlas.data.tables.site_tables import SiteTables
 from fedatlas.data.tables.spelling import words
 from fedatlas.data.tables.table import TextTable, nearest_column
+from fedatlas.datasets.tables import SiteTables
 from fedatlas.errors import DataError
 
 _END_WORDS = {
@@ -42,13 +42,13 @@ def read_owners(tables: SiteTables, rows: np.ndarray, names: tuple[str, ...], *,
         table = tables.nodes.table
         if not (tables.mapping.nodes and tables.mapping.nodes.is_typed):  # there, only some types have an owner
             raise_errors(table.fault(column, blank(table.columns[column]), "The owner is blank.", "Fill it in."))
-        values, (positions,) = _numbered([table.columns[column]])
+        values, (positions,) = numbered([table.columns[column]])
         return Owners(values, positions[rows], None, (column,))
     if tables.mapping.nodes and (tables.mapping.nodes.is_typed or tables.mapping.nodes.entity):
         raise DataError(
             f"dataset.owner: with types or an entity, name one column of the nodes, not {quoted(names[0])}."
         )
-    known = [name for parser in tables.sections().values() for name in parser.table.columns]
+    known = [name for parser in tables.parsers.values() for name in parser.table.columns]
     for name in names:
         if not (tables.edges and tables.edges.table.find(name)):
             raise DataError(f"dataset.owner: no column is named {quoted(name)}. {nearest_column(name, known)}")
@@ -56,7 +56,7 @@ def read_owners(tables: SiteTables, rows: np.ndarray, names: tuple[str, ...], *,
     table = tables.edges.table
     ends = _column_of_each_end(table, tables.mapping.edges, [table.require(name) for name in names], two_types)
     columns = tuple(filter(None, ends))
-    values, numbers = _numbered([table.columns[column] for column in columns])
+    values, numbers = numbered([table.columns[column] for column in columns])
     of_ends = np.full((2, len(table)), -1, np.int32)
     of_ends[[column is not None for column in ends]] = numbers
     raise_errors(table.fault(columns[0], of_ends.max(axis=0) < 0, "The owner is blank.", "Fill it in."))
@@ -84,7 +84,7 @@ def _column_of_each_end(table: TextTable, mapping: EdgeMapping, named: list[str]
     return [None, column] if at_target else [column, None]
 
 
-def _numbered(columns: list[Cells]) -> tuple[list[str], list[np.ndarray]]:
+def numbered(columns: list[Cells]) -> tuple[list[str], list[np.ndarray]]:
     values = pc.unique(pa.chunked_array([chunk for cells in columns for chunk in cells.chunks], pa.string()))
     values = values.filter(pc.not_equal(values, "")).sort()
     return values.to_pylist(), [as_numpy(pc.index_in(cells, values).fill_null(-1)) for cells in columns]

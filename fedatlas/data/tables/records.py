@@ -8,6 +8,7 @@ import numpy as np
 
 from fedatlas.data.graph import Features, LinkedRows
 from fedatlas.data.labels import with_unlabelled
+from fedatlas.features.database import Database
 
 #: One array a schema column. Numbers, booleans and dates (in days) are floats with NaN for missing;
 #: categories are positions in `Column.values`, with one past the end for "other" and -1 for missing;
@@ -63,6 +64,9 @@ class Records:
     linked: LinkedRows | None = None
     #: For a database that is being scored: from a column and an account, the linked rows that its value is taken from.
     rows_behind: Callable[[str, int], list[LinkedRow]] | None = None
+
+    #: The whole export that it comes from, also in a part of a rehearsal. Generated data has none.
+    database: Database | None = None
 
     #: Only in a log: whether each transaction counts here, in the sums and in joint training under privacy.
     edge_counted: np.ndarray | None = None

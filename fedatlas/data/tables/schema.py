@@ -297,6 +297,11 @@ class Schema(Document):
         return bool(self.types or self.edges.relations)
 
     @property
+    def reads_labels(self) -> bool:
+        """Whether the labels of earlier examples are among the inputs."""
+        return self.predict == "edges" or bool(self.database and self.database.label_delay is not None)
+
+    @property
     def scored_types(self) -> tuple[str, ...]:
         return tuple(kind.name for kind in self.types if kind.scored)
 

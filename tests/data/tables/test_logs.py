@@ -9,8 +9,8 @@ import fedatlas
 from fedatlas.data.graph import Place
 from fedatlas.data.tables.loading import load_records, read_folder
 from fedatlas.data.tables.money import read_rates
-from fedatlas.data.tables.source import site_records, sites_by_owner, whole_records
 from fedatlas.data.tables.unseen import mapping_for, read_unseen
+from fedatlas.datasets.source import read_whole, site_records, sites_by_owner
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.settings.tables import TablesSettings, TransactionsSettings
 from tests.tables_support import as_text, command, run_tables
@@ -104,7 +104,7 @@ def test_a_transfer_between_two_banks_is_in_both_parts(tmp_path, ends, owner):
     assert init(tmp_path, rows, *ends, *IBM_KEYS, *LOG) == 0
     settings = TablesSettings(sites=(str(tmp_path / "site"),), owner=owner)
     assert sites_by_owner(settings, None) == 3
-    assert not whole_records(settings, Place(0, 3, 0, tmp_path)).knows_own
+    assert not read_whole(settings).records()[0].knows_own
     cut = parts(tmp_path, 3, owner=owner)
     assert [name for name, _, _ in cut] == ["010", "020", "3"]
     for name, _, part in cut:
@@ -126,7 +126,7 @@ def test_many_owners_are_hashed_and_no_row_is_lost(tmp_path, monkeypatch):
         assert sorted(np.concatenate([part.edge_rows for part in cut])) == list(range(400))
         own = np.concatenate([part.ids[: part.num_accounts] for part in cut])
         assert sorted(own) == sorted(f"{keys.get('owner', 'customer').lower()}:{number}" for number in range(30))
-    monkeypatch.setattr("fedatlas.data.tables.source._MOST_UNASKED_SITES", 100)
+    monkeypatch.setattr("fedatlas.datasets.source._MOST_UNASKED_SITES", 100)
     with pytest.raises(ConfigError, match="too many for a site each"):
         sites_by_owner(TablesSettings(sites=(str(tmp_path / "site"),), owner="AMOUNT"), None)
     with pytest.raises(ConfigError, match=r"30 values .* too few for 31 sites"):

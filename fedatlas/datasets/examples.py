@@ -1,0 +1,60 @@
+"""What the loader gives for every kind of tables: a Database and its examples."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from fedatlas.data.tables.owners import Owners
+from fedatlas.data.tables.recipe import Recipe, Rehearsal
+from fedatlas.data.tables.records import Records
+from fedatlas.data.tables.schema import Schema
+from fedatlas.datasets.tables import SiteTables
+from fedatlas.datasets.unseen import Unseen
+from fedatlas.features.database import Database, Examples
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SiteExamples(ABC):
+    """The implementations differ in how a model reads the linked rows: as aggregates, or as a graph's edges."""
+
+    schema: Schema
+    database: Database
+    examples: Examples
+    #: Of each example, in the file's order.
+    ids: np.ndarray
+    labels: np.ndarray
+    notes: tuple[str, ...] = ()
+    #: Whose each row is, after `owned_by`.
+    owners: Owners | None = None
+
+    @classmethod
+    @abstractmethod
+    def parse(cls, tables: SiteTables, schema: Schema, *, labelled: bool = True) -> Self:
+        """A bad cell reads as missing, and its fault is noted in `tables`."""
+
+    @abstractmethod
+    def with_labels(self, tables: SiteTables) -> Self:
+        """With the labels that the tables hold. No input changes."""
+
+    def with_label_times(self, tables: SiteTables) -> Self:
+        """With the times of `--label-time`, if the tables have them."""
+        return self
+
+    @abstractmethod
+    def owned_by(self, tables: SiteTables, columns: Sequence[str]) -> Self:
+        """With the owners that the columns of `dataset.owner` name."""
+
+    @abstractmethod
+    def records(self, rehearsal: Rehearsal | None = None, index: int = 0) -> tuple[Records, np.ndarray]:
+        """All that the site holds, or that one part of a rehearsal would, and each account's row in its table."""
+
+    @abstractmethod
+    def to_score(self, recipe: Recipe) -> Unseen:
+        """As a saved model reads them."""
+
+    def in_one_unit(self) -> Self:
+        """Without the labels of examples that no one person's privacy would cover."""
+        return self

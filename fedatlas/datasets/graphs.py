@@ -1,0 +1,281 @@
+"""Nodes and edges as a Database of two tables. The examples are the nodes, or in a log the edges."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, partial
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fedatlas.data.labels import is_labelled
+from fedatlas.data.tables.cells import as_numpy, cells_of
+from fedatlas.data.tables.encoded_columns import encodings_of
+from fedatlas.data.tables.faults import Fault, quoted
+from fedatlas.data.tables.money import convert_amounts, currencies_apart
+from fedatlas.data.tables.owners import read_owners
+from fedatlas.data.tables.parsing import TableParser, missing_values
+from fedatlas.data.tables.recipe import Recipe, Rehearsal
+from fedatlas.data.tables.records import UNLABELLED, Records, Values
+from fedatlas.data.tables.rehearsal import Cut, cut
+from fedatlas.data.tables.schema import NODE_TYPE, Column, Label, Schema
+from fedatlas.data.tables.totals import rows_unlike_data
+from fedatlas.datasets import endpoints
+from fedatlas.datasets.examples import SiteExamples
+from fedatlas.datasets.keys import key_fault, one_spelling, unique_keys
+from fedatlas.datasets.tables import SiteTables
+from fedatlas.datasets.unseen import Unseen
+from fedatlas.errors import DataError
+from fedatlas.features.database import NO_ROW, Database, Table
+from fedatlas.schema.layout import Feature, Layout, TableLayout
+
+#: The column that holds an edge's time, whatever the file calls it.
+TIME = "(time)"
+_ENDS = ("edges.source", "edges.target")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GraphExamples(SiteExamples):
+    #: The database with its nodes in the order of their ids, and each account's row in the node table.
+    whole: Records
+    rows: np.ndarray
+
+    @classmethod
+    def parse(cls, tables: SiteTables, schema: Schema, *, labelled: bool = True) -> Self:
+        _refuse_other_form(tables, schema)
+        database = _parse_graph(tables, schema)
+        records, rows = _as_records(database, schema)
+        records, examples = _with_roles(records, tables, schema, rows), database.examples(np.inf)
+        is_log, labels = schema.predict == "edges", np.full(len(examples), UNLABELLED)
+        site = cls(
+            schema=schema,
+            database=database,
+            examples=examples,
+            ids=examples.rows + 1 if is_log else records.ids[np.argsort(rows)],
+            labels=labels,
+            whole=replace(records, edge_labels=labels if is_log else None),
+            rows=rows,
+        )
+        site = site.with_labels(tables).with_label_times(tables) if labelled else site
+        notes = tuple(str(one) for one in tables.faults if not one.problem.startswith(endpoints.UNKNOWN_ENDPOINT))
+        return replace(site, whole=replace(site.whole, notes=notes), notes=notes)
+
+    def with_labels(self, tables: SiteTables) -> Self:
+        label, nodes = self.schema.label, self.database.tables["nodes"]
+        if self.schema.predict == "edges":
+            labels = _labels_of_edges(tables, label)
+            return replace(self, labels=labels, whole=replace(self.whole, edge_labels=labels))
+        if tables.label_section == "edges":  # a node is positive if any of its edges is
+            labels, of_edges = np.full(len(nodes) + 1, UNLABELLED), _labels_of_edges(tables, label)
+            for end in _ENDS:
+                np.maximum.at(labels, self.database.targets[end], of_edges)
+        else:
+            labels = tables.read_labels(label)
+        labels = labels[: nodes.present]
+        if tables.nodes and (mapping := tables.mapping.nodes) and self.whole.entities is not None:
+            nobodys = (self.whole.entities == "")[np.argsort(self.rows)] & is_labelled(labels)
+            problem, remedy = "The labelled row of {} has no entity.", f"Fill in its {quoted(str(mapping.entity))}."
+            tables.nodes.faults += key_fault(tables.nodes, mapping.id, nobodys, problem, remedy, is_error=True)
+        return replace(self, labels=labels, whole=replace(self.whole, labels=labels[self.rows]))
+
+    def with_label_times(self, tables: SiteTables) -> Self:
+        kind = tables.time_type(self.schema)
+        if self.schema.predict == "edges" or (times := tables.read_label_times(kind)) is None:
+            return self
+        return replace(self, whole=replace(self.whole, label_times=times[self.rows], times_are_dates=kind == "date"))
+
+    def owned_by(self, tables: SiteTables, columns: Sequence[str]) -> Self:
+        owners = read_owners(tables, self.rows, tuple(columns), two_types=self.schema.edges.two_types)
+        return replace(self, owners=owners)
+
+    def records(self, rehearsal: Rehearsal | None = None, index: int = 0) -> tuple[Records, np.ndarray]:
+        if rehearsal is None:
+            return self.whole, self.rows
+        parts = self._cut(rehearsal)
+        return parts.part(index), self.rows[parts.own(index)[: len(self.rows)]]
+
+    def to_score(self, recipe: Recipe) -> Unseen:
+        return Unseen(recipe, self.whole, self.rows, self.notes, self.owners)
+
+    @cached_property
+    def _cut(self) -> Callable[[Rehearsal], Cut]:
+        return lru_cache(1)(partial(cut, self.whole, owners=self.owners))
+
+
+def _layout(schema: Schema, *, has_nodes: bool, is_timed: bool) -> Layout:
+    """A node is scored as of the end of the data, and a transaction as of its own time."""
+    time, is_log = schema.edges.time if is_timed else None, schema.predict == "edges"
+    kind = time and ("date" if time.type == "date" else "offset")
+    nodes = TableLayout(key=("id",), columns={one.name: one.type for one in schema.columns}, implied=not has_nodes)
+    edges = TableLayout(
+        links={"source": "nodes", "target": "nodes"},
+        time=TIME if kind else None,
+        columns={one.name: one.type for one in schema.edges.columns} | ({TIME: kind} if kind else {}),
+        shared=True,
+    )
+    return Layout(
+        examples=schema.predict,
+        time_type=kind,
+        as_of=Feature(column=TIME) if kind and is_log else None,
+        fixed_time="inf" if kind and not is_log else None,
+        tables={"nodes": nodes, "edges": edges},
+    )
+
+
+def _parse_graph(tables: SiteTables, schema: Schema) -> Database:
+    nodes, edges, prefixes = tables.mapping.nodes, tables.mapping.edges, schema.edges.prefixes
+    ends = endpoints.read_ends(tables.edges, edges, prefixes) if tables.edges and edges else [cells_of([])] * 2
+    if tables.nodes and nodes:
+        prefix = prefixes[bool(edges and edges.own_end == "target")]
+        keys = endpoints.prefixed(unique_keys(tables.nodes, nodes.id), prefix)
+    else:
+        assert tables.edges and edges
+        keys = endpoints.own_parties(tables.edges, edges, ends, prefixes)
+    of_nodes = _read_columns(tables.nodes, schema, schema.columns, nodes.id if nodes else (), len(keys))
+    of_edges = _read_columns(tables.edges, schema, schema.edges.columns, edges.source if edges else (), 0)
+    times = {}
+    if tables.edges and edges:
+        times = _edge_times(tables.edges, edges.time, schema)
+        convert_amounts(tables.edges, edges, schema.edges, of_edges)
+        if schema.columns and not nodes:
+            tables.edges.note("The schema has node columns, and this site no node table.", "They count as missing.")
+    edge_cells, links = _as_cells(schema.edges.columns, of_edges) | times, dict(zip(_ENDS, ends, strict=True))
+    database = Database.linked(
+        _layout(schema, has_nodes=bool(nodes), is_timed=bool(times)),
+        {
+            "nodes": Table(_as_cells(schema.columns, of_nodes), len(keys), keys),
+            "edges": Table(edge_cells, len(ends[0]), links=links),
+        },
+    )
+    parties, targets = database.tables["nodes"], [database.targets[end] for end in _ENDS]
+    if tables.edges and edges and nodes:
+        endpoints.note_outsiders(tables.edges, edges, parties, targets, two_types=schema.edges.two_types)
+    elif tables.edges and edges:
+        endpoints.note_twins(tables.edges, edges, parties, targets)
+    return database
+
+
+def _read_columns(
+    parser: TableParser | None, schema: Schema, columns: Sequence[Column], key: tuple[str, ...], count: int
+) -> dict[str, np.ndarray]:
+    """Without a table, each column has `count` missing values."""
+    values = {one.name: parser.values(one) if parser else missing_values(one, count) for one in columns}
+    if parser and not schema.types:  # there, a row with other cells than its neighbours is no surprise
+        numbers = (values[column.name] for column in columns if column.type == "number")
+        parser.faults += rows_unlike_data(parser.table, parser.table.require(key[0]), numbers)
+    return values
+
+
+def _edge_times(parser: TableParser, column: str | None, schema: Schema) -> dict[str, pa.Array]:
+    path, is_log = parser.table.path, schema.predict == "edges"
+    if schema.edges.time is None:
+        if column:
+            problem = "The schema gives edges no time, so nothing could keep later edges out of training."
+            parser.faults.append(Fault(path, problem, "Add `edges.time` to it, or remove `time` from the mapping."))
+        return {}
+    if column is None:
+        problem = "The schema gives edges a time, but this site names none, so timing counts as missing."
+        parser.faults.append(Fault(path, problem, "Set `time` under `edges` in mapping.yaml.", is_error=is_log))
+        return {}
+    faults_before = len(parser.faults)
+    times = parser.times(column, schema.edges.time.type)
+    if len(parser.faults) == faults_before:
+        remedy = "Such rows are kept, but a split by time shows them only to the test set."
+        if is_log:
+            remedy = "A transaction is scored by what came before it, so fill it in or delete the row."
+        found = parser.table.require(column)
+        parser.faults += parser.table.fault(found, np.isnan(times), "The time is blank.", remedy, is_error=is_log)
+    return {TIME: pa.array(times)}
+
+
+def _as_cells(columns: Sequence[Column], values: Values) -> dict[str, pa.Array]:
+    def as_cells(column: Column, own: np.ndarray) -> pa.Array:
+        if column.type == "category":
+            return pa.DictionaryArray.from_arrays(own + 1, ["", *column.values, "(other)"], safe=False)
+        return pc.dictionary_encode(pa.array(own, pa.large_string())) if column.type == "text" else pa.array(own)
+
+    return {column.name: as_cells(column, values[column.name]) for column in columns}
+
+
+def _as_values(column: Column, cells: pa.Array) -> np.ndarray:
+    if column.type == "category":
+        return as_numpy(cells.indices) - 1
+    return as_numpy(cells.dictionary)[as_numpy(cells.indices)] if column.type == "text" else as_numpy(cells)
+
+
+def _as_records(database: Database, schema: Schema) -> tuple[Records, np.ndarray]:
+    """Accounts and outsiders are each sorted by id, so that the order of rows changes nothing."""
+    nodes, edges, time = database.tables["nodes"], database.tables["edges"], schema.edges.time
+    assert nodes.keys is not None
+    ends = np.stack([database.targets[end] for end in _ENDS])
+    # Blank ends share one more outsider. It comes last, so NO_ROW is its index.
+    keys = pa.chunked_array([*nodes.keys.chunks, [""] if (ends == NO_ROW).any() else []], pa.string())
+    order = as_numpy(pc.sort_indices(keys)).astype(np.int64)
+    order = order[np.argsort(order >= nodes.present, kind="stable")]
+    numbers, rows = np.empty(len(order), np.int32), order[: nodes.present]
+    numbers[order] = np.arange(len(order))
+    return Records(
+        ids=as_numpy(keys.take(order)),
+        num_accounts=len(rows),
+        values={one.name: _as_values(one, nodes.cells[one.name])[rows] for one in schema.columns},
+        labels=np.full(len(rows), UNLABELLED),
+        label_times=None,
+        edges=numbers[ends],
+        edge_values={one.name: _as_values(one, edges.cells[one.name]) for one in schema.edges.columns},
+        edge_times=as_numpy(edges.cells[TIME]) if TIME in edges.cells else None,
+        times_are_dates=time is None or time.type == "date",
+        edge_rows=np.arange(edges.present, dtype=np.int32),
+        database=database,
+    ), rows
+
+
+def _with_roles(records: Records, tables: SiteTables, schema: Schema, rows: np.ndarray) -> Records:
+    """With what the site's own mapping adds: whose each row is, its currency, and where it counts."""
+    nodes, edges, in_file_order = tables.mapping.nodes, tables.mapping.edges, np.argsort(rows)
+    encoded = (column for column in schema.columns if column.encoder)
+    encodings = {one.name: encodings_of(tables.nodes, one, records.values[one.name][in_file_order]) for one in encoded}
+    records = replace(records, encodings={name: values[rows] for name, values in encodings.items()})
+    if schema.types:
+        roles = np.array([*((kind.scored, bool(kind.codes)) for kind in schema.types), (False, False)])
+        is_scored, is_code = roles[records.values[NODE_TYPE]].T
+        records = replace(records, is_scored=is_scored, is_code=is_code)
+    if tables.nodes and nodes and nodes.entity:
+        entities = one_spelling(tables.nodes.key((nodes.entity,)))[rows]
+        records = replace(records, entities=entities if records.is_code is None else np.where(is_code, "", entities))
+    if not (tables.edges and edges):
+        return records
+    end, counted = endpoints.counting_end(edges), None
+    if schema.predict == "edges":  # no other edge has a say in whether one counts here
+        counted = records.edges[end] < len(rows) if nodes else np.ones(records.edges.shape[1], bool)
+        if edges.own and not nodes:
+            counted = endpoints.at_banks(tables.edges, (edges.source, edges.target)[end], edges.own)
+    knows_own = bool(nodes or edges.own or endpoints.own_end_of(edges, schema.edges.prefixes))
+    currencies = currencies_apart(tables.edges, edges, schema.edges)
+    return replace(records, edge_currencies=currencies, knows_own=knows_own, edge_counted=counted, counting_end=end)
+
+
+def _labels_of_edges(tables: SiteTables, label: Label) -> np.ndarray:
+    if tables.label_section == "nodes":
+        raise DataError("The schema predicts edges, so in mapping.yaml the `label` belongs under `edges`.")
+    if label.task != "classification":
+        raise DataError(f"A label whose task is {label.task} belongs in the node table, or in a file of labels.")
+    if label.positive is None:
+        raise DataError("A label on the edges needs a positive class: set `label.positive` in the schema.")
+    return tables.read_labels(label)
+
+
+def _refuse_other_form(tables: SiteTables, schema: Schema) -> None:
+    nodes, edges = tables.mapping.nodes, tables.mapping.edges
+    if schema.predict == "edges" and not edges:
+        raise DataError("The schema predicts edges, and this site has no edge table. Run `fedatlas init` with --edges.")
+    forms = {
+        "types of node (--node-type, or --nodes TYPE=FILE)": (schema.types, nodes and nodes.is_typed),
+        "an entity for each row (--entity)": (schema.entity, nodes and nodes.entity),
+    }
+    if edges and schema.edges.relations:
+        forms["relations (--edge-type, or --edges RELATION=FILE)"] = (True, tables.mapping.is_typed)
+    for what, (agreed, own) in forms.items():
+        if bool(agreed) != bool(own):
+            has, lacks = ("The schema has", "this site names") if agreed else ("This site names", "the schema has")
+            raise DataError(f"{has} {what}, and {lacks} none. Run `fedatlas init` again, or mend mapping.yaml.")

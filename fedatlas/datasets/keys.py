@@ -1,0 +1,93 @@
+"""Columns of ids: reading them, and the faults that they can have."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fedatlas.data.tables.cells import Cells, as_numpy, blank, distinct, matches
+from fedatlas.data.tables.faults import Fault, quoted
+from fedatlas.data.tables.parsing import TableParser
+from fedatlas.data.tables.schema import NODE_TYPE, RELATION
+
+_ROUNDED = r"^\d([.,]\d+)?[Ee]\+\d+$"
+#: As becomes of the gene SEPT2, or of 3-12.
+_MADE_A_DATE = r"^\d\d?-(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)$"
+
+
+def key_cells(parser: TableParser, columns: tuple[str, ...]) -> Cells:
+    """pandas writes the id 7 as 7.0 once another is missing."""
+    parts = []
+    for cells in (parser.key((column,)) for column in columns):
+        has_point = pc.any(pc.ends_with(cells, ".0")).as_py()
+        cells = pc.replace_substring_regex(cells, r"^(\d+)\.0$", r"\1") if has_point else cells
+        parts.append(pc.if_else(pc.is_in(cells, pa.array(["NULL", "null", "\\N", "NaN", "nan", "<NA>"])), "", cells))
+    if len(parts) == 1:
+        return parts[0]
+    return pc.if_else(np.any(list(map(blank, parts)), axis=0), "", pc.binary_join_element_wise(*parts, ":"))
+
+
+def unique_keys(parser: TableParser, columns: tuple[str, ...]) -> Cells:
+    """The ids of a table in which every row needs one of its own."""
+    keys, remedy = parser.key(columns), "Give the row an id, or delete it if it is not data, such as a row of units."
+    parser.faults += parser.table.fault(parser.table.require(columns[-1]), blank(keys), "The id is blank.", remedy)
+    note_rounded_ids(parser, columns)
+    remedy = "Keep one row an id, or add the column that tells them apart with a second --id."
+    note_repeats(parser, keys, columns, remedy)
+    return keys
+
+
+def note_repeats(parser: TableParser, keys: Cells, columns: tuple[str, ...], remedy: str) -> None:
+    if len(pc.unique(keys)) == len(keys):
+        return
+    table, positions = parser.table, distinct(keys)[1]
+    firsts = np.unique(positions, return_index=True)[1][positions]
+    if len(repeats := np.flatnonzero((firsts < np.arange(len(keys))) & ~blank(keys))):
+        column, name = table.require(columns[-1]), keys[repeats[0]].as_py()
+        first = table.place([firsts[repeats[0]]])
+        problem = f"Duplicate id: {table.examples(column, repeats)}. {quoted(name)} is also on {first}."
+        if re.search(_ROUNDED, name):
+            remedy = "A spreadsheet has rounded long ids: export the file again with the ids as text."
+        path, repeats = table.file_at(repeats)
+        parser.faults.append(Fault(path, problem, remedy, column, table.place(repeats)))
+
+
+def one_spelling(names: Cells) -> np.ndarray:
+    """Two spellings of one person would be two units. Two people taken for one are only protected together."""
+    return as_numpy(bare_ids(pc.utf8_lower(names)))
+
+
+def bare_ids(ids: pa.Array) -> pa.Array:
+    unpadded = pc.replace_substring_regex(ids.cast(pa.string()), r"(^|:)'?0*([^:])", r"\1\2")
+    return pc.replace_substring_regex(unpadded, r"\.0+($|:)", r"\1")
+
+
+def note_rounded_ids(parser: TableParser, key: tuple[str, ...]) -> None:
+    """A spreadsheet shows a long number as 1.23E+11, and keeps only 15 of its digits."""
+    table, remedy = parser.table, "Different ids may have become one. Export the file again with the ids as text."
+    for column in map(table.require, key):
+        cells = table.columns[column]
+        if {NODE_TYPE, RELATION} & table.columns.keys():
+            cells = pc.replace_substring_regex(cells, r"^[^:]*:", "")
+        rounded = matches(cells, f"{_ROUNDED}|{_MADE_A_DATE}")
+        dated = rounded & matches(cells, _MADE_A_DATE) if rounded.any() else rounded
+        problem = "A spreadsheet has made a date of the id: {}."
+        parser.faults += table.fault(column, dated, problem, remedy, is_error=False)
+        rounded = rounded & ~dated
+        if not rounded.any() and pc.any(pc.greater(pc.binary_length(cells), 15)).as_py():
+            long = pc.unique(cells.filter(matches(cells, r"^[1-9]\d{15,}$")))
+            if len(long) >= 5 and matches(long, r"^\d{15}0+$").all():
+                rounded = as_numpy(pc.is_in(cells, long))
+        parser.faults += table.fault(column, rounded, "A spreadsheet has rounded the id: {}.", remedy, is_error=False)
+
+
+def key_fault(
+    parser: TableParser, key: tuple[str, ...], mask: np.ndarray, problem: str, remedy: str, *, is_error: bool = False
+) -> list[Fault]:
+    """As `TextTable.fault`, but an id in parts is shown whole."""
+    if not mask.any():
+        return []
+    name = ":".join(map(parser.table.require, key))
+    return replace(parser.table, columns={name: parser.key(key)}).fault(name, mask, problem, remedy, is_error=is_error)

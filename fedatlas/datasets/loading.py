@@ -1,0 +1,102 @@
+"""The one loader: from a site's folder to its Database and examples, for training and for scoring."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from fedatlas.data.tables.faults import listed, raise_errors
+from fedatlas.data.tables.mapping import SiteMapping
+from fedatlas.data.tables.recipe import Recipe
+from fedatlas.data.tables.records import Records
+from fedatlas.data.tables.schema import Schema
+from fedatlas.datasets.database import LinkedExamples
+from fedatlas.datasets.examples import SiteExamples
+from fedatlas.datasets.graphs import GraphExamples
+from fedatlas.datasets.opening import open_tables
+from fedatlas.datasets.tables import SiteTables
+from fedatlas.datasets.unseen import Unseen
+from fedatlas.errors import DataError
+
+
+def parse_examples(tables: SiteTables, schema: Schema, *, labelled: bool = True) -> SiteExamples:
+    """A bad cell reads as missing, and its fault is noted in `tables`."""
+    return (LinkedExamples if schema.database else GraphExamples).parse(tables, schema, labelled=labelled)
+
+
+def parse_tables(tables: SiteTables, schema: Schema, *, labelled: bool = True) -> tuple[Records, np.ndarray]:
+    return parse_examples(tables, schema, labelled=labelled).records()
+
+
+def load_examples(
+    folder: Path, schema: Schema, mapping: SiteMapping, owner: Sequence[str] = (), *, row_by_row: bool = False
+) -> SiteExamples:
+    """A bad cell is an error. With `row_by_row`, so is one whose reading rests on other rows."""
+    tables = open_tables(folder, mapping, schema.database, row_by_row=row_by_row)
+    site = parse_checked(folder, tables, schema, row_by_row=row_by_row)
+    site = site.owned_by(tables, owner) if owner else site
+    del tables
+    pa.default_memory_pool().release_unused()
+    return site.in_one_unit() if row_by_row else site
+
+
+def load_records(folder: Path, schema: Schema, mapping: SiteMapping, *, row_by_row: bool = False) -> Records:
+    return load_examples(folder, schema, mapping, row_by_row=row_by_row).records()[0]
+
+
+def parse_checked(
+    folder: Path, tables: SiteTables, schema: Schema, *, labelled: bool = True, row_by_row: bool = False
+) -> SiteExamples:
+    site = parse_examples(tables, schema, labelled=labelled)
+    raise_errors([*tables.faults, *(tables.unpinned(folder, schema) if row_by_row else tables.guessed(folder))])
+    return site
+
+
+def read_unseen(
+    recipe: Recipe, folder: Path, mapping: SiteMapping, look: Callable[[SiteTables], None] = lambda _: None
+) -> Unseen:
+    """New files, as a model's own schema reads them. `look` is shown the tables before they are dropped.
+
+    Labels are read if the files have them. A fault in them is an error only where a score depends on them.
+    """
+    schema, rehearsal, warnings = recipe.agreed, recipe.rehearsal, list[str]()
+    if recipe.mapping.edges and not mapping.edges:
+        raise DataError(
+            f"The model was trained with an edge table, and {folder} names none. Run `fedatlas init` with --edges; "
+            "a table with only its column names will do if there are no edges."
+        )
+    if mapping.edges and schema.edges.time is None:
+        mapping = mapping.model_copy(update={"edges": mapping.edges.model_copy(update={"time": None})})
+    if mapping.database:
+        mapping = mapping.model_copy(update={"database": mapping.database.model_copy(update={"split": None})})
+    needs_labels = schema.reads_labels or bool(rehearsal and rehearsal.partition == "label_skew")
+    bare = mapping if needs_labels else mapping.model_copy(update={"labels": None})
+    try:
+        with_labels = open_tables(folder, mapping, schema.database)
+    except DataError:
+        if bare.labels is mapping.labels:
+            raise
+        with_labels = open_tables(folder, bare, schema.database)
+    tables = with_labels if bare.labels is mapping.labels else with_labels.remapped(bare)
+    site = parse_checked(folder, tables, schema, labelled=needs_labels and tables.has_labels)
+    if schema.reads_labels and not tables.has_labels:
+        what, earlier = ("transactions", "fraud") if schema.predict == "edges" else ("tables", "label")
+        warnings.append(f"These {what} have no label column, so no earlier {earlier} counts towards a score.")
+    look(tables)
+    with suppress(DataError):
+        site = site.with_labels(with_labels.afresh()) if with_labels.has_labels and not needs_labels else site
+    with suppress(DataError):
+        site = site.with_label_times(with_labels.afresh())
+    if rehearsal and rehearsal.owner:
+        if all(map(tables.columns_named, rehearsal.owner)):
+            site = site.owned_by(tables, rehearsal.owner)
+        else:
+            owner = listed(rehearsal.owner)
+            warnings.append(f"The rehearsal was cut by {owner}. These files lack it, and are one site's.")
+    del tables, with_labels
+    pa.default_memory_pool().release_unused()
+    unseen = site.to_score(recipe)
+    return replace(unseen, warnings=(*unseen.warnings, *warnings))

@@ -1,0 +1,125 @@
+"""`dataset=transactions`: each site's log, with an example for each labelled transaction."""
+
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from fedatlas.data import sources
+from fedatlas.data.across.border import Border
+from fedatlas.data.across.totals import read_list
+from fedatlas.data.graph import AccountRows, Graph, Place, SiteData, Split
+from fedatlas.data.tables.profile import Profile
+from fedatlas.data.tables.recipe import Recipe
+from fedatlas.data.tables.records import UNLABELLED, Records
+from fedatlas.data.tables.schema import EdgeTime, stated_time
+from fedatlas.data.tables.summaries import end_of
+from fedatlas.data.tables.unit_rules import refuse_unfit_to_cross, require_own_parties
+from fedatlas.data.transactions.log import Log
+from fedatlas.datasets.source import read_whole, site_records
+from fedatlas.datasets.splits import log_cutoffs, show_time, time_setting
+from fedatlas.errors import ConfigError
+from fedatlas.protocol.messages import Calendar
+from fedatlas.settings.tables import TransactionsSettings
+from fedatlas.storage.audit import digest_of
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LogBorder(Border):
+    log: Log
+    calendar: Calendar
+    #: The public list of counterparties, if the run has one.
+    listed: np.ndarray | None
+
+
+def load_site(settings: TransactionsSettings, place: Place) -> SiteData:
+    name, recipe, records = site_records(settings, place)
+    refuse_unfit_to_cross(name, records, settings)
+    if settings.protected_unit:
+        require_own_parties(name, records)
+    return _site(name, recipe, records, settings, place)
+
+
+def load_pooled(settings: TransactionsSettings, place: Place) -> SiteData:
+    """A rehearsal's windows are then over the whole log, and each site is scored on its own transactions."""
+    if len(settings.sites) > 1 or place.count == 1:
+        return sources.side_by_side(settings, place)
+    name, recipe, own = site_records(settings, place)
+    whole = _site(name, recipe, read_whole(settings).records()[0], settings, place)
+    assert own.edge_rows is not None
+
+    def narrowed(split: Split, lines: np.ndarray) -> Split:
+        rows = np.flatnonzero(np.isin(np.asarray(split.graph.ids)[split.nodes], lines))
+        return Split(split.graph.rows(split.nodes[rows]), np.arange(len(rows)), split.labels[rows])
+
+    train = narrowed(whole.train, own.edge_rows[:0]) if place.index else whole.train
+    return replace(
+        whole, train=train, val=narrowed(whole.val, own.edge_rows + 1), test=narrowed(whole.test, own.edge_rows + 1)
+    )
+
+
+def _site(name: str, recipe: Recipe, records: Records, settings: TransactionsSettings, place: Place) -> SiteData:
+    time = recipe.agreed.edges.time
+    assert time is not None
+    assert records.edge_times is not None
+    calendar, warnings = calendar_of(time, records.edge_times, settings)
+    cutoffs, log = log_cutoffs(time.type, calendar, settings), Log(recipe, records)
+    labelled, parts = log.labels != UNLABELLED, cutoffs.slices(log.times)
+
+    def split(graph: Graph, part: slice, rows: np.ndarray) -> Split:
+        nodes = np.flatnonzero(rows[part])
+        return Split(graph.rows(part), nodes, log.labels[part][nodes].astype(np.int64), log.times[part][nodes])
+
+    released, spec = None, log.layout.spec
+    if settings.protected_unit == "transaction":
+        graph, readable = log.release(), np.arange(len(log.layout.names)) < (log.layout.spec.num_own_features or 0)
+        released = AccountRows(readable, *(split(graph, part, labelled & log.counts_here) for part in parts))
+    if released or settings.across.sums:
+        spec = spec.model_copy(update={"counts_by_target": bool(records.counting_end)})
+    train, val, test = (split(log.graph, part, labelled) for part in parts)
+    return SiteData(
+        name,
+        spec,
+        train,
+        val,
+        test,
+        recipe.model_dump(mode="json"),
+        (cutoffs.note(time.type), *records.notes, *warnings),
+        account_rows=released,
+        site_warnings=tuple(warnings),
+        border=_border(log, calendar, recipe, settings, place) if settings.across.sources else None,
+        profile=Profile.of(recipe.agreed, records),
+        times_are_dates=records.times_are_dates,
+    )
+
+
+def calendar_of(time: EdgeTime, times: np.ndarray, settings: TransactionsSettings) -> tuple[Calendar, list[str]]:
+    """The schema's dates. Unless privacy needs them public, they give way to an export that has moved on."""
+    step, warnings = time.window / 7, []
+    as_of = time_setting(settings.as_of, time.type, "dataset.as_of")
+    since, end = (math.nan if text is None else stated_time(text, time.type) for text in (time.since, time.as_of))
+    first, last = (-end_of(-times), end_of(times)) if len(times) else (since, end)
+    if settings.protected_unit is None:
+        since = since if abs(first - since) <= time.window else step * math.floor(first / step)
+        end = end if -step <= end - last <= time.window else step * math.ceil(last / step)
+    end = end if as_of is None else as_of
+    if not since < end:
+        raise ConfigError(
+            "The log needs a public start and a later end: `since` and `as_of`, under `edges.time` in schema.yaml."
+        )
+    if abs(last - end) > time.window:
+        warnings.append(
+            f"The log is taken to end at {show_time(end, time.type == 'date')}, which is far from where its "
+            "transactions end. Give the export's public end as dataset.as_of, or as `edges.time.as_of` in schema.yaml."
+        )
+    return Calendar(since=since, as_of=end, label_delay=time.label_delay, window=time.window), warnings
+
+
+def _border(log: Log, calendar: Calendar, recipe: Recipe, settings: TransactionsSettings, place: Place) -> LogBorder:
+    listed = None
+    if settings.across.cells == "list":
+        listed = recipe.agreed.edges.prefixes[1] + read_list(Path(settings.sites[place.index % len(settings.sites)]))
+        digest = digest_of("\n".join(listed).encode())
+        calendar = calendar.model_copy(update={"list_hash": digest, "list_size": len(listed)})
+    return LogBorder([log], calendar=calendar, log=log, listed=listed)

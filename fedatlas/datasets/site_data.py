@@ -1,0 +1,130 @@
+"""The records of nodes or of a database's examples as a site's three splits, each with the graph that it may see."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fedatlas.data.across.accounts import Accounts, with_room
+from fedatlas.data.across.border import Border
+from fedatlas.data.graph import AccountRows, Graph, SiteData, Split
+from fedatlas.data.tables.amounts import scale_notes
+from fedatlas.data.tables.features import account_columns, build_graph, spec_of
+from fedatlas.data.tables.own_links import edges_of_one_entity
+from fedatlas.data.tables.profile import Profile
+from fedatlas.data.tables.recipe import Recipe
+from fedatlas.data.tables.records import UNLABELLED, Records
+from fedatlas.data.tables.schema import Schema
+from fedatlas.data.tables.summaries import end_of
+from fedatlas.data.tables.unit_rules import refuse_linked_rows
+from fedatlas.datasets.splits import TEST, TRAIN, VAL, SplitRule, assign, show_time, time_setting
+from fedatlas.errors import ConfigError
+from fedatlas.settings.privacy import OWN_ROW_UNITS
+from fedatlas.settings.tables import RecordsSettings
+
+_UNMATCHED = ", and is not matched with any other site's accounts"
+
+
+def build_site(name: str, recipe: Recipe, records: Records, rule: SplitRule, settings: RecordsSettings) -> SiteData:
+    refuse_linked_rows(name, recipe, records, settings)
+    parts, cutoffs, notes = assign(records, rule)
+    schema = recipe.agreed
+    whole = with_room(build_graph(schema, records), recipe.across)
+    splits, views = [], []
+    for part in (TRAIN, VAL, TEST):
+        graph, visible, known = whole, records, np.ones(records.num_accounts, bool)
+        if cutoffs and part != TEST and records.edge_times is not None:
+            past = records.edge_times <= cutoffs[part]
+            # An account that shows up only later is itself news from the future.
+            seen = np.bincount(records.edges[:, past].ravel(), minlength=len(records.ids)) > 0
+            known = seen[: records.num_accounts] | ((parts != UNLABELLED) & (parts <= part))
+            visible = records.subset(known, past)
+            graph = with_room(build_graph(schema, visible), recipe.across)
+        views.append(visible)
+        times = None if records.label_times is None else records.label_times[parts == part]
+        people = (
+            None if records.entities is None else np.unique(records.entities[parts == part], return_inverse=True)[1]
+        )
+        nodes = np.flatnonzero(parts[known] == part)
+        splits.append(Split(graph, nodes, records.labels[parts == part], times, entities=people))
+
+    rows, warnings = None, []
+    if (of_entity := settings.protected_unit == "entity") and records.entities is None:
+        raise ConfigError(
+            f"privacy.unit=entity needs to know whose each row of {name} is. Run `fedatlas init` with --entity COLUMN."
+        )
+    if settings.protected_unit in OWN_ROW_UNITS:
+        as_of = _public_end(schema, settings)
+        ends = [as_of] * 3 if views[TRAIN] is records or not cutoffs else [*cutoffs, np.fmax(as_of, cutoffs[VAL])]
+        rows = _account_rows(schema, splits, views, ends, of_entity=of_entity)
+        warnings = _date_warnings(schema, views[TRAIN], ends[TRAIN])
+
+    outsiders = len(records.ids) - records.num_accounts
+    if outsiders:
+        notes.append(
+            f"{outsiders:,} counterparties are not in the node table. Each is kept as an unlabelled node "
+            f"with its edges{'' if recipe.across.sources else _UNMATCHED}."
+        )
+    preprocessing = recipe.model_dump(mode="json")
+    train, val, test = splits
+    return SiteData(
+        name,
+        spec_of(schema).model_copy(update={"linked_rows": bool(records.linked) and not settings.row_by_row}),
+        train,
+        val,
+        test,
+        preprocessing,
+        (*notes, *scale_notes(schema.label), *records.notes),
+        account_rows=rows,
+        site_notes=tuple(warnings),
+        border=_border(splits, views) if recipe.across.sources else None,
+        profile=Profile.of(schema, records),
+        times_are_dates=records.times_are_dates,
+        scored=None if records.is_scored is None else np.flatnonzero(records.is_scored),
+    )
+
+
+def _border(splits: list[Split], views: list[Records]) -> Border:
+    stages = [TRAIN] if views[TRAIN] is views[TEST] else [TRAIN, VAL, TEST]
+    return Border(
+        [Accounts(views[stage], splits[stage].graph, stage, stage if stages[1:] else TEST) for stage in stages]
+    )
+
+
+def _public_end(schema: Schema, settings: RecordsSettings) -> float:
+    """NaN if there is none."""
+    time = schema.edges.time
+    end = time and time_setting(settings.as_of or time.as_of, time.type, "dataset.as_of")
+    return np.nan if end is None else end
+
+
+def _account_rows(
+    schema: Schema, splits: list[Split], views: list[Records], ends: list[float], *, of_entity: bool
+) -> AccountRows:
+    """The same splits, with ages that count from public times, and with zero for what other rows could move."""
+    columns = account_columns(schema, dated=not np.isnan(ends[TRAIN]), of_entity=of_entity)
+    graphs: dict[Records, Graph] = {}
+    for records, end in zip(views, ends, strict=True):
+        if records not in graphs:
+            everyone = np.ones(records.num_accounts, bool)
+            seen = records.subset(everyone, edges_of_one_entity(schema, records)) if of_entity else records
+            graphs[records] = graph = build_graph(schema, seen, end)
+            if isinstance(graph.features, np.ndarray):
+                graph.features[:, ~columns] = 0
+            else:
+                graph.features.data *= columns[graph.features.indices]
+                graph.features.eliminate_zeros()
+    train, val, test = (replace(split, graph=graphs[records]) for split, records in zip(splits, views, strict=True))
+    return AccountRows(columns, train, val, test)
+
+
+def _date_warnings(schema: Schema, records: Records, as_of: float) -> list[str]:
+    time, times = schema.edges.time, records.edge_times
+    if time is None or times is None or np.isnan(times).all():
+        return []
+    remedy = "Give the export's public end as dataset.as_of, or as `edges.time.as_of` in schema.yaml."
+    if np.isnan(as_of):
+        return [f"No public date is set, so the shared model does not read how old the transactions are. {remedy}"]
+    if abs(end_of(times) - as_of) > 2 * time.window:
+        public = show_time(as_of, records.times_are_dates)
+        return [f"The shared model counts ages from {public}, which is far from where the transactions end. {remedy}"]
+    return []

@@ -1,0 +1,108 @@
+"""`dataset=tables`: each site from its own folder, or one folder cut into sites as a rehearsal."""
+
+import time
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+
+from fedatlas.data.graph import Place, SiteData
+from fedatlas.data.origin import safe_names, site_names, stamps
+from fedatlas.data.tables.faults import counted, listed
+from fedatlas.data.tables.mapping import MAPPING_FILE
+from fedatlas.data.tables.owners import Owners
+from fedatlas.data.tables.recipe import Recipe, Rehearsal
+from fedatlas.data.tables.records import Records
+from fedatlas.data.tables.rehearsal import with_values
+from fedatlas.data.tables.unit_rules import refuse_unfit_run
+from fedatlas.datasets.examples import SiteExamples
+from fedatlas.datasets.loading import load_examples, load_records
+from fedatlas.datasets.opening import file_path, read_folder, read_mapping
+from fedatlas.datasets.site_data import build_site
+from fedatlas.datasets.splits import SplitRule
+from fedatlas.errors import ConfigError
+from fedatlas.privacy.refusal import Refusal
+from fedatlas.settings.tables import SCHEMA_FILE, TablesSettings
+
+#: With more values than this, `dataset.owner` is likelier to name customers than banks.
+_MOST_UNASKED_SITES = 1000
+#: A server's tables have no time of change, so a rehearsal keeps them for about so long.
+_SERVER_SECONDS = 60
+
+
+def load_site(settings: TablesSettings, place: Place) -> SiteData:
+    name, recipe, records = site_records(settings, place)
+    rule = SplitRule.of(settings, "date" if records.times_are_dates else "number", place.seed)
+    return build_site(name, recipe, records, rule, settings)
+
+
+def site_records(settings: TablesSettings, place: Place) -> tuple[str, Recipe, Records]:
+    """The site's name, how its files are read, and what they hold."""
+    if reason := settings.missing_for_simulation():
+        raise ConfigError(reason)
+    is_rehearsal = len(settings.sites) == 1 and place.count > 1
+    position = 0 if is_rehearsal else place.index
+    folder, name = Path(settings.sites[position]), site_names(settings.sites)[position]
+    schema, mapping = read_folder(folder)
+    if mapping.graph:
+        raise ConfigError(f"{folder} holds many graphs, with a label each: use dataset=tu in place of dataset=tables.")
+    if (is_log := schema.predict == "edges") != settings.scores_transactions:
+        held, kind = ("transactions", "transactions") if is_log else ("accounts", "tables")
+        raise Refusal("other_dataset", f"{folder} has its labels on {held}: use dataset={kind}, and only such folders.")
+    if schema.database:
+        refuse_unfit_run(name, schema.database, settings)
+    recipe = Recipe(agreed=schema, mapping=mapping, across=settings.across)
+    if not is_rehearsal:
+        return name, recipe, load_records(folder, schema, mapping, row_by_row=settings.row_by_row)
+    if schema.predict == "edges" and settings.partition != "random":
+        raise ConfigError("dataset.partition does not apply to a log of transactions. Cut it with dataset.owner.")
+
+    whole = read_whole(settings)
+    rehearsal = Rehearsal(partition=settings.partition, parts=place.count, seed=place.seed, owner=settings.owner)
+    way, part_name = f"{settings.partition} partition", f"{name}-{place.index + 1}"
+    if owners := whole.owners:
+        _refuse_too_few(owners, place.count)
+        rehearsal, way = with_values(rehearsal, owners.values), f"cut by {listed(owners.columns)}"
+        if len(owners.values) == place.count:
+            part_name = safe_names(owners.values)[place.index]
+    records, _ = whole.records(rehearsal, place.index)
+    rehearsal = rehearsal.model_copy(update={"part": place.index if owners else None})
+    notes = (f"This is a rehearsal on one of {place.count} parts of {name} ({way}).", *records.notes)
+    return part_name, recipe.model_copy(update={"rehearsal": rehearsal}), replace(records, notes=notes)
+
+
+def sites_by_owner(settings: TablesSettings, asked: int | None) -> int:
+    """How many sites `dataset.owner` makes."""
+    owners = read_whole(settings).owners
+    assert owners
+    if asked is None and len(owners.values) > _MOST_UNASKED_SITES:
+        raise ConfigError(
+            f"dataset.owner: {listed(owners.columns)} has {len(owners.values):,} values, too many for a site each. "
+            "Add sites=5, or another number, to hash them into that many sites."
+        )
+    _refuse_too_few(owners, asked or 2)
+    return asked or len(owners.values)
+
+
+def _refuse_too_few(owners: Owners, sites: int) -> None:
+    if len(owners.values) < sites:
+        raise ConfigError(
+            f"dataset.owner: {listed(owners.columns)} has {counted(len(owners.values), 'value')} "
+            f"({listed(owners.values)}), too few for {sites:,} sites."
+        )
+
+
+def read_whole(settings: TablesSettings) -> SiteExamples:
+    """All that a rehearsal is cut from."""
+    folder = Path(settings.sites[0])
+    mapping = read_mapping(folder)
+    state: object = stamps(
+        folder / SCHEMA_FILE, folder / MAPPING_FILE, *(file_path(folder, one) for one in mapping.files)
+    )
+    if mapping.database and any(source.url for source in mapping.database.tables.values()):
+        state = state, time.monotonic() // _SERVER_SECONDS
+    return _read(folder, state, settings.owner, settings.row_by_row)
+
+
+@lru_cache(maxsize=1)
+def _read(folder: Path, _stamps: object, owner: tuple[str, ...], row_by_row: bool) -> SiteExamples:
+    return load_examples(folder, *read_folder(folder), owner, row_by_row=row_by_row)

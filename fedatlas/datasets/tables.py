@@ -1,0 +1,234 @@
+"""A site's tables as text, by name. A graph has the tables `nodes` and `edges`, and maybe `labels`."""
+
+import math
+import shlex
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow.compute as pc
+
+from fedatlas.data.labels import with_unlabelled
+from fedatlas.data.tables.amounts import as_labels
+from fedatlas.data.tables.cells import as_numpy, cells_of
+from fedatlas.data.tables.faults import Fault, counted, listed, quoted
+from fedatlas.data.tables.formats import read_off_the_file, steps_or_dates, undecided
+from fedatlas.data.tables.mapping import MAPPING_FILE, LabelMapping, NodeMapping, SiteMapping, Stackable
+from fedatlas.data.tables.parsing import TableParser, positions_in
+from fedatlas.data.tables.schema import Label, Schema, TimeType, stated_time
+from fedatlas.data.tables.several_labels import label_columns, read_several
+from fedatlas.data.tables.shapes import reshaped
+from fedatlas.data.tables.spelling import fold, truth
+from fedatlas.data.tables.table import TextTable, find_name, nearest_column
+from fedatlas.datasets.keys import key_fault, unique_keys
+from fedatlas.errors import DataError, suggest
+
+#: A table and one of its columns.
+Cell = tuple[str, str]
+
+
+@dataclass(frozen=True, eq=False)
+class SiteTables:
+    mapping: SiteMapping
+    parsers: Mapping[str, TableParser]
+
+    @classmethod
+    def of_graph(cls, tables: Mapping[str, TextTable], mapping: SiteMapping) -> "SiteTables":
+        zone = mapping.time_zone
+        return cls(mapping, {key: TableParser(table, getattr(mapping, key), zone) for key, table in tables.items()})
+
+    @property
+    def nodes(self) -> TableParser | None:
+        return self.parsers.get("nodes") if self.mapping.nodes else None
+
+    @property
+    def edges(self) -> TableParser | None:
+        return self.parsers.get("edges") if self.mapping.edges else None
+
+    @property
+    def labels(self) -> TableParser | None:
+        return self.parsers.get("labels") if self.mapping.labels else None
+
+    @property
+    def faults(self) -> list[Fault]:
+        return list(dict.fromkeys(fault for parser in self.parsers.values() for fault in parser.faults))
+
+    def sections(self) -> Mapping[str, TableParser]:
+        return self.parsers
+
+    def with_label(self, _table: str) -> "SiteTables":
+        return self
+
+    def afresh(self) -> "SiteTables":
+        """The same tables, for a reading whose faults are not to be noted in these."""
+        parsers = {name: TableParser(one.table, one.mapping, one.zone) for name, one in self.parsers.items()}
+        return SiteTables(self.mapping, parsers)
+
+    def remapped(self, mapping: SiteMapping) -> "SiteTables":
+        """A graph's tables under another mapping, with no faults noted, and without reading them again."""
+        return self.of_graph({key: one.table for key, one in self.parsers.items() if getattr(mapping, key)}, mapping)
+
+    def reshaped(self, mapping: SiteMapping) -> "SiteTables":
+        """As `remapped`, with the mapping's quotes taken off and its vectors split."""
+        tables = {key: reshaped(one.table, getattr(mapping, key)) for key, one in self.parsers.items()}
+        return self.of_graph(tables, mapping)
+
+    def columns_named(self, text: str) -> list[Cell]:
+        """The tables and columns that TABLE.COLUMN means, or a column's name alone. `*` stands for any letters."""
+        name, _, column = text.partition(".")
+        table = find_name(name, list(self.parsers))
+        if table and (found := self.parsers[table].table.find(column)):
+            return [(table, found)]
+        exact = [(table, found) for table, parser in self.parsers.items() if (found := parser.table.find(text))]
+        pattern = fold(text).replace("[", "[[]")
+        return exact or [
+            (table, column)
+            for table, parser in self.parsers.items()
+            for column in parser.table.columns
+            if "*" in text and fnmatchcase(fold(f"{table}.{column}" if "." in text else column), pattern)
+        ]
+
+    def require(self, option: str, text: str) -> list[Cell]:
+        if not (found := self.columns_named(text)):
+            name, _, column = text.partition(".")
+            if column and (table := find_name(name, list(self.parsers))):
+                hint = nearest_column(column, list(self.parsers[table].table.columns))
+            else:
+                hint = f"Write TABLE.COLUMN. The tables are {listed(self.parsers, 20)}."
+            raise DataError(f"{option}: no column is named {quoted(text)}. {hint}")
+        return found
+
+    def require_table(self, option: str, name: str) -> str:
+        if not (found := find_name(name, list(self.parsers))):
+            raise DataError(f"{option}: no table is named {quoted(name)}. {suggest(name, self.parsers)}")
+        return found
+
+    def require_one(self, option: str, text: str, among: Mapping[str, object] | None = None) -> Cell:
+        """`among` are the tables in which each example has one row, the nearest first."""
+        found = self.require(option, text)
+        if among is None and len(found) > 1:
+            raise DataError(f"{option}: {quoted(text)} could be {listed(map('.'.join, found))}. Name one.")
+        if not (
+            found := [(table, column) for name in among or self.parsers for table, column in found if table == name]
+        ):
+            raise DataError(
+                f"{option}: {quoted(text)} is not in a table that the examples' links lead to. Those are "
+                f"{listed(among or ())}. If a link is missing, see --link of `fedatlas init`."
+            )
+        return found[0]
+
+    @property
+    def labelled(self) -> TableParser | None:
+        """The table whose mapping names the label."""
+        return next((parser for parser in self.parsers.values() if parser.mapping.label), None)
+
+    @property
+    def has_labels(self) -> bool:
+        """Tables that are only to be scored may lack the label's column."""
+        return bool(self.labelled and self.labelled.table.find(str(self.labelled.mapping.label)))
+
+    @property
+    def label_section(self) -> str | None:
+        """Whether `nodes` or `edges` have the label. A database's examples count as nodes."""
+        if self.mapping.labels:
+            return self.mapping.labels.of
+        return self.labelled and ("edges" if self.labelled is self.edges else "nodes")
+
+    def read_labels(self, label: Label) -> np.ndarray:
+        """One for each row of the table that is labelled."""
+        if not (parser := self.labelled):
+            path = next(iter(self.parsers.values())).table.path
+            raise DataError(f"{path} has no label to learn from: set `label` in mapping.yaml.")
+        labels = _LABEL_READERS[label.task](parser, label)
+        return _with_the_unlisted(labels, label, file)[self.label_rows] if (file := self.mapping.labels) else labels
+
+    @cached_property
+    def label_rows(self) -> np.ndarray:
+        """For each node's or edge's row: its row in the file of labels, or -1."""
+        parser, file = self.labels, self.mapping.labels
+        assert parser and file
+        other = self.parsers[file.of]
+        own_key = other.mapping.id if isinstance(other.mapping, NodeMapping) else file.id
+        keys = other.key((str(self.mapping.graph),) if file.by_graph else own_key)
+        ids = unique_keys(parser, file.id)
+        found = as_numpy(pc.index_in(keys, ids.combine_chunks()).fill_null(-1))
+        unused = np.bincount(found[found >= 0], minlength=len(ids)) == 0
+        problem = f"{counted(int(unused.sum()), 'label')} of ids that {other.table.path.name} lacks, such as {{}}."
+        remedy = f"They are not used. Its ids are like {listed(keys[:3].to_pylist())}."
+        parser.faults += key_fault(parser, file.id, unused, problem, remedy, is_error=bool(unused.all()))
+        return found
+
+    @property
+    def timed(self) -> tuple[TableParser, NodeMapping] | None:
+        """The table that holds the labels' times."""
+        files = ((self.labels, self.mapping.labels), (self.nodes, self.mapping.nodes))
+        return next(((parser, file) for parser, file in files if parser and file and file.label_time), None)
+
+    def time_type(self, schema: Schema) -> TimeType:
+        """Label times are compared with edge times, so they are of the same type."""
+        if schema.edges.time or not self.timed:
+            return schema.edges.time.type if schema.edges.time else "date"
+        parser, file = self.timed
+        return file.label_time_type or parser.guess_time_type(file.label_time or "")
+
+    def read_label_times(self, kind: TimeType) -> np.ndarray | None:
+        """One for each row of the node table."""
+        if not self.timed:
+            return None
+        parser, file = self.timed
+        times = parser.times(file.label_time or "", kind)
+        return np.append(times, np.nan)[self.label_rows] if parser is self.labels else times
+
+    def guessed(self, folder: Path) -> Iterator[Fault]:
+        """Once they are parsed: where a format was needed that `fedatlas init` had seen no need for."""
+        remedy = (
+            f"No format is pinned for it. To pin what the file shows: fedatlas check {shlex.quote(str(folder))} --pin"
+        )
+        if not (folder / MAPPING_FILE).exists():  # new files, read by a saved model's mapping
+            remedy = "The model's files showed no such format. Map these with `fedatlas init --schema`, and score that."
+        for parser in self.parsers.values():
+            yield from undecided(parser, remedy) if parser.mapping.pinned else ()
+
+    def unpinned(self, folder: Path, schema: Schema) -> Iterator[Fault]:
+        """Once they are parsed: all that was read off the tables as a whole."""
+        remedy = f"Privacy needs that pinned: fedatlas check {shlex.quote(str(folder))} --pin"
+        for parser in self.parsers.values():
+            parts = parser.mapping.tables if isinstance(parser.mapping, Stackable) else {}
+            for name, part in parts.items():
+                yield from read_off_the_file(TableParser(parser.table.parts[name], part), remedy)
+            yield from (undecided if parts else read_off_the_file)(parser, remedy)
+        if self.timed and not (schema.edges.time or self.timed[1].label_time_type):
+            yield from steps_or_dates(self.timed[0], self.timed[1].label_time or "", remedy)
+
+
+def _read_amounts(parser: TableParser, label: Label) -> np.ndarray:
+    return as_labels(label, parser.numbers(label_columns(parser)[0], label.name))
+
+
+def _read_classes(parser: TableParser, label: Label) -> np.ndarray:
+    return parser.labels(parser.mapping.label or "", label)
+
+
+_LABEL_READERS = {"classification": _read_classes, "regression": _read_amounts, "multilabel": read_several}
+
+
+def _with_the_unlisted(labels: np.ndarray, label: Label, file: LabelMapping) -> np.ndarray:
+    """With one more row, for what the file of labels does not list."""
+    labels, unlisted = with_unlabelled(labels, 1), file.unlisted
+    if unlisted is None:
+        return labels
+    if label.task == "classification":
+        unlisted = file.codes.get(label.name, {}).get(unlisted, unlisted)
+        if (place := int(positions_in(cells_of([unlisted]), label.classes)[0])) < 0:
+            raise DataError(f"--unlisted {quoted(unlisted)} is none of the classes {listed(label.classes)}.")
+        labels[-1] = place if label.positive is None else label.classes[place] == label.positive
+    elif label.task == "regression" and not math.isnan(amount := stated_time(unlisted, "number")):
+        labels[-1] = as_labels(label, np.array([amount]))
+    elif label.task == "multilabel" and (truth(unlisted) is False or fold(unlisted) == "none"):
+        labels[-1] = 0
+    else:
+        raise DataError(f"--unlisted {quoted(unlisted)}: give a number for an amount, and `none` for several labels.")
+    return labels
