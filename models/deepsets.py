@@ -10,6 +10,8 @@ from fedatlas.models.inputs import GraphInputs
 
 #: The weight of the inputs' mean beside the per-class part, which has length 1.
 INPUT_WEIGHT = 0.5
+#: A class with so many labels counts half as much as one with very many.
+_FEW_LABELS = 3
 #: On a large graph φ is computed a few units at a time, twice over.
 _VALUES_AT_ONCE = 2**25
 
@@ -29,8 +31,7 @@ class DeepSets:
 
         Without the class rows, sites with the same inputs and opposite labels would look alike.
         """
-        width = self._weight.shape[1] // 2
-        blocks = torch.arange(width).split(max(8, _VALUES_AT_ONCE // inputs.graph.num_nodes))
+        blocks = self._blocks(inputs)
         codes = lru_cache(1)(lambda block: self._codes(inputs, blocks[block]))
         lengths = torch.stack([codes(block).square().sum(dim=1) for block in range(len(blocks))]).sum(dim=0).sqrt()
         counts, pooled = torch.bincount(labels, minlength=classes)[:, None], []
@@ -40,6 +41,23 @@ class DeepSets:
             pooled.append(torch.cat([encoded.mean(dim=0)[None], sums - counts * sums.sum(dim=0) / max(len(labels), 1)]))
         overall, by_class = torch.cat(pooled, dim=1).split([1, classes])
         return torch.cat([INPUT_WEIGHT * functional.normalize(overall), by_class / by_class.norm().clamp_min(1e-3)])
+
+    def class_means(self, inputs: GraphInputs, labelled: Tensor, labels: Tensor, classes: int) -> Tensor:
+        """(1 + classes, width + 1): the mean of all nodes and of each class, each with a weight from 0 to 1 at its end.
+
+        A node is a random linear map of its row plus its neighbours' mean, which keeps the angles between means.
+        """
+        counts, parts = torch.bincount(labels, minlength=classes)[:, None], []
+        for units in self._blocks(inputs):
+            own = inputs.features.project(self._weight[:, units].to(inputs.device))
+            codes = (inputs.undirected_mean @ own).add_(own)
+            sums = codes.new_zeros(classes, len(units)).index_add_(0, labels, codes[labelled])
+            parts.append(torch.cat([codes.mean(dim=0)[None], sums / counts.clamp_min(1)]))
+        weights = functional.pad(counts / (counts + _FEW_LABELS), (0, 0, 1, 0), value=1.0)
+        return torch.cat([*parts, weights], dim=1)
+
+    def _blocks(self, inputs: GraphInputs) -> tuple[Tensor, ...]:
+        return torch.arange(self._weight.shape[1] // 2).split(max(8, _VALUES_AT_ONCE // inputs.graph.num_nodes))
 
     def _codes(self, inputs: GraphInputs, units: Tensor) -> Tensor:
         """Some units of φ, before its length is set to 1: of a node with its neighbours' mean, or of a whole graph."""

@@ -35,7 +35,7 @@ class GraphClassifier(Network):
         ends, middle = generators("ends"), generators("task")
         first, last = (Role.PERSONAL, Role.PERSONAL) if settings.personal_ends else (Role.FEATURES, Role.HEAD)
         self.embedding = self.declare("embedding", torch.randn(spec.num_features, width, generator=ends) / 4, first)
-        self.structure = encoder and StructureInput(encoder, width, Role.FEATURES, generators("structure input"))
+        self.structure = encoder and StructureInput(encoder, width, settings.vote, generators("structure input"))
         root = settings.root or settings.name != "gcn"
         passing = LayerPlan(width, width, 1 + spec.directed, root, Role.FEATURES)
         self.layers = nn.ModuleList(self._layer(passing, middle) for _ in range(settings.layers))

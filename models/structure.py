@@ -37,14 +37,14 @@ class StructureEncoder(Declaring):
 class StructureInput(Declaring):
     """Brings the structure features in beside a node's own, so that the later layers can combine the two."""
 
-    def __init__(self, encoder: StructureEncoder, outputs: int, role: Role, generator: torch.Generator) -> None:
+    def __init__(self, encoder: StructureEncoder, outputs: int, vote: float, generator: torch.Generator) -> None:
         super().__init__()
-        self.encoder = encoder
-        self.weight = self.declare("weight", glorot(encoder.width, outputs, generator), role)
+        self.encoder, self._vote = encoder, vote
+        self.weight = self.declare("weight", glorot(encoder.width, outputs, generator), Role.FEATURES)
 
     def forward(self, hidden: Tensor, inputs: GraphInputs) -> tuple[Tensor, Structure]:
         structure = self.encoder(inputs)
-        return torch.addmm(hidden, structure.code, structure.weight @ self.weight), structure
+        return torch.addmm(hidden, structure.code, structure.weight @ self.weight, alpha=self._vote), structure
 
 
 def encoder_of(network: Network) -> StructureEncoder:

@@ -26,7 +26,7 @@ _LASTING_KEYS = {
     "dataset.kind",
     "privacy.unit",
     "earlier_job",
-} | {f"strategy.{key}" for key in ("share", "width", "k", "descriptor_width", "server_optimizer")}
+} | {f"strategy.{key}" for key in ("share", "width", "k", "descriptor_width", "compare", "server_optimizer")}
 
 
 def continued_settings(changes: dict[str, Any]) -> Settings:

@@ -5,8 +5,9 @@ from typing import Any
 
 from fedatlas.protocol.messages import Reply, Request, RequestHeader, RequestType, Score, Shapes
 from fedatlas.server_app.federation import Federation
-from fedatlas.server_app.history import History, mean_score
+from fedatlas.server_app.history import History
 from fedatlas.server_app.updates import Update, aggregate, checked_update
+from fedatlas.strategies.evidence import Validation
 from fedatlas.strategies.server import ServerStrategy
 
 Outcome = tuple[dict[str, Score], list[Update]]
@@ -65,7 +66,7 @@ class Dispatcher:
     def _update(self, site: str, reply: Reply, round_number: int, shapes: Shapes) -> Update:
         return checked_update(self._strategy, self._federation.roster.members[site], reply, round_number, shapes)
 
-    def probe(self, candidate: ServerStrategy, sites: Sequence[str], rounds: int) -> float | None:
+    def probe(self, candidate: ServerStrategy, sites: Sequence[str], rounds: int) -> Validation | None:
         """Throwaway rounds, by which a strategy tries a choice before it makes it. The sites keep nothing of them."""
         trial, first = Dispatcher(self._federation, self._history, candidate), self._history.rounds_closed + 1
         sites = [site for site in sites if site not in self.pending]
@@ -74,4 +75,5 @@ class Dispatcher:
             _, updates = trial.ask(dict.fromkeys(trainers, RequestType.TRAIN), trainers, round=number, scratch=True)
             aggregate(candidate, updates)
         types = dict.fromkeys(sites, RequestType.EVALUATE)
-        return mean_score(trial.ask(types, sites, round=first + rounds, score=True, scratch=True)[0]).weighted
+        scores, _ = trial.ask(types, sites, round=first + rounds, score=True, scratch=True)
+        return Validation.of(scores.values(), self._federation.settings.metric)

@@ -17,7 +17,8 @@ from fedatlas.server_app.federation import Federation
 from fedatlas.server_app.greeting import greet, on_sites_terms, refuse_unlike_specs
 from fedatlas.server_app.privacy_warnings import warnings_for
 from fedatlas.server_app.roster import Roster
-from fedatlas.settings.adapt import FEWEST_ROUNDS
+from fedatlas.server_app.trials import adapts_model
+from fedatlas.settings.adapt import FEWEST_ROUNDS, FORM_KEYS
 from fedatlas.settings.run import Settings
 from fedatlas.storage.packing import Tree
 
@@ -87,7 +88,7 @@ def _without_what_needs_scores(settings: Settings, infos: list[SiteInfo]) -> tup
     if withheld or settings.privacy.is_on or settings.aggregation == "async" or not settings.model.by_gradient:
         settings = settings.replaced(patience=None)
     if not (reason := settings.bars_probe or withheld):
-        can_choose = "strategy" in settings.adapt or (settings.dataset.level == "node" and settings.model.adapts)
+        can_choose = {"strategy", *FORM_KEYS} & {*settings.adapt} or adapts_model(settings)
         return settings if can_choose else settings.replaced(adapt=()), []
     note = f"strategy=auto has no probe, since {reason}. Its fixed rule is {settings.strategy.name}."
     is_news = "strategy" in settings.adapt and settings.rounds >= FEWEST_ROUNDS

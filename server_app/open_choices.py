@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from fedatlas.errors import ConfigError
+from fedatlas.errors import ConfigError, UnknownKeyError
 from fedatlas.registry import STRATEGIES
 from fedatlas.server_app.following import files_of
-from fedatlas.settings.adapt import OPEN_KEYS, PATIENCE
+from fedatlas.settings.adapt import FORM_KEYS, OPEN_KEYS, PATIENCE
 from fedatlas.settings.strategy import StrategySettings
 
 AUTO = "auto"
@@ -16,12 +16,17 @@ NOT_TUNED = "~tuned"
 
 def wants_auto(groups: Mapping[str, str], given: Mapping[str, Any]) -> bool:
     """An experiment keeps the strategy that it was recorded with, and a key of FedStar's alone names FedStar."""
-    own = {"name", *STRATEGIES["fedstar"].model_fields.keys() - StrategySettings.model_fields.keys()}
-    implied = sorted(f"strategy.{key}" for key in own if f"strategy.{key}" in given)
+    implied = sorted({"strategy.name", *_own_keys("fedstar")} & given.keys())
     if groups.get("strategy") == AUTO and implied:
-        raise ConfigError(f"strategy=auto has no key {implied[0]}. Name the strategy that it is for.")
+        raise UnknownKeyError(f"strategy=auto has no key {implied[0]}. Name the strategy that it is for.", implied[0])
     is_named = is_off(given, "adapt") or implied or groups.keys() & {"strategy", "experiment"}
     return groups.get("strategy") == AUTO or not is_named
+
+
+def _own_keys(strategy: str) -> set[str]:
+    return {
+        f"strategy.{key}" for key in STRATEGIES[strategy].model_fields.keys() - StrategySettings.model_fields.keys()
+    }
 
 
 def is_off(given: Mapping[str, Any], key: str) -> bool:
@@ -37,11 +42,20 @@ def left_open(
     strategy = composed["strategy"].get("name") if isinstance(composed["strategy"], Mapping) else None
     is_tuned = strategy in files_of(f"tuned/{groups.get('dataset')}") and not is_off(given, "tuned")
     adapts = composed.get("adapt", not is_tuned) and ("adapt" in given or "experiment" not in groups)
-    wanted = {*(OPEN_KEYS if adapts else ())} - {"strategy", "model.name"} | {*("strategy", "model.name") * auto}
+    wanted = set(OPEN_KEYS if adapts else ()) - {"strategy"}
+    if strategy not in ("fedstar", "flatland") or _own_keys(strategy) & given.keys():
+        wanted -= FORM_KEYS
+    if auto:
+        wanted |= {"strategy", "model.name"}
     stops = "rounds" not in given and "experiment" not in groups and not composed.get("lr_decay")
+    # FlatLand's space is named last, so that a default of trees comes first, and the probe may start flat.
+    is_curved = strategy == "flatland" and composed["strategy"].get("curvature") != "flat"
+    model = composed.get("model", {})
+    space = {"model": {"name": "lorentz", **model}} if is_curved and isinstance(model, Mapping) else {}
     return {
         "patience": PATIENCE if stops else None,
         **{key: value for key, value in composed.items() if key != "tuned"},
+        **space,
         "adapt": [key for key in OPEN_KEYS if key in wanted and (key == "strategy" or not _is_set(composed, key))],
     }
 

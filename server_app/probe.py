@@ -15,14 +15,12 @@ from fedatlas.server_app.greeting import greet, refuse_unlike_specs
 from fedatlas.server_app.history import History, mean_score
 from fedatlas.server_app.loop import RoundLoop
 from fedatlas.server_app.roster import Roster
-from fedatlas.server_app.trials import Changes, allowed, changed, stages, starting_changes
+from fedatlas.server_app.trials import Changes, allowed, changed, is_special_case, merged, stages, starting_changes
 from fedatlas.settings.adapt import TRIAL_ROUNDS
 from fedatlas.settings.run import Settings
 from fedatlas.storage.results import RoundRecord
+from fedatlas.strategies.evidence import Validation
 
-#: A change must gain this over the root of the number of validation labels: half a standard error of a difference.
-#: A ranking metric rests on the few positives.
-_ACCURACY_MARGIN, _RANKING_MARGIN = 0.15, 0.5
 #: A fast rate makes scores swing, so those of a few rounds in a row are averaged.
 _SMOOTHED_ROUNDS = 3
 
@@ -64,15 +62,16 @@ class Probe:
 
     def best_trial(self) -> Tried:
         """The sites are left in it."""
+        given = self._given.settings
         start: Changes = {}
-        for changes in starting_changes(self._given.settings, self._sites):
+        for changes in starting_changes(given, self._sites):
             start = self._fitting(start, changes) or start
         best, told = self._try(start, None), []
-        for stage in stages(self._settings) if best.scored else ():
+        for stage in stages(given) if best.scored else ():
             base = best
-            for changes in stage(base.loop.settings, self._sites):
+            for changes, margin in stage(given, base.loop.settings, self._sites):
                 if whole := self._fitting(base.changes, changes):
-                    best, outcome = self._better(best, whole)
+                    best, outcome = self._better(best, whole, margin)
                     told.append(f"{_as_typed(changes)[0]} {outcome}")
         self._return_to(best)
         if best.changes or told:
@@ -83,29 +82,28 @@ class Probe:
         if not (more := allowed(changes, self._open)):
             return None
         try:
-            settings = self._with({**before, **more})
+            settings = self._with(merged(before, more))
             refuse_unlike_specs(settings, self._sites)
             refuse_too_large_for_server(settings, self._sites[0].spec)
         except (ConfigError, DataError):
             return None
-        return {**before, **more}
+        return merged(before, more)
 
     def _with(self, changes: Changes) -> Settings:
         settings = changed(self._settings, changes)
         return settings.replaced(strategy=settings.strategy.fitted_to([site.spec for site in self._sites]))
 
-    def _better(self, best: Tried, changes: Changes) -> tuple[Tried, str]:
+    def _better(self, best: Tried, changes: Changes, margin: float) -> tuple[Tried, str]:
         """Also says how the new trial did. One that cannot run, as when it diverges, only loses."""
         try:
             new = self._try(changes, best)
         except (RunError, ConfigError):
             return best, "failed"
-        if new.scored != best.scored:
+        validation = Validation.of(new.scores.values(), self._settings.metric)
+        if new.scored != best.scored or validation is None:
             return best, "failed"
         gain = new.merit - best.merit
-        margin = _ACCURACY_MARGIN if self._settings.metric == "accuracy" else _RANKING_MARGIN
-        margin /= math.sqrt(sum(new.scores[site].count for site in new.scored))
-        return new if gain > margin else best, f"{gain:+.3f}"
+        return new if gain > margin * validation.error else best, f"{gain:+.3f}"
 
     def _try(self, changes: Changes, best: Tried | None) -> Tried:
         given, settings, records = self._given, self._with(changes), list[RoundRecord]()
@@ -146,6 +144,11 @@ class Probe:
         notes = [f"The probe chose {chosen}."]
         if told:
             notes.append(f"Each trial's gain in validation score, within {TRIAL_ROUNDS} rounds: {', '.join(told)}.")
+        if is_special_case(settings := best.loop.settings):
+            notes.append(
+                f"{settings.strategy.name} gained nothing clear over its special case, so it trains as fedadam does. "
+                "adapt=false gives its source's form."
+            )
         for note in notes:
             self._given.roster.say(note)
         self._given.notes.extend(notes)
@@ -157,4 +160,5 @@ def _id_of(tried: Tried) -> str:
 
 
 def _as_typed(changes: Changes) -> list[str]:
-    return [f"{key.removesuffix('.name')}={str(value).lower()}" for key, value in changes.items()]
+    texts = {key: "null" if value is None else str(value).lower() for key, value in changes.items()}
+    return [f"{key.removesuffix('.name')}={text}" for key, text in texts.items()]

@@ -19,6 +19,7 @@ from fedatlas.settings.model import ModelSettings
 from fedatlas.settings.strategy import StrategySettings
 from fedatlas.storage.packing import Tree
 from fedatlas.strategies.client import SettingsT
+from fedatlas.strategies.evidence import Validation
 
 
 class Upload(NamedTuple):
@@ -64,8 +65,8 @@ class ModelFactory:
         return FlatParameters(network, strategy.shared_roles(), torch.device("cpu"))
 
 
-#: Runs a throwaway strategy on these sites for so many rounds, and gives its validation score over all examples.
-Probe = Callable[["ServerStrategy[Any]", Sequence[str], int], float | None]
+#: Runs a throwaway strategy on these sites for so many rounds, and gives its validation score, if the sites send any.
+Probe = Callable[["ServerStrategy[Any]", Sequence[str], int], Validation | None]
 
 
 class GroupModel:

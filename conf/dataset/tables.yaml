@@ -7,6 +7,5 @@ model:
   root: true
   width: 32
   scaling: none
-  vote: 1
 weight_decay: 0.01
 eval_every: 5

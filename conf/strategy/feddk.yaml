@@ -1,1 +1,2 @@
 name: feddk
+compare: labels

@@ -1,5 +1,1 @@
-# @package _global_
-strategy:
-  name: flatland
-model:
-  name: lorentz
+name: flatland

@@ -68,7 +68,7 @@ class LinkNetwork(Network):
         )
         activity = EMBEDDING_SPREAD * glorot(spec.num_features, width, generators("task"))
         self.activity = self.declare("activity", activity, Role.FEATURES)
-        self.structure = encoder and StructureInput(encoder, width, Role.FEATURES, generators("structure input"))
+        self.structure = encoder and StructureInput(encoder, width, settings.vote, generators("structure input"))
         self.mixers = self.declare("mixers", torch.ones(settings.layers, width), Role.FEATURES, decays=False)
         self.hints = self.declare("hints", torch.zeros(NUM_HINTS), Role.HEAD, decays=False)
 

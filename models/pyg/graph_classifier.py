@@ -25,6 +25,7 @@ class PygGraphClassifier(Network):
             self.bias = self.declare("bias", torch.zeros(classes), Role.PERSONAL)
             spec = spec.model_copy(update={"num_features": width, "num_classes": width})
         self.inner = PygNetwork(settings, spec, generators("task"))
+        self._weight = settings.vote
         if encoder:
             role = Role.PERSONAL if self.ends else Role.HEAD
             self.vote = self.declare("vote", torch.zeros(encoder.width, classes), role)
@@ -37,4 +38,6 @@ class PygGraphClassifier(Network):
         if self.encoder is None:
             return Output(logits)
         structure = self.encoder(inputs)
-        return Output(torch.addmm(logits, mean @ structure.code, structure.weight @ self.vote), structure)
+        return Output(
+            torch.addmm(logits, mean @ structure.code, structure.weight @ (self._weight * self.vote)), structure
+        )

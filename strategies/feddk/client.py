@@ -19,7 +19,11 @@ class FedDKClient(ClientStrategy[FedDKSettings]):
             descriptor = DeepSets(training.inputs.structure.shape[1], *self._width_and_seed()).shape_of(training.inputs)
         else:
             descriptor = self._deep_sets().describe(training.inputs, training.nodes, self._strata(), spec.num_strata)
-        return {"descriptor": self.site.blur(descriptor.cpu().numpy())}
+        summary = {"descriptor": descriptor}
+        if self.settings.compares_labels(spec):
+            deep_sets, classes = self._deep_sets(), self._strata()
+            summary["class_means"] = deep_sets.class_means(training.inputs, training.nodes, classes, spec.num_strata)
+        return {name: self.site.blur(values.cpu().numpy()) for name, values in summary.items()}
 
     def _strata(self) -> Tensor:
         labels = self.site.training.labels

@@ -12,6 +12,8 @@ from threadpoolctl import ThreadpoolController
 from fedatlas.protocol.messages import Arrays, Shapes
 from fedatlas.seeds import derive_seed
 from fedatlas.storage.packing import Tree
+from fedatlas.strategies.evidence import CLEAR_GAIN
+from fedatlas.strategies.feddk.agreement import Agreement
 from fedatlas.strategies.feddk.settings import FedDKSettings, describes_shape
 from fedatlas.strategies.noised_distances import squared_distances
 from fedatlas.strategies.server import ModelFactory, Probe, ServerStrategy
@@ -22,6 +24,8 @@ KMEANS_STARTS = 20
 FAIR_GAIN = 0.5
 #: With no probe to go by, clusters must be clearly apart: they average less noise away than one model does.
 MIN_SILHOUETTE = 0.4
+#: The descriptor's weight beside a site's agreement with the others. It parts sites that all agree.
+_DESCRIPTOR_WEIGHT = 0.3
 _THREAD_POOLS = ThreadpoolController()
 
 
@@ -29,6 +33,10 @@ class FedDKServer(ServerStrategy[FedDKSettings]):
     def __init__(self, settings: FedDKSettings, factory: ModelFactory) -> None:
         super().__init__(settings, factory)
         self.descriptors: dict[str, np.ndarray] = {}
+        self.class_means: dict[str, np.ndarray] = {}
+        self.agreement: Agreement | None = None
+        #: What K-means clusters: a site's descriptor, after its place among the others if labels are compared.
+        self._points: dict[str, np.ndarray] = {}
         self.centres: np.ndarray | None = None
         self.probe_scores: dict[int, float] = {}
         # However short the run, most of it is spent in clusters.
@@ -36,47 +44,59 @@ class FedDKServer(ServerStrategy[FedDKSettings]):
 
     def summary_shapes(self) -> Shapes:
         model, spec = self.factory.model, self.factory.spec
-        rows = 1 if describes_shape(model, spec) else 1 + spec.num_strata
-        return {"descriptor": (rows, self.settings.descriptor_width)}
+        rows, width = 1 if describes_shape(model, spec) else 1 + spec.num_strata, self.settings.descriptor_width
+        means = {"class_means": (rows, width + 1)} if self.settings.compares_labels(spec) else {}
+        return {"descriptor": (rows, width), **means}
 
     def admit(self, summaries: Mapping[str, Arrays]) -> None:
         """A site that comes after the clustering joins the nearest centre."""
         self.descriptors.update({site: summary["descriptor"].ravel() for site, summary in summaries.items()})
+        self.class_means.update({site: one["class_means"] for site, one in summaries.items() if "class_means" in one})
+        self._points = {site: point for site, point in self._points.items() if site not in summaries}
         self._assign(list(summaries))
 
     def prepare(self, round_number: int, sampled: Sequence[str], probe: Probe) -> None:
         since, every = round_number - self.clustering_round, self.settings.recluster_every
         if since == 0:
+            if self.class_means:
+                self.agreement = Agreement.among({site: self.class_means[site] for site in self._probed_sites()})
+                self._points = {}
             self._split(self._choose_k(probe) if self.settings.k == "auto" else self.settings.k)
         elif since > 0 and every and since % every == 0 and self.centres is not None:
             self._recluster(sampled, self.centres)
 
     def nearest_group(self, site: str, groups: Sequence[int]) -> int:
         assert self.centres is not None
-        return groups[int(np.linalg.norm(self.centres[list(groups)] - self.descriptors[site], axis=1).argmin())]
+        return groups[int(np.linalg.norm(self.centres[list(groups)] - self._point(site), axis=1).argmin())]
 
     def _choose_k(self, probe: Probe) -> int:
-        # A probe would ask several cohorts about one model, and is over before a tree that it starts has leaves.
-        if self.factory.smallest_group > 1 or self.factory.grower:
+        """By validation scores if there are any. Under masks a probe would ask several cohorts about one model."""
+        sites = self._probed_sites()
+        # A tree gets its leaves as many rounds after its start as it is deep.
+        rounds = self.settings.probe_rounds + getattr(self.factory.model, "max_depth", 0)
+        one_model = probe(self._copy_split(1), sites, rounds) if self.factory.smallest_group == 1 else None
+        if one_model is None:
             return self._k_by_silhouette(dict.fromkeys(self.descriptors, 0))
+        self.probe_scores = {1: one_model.score}
+        for k in range(2, min(self.settings.max_k, self._distinct(list(self.descriptors))) + 1):
+            if validation := probe(self._copy_split(k), sites, rounds):
+                self.probe_scores[k] = validation.score
+        gain = max(self.probe_scores.values()) - one_model.score
+        if gain <= max(self.settings.probe_margin, CLEAR_GAIN * one_model.error):
+            return 1
+        fair = [k for k, score in self.probe_scores.items() if score >= one_model.score + FAIR_GAIN * gain]
+        return max(fair, key=self._silhouette)
+
+    def _probed_sites(self) -> list[str]:
         sites = list(self.descriptors)
         order = np.random.default_rng(derive_seed(self.factory.seed, "probe")).permutation(len(sites))
-        probed = [sites[index] for index in sorted(order[: self.settings.probe_sites])]
-        for k in range(1, min(self.settings.max_k, self._distinct(sites)) + 1):
-            score = probe(self._copy_split(k), probed, self.settings.probe_rounds)
-            if score is not None:
-                self.probe_scores[k] = score
-        best = max(self.probe_scores.values(), default=0)
-        gain = best - self.probe_scores.get(1, best)
-        if gain <= self.settings.probe_margin:
-            return 1
-        fair = [k for k, score in self.probe_scores.items() if score >= best - (1 - FAIR_GAIN) * gain]
-        return max(fair, key=self._silhouette)
+        return [sites[index] for index in sorted(order[: self.settings.probe_sites])]
 
     def _k_by_silhouette(self, noise: Mapping[str, float]) -> int:
         """No two sites count as nearer than the noise in their descriptors can show."""
         sites = list(self.descriptors)
-        estimates, doubt = squared_distances(self._stacked(sites), np.array([noise[site] for site in sites]))
+        descriptors = np.stack([self.descriptors[site] for site in sites]).astype(np.float64)
+        estimates, doubt = squared_distances(descriptors, np.array([noise[site] for site in sites]))
         distances = np.sqrt(estimates + doubt)
         np.fill_diagonal(distances, 0)
         silhouettes, size = {1: MIN_SILHOUETTE}, max(self.factory.smallest_group, 2)
@@ -117,11 +137,19 @@ class FedDKServer(ServerStrategy[FedDKSettings]):
 
     def _assign(self, sites: Sequence[str]) -> None:
         for site in sites:
-            distances = [0] if self.centres is None else np.linalg.norm(self.centres - self.descriptors[site], axis=1)
+            distances = [0] if self.centres is None else np.linalg.norm(self.centres - self._point(site), axis=1)
             self.groups[site] = int(np.argmin(distances))
 
     def _stacked(self, sites: Sequence[str]) -> np.ndarray:
-        return np.stack([self.descriptors[site] for site in sites]).astype(np.float64)
+        return np.stack([self._point(site) for site in sites]).astype(np.float64)
+
+    def _point(self, site: str) -> np.ndarray:
+        if self.agreement is None:
+            return self.descriptors[site]
+        if site not in self._points:
+            place = self.agreement.point(site, self.class_means[site])
+            self._points[site] = np.concatenate([place, _DESCRIPTOR_WEIGHT * self.descriptors[site]])
+        return self._points[site]
 
     def _distinct(self, sites: Sequence[str]) -> int:
         return len({self.descriptors[site].tobytes() for site in sites})
@@ -137,6 +165,7 @@ class FedDKServer(ServerStrategy[FedDKSettings]):
         return {
             **super().state(),
             "centres": self.centres,
+            "agreement": self.agreement and self.agreement.state(),
             "probe_scores": list(self.probe_scores.items()),
             "clustering_round": self.clustering_round,
         }
@@ -144,7 +173,8 @@ class FedDKServer(ServerStrategy[FedDKSettings]):
     def restore(self, state: Tree) -> None:
         super().restore(state)
         self.centres, self.probe_scores = state["centres"], dict(state["probe_scores"])
-        self.clustering_round = state["clustering_round"]
+        self.clustering_round, self._points = state["clustering_round"], {}
+        self.agreement = Agreement(**state["agreement"]) if state.get("agreement") else None
 
     def warm_start(self, state: Tree) -> None:
         """The clusters stand. Each site joins the one that its new descriptor is nearest to."""

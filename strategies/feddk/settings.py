@@ -1,3 +1,5 @@
+from typing import Literal
+
 from pydantic import Field
 
 from fedatlas.settings.dataset import DataSpec
@@ -15,18 +17,23 @@ def describes_shape(model: ModelSettings, spec: DataSpec) -> bool:
 class FedDKSettings(StrategySettings):
     server_class = "fedatlas.strategies.feddk.server:FedDKServer"
     client_class = "fedatlas.strategies.feddk.client:FedDKClient"
-    summary_fields = frozenset({"descriptor"})
+    summary_fields = frozenset({"descriptor", "class_means"})
 
     k: GroupCount = "auto"
     max_k: int = Field(4, ge=1, le=100)
     descriptor_width: int = Field(256, ge=1, le=8192)
+    #: With `labels`, sites of nodes are clustered mainly by whether they label like nodes alike.
+    compare: Literal["descriptors", "labels"] = Field("descriptors", exclude_if=lambda what: what == "descriptors")
     #: Rounds with one model for all before the sites are clustered.
     warmup_rounds: int = Field(20, ge=0)
     probe_rounds: int = Field(3, ge=1)
     probe_sites: int = Field(100, ge=1)
-    #: One model is kept unless some k beats it by more than this.
+    #: One model is kept unless some k beats it by more than this, and by more than luck would.
     probe_margin: float = Field(0.02, ge=0, le=1)
     recluster_every: int | None = Field(None, ge=1)
+
+    def compares_labels(self, spec: DataSpec) -> bool:
+        return self.compare == "labels" and spec.level == "node"
 
     def validate_for(self, run: Settings) -> None:
         if run.unit and run.model.personal_ends:

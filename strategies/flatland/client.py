@@ -21,11 +21,11 @@ def starting_k(forman: float) -> float:
 
 class FlatLandClient(ClientStrategy[FlatLandSettings]):
     def start(self) -> None:
-        if self.settings.curvature != "constant":
+        if self.settings.curvature not in ("constant", "flat"):
             triangles = self.settings.curvature == "augmented_forman"
             forman = mean_forman_curvature(self.site.training.inputs.shape, triangles=triangles)
             cast(Curved, self.site.network).set_k(starting_k(forman))
 
     def adjust_gradient(self, gradient: Tensor) -> None:
-        if not self.settings.learn_curvature:
+        if not self.settings.learn_curvature and self.settings.curvature != "flat":
             gradient[self.site.parameters.spans["raw_k"]] = 0

@@ -121,7 +121,7 @@ def test_a_folder_can_move_with_its_tables(site, tmp_path):
     [
         ((), "trees", 3),
         (("model.max_depth=6",), "trees", 6),
-        (("strategy=flatland",), "lorentz", None),
+        (("strategy=flatland",), "trees", 3),
         (("aggregation=async",), "gcn", None),
         (("privacy=dp",), "perceptron", None),
     ],

@@ -184,7 +184,7 @@ def test_feddk_grows_a_forest_for_each_group(tmp_path):
     graphs = [community_graph(seed, nodes=180, shift=seed % 2) for seed in range(4)]
     grouped, one = (
         mean_score(graphs_run(tmp_path, graphs, "model=trees", "rounds=10", *strategy).results, "test")
-        for strategy in (("strategy=feddk", "strategy.k=2"), ("strategy=fedavg",))
+        for strategy in (("strategy=feddk",), ("strategy=fedavg",))
     )
     assert grouped > one + 0.2
 

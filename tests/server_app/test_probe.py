@@ -78,6 +78,41 @@ def test_the_winner_trains_on_as_if_there_had_been_no_probe(tmp_path):
     assert probed.results.bytes_up > 2 * plain.results.bytes_up
 
 
+@pytest.mark.parametrize("strategy", ["fedstar", "flatland", "feddk"])
+def test_with_no_clear_gain_a_strategy_is_fedadam_to_the_bit(tmp_path, strategy):
+    graphs = [community_graph(seed) for seed in range(4)]
+    own, plain = (graphs_run(tmp_path, graphs, LONG, f"strategy={name}") for name in (strategy, "fedadam"))
+    assert own.results.strategy == strategy
+    assert [one.sites for one in own.rounds] == [one.sites for one in plain.rounds]
+    assert any("trains as fedadam does" in note for note in own.results.notes) == (strategy != "feddk")
+
+
+def test_fedstar_takes_its_vote_where_only_structure_tells_the_class(tmp_path):
+    graphs = [community_graph(seed, nodes=600) for seed in range(2)]
+    for graph in graphs:
+        is_hub = graph.y == 0
+        graph.edge_index = graph.edge_index[:, is_hub[graph.edge_index].all(dim=0)]
+        graph.x, graph.y = torch.ones(600, 2), is_hub.long()
+    job = (LONG, "model=sage", "model.neighbours=false", "model.scaling=none")
+    fedstar, fedadam = (graphs_run(tmp_path, graphs, *job, f"strategy={name}") for name in ("fedstar", "fedadam"))
+    assert chosen(fedstar)["model"]["vote"] == 0.2
+    assert fedstar.results.test.mean > fedadam.results.test.mean + 0.2
+
+
+@pytest.mark.parametrize(
+    ("overrides", "closed"),
+    [
+        ("strategy=flatland model=lorentz", "model.name"),
+        ("strategy=flatland strategy.learn_curvature=false", "model.name"),
+        ("strategy=fedstar strategy.distance=cosine", "strategy.groups"),
+    ],
+)
+def test_a_key_of_the_strategys_own_asks_for_its_sources_form(overrides, closed):
+    named, *more = overrides.split()
+    assert closed in compose_settings([named]).adapt
+    assert closed not in compose_settings([named, *more]).adapt
+
+
 def test_test_labels_have_no_say_in_the_probe(tmp_path):
     graphs = [community_graph(seed) for seed in range(2)]
     before = graphs_run(tmp_path, graphs, LONG, "strategy=fedadam")
@@ -154,5 +189,7 @@ def test_an_approval_covers_what_was_left_open_and_no_more():
     assert covers(auto, {"strategy": "flatland", "model.name": "lorentz", "model.layers": 1})
     assert covers(private, {})
     assert not covers(private, {"strategy": "feddk"})
+    flat = {"strategy.curvature": "flat", "model.name": "gcn"}
+    assert covers(compose_settings(["dataset=tables", "strategy=flatland"]), flat)
     for changes in ({"strategy": "ifca"}, {"rounds": 500}, {"model.width": 512}, {"model.root": False}):
         assert not covers(auto, changes)

@@ -7,6 +7,7 @@ from fedatlas.models.deepsets import DeepSets
 from fedatlas.models.inputs import GraphInputs
 from fedatlas.protocol.messages import RequestType
 from fedatlas.settings.dataset import DataSpec
+from fedatlas.strategies.evidence import Validation
 from fedatlas.strategies.feddk.server import FedDKServer
 from fedatlas.strategies.feddk.settings import FedDKSettings
 from fedatlas.strategies.server import ModelFactory
@@ -22,6 +23,28 @@ def test_it_finds_groups_that_label_differently_and_beats_one_model(tmp_path):
     groups = [site.group for site in feddk.results.sites]
     assert groups in ([0, 1] * 3, [1, 0] * 3)
     assert feddk.results.test.mean > fedadam.results.test.mean + 0.3
+
+
+def test_it_finds_who_labels_alike_though_each_site_holds_other_classes(tmp_path):
+    graphs = []
+    for seed in range(8):
+        graph = community_graph(seed, nodes=240, classes=4, features=16)
+        is_usual = (graph.y == seed // 2) | (torch.arange(240) // 4 % 4 == 0)
+        graphs.append(graph.subgraph(is_usual))
+        graphs[-1].y = (graphs[-1].y + seed % 2) % 4
+    run = graphs_run(tmp_path, graphs, "strategy=feddk", "rounds=40", "adapt=false")
+    assert [site.group for site in run.results.sites] in ([0, 1] * 4, [1, 0] * 4)
+
+
+def test_a_gain_that_luck_could_give_makes_no_clusters():
+    def chosen_k(error):
+        factory = ModelFactory(model_settings("gcn"), DataSpec(num_features=2, num_classes=2), seed=0, rounds=4)
+        server = FedDKServer(FedDKSettings(name="feddk", max_k=2, warmup_rounds=0, descriptor_width=1), factory)
+        server.admit({str(place): {"descriptor": np.full((3, 1), place)} for place in (0, 0.1, 5, 5.1)})
+        server.prepare(1, [], lambda candidate, sites, rounds: Validation(0.1 * len(candidate.models), error))
+        return len(server.models)
+
+    assert (chosen_k(0.01), chosen_k(0.1)) == (2, 1)
 
 
 def test_like_sites_keep_one_model(tmp_path):

@@ -238,7 +238,7 @@ def test_feddk_trains_one_model_until_the_warmup_ends(tmp_path, warmup):
 @pytest.mark.parametrize("every", ["null", 1])
 def test_feddk_reclusters_around_the_sampled_sites(tmp_path, every):
     job = ("strategy=feddk", "rounds=8", "strategy.k=3", "fraction=0.4", f"strategy.recluster_every={every}")
-    run, grid = watched(tmp_path, *job, sites=10)
+    run, grid = watched(tmp_path, *job, "strategy.compare=descriptors", sites=10)
     descriptors = np.stack([reply.arrays["descriptor"].ravel() for reply in joining(grid, "descriptor")])
     groups = np.array(groups_of(run))
 

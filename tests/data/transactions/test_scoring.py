@@ -85,7 +85,7 @@ def test_one_transaction_moves_one_row_of_what_the_joint_model_reads(site, tmp_p
 @pytest.mark.parametrize(
     "overrides",
     [
-        ("strategy=flatland",),
+        ("strategy=flatland", "model=lorentz"),
         ("strategy=fedstar", "model=gcn"),
         ("strategy=feddk", "model=gcn", *NOISED, "privacy.tuning_steps=2"),
         ("strategy=local",),
