@@ -38,6 +38,7 @@ def coefficients_csv(solver: LinearSolver, state: State, preprocessing: Mapping[
     family, label = solver.family, label_of(preprocessing)
     names, columns = _inputs(preprocessing, int(read.max()) + 1)
     places = {names[index]: place for place, index in enumerate(read)}
+    means = dict(zip(places, state.centre.tolist(), strict=True))
     outcomes = family.outcomes(class_names(preprocessing, family.outputs), label.name if label else "label")
     scale = label.spread if label else 1.0
     ratios = [family.ratio, f"{family.ratio}_low", f"{family.ratio}_high"] if family.ratio else []
@@ -49,7 +50,7 @@ def coefficients_csv(solver: LinearSolver, state: State, preprocessing: Mapping[
         for vector in range(len(family.tie)):
             start = family.intercepts + vector * family.inputs
             own = {name: start + place for name, place in places.items()}
-            for term, contrast in _contrasts(columns, own, estimates):
+            for term, contrast in _contrasts(columns, own, estimates, means):
                 value, shrunk = scale * contrast @ estimates.values, scale * contrast @ state.fitted[block]
                 error = scale * _std_error(contrast, estimates)
                 ends = [value - _Z * error, value + _Z * error]
@@ -77,7 +78,7 @@ def _inputs(preprocessing: Mapping[str, Any], count: int) -> tuple[Sequence[str]
 
 
 def _contrasts(
-    columns: Sequence[Column], places: Mapping[str, int], estimates: Estimates
+    columns: Sequence[Column], places: Mapping[str, int], estimates: Estimates, means: Mapping[str, float]
 ) -> Iterator[tuple[Term, np.ndarray]]:
     """Each term that can be estimated, with its weights on the parameters."""
 
@@ -91,8 +92,10 @@ def _contrasts(
         return found
 
     for column in columns:
-        # A category's reference is its first value that some row has.
-        tries = (estimable(_terms(column, reference)) for reference in range(max(len(column.values), 1)))
+        # A category's reference is its first value that some row has. Under privacy, where a rare one would blur every
+        # comparison, the means are known and it is the commonest.
+        shares = [means.get(name, 0) for name in feature_names(column)[: max(len(column.values), 1)]]
+        tries = (estimable(_terms(column, reference)) for reference in np.argsort(np.negative(shares), kind="stable"))
         yield from next(filter(None, tries), [])
     of_columns = {name for column in columns for name in feature_names(column)}
     yield from estimable(Term(name, "per 1, as scaled", {name: 1}) for name in places if name not in of_columns)
@@ -103,8 +106,9 @@ def _terms(column: Column, reference: int) -> Iterator[Term]:
     name, inputs = column.name, feature_names(column)
     if column.type == "category":
         values = [*column.values, "(other)", "missing"][: len(inputs)]
-        for value, own in zip(values[reference + 1 :], inputs[reference + 1 :], strict=True):
-            yield Term(name, f"{value} vs {values[reference]}", {own: 1, inputs[reference]: -1})
+        for value, own in zip(values, inputs, strict=True):
+            if own != inputs[reference]:
+                yield Term(name, f"{value} vs {values[reference]}", {own: 1, inputs[reference]: -1})
     elif column.type == "boolean":
         yield Term(name, "yes vs no", {name: 2})
         yield from (Term(name, "missing vs no", {name: 1, flag: 1}) for flag in inputs[1:])

@@ -18,8 +18,8 @@ from fedatlas.models.solver import Solver
 LARGEST_STEP = 3.0
 #: With this many events for each coefficient, the reported estimates have no penalty (Peduzzi et al. 1996).
 _EVENTS_A_COEFFICIENT = 10
-#: With fewer they have at most this one, which is a standard normal prior on each input's slope.
-WEAK_L2 = 1.0
+#: With fewer they have at most this one, under which a category's log odds ratio has a standard deviation of 2.
+WEAK_L2 = 0.5
 #: A masked round that is repeated needs another model, and the server's nudge is in proportion to the parameters.
 _START = 1e-3
 

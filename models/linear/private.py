@@ -19,7 +19,7 @@ from fedatlas.privacy.contributions import ANY_DIRECTION, RIGHT_ANGLE, Contribut
 #: So many zeros go with the sums. They show the server the noise, whichever sites took part.
 _ZEROS = 512
 #: The Hessian's share of a unit's squared length starts high, since the first gradients are soon out of date.
-_FIRST_SHARE, _LAST_SHARE, _FADING = 0.6, 0.12, 0.6
+_FIRST_SHARE, _LAST_SHARE, _FADING = 0.7, 0.25, 0.6
 _DISPERSION_SHARE = 0.02
 #: In round 1: the shares of the row's count, of its direction and of its label.
 _OPENING_SHARES = np.array([0.05, 0.7, 0.25])
@@ -27,7 +27,12 @@ _OPENING_SHARES = np.array([0.05, 0.7, 0.25])
 _BENDING = 0.2
 #: Sums whose weight has changed by more than this share are of other sites, as when FedDK splits them.
 _OTHER_SITES = 0.2
-_DAMP, _THRESH = 0.7, 1.0
+#: An entry of the Hessian within so many standard deviations of its noise counts as zero. Most inputs are unrelated.
+_THRESHOLD = 2.5
+#: A step assumes at least this curvature, in multiples of the root mean square of the noise's eigenvalues.
+_DAMPING = 1.0
+#: Holds an intercept near its last value where the noise hides its curvature.
+_INTERCEPT_L2 = 0.1
 
 
 class PrivateNewton(LinearSolver):
@@ -63,8 +68,11 @@ class PrivateNewton(LinearSolver):
 
     def estimates(self, state: State) -> Iterator[Estimates]:
         for block in range(self.family.blocks):
-            quadratic = self._quadratic(state, block)
-            l2 = min(quadratic.likeliest_l2(1), WEAK_L2) if self.settings.l2 is None else self._l2(quadratic)
+            # The damping that steadies a step would pass for information. Here the Hessian's noise counts as noise.
+            damped = self._quadratic(state, block)
+            distance = np.trace(damped.covariance(l2 := self._l2(damped), damped.hessian))
+            quadratic = self._quadratic(state, block, 0, distance)
+            l2 = min(l2, WEAK_L2) if self.settings.l2 is None else l2
             covariance = quadratic.covariance(l2, quadratic.hessian)
             yield Estimates(quadratic.minimum(l2), (covariance,), quadratic.unknown[:, :0], l2, converged=True)
 
@@ -176,21 +184,36 @@ class PrivateNewton(LinearSolver):
     def _l2(self, quadratic: Quadratic) -> float:
         return quadratic.likeliest_l2(1) if self.settings.l2 is None else max(self.settings.l2, 0.01 * WEAK_L2)
 
-    def _quadratic(self, state: State, block: int) -> Quadratic:
-        """The negative log-likelihood of the parameters, given the noised gradient."""
+    def _quadratic(self, state: State, block: int, damping: float = _DAMPING, distance: float = 0) -> Quadratic:
+        """The negative log-likelihood of the parameters, given the noised gradient.
+
+        `distance` is the expected squared distance to the true parameters, over which the Hessian carries the gradient.
+        """
         gradient_noise, hessian_noise, squares = state.figures[:, block].tolist()
-        hessian = unpacked(state.hessian[block])
-        std = (hessian_noise / 2) ** 0.5
-        off = hessian * (1 - _THRESH * std**2 / np.maximum(hessian**2, _THRESH * std**2 + 1e-30))
-        np.fill_diagonal(off, hessian.diagonal())
-        curvatures, axes = np.linalg.eigh(off)
-        doubt = _DAMP * std * len(hessian) ** 0.5
-        curvatures = np.hypot(curvatures.clip(0), doubt) + 1e-9
-        dispersion = max(squares, 0) / max(np.trace(hessian), doubt, 1e-9)
-        trust = curvatures / (dispersion * curvatures + gradient_noise + 1e-12)
+        hessian, entry_noise = unpacked(state.hessian[block]), hessian_noise / 2 + 1e-24
+        curvatures, axes = np.linalg.eigh(_denoised(hessian, entry_noise))
+        doubt = (entry_noise * len(hessian)) ** 0.5
+        curvatures = np.hypot(curvatures.clip(0), damping * doubt)
+        dispersion = max(squares, 0) / max(np.trace(hessian), doubt)
+        trust = curvatures / (dispersion * curvatures + gradient_noise + entry_noise * distance + 1e-12)
         gradient = axes @ (trust * (state.gradient[block] @ axes))
         anchor = state.anchor[block].astype(np.float64)
-        return Quadratic(self.family, anchor, gradient, axes * (trust * curvatures) @ axes.T)
+        precision = axes * (trust * curvatures) @ axes.T
+        precision[np.diag_indices(self.family.intercepts)] += _INTERCEPT_L2
+        return Quadratic(self.family, anchor, gradient, precision)
+
+
+def _denoised(matrix: np.ndarray, noise: float) -> np.ndarray:
+    """Keep the entries that stand out of noise of this variance, and then the eigenvalues of the rest that do.
+
+    The first are such as the values of one category. The second are faint correlations among many inputs.
+    """
+    rest = matrix / np.maximum(matrix**2 / (_THRESHOLD**2 * noise), 1)
+    np.fill_diagonal(rest, 0)
+    values, axes = np.linalg.eigh(rest)
+    # The eigenvalues of the noise lie within twice their root mean square (Wigner's semicircle).
+    kept = np.sign(values) * np.sqrt((values**2 - 4 * noise * len(matrix)).clip(0))
+    return np.asarray(matrix - rest + axes * kept @ axes.T)
 
 
 def _diameter(signed_share: float) -> float:

@@ -1,4 +1,4 @@
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING
 
 from pydantic import Field
 
@@ -9,8 +9,6 @@ if TYPE_CHECKING:
 
 
 class LinearSettings(SumsSettings):
-    converges: ClassVar[bool] = True
-
     #: The loss, summed over all examples, gains l2 / 2 times the squared slopes. By default the evidence sets it.
     l2: float | None = Field(None, ge=0, le=1e12)
 

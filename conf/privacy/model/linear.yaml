@@ -3,3 +3,5 @@
 privacy:
   spare_attempts: 1
 rounds: 12
+# The rounds solve for one answer, so only the last is scored.
+eval_every: 1000
