@@ -18,7 +18,6 @@ from fedatlas.client_app.privacy_paths import PrivacyPaths
 from fedatlas.client_app.site import Site
 from fedatlas.data import sources
 from fedatlas.data.graph import Place
-from fedatlas.data.tables.leak_checks import refuse_leaks
 from fedatlas.errors import ConfigError
 from fedatlas.privacy.ledger import Ledger
 from fedatlas.privacy.policy import read_policy
@@ -27,6 +26,7 @@ from fedatlas.privacy.recovery import refuse_if_restored
 from fedatlas.privacy.refusal import Refusal
 from fedatlas.protocol.messages import SIMULATION_REQUESTS, Failure, Reply, ReplyHeader, Request
 from fedatlas.registry import parse_settings, plugins_named
+from fedatlas.schema.checks import refuse_leaks
 from fedatlas.settings.allow_list import refuse_unlisted
 from fedatlas.settings.dataset import OwnDataSettings
 from fedatlas.settings.graph_datasets import PublicSettings

@@ -11,18 +11,17 @@ from pathlib import Path
 from typing import Any
 
 from fedatlas.data.hetero_data import is_hetero
-from fedatlas.data.tables.checking import check_folder
-from fedatlas.data.tables.description import describe, remarks
-from fedatlas.data.tables.faults import raise_errors
 from fedatlas.data.tables.frames import are_tables, as_file, as_files, as_sources, is_frame
-from fedatlas.data.tables.loading import file_path, read_folder
 from fedatlas.data.tables.mapping import MAPPING_COMMENT, MAPPING_FILE, FileMapping, Stackable
-from fedatlas.data.tables.splits import SplitRule
+from fedatlas.datasets.opening import file_path, read_folder
 from fedatlas.errors import ConfigError, DataError, suggest
+from fedatlas.io.faults import raise_errors
 from fedatlas.protocol.messages import SITE_NAME_PATTERN
+from fedatlas.schema.checks import check_folder
+from fedatlas.schema.description import describe, remarks
 from fedatlas.schema.init import init_site
 from fedatlas.schema.options import InitOptions
-from fedatlas.settings.tables import SCHEMA_FILE, TablesSettings
+from fedatlas.settings.tables import SCHEMA_FILE
 from fedatlas.storage.files import write_atomically
 
 _TABLES = ("nodes", "edges", "labels", "rates")
@@ -69,7 +68,7 @@ class Site:
                 raise ConfigError(f"schema is a {type(schema).__name__}, and must be a Site or a schema's path.")
             self._asked = InitOptions.given(given | {"schema": schema})
             prepared = init_site(self._asked, self.folder)
-            raise_errors(prepared.tables.faults)
+            raise_errors(prepared.faults)
         self._taken = [_without(self.folder, line) for line in (*describe(prepared), *remarks(prepared))]
         self.name = name
         if out is not None:
@@ -85,8 +84,7 @@ class Site:
 
     def check(self) -> list[str]:
         """The errors and warnings of `fedatlas check`, such as a column that gives the label away."""
-        defaults = TablesSettings()
-        _, faults = check_folder(self.folder, SplitRule(defaults.train_share, defaults.val_share, seed=0))
+        _, faults = check_folder(self.folder)
         return [_without(self.folder, f"{'error' if one.is_error else 'warning'}: {one}") for one in faults]
 
     def _move_to(self, folder: Path, *, force: bool) -> None:

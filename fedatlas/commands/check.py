@@ -19,10 +19,8 @@ def register(subparsers: argparse._SubParsersAction) -> None:
 
 
 def check(arguments: argparse.Namespace) -> int:
-    from fedatlas.data.tables.checking import check_folder
-    from fedatlas.data.tables.enrolment import pin_formats
-    from fedatlas.data.tables.splits import SplitRule
-    from fedatlas.settings.tables import TablesSettings
+    from fedatlas.schema.checks import check_folder
+    from fedatlas.schema.init import pin_formats
 
     if overrides := _link_overrides(arguments):
         return _check_links(overrides, arguments)
@@ -32,8 +30,7 @@ def check(arguments: argparse.Namespace) -> int:
         for file in mapping.files:
             pins = (f"{key} {value!r}" for key, value in file.model_dump(include=keys, exclude_none=True).items())
             print(f"Pinned for {file.file}: {', '.join(pins) or 'nothing, as it needs nothing'}.")
-    defaults = TablesSettings(sites=(str(arguments.site),))
-    facts, faults = check_folder(arguments.site, SplitRule(defaults.train_share, defaults.val_share, seed=0))
+    facts, faults = check_folder(arguments.site)
     errors, warnings = ([str(fault) for fault in faults if fault.is_error == kind] for kind in (True, False))
     return _report(facts, errors, warnings, arguments.strict)
 
@@ -70,7 +67,7 @@ def _check_links(overrides: list[str], arguments: argparse.Namespace) -> int:
 
 
 def _report(facts: Sequence[str], errors: list[str], warnings: list[str], strict: bool) -> int:
-    from fedatlas.data.tables.faults import counted
+    from fedatlas.io.faults import counted
 
     print(*facts, sep="\n")
     for word, faults in (("error", errors), ("warning", warnings)):

@@ -19,8 +19,8 @@ def register(subparsers: argparse._SubParsersAction) -> None:
 
 
 def init(arguments: argparse.Namespace) -> None:
-    from fedatlas.data.tables.description import describe, remarks
     from fedatlas.data.tables.document import read_yaml
+    from fedatlas.schema.description import describe, remarks
     from fedatlas.schema.init import init_site
 
     in_file = read_yaml(arguments.options) if arguments.options else {}
@@ -32,6 +32,6 @@ def init(arguments: argparse.Namespace) -> None:
         print(f"  {line}")
     for line in remarks(site):
         print(line)
-    errors = sum(fault.is_error for fault in site.tables.faults)
+    errors = sum(fault.is_error for fault in site.faults)
     found = f"The files have {errors} error(s). Once they are mended" if errors else "Next"
     print(f"{found}: fedatlas check {shlex.quote(str(arguments.out))}")

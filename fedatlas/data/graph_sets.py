@@ -13,7 +13,6 @@ from fedatlas.data.labels import is_labelled, strata
 from fedatlas.data.layouts import class_numbers, declared_layout, undeclared
 from fedatlas.data.origin import origin_of, stamps, visible_files
 from fedatlas.data.splits import TEST, TRAIN, VAL, content_id, hashed_parts, stratified_parts
-from fedatlas.data.tables.amounts import scale_notes
 from fedatlas.data.tables.features import spec_of
 from fedatlas.data.tables.graph_sets import read_graphs
 from fedatlas.data.tables.limits import MAX_CATEGORIES
@@ -26,6 +25,7 @@ from fedatlas.errors import DataError
 from fedatlas.seeds import derive_seed
 from fedatlas.settings.dataset import DataSpec
 from fedatlas.settings.task_datasets import GraphSetSettings
+from fedatlas.targets.amounts import scale_notes
 
 
 @dataclass(frozen=True)

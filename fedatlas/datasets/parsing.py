@@ -1,13 +1,11 @@
 """Linked tables, through the schema's layout, as a typed Database."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedatlas.data.labels import with_unlabelled
-from fedatlas.data.tables.amounts import as_amounts
 from fedatlas.data.tables.cells import Cells, as_numpy, cells_of
 from fedatlas.data.tables.dates import DAY
 from fedatlas.data.tables.mapping import TableSource
@@ -19,39 +17,22 @@ from fedatlas.datasets.opening import open_tables as open_database  # noqa: F401
 from fedatlas.datasets.tables import Cell, SiteTables  # noqa: F401  moved
 from fedatlas.features.database import Database, Table
 from fedatlas.schema.layout import CellType, Layout, TableLayout
+from fedatlas.targets import target_of
 
 OpenTables = SiteTables  # moved
-_MOST_LABELS = 20
 
 
 def read_labels(tables: SiteTables, table: str, label: Label, *, labelled: bool = True) -> np.ndarray:
     """Tables that are only to be scored may lack the label's column."""
     if labelled and tables.has_labels:
         return tables.read_labels(label)
-    none = np.empty(0, np.int64) if label.task == "classification" else np.empty((0, len(label.columns)), np.float32)
-    return with_unlabelled(none, len(tables.parsers[table].table))
-
-
-def label_cells(label: Label, labels: np.ndarray) -> Iterator[tuple[str, CellType, pa.Array]]:
-    """The label as columns of the examples' table, for later examples to read."""
-    if label.task == "regression":
-        yield label.name, "number", pa.array(as_amounts(label, labels[:, 0].astype(float)))
-    elif label.task == "multilabel":
-        for name, column in zip(label.classes[:_MOST_LABELS], labels.T, strict=False):
-            yield name, "boolean", pa.array(column.astype(float))
-    elif label.positive:
-        yield label.name, "boolean", pa.array(np.where(labels < 0, np.nan, labels))
-    else:
-        yield (
-            label.name,
-            "category",
-            pa.DictionaryArray.from_arrays((labels + 1).astype(np.int32), ["", *label.classes]),
-        )
+    return target_of(label).unknown(len(tables.parsers[table].table))
 
 
 def parse_database(tables: SiteTables, layout: Layout, label: Label | None, labels: np.ndarray | None) -> Database:
     """A bad cell is a fault of its table's parser, and reads as missing."""
-    given = {name: cells for name, _, cells in label_cells(label, labels)} if label and labels is not None else {}
+    of_label = target_of(label).as_cells(labels) if label and labels is not None else ()
+    given = {name: cells for name, _, cells in of_label}
     typed = {name: _table(tables, layout, name, given if name == layout.examples else {}) for name in layout.tables}
     return Database.linked(layout, typed, label.columns if label else ())
 

@@ -7,7 +7,6 @@ import numpy as np
 from fedatlas.data.across.accounts import Accounts, with_room
 from fedatlas.data.across.border import Border
 from fedatlas.data.graph import AccountRows, Graph, SiteData, Split
-from fedatlas.data.tables.amounts import scale_notes
 from fedatlas.data.tables.features import account_columns, build_graph, spec_of
 from fedatlas.data.tables.own_links import edges_of_one_entity
 from fedatlas.data.tables.profile import Profile
@@ -20,6 +19,7 @@ from fedatlas.datasets.splits import TEST, TRAIN, VAL, SplitRule, assign, show_t
 from fedatlas.errors import ConfigError
 from fedatlas.settings.privacy import OWN_ROW_UNITS
 from fedatlas.settings.tables import RecordsSettings
+from fedatlas.targets.amounts import scale_notes
 
 _UNMATCHED = ", and is not matched with any other site's accounts"
 

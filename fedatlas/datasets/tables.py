@@ -1,6 +1,5 @@
 """A site's tables as text, by name. A graph has the tables `nodes` and `edges`, and maybe `labels`."""
 
-import math
 import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -11,20 +10,18 @@ from pathlib import Path
 import numpy as np
 import pyarrow.compute as pc
 
-from fedatlas.data.labels import with_unlabelled
-from fedatlas.data.tables.amounts import as_labels
-from fedatlas.data.tables.cells import as_numpy, cells_of
+from fedatlas.data.tables.cells import as_numpy
 from fedatlas.data.tables.faults import Fault, counted, listed, quoted
 from fedatlas.data.tables.formats import read_off_the_file, steps_or_dates, undecided
-from fedatlas.data.tables.mapping import MAPPING_FILE, LabelMapping, NodeMapping, SiteMapping, Stackable
-from fedatlas.data.tables.parsing import TableParser, positions_in
-from fedatlas.data.tables.schema import Label, Schema, TimeType, stated_time
-from fedatlas.data.tables.several_labels import label_columns, read_several
+from fedatlas.data.tables.mapping import MAPPING_FILE, NodeMapping, SiteMapping, Stackable
+from fedatlas.data.tables.parsing import TableParser
+from fedatlas.data.tables.schema import Label, Schema, TimeType
 from fedatlas.data.tables.shapes import reshaped
-from fedatlas.data.tables.spelling import fold, truth
+from fedatlas.data.tables.spelling import fold
 from fedatlas.data.tables.table import TextTable, find_name, nearest_column
 from fedatlas.datasets.keys import key_fault, unique_keys
 from fedatlas.errors import DataError, suggest
+from fedatlas.targets import target_of
 
 #: A table and one of its columns.
 Cell = tuple[str, str]
@@ -97,7 +94,9 @@ class SiteTables:
             if column and (table := find_name(name, list(self.parsers))):
                 hint = nearest_column(column, list(self.parsers[table].table.columns))
             else:
-                hint = f"Write TABLE.COLUMN. The tables are {listed(self.parsers, 20)}."
+                hint = nearest_column(text, [one for parser in self.parsers.values() for one in parser.table.columns])
+                if self.mapping.database and not hint.startswith("Did"):
+                    hint = f"Write TABLE.COLUMN. The tables are {listed(self.parsers, 20)}."
             raise DataError(f"{option}: no column is named {quoted(text)}. {hint}")
         return found
 
@@ -142,8 +141,13 @@ class SiteTables:
         if not (parser := self.labelled):
             path = next(iter(self.parsers.values())).table.path
             raise DataError(f"{path} has no label to learn from: set `label` in mapping.yaml.")
-        labels = _LABEL_READERS[label.task](parser, label)
-        return _with_the_unlisted(labels, label, file)[self.label_rows] if (file := self.mapping.labels) else labels
+        target, file = target_of(label), self.mapping.labels
+        if file is None:
+            return target.read(parser)
+        labels = np.concatenate([target.read(parser), target.unknown(1)])  # the last is for what the file does not list
+        if file.unlisted is not None:
+            labels[-1] = target.unlisted(file.codes.get(label.name, {}).get(file.unlisted, file.unlisted))
+        return labels[self.label_rows]
 
     @cached_property
     def label_rows(self) -> np.ndarray:
@@ -202,33 +206,3 @@ class SiteTables:
             yield from (undecided if parts else read_off_the_file)(parser, remedy)
         if self.timed and not (schema.edges.time or self.timed[1].label_time_type):
             yield from steps_or_dates(self.timed[0], self.timed[1].label_time or "", remedy)
-
-
-def _read_amounts(parser: TableParser, label: Label) -> np.ndarray:
-    return as_labels(label, parser.numbers(label_columns(parser)[0], label.name))
-
-
-def _read_classes(parser: TableParser, label: Label) -> np.ndarray:
-    return parser.labels(parser.mapping.label or "", label)
-
-
-_LABEL_READERS = {"classification": _read_classes, "regression": _read_amounts, "multilabel": read_several}
-
-
-def _with_the_unlisted(labels: np.ndarray, label: Label, file: LabelMapping) -> np.ndarray:
-    """With one more row, for what the file of labels does not list."""
-    labels, unlisted = with_unlabelled(labels, 1), file.unlisted
-    if unlisted is None:
-        return labels
-    if label.task == "classification":
-        unlisted = file.codes.get(label.name, {}).get(unlisted, unlisted)
-        if (place := int(positions_in(cells_of([unlisted]), label.classes)[0])) < 0:
-            raise DataError(f"--unlisted {quoted(unlisted)} is none of the classes {listed(label.classes)}.")
-        labels[-1] = place if label.positive is None else label.classes[place] == label.positive
-    elif label.task == "regression" and not math.isnan(amount := stated_time(unlisted, "number")):
-        labels[-1] = as_labels(label, np.array([amount]))
-    elif label.task == "multilabel" and (truth(unlisted) is False or fold(unlisted) == "none"):
-        labels[-1] = 0
-    else:
-        raise DataError(f"--unlisted {quoted(unlisted)}: give a number for an amount, and `none` for several labels.")
-    return labels

@@ -1,159 +1,214 @@
-"""What `fedatlas check` finds in a database, and the leaks that `init` leaves out and a run stops on."""
+"""Everything worth knowing about a site's tables before a run. Nothing here leaves the site."""
 
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import binom
+import pyarrow as pa
 
 from fedatlas.data.labels import is_labelled
-from fedatlas.data.tables.faults import Fault, counted, listed, quoted
+from fedatlas.data.tables.encoding import CLIP, scaled
 from fedatlas.data.tables.features import input_names
-from fedatlas.data.tables.formats import pins
-from fedatlas.data.tables.leak_checks import evidence_of, targets_of
-from fedatlas.data.tables.leaks import follows, leak_in
-from fedatlas.data.tables.mapping import SiteMapping
-from fedatlas.data.tables.profile import evenly
-from fedatlas.data.tables.records import Records
-from fedatlas.data.tables.schema import Column, Label, Schema
-from fedatlas.datasets.database import SiteExamples
-from fedatlas.datasets.parsing import OpenTables, open_database
+from fedatlas.data.tables.graph_sets import graph_faults
+from fedatlas.datasets.examples import SiteExamples
+from fedatlas.datasets.loading import parse_examples
+from fedatlas.datasets.logs import calendar_of
+from fedatlas.datasets.opening import open_tables, read_folder
+from fedatlas.datasets.splits import PART_NAMES, SplitRule, assign, log_cutoffs
+from fedatlas.datasets.tables import SiteTables
+from fedatlas.errors import ConfigError, DataError
+from fedatlas.io.cells import as_numpy
+from fedatlas.io.faults import Fault, counted, listed, quoted, raise_errors
+from fedatlas.io.spelling import fold
+from fedatlas.schema.derived import derived_columns
+from fedatlas.schema.inputs import ReadColumn, bare_records, example_labels, is_trusted, option_name, read_columns
+from fedatlas.schema.leaks import leak_faults
+from fedatlas.schema.parser import positions_in
+from fedatlas.schema.people import FEWEST_PEOPLE
+from fedatlas.settings.tables import TablesSettings, TransactionsSettings
+from fedatlas.targets import target_of
+from fedatlas.targets.base import Splits, label_columns
 
-#: A table and its column. Without a column, it is the table's number of rows.
-Source = tuple[str, str | None]
-
-_MOST_EXAMPLES = 50_000
-_NEARLY_ALL = 0.95
-#: Among hundreds of features, each with about so many ranges to try, a few pure groups come about by luck.
-_RANGES, _LUCK = 100, 0.01
-
-
-def open_site(folder: Path, schema: Schema, mapping: SiteMapping) -> tuple[OpenTables, SiteExamples]:
-    assert schema.database
-    tables = open_database(folder, mapping, schema.database)
-    return tables, SiteExamples.parse(tables, schema)
-
-
-def source_of(schema: Schema, column: Column) -> Source:
-    assert schema.database and column.feature
-    return schema.database.end_of(column.feature.path), column.feature.column
+#: A category with at most so many values, none of which is the schema's, has other words for them.
+_FEW_VALUES = 5
 
 
-def find_leaks(tables: OpenTables, site: SiteExamples) -> dict[Source, str]:
-    """What gives the label away, with the evidence.
+class Findings(NamedTuple):
+    facts: list[str]
+    faults: list[Fault]
 
-    A row that is dated before the example was truly known then. It may foretell some labels with certainty, as an
-    overdraft does a default, and so counts as a leak only if it tells nearly all of them.
+
+def open_site(folder: Path) -> tuple[SiteTables, SiteExamples]:
+    schema, mapping = read_folder(folder)
+    tables = open_tables(folder, mapping, schema.database)
+    return tables, parse_examples(tables, schema, labelled=bool(tables.labelled))
+
+
+def check_folder(folder: Path) -> Findings:
+    tables, site = open_site(folder)
+    facts = [*_sizes(tables, site)]
+    facts += [f"{parser.table.path.name}: {note}" for parser in tables.parsers.values() for note in parser.table.notes]
+    facts += [f"privacy=dp would refuse this: {fault}" for fault in islice(tables.unpinned(folder, site.schema), 1)]
+    faults = [*tables.faults, *tables.guessed(folder), *misfits(tables, site), *_gaps(tables, site)]
+    faults += [*leak_faults(tables, site), *_falsely_own(tables, site)]
+    if tables.mapping.graph:
+        faults += graph_faults(tables, *site.records())
+    label_facts, label_faults = _check_labels(tables, site)
+    return Findings(facts + label_facts, sorted(faults + label_faults, key=lambda fault: not fault.is_error))
+
+
+def refuse_leaks(folder: Path, *, own_columns: bool) -> None:
+    """Stop on the errors that only a whole column shows. With `own_columns`, an `own` one may not follow from edges.
+
+    The outcome depends on the rows, so a real site calls this as it starts, and never in answer to a server.
     """
-    schema, layout, leaks = site.schema, site.database.layout, dict[Source, str]()
-    rows = np.flatnonzero(is_labelled(site.labels))
-    records, _ = site.records_of(site.database, rows[evenly(len(rows), _MOST_EXAMPLES)])
-    for column in sorted(schema.columns, key=lambda one: source_of(schema, one)[1] is not None):
-        assert column.feature
-        table, name = source = source_of(schema, column)
-        trusted = tables.parsers[table].mapping.trusted if table in tables.parsers else ()
-        is_label = table == layout.examples and name in site.database.labels
-        if layout.reads_peers(column.feature.path):  # what leaks there leaks more plainly in the person's own rows
-            continue
-        if is_label or source in leaks or (table, None) in leaks or {name, "*"} & set(trusted):
-            continue
-        is_dated = any(step.to_many and layout.tables[step.end].time for step in layout.steps(column.feature.path))
-        if evidence := _evidence(column, records, schema.label, is_dated=is_dated):
-            leaks[source] = evidence
-    return leaks
+    tables, site = open_site(folder)
+    if not any(fault.is_error for fault in tables.faults):  # the run itself names those, and they would mislead here
+        raise_errors(misfits(tables, site))
+    raise_errors([*leak_faults(tables, site), *(_falsely_own(tables, site) if own_columns else ())])
 
 
-def leak_reasons(leaks: Mapping[Source, str]) -> dict[str, str]:
-    """Why `init` leaves each out."""
-    remedy = "If it is known in time, add --keep"
-    return {
-        ".".join(filter(None, source)): f"it gives the label away (a leak): {evidence}. {remedy} {_option(source)}"
-        for source, evidence in leaks.items()
-    }
-
-
-def leak_faults(tables: OpenTables, site: SiteExamples) -> Iterator[Fault]:
-    for source, evidence in find_leaks(tables, site).items():
-        remedy = (
-            f"Run `fedatlas init` with --ignore {_option(source)}, or delete its columns from schema.yaml. If it is "
-            f"known in time, give --keep {_option(source)}."
-        )
-        path = tables.parsers[source[0] if source[0] in tables.parsers else site.database.layout.examples].table.path
-        yield Fault(path, f"This gives the label away (a leak): {evidence}.", remedy, source[1] or "")
-
-
-def database_facts(site: SiteExamples) -> Iterator[str]:
-    database, schema = site.database, site.schema
-    sizes = ", ".join(f"{name} {table.present:,}" for name, table in database.tables.items() if table.present)
-    yield f"Rows: {sizes}."
-    examples = counted(len(site.examples), "example")
-    yield f"{examples} with {len(input_names(schema)):,} model inputs, from schema {schema.digest[:12]}."
-
-
-def lost_links(tables: OpenTables, site: SiteExamples) -> Iterator[tuple[str, Fault]]:
-    """By table: the links that name a row which is not there. It is an error if all of a column's do."""
-    database = site.database
-    for link in (one for one in database.layout.links if {one.table, one.target} <= tables.parsers.keys()):
-        table, targets = tables.parsers[link.table].table, database.targets[link.name]
-        lost = targets[: len(table)] >= database.tables[link.target].present
+def misfits(tables: SiteTables, site: SiteExamples) -> Iterator[Fault]:
+    """Cells that can be read, but that the schema was not made for."""
+    for table in tables.parsers:
+        for read in read_columns(tables, site, table):
+            yield from _misfit(read, shlex.quote(option_name(tables, table, read.source)), site)
+    if tables.edges and tables.mapping.edges and (column := tables.mapping.edges.time):
+        times, column = site.records()[0].edge_times, tables.edges.table.require(column)
+        if times is not None and (~np.isnan(times)).sum() >= 100 and not is_trusted(tables.edges, column):
+            first, last = np.nanquantile(times, [0.02, 0.98])
+            stray = (last > first) & (np.abs(times - (first + last) / 2) > 10 * (last - first))
+            remedy = f"Correct it if it is a placeholder or a typing error. If not, give --keep {shlex.quote(column)}."
+            yield from tables.edges.table.fault(column, stray, "Far from the other times: {}.", remedy)
+    layout = site.schema.database
+    for link in (one for one in (layout.links if layout else ()) if {one.table, one.target} <= tables.parsers.keys()):
+        text, targets = tables.parsers[link.table].table, site.database.targets[link.name]
+        lost = targets[: len(text)] >= (present := site.database.tables[link.target].present)
         problem = f"{quoted(link.target)} has no row for {counted(int(lost.sum()), 'row')} of this table: {{}}."
-        is_all = bool(database.tables[link.target].present and lost.sum() == (targets >= 0).sum())
+        is_all = bool(present and lost.sum() == (targets >= 0).sum())
         remedy = "Check the export, and how the ids are written." if is_all else "Its columns count as missing there."
-        for fault in table.fault(table.find(link.columns[0]) or "", lost, problem, remedy, is_error=is_all):
-            yield link.table, fault
+        yield from text.fault(text.find(link.columns[0]) or "", lost, problem, remedy, is_error=is_all)
 
 
-def link_faults(tables: OpenTables, site: SiteExamples) -> Iterator[Fault]:
-    """Links that lead nowhere, and tables or columns of the schema that this site lacks."""
-    layout = site.database.layout
-    yield from (fault for _, fault in lost_links(tables, site))
-    path = tables.parsers[layout.examples].table.path
-    if lacking := [name for name, spec in layout.tables.items() if name not in tables.parsers and not spec.implied]:
+def _misfit(read: ReadColumn, option: str, site: SiteExamples) -> Iterator[Fault]:
+    """A column of which nearly nothing fits would be read wrongly, and is an error."""
+    (parser, source, column, cells), found = read, list[Fault]()
+    settle = f"To go on, give `fedatlas init` --ignore {option}, or --keep {option}."
+    may_stop = not is_trusted(parser, source)
+    if column.type in ("category", "text"):
+        places = positions_in(pa.chunked_array([cells.dictionary]), column.values)[as_numpy(cells.indices)]
+        is_known, other = places != -1, places < -1
+        if column.values:
+            own = {fold(text) for text in parser.table.columns[source].filter(other).unique()[:100].to_pylist()}
+            is_error = may_stop and (other == is_known).all() and 1 < len(own) <= len(column.values) <= _FEW_VALUES
+            other &= other.sum() >= FEWEST_PEOPLE or other.mean() > 0.05  # a draft lists no rare value
+            problem = f"{other.mean():.1%} of the rows have a value that the schema lacks, such as {{}}."
+            remedy = f"If the schema has another word for them ({listed(column.values)}), add `codes` to mapping.yaml."
+            remedy += f" {settle}" if is_error else " They count as 'other'."
+            found = parser.table.fault(source, other, problem, remedy, is_error=is_error)
+    else:
+        is_known = ~np.isnan(values := as_numpy(cells))
+        if "spread" in column.model_fields_set and (far := np.abs(scaled(column, values)) >= CLIP).any():
+            share = far.sum() / is_known.sum()
+            is_error = may_stop and share > 0.9 and far.sum() >= FEWEST_PEOPLE and column.type == "number"
+            problem = f"{share:.0%} of the values lie far outside the schema's scale, such as {{}}."
+            remedy = "Check the unit, or agree on another `center` and `spread`."
+            remedy += f" {settle}" if is_error else " They are clipped."
+            found = parser.table.fault(
+                source, far & (far.mean() > 0.05 or is_error), problem, remedy, is_error=is_error
+            )
+    # A database's features are scaled to their examples, so its cells as a whole may fit them loosely.
+    yield from (fault for fault in found if fault.is_error or not site.schema.database)
+    if len(cells) and not is_known.any():
+        yield Fault(
+            parser.table.file_of(source), "Every value is missing.", "Check the export.", source, is_error=False
+        )
+
+
+def _gaps(tables: SiteTables, site: SiteExamples) -> Iterator[Fault]:
+    """What the schema reads, and this site lacks."""
+    layout, folder = site.schema.database, next(iter(tables.parsers.values())).table.path.parent
+    specs = layout.tables.items() if layout else ()
+    if lacking := [name for name, spec in specs if name not in tables.parsers and not spec.implied]:
         remedy = "If one has another name, give it as --tables NAME=FILE."
-        yield Fault(path.parent, f"The schema's tables {listed(lacking)} count as empty here.", remedy, is_error=False)
+        yield Fault(folder, f"The schema's tables {listed(lacking)} count as empty here.", remedy, is_error=False)
     for parser in tables.parsers.values():
-        if parser.mapping.absent:
+        if not len(parser.table):
+            yield Fault(parser.table.path, "There are no rows.", "Check the export.", is_error=False)
+        if layout and parser.mapping.absent:
             problem = f"The schema's columns {listed(parser.mapping.absent)} are absent here, and count as missing."
             yield Fault(parser.table.path, problem, "If one has another name, see --rename.", is_error=False)
 
 
-def pinned_mapping(tables: OpenTables) -> SiteMapping:
-    """Once they are parsed: the mapping under which each cell, on its own, is read as it was now."""
-    values = tables.mapping.model_dump()
-    for name, parser in tables.parsers.items():
-        values["database"]["tables"][name] |= pins(parser) | {"separator": parser.table.separator}
-    return SiteMapping.checked(values)
+def _falsely_own(tables: SiteTables, site: SiteExamples) -> Iterator[Fault]:
+    if not tables.nodes or tables.mapping.graph or site.schema.predict == "edges":
+        return
+    derived = derived_columns(site.schema, site.records()[0])
+    for parser, source, column, _ in read_columns(tables, site, "nodes"):
+        if (figure := derived.get(column.name)) and not is_trusted(parser, column.name, source):
+            problem = f"Its role is `own`, but its values follow from the edges ({figure}), which breaks privacy=dp."
+            remedy = (
+                "Make it `relational` in the schema. If it is the node's own, run `fedatlas init` with --keep "
+                f"{shlex.quote(source)}, or list it under `trusted` in mapping.yaml."
+            )
+            yield Fault(parser.table.file_of(source), problem, remedy, source)
 
 
-def _option(source: Source) -> str:
-    return shlex.quote(".".join(filter(None, source)))
+def _sizes(tables: SiteTables, site: SiteExamples) -> Iterator[str]:
+    schema = site.schema
+    if schema.database:
+        sizes = ", ".join(f"{name} {len(parser.table):,}" for name, parser in tables.parsers.items())
+        yield f"{counted(len(site.examples), 'example')}. Rows: {sizes}."
+    elif schema.predict == "edges":
+        records = site.records()[0]
+        own = f", {records.num_accounts:,} of them the site's own" if records.knows_own else ""
+        parties = counted(len(records.ids), "party", "parties")
+        yield f"{counted(len(site.examples), 'transaction')} among {parties}{own}."
+    else:
+        records = site.records()[0]
+        outsiders = counted(len(records.ids) - records.num_accounts, "outside counterparty", "outside counterparties")
+        yield f"{counted(records.num_accounts, 'node')}, {counted(records.edges.shape[1], 'edge')} and {outsiders}."
+    inputs = counted(len(schema.edges.columns), "column") + " of a transaction"
+    inputs = inputs if schema.predict == "edges" else f"{len(input_names(schema)):,} model inputs"
+    yield f"{inputs}, from schema {schema.digest[:12]}."
 
 
-def _evidence(column: Column, records: Records, label: Label, *, is_dated: bool) -> str | None:
-    for name, labels in targets_of(label, records.labels):
-        values, labels = records.values[column.name][~np.isnan(labels)], labels[~np.isnan(labels)]
-        if label.task == "regression":
-            if column.type in ("number", "date") and not is_dated and follows(values, labels):
-                return f"{quoted(column.name)} rises or falls with {quoted(name)}"
-        elif leak := leak_in(column, values, labels.astype(np.int64)):
-            is_class = labels == leak.label
-            hits = (leak.inside & is_class).sum()
-            is_luck = binom.sf(hits - 1, leak.inside.sum(), is_class.mean()) * _RANGES * len(records.values) > _LUCK
-            if is_luck or (is_dated and hits < _NEARLY_ALL * is_class.sum()):
-                continue
-            outcomes = label.outcomes if label.task == "classification" else (f"not {name}", name)
-            group = f"examples where {quoted(column.name)} is {_telling(column, values[leak.inside], leak.word)}"
-            return evidence_of(group, leak, labels, outcomes)
-    return None
+def _check_labels(tables: SiteTables, site: SiteExamples) -> Findings:
+    if not (tables.labelled and tables.has_labels):
+        return Findings(["There is no label, so these tables can be scored but not trained on."], [])
+    target, column = target_of(site.schema.label), label_columns(tables.labelled)[0]
+    path, facts = tables.labelled.table.file_of(column), [target.counts(example_labels(tables, site))]
+    facts += target.describe(tables)
+    try:
+        splits, notes = _default_splits(tables, site)
+    except (DataError, ConfigError) as error:  # a run's own settings may settle a ConfigError
+        return Findings(facts, [Fault(path, str(error), "", column, is_error=isinstance(error, DataError))])
+    splits = {name: labels[is_labelled(labels)] for name, labels in splits.items()}
+    facts += notes
+    for name, labels in splits.items() if notes else ():
+        facts.append(
+            f"{name.capitalize()}: {len(labels):,} labelled, {target.tally(labels) if len(labels) else 'none'}."
+        )
+    doubts = [*target.doubts(splits)]
+    if not len(splits.get("validation", [None])):
+        problem = "The validation set is empty, so nothing can choose the best round or model."
+        doubts.append((problem, "Label more rows, or raise dataset.val_share."))
+    return Findings(facts, [Fault(path, problem, remedy, column, is_error=False) for problem, remedy in doubts])
 
 
-def _telling(column: Column, values: np.ndarray, word: str) -> str:
-    if column.type == "text":
-        return f"text with {quoted(word)}" if word else "blank" if values[0] == "" else "filled"
-    if column.type == "category":
-        return listed((*column.values, "another value", "blank")[code] for code in np.unique(values))
-    if np.isnan(values).all() or column.type == "date":
-        return "blank" if np.isnan(values).all() else "filled"
-    low, high = np.nanmin(values), np.nanmax(values)
-    return f"{low:.4g}" if low == high else f"from {low:.4g} to {high:.4g}"
+def _default_splits(tables: SiteTables, site: SiteExamples) -> tuple[Splits, list[str]]:
+    """The labels as a run with default settings splits them, and how it does."""
+    if tables.mapping.graph:
+        return {"all graphs": example_labels(tables, site)}, []
+    records, time = bare_records(site), site.schema.edges.time
+    if site.schema.predict == "edges" and time and records.edge_times is not None:
+        order, settings = np.argsort(records.edge_times), TransactionsSettings()
+        times = records.edge_times[order][: (~np.isnan(records.edge_times)).sum()]
+        cutoffs = log_cutoffs(time.type, calendar_of(time, times, settings)[0], settings)
+        labels = (site.labels[order][: len(times)][part] for part in cutoffs.slices(times))
+        return dict(zip(PART_NAMES, labels, strict=True)), [cutoffs.note(time.type)]
+    parts, _, notes = assign(records, SplitRule(TablesSettings().train_share, TablesSettings().val_share, seed=0))
+    return {name: records.labels[parts == part] for part, name in enumerate(PART_NAMES)}, notes

@@ -5,13 +5,12 @@ from pathlib import Path
 
 import pyarrow.compute as pc
 
-from fedatlas.data.tables.limits import MAX_FEATURES
 from fedatlas.data.tables.mapping import FileMapping
-from fedatlas.data.tables.parsing import TableParser
 from fedatlas.data.tables.schema import Schema
-from fedatlas.data.tables.table import find_name
-from fedatlas.data.tables.typed_options import columns_of_each
+from fedatlas.io.limits import MAX_FEATURES
 from fedatlas.io.reading import read_table
+from fedatlas.io.table import find_name
+from fedatlas.schema.graph_mapping import columns_of_each
 from fedatlas.schema.links import ANY_TABLE
 from fedatlas.schema.options import (
     DatabaseOptions,
@@ -23,6 +22,7 @@ from fedatlas.schema.options import (
     LogOptions,
     TypedGraphOptions,
 )
+from fedatlas.schema.parser import TableParser
 
 _TRANSLATED = {"nodes", "edges", "id", "source", "target", "ends"}
 _TRANSLATED |= {"labels", "labels_id", "label_time", "edge_time"}

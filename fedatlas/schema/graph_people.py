@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedatlas.data.tables.cells import blank, distinct
-from fedatlas.data.tables.loading import parse_tables
 from fedatlas.data.tables.records import Records
 from fedatlas.data.tables.schema import NODE_TYPE, Column, Edges, Label, NodeType, Schema
-from fedatlas.data.tables.site_tables import SiteTables
+from fedatlas.datasets.loading import parse_tables
+from fedatlas.datasets.tables import SiteTables
+from fedatlas.io.cells import blank, distinct
 from fedatlas.targets.base import label_columns
 
 _UNKNOWN = np.iinfo(np.int32).max

@@ -1,24 +1,29 @@
-"""`fedatlas init`: a drafted or agreed schema, and the site's mapping to it."""
+"""`fedatlas init`: a site's folder, with a drafted or agreed schema and the site's mapping to it."""
 
-from collections.abc import Callable
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from fedatlas.data.tables.enrolment import Enrolled, enrol_graph, path_from
-from fedatlas.data.tables.faults import raise_errors
+from fedatlas.data.tables.features import input_names
 from fedatlas.data.tables.mapping import MAPPING_COMMENT, MAPPING_FILE, SiteMapping
 from fedatlas.data.tables.schema import Schema
-from fedatlas.datasets.database import SiteExamples
-from fedatlas.datasets.parsing import OpenTables, columns_needed
+from fedatlas.datasets.examples import SiteExamples
+from fedatlas.datasets.loading import parse_examples
+from fedatlas.datasets.opening import columns_needed
+from fedatlas.datasets.tables import SiteTables
 from fedatlas.errors import ConfigError
-from fedatlas.schema.adoption import adopt_schema
-from fedatlas.schema.checks import lost_links, pinned_mapping
-from fedatlas.schema.draft import draft_database
+from fedatlas.io.faults import Fault, raise_errors
+from fedatlas.schema.checks import misfits, open_site
+from fedatlas.schema.database_draft import DatabaseDraft
+from fedatlas.schema.database_mapping import DatabaseMappingDraft
+from fedatlas.schema.graph_draft import GraphDraft, refuse_needed_leaks
+from fedatlas.schema.graph_mapping import GraphMappingDraft
 from fedatlas.schema.graph_options import as_database, needs_a_database
+from fedatlas.schema.leaks import Leak, Source, find_leaks
 from fedatlas.schema.mapping_draft import MappingDraft
 from fedatlas.schema.option_rules import refuse_contradictions
 from fedatlas.schema.options import InitOptions
+from fedatlas.schema.pins import pins
 from fedatlas.settings.tables import SCHEMA_FILE
 from fedatlas.storage.files import write_atomically
 
@@ -29,16 +34,18 @@ role is `own` for a node's own attribute, and `relational` for one computed from
 The model sees (value - center) / spread. Dates count in days from 1970. Delete a column to leave it out."""
 
 
-class Prepared(NamedTuple):
+class NewSite(NamedTuple):
     schema: Schema
-    mapping: SiteMapping
-    tables: OpenTables
-    site: SiteExamples
-    #: By the name of a table, or by TABLE.COLUMN: why it is not read.
+    tables: SiteTables
+    examples: SiteExamples
+    faults: list[Fault]
+    #: By the name that the options give a table or a column: why it is not read.
     left_out: dict[str, str]
+    #: The columns that a draft made relational for their values, each with the figure that it follows.
+    derived: dict[str, str]
 
 
-def init_site(asked: InitOptions, folder: Path, *, overwrite: bool = False) -> Enrolled | Prepared:
+def init_site(asked: InitOptions, folder: Path, *, overwrite: bool = False) -> NewSite:
     """Write the folder. Faults in single cells do not stop this, so that `fedatlas check` can list them."""
     agreed = Schema.read(asked.agreed_schema) if asked.agreed_schema else None
     if needs_a_database(asked, agreed):
@@ -46,41 +53,85 @@ def init_site(asked: InitOptions, folder: Path, *, overwrite: bool = False) -> E
     refuse_contradictions(asked, agreed)
     if folder.exists() and not folder.is_dir():
         raise ConfigError(f"--out {folder} is a file. Name a folder for this site.")
-    kept_schema = asked.agreed_schema is not None and asked.agreed_schema.resolve() == (folder / SCHEMA_FILE).resolve()
-    for name in [MAPPING_FILE] if kept_schema else [SCHEMA_FILE, MAPPING_FILE]:
+    keeps_schema = asked.agreed_schema and asked.agreed_schema.resolve() == (folder / SCHEMA_FILE).resolve()
+    for name in [MAPPING_FILE] if keeps_schema else [SCHEMA_FILE, MAPPING_FILE]:
         if (folder / name).exists() and not overwrite:
             raise ConfigError(f"{folder / name} exists. Choose another --out, or add --force to replace it.")
 
-    enrolled: Enrolled | Prepared
-    if asked.tables:
-        enrolled = prepare_database(asked, agreed, partial(path_from, folder))
-    else:
-        enrolled = enrol_graph(asked, agreed, folder)
-    if not kept_schema:
-        content = asked.agreed_schema.read_bytes() if asked.agreed_schema else enrolled.schema.as_yaml(_SCHEMA_COMMENT)
-        write_atomically(folder / SCHEMA_FILE, content)
-    write_atomically(folder / MAPPING_FILE, enrolled.mapping.as_yaml(MAPPING_COMMENT, with_defaults=False))
-    return enrolled
-
-
-def prepare_database(asked: InitOptions, agreed: Schema | None, path_of: Callable[[Path], str]) -> Prepared:
-    """`path_of` writes a file's path as the mapping is to have it."""
-    mapping = MappingDraft(asked, agreed.database if agreed else None, path_of)
-    tables, site = adopt_schema(mapping, asked, agreed) if agreed else draft_database(mapping, asked)
+    mapping = DatabaseMappingDraft(asked, agreed, folder) if asked.tables else GraphMappingDraft(asked, agreed, folder)
+    tables, site, derived = (*_adopt(mapping, agreed), {}) if agreed else _draft(mapping)
     tables = _in_use(tables, site.schema)
     raise_errors(fault for fault in tables.faults if fault.needs_option)
-    for table, fault in lost_links(tables, site):
-        tables.parsers[table].faults.append(fault)
-    return Prepared(site.schema, pinned_mapping(tables), tables, site, mapping.left_out)
+    faults = [*tables.faults, *(fault for fault in misfits(tables, site) if fault.is_error or asked.tables)]
+    if not keeps_schema:
+        content = asked.agreed_schema.read_bytes() if asked.agreed_schema else site.schema.as_yaml(_SCHEMA_COMMENT)
+        write_atomically(folder / SCHEMA_FILE, content)
+    write_atomically(folder / MAPPING_FILE, _pinned(tables, site.schema).as_yaml(MAPPING_COMMENT, with_defaults=False))
+    return NewSite(site.schema, tables, site, faults, mapping.left_out, derived)
 
 
-def _in_use(tables: OpenTables, schema: Schema) -> OpenTables:
-    """Without the tables that the schema does not read, and without the faults of such columns."""
-    layout, mapping = schema.database, tables.mapping.database
-    assert layout and mapping
+def pin_formats(folder: Path) -> SiteMapping:
+    """Record in the folder's mapping how its files are read today."""
+    tables, site = open_site(folder)
+    raise_errors(tables.faults)
+    if (pinned := _pinned(tables, site.schema)) != tables.mapping:
+        pinned.rewrite(folder / MAPPING_FILE, with_defaults=False)
+    return pinned
+
+
+def _draft(mapping: GraphMappingDraft | DatabaseMappingDraft) -> tuple[SiteTables, SiteExamples, dict[str, str]]:
+    """Draft every input, and then leave out those that leak."""
+    draft = GraphDraft(mapping) if isinstance(mapping, GraphMappingDraft) else DatabaseDraft(mapping)
+    input_names(draft.schema)  # refuses a schema that is too wide
+    site = draft.parse()
+    schema, derived = draft.finish(site, _leaks(mapping, draft.tables, site))
+    return draft.tables, replace(site, schema=schema), derived
+
+
+def _adopt(mapping: MappingDraft, schema: Schema) -> tuple[SiteTables, SiteExamples]:
+    """A column that leaks at this site counts as absent."""
+
+    def parsed() -> tuple[SiteTables, SiteExamples]:
+        tables = mapping.open()
+        return tables, parse_examples(tables, schema, labelled=tables.has_labels)
+
+    mapping.match(schema)
+    leaks = _leaks(mapping, *(first := parsed()))
+    for table, column in (source for source in leaks if source[0] in mapping.sources):
+        if column is None:
+            del mapping.sources[table]
+        else:
+            mapping.sources[table]["absent"].append(column)
+    return parsed() if leaks else first
+
+
+def _leaks(mapping: MappingDraft, tables: SiteTables, site: SiteExamples) -> dict[Source, Leak]:
+    leaks = find_leaks(tables, site)
+    refuse_needed_leaks(tables, site.schema, leaks)
+    mapping.left_out |= {leak.option: leak.reason for leak in leaks.values()}
+    return leaks
+
+
+def _in_use(tables: SiteTables, schema: Schema) -> SiteTables:
+    """Without a database's tables that the schema does not read, and without the faults of such columns."""
+    if not ((layout := schema.database) and (mapping := tables.mapping.database)):
+        return tables
     parsers = {name: parser for name, parser in tables.parsers.items() if name in layout.tables}
     for name, parser in parsers.items():
         used = {"", *columns_needed(layout.tables[name]), *parser.mapping.reserved}
         parser.faults = [one for one in parser.faults if one.column in used or f"{name}.{one.column}" == mapping.split]
     database = mapping.model_copy(update={"tables": {name: mapping.tables[name] for name in parsers}})
-    return OpenTables(tables.mapping.model_copy(update={"database": database}), parsers)
+    return SiteTables(tables.mapping.model_copy(update={"database": database}), parsers)
+
+
+def _pinned(tables: SiteTables, schema: Schema) -> SiteMapping:
+    """Tomorrow's small file may not show how it is written, and under privacy no row may decide that for another."""
+    values = tables.mapping.model_dump()
+    for name, parser in tables.parsers.items():
+        entries = (values["database"]["tables"] if schema.database else values)[name]
+        entries |= pins(parser)
+        for part, table in parser.table.parts.items():
+            entries["tables"][part]["encoding"], entries["encoding"] = table.encoding, None
+        if tables.timed and parser is tables.timed[0] and not schema.edges.time:
+            entries["label_time_type"] = tables.time_type(schema)
+    return SiteMapping.checked(values)

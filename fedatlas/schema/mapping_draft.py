@@ -1,128 +1,198 @@
-"""A site's mapping while `fedatlas init --tables` writes it: where each table is, and how its cells are written."""
+"""A site's mapping while `fedatlas init` writes it: where each table is, and what the options say of its columns."""
 
+import os
 import re
-from collections.abc import Callable, Collection
+import shlex
+from abc import ABC, abstractmethod
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
 
-from fedatlas.data.tables.cells import matches, sample
-from fedatlas.data.tables.faults import listed
-from fedatlas.data.tables.mapping import DatabaseMapping, SiteMapping, TableSource
-from fedatlas.data.tables.shapes import is_quoted, units_in, vector_size
-from fedatlas.data.tables.table import TextTable, find_name
-from fedatlas.datasets.parsing import Cell, OpenTables, as_parser
-from fedatlas.errors import ConfigError, DataError
-from fedatlas.io.sources import find_tables, read_source
-from fedatlas.schema.layout import Layout
+from fedatlas.data.tables.column_draft import commonest_spellings
+from fedatlas.data.tables.schema import Label, Schema
+from fedatlas.data.tables.shapes import clock_digits, is_quoted, reshaped, units_in, vector_size
+from fedatlas.datasets.tables import Cell, SiteTables
+from fedatlas.errors import ConfigError
+from fedatlas.io.cells import blank, cells_of, matches, sample
+from fedatlas.io.faults import listed
+from fedatlas.io.spelling import fold, loosely
+from fedatlas.io.table import find_name, nearest_column
+from fedatlas.schema.inputs import is_trusted, option_name
 from fedatlas.schema.options import InitOptions
-from fedatlas.targets.base import name_of_label
+from fedatlas.schema.parser import TableParser, positions_in
+from fedatlas.settings.formats import CellFormat
+from fedatlas.targets import TARGETS
+from fedatlas.targets.base import LabelHints, label_columns, name_of_label
+from fedatlas.targets.classes import count_classes, find_class, refuse_doubtful
 
 _BOUND = r"^[<>≤≥]=? *(-?\d[\d.,]*)$"
-_FORMATS = ("encoding", "decimal", "date_order", "separator", "last_year", "ignore_leading_zeros")
 
 
-class MappingDraft:
+class MappingDraft(ABC):
     """The tables are read once. `sources` collects what is learnt of each, and `open` gives them under that."""
 
-    def __init__(self, asked: InitOptions, agreed: Layout | None, path_of: Callable[[Path], str]) -> None:
-        """`path_of` writes a file's path as the mapping is to have it."""
-        self._asked, self._is_agreed, found = asked, agreed is not None, find_tables(asked.tables)
-        #: By the name of a table, or by TABLE.COLUMN: why it is not read.
-        self.left_out: dict[str, str] = {}
-        if agreed:
-            known = [name for name, table in agreed.tables.items() if not table.implied]
-            self.left_out = {name: "the schema has no such table" for name in found if not find_name(name, known)}
-            found = {find_name(name, known) or name: one for name, one in found.items()}
-        self._unread = [name for name in found if name in self.left_out or find_name(name, asked.ignore)]
-        self.declared = {name: one.declared for name, one in found.items() if one.declared}
-        common = {key: value for key in _FORMATS if (value := getattr(asked, key)) is not None} | {"pinned": True}
+    def __init__(self, asked: InitOptions, agreed: Schema | None, folder: Path) -> None:
+        self.asked, self.agreed, self.folder = asked, agreed, folder
+        #: By table: its entries in mapping.yaml.
         self.sources: dict[str, dict[str, Any]] = {}
-        self.entries: dict[str, Any] = {}
-        self._read: dict[str, TextTable] = {}
-        for name in (name for name in found if name not in self._unread):
-            source = (
-                found[name].source.model_dump() | common | {"missing": {"*": asked.missing} if asked.missing else {}}
-            )
-            try:
-                self._read[name] = read_source(Path(), TableSource.checked(source))
-            except DataError as error:
-                if not found[name].may_be_a_note:
-                    raise
-                self.left_out[name] = f"it is no table that can be read ({str(error).rstrip('.')})"
-                continue
-            self.sources[name] = source | {"file": (file := found[name].source.file) and path_of(Path(file))}
-        self._place_options()
-
-    def open(self) -> OpenTables:
-        database = DatabaseMapping.checked({"tables": self.sources, **self.entries})
-        mapping = SiteMapping.checked({"database": database, "time_zone": self._asked.time_zone})
-        return OpenTables(mapping, {name: as_parser(self._read[name], one) for name, one in database.tables.items()})
-
-    def named(self, option: str, texts: Collection[str]) -> list[Cell]:
-        """A site that repeats the first site's command may lack a column that it has no need of."""
-        tables, cells = self.open(), list[Cell]()
-        for text in texts:
-            if not (find_name(text, list(self.sources)) or find_name(text.partition(".")[0], self._unread)):
-                cells += tables.columns_named(text) if self._is_agreed else tables.require(option, text)
-        return cells
-
-    def place_label(self, texts: Collection[str], agreed_name: str | None) -> str:
-        """Gives the table that has it."""
-        asked, tables = self._asked, self.open()
-        cells = [tables.require_one("--label", text) for text in texts]
-        if len(names := {table for table, _ in cells}) > 1:
-            raise ConfigError(
-                f"--label: several labels must be in one table, and these are in {listed(sorted(names))}."
-            )
-        table, (first, *others) = names.pop(), [column for _, column in cells]
-        self.sources[table] |= {"label": first, "more_labels": others, "label_separator": asked.label_separator}
-        name = agreed_name or name_of_label(self.open().parsers[table])
-        self.sources[table]["missing"] |= {name: asked.unlabelled} if asked.unlabelled else {}
-        return table
-
-    def mark_whole_days(self, layout: Layout) -> None:
-        for name, parser in self.open().parsers.items():
-            columns = layout.tables[name].columns if name in layout.tables and layout.time_type == "date" else {}
-            self.sources[name]["whole_days"] = [
-                column
-                for column, kind in columns.items()
-                if kind == "date"
-                and (own := parser.table.find(column))
-                and not np.nansum(parser.try_dates(sample(parser.cells(own, column), 10_000), own).values % 1)
-            ]
-
-    def _place_options(self) -> None:
-        asked, sources = self._asked, self.sources
-        for text, agreed in asked.rename.items():
-            for table, column in self.open().require("--rename", text):
-                sources[table]["columns"][agreed.removeprefix(f"{table}.")] = column
-        for name, parser in self.open().parsers.items():
-            sources[name] |= _shapes_in(parser.table)
+        #: By the name that the options give a table or a column: why it is not read.
+        self.left_out: dict[str, str] = {}
+        #: The values of the label that together make the positive class.
+        self.positives: tuple[str, ...] = ()
+        self._read()
+        if label := self._find_label():
+            self.label_table, (first, *others) = label
+            entries = {"label": first, "more_labels": others, "label_separator": asked.label_separator}
+            self.sources[self.label_table] |= entries
+        self._place_shapes()
+        self.types = {cell: kind for text, kind in asked.type.items() for cell in self.named("--type", [text])}
+        self.ignored, self.public = self.named("--ignore", asked.ignore), self.named("--public", asked.public)
         for text, way in asked.format.items():
             for table, column in self.named("--format", [text]):
-                sources[table].setdefault("formats", {})[column] = way
-        whole = [(name, "*") for name in sources if find_name(name, asked.keep)]
-        for table, column in [*whole, *self.named("--keep", asked.keep)]:
-            sources[table]["trusted"] = (*sources[table]["trusted"], column)
-        if asked.split:
-            self.entries["split"] = ".".join(self.open().require_one("--split", asked.split))
+                self.sources[table].setdefault("formats", {})[column] = way
+        for table, column in self.named("--keep", asked.keep):
+            self.sources[table]["trusted"] = (*self.sources[table].get("trusted", ()), column)
+        #: The columns that are no inputs.
+        self.barred = {*self.ignored, *self._named_like_the_label()}
+        if label:
+            self._place_label_values()
 
+    @abstractmethod
+    def _read(self) -> None:
+        """Read the tables, and give each its entry in `sources`."""
 
-def _shapes_in(table: TextTable) -> dict[str, Any]:
-    """The quotes, vectors and units in the cells. Among plain numbers, a bound such as `> 89` counts as its number."""
-    shapes: dict[str, Any] = {"unquote": [], "vectors": {}, "units": {}, "codes": {}}
-    for column, cells in table.columns.items():
-        some = sample(cells, 2000)
-        if is_quoted(some):
-            shapes["unquote"].append(column)
-        elif size := vector_size(some):
-            shapes["vectors"][column] = size
-        elif units := units_in(some, column):
-            shapes["units"][column] = units_in(cells, column) or units
-        elif matches(some, r"^-?[\d.,]+$").sum() > 4 * matches(some, r"^[^-\d]").sum():
-            bounds = pc.unique(cells.filter(pc.match_substring_regex(cells, _BOUND))).to_pylist()
-            shapes["codes"] |= {column: {text: re.sub(_BOUND, r"\1", text) for text in bounds}} if bounds else {}
-    return shapes
+    @abstractmethod
+    def _find_label(self) -> tuple[str, list[str]] | None:
+        """The table that has the label, and its columns. None if the tables are only to be scored."""
+
+    @abstractmethod
+    def open(self) -> SiteTables:
+        """The tables under the mapping as it stands, with no faults noted yet."""
+
+    @abstractmethod
+    def match(self, schema: Schema) -> None:
+        """Say which of this site's columns is which of an agreed schema's, and which of those are absent."""
+
+    def named(self, option: str, texts: Collection[str]) -> list[Cell]:
+        """The columns that an option names. A site that repeats the first site's command may lack one."""
+        tables, cells = self.open(), list[Cell]()
+        names = [name for parser in tables.parsers.values() for name in parser.table.columns]
+        for text in texts:
+            if not (found := tables.columns_named(text)):
+                is_slip = nearest_column(text.rpartition(".")[2], names).startswith("Did")
+                found = tables.require(option, text) if is_slip or not self.agreed else []
+            cells += found
+        return cells
+
+    def draft_label(self, tables: SiteTables, rows: np.ndarray, people: np.ndarray) -> Label:
+        """`rows` are those of the label's table that are in use, and `people` says whose each is."""
+        parser = tables.parsers[self.label_table]
+        cell = self.label_table, label_columns(parser)[0]
+        asked = self.asked.changed(positive=" or ".join(self.positives) or ())
+        hints = LabelHints(asked, tables, parser, rows, people, cell in self.types, cell in self.public)
+        return TARGETS[asked.label_task].draft(hints)
+
+    def _common_entries(self) -> dict[str, Any]:
+        """What the options say of every file."""
+        missing = {"*": self.asked.missing} if self.asked.missing else {}
+        zeros = self.asked.ignore_leading_zeros
+        return self.asked.stated(CellFormat) | {"pinned": True, "missing": missing, "ignore_leading_zeros": zeros}
+
+    def _path_of(self, file: Path) -> str:
+        """Relative for a file in the folder or beside it, so that the two can move, or be mounted, together."""
+        file, folder = file.parent.resolve() / file.name, self.folder.resolve()
+        near = file.is_relative_to(folder) or folder.parent in file.parents[:2]
+        return Path(os.path.relpath(file, folder)).as_posix() if near else str(file)
+
+    def _place_shapes(self) -> None:
+        for name, parser in self.open().parsers.items():
+            self.sources[name] |= self._find_shapes(parser)
+
+    def _find_shapes(self, parser: TableParser) -> dict[str, Any]:
+        """The quotes, clocks, vectors and units in one table's cells, as entries of its mapping."""
+        asked, agreed, tables = self.asked, self.agreed, self.open()
+
+        def own(texts: Collection[str | None]) -> set[str]:
+            cells = (cell for text in filter(None, texts) for cell in tables.columns_named(text))
+            return {column for table, column in cells if tables.parsers[table].mapping == parser.mapping}
+
+        def of_type(*kinds: str) -> set[str]:
+            mine = {name: text for text, name in asked.rename.items()}
+            stated = [text for text, kind in asked.type.items() if kind in kinds]
+            return own([*stated, *(mine.get(one.name, one.name) for one in columns if one.type in kinds)])
+
+        columns = (*agreed.columns, *agreed.edges.columns) if agreed and not agreed.database else ()
+        with_quotes = own([one.name for one in columns if one.values and is_quoted(cells_of(list(one.values)))])
+        unquote = [name for name, cells in parser.table.columns.items() if name not in with_quotes and is_quoted(cells)]
+        in_steps = agreed and agreed.edges.time and agreed.edges.time.type == "number"
+        dated = of_type("date") | (own([] if in_steps else [asked.edge_time, asked.label_time]) - of_type("number"))
+        skipped = own([*asked.ignore, *asked.encode]) | of_type("category", "text", "date", "boolean")
+        parser = TableParser(
+            reshaped(parser.table, parser.mapping.model_copy(update={"unquote": unquote})), parser.mapping
+        )
+        clocks = {name: digits for name in sorted(dated) if (digits := clock_digits(parser.cells(name, name)))}
+        shapes: dict[str, Any] = {"unquote": unquote, "clock_digits": clocks, "vectors": {}, "units": {}, "codes": {}}
+        for name in parser.spare_columns(skipped) if parser.mapping != tables.mapping.labels else ():
+            some = sample(cells := parser.cells(name, name), 2000)
+            if size := vector_size(cells):
+                shapes["vectors"][name] = size
+            elif units := units_in(cells, name):
+                shapes["units"][name] = units
+            elif asked.tables and matches(some, r"^-?[\d.,]+$").sum() > 4 * matches(some, r"^[^-\d]").sum():
+                bounds = pc.unique(cells.filter(pc.match_substring_regex(cells, _BOUND))).to_pylist()
+                shapes["codes"] |= {name: {text: re.sub(_BOUND, r"\1", text) for text in bounds}} if bounds else {}
+        return shapes
+
+    def _named_like_the_label(self) -> list[Cell]:
+        """Columns that go by number have no names to share."""
+        tables, found = self.open(), list[Cell]()
+        labels = set(map(loosely, label_columns(tables.labelled) if tables.labelled else ()))
+        for table, parser in tables.parsers.items():
+            for column in parser.spare_columns(()) if parser.mapping.header else ():
+                is_like = loosely(re.sub(r" \(\d+\)$", "", column)) in labels and (table, column) not in self.ignored
+                if is_like and not is_trusted(parser, column) and not blank(parser.table.columns[column]).all():
+                    name = option_name(tables, table, column)
+                    remedy = f"If it is something else, add --keep {shlex.quote(name)}"
+                    self.left_out[name] = f"it has the label's name. {remedy}"
+                    found.append((table, column))
+        return found
+
+    def _place_label_values(self) -> None:
+        """Record `--unlabelled`, and the codes by which `--positive` makes its class."""
+        source, parser = self.sources[self.label_table], self.open().parsers[self.label_table]
+        name = self.agreed.label.name if self.agreed else name_of_label(parser)
+        if unlabelled := self.asked.unlabelled:
+            if not self.agreed:  # a later site may repeat the command, and have no such row
+                held = [text for one in label_columns(parser) for text in commonest_spellings(parser.cells(one, one))]
+                unlabelled = tuple(find_class(held, text, "--unlabelled") for text in unlabelled)
+            source["missing"] = {**source["missing"], name: unlabelled}
+        layout = self.agreed and self.agreed.database
+        if not (stated := self.asked.positive or (layout.positives if layout else ())):
+            return
+        classes = count_classes(self.open(), name)
+        if self.agreed:
+            codes = self._agreed_codes(self.agreed.label, stated, classes)
+        else:
+            self.positives = tuple(sorted({find_class(classes, text) for text in stated}))
+            codes = dict.fromkeys(self.positives, " or ".join(self.positives)) if self.positives[1:] else {}
+        source["codes"] = {**source.get("codes", {}), **({name: codes} if codes else {})}
+
+    def _agreed_codes(self, label: Label, stated: Collection[str], classes: Any) -> dict[str, str]:
+        """In the schema's own words, a value that it lacks stays an error. In other words, the rest are negative."""
+        if label.positive is None:
+            raise ConfigError(f"--positive does not fit the agreed classes {listed(label.classes)}: use `codes`.")
+        is_repeated = set(map(fold, stated)) <= set(map(fold, (label.positive, *label.positive.split(" or "))))
+        positives = [text if is_repeated else find_class(classes, text) for text in stated]
+        others = [text for text in classes if fold(text) not in map(fold, positives)]
+        negatives = tuple(one for one in label.classes if one != label.positive)
+        places = positions_in(cells_of(others), negatives)
+        strange = [text for text, place in zip(others, places, strict=True) if place < 0]
+        if is_repeated and (len(others) > 1 or not find_name(positives[0], list(classes))):
+            strange = []
+        parser = self.open().parsers[self.label_table]
+        if strange and (self.label_table, label_columns(parser)[0]) not in self.types:
+            refuse_doubtful(parser, classes, positives[0])
+        return dict.fromkeys(strange, negatives[0]) | dict.fromkeys(positives, label.positive)

@@ -1,10 +1,10 @@
 """Which options of `fedatlas init` go together, and with an agreed schema."""
 
-from fedatlas.data.tables.log_draft import label_delay
-from fedatlas.data.tables.money import read_rates
 from fedatlas.data.tables.schema import Schema
-from fedatlas.data.tables.spelling import fold
 from fedatlas.errors import ConfigError
+from fedatlas.io.spelling import fold
+from fedatlas.schema.log_draft import label_delay
+from fedatlas.schema.money import read_rates
 from fedatlas.schema.options import DatabaseOptions, GraphOptions, InitOptions, LogOptions, TypedGraphOptions, flag_of
 from fedatlas.settings.dataset import Target as LabelTask
 

@@ -12,8 +12,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from fedatlas.data.tables.spelling import fold
 from fedatlas.errors import ConfigError
+from fedatlas.io.spelling import fold
 from fedatlas.repeated_options import named_files, once_each
 from fedatlas.settings.base import StrictModel
 from fedatlas.settings.dataset import Target as LabelTask
@@ -222,15 +222,3 @@ class InitOptions(
     def code_lists(self) -> dict[str, Path | None]:
         pairs = (text.partition("=") for text in self.codes)
         return {fold(name): Path(file).expanduser() if file else None for name, _, file in pairs}
-
-    def is_public(self, column: str) -> bool:
-        return _named(column, self.public) is not None
-
-    def type_of(self, column: str) -> str | None:
-        return self.type.get(_named(column, self.type) or "")
-
-
-def _named(column: str, names: Iterable[str]) -> str | None:
-    from fedatlas.data.tables.table import find_name  # it loads Arrow, which `--help` does without
-
-    return find_name(column, list(names))

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 import pyarrow.compute as pc
 
 from fedatlas.data.tables.cells import matches
-from fedatlas.data.tables.people import FEWEST_PEOPLE
 from fedatlas.data.tables.spelling import loosely
 from fedatlas.data.tables.table import find_name
 from fedatlas.datasets.parsing import key_cells
 from fedatlas.schema import names
 from fedatlas.schema.layout import Link, LinkPath
+from fedatlas.schema.people import FEWEST_PEOPLE
 from fedatlas.schema.sketch import NONE, Sketch
 
 #: An id whose name does not say what it is must have so many values to be taken for a party.

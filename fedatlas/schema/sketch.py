@@ -8,14 +8,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedatlas.data.tables.cells import Cells, blank, matches, sample
 from fedatlas.data.tables.column_draft import draft_column, why_no_number
-from fedatlas.data.tables.parsing import TableParser
 from fedatlas.data.tables.schema import Column
-from fedatlas.datasets.parsing import Cell, OpenTables, key_cells
+from fedatlas.datasets.keys import key_cells
+from fedatlas.datasets.tables import Cell, SiteTables
 from fedatlas.errors import ConfigError
+from fedatlas.io.cells import Cells, blank, matches, sample
 from fedatlas.schema import names
 from fedatlas.schema.layout import CellType, Layout, Link
+from fedatlas.schema.parser import TableParser
 
 Key = tuple[str, ...]
 
@@ -26,7 +27,7 @@ _SAMPLE = 20_000
 
 class Sketch:
     def __init__(
-        self, tables: OpenTables, examples: str, stated_types: Mapping[Cell, str], reserved: Collection[Cell]
+        self, tables: SiteTables, examples: str, stated_types: Mapping[Cell, str], reserved: Collection[Cell]
     ) -> None:
         """The columns in `reserved`, such as the label's, can be neither inputs nor keys, links or times."""
         self.tables, self.examples, self.stated_types = tables, examples, stated_types

@@ -6,14 +6,14 @@ import numpy as np
 
 from fedatlas.data.tables.cells import sample
 from fedatlas.data.tables.faults import quoted
-from fedatlas.data.tables.leaks import follows
-from fedatlas.data.tables.log_draft import label_delay
-from fedatlas.data.tables.options import Enrolment
 from fedatlas.data.tables.schema import stated_time
 from fedatlas.data.tables.spelling import loosely
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.schema import names
 from fedatlas.schema.layout import CellType, Feature
+from fedatlas.schema.leak_search import follows
+from fedatlas.schema.log_draft import label_delay
+from fedatlas.schema.options import InitOptions
 from fedatlas.schema.sketch import NONE, Sketch
 
 _SAMPLE = 10_000
@@ -21,7 +21,7 @@ _FEW_BLANKS = 0.05
 
 
 class TimeFinder:
-    def __init__(self, sketch: Sketch, asked: Enrolment) -> None:
+    def __init__(self, sketch: Sketch, asked: InitOptions) -> None:
         self._sketch, self._asked, self._types, self._layout = sketch, asked, sketch.types, sketch.linked()
         self._paths = self._layout.paths_up()
         #: By table. None says that it has no time.

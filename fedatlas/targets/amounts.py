@@ -19,7 +19,7 @@ from fedatlas.schema.scales import log_unit, number_scale, scale_of
 from fedatlas.targets.base import Doubt, LabelHints, Outcome, Splits, Target, label_columns, refusal
 
 if TYPE_CHECKING:
-    from fedatlas.data.tables.site_tables import SiteTables
+    from fedatlas.datasets.tables import SiteTables
 
 LabelScale = Literal["linear", "log"]
 

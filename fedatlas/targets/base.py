@@ -18,7 +18,7 @@ from fedatlas.schema.options import InitOptions
 from fedatlas.schema.parser import TableParser
 
 if TYPE_CHECKING:
-    from fedatlas.data.tables.site_tables import SiteTables
+    from fedatlas.datasets.tables import SiteTables
 
 #: With fewer labels of a kind than this in a split, its score is mostly luck.
 FEWEST_IN_A_SPLIT = 20

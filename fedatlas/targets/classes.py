@@ -34,7 +34,7 @@ from fedatlas.targets.base import (
 )
 
 if TYPE_CHECKING:
-    from fedatlas.data.tables.site_tables import SiteTables
+    from fedatlas.datasets.tables import SiteTables
 
 _FEW_CLASSES, _SOME_CLASSES = 5, 50
 _SIGNS = {"+1": True, "-1": False, "positive": True, "negative": False, "pos": True, "neg": False}
@@ -59,7 +59,7 @@ class Classes(Target):
                 f"out{unlisted}. A site without both classes can join an agreed schema with --schema.",
             )
         counts = _without_typing_errors(counts, is_stated=hints.is_stated)
-        positive = find_class(counts, " or ".join(hints.asked.positive)) if hints.asked.positive else None
+        positive = find_class(counts, hints.asked.positive[0]) if hints.asked.positive else None
         if not hints.is_stated:
             refuse_doubtful(parser, counts, positive)
         if len(counts) > MAX_CATEGORIES:

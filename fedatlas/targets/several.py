@@ -34,7 +34,7 @@ from fedatlas.targets.base import (
 )
 
 if TYPE_CHECKING:
-    from fedatlas.data.tables.site_tables import SiteTables
+    from fedatlas.datasets.tables import SiteTables
 
 #: A blank is unknown, so a row that is known to have no label needs a way to say so.
 _NO_LABELS = re.compile(r"none|\[ ?\]|\{ ?\}|\( ?\)|(set|list|c)\(\)|character\(0\)")

@@ -5,9 +5,9 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from fedatlas.data.tables.leaks import leak_in_categories, leak_in_numbers
 from fedatlas.data.tables.loading import read_folder
 from fedatlas.data.tables.schema import Schema
+from fedatlas.schema.leak_search import leak_in_categories, leak_in_numbers
 from tests.hospital_support import hospital_rows, make_hospital
 from tests.tables_support import bank_rows, command, make_site
 

@@ -81,7 +81,9 @@ def test_a_card_log_needs_no_node_table_and_loses_its_leak(tmp_path, capsys):
     assert records.ids[records.edges].T.tolist() == [[f"customer:{r[1]}", f"terminal:{r[2]}"] for r in rows[1:]]
     assert (records.num_accounts, len(records.ids), records.knows_own) == (30, 60, True)
     assert records.edge_labels.tolist() == [row[4] for row in rows[1:]]
-    assert command("check", tmp_path / "site", "--strict") == 0
+    assert command("check", tmp_path / "site") == 0
+    said = capsys.readouterr().out
+    assert "Too few positives: 53 for training, 12 for validation" in said and "0 errors, 1 warning" in said
 
     assert init(tmp_path, rows, *CARD_KEYS, "--keep", "SCENARIO") == 0
     assert (len(read(tmp_path).ids), read(tmp_path).knows_own) == (30, False)

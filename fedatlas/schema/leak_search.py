@@ -11,29 +11,29 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedatlas.data.tables.schema import Column
-
 #: The rank correlation with an amount from which a column is taken to have been computed from it.
 _FOLLOWS = 0.98
 _LEAST_ROWS = 10
-_NEARLY_ALL = 0.95
+NEARLY_ALL = 0.95
 _BINS = 128
 _MOST_CLASSES = 20
 _MOST_TEXTS = 50_000
 
 
-class Leak(NamedTuple):
+class Mark(NamedTuple):
+    """Values that give one class away."""
+
     label: int
     inside: np.ndarray  # which rows hold the telling values
     word: str = ""
 
 
-def leak_in(column: Column, values: np.ndarray, labels: np.ndarray) -> Leak | None:
+def leak_in(kind: str, values: np.ndarray, labels: np.ndarray) -> Mark | None:
     searches = {"category": leak_in_categories, "boolean": leak_in_categories, "text": leak_in_text}
-    return searches.get(column.type, leak_in_numbers)(values, labels)
+    return searches.get(kind, leak_in_numbers)(values, labels)
 
 
-def leak_in_numbers(values: np.ndarray, labels: np.ndarray) -> Leak | None:
+def leak_in_numbers(values: np.ndarray, labels: np.ndarray) -> Mark | None:
     def search(is_class: np.ndarray) -> list[np.ndarray]:
         known = ~np.isnan(values)
         groups = [~known, known]
@@ -59,7 +59,7 @@ def follows(values: np.ndarray, amounts: np.ndarray) -> bool:
 def _fades(values: np.ndarray, run: np.ndarray, is_class: np.ndarray) -> bool:
     """Whether the values next to a run that holds only part of a class still lean to that class."""
     rest = ~run & ~np.isnan(values)
-    if not run.any() or not rest.any() or is_class[run].sum() >= _NEARLY_ALL * is_class.sum():
+    if not run.any() or not rest.any() or is_class[run].sum() >= NEARLY_ALL * is_class.sum():
         return False
     distances = np.maximum(values[run].min() - values[rest], values[rest] - values[run].max())
     count = min(max(2 * _LEAST_ROWS, run.sum() // 5), len(distances))
@@ -72,7 +72,7 @@ def _fades(values: np.ndarray, run: np.ndarray, is_class: np.ndarray) -> bool:
     return bool(near.mean() - far.mean() > max(2 * error, 0.1 * (1 - share)))
 
 
-def leak_in_categories(codes: np.ndarray, labels: np.ndarray) -> Leak | None:
+def leak_in_categories(codes: np.ndarray, labels: np.ndarray) -> Mark | None:
     def search(is_class: np.ndarray) -> list[np.ndarray]:
         _, positions, sizes = np.unique(codes, return_inverse=True, return_counts=True)
         # A tiny category is pure by chance, and a union of many such would look like a leak.
@@ -82,7 +82,7 @@ def leak_in_categories(codes: np.ndarray, labels: np.ndarray) -> Leak | None:
     return _strongest(labels, search)
 
 
-def leak_in_text(texts: np.ndarray, labels: np.ndarray) -> Leak | None:
+def leak_in_text(texts: np.ndarray, labels: np.ndarray) -> Mark | None:
     leak = _strongest(labels, lambda _: [texts == "", texts != ""])
     if leak or not len(labels):
         return leak
@@ -101,7 +101,7 @@ def _gives_away(hits: np.ndarray, others: np.ndarray, class_size: int, other_siz
     recall, false_alarms = hits / class_size, others / other_size
     # Most groups are nearly pure in a class that nearly everyone has, so that proves nothing.
     pure = (others <= 0.1 * hits) & (recall >= 0.1) & (recall >= 20 * false_alarms) & (class_size < 1.5 * other_size)
-    complete = (recall >= _NEARLY_ALL) & (false_alarms <= 0.02)
+    complete = (recall >= NEARLY_ALL) & (false_alarms <= 0.02)
     return (pure | complete) & (hits >= _LEAST_ROWS) & (other_size >= _LEAST_ROWS)
 
 
@@ -119,7 +119,7 @@ def _best_run(bins: np.ndarray, is_class: np.ndarray) -> np.ndarray:
     return (bins >= first) & (bins < stop)
 
 
-def _strongest(labels: np.ndarray, search: Callable[[np.ndarray], list[np.ndarray]]) -> Leak | None:
+def _strongest(labels: np.ndarray, search: Callable[[np.ndarray], list[np.ndarray]]) -> Mark | None:
     classes, sizes = np.unique(labels, return_counts=True)
     if len(classes) < 2:
         return None
@@ -129,7 +129,7 @@ def _strongest(labels: np.ndarray, search: Callable[[np.ndarray], list[np.ndarra
         for inside in search(is_class):
             hits, others = (inside & is_class).sum(), (inside & ~is_class).sum()
             # Among many classes, a word or a value that belongs to one is what a model is meant to find.
-            is_enough = len(classes) == 2 or hits >= _NEARLY_ALL * sizes[index]
+            is_enough = len(classes) == 2 or hits >= NEARLY_ALL * sizes[index]
             if is_enough and _gives_away(hits, others, int(sizes[index]), len(labels) - int(sizes[index])):
-                return Leak(int(classes[index]), inside)
+                return Mark(int(classes[index]), inside)
     return None

@@ -3,66 +3,69 @@
 import shlex
 from collections.abc import Callable, Collection
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from fedatlas.data.labels import is_labelled
-from fedatlas.data.tables.cells import blank, distinct
-from fedatlas.data.tables.code_lists import codes_of
 from fedatlas.data.tables.column_draft import widely_held
-from fedatlas.data.tables.faults import listed, quoted
-from fedatlas.data.tables.limits import MAX_FEATURES
-from fedatlas.data.tables.parsing import TableParser
+from fedatlas.data.tables.mapping import NodeMapping
 from fedatlas.data.tables.records import Records
 from fedatlas.data.tables.schema import NODE_TYPE, RELATION, Column, NodeType
-from fedatlas.data.tables.site_tables import SiteTables
 from fedatlas.errors import ConfigError, DataError, suggest
+from fedatlas.io.cells import blank, distinct
+from fedatlas.io.faults import listed, quoted
+from fedatlas.io.limits import MAX_FEATURES
+from fedatlas.io.spelling import fold, loosely
+from fedatlas.io.table import find_name
+from fedatlas.schema.graph_mapping import GraphMappingDraft
 from fedatlas.schema.graph_people import People, labelled_rows
-from fedatlas.schema.options import InitOptions
-from fedatlas.schema.people import FEWEST_PEOPLE
+from fedatlas.schema.parser import TableParser
+from fedatlas.schema.people import FEWEST_PEOPLE, count_people
+from fedatlas.schema.plain import Wanted, read_plain
 
 _RARE = f"fewer than {FEWEST_PEOPLE} people have it, so its name stays out of the public schema"
 
 
-def draft_types(tables: SiteTables, asked: InitOptions, people: People) -> tuple[tuple[NodeType, ...], dict[str, str]]:
-    """The types, and those that are left out, with the reason. A name that the user typed is public."""
+def draft_types(mapping: GraphMappingDraft, people: People) -> tuple[NodeType, ...]:
+    """A type that few people have is left out. A name that the user typed is public."""
+    tables, asked = mapping.open(), mapping.asked
     if not (tables.nodes and asked.has_node_types):
-        return (), {}
+        return ()
     names, cells = _values(tables.nodes, NODE_TYPE), tables.nodes.table.columns[NODE_TYPE]
     for name in sorted(asked.code_lists.keys() - names):
         raise ConfigError(f"--codes: no node is of the type {quoted(name)}. {suggest(name, names)}")
-    codes = {name: codes_of(tables.nodes, name, file, people) for name, file in asked.code_lists.items()}
+    codes = {name: _codes_of(tables.nodes, name, file, people) for name, file in asked.code_lists.items()}
     if (count := sum(map(len, codes.values()))) > MAX_FEATURES:
         raise DataError(f"--codes gives {count:,} codes, and the limit is {MAX_FEATURES:,}. Group them, or list fewer.")
     rare, remedy = set[str](), f"If the types are a public list, add --public {shlex.quote(asked.node_type or '')}"
-    if asked.node_type and not asked.is_public(asked.node_type):
+    if asked.node_type and ("nodes", tables.nodes.table.find(asked.node_type)) not in mapping.public:
         rare = set(names) - codes.keys() - set(widely_held(names, cells, people.of_nodes))
         rare -= set(widely_held(names, cells.take(people.holdings[0]), people.holdings[1]))
     labelled = set(distinct(cells.filter(labelled_rows(tables)))[0] if tables.label_section == "nodes" else names)
     if lost := sorted(rare & labelled):
         raise DataError(f"The type {listed(lost)} has labels, but {_RARE}. {remedy}.")
-    types = tuple(NodeType(name=name, codes=codes.get(name, ())) for name in names if name not in rare)
-    return types, {f"type {name}": f"{_RARE}. Its nodes keep their edges. {remedy}" for name in sorted(rare)}
+    mapping.left_out |= {f"type {name}": f"{_RARE}. Its nodes keep their edges. {remedy}" for name in sorted(rare)}
+    return tuple(NodeType(name=name, codes=codes.get(name, ())) for name in names if name not in rare)
 
 
-def draft_relations(
-    parser: TableParser, asked: InitOptions, people: People, types: Collection[str]
-) -> tuple[tuple[str, ...], dict[str, str]]:
-    """The relations, and those that are left out, with the reason."""
+def draft_relations(mapping: GraphMappingDraft, people: People, types: Collection[str]) -> tuple[str, ...]:
+    parser, asked = mapping.open().parsers["edges"], mapping.asked
     if RELATION not in parser.table.columns:
-        return (), {}
+        return ()
     names, column = _values(parser, RELATION), asked.edge_type
-    if asked.edge_tables or (column and asked.is_public(column)):
-        return names, {}
+    if asked.edge_tables or (column and ("edges", parser.table.find(column)) in mapping.public):
+        return names
     if not column:  # each is named after the types at its ends, so it tells no more than they do
         pairs = {f"{source}-{target}" for source in types for target in types}
-        return tuple(name for name in names if name in pairs), {}
+        return tuple(name for name in names if name in pairs)
     common = widely_held(names, parser.table.columns[RELATION], people.of_edges)
     reason = (
         f"{_RARE}. Its edges are counted, and carry no message. "
         f"If the relations are a public list, add --public {shlex.quote(column)}"
     )
-    return tuple(common), {f"relation {name}": reason for name in names if name not in common}
+    mapping.left_out |= {f"relation {name}": reason for name in names if name not in common}
+    return tuple(common)
 
 
 def columns_by_type(
@@ -78,8 +81,8 @@ def columns_by_type(
         rows = parser.rows_of(kind)
         if blank(cells := table.columns[name].filter(rows)).all():
             continue
-        path = table.file_at(np.flatnonzero(rows))[0]
-        own = replace(table, path=path, columns={name: cells}, lines=table.lines[rows], warnings=(), parts={})
+        file = table.parts.get(find_name(kind, list(table.parts)) or "", table)  # it says how its numbers are written
+        own = replace(file, columns={name: cells}, lines=table.lines[rows], warnings=(), parts={})
         found = draft(view := TableParser(own, parser.mapping, parser.zone), name, people[rows])
         parser.faults += view.faults
         typed = f"{kind}.{name}"
@@ -101,3 +104,34 @@ def with_scored(types: tuple[NodeType, ...], records: Records) -> tuple[NodeType
 
 def _values(parser: TableParser, column: str) -> tuple[str, ...]:
     return tuple(sorted(filter(None, distinct(parser.table.columns[column])[0])))
+
+
+def _codes_of(nodes: TableParser, kind: str, public_list: Path | None, people: People) -> tuple[str, ...]:
+    """The whole public list. Without one, only the codes that many people link to."""
+    mapping = nodes.mapping
+    assert isinstance(mapping, NodeMapping)
+    rows = nodes.rows_of(kind)
+    ids = [one.removeprefix(f"{kind}:") for one in nodes.key(mapping.id).filter(rows).to_pylist()]
+    if public_list:
+        codes = _read_list(public_list, nodes, mapping, kind)
+        if not codes & set(ids):
+            raise DataError(
+                f"--codes: {public_list} lists {listed(sorted(codes), 3)}, and none of this site's ids of the type "
+                f"{quoted(kind)}, such as {listed(ids[:3])}. Name the list's column like the ids', or put it first."
+            )
+        return tuple(sorted(codes))
+    counts = count_people(people.holdings[0], people.holdings[1], len(rows))[rows]
+    if not (common := {ids[place] for place in np.flatnonzero(counts >= FEWEST_PEOPLE)} - {""}):
+        raise DataError(
+            f"--codes {kind}: none of its ids is linked to {FEWEST_PEOPLE} people, and a rarer one could name a person "
+            f"in the public schema. Give the public list, as in --codes {shlex.quote(f'{kind}=FILE')}."
+        )
+    return tuple(sorted(common))
+
+
+def _read_list(path: Path, nodes: TableParser, mapping: NodeMapping, kind: str) -> set[str]:
+    if not mapping.tables and path.resolve() == nodes.table.path.resolve():
+        raise ConfigError(f"--codes: {path} is this site's own node table. Name the public list of {quoted(kind)}.")
+    column = next((part.id for name, part in mapping.tables.items() if fold(name) == kind), mapping.id[0])
+    plain = read_plain(path, [Wanted(name := loosely(column), (loosely(kind), "code", "id"))])
+    return set(distinct(TableParser(plain.table, mapping).key((plain.names[name],)))[0]) - {""}

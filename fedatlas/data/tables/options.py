@@ -1,3 +1,0 @@
-from fedatlas.schema.options import InitOptions as Enrolment
-
-__all__ = ["Enrolment"]
