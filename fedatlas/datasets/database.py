@@ -9,14 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedatlas.data.labels import with_unlabelled
 from fedatlas.data.tables.cells import as_numpy, cells_of, convert
 from fedatlas.data.tables.faults import Fault, counted, listed, quoted
 from fedatlas.data.tables.features import columns_in_order
 from fedatlas.data.tables.owners import Owners, numbered
 from fedatlas.data.tables.parsing import positions_in
 from fedatlas.data.tables.recipe import Recipe, Rehearsal
-from fedatlas.data.tables.records import UNLABELLED, LinkedRow, Records
+from fedatlas.data.tables.records import UNLABELLED, LinkedRow, Records, without_labels
 from fedatlas.data.tables.rehearsal import hashed_parts, parts_of_owners
 from fedatlas.data.tables.schema import TIME_EXAMPLES, Column, Schema, TimeType, stated_time
 from fedatlas.data.tables.spelling import fold
@@ -65,7 +64,7 @@ class LinkedExamples(base.SiteExamples):
         if layout.as_of and np.isnan(examples.times).any():
             remedy = "They read no row that has a time, and are left out of training and testing."
             parser.note(f"The time is blank for {counted(int(np.isnan(examples.times).sum()), 'example')}.", remedy)
-            labels = _without(labels, np.isnan(examples.times))
+            labels = without_labels(labels, np.isnan(examples.times))
         parts = _stated_parts(tables, database, examples, mapping.split) if mapping.split else None
         notes = tuple(map(str, tables.faults))
         return cls(
@@ -73,11 +72,13 @@ class LinkedExamples(base.SiteExamples):
         )
 
     def with_labels(self, tables: SiteTables) -> Self:
-        return replace(self, labels=_without(tables.read_labels(self.schema.label), np.isnan(self.examples.times)))
+        return replace(
+            self, labels=without_labels(tables.read_labels(self.schema.label), np.isnan(self.examples.times))
+        )
 
     def in_one_unit(self) -> Self:
         owners = self.database.owners[self.database.layout.examples][self.examples.rows]
-        return replace(self, labels=_without(self.labels, owners < 0))
+        return replace(self, labels=without_labels(self.labels, owners < 0))
 
     def to_score(self, recipe: Recipe) -> Unseen:
         """A rehearsed site sees the tables as it did then. With an owner, it scores only its own examples."""
@@ -215,10 +216,6 @@ def fixed_time(layout: Layout, own: str | None, zone: str) -> float:
 
 def unpinned(tables: SiteTables, *, row_by_row: bool) -> Iterator[Fault]:  # moved
     return tables.unpinned(Path("SITE_DIR"), None) if row_by_row else tables.guessed(Path("SITE_DIR"))  # type: ignore[arg-type]
-
-
-def _without(labels: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    return with_unlabelled(labels, 1)[np.where(rows, -1, np.arange(len(labels)))]
 
 
 def _stated_parts(tables: SiteTables, database: Database, examples: Examples, text: str) -> np.ndarray:

@@ -96,7 +96,10 @@ class GraphExamples(SiteExamples):
         return parts.part(index), self.rows[parts.own(index)[: len(self.rows)]]
 
     def to_score(self, recipe: Recipe) -> Unseen:
-        return Unseen(recipe, self.whole, self.rows, self.notes, self.owners)
+        whole = self.whole
+        if recipe.mapping.label_time and whole.label_times is None:  # then every node is scored as of now
+            whole = replace(whole, label_times=np.full(whole.num_accounts, np.nan))
+        return Unseen(recipe, whole, self.rows, self.notes, self.owners)
 
     @cached_property
     def _cut(self) -> Callable[[Rehearsal], Cut]:
@@ -182,6 +185,8 @@ def _edge_times(parser: TableParser, column: str | None, schema: Schema) -> dict
     times = parser.times(column, schema.edges.time.type)
     if len(parser.faults) == faults_before:
         remedy = "Such rows are kept, but a split by time shows them only to the test set."
+        if schema.is_typed:
+            remedy = "Such an edge counts as always known. If it came later than some label, fill the time in."
         if is_log:
             remedy = "A transaction is scored by what came before it, so fill it in or delete the row."
         found = parser.table.require(column)

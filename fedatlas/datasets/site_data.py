@@ -11,12 +11,13 @@ from fedatlas.data.tables.features import account_columns, build_graph, spec_of
 from fedatlas.data.tables.own_links import edges_of_one_entity
 from fedatlas.data.tables.profile import Profile
 from fedatlas.data.tables.recipe import Recipe
-from fedatlas.data.tables.records import UNLABELLED, Records
+from fedatlas.data.tables.records import UNLABELLED, Records, without_labels
 from fedatlas.data.tables.schema import Schema
 from fedatlas.data.tables.summaries import end_of
 from fedatlas.data.tables.unit_rules import refuse_linked_rows
 from fedatlas.datasets.splits import TEST, TRAIN, VAL, SplitRule, assign, show_time, time_setting
 from fedatlas.errors import ConfigError
+from fedatlas.features.future import AS_OF_NOTE
 from fedatlas.settings.privacy import OWN_ROW_UNITS
 from fedatlas.settings.tables import RecordsSettings
 from fedatlas.targets.amounts import scale_notes
@@ -26,14 +27,18 @@ _UNMATCHED = ", and is not matched with any other site's accounts"
 
 def build_site(name: str, recipe: Recipe, records: Records, rule: SplitRule, settings: RecordsSettings) -> SiteData:
     refuse_linked_rows(name, recipe, records, settings)
-    parts, cutoffs, notes = assign(records, rule)
     schema = recipe.agreed
+    if schema.as_of_examples and records.label_times is not None:  # with no time, it would be read as of now
+        records = replace(records, labels=without_labels(records.labels, np.isnan(records.label_times)))
+    parts, cutoffs, notes = assign(records, rule)
+    notes += [AS_OF_NOTE] if schema.as_of_examples else []
     whole = with_room(build_graph(schema, records), recipe.across)
     splits, views = [], []
     for part in (TRAIN, VAL, TEST):
         graph, visible, known = whole, records, np.ones(records.num_accounts, bool)
         if cutoffs and part != TEST and records.edge_times is not None:
-            past = records.edge_times <= cutoffs[part]
+            # In a typed graph, an edge with no time is of a relation that has none, and so is always known.
+            past = (records.edge_times <= cutoffs[part]) | (schema.is_typed & np.isnan(records.edge_times))
             # An account that shows up only later is itself news from the future.
             seen = np.bincount(records.edges[:, past].ravel(), minlength=len(records.ids)) > 0
             known = seen[: records.num_accounts] | ((parts != UNLABELLED) & (parts <= part))

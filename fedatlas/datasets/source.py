@@ -20,6 +20,7 @@ from fedatlas.datasets.opening import file_path, read_folder, read_mapping
 from fedatlas.datasets.site_data import build_site
 from fedatlas.datasets.splits import SplitRule
 from fedatlas.errors import ConfigError
+from fedatlas.features.future import guarded
 from fedatlas.privacy.refusal import Refusal
 from fedatlas.settings.tables import SCHEMA_FILE, TablesSettings
 
@@ -32,7 +33,8 @@ _SERVER_SECONDS = 60
 def load_site(settings: TablesSettings, place: Place) -> SiteData:
     name, recipe, records = site_records(settings, place)
     rule = SplitRule.of(settings, "date" if records.times_are_dates else "number", place.seed)
-    return build_site(name, recipe, records, rule, settings)
+    schema = guarded(recipe.agreed, records, private=settings.protected_unit not in (None, "site"))
+    return build_site(name, recipe.model_copy(update={"agreed": schema}), records, rule, settings)
 
 
 def site_records(settings: TablesSettings, place: Place) -> tuple[str, Recipe, Records]:

@@ -10,7 +10,7 @@ from fedatlas.data.graph import Features, Graph, Relations
 from fedatlas.data.storage import dense
 from fedatlas.data.tables.encoding import LONG_TEXT, encode, feature_names, standardised
 from fedatlas.data.tables.limits import MAX_FEATURE_CELLS, MAX_FEATURES
-from fedatlas.data.tables.own_links import kept_apart, lent_columns, own_link_inputs, own_link_names
+from fedatlas.data.tables.own_links import example_times, kept_apart, lent_columns, own_link_inputs, own_link_names
 from fedatlas.data.tables.records import Records
 from fedatlas.data.tables.schema import NODE_TYPE, RELATION, Column, Schema
 from fedatlas.data.tables.summaries import Summary, summarise
@@ -100,8 +100,9 @@ def _blocks(schema: Schema, records: Records, as_of: float | None) -> Iterator[F
     for column in columns_in_order(schema):
         yield (block := _of_column(schema, records, column))
         lent |= {column.name: block} if column.name in lenders else {}
-    yield from own_link_inputs(schema, records, lent)
-    for summary in summarise(schema.edges, records, as_of):
+    until = example_times(schema, records) if schema.as_of_examples else None
+    yield from own_link_inputs(schema, records, lent, until)
+    for summary in summarise(schema.edges, records, as_of, until):
         scale = schema.edges.summaries.get(summary.name, summary)
         yield np.nan_to_num(standardised(summary.values, scale.center, scale.spread))[:, None]
     yield (np.arange(len(records.ids)) >= records.num_accounts)[:, None]

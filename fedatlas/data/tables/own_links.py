@@ -16,6 +16,7 @@ from fedatlas.data.tables.cells import as_numpy
 from fedatlas.data.tables.encoding import feature_names
 from fedatlas.data.tables.records import Records
 from fedatlas.data.tables.schema import NODE_TYPE, Column, Schema
+from fedatlas.features.ranges import Timeline, rows_in_ranges
 
 #: A node with more codes than this has each count for less, so that they do not swamp its other inputs.
 _USUAL_CODES = 8
@@ -36,24 +37,50 @@ def own_link_names(schema: Schema) -> list[str]:
     return [*code_ids(schema), *(f"linked {name}" for column in lent_columns(schema) for name in feature_names(column))]
 
 
-def own_link_inputs(schema: Schema, records: Records, blocks: dict[str, sparse.csr_array]) -> list[sparse.csr_array]:
-    """`blocks` are the inputs of each column, with a row for every node."""
+def own_link_inputs(
+    schema: Schema, records: Records, blocks: dict[str, sparse.csr_array], until: np.ndarray | None
+) -> list[sparse.csr_array]:
+    """`blocks` are the inputs of each column, with a row for every node. `until` is as for `summarise`."""
     if not schema.types:
         return []
-    count, places = len(records.ids), _code_places(schema, records)
-    nodes = np.flatnonzero(places >= 0)
-    codes = sparse.csr_array((np.ones(len(nodes), np.float32), (nodes, places[nodes])), (count, len(code_ids(schema))))
-    held, lent = simple_adjacency(records.edges, count) @ codes, []
+    count, places, lent = len(records.ids), _code_places(schema, records), []
+    until = np.full(count, np.inf) if until is None else until
+    times = np.full(records.edges.shape[1], np.nan) if records.edge_times is None else records.edge_times
+    ends, times = np.hstack([records.edges, records.edges[::-1]]), np.tile(np.nan_to_num(times, nan=-np.inf), 2)
+    readers = holders = np.arange(count)
     if records.entities is not None:
-        types, own = records.values[NODE_TYPE], records.edges[:, _within_an_entity(records)]
-        around = simple_adjacency(own[:, types[own[0]] != types[own[1]]], count)
-        held = held + around @ held
+        types, own = (
+            records.values[NODE_TYPE],
+            ends[:, np.tile(_within_an_entity(records), 2) & (times <= until[ends[0]])],
+        )
+        around = simple_adjacency(own[::-1, types[own[0]] != types[own[1]]], count, symmetric=False)
+        readers, holders = np.hstack([[readers, holders], around.nonzero()])
         for column in lent_columns(schema):
             is_lender = np.zeros(count, np.float32)
             is_lender[: len(types)] = types == [kind.name for kind in schema.types].index(str(column.of))
             lent.append(_scaled_rows(around @ blocks[column.name], 1 / (around @ is_lender).clip(1)))
-    held = (held + codes).sign()
+    # A node's own links may have its very time. Those of its person's other nodes must be earlier.
+    timeline = Timeline(np.where(places[ends[1]] >= 0, ends[0], -1), times)
+    latest = np.where(readers == holders, until[readers], np.nextafter(until[readers], -np.inf))
+    starts, stops, codes = timeline.starts(holders), timeline.ends(holders, latest), np.flatnonzero(places >= 0)
+    readers = np.concatenate([readers.repeat(stops - starts), codes])
+    codes = np.concatenate([ends[1, timeline.rows[rows_in_ranges(starts, stops)]], codes])
+    held = sparse.csr_array((np.ones(len(codes), np.float32), (readers, places[codes])), (count, len(code_ids(schema))))
+    held = held.sign()
     return [_scaled_rows(held, (_USUAL_CODES / held.sum(axis=1).clip(_USUAL_CODES)) ** 0.5), *lent]
+
+
+def example_times(schema: Schema, records: Records) -> np.ndarray:
+    """For each node, the time as of which it is read. That is its label's, or with no label times its latest edge's.
+
+    It is infinite for a node that gets no score, and for one whose label's time is blank, which is read as of now.
+    """
+    times = np.full(len(records.ids), np.inf if records.label_times is not None else -np.inf)
+    if records.label_times is not None:
+        times[: records.num_accounts] = np.nan_to_num(records.label_times, nan=np.inf)
+    elif records.edge_times is not None:
+        np.fmax.at(times, records.edges.ravel(), np.tile(records.edge_times, 2))
+    return np.where(_is_scored(schema, records), times, np.inf)
 
 
 def has_several_examples(schema: Schema, records: Records) -> bool:
@@ -69,10 +96,15 @@ def kept_apart(schema: Schema, records: Records, *, passing_messages: bool) -> R
 
     Those are the edges between two of them. For messages they are all edges within a person, since a visit would hear
     from its patient how many visits follow. It still has the patient's columns and codes among its own inputs.
+    Where each example has a time of its own, no edge carries a message, since its neighbours know of later ones.
     """
-    if not schema.examples_apart:
+    if passing_messages and schema.as_of_examples:
+        kept = np.zeros(records.edges.shape[1], bool)
+    elif schema.examples_apart:
+        joins_examples = _is_scored(schema, records)[records.edges].all(axis=0)
+        kept = ~(_within_an_entity(records) & (passing_messages | joins_examples))
+    else:
         return records
-    kept = ~(_within_an_entity(records) & (passing_messages | _is_scored(schema, records)[records.edges].all(axis=0)))
     values = {name: values[kept] for name, values in records.edge_values.items()}
     times = None if records.edge_times is None else records.edge_times[kept]
     return replace(records, edges=records.edges[:, kept], edge_values=values, edge_times=times)

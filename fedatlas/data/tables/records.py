@@ -104,3 +104,8 @@ class Records:
             edge_values={name: values[edges] for name, values in self.edge_values.items()},
             **{name: values[edges] for name, values in of_edges.items() if values is not None},
         )
+
+
+def without_labels(labels: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """With the rows in this mask unlabelled."""
+    return with_unlabelled(labels, 1)[np.where(rows, -1, np.arange(len(labels)))]

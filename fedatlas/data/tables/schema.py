@@ -243,7 +243,9 @@ class Schema(Document):
     #: Whether each site says whose its rows are. Splits then go by person, and so can privacy.
     entity: bool = Field(default=False, exclude_if=lambda entity: not entity)
     #: Whether a person may have several examples. No message then passes between two of a person's nodes.
-    examples_apart: bool = Field(default=False, exclude_if=lambda apart: not apart)
+    examples_apart: bool | None = Field(default=None, exclude_if=lambda apart: apart is None)
+    #: Whether a node that gets a score reads only the edges up to its own time. No message then passes at all.
+    as_of_examples: bool = Field(default=False, exclude_if=lambda as_of: not as_of)
     #: For linked tables. Each of `columns` is then a feature of them, and there are no edges.
     database: Layout | None = Field(default=None, exclude_if=lambda layout: layout is None)
 
@@ -311,8 +313,10 @@ class Schema(Document):
 
     @property
     def digest(self) -> str:
-        """The same for two files that differ only in comments, layout, and the dates that move with each export."""
+        """It leaves out comments, layout, the dates that move with each export, and the guards that a site may add."""
         in_order = {key: dict(sorted(getattr(self.edges, key).items())) for key in ("summaries", "rates")}
         schema = self.model_copy(update={"edges": self.edges.model_copy(update=in_order)})
-        text = schema.model_dump_json(exclude={"edges": {"time": {"as_of", "since"}}})
+        text = schema.model_dump_json(
+            exclude={"edges": {"time": {"as_of", "since"}}, "examples_apart": True, "as_of_examples": True}
+        )
         return hashlib.sha256(text.encode()).hexdigest()

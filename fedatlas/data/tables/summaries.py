@@ -47,12 +47,17 @@ class Summary(NamedTuple):
 class _Side:
     """The edges seen from one end. An undirected edge is seen from both."""
 
-    def __init__(self, name: Side, nodes: np.ndarray, partners: np.ndarray, num_nodes: int) -> None:
-        self.name, self.nodes, self.partners, self.num_nodes = name, nodes, partners, num_nodes
-        self.counts = np.bincount(nodes, minlength=num_nodes)
+    def __init__(self, name: Side, ends: np.ndarray, records: Records, until: np.ndarray | None) -> None:
+        """`ends` are the node that sees each edge, and its partner."""
+        self.name, self.num_nodes, self._is_twice = name, len(records.ids), ends.shape[1] > records.edges.shape[1]
+        self._known: slice | np.ndarray = slice(None)
+        if until is not None and records.edge_times is not None:
+            self._known = ~(self.spread_over(records.edge_times) > until[ends[0]])
+        self.nodes, self.partners = ends[:, self._known]
+        self.counts = np.bincount(self.nodes, minlength=self.num_nodes)
 
     def spread_over(self, per_edge: np.ndarray) -> np.ndarray:
-        return per_edge if len(per_edge) == len(self.nodes) else np.tile(per_edge, 2)
+        return (np.tile(per_edge, 2) if self._is_twice else per_edge)[self._known]
 
     def total(self, values: np.ndarray) -> np.ndarray:
         return np.bincount(self.nodes, np.where(np.isnan(values), 0, values), self.num_nodes)
@@ -66,33 +71,40 @@ class _Side:
         return result
 
 
-def summarise(edges: Edges, records: Records, as_of: float | None = None) -> Iterator[Summary]:
-    """The names and their order depend on the schema alone. Ages count from `as_of`, or else from the data's end."""
-    num_nodes = len(records.ids)
-    source, target = records.edges
+def summarise(
+    edges: Edges, records: Records, as_of: float | None = None, until: np.ndarray | None = None
+) -> Iterator[Summary]:
+    """The names and their order depend on the schema alone. Ages count from `as_of`, or else from the data's end.
+
+    `until` has a time for each node. Where it is finite, the node sees no later edge, and its ages count from it.
+    """
+    ends = records.edges
     if edges.directed:
-        sides = [_Side("in", target, source, num_nodes), _Side("out", source, target, num_nodes)]
+        sides = [_Side("in", ends[::-1], records, until), _Side("out", ends, records, until)]
     else:
-        sides = [_Side("all", records.edges.ravel(), records.edges[::-1].ravel(), num_nodes)]
+        sides = [_Side("all", np.hstack([ends, ends[::-1]]), records, until)]
+    times = np.full(ends.shape[1], np.nan) if records.edge_times is None else records.edge_times
+    now = as_of if until is None else np.where(until < np.inf, until, end_of(times) if as_of is None else as_of)
 
     for side in sides:
         parts = [_structure(side, records.num_accounts)]
         parts += [_column(side, column, records.edge_values[column.name]) for column in edges.columns]
         if edges.time:
-            times = np.full(len(source), np.nan) if records.edge_times is None else records.edge_times
-            parts.append(_timing(side, edges.time, side.spread_over(times), as_of))
+            parts.append(_timing(side, edges.time, side.spread_over(times), now))
         for part in parts:
             yield from (summary._replace(name=f"{side.name} {summary.name}") for summary in part)
 
     if edges.directed:
         pairs = _pairs(sides[1])
-        mutual = pairs.multiply(pairs.T).sum(axis=1)
+        mutual = pairs.multiply(pairs.T if until is None else _pairs(sides[0])).sum(axis=1)
         query = EvidenceQuery(pick="two-way")
         phrase = Phrase("Counterparties that also pay it", "{} of those that it pays", float, percent, query)
         yield Summary("two-way partners", _ratio(mutual, np.diff(pairs.indptr)), phrase, is_share=True)
         for column in edges.columns:
             if column.type == "number":
-                received, sent = (side.total(np.abs(records.edge_values[column.name])) for side in sides)
+                received, sent = (
+                    side.total(np.abs(side.spread_over(records.edge_values[column.name]))) for side in sides
+                )
                 query, even = EvidenceQuery(pick="value", column=column.name), "as much comes in as goes out"
                 phrase = Phrase("$column in against out", "{} is incoming", _as_share, percent, query, even)
                 yield Summary(f"net {column.name}", _ratio(received - sent, received + sent), phrase, 0, 0.6)
@@ -153,7 +165,7 @@ def _column(side: _Side, column: Column, values: np.ndarray) -> Iterator[Summary
         yield Summary(f"{column.name} missing", side.mean(np.isnan(values)), blank, is_share=True)
 
 
-def _timing(side: _Side, time: EdgeTime, times: np.ndarray, as_of: float | None) -> Iterator[Summary]:
+def _timing(side: _Side, time: EdgeTime, times: np.ndarray, as_of: np.ndarray | float | None) -> Iterator[Summary]:
     """Times count back from the end of the data, so a model carries over to next month's export."""
     known = ~np.isnan(times)
     # A node with edges after `as_of` counts from its own last one, so that they are still told apart.

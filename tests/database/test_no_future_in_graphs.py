@@ -1,0 +1,184 @@
+"""On random typed graphs, accounts and logs, nothing after an example's time changes what a model reads of it."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+
+import fedatlas
+from fedatlas.data.graph import Place
+from fedatlas.data.storage import dense
+from fedatlas.data.tables.features import input_names
+from fedatlas.datasets import logs, source
+from fedatlas.datasets.opening import read_folder
+from fedatlas.settings.tables import TransactionsSettings
+from tests import tables_support
+from tests.database_support import day, write_database
+from tests.tables_support import command, run_tables
+
+END, NOW = 120, 70
+TYPED = "--node-type kind --entity person --edge-type relation --codes code"
+
+
+def init(folder, tables, options):
+    data = write_database(folder / "data", tables)
+    nodes = ("--nodes", data / "nodes.csv", "--id", "id") if "nodes" in tables else ()
+    edges = ("--edges", data / "edges.csv", "--source", "from", "--target", "to", "--label", "outcome")
+    assert command("init", *nodes, *edges, *options.split(), "--out", folder) == 0
+    return folder
+
+
+def as_released(folder):
+    """The releases wrote no guards into a schema."""
+    schema = yaml.safe_load((folder / "schema.yaml").read_text())
+    digest = read_folder(folder)[0].digest
+    kept = {key: value for key, value in schema.items() if key not in ("examples_apart", "as_of_examples")}
+    (folder / "schema.yaml").write_text(yaml.safe_dump(kept))
+    assert read_folder(folder)[0].digest == digest
+    return folder
+
+
+def inputs_by_id(data, hops=0):
+    """Each labelled example's inputs, plus those of every node within so many edges."""
+    found = {}
+    for split in (data.train, data.val, data.test):
+        rows, (source, target) = dense(split.graph.features).astype(float), split.graph.edges
+        for _ in range(hops):
+            before = rows.copy()
+            np.add.at(rows, source, before[target])
+            np.add.at(rows, target, before[source])
+        found |= {split.graph.ids[node]: rows[node] for node in split.nodes}
+    return found
+
+
+def changed(before, after, names):
+    names = [name for name in names if name in before]
+    assert len(names) > 20
+    return [name for name in names if not np.allclose(before[name], after[name], 0, 1e-5)]
+
+
+def hospital(seed):
+    """Patients and their visits link to codes at random times. Gives the tables, and each visit's time."""
+    rng, times = np.random.default_rng(seed), {}
+    nodes = [["id", "kind", "person", "age", "outcome", "at"], *([f"c{n}", "code", "", "", "", ""] for n in range(8))]
+    edges = [["from", "to", "relation", "time"]]
+    for patient in (f"p{number}" for number in range(60)):
+        nodes.append([patient, "patient", patient, rng.integers(20, 90), "", ""])
+        edges += [[patient, f"c{rng.integers(8)}", "takes", day(time)] for time in rng.integers(END, size=5)]
+        for number, time in enumerate(rng.integers(END, size=rng.integers(1, 4))):
+            times[visit := f"{patient}-{number}"] = time
+            nodes.append([visit, "visit", patient, "", rng.integers(2), day(time)])
+            edges += [[visit, patient, "of", ""], [visit, f"c{rng.integers(8)}", "has", day(time)]]
+    return {"nodes": nodes, "edges": edges}, times
+
+
+def without_the_future(tables, times):
+    later = {name for name, time in times.items() if time > NOW}
+    (nodes_header, *nodes), (edges_header, *edges) = tables["nodes"], tables["edges"]
+    edges = [row for row in edges if row[0] not in later and row[3] <= day(NOW)]
+    return {"nodes": [nodes_header, *(row for row in nodes if row[0] not in later)], "edges": [edges_header, *edges]}
+
+
+def changed_visits(folder, seed, options):
+    tables, times = hospital(seed)
+    site = as_released(init(folder, tables, f"{TYPED} --edge-time time {options}"))
+    if seed:
+        (site / "schema.yaml").write_text(
+            (site / "schema.yaml").read_text().replace("directed: true", "directed: false")
+        )
+    before = inputs_by_id(tables_support.site_data(site), hops=3)
+    write_database(site / "data", without_the_future(tables, times))
+    after = inputs_by_id(tables_support.site_data(site), hops=3)
+    return changed(before, after, [f"visit:{name}" for name, time in times.items() if time <= NOW])
+
+
+@pytest.mark.parametrize("options", ["--label-time at", "--ignore at"])
+@pytest.mark.parametrize("seed", range(2))
+def test_a_visit_reads_no_later_visit_or_code(seed, options, tmp_path):
+    assert changed_visits(tmp_path, seed, options) == []
+
+
+def test_control_a_typed_graph_with_no_guard_fails(tmp_path, monkeypatch):
+    monkeypatch.setattr(source, "guarded", lambda schema, *_, **__: schema)
+    assert changed_visits(tmp_path, 0, "--label-time at")
+
+
+def test_a_visit_has_its_own_codes_and_its_patients_earlier_ones(tmp_path):
+    tables, times = hospital(0)
+    site = init(tmp_path, tables, f"{TYPED} --edge-time time --label-time at")
+    names, inputs = input_names(read_folder(site)[0]), inputs_by_id(tables_support.site_data(site))
+    for visit, time in times.items():
+        patient = visit.partition("-")[0]
+        links = [row for row in tables["edges"] if row[0] == visit or (row[0] == patient and row[3] < day(time))]
+        held = {name for name, value in zip(names, inputs[f"visit:{visit}"], strict=True) if value}
+        assert {name for name in held if name.startswith("code:")} == {f"code:{row[1]}" for row in links if row[3]}
+
+
+@pytest.mark.parametrize("times", ["--ignore at", "--edge-time time --label-time at"])
+def test_a_model_of_a_released_folder_scores_a_visit_without_the_later_ones(times, tmp_path):
+    tables, visits = hospital(1)
+    if "--edge-time" not in times:
+        tables["edges"] = [row for row in tables["edges"] if row[2] in ("relation", "of")]
+    options = f"{TYPED} {times}" if "--edge-time" in times else f"{TYPED.removesuffix(' --codes code')} {times}"
+    site = as_released(init(tmp_path / "site", tables, options))
+    model = fedatlas.load(run_tables(tmp_path, [site], "sites=1", "strategy=fedavg", "model=gcn").folder / "sites/site")
+    before = {use: model.predict(site, use=use) for use in model.names}
+    write_database(site / "data", without_the_future(tables, visits))
+    for use, then in before.items():
+        now, then = model.predict(site, use=use), dict(zip(then.ids, then.scores, strict=True))
+        assert now.scores == pytest.approx([then[name] for name in now.ids], abs=1e-6)
+
+
+def bank(seed, *, closes):
+    """Each label is a coin toss. With `closes`, an account makes no payment once it has been found positive."""
+    rng = np.random.default_rng(seed)
+    labels, times = rng.integers(2, size=400), rng.integers(20, END - 10, size=400)
+    payments = zip(
+        rng.integers(400, size=6000), rng.integers(400, size=6000), rng.integers(END, size=6000), strict=True
+    )
+    edges = [
+        [f"a{payer}", f"a{payee}", round(rng.lognormal(3), 2), day(time)]
+        for payer, payee, time in payments
+        if not (closes and labels[payer] and time > times[payer])
+    ]
+    nodes = [[f"a{number}", rng.integers(90), labels[number], day(times[number])] for number in range(400)]
+    return {"nodes": [["id", "age", "outcome", "at"], *nodes], "edges": [["from", "to", "amount", "time"], *edges]}
+
+
+@pytest.mark.parametrize("closes", [False, True])
+@pytest.mark.parametrize("seed", range(2))
+def test_an_account_reads_nothing_after_its_cutoff_or_after_a_label_that_later_edges_tell(seed, closes, tmp_path):
+    tables, cutoff = bank(seed, closes=closes), NOW if not closes else END - 20
+    site, cutoffs = (
+        as_released(init(tmp_path, tables, "--edge-time time --label-time at")),
+        (day(cutoff), day(END - 15)),
+    )
+    before = tables_support.site_data(site, cutoffs=cutoffs)
+    assert before.preprocessing["agreed"].get("as_of_examples", False) == closes
+    for row in tables["edges"][1:]:
+        row[1:3] = row[1:3] if row[3] <= day(NOW) else ["stranger", 1e9]
+    write_database(site / "data", tables)
+    before, after = (inputs_by_id(one, hops=2) for one in (before, tables_support.site_data(site, cutoffs=cutoffs)))
+    assert changed(before, after, [row[0] for row in tables["nodes"][1:] if row[3] <= day(NOW)]) == []
+    assert changed(before, after, [row[0] for row in tables["nodes"][1:] if row[3] > day(NOW)])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_transaction_reads_no_later_row_and_no_label_that_is_not_yet_known(seed, tmp_path):
+    rng = np.random.default_rng(seed)
+    rows = [
+        [f"a{rng.integers(30)}", f"a{rng.integers(30)}", round(rng.lognormal(3), 2), day(time), int(rng.random() < 0.2)]
+        for time in rng.integers(END, size=1500)
+    ]
+    tables = {"edges": [["from", "to", "amount", "time", "outcome"], *rows]}
+    site = init(tmp_path, tables, "--predict edges --edge-time time --label-delay 5d")
+    settings = TransactionsSettings(sites=(str(site),), start=day(0))
+    before = inputs_by_id(logs.load_site(settings, Place(0, 1, 0, Path())))
+    for row in rows:
+        row[:3] = row[:3] if row[3] <= day(NOW) else [f"a{rng.integers(40)}", "a0", 1e9]
+        row[4] = row[4] if row[3] <= day(NOW - 5) else 1 - row[4]
+    write_database(site / "data", tables)
+    after = inputs_by_id(logs.load_site(settings, Place(0, 1, 0, Path())))
+    assert changed(before, after, [line for line, row in enumerate(rows, 1) if row[3] <= day(NOW)]) == []
+    assert changed(before, after, [line for line, row in enumerate(rows, 1) if row[3] > day(NOW)])
