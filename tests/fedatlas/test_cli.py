@@ -84,3 +84,14 @@ def test_compare_names_a_bad_folder(tmp_path, capsys, content, message):
         (tmp_path / "results.json").write_text(content)
     assert main(["compare", str(tmp_path)]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_the_help_lists_every_command_under_its_users(capsys):
+    with pytest.raises(SystemExit):
+        main(["zzzzzz"])
+    commands = capsys.readouterr().err.rpartition("Choose from: ")[2].strip(".\n").split(", ")
+    with pytest.raises(SystemExit):
+        main(["--help"])
+    shown = capsys.readouterr().out
+    assert len(commands) > 20 and [name for name in commands if shown.count(f"\n  {name} ") != 1] == []
+    assert shown.index("as an analyst:") < shown.index("\n  init ") < shown.index("Started by the containers:")
