@@ -28,7 +28,7 @@ docker compose exec coordinator fedatlas status  # who is connected, the round, 
 
 ```sh
 export FEDATLAS_OPERATOR="YOUR NAME"             # for the journal
-at_kit() {{ docker compose run --rm -e FEDATLAS_OPERATOR -v "$PWD:/kit:z" -w /kit admit fedatlas "$@"; }}
+at_kit() {{ docker compose run --rm --no-deps -e FEDATLAS_OPERATOR -v "$PWD:/kit:z" -w /kit admit fedatlas "$@"; }}
 at_kit consortium approve . request.yaml --fingerprint "AS THE SITE READS IT OUT"
 ```
 
@@ -105,11 +105,16 @@ training reads only the confirmed ones. Have your privacy officer read `site/pol
 cannot change. Any job within its limits runs. To decide on each, add `approval: each_job`, and see
 `at_site jobs list site`.
 
-5. Make this site's signing key, and send `site/identity.pub` to the other sites. Put theirs in `peers/`, and pin them.
-   Compare the fingerprint with each owner by telephone, and not through the coordinator, who could invent a site.
+5. Make this site's signing key, and send `site/identity.pub` to the other sites.
 
 ```sh
 at_site site identity site
+```
+
+6. Put theirs in `peers/`, and pin them. Compare each fingerprint with its owner by telephone, and not through the
+   coordinator, who could invent a site.
+
+```sh
 at_site site pin site peers/*.pub
 ```
 
