@@ -53,7 +53,7 @@ def test_finished_runs_compare(release, place):
     runs = [place / folder for folder in server_runs(release) if (place / folder / "results.json").exists()]
     table, page = command("compare", *runs, "--out", place / "all.html"), (place / "all.html").read_text("utf-8")
     for run in runs:
-        assert str(run.relative_to(place)) in table
+        assert read_json(run / "results.json")["strategy"] in table
         assert str(run.relative_to(place)) in page
 
 
