@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -34,6 +35,8 @@ from fedatlas.targets.base import Splits, label_columns
 
 #: A category with at most so many values, none of which is the schema's, has other words for them.
 _FEW_VALUES = 5
+#: How the loader's warnings start where rows would join the wrong party. In new files to score, those are damage.
+_DAMAGED_IDS = ("A spreadsheet has", "An id that is another but", "Unknown endpoint that is an id but")
 
 
 class Findings(NamedTuple):
@@ -52,7 +55,7 @@ def check_folder(folder: Path) -> Findings:
     facts = [*_sizes(tables, site)]
     facts += [f"{parser.table.path.name}: {note}" for parser in tables.parsers.values() for note in parser.table.notes]
     facts += [f"privacy=dp would refuse this: {fault}" for fault in islice(tables.unpinned(folder, site.schema), 1)]
-    faults = [*tables.faults, *tables.guessed(folder), *misfits(tables, site), *_gaps(tables, site)]
+    faults = [*cell_faults(tables), *tables.guessed(folder), *misfits(tables, site), *_gaps(tables, site)]
     faults += [*leak_faults(tables, site), *_falsely_own(tables, site)]
     if tables.mapping.graph:
         faults += graph_faults(tables, *site.records())
@@ -67,8 +70,20 @@ def refuse_leaks(folder: Path, *, own_columns: bool) -> None:
     """
     tables, site = open_site(folder)
     if not any(fault.is_error for fault in tables.faults):  # the run itself names those, and they would mislead here
-        raise_errors(misfits(tables, site))
+        raise_errors([*cell_faults(tables), *misfits(tables, site)])
     raise_errors([*leak_faults(tables, site), *(_falsely_own(tables, site) if own_columns else ())])
+
+
+def cell_faults(tables: SiteTables) -> Iterator[Fault]:
+    """What parsing has noted. A model must not be trained on damaged ids, so those are errors here."""
+    for parser in tables.parsers.values():
+        for fault in dict.fromkeys(parser.faults):
+            columns = [fault.column] if fault.column in parser.table.columns else fault.column.split(":")
+            if fault.problem.startswith(_DAMAGED_IDS) and not is_trusted(parser, *columns):
+                remedy = f"{fault.remedy} If the ids are right as they are, give --keep {shlex.quote(columns[-1])}."
+                yield replace(fault, remedy=remedy, is_error=True)
+            else:
+                yield fault
 
 
 def misfits(tables: SiteTables, site: SiteExamples) -> Iterator[Fault]:
@@ -189,9 +204,8 @@ def _check_labels(tables: SiteTables, site: SiteExamples) -> Findings:
     splits = {name: labels[is_labelled(labels)] for name, labels in splits.items()}
     facts += notes
     for name, labels in splits.items() if notes else ():
-        facts.append(
-            f"{name.capitalize()}: {len(labels):,} labelled, {target.tally(labels) if len(labels) else 'none'}."
-        )
+        tally = f", {target.tally(labels)}" if len(labels) else ""
+        facts.append(f"{name.capitalize()}: {len(labels):,} labelled{tally}.")
     doubts = [*target.doubts(splits)]
     if not len(splits.get("validation", [None])):
         problem = "The validation set is empty, so nothing can choose the best round or model."

@@ -8,7 +8,8 @@ import pyarrow.compute as pc
 from fedatlas.data.tables.mapping import FileMapping
 from fedatlas.data.tables.schema import Schema
 from fedatlas.io.limits import MAX_FEATURES
-from fedatlas.io.reading import read_table
+from fedatlas.io.reading import ReadOptions, first_rows, read_table
+from fedatlas.io.spelling import loosely
 from fedatlas.io.table import find_name
 from fedatlas.schema.graph_mapping import columns_of_each
 from fedatlas.schema.links import ANY_TABLE
@@ -23,6 +24,7 @@ from fedatlas.schema.options import (
     TypedGraphOptions,
 )
 from fedatlas.schema.parser import TableParser
+from fedatlas.schema.sketch import Key
 
 _TRANSLATED = {"nodes", "edges", "id", "source", "target", "ends"}
 _TRANSLATED |= {"labels", "labels_id", "label_time", "edge_time"}
@@ -36,8 +38,9 @@ def needs_a_database(asked: InitOptions, agreed: Schema | None) -> bool:
     if agreed:
         return agreed.database is not None
     if asked.node_tables:
-        has_parts = any(len(key) > 1 for key in _keys(asked).values())
-        return has_parts or bool(asked.entity and asked.label_time) or _has_a_long_code_list(asked)
+        keys, longest_list = _keys(asked)
+        has_parts = any(len(key) > 1 for key in keys.values())
+        return has_parts or bool(asked.entity and asked.label_time) or longest_list > MAX_FEATURES
     return bool(asked.label_time) and _has_labels_at_several_times(asked)
 
 
@@ -45,12 +48,13 @@ def as_database(asked: InitOptions) -> InitOptions:
     """Each file is a table, and each end of an edge is a link. A label's time is the time of its example."""
     nodes = dict(asked.node_tables) or {"nodes": Path(str(asked.nodes))}
     edges = dict(asked.edge_tables) or ({"edges": asked.edge_file} if asked.edge_file else {})
-    keys, links = _keys(asked), dict[str, str]()
+    (keys, _), links = _keys(asked), dict[str, str]()
     sources, targets = (_columns(edges, option, getattr(asked, option), asked) for option in ("source", "target"))
     for relation, file in list(edges.items()):
         table = next((name for name, own in nodes.items() if own.resolve() == file.resolve()), relation)
         stated = asked.ends.get(relation) or asked.ends.get("*") or f"{ANY_TABLE}:{ANY_TABLE}"
-        for columns, end in zip((sources[relation], targets[relation]), stated.split(":", 1), strict=True):
+        ends = _completed(sources[relation], targets[relation], keys, _column_names(file, asked))
+        for columns, end in zip(ends, stated.split(":", 1), strict=True):
             if table == relation or columns != keys[table]:
                 links[f"{table}.{'+'.join(columns)}"] = end
         if table != relation:
@@ -75,27 +79,51 @@ def as_database(asked: InitOptions) -> InitOptions:
     )
 
 
-def _keys(asked: InitOptions) -> dict[str, tuple[str, ...]]:
-    return _columns(asked.node_tables or {"nodes": Path()}, "id", asked.id, asked)
+def _keys(asked: InitOptions) -> tuple[dict[str, Key], int]:
+    """Each node table's key, and the length of the longest code list.
+
+    Where a list repeats a code, a column that tells the rows apart and that the edges have too is a part of its key.
+    """
+    keys, longest = _columns(asked.node_tables or {"nodes": Path()}, "id", asked.id, asked), 0
+    edge_files = asked.edge_tables.values() or filter(None, [asked.edge_file])
+    in_edges = [name for file in edge_files for name in _column_names(file, asked)] if asked.codes else []
+    for name in (name for name in asked.node_tables if find_name(name, list(asked.code_lists))):
+        parser, key = _parser(asked.node_tables[name], keys[name], asked), keys[name]
+        longest = max(longest, len(parser.table))
+        longer = ((*key, one) for one in parser.table.columns if find_name(one, in_edges))
+        keys[name] = next((one for one in (key, *longer) if len(pc.unique(parser.key(one))) == len(parser.table)), key)
+    return keys, longest
 
 
-def _columns(
-    files: Mapping[str, Path], option: str, given: Sequence[str], asked: InitOptions
-) -> dict[str, tuple[str, ...]]:
+def _completed(source: Key, target: Key, keys: Mapping[str, Key], columns: Sequence[str]) -> tuple[Key, Key]:
+    """An end that names only the first part of a key in parts gets the others, if the edges have those columns."""
+    whole = {loosely(key[0]) for key in keys.values() if len(key) == 1}
+    for first, *others in (key for key in keys.values() if len(key) > 1):
+        if len(source) == len(target) == 1 and all(find_name(one, columns) for one in others):
+            if loosely(source[0]) == loosely(first) or loosely(target[0]) in whole - {loosely(source[0])}:
+                return (source if loosely(source[0]) in whole else (*source, *others)), target
+            return source, (*target, *others)
+    return source, target
+
+
+def _column_names(file: Path, asked: InitOptions) -> list[str]:
+    rows = first_rows(file, ReadOptions(encoding=asked.encoding, separator=asked.separator))
+    return list(dict.fromkeys(name for row in rows for name in row.names))
+
+
+def _parser(file: Path, key: Sequence[str], asked: InitOptions) -> TableParser:
+    mapping = FileMapping(file="", encoding=asked.encoding, separator=asked.separator)
+    return TableParser(read_table(file, key, mapping), mapping)
+
+
+def _columns(files: Mapping[str, Path], option: str, given: Sequence[str], asked: InitOptions) -> dict[str, Key]:
     is_named = asked.node_tables if option == "id" else asked.edge_tables
     return columns_of_each(files, option, given, asked) if is_named else dict.fromkeys(files, tuple(given))
 
 
-def _has_a_long_code_list(asked: InitOptions) -> bool:
-    file, keys = FileMapping(file="", encoding=asked.encoding, separator=asked.separator), _keys(asked)
-    lists = [name for name in keys if find_name(name, list(asked.code_lists))]
-    return any(len(read_table(asked.node_tables[name], keys[name], file)) > MAX_FEATURES for name in lists)
-
-
 def _has_labels_at_several_times(asked: InitOptions) -> bool:
     time, columns = str(asked.label_time), asked.labels_id or asked.id
-    file = FileMapping(file="", encoding=asked.encoding, separator=asked.separator)
-    parser = TableParser(read_table(Path(str(asked.labels or asked.nodes)), columns, file), file)
+    parser = _parser(Path(str(asked.labels or asked.nodes)), columns, asked)
     if not parser.table.find(time) or not (columns := tuple(one for one in columns if not find_name(one, [time]))):
         return False
     nodes, examples = (len(pc.unique(parser.key(key))) for key in (columns, (*columns, time)))

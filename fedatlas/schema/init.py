@@ -13,7 +13,7 @@ from fedatlas.datasets.opening import columns_needed
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.errors import ConfigError
 from fedatlas.io.faults import Fault, raise_errors
-from fedatlas.schema.checks import misfits, open_site
+from fedatlas.schema.checks import cell_faults, misfits, open_site
 from fedatlas.schema.database_draft import DatabaseDraft
 from fedatlas.schema.database_mapping import DatabaseMappingDraft
 from fedatlas.schema.graph_draft import GraphDraft, refuse_needed_leaks
@@ -62,7 +62,7 @@ def init_site(asked: InitOptions, folder: Path, *, overwrite: bool = False) -> N
     tables, site, derived = (*_adopt(mapping, agreed), {}) if agreed else _draft(mapping)
     tables = _in_use(tables, site.schema)
     raise_errors(fault for fault in tables.faults if fault.needs_option)
-    faults = [*tables.faults, *(fault for fault in misfits(tables, site) if fault.is_error or asked.tables)]
+    faults = [*cell_faults(tables), *(fault for fault in misfits(tables, site) if fault.is_error or asked.tables)]
     if not keeps_schema:
         content = asked.agreed_schema.read_bytes() if asked.agreed_schema else site.schema.as_yaml(_SCHEMA_COMMENT)
         write_atomically(folder / SCHEMA_FILE, content)

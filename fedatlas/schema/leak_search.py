@@ -48,6 +48,20 @@ def leak_in_numbers(values: np.ndarray, labels: np.ndarray) -> Mark | None:
     return _strongest(labels, search)
 
 
+def covering(values: np.ndarray, labels: np.ndarray, *, are_codes: bool) -> Mark | None:
+    """The values or the range that the positives have, if few of the negatives have them."""
+    if (is_positive := labels == 1).sum() < _LEAST_ROWS or (~is_positive).sum() < _LEAST_ROWS:
+        return None
+    if are_codes:
+        codes, counts = np.unique(values[is_positive], return_counts=True)
+        inside = np.isin(values, codes[counts >= (1 - NEARLY_ALL) * is_positive.sum()])
+    elif np.isnan(values[is_positive]).mean() >= NEARLY_ALL:
+        inside = np.isnan(values)
+    else:
+        inside = (np.nanmin(values[is_positive]) <= values) & (values <= np.nanmax(values[is_positive]))
+    return Mark(1, inside) if inside[is_positive].mean() >= NEARLY_ALL and inside[~is_positive].mean() <= 0.2 else None
+
+
 def follows(values: np.ndarray, amounts: np.ndarray) -> bool:
     from scipy.stats import spearmanr
 

@@ -17,7 +17,7 @@ from fedatlas.datasets.tables import SiteTables
 from fedatlas.io.faults import Fault, listed, quoted
 from fedatlas.io.spelling import loosely, names_an_amount
 from fedatlas.schema.inputs import is_trusted, option_name
-from fedatlas.schema.leak_search import NEARLY_ALL, follows, leak_in
+from fedatlas.schema.leak_search import NEARLY_ALL, covering, follows, leak_in
 from fedatlas.schema.money import amount_paid
 from fedatlas.targets import target_of
 from fedatlas.targets.base import Outcome
@@ -56,6 +56,8 @@ class _Suspect(NamedTuple):
     #: If `values` are figures of the column's cells: from some rows to the cells behind them, and a word in those.
     cells_of: Callable[[np.ndarray], np.ndarray] | None = None
     word: str = ""
+    #: Its cells were written after the labels, so it is enough that a value has nearly all the positives.
+    is_of_today: bool = False
 
 
 def find_leaks(tables: SiteTables, site: SiteExamples) -> dict[Source, Leak]:
@@ -120,7 +122,8 @@ def _nodes_and_edges(tables: SiteTables, site: SiteExamples) -> Iterator[_Suspec
     for column in schema.columns if tables.nodes else ():
         if not (column.encoder and column.encoder.reads == "images"):  # the model never sees the files' names
             nodes = np.flatnonzero((holders := _holders(column, schema, records)) >= 0)
-            yield _Suspect(("nodes", column.name), column, records.values[column.name][holders[nodes]], of_nodes[nodes])
+            values, is_log = records.values[column.name][holders[nodes]], schema.predict == "edges"
+            yield _Suspect(("nodes", column.name), column, values, of_nodes[nodes], is_of_today=is_log)
     paid = schema.edges.amount or amount_paid([one.name for one in schema.edges.columns if one.type == "number"])
     for column in schema.edges.columns if tables.edges else ():
         # Fraud keeps to some amounts.
@@ -191,7 +194,10 @@ def _evidence_on(outcome: Outcome, suspect: _Suspect, tries: int) -> str | None:
         is_plain = column.type in ("number", "date") and not suspect.leaks_only_if_complete
         rises = is_plain and follows(values, labels)
         return f"{quoted(column.name)} rises or falls with {quoted(outcome.name)}" if rises else None
-    if not (mark := leak_in("number" if suspect.cells_of else column.type, values, labels.astype(np.int64))):
+    mark = leak_in("number" if suspect.cells_of else column.type, values, labels.astype(np.int64))
+    if not mark and suspect.is_of_today:
+        mark = covering(values, labels, are_codes=column.type in ("category", "text", "boolean"))
+    if not mark:
         return None
     is_class, marked = labels == mark.label, mark.inside.sum()
     hits = (mark.inside & is_class).sum()

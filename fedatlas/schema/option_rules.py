@@ -62,8 +62,6 @@ def _refuse_other_form(asked: InitOptions, agreed: Schema | None) -> None:
     others = (GraphOptions, LogOptions, TypedGraphOptions) if asked.tables else (DatabaseOptions,)
     for flag in map(flag_of, asked.stated(*others)):
         raise ConfigError(f"{flag} does not go with --tables." if asked.tables else f"{flag} needs --tables.")
-    if asked.positive[1:] and not asked.tables:
-        raise ConfigError("a repeated --positive needs --tables.")
     if agreed and bool(agreed.database) != bool(asked.tables):
         raise ConfigError(f"The agreed schema is for {'--tables' if agreed.database else '--nodes and --edges'}.")
 

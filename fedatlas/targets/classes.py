@@ -120,7 +120,7 @@ class Classes(Target):
         label, counts = self.label, count_classes(tables, self.label.name)
         places = positions_in(cells_of(list(counts)), label.classes).tolist()
         known = {text: label.classes[at] for text, at in zip(counts, places, strict=True) if at >= 0}
-        if label.positive:
+        if label.positive and len(known) > 2:
             tallies: dict[bool, list[str]] = {True: [], False: []}
             for text in sorted(known, key=lambda text: (-counts[text], text)):
                 tallies[known[text] == label.positive].append(f"{quoted(text)} ({counts[text]:,})")

@@ -55,6 +55,27 @@ def test_rare_codes_of_a_public_list_are_hashed_and_never_listed(size, tmp_path)
     assert "K1" not in (tmp_path / "schema.yaml").read_text()
 
 
+@pytest.mark.parametrize(
+    "ids",
+    [
+        "--id dx=code --source visit --target code",
+        "--id dx=code --source code --target visit",
+        "--id dx=code --id dx=version --source visit --target code",
+        "--id dx=code --id dx=version --source visit --target has=code --target has=version",
+    ],
+)
+def test_a_code_that_two_versions_of_a_list_share_is_two_codes(ids, tmp_path):
+    tables = {
+        "visits": [["visit", "age", "back"], *([f"v{n}", 20 + n % 50, n % 7 % 2] for n in range(120))],
+        "codes": [["code", "version"], *([f"K{n}", version] for n in range(3) for version in (9, 10))],
+        "dx": [["visit", "code", "version"], *([f"v{n}", f"K{n % 3}", 9 + n % 2] for n in range(120))],
+    }
+    nodes = "--nodes visit=@visits.csv --id visit=visit --nodes dx=@codes.csv --codes dx --label back"
+    inputs = inputs_of(init(tmp_path, tables, f"{nodes} --edges has=@dx.csv {ids}"))
+    shares = {name: share for name, share in inputs["v5"].items() if name.startswith("has.code+version =")}
+    assert len(shares) == 6 and shares["has.code+version = 'K2:10': share"] == sum(shares.values()) == 1
+
+
 TYPED = (
     "--nodes patient=@patient.csv --id patient=patient_id --nodes visit=@visit.csv --id visit=visit_id "
     "--entity patient_id --label worse --edges of=@visit.csv --source visit_id --target patient_id "

@@ -86,3 +86,19 @@ def test_a_code_among_amounts_is_asked_about(code, init, tmp_path):
 def test_an_empty_list_is_no_label_and_a_blank_is_unknown(empty, init, tmp_path):
     assert init(["a,b", "['b']", empty, ""], "--label-separator ,")[0] == 0
     assert labels_in(tmp_path / "site", 4) == [[1, 1], [0, 1], [0, 0], None]
+
+
+def test_several_values_make_one_positive_class_at_every_site(init, tmp_path):
+    options = "--positive b --positive d"
+    assert init("abcd", options)[0] == 0
+    assert init("dcab", f"{options} --schema {tmp_path}/site/schema.yaml", out="other")[0] == 0
+    assert (labels_in(tmp_path / "site", 4), labels_in(tmp_path / "other", 4)) == ([0, 1, 0, 1], [1, 0, 0, 1])
+
+
+def test_a_later_site_with_its_own_codes_is_asked_too(init, tmp_path):
+    assert init(["ill", "well", "well"])[0] == 0
+    options = f"--schema {tmp_path}/site/schema.yaml --positive 1"
+    status, said = init([1, -1, 0], options, out="other")
+    assert status == 2 and "--unlabelled=-1 or --unlabelled=0" in said
+    assert init([1, -1, 0], f"{options} --unlabelled 0", out="other")[0] == 0
+    assert labels_in(tmp_path / "other", 3) == [1, 0, None]

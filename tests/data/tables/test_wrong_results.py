@@ -1,0 +1,71 @@
+"""What would train a wrong model is left out, or stops `check` and a run until a flag settles it."""
+
+import numpy as np
+import pytest
+
+from fedatlas.data.tables.loading import read_folder
+from fedatlas.errors import DataError
+from tests.database_support import clinic, init_clinic, write_database
+from tests.tables_support import bank_rows, changed, command, make_site, run_tables
+
+NODES, EDGES = bank_rows(150)
+
+
+@pytest.fixture(scope="module")
+def agreed(tmp_path_factory):
+    return make_site(tmp_path_factory.mktemp("first"), NODES, EDGES) / "schema.yaml"
+
+
+def with_cell(rows, column, cell):
+    return [rows[0], [cell if name == column else own for name, own in zip(*rows[:2], strict=True)], *rows[2:]]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "edges", "column", "problem"),
+    [
+        (changed(NODES, "country", {"DE": "276", "NA": "516", "中国": "156"}.get), EDGES, "country", "schema lacks"),
+        (changed(NODES, "balance", lambda cell: cell.replace(".", "")), EDGES, "balance", "far outside"),
+        (NODES, with_cell(EDGES, "time", "1901-01-01 00:00:00"), "time", "Far from the other times"),
+        (NODES, with_cell(EDGES, "payer", "1.23E+11"), "payer", "has rounded the id"),
+        (NODES, with_cell(EDGES, "payee", "0007"), "payee", "but for its case, leading zeros"),
+    ],
+    ids=["other codes", "cents", "a placeholder time", "a rounded id", "a padded id"],
+)
+def test_it_stops_until_the_column_is_kept(nodes, edges, column, problem, agreed, tmp_path, capsys):
+    site = make_site(tmp_path, nodes, edges, "--schema", agreed)
+    assert "The files have 1 error" in capsys.readouterr().out
+    assert command("check", site) == 1
+    with pytest.raises(DataError, match=f"{problem}.*--keep {column}"):
+        run_tables(tmp_path, [site])
+    assert command("check", make_site(tmp_path, nodes, edges, "--schema", agreed, "--keep", column, "--force")) == 0
+
+
+def test_a_linked_table_in_another_unit_stops_too(tmp_path, capsys):
+    first, tables = init_clinic(tmp_path / "first", clinic()), clinic(seed=1)
+    tables["lab"] = changed(tables["lab"], "value", lambda value: 1e9 * (value + 1e3))
+    assert command("check", init_clinic(tmp_path / "other", tables, "--schema", first / "schema.yaml")) == 1
+    assert "--ignore lab.value, or --keep lab.value" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("lost", [0, 0.1])
+@pytest.mark.parametrize(("blocked", "active"), [("blocked", "active"), ("2024-12-01", ""), ("", "2026-01-31")])
+def test_a_logs_node_table_that_shows_who_was_defrauded_is_left_out(lost, blocked, active, tmp_path, capsys):
+    """Cards are blocked after a fraud, and some because they were lost."""
+    rng = np.random.default_rng(0)
+    log = [[time, f"c{rng.integers(600)}", f"s{rng.integers(30)}", int(rng.random() < 0.03)] for time in range(1500)]
+    closed = {row[1] for row in log if row[3]} | {f"c{card}" for card in range(600) if rng.random() < lost}
+    cards = [[f"c{card}", blocked if f"c{card}" in closed else active, rng.integers(90)] for card in range(600)]
+    tables = {"log": [["step", "card", "shop", "fraud"], *log], "cards": [["card", "status", "age"], *cards]}
+    data = write_database(tmp_path / "data", tables)
+    options = "--id card --source card --target shop --source-type card --target-type shop --edge-time step"
+    options += f" --label fraud --predict edges --label-delay 9 --nodes {data}/cards.csv --edges {data}/log.csv"
+    assert command("init", *options.split(), "--out", tmp_path) == 0
+    assert "Left out 'status': it gives the label away" in capsys.readouterr().out
+    assert [column.name for column in read_folder(tmp_path)[0].columns] == ["age"]
+
+
+def test_an_option_may_name_one_tables_column_or_a_pattern(tmp_path):
+    nodes = [[{"balance": "amount"}.get(name, name) for name in NODES[0]], *NODES[1:]]
+    schema = read_folder(make_site(tmp_path, nodes, EDGES, "--ignore", "edges.amount", "--ignore", "o*"))[0]
+    assert [column.name for column in schema.columns] == ["amount", "country", "note", "reviewed"]
+    assert [column.name for column in schema.edges.columns] == ["type"]
