@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from fedatlas.data.tables.schema import Schema
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.datasets.unseen import Unseen
 from fedatlas.features.database import Database, Examples
+from fedatlas.targets import target_of
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -29,6 +31,15 @@ class SiteExamples(ABC):
     notes: tuple[str, ...] = ()
     #: Whose each row is, after `owned_by`.
     owners: Owners | None = None
+
+    @property
+    def scored_labels(self) -> np.ndarray:
+        """Those of the examples that get a score."""
+        return self.labels
+
+    @cached_property
+    def label_counts(self) -> str:
+        return target_of(self.schema.label).counts(self.scored_labels)
 
     @classmethod
     @abstractmethod

@@ -61,6 +61,11 @@ class GraphExamples(SiteExamples):
         notes = tuple(str(one) for one in tables.faults if not one.problem.startswith(endpoints.UNKNOWN_ENDPOINT))
         return replace(site, whole=replace(site.whole, notes=notes), notes=notes)
 
+    @property
+    def scored_labels(self) -> np.ndarray:
+        is_scored, labels = self.whole.is_scored, self.whole.labels
+        return self.labels if is_scored is None else labels[is_scored | is_labelled(labels)]
+
     def with_labels(self, tables: SiteTables) -> Self:
         label, nodes = self.schema.label, self.database.tables["nodes"]
         if self.schema.predict == "edges":

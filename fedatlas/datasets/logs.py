@@ -78,6 +78,7 @@ def _site(name: str, recipe: Recipe, records: Records, settings: TransactionsSet
     if released or settings.across.sums:
         spec = spec.model_copy(update={"counts_by_target": bool(records.counting_end)})
     train, val, test = (split(log.graph, part, labelled) for part in parts)
+    said, logged = records.said_at_the_start(private=bool(settings.protected_unit))
     return SiteData(
         name,
         spec,
@@ -87,7 +88,8 @@ def _site(name: str, recipe: Recipe, records: Records, settings: TransactionsSet
         recipe.model_dump(mode="json"),
         (cutoffs.note(time.type), *records.notes, *warnings),
         account_rows=released,
-        site_warnings=tuple(warnings),
+        site_notes=said,
+        site_warnings=(*warnings, *logged),
         border=_border(log, calendar, recipe, settings, place) if settings.across.sources else None,
         profile=Profile.of(recipe.agreed, records),
         times_are_dates=records.times_are_dates,

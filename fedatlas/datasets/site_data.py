@@ -71,6 +71,7 @@ def build_site(name: str, recipe: Recipe, records: Records, rule: SplitRule, set
         )
     preprocessing = recipe.model_dump(mode="json")
     train, val, test = splits
+    said, logged = records.said_at_the_start(private=bool(settings.protected_unit))
     return SiteData(
         name,
         spec_of(schema).model_copy(update={"linked_rows": bool(records.linked) and not settings.row_by_row}),
@@ -80,7 +81,8 @@ def build_site(name: str, recipe: Recipe, records: Records, rule: SplitRule, set
         preprocessing,
         (*notes, *scale_notes(schema.label), *records.notes),
         account_rows=rows,
-        site_notes=tuple(warnings),
+        site_notes=(*warnings, *said),
+        site_warnings=logged,
         border=_border(splits, views) if recipe.across.sources else None,
         profile=Profile.of(schema, records),
         times_are_dates=records.times_are_dates,

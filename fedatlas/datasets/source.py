@@ -15,7 +15,7 @@ from fedatlas.data.tables.records import Records
 from fedatlas.data.tables.rehearsal import with_values
 from fedatlas.data.tables.unit_rules import refuse_unfit_run
 from fedatlas.datasets.examples import SiteExamples
-from fedatlas.datasets.loading import load_examples, load_records
+from fedatlas.datasets.loading import load_examples
 from fedatlas.datasets.opening import file_path, read_folder, read_mapping
 from fedatlas.datasets.site_data import build_site
 from fedatlas.datasets.splits import SplitRule
@@ -54,7 +54,8 @@ def site_records(settings: TablesSettings, place: Place) -> tuple[str, Recipe, R
         refuse_unfit_run(name, schema.database, settings)
     recipe = Recipe(agreed=schema, mapping=mapping, across=settings.across)
     if not is_rehearsal:
-        return name, recipe, load_records(folder, schema, mapping, row_by_row=settings.row_by_row)
+        whole = load_examples(folder, schema, mapping, row_by_row=settings.row_by_row)
+        return name, recipe, replace(whole.records()[0], label_counts=whole.label_counts)
     if schema.predict == "edges" and settings.partition != "random":
         raise ConfigError("dataset.partition does not apply to a log of transactions. Cut it with dataset.owner.")
 
@@ -69,7 +70,12 @@ def site_records(settings: TablesSettings, place: Place) -> tuple[str, Recipe, R
     records, _ = whole.records(rehearsal, place.index)
     rehearsal = rehearsal.model_copy(update={"part": place.index if owners else None})
     notes = (f"This is a rehearsal on one of {place.count} parts of {name} ({way}).", *records.notes)
-    return part_name, recipe.model_copy(update={"rehearsal": rehearsal}), replace(records, notes=notes)
+    counts = "" if place.index and settings.protected_unit else whole.label_counts  # one log needs it only once
+    return (
+        part_name,
+        recipe.model_copy(update={"rehearsal": rehearsal}),
+        replace(records, notes=notes, label_counts=counts),
+    )
 
 
 def sites_by_owner(settings: TablesSettings, asked: int | None) -> int:

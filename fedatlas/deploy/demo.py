@@ -5,11 +5,12 @@ from pathlib import Path
 
 from fedatlas.data.banks import MAPPING, generate_bank
 from fedatlas.data.banks_files import bank_files
-from fedatlas.data.tables.enrolment import Enrolment, enrol
 from fedatlas.deploy.compose import DEMO_HOST, DEMO_PORT, DEMO_SITES
 from fedatlas.deploy.kits import Server, provision
 from fedatlas.deploy.policies import confirm_columns, write_policy
 from fedatlas.privacy.identity import make_identity, pin_roster
+from fedatlas.schema.init import init_site
+from fedatlas.schema.options import InitOptions
 from fedatlas.server_app.run_folder import refuse_taken
 from fedatlas.settings.tables import SCHEMA_FILE, BanksSettings, TablesSettings
 from fedatlas.storage.files import write_new
@@ -38,18 +39,18 @@ def fill_with_generated_bank(kit: Path, index: int, banks: BanksSettings, schema
     write_new(kit / "data" / "README.txt", "Generated data. No account or payment here is real.\n")
     nodes, edges = MAPPING.nodes, MAPPING.edges
     assert nodes and edges
-    tables = Enrolment(
+    tables = InitOptions(
         nodes=kit / "data" / nodes.file,
         id=nodes.id,
-        label=nodes.label,
+        label=(str(nodes.label),),
         label_time=nodes.label_time,
         edges=kit / "data" / edges.file,
         source=edges.source,
         target=edges.target,
         edge_time=edges.time,
-        schema=schema,
+        agreed_schema=schema,
     )
-    enrol(tables, kit / "site")
+    init_site(tables, kit / "site")
     size = round(banks.accounts * TablesSettings.model_fields["train_share"].default)
     write_policy(kit / "site", size, kit.name)
     confirm_columns(kit / "site")  # the generator computes none of them from payments

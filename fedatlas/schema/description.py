@@ -13,6 +13,7 @@ from fedatlas.data.tables.schema import NODE_TYPE, RELATION, Schema
 from fedatlas.data.tables.shapes import vector_parts
 from fedatlas.datasets.endpoints import UNKNOWN_ENDPOINT
 from fedatlas.datasets.splits import show_time
+from fedatlas.features.future import AS_OF_NOTE
 from fedatlas.io.cells import as_numpy, blank, distinct
 from fedatlas.io.faults import counted, listed, quoted
 from fedatlas.io.numbers import MARKS
@@ -190,6 +191,8 @@ def _about_the_graph(site: NewSite, records: Records) -> Iterator[str]:
         yield "The label is on the edges: a node is positive if any of its edges is."
     if mapping.edges:
         yield f"The edges are {'directed' if schema.edges.directed else 'undirected'}."
+    if schema.as_of_examples:
+        yield AS_OF_NOTE
     for name, figure in site.derived.items():
         yield f"{quoted(name)} follows from the edges ({figure}), so its role is `relational`."
     if mapping.edges and mapping.nodes and not mapping.graph:

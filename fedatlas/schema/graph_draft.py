@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from fedatlas.data.tables.column_draft import by_words, draft_column
-from fedatlas.data.tables.own_links import has_several_examples
 from fedatlas.data.tables.pretrained import pretrained
 from fedatlas.data.tables.profile import evenly
 from fedatlas.data.tables.records import Records
@@ -17,6 +16,7 @@ from fedatlas.datasets.loading import parse_examples
 from fedatlas.datasets.splits import show_time
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.errors import ConfigError, DataError
+from fedatlas.features.future import guarded
 from fedatlas.io.cells import distinct, sample
 from fedatlas.io.faults import listed, quoted, raise_errors
 from fedatlas.io.spelling import fold
@@ -67,9 +67,7 @@ class GraphDraft:
     def parse(self) -> SiteExamples:
         site = parse_examples(self.tables, self.schema)
         raise_errors(fault for fault in self.tables.faults if fault.needs_option)
-        records = site.records()[0]
-        schema = self.schema.model_copy(update={"types": with_scored(self.schema.types, records)})
-        self.schema = schema.model_copy(update={"examples_apart": has_several_examples(schema, records)})
+        self.schema = self.schema.model_copy(update={"types": with_scored(self.schema.types, site.records()[0])})
         return replace(site, schema=self.schema)
 
     def finish(self, site: SiteExamples, leaks: Mapping[Source, Leak]) -> tuple[Schema, dict[str, str]]:
@@ -89,7 +87,7 @@ class GraphDraft:
         columns = [one.model_copy(update={"role": "relational"}) if one.name in derived else one for one in columns]
         edges = edges.model_copy(update={"directed": directed, "time": _with_end(edges.time, records, people)})
         edges = edges.model_copy(update={"summaries": _summary_scales(edges, records, people)})
-        return schema.model_copy(update={"columns": tuple(columns), "edges": edges}), derived
+        return guarded(schema.model_copy(update={"columns": tuple(columns), "edges": edges}), records), derived
 
     def _draft_edges(self, parser: TableParser, parties: Mapping[str, str | None]) -> Edges:
         mapping, asked, time = self._mapping, self._mapping.asked, None

@@ -72,11 +72,8 @@ def bare_records(site: SiteExamples) -> Records:
 
 
 def example_labels(tables: SiteTables, site: SiteExamples) -> np.ndarray:
-    """One label for each thing that gets a score: a whole graph counts once, and a node of an unscored type never."""
+    """One label for each thing that gets a score: a whole graph counts once."""
     if tables.nodes and (graph := tables.mapping.graph):
         graphs, labelled_first = distinct(tables.nodes.key((graph,)))[1], np.argsort(~is_labelled(site.labels))
         return site.labels[labelled_first[np.unique(graphs[labelled_first], return_index=True)[1]]]
-    if site.schema.scored_types:
-        records = site.records()[0]
-        return records.labels[records.is_scored | is_labelled(records.labels)]
-    return site.labels
+    return site.scored_labels

@@ -72,6 +72,13 @@ class Records:
     edge_counted: np.ndarray | None = None
     #: The end whose site counts a transaction: 0 for the source, and 1 for the target.
     counting_end: int = 0
+    #: How many of the whole folder's labels are of each class, and unknown.
+    label_counts: str = ""
+
+    def said_at_the_start(self, *, private: bool) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """`label_counts` as a site's notes and warnings. Under privacy only a warning stays at a simulated site."""
+        counts = (self.label_counts,) if self.label_counts else ()
+        return ((), counts) if private else (counts, ())
 
     def subset(self, accounts: np.ndarray, edges: np.ndarray) -> "Records":
         """Keep what the two boolean masks select. Any other end of a kept edge becomes an outsider.

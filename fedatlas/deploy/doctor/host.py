@@ -70,17 +70,14 @@ def check_data(site: Path) -> str:
 
 
 def _check_tables(site: Path) -> str:
-    from fedatlas.data.tables.checking import check_folder
     from fedatlas.data.tables.loading import read_folder
     from fedatlas.data.tables.schema import Schema
-    from fedatlas.data.tables.splits import SplitRule
-    from fedatlas.settings.tables import TablesSettings
+    from fedatlas.schema.checks import check_folder
 
     schema, agreed = read_folder(site)[0], site.parent / "agreed-schema.yaml"
     if agreed.exists() and Schema.read(agreed).digest != schema.digest:
         raise DataError(f"The site's schema is not {agreed}. Map the columns again: fedatlas init --schema {agreed}")
-    defaults = TablesSettings(sites=(str(site),))
-    faults = check_folder(site, SplitRule(defaults.train_share, defaults.val_share, seed=0))[1]
+    faults = check_folder(site).faults
     if errors := [fault for fault in faults if fault.is_error]:
         raise DataError(f"{errors[0]}\n`fedatlas check {site}` lists all {counted(len(errors), 'error')}.")
     if faults:

@@ -5,8 +5,11 @@ import shlex
 import numpy as np
 import pytest
 
-from fedatlas.data.tables.loading import read_folder
-from tests.tables_support import as_text, command, site_data
+from fedatlas.data.graph import Place
+from fedatlas.datasets.opening import read_folder
+from fedatlas.datasets.source import load_site
+from fedatlas.settings.tables import TablesSettings
+from tests.tables_support import as_text, command, run_tables, site_data
 
 FORMS = {"nodes": "--nodes {} --id id", "database": "--tables {}"}
 
@@ -102,3 +105,12 @@ def test_a_later_site_with_its_own_codes_is_asked_too(init, tmp_path):
     assert status == 2 and "--unlabelled=-1 or --unlabelled=0" in said
     assert init([1, -1, 0], f"{options} --unlabelled 0", out="other")[0] == 0
     assert labels_in(tmp_path / "other", 3) == [1, 0, None]
+
+
+def test_a_run_says_how_it_took_the_labels_and_under_privacy_only_logs_it(init, tmp_path):
+    assert init(["yes", "no", "no", ""])[0] == 0
+    counts = "Labels of 'y': 30 positive ('yes'), 60 negative ('no'); 30 unknown."
+    run = run_tables(tmp_path, [tmp_path / "site"], "sites=2", "rounds=1", "compare_alone=false", "model=linear")
+    assert run.results.notes.count(counts) == 1
+    private = load_site(TablesSettings(sites=(str(tmp_path / "site"),)).protecting("site"), Place(0, 1, 0, tmp_path))
+    assert (counts in private.site_warnings, counts in private.site_notes) == (True, False)

@@ -348,7 +348,7 @@ def test_one_class_and_an_empty_validation_set_are_named(desk):
     assert "All labels are of one class, '1'" in said and "validation set is empty" in said
     desk.write("n.csv", [["id", "y", "x"], *([at, 1, at % 5] for at in range(20))])
     notes = run_tables(desk.folder, [desk.folder / "site"], "rounds=1", "sites=1", "dataset.val_share=0").results.notes
-    assert [note[:27] for note in notes[:2]] == ["All labels are of one class", "The validation set is empty"]
+    assert [note[:27] for note in notes[1:3]] == ["All labels are of one class", "The validation set is empty"]
 
 
 @pytest.mark.parametrize(("end", "way"), [(0, "start"), (1, "end")])
