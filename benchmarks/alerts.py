@@ -16,8 +16,8 @@ from pyarrow import csv as arrow_csv
 import fedatlas
 from benchmarks import planted
 from benchmarks.across import CARD_FILE, enrolled, quietly
+from benchmarks.kept import FILES
 from benchmarks.protocol import journal_of, parser_for, print_table, spread
-from benchmarks.tables_joining import FILES
 from fedatlas.data import sources
 from fedatlas.data.graph import Graph, Place
 from fedatlas.inference.model import Alerts, Model

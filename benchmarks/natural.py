@@ -10,7 +10,7 @@ import fedatlas
 from benchmarks.journal import Journal
 from benchmarks.natural_sites import NATURAL, Sites
 from benchmarks.protocol import DATASETS, SITES, STRATEGIES, journal_of, parser_for, percents, print_table, spread
-from fedatlas.report.site_verdict import VERDICT_FILE, Contender, Verdict
+from fedatlas.report.site_verdict import VERDICT_FILE, Candidate, Comparison
 from fedatlas.settings.adapt import PATIENCE
 
 METHODS: dict[str, tuple[str, ...]] = {f"`{name}`": (f"strategy={name}",) for name in ("auto", "fedadam", *STRATEGIES)}
@@ -33,9 +33,9 @@ def measured(journal: Journal, data: str, job: Sequence[str], seed: int) -> dict
         run = fedatlas.run(
             sites, *job, *NATURAL[data].overrides, dataset=dataset, seed=seed, output=scratch, report=False, quiet=True
         )
-        verdicts = [Verdict.model_validate_json(file.read_bytes()) for file in scratch.rglob(VERDICT_FILE)]
+        verdicts = [Comparison.model_validate_json(file.read_bytes()) for file in scratch.rglob(VERDICT_FILE)]
         figures = {name: [getattr(site, name) for site in run.results.sites] for name in ("test", "chosen", "alone")}
-        figures["linear"] = [verdict.models[Contender.LINEAR].test for verdict in verdicts]
+        figures["linear"] = [verdict.models[Candidate.LINEAR].test for verdict in verdicts]
         figures["joint"] = [verdict.chosen.is_joint for verdict in verdicts]
         means = {name: 100 * statistics.mean(values) for name, values in figures.items()}
         return {**means, "strategy": run.results.strategy, "notes": run.results.notes}

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import fedatlas
 from benchmarks.journal import Journal
+from benchmarks.kept import FILES
 from benchmarks.protocol import journal_of, parser_for, print_table, spread
-from benchmarks.tables_joining import FILES
 from fedatlas.report.tables import gains, mean_gain, mean_score
 from fedatlas.schema.init import init_site
 from fedatlas.storage.results import Results

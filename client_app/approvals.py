@@ -40,6 +40,8 @@ class Approval(Stored):
         if self.settings is None:
             return False
         shown = parse_settings(self.settings)
+        if any(config_hash(asked) == config_hash(shown.companion(name)) for name in shown.companions):
+            return True
         keys = () if shown.bars_probe else shown.adapt
         autos = {key: value for key, value in shown.strategy if value == "auto"}
         unsettled: dict[str, Any] = {"strategy": asked.strategy.model_copy(update=autos), "model": asked.model}

@@ -20,7 +20,12 @@ from fedatlas.protocol.messages import Arrays, Failure, FailureCode, ProtocolErr
 from fedatlas.settings.privacy import Purpose
 from fedatlas.storage.packing import DamagedError
 
-_EXACT_FIELDS = {RequestType.TRAIN: {"score"}, RequestType.EVALUATE: {"score"}, RequestType.CONCLUDE: {"final"}}
+_EXACT_FIELDS = {
+    RequestType.TRAIN: {"score"},
+    RequestType.EVALUATE: {"score"},
+    RequestType.COMPARE: {"validation", "gain"},
+    RequestType.CONCLUDE: {"final"},
+}
 _SIMULATION_FIELDS = {RequestType.HELLO: {"personal", "notes"}, RequestType.EXPORT: {"personal"}}
 _CODES: dict[type[Exception], FailureCode] = {
     DivergedError: "diverged",
@@ -42,7 +47,7 @@ def release(reply: Reply, context: PrivacyContext, *, resent: bool = False) -> R
     allowed |= {"key"} if kind is RequestType.JOIN else set()
     allowed |= _EXACT_FIELDS.get(kind, set()) if context.sends_exact_scores else set()
     allowed |= _SIMULATION_FIELDS.get(kind, set()) if context.simulated else set()
-    fields = outgoing_fields(context.settings, kind, noised_score=context.sends_noised_score)
+    fields = outgoing_fields(context.settings, kind, noised_score=context.allows_noised_scores)
     arrays = {} if kind is RequestType.EXPORT and context.simulated else reply.arrays
     filled = {name for name, value in reply.header if value is not None}
     if stray := (filled - allowed) | (arrays.keys() - fields.keys()):

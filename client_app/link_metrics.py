@@ -2,13 +2,13 @@
 
 from typing import Any, cast
 
-from fedatlas.client_app.alone import train_alone
-from fedatlas.client_app.candidates import Candidate
-from fedatlas.client_app.finetune import finetune
+from fedatlas.client_app.fitting.best import Fitted
+from fedatlas.client_app.fitting.networks import finetune, train_alone
+from fedatlas.client_app.snapshots import Snapshot
 from fedatlas.client_app.trainer import Trainer
-from fedatlas.client_app.verdict.bootstrap import interval, resampled_ratios
 from fedatlas.data.graph import Split
 from fedatlas.data.links.graph import LinkGraph, Links, LinkSplit
+from fedatlas.evaluation.bootstrap import interval, resampled_ratios
 from fedatlas.model_file import SiteModel, model_files
 from fedatlas.models.ensemble import Ensemble
 from fedatlas.models.links import ranking
@@ -28,16 +28,16 @@ MATCHES_FILE = "matches.csv"
 
 
 def conclude_links(
-    trainer: Trainer, candidate: Candidate, finetuned: Trainer | None = None, alone: Trainer | None = None
+    trainer: Trainer, snapshot: Snapshot, finetuned: Fitted[Trainer] | None = None, alone: Fitted[Trainer] | None = None
 ) -> tuple[FinalMetrics, dict[str, bytes]]:
     settings, data = trainer.settings, trainer.data
     splits = [cast(LinkSplit, split) for split in (data.train, data.val, data.test)]
     terms, own = splits[2].graph.terms, "shared" if settings.strategy.shared_roles() else "alone"
     trained = {own: trainer}
     if own == "shared" and (settings.compare_alone or finetuned):
-        trained["finetuned"] = finetuned or finetune(trainer, data)
+        trained["finetuned"] = (finetuned or finetune(trainer, data)).model
     if own == "shared" and settings.compare_alone:
-        trained["alone"] = alone or train_alone(settings, data, twin=trainer)
+        trained["alone"] = (alone or train_alone(settings, data, twin=trainer)).model
     chosen = _chosen(trained, data.val, wary=bool(settings.unit))
     rankers: dict[str, Any] = {name: one.network for name, one in trained.items()}
     rankers["popularity"] = ranking.by_popularity
@@ -48,9 +48,9 @@ def conclude_links(
     measures: dict[Any, Any] = {name: ranking.means(one) for name, one in sums.items()}
     scores = {name: one.get(settings.dataset.metric) for name, one in measures.items()}
     final = FinalMetrics(
-        round=candidate.round,
+        round=snapshot.round,
         test_count=len(data.test),
-        val=candidate.val,
+        val=snapshot.val,
         test=scores[own],
         alone=scores.get("alone"),
         baseline="alone" if {"shared", "alone"} <= trained.keys() else None,

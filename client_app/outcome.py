@@ -113,6 +113,7 @@ def _results(settings: Settings, store: Store, request: Request, reply: Reply, n
         best_round=final.round,
         scores_from="exact",
         privacy=reply.header.spent and reply.header.spent.model_dump(),
+        pooled_gain=request.header.evidence and request.header.evidence.gain,
         notes=run_notes(settings),
         val=Means.of([(final.val, 1)]),
         sites=[SiteResult(name=name, details=figures, **final.model_dump())],

@@ -73,8 +73,16 @@ class PrivacyContext:
         return self.scores in ("simulation", "exact")
 
     @property
+    def allows_noised_scores(self) -> bool:
+        return not (self.policy and self.policy.metrics == "none")
+
+    @property
     def sends_noised_score(self) -> bool:
-        return bool(self.plan and self.plan.allowance("metric") and not (self.policy and self.policy.metrics == "none"))
+        return bool(self.plan and self.plan.allowance("metric")) and self.allows_noised_scores
+
+    @property
+    def sends_noised_gain(self) -> bool:
+        return bool(self.plan and self.plan.allowance("gain")) and self.allows_noised_scores
 
     def count_to_send(self, exact: int) -> int:
         return exact if self.sends_exact_scores and not self._dp else self._declared_size

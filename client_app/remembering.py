@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from fedatlas.client_app.verdict.comparison import ModelComparison
 from fedatlas.data.graph import Graph, SiteData
 from fedatlas.data.tables.profile import evenly
 from fedatlas.data.tables.recipe import Recipe
+from fedatlas.evaluation.comparison import Assessment
 from fedatlas.features.groups import feature_groups
 from fedatlas.inference.memory import AlertRate, Memory, Review
 from fedatlas.inference.reasons import Typical
@@ -14,7 +14,7 @@ from fedatlas.models.ensemble import Ensemble, Scorer
 from fedatlas.privacy.fine_print import fine_print
 from fedatlas.privacy.plan import planned_guarantee
 from fedatlas.privacy.wording import NO_GUARANTEE, guarantee_text
-from fedatlas.report.site_verdict import Verdict
+from fedatlas.report.site_verdict import Comparison
 from fedatlas.settings.run import Settings
 from fedatlas.storage.audit import code_hash, config_hash
 
@@ -22,7 +22,7 @@ _RATE_ROWS = 50_000
 
 
 def remembered(
-    ensemble: Ensemble, comparison: ModelComparison, data: SiteData, settings: Settings, verdict: Verdict | None
+    ensemble: Ensemble, comparison: Assessment, data: SiteData, settings: Settings, verdict: Comparison | None
 ) -> Memory:
     chosen, threshold = comparison.chosen, comparison.thresholds.get(comparison.chosen)
     task, tested_on = ensemble.task, (comparison.test[chosen], data.test.labels)

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +11,13 @@ import torch
 from fedatlas.client_app import gate, masking
 from fedatlas.client_app.across.step import RECEIVED_KEY, as_stored
 from fedatlas.client_app.across.steps import answer_across
-from fedatlas.client_app.candidates import Candidates
+from fedatlas.client_app.conclusion import FITTED_KEY, compare, conclude
 from fedatlas.client_app.host import Host
 from fedatlas.client_app.learners.base import Turn
 from fedatlas.client_app.loaded_site import LoadedSite, load_site, spec_for
 from fedatlas.client_app.privacy_context import PrivacyContext
 from fedatlas.client_app.private.data_rules import unit_count
+from fedatlas.client_app.snapshots import Snapshots
 from fedatlas.client_app.stand_in import log_hidden, without_rows
 from fedatlas.client_app.store import Store
 from fedatlas.client_app.terms import own_terms
@@ -26,6 +27,7 @@ from fedatlas.data.across.received import RECEIVED_FILE, REFRESHED_FILE, Receive
 from fedatlas.errors import ConfigError
 from fedatlas.models.features import mean_row
 from fedatlas.models.memory import refuse_too_large_for_site
+from fedatlas.privacy.masks import Masks
 from fedatlas.privacy.policy import Policy, read_policy
 from fedatlas.privacy.refusal import Refusal
 from fedatlas.protocol.messages import Arrays, Reply, ReplyHeader, Request, RequestHeader, RequestType, SiteInfo
@@ -33,6 +35,7 @@ from fedatlas.registry import parse_settings
 from fedatlas.settings.privacy import DpSettings
 from fedatlas.settings.run import Settings
 from fedatlas.settings.tables import TablesSettings
+from fedatlas.storage.audit import digest_of
 from fedatlas.storage.packing import as_array
 
 #: What one job leaves in the store. It may have been fitted under a weaker unit, so the next job must not see it.
@@ -64,6 +67,11 @@ class Site:
             torch.set_num_threads(settings.threads)
             if settings.is_masked and header.type is RequestType.TRAIN:
                 context.masks = masking.masks_for(request, settings, host, site.data, job)
+            elif settings.is_masked and header.type is RequestType.COMPARE and context.sends_noised_gain:
+                secret, cohort = masking.checked_cohort(
+                    header, settings, host, site.data.name, job, settings.privacy.smallest_cohort
+                )
+                context.masks = Masks(secret, header.round, cohort, digest_of(b"gain"), 1)
             turn = Turn(request, context, self._store)
             resent = header.type is RequestType.JOIN and bool(job)
             reply = gate.release(self._reply_or_stand_in(turn, site, job), context, resent=resent)
@@ -112,7 +120,7 @@ class Site:
             turn.state.clear()
             reply = self._reply(turn, LoadedSite(site.dataset, site.place, without_rows(site.data)), job)
             log_hidden(error)
-            if turn.request.header.type is RequestType.CONCLUDE:
+            if turn.request.header.type in (RequestType.COMPARE, RequestType.CONCLUDE):
                 turn.state.clear()  # a model that was made of no rows is not worth keeping
             return reply
 
@@ -125,9 +133,13 @@ class Site:
             case RequestType.ACROSS:
                 return answer_across(turn, site.data, self._host, job)
             case RequestType.TRAIN | RequestType.EVALUATE:
+                turn.state |= {FITTED_KEY: {}} if self._store.get(FITTED_KEY) else {}  # a resumed job may train on
                 return site.learner_for(turn.context.settings, job.get("centre")).answer_round(turn)
+            case RequestType.COMPARE:
+                return compare(turn, site.data, site.learner_for(turn.context.settings, job.get("centre")))
             case RequestType.CONCLUDE:
-                reply = site.learner_for(turn.context.settings, job.get("centre")).conclude(turn)
+                learner = site.learner_for(turn.context.settings, job.get("centre"))
+                reply = learner.conclude(turn, partial(conclude, turn, site.data, learner))
                 if "files" in turn.state and site.data.border:
                     name = REFRESHED_FILE if turn.context.settings.refresh else RECEIVED_FILE
                     turn.state["files"][name] = (self._store.get(RECEIVED_KEY) or as_stored(Received()))["content"]
@@ -150,6 +162,7 @@ class Site:
             examples=context.count_to_send(len(data.train)),
             device=str(pick_device(context.settings.device)),
             scores=context.scores,
+            sends_gain=context.sends_noised_gain,
             calendar=data.border.calendar if context.settings.across.sums and data.border else None,
         )
         # For the warning that the noise will drown the signal. A real site's declared size serves there.
@@ -181,7 +194,7 @@ class Site:
         if settings.model.centre:  # on the mean over all sites, if the feature weights are shared
             job["centre"] = request.arrays["centre"] if "centre" in request.arrays else _own_mean(site, settings)
         if self._store.get("job") or request.header.trial:
-            for key in (*_JOB_STATE, RECEIVED_KEY, *Candidates.LABELS):
+            for key in (*_JOB_STATE, FITTED_KEY, RECEIVED_KEY, *Snapshots.LABELS):
                 self._store.put(key, {})
         folder = settings.refresh or settings.extend
         earlier = self._host.earlier_model(Path(folder), site.data.name) if folder else None

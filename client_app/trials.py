@@ -1,7 +1,7 @@
 """A site's part in a job's probe: it starts each trial afresh, and can go back to the best one."""
 
-from fedatlas.client_app.candidates import Candidates
 from fedatlas.client_app.file_store import REPLIES
+from fedatlas.client_app.snapshots import Snapshots
 from fedatlas.client_app.store import Store
 from fedatlas.privacy.refusal import Refusal
 from fedatlas.protocol.messages import Arrays, Trial
@@ -10,7 +10,7 @@ from fedatlas.settings.run import Settings
 #: All that training leaves in the store.
 _STATE = (
     *("job", "summary", "memory", "personal", "personal_adam", "shared_adam", "unsent", "passes"),
-    *(REPLIES, *Candidates.KEYS),
+    *(REPLIES, *Snapshots.KEYS),
 )
 
 

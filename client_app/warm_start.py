@@ -8,7 +8,7 @@ from fedatlas.client_app.trainer import Trainer
 from fedatlas.data.links.named import names_in, positions, saved_terms
 from fedatlas.model_file import read_model
 from fedatlas.models.ensemble import Gnn
-from fedatlas.report.site_verdict import Contender
+from fedatlas.report.site_verdict import Candidate
 
 
 @torch.no_grad()
@@ -17,7 +17,7 @@ def warm_start(trainer: Trainer, file: Path) -> None:
     if not file.is_file():
         return
     saved = read_model(file)
-    earlier = saved.ensemble.members.get(Contender.SHARED) or saved.ensemble.members[Contender.ALONE]
+    earlier = saved.ensemble.members.get(Candidate.SHARED) or saved.ensemble.members[Candidate.ALONE]
     assert isinstance(earlier, Gnn)
     values, parameters = dict(earlier.network.named_parameters()), dict(trainer.network.named_parameters())
     if trainer.data.spec.level == "link":  # the site's own terms have changed, so their rows go by name

@@ -9,8 +9,6 @@ from fedatlas.settings.dataset import Metric
 
 #: From how often each row was drawn, as (rows, resamples), to a score for each resample.
 WeightedScore = Callable[[np.ndarray], np.ndarray]
-#: As a multiple of the loss of guessing.
-UNFIT_LOSS = 1.5
 
 
 def score(metric: Metric, probabilities: np.ndarray, labels: np.ndarray) -> float | None:
@@ -34,25 +32,12 @@ def score(metric: Metric, probabilities: np.ndarray, labels: np.ndarray) -> floa
     return min(1.0, float(np.mean([ranking_score(labels == one, probabilities[:, one]) for one in ranked])))
 
 
-def brier_merits(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """One minus each row's Brier score."""
-    return np.asarray(2 * probabilities[np.arange(len(labels)), labels] - (probabilities**2).sum(axis=1))
-
-
 def brier_merit(probabilities: np.ndarray, labels: np.ndarray, balance: float) -> float:
     """One minus the Brier score, with classes weighted as in training."""
     if not len(labels):
         return 0.0
-    return float(np.average(brier_merits(probabilities, labels), weights=np.bincount(labels)[labels] ** -balance))
-
-
-def is_unfit(probabilities: np.ndarray, labels: np.ndarray, balance: float) -> bool:
-    """Whether a model's loss is far above that of guessing. Even a few positives show this, as negatives count too."""
-    if not len(labels):
-        return False
-    losses = -np.log(probabilities[np.arange(len(labels)), labels].clip(1e-12))
-    loss = np.average(losses, weights=np.bincount(labels)[labels] ** -balance)
-    return bool(loss > UNFIT_LOSS * np.log(probabilities.shape[1]))
+    merits = 2 * probabilities[np.arange(len(labels)), labels] - (probabilities**2).sum(axis=1)
+    return float(np.average(merits, weights=np.bincount(labels)[labels] ** -balance))
 
 
 def mean_over_labels(metric: Metric, probabilities: np.ndarray, labels: np.ndarray) -> float | None:

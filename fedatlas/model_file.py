@@ -33,7 +33,7 @@ MODEL_FILE, LINKS_FILE = "model.safetensors", "links.data.safetensors"
 #: 3 added transactions, what crosses between sites, and the memory.
 #: 4 added amounts, several labels, typed graphs and encoded columns.
 #: 5 moved a link model's links and names to LINKS_FILE, and added intervals and a calibration for each label.
-#: 6 added linear members and survival.
+#: 6 added linear members, survival, and a blend's weights and intercepts.
 FORMAT_VERSION = 6
 _LINKS_FORMAT_VERSION = 1
 #: The keys of a link model's preprocessing that name the site's users, items and terms.
@@ -75,20 +75,32 @@ def _with_agreed_names_only(preprocessing: Mapping[str, Any]) -> dict[str, Any]:
     return {**preprocessing, "terms": terms | agreed, "synonyms": {}}
 
 
-def _model_bytes(model: SiteModel, links_hash: str | None) -> bytes:
+def packed_members(ensemble: Ensemble) -> tuple[dict[str, Any], Arrays]:
+    """The members as plain values and arrays."""
     arrays: Arrays = {}
     members = {}
-    for name, member in model.ensemble.members.items():
+    for name, member in ensemble.members.items():
         members[name], own_arrays = _packed(member)
         arrays |= {f"{name}/{key}": np.array(array, order="C") for key, array in own_arrays.items()}
+    return {"members": members, "reads": ensemble.reads}, arrays
+
+
+def unpacked_members(description: Mapping[str, Any], arrays: Arrays, empty: Ensemble) -> Ensemble:
+    empty.reads = {name: tuple(sources) for name, sources in description["reads"].items()}
+    for name, entry in description["members"].items():
+        empty.members[name] = _unpacked(entry, _under(name, arrays), empty)
+    return empty
+
+
+def _model_bytes(model: SiteModel, links_hash: str | None) -> bytes:
+    members, arrays = packed_members(model.ensemble)
     description = {
         "format_version": FORMAT_VERSION,
         "notice": _NOTICE,
         "site": model.site,
         "layout": model.ensemble.spec.model_dump(),
         "task": model.ensemble.task.settings.model_dump(),
-        "members": members,
-        "reads": model.ensemble.reads,
+        **members,
         "chosen": model.chosen,
         "thresholds": dict(model.thresholds),
         "preprocessing": dict(model.preprocessing),
@@ -139,7 +151,7 @@ def _with_links(model: SiteModel, path: Path, expected_hash: str) -> SiteModel:
 
 def _packed(member: Predictor) -> tuple[dict[str, Any], Arrays]:
     if isinstance(member, Blend):
-        return {"kind": "blend", "parts": member.parts}, {}
+        return {"kind": "blend", **asdict(member)}, {}
     if isinstance(member, Linear):
         return {"kind": "linear"}, asdict(member)
     if isinstance(member, Trees):
@@ -156,10 +168,7 @@ def _packed(member: Predictor) -> tuple[dict[str, Any], Arrays]:
 def _unpacked_model(description: dict[str, Any], arrays: Arrays) -> SiteModel:
     spec = DataSpec.model_validate(description["layout"])
     task = _section(description["task"], TASKS)
-    reads = {name: tuple(sources) for name, sources in description["reads"].items()}
-    ensemble = Ensemble(spec, build_task(task), reads=reads)
-    for name, entry in description["members"].items():
-        ensemble.members[name] = _unpacked(entry, _under(name, arrays), ensemble)
+    ensemble = unpacked_members(description, arrays, Ensemble(spec, build_task(task)))
     if description["chosen"] not in ensemble.members:
         raise ValueError("the chosen model is missing")
     thresholds = {name: float(threshold) for name, threshold in description["thresholds"].items()}
@@ -184,7 +193,7 @@ def _unpacked(entry: dict[str, Any], arrays: Arrays, earlier: Ensemble) -> Predi
     if not {*entry.get("parts", ()), entry.get("fed_by")} <= {*earlier.members, None}:
         raise ValueError("a member builds on one that is missing")
     if entry["kind"] == "blend":
-        return Blend(tuple(entry["parts"]))
+        return Blend(tuple(entry["parts"]), tuple(entry.get("weights", ())), entry.get("shifts", {}))
     if entry["kind"] == "linear":
         return Linear(**arrays)
     if entry["kind"] == "trees":

@@ -38,6 +38,7 @@ _WHEN = {
     RequestType.JOIN: "on joining",
     RequestType.ACROSS: "before round 1",
     RequestType.TRAIN: "each round",
+    RequestType.COMPARE: "at the end",
     RequestType.CONCLUDE: "at the end",
 }
 _UNCHARGED = (
@@ -79,7 +80,7 @@ def print_plan(overrides: Sequence[str], folder: Path | None, *, rehearse: bool 
     consents = not accounts or any(account.policy.metrics != "none" for account in accounts)
 
     say(f"{settings.strategy.name} with {settings.model.name}, {settings.rounds} rounds. Each site would send:")
-    _print_fields(console, settings, plan, noised_score=consents and bool(plan and plan.allowance("metric")))
+    _print_fields(console, settings, plan, noised_score=consents)
     if plan and form:
         say(_UNCHARGED, *form.notes, *_notes_on_data(settings, folder if has_data else None, policy))
     if privacy.unprotected:

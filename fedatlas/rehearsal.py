@@ -12,17 +12,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fedatlas.client_app.fitting.candidates import Fitter
 from fedatlas.client_app.private.release import ReleaseTrainer, release_trainer
 from fedatlas.client_app.private.track import PrivateTrack
-from fedatlas.client_app.verdict.comparison import ModelComparison
-from fedatlas.client_app.verdict.contenders import local_contenders, with_joint_contenders
 from fedatlas.data.graph import SiteData, Split
 from fedatlas.data.labels import rare_count, strata
 from fedatlas.errors import ConfigError, DataError
+from fedatlas.evaluation.comparison import Assessment
+from fedatlas.evaluation.weighing import Weighing
 from fedatlas.privacy.mechanism import GaussianMechanism
 from fedatlas.privacy.noise import Noise
 from fedatlas.privacy.plan import plan_for
-from fedatlas.report.site_verdict import ENOUGH_TO_JUDGE, TRAINING_LUCK, Contender
+from fedatlas.protocol.evidence import Evidence
+from fedatlas.report.site_verdict import ENOUGH_TO_JUDGE, TRAINING_LUCK, Candidate
 from fedatlas.report.tables import Table, gain_text, metric_name, score_text
 from fedatlas.seeds import derive_seed
 from fedatlas.settings.privacy import DpSettings
@@ -136,14 +138,16 @@ def _outcomes(
 ) -> Iterator[tuple[float, float, float]]:
     """For each shared model: its score, the score alone, and the gain, found as at the end of a run."""
     track = PrivateTrack(release, data)
-    local = local_contenders(track.alone(), data)
+    fitter = Fitter(release.settings, data)
+    fitter.add_own(track.alone())
     for model in models:
-        finetuned = track.finetuned(model)
-        ensemble = with_joint_contenders(local, track.holding(model), finetuned, data)
-        comparison = ModelComparison(ensemble, data, release.settings)
+        fitter.add_network(Candidate.FINETUNED, track.finetuned(model))
+        fitter.add(Candidate.SHARED, track.holding(model).as_member())
+        fitter.add_trees_with_others()
+        comparison = Assessment(Weighing(fitter.fitted(), data), release.settings, Evidence())
         assert comparison.baseline
         shared, alone, kept = (
-            comparison.test_score(name) or 0.0 for name in (Contender.SHARED, comparison.baseline, comparison.chosen)
+            comparison.test_score(name) or 0.0 for name in (Candidate.SHARED, comparison.baseline, comparison.chosen)
         )
         yield shared, alone, kept - alone
 

@@ -1,6 +1,6 @@
 """A site's trained models by name. The report and `fedatlas predict` both score through here, so they agree."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -10,7 +10,7 @@ import numpy as np
 from fedatlas.data.graph import Graph
 from fedatlas.data.storage import dense
 from fedatlas.models.base import Network
-from fedatlas.models.forest import Forest, tree_inputs
+from fedatlas.models.forest import Forest, own_inputs, tree_inputs
 from fedatlas.models.inputs import GraphInputs
 from fedatlas.models.linear.member import Linear
 from fedatlas.settings.dataset import DataSpec
@@ -42,9 +42,20 @@ class Trees:
 
 @dataclass(frozen=True)
 class Blend:
-    """The mean of its parts' probabilities."""
+    """A mean of its parts' outputs."""
 
     parts: tuple[str, ...]
+    #: They add up to 1. Without any, the parts count alike.
+    weights: tuple[float, ...] = ()
+    #: By part: the site's own intercepts, which are added to that part's logits.
+    shifts: Mapping[str, Sequence[float]] = field(default_factory=dict)
+
+    def of(self, task: "Task[Any]", outputs_of: Callable[[str], np.ndarray]) -> np.ndarray:
+        outputs = [
+            task.shifted(outputs_of(part), np.array(self.shifts[part])) if part in self.shifts else outputs_of(part)
+            for part in self.parts
+        ]
+        return np.asarray(np.average(outputs, axis=0, weights=self.weights or None))
 
 
 Predictor = Gnn | Trees | Linear | Blend
@@ -75,11 +86,11 @@ class Scorer:
         return self._probabilities[name]
 
     def _for(self, name: str) -> "Scorer":
-        """Trees never split on a column that was zero when they grew, so for them such a column need not be cleared."""
+        """Trees and linear models ignore a column that was zero when they were fitted, so it need not be cleared."""
         sources, patches = self._ensemble.reads.get(name), self._graph.patches
         unread = [patch for source, patch in patches.items() if sources is not None and source not in sources]
-        is_trees = isinstance(self._ensemble.members[name], Trees)
-        if sources is None or all(is_trees and patch.alone is None for patch in unread):
+        ignores_zeros = isinstance(self._ensemble.members[name], Trees | Linear)
+        if sources is None or all(ignores_zeros and patch.alone is None for patch in unread):
             return self
         if sources not in self._narrower:
             self._narrower[sources] = Scorer(self._ensemble, self._graph.reading(sources), self._nodes)
@@ -99,11 +110,11 @@ class Scorer:
 
     def _score(self, member: Predictor) -> np.ndarray:
         if isinstance(member, Blend):
-            return np.mean([self.probabilities(part) for part in member.parts], axis=0)
+            return member.of(self._ensemble.task, self.probabilities)
         if isinstance(member, Trees):
             return self._ensemble.task.of_trees(member.forest.logits(*self.tree_inputs(member.fed_by, member.columns)))
         if isinstance(member, Linear):
-            return self._ensemble.task.of_trees(member.logits(self._graph.features[self._nodes]))
+            return self._ensemble.task.of_trees(member.logits(own_inputs(self._graph, self._nodes)))
         return self._ensemble.task.predict(member.network, self._gnn_inputs(member), self._nodes)
 
     def _gnn_inputs(self, gnn: Gnn) -> GraphInputs:

@@ -88,6 +88,11 @@ def tree_inputs(graph: Graph, nodes: np.ndarray, spec: DataSpec) -> np.ndarray:
     return dense(graph.features if every_row else graph.features[nodes])
 
 
+def own_inputs(graph: Graph, nodes: np.ndarray) -> Features:
+    """One row for each example, with nothing of its neighbours."""
+    return graph.features[nodes] if graph.sizes is None else pooled_inputs(graph)[nodes]
+
+
 def pooled_inputs(graphs: Graph) -> np.ndarray:
     """For each small graph: its size, its nodes' total, mean and greatest inputs, and what neighbours share."""
     sizes, own = np.asarray(graphs.sizes)[:, None], dense(graphs.features)

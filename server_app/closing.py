@@ -7,6 +7,7 @@ from fedatlas.privacy.plan import planned_guarantee
 from fedatlas.protocol.messages import FinalMetrics, Reply, Request, RequestHeader, RequestType, SiteInfo
 from fedatlas.report.pages import run_page
 from fedatlas.server_app.checkpoints import FINAL
+from fedatlas.server_app.evidence import pool_evidence
 from fedatlas.server_app.federation import Federation
 from fedatlas.server_app.history import History
 from fedatlas.server_app.roster import check_arrays
@@ -36,10 +37,15 @@ def gather_results(
     members = {name: info for name, info in roster.members.items() if name in asked or not only_these}
     best_round = None if settings.sites_pick_round else history.best_round
     roster.failing.clear()
-    concluded = _ask(federation, RequestType.CONCLUDE, asked, best_round)
+    told = {} if only_these else pool_evidence(federation, asked, best_round)
+    header = RequestHeader(type=RequestType.CONCLUDE, job=federation.job, best_round=best_round)
+    headers = {site: header.model_copy(update={"evidence": told.get(site, federation.evidence)}) for site in asked}
+    concluded = _ask(federation, {site: Request(own, federation.companions) for site, own in headers.items()})
     roster.stop_if_all_failed(asked, "to score its model")
     roster.require_quorum(asked, settings.quorum, "in the closing")
-    exported = _ask(federation, RequestType.EXPORT, list(concluded), best_round)
+    exported = _ask(
+        federation, dict.fromkeys(concluded, Request(header.model_copy(update={"type": RequestType.EXPORT})))
+    )
     groups = strategy.groups | ({} if best_round is None else history.best_groups)
 
     sites = []
@@ -72,6 +78,7 @@ def gather_results(
         scores_from=min((info.scores for info in members.values()), key=get_args(ScoresFrom).index),
         privacy=_most_spent(federation, [concluded.get(name, Reply()) for name in members]),
         val=Means.of((site.val, history.val_count(site.name)) for site in sites),
+        pooled_gain=federation.evidence and federation.evidence.gain,
         failures=roster.failures,
         notes=[*federation.notes, *strategy.notes()],
         bytes_up=sum(site.bytes_up for site in sites),
@@ -133,11 +140,10 @@ def _most_spent(federation: Federation, replies: list[Reply]) -> dict[str, Any] 
     return max(spent, key=lambda one: (one.epsilon, one.epsilon_without_trust or 0)).model_dump()
 
 
-def _ask(federation: Federation, kind: RequestType, sites: list[str], best_round: int | None) -> dict[str, Reply]:
+def _ask(federation: Federation, requests: dict[str, Request]) -> dict[str, Reply]:
     """The replies that are not failures."""
-    request = Request(RequestHeader(type=kind, job=federation.job, best_round=best_round))
     sound = {}
-    for site, reply in federation.exchange.ask(dict.fromkeys(sites, request), federation.settings.quorum).items():
+    for site, reply in federation.exchange.ask(requests, federation.settings.quorum).items():
         if reply.header.failure:
             federation.roster.fail(site, federation.settings.rounds, reply.header.failure)
         else:

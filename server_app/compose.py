@@ -18,8 +18,15 @@ from omegaconf.errors import OmegaConfBaseException
 from fedatlas import package
 from fedatlas.errors import ConfigError, suggest
 from fedatlas.registry import REGISTRIES, parse_settings, plugin_conf_folders
+from fedatlas.server_app.auto_model import with_companions
 from fedatlas.server_app.continuation import MODES, continued_settings
-from fedatlas.server_app.following import FOLLOWING, files_of, kind_of_tables, strategy_without_graphs, unit_of_tables
+from fedatlas.server_app.following import (
+    FOLLOWING,
+    files_of,
+    kind_of_tables,
+    strategy_without_graphs,
+    unit_of_tables,
+)
 from fedatlas.server_app.open_choices import AUTO, NOT_TUNED, is_off, left_open, wants_auto, with_open_terms
 from fedatlas.settings.run import Settings
 
@@ -77,12 +84,14 @@ def compose_settings(overrides: Sequence[str], literals: Mapping[str, Any] | Non
         return _with_literals(_compose([*map("=".join, groups.items()), *given]), literals)
 
     composed = composition()
+    names_model = "name" in (composed.get("model") or {})
     for follow in (kind_of_tables, unit_of_tables, *[strategy_without_graphs] * auto, *FOLLOWING):
         if following := follow(composed):
             literals |= {key: value for key, value in following.items() if "." in key}
             groups |= {key: value for key, value in following.items() if "." not in key}
             composed = composition()
-    return parse_settings(with_open_terms(left_open(composed, groups, stated, auto=auto), stated))
+    settings = parse_settings(with_open_terms(left_open(composed, groups, stated, auto=auto), stated))
+    return with_companions(settings) if auto and not names_model and "companions" not in composed else settings
 
 
 def _with_literals(composed: dict[str, Any], literals: Mapping[str, Any]) -> dict[str, Any]:

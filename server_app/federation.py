@@ -7,6 +7,7 @@ from pkgutil import resolve_name
 
 from fedatlas.errors import FedAtlasError
 from fedatlas.growers import build_solver, scale_of_sums
+from fedatlas.protocol.evidence import Evidence
 from fedatlas.protocol.messages import Arrays, JobKey, Request, RequestHeader, RequestType, SiteInfo, Trial
 from fedatlas.server_app.exchange.base import Exchange
 from fedatlas.server_app.greeting import greet, refuse_unlike_specs
@@ -35,6 +36,10 @@ class Federation:
     keys: dict[str, JobKey] = field(default_factory=dict)
     #: Which of the probe's trials this is.
     trial: Trial | None = None
+    #: The values of each joint model that was trained before the run's own.
+    companions: Arrays = field(default_factory=dict)
+    #: What the sites' scores showed at the end, for those that come later.
+    evidence: Evidence | None = None
 
     def __post_init__(self) -> None:
         settings, spec = self.settings, next(iter(self.roster.members.values())).spec
@@ -147,6 +152,8 @@ class Federation:
             "notes": self.notes,
             "keys": {site: key.model_dump() for site, key in self.keys.items()},
             "trial": self.trial and self.trial.id,
+            "companions": self.companions,
+            "evidence": self.evidence and self.evidence.model_dump(),
             "admissions": self._admissions,
             "strategy": self.strategy.state(),
         }
@@ -160,6 +167,8 @@ class Federation:
         federation = cls(settings, job, exchange, roster, state["welcome_arrays"], state["notes"], state["admissions"])
         federation.keys = {site: JobKey(**key) for site, key in state["keys"].items()}
         federation.trial = Trial(id=state["trial"]) if state["trial"] else None
+        federation.companions = state.get("companions", {})
+        federation.evidence = Evidence(**state["evidence"]) if state.get("evidence") else None
         for summaries in state["admissions"]:
             federation.strategy.admit(summaries)
         federation.strategy.restore(state["strategy"])

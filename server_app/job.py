@@ -16,6 +16,7 @@ from fedatlas.report.watchers import Watcher
 from fedatlas.server_app.across import let_cross
 from fedatlas.server_app.async_loop import AsyncLoop
 from fedatlas.server_app.closing import close, gather_results
+from fedatlas.server_app.companions import train_companions
 from fedatlas.server_app.enrolment import announce_run, enrol
 from fedatlas.server_app.exchange.base import Exchange
 from fedatlas.server_app.exchange.deployed import DeployedExchange
@@ -74,9 +75,11 @@ def _exchange_for(grid: Grid, settings: Settings) -> Exchange:
 
 
 def _first_loop(federation: Federation, folder: RunFolder, record: Callable[[RoundRecord], None]) -> RoundLoop:
+    companions = train_companions(federation)
     probed = Probe(federation).best_trial() if federation.settings.adapt else None
     if probed is None:
         federation.found()
+    (probed.loop.federation if probed else federation).companions = companions
     folder.open(probed.loop.settings if probed else federation.settings)
     folder.cut_rounds_after(0)
     if probed:

@@ -100,7 +100,7 @@ def read_csv(path):
 
 
 def few_trees():
-    return patch("fedatlas.client_app.verdict.trees._ITERATIONS", 24)
+    return patch("fedatlas.client_app.fitting.trees._ITERATIONS", 24)
 
 
 def run_tables(folder, sites, *overrides):

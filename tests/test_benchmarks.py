@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from benchmarks import journal as journal_module
-from benchmarks import tables_joining
+from benchmarks import kept
 from benchmarks.journal import BENCHMARKS, Journal, data_paths
 from fedatlas import package
 from fedatlas.server_app.compose import compose_settings
@@ -145,19 +145,18 @@ def test_the_files_of_a_dataset(tmp_path, dataset, names):
 
 def test_joining_measures_again_for_another_seed_case_or_table(tmp_path, monkeypatch, checkout):
     made = []
-    monkeypatch.setattr(tables_joining, "run_case", lambda *arguments: made.append(arguments) or len(made))
-    journal, (scarce, plenty) = Journal(tmp_path / "out", tmp_path), tables_joining.CASES[:2]
-    for file in scarce.files(tmp_path):
-        write(file, "first")
-    runs = [(scarce, 0), (scarce, 1), (plenty, 0), (scarce, 0)]
-    assert [tables_joining.kept_case(journal, *run) for run in runs] == [1, 2, 3, 1]
-    write(scarce.files(tmp_path)[1], "later")
-    assert tables_joining.kept_case(journal, scarce, 0) == 4
+    monkeypatch.setattr(kept, "run_case", lambda *arguments: made.append(arguments) or len(made))
+    journal = Journal(tmp_path / "out", tmp_path)
+    write(tmp_path / "AMLSim/nodes.csv", "first")
+    runs = [("AMLSim", 0), ("AMLSim", 1), ("AMLSim-8", 0), ("AMLSim", 0)]
+    assert [kept.kept_case(journal, *run) for run in runs] == [1, 2, 3, 1]
+    write(tmp_path / "AMLSim/nodes.csv", "later")
+    assert kept.kept_case(journal, "AMLSim", 0) == 4
 
 
 def test_joining_names_its_missing_tables_before_it_prints_anything(tmp_path, monkeypatch, capsys):
-    with pytest.raises(SystemExit, match=r"AMLSim/nodes\.csv.*tolokers/csv/nodes\.csv"):
-        call(monkeypatch, "tables_joining", "--data-root", tmp_path, "--journal", tmp_path / "out")
+    with pytest.raises(SystemExit, match=r"AMLSim.*tolokers"):
+        call(monkeypatch, "kept", "--data-root", tmp_path, "--journal", tmp_path / "out")
     assert capsys.readouterr().out == ""
 
 

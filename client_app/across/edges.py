@@ -7,7 +7,7 @@ import numpy as np
 
 from fedatlas.client_app.across.holders import Holders, holders_for
 from fedatlas.client_app.across.step import Step, received_in
-from fedatlas.client_app.verdict.trees import held_out_scorer
+from fedatlas.client_app.fitting.trees import held_out_scorer
 from fedatlas.data.across.told import Told
 from fedatlas.privacy.fields import LETTERS_FIELD
 from fedatlas.privacy.refusal import Refusal

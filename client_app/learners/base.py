@@ -1,14 +1,20 @@
 """The learner seam."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from fedatlas.client_app.fitting.candidates import Fitter
 from fedatlas.client_app.privacy_context import PrivacyContext
 from fedatlas.client_app.store import Store
+from fedatlas.privacy.refusal import Refusal
 from fedatlas.protocol.messages import Arrays, FinalMetrics, Reply, Request
 from fedatlas.settings.run import Settings
 from fedatlas.storage.packing import as_array
+
+#: Chooses among the site's models, and gives its scores and its files.
+Outcome = Callable[[], tuple[FinalMetrics, dict[str, bytes]]]
 
 
 @dataclass
@@ -43,9 +49,13 @@ class Learner(ABC):
     def answer_round(self, turn: Turn) -> Reply:
         """Score the model that came, if asked. For a TRAIN request, reply with an update."""
 
+    def fit(self, turn: Turn) -> tuple[Fitter, FinalMetrics]:
+        """The run's own model with those that the site fits beside it, and the scores of the first."""
+        raise Refusal("refused", "This job has no models to compare.")
+
     @abstractmethod
-    def conclude(self, turn: Turn) -> Reply:
-        """Make the site's own models and files."""
+    def conclude(self, turn: Turn, outcome: Outcome) -> Reply:
+        """Keep the outcome, with whatever the learner adds to it."""
 
     @abstractmethod
     def size_in_bytes(self, data_bytes: int) -> int:

@@ -5,10 +5,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from fedatlas.client_app.candidates import Candidate, Candidates, steadier
-from fedatlas.client_app.catch_up import fit_personal
-from fedatlas.client_app.final_metrics import conclude
-from fedatlas.client_app.learners.base import Learner, Turn
+from fedatlas.client_app.fitting.candidates import Fitter, beside_network
+from fedatlas.client_app.fitting.networks import fit_personal
+from fedatlas.client_app.learners.base import Learner, Outcome, Turn
+from fedatlas.client_app.link_metrics import conclude_links
+from fedatlas.client_app.private.track import Trained
+from fedatlas.client_app.snapshots import Snapshot, Snapshots, steadier
 from fedatlas.client_app.trainer import Optimisers, Trainer
 from fedatlas.client_app.warm_start import warm_start
 from fedatlas.data.graph import SiteData
@@ -16,7 +18,7 @@ from fedatlas.errors import RunError
 from fedatlas.privacy.fixed_point import MASKED_FIELD, payload, step_of, whole_steps
 from fedatlas.privacy.masks import Masks
 from fedatlas.protocol import compression
-from fedatlas.protocol.messages import LEAST_SCORE, Arrays, Reply, ReplyHeader, RequestType, Score
+from fedatlas.protocol.messages import LEAST_SCORE, Arrays, FinalMetrics, Reply, ReplyHeader, RequestType, Score
 from fedatlas.strategies.client import ClientStrategy
 
 
@@ -54,16 +56,31 @@ class GradientLearner(Learner):
         self._count_passes(turn)
         return Reply(ReplyHeader(score=score if turn.context.sends_exact_scores else None), arrays)
 
-    def conclude(self, turn: Turn) -> Reply:
-        best, last = self._best_and_last(turn)
-        self.trainer.restore(steadier(best, last, len(self.trainer.data.val)).parameters)
+    def fit(self, turn: Turn) -> tuple[Fitter, FinalMetrics]:
+        trainer, snapshot, finetuned, alone = self._trained(turn)
+        run = FinalMetrics(round=snapshot.round, val=snapshot.val, test=trainer.score(trainer.data.test))
+        return beside_network(trainer, self.data, finetuned, alone), run
+
+    def conclude(self, turn: Turn, outcome: Outcome) -> Reply:
+        self._restore_best(turn)
         figures = self._figures(turn)
-        final, files = conclude(self.trainer, self.data, best)
+        final, files = self._outcome(turn, outcome)
         turn.keep_outcome(final, files, figures)
         return Reply(ReplyHeader(final=final if turn.context.sends_exact_scores else None))
 
     def size_in_bytes(self, data_bytes: int) -> int:
         return data_bytes + 3 * self.trainer.parameters.values.nbytes
+
+    def _restore_best(self, turn: Turn) -> Snapshot:
+        best, last = self._best_and_last(turn)
+        self.trainer.restore(steadier(best, last, len(self.trainer.data.val)).parameters)
+        return best
+
+    def _trained(self, turn: Turn) -> Trained:
+        return Trained(self.trainer, self._restore_best(turn))
+
+    def _outcome(self, turn: Turn, outcome: Outcome) -> tuple[FinalMetrics, dict[str, bytes]]:
+        return conclude_links(*self._trained(turn)) if self.data.spec.level == "link" else outcome()
 
     def _catch_up(self, client: ClientStrategy) -> None:
         fit_personal(self.trainer, client)
@@ -73,20 +90,20 @@ class GradientLearner(Learner):
 
     def _score(self, turn: Turn) -> Score | None:
         """Score the model as received, if asked, and hold it in case it turns out to be the best."""
-        header, trainer, candidates = turn.request.header, self.trainer, Candidates(turn.store)
+        header, trainer, snapshots = turn.request.header, self.trainer, Snapshots(turn.store)
         picks_round = self.settings.sites_pick_round or not turn.context.sends_exact_scores
         if not picks_round:
-            candidates.settle(header.best_round)
+            snapshots.settle(header.best_round)
         if not header.score:
             return None
         trainer.recalibrate()
         parameters = trainer.snapshot()
         value = self._validation_score(parameters)
         if not header.scratch:
-            candidate = Candidate(header.round - 1, value, parameters, trainer.parameters.shared_size)
-            candidates.add(candidate, pick_here=picks_round)
+            snapshot = Snapshot(header.round - 1, value, parameters, trainer.parameters.shared_size)
+            snapshots.add(snapshot, pick_here=picks_round)
             if self.keeps_last:
-                candidates.add(candidate, pick_here=False)
+                snapshots.add(snapshot, pick_here=False)
         return Score(value=value and max(value, LEAST_SCORE), count=len(trainer.data.val))
 
     def _train(self, turn: Turn, client: ClientStrategy) -> Arrays:
@@ -120,10 +137,10 @@ class GradientLearner(Learner):
         turn.state["unsent"] = {"values": update - compression.unpack(packed, update.size, share)}
         return packed
 
-    def _best_and_last(self, turn: Turn) -> tuple[Candidate, Candidate]:
-        candidates = Candidates(turn.store)
-        best = candidates.chosen(turn.request.header.best_round)
-        last = candidates.latest() if self.keeps_last else best
+    def _best_and_last(self, turn: Turn) -> tuple[Snapshot, Snapshot]:
+        snapshots = Snapshots(turn.store)
+        best = snapshots.chosen(turn.request.header.best_round)
+        last = snapshots.latest() if self.keeps_last else best
         if best is None or last is None:
             raise RunError("it completed no round, so it has no model")
         return best, last

@@ -56,7 +56,7 @@ class LinearLearner(SumsLearner):
     def _kept(self, values: np.ndarray, best_round: int | None) -> tuple[np.ndarray, int]:
         return values, self._solver.state(values).step
 
-    def _files(self, values: np.ndarray) -> dict[str, bytes]:
+    def files(self, values: np.ndarray) -> dict[str, bytes]:
         table = coefficients_csv(self._solver, self._solver.state(values), self._own.preprocessing, self._columns)
         return {COEFFICIENTS_FILE: table.encode()}
 

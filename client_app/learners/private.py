@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from fedatlas.client_app.learners.base import Turn
+from fedatlas.client_app.learners.base import Outcome, Turn
 from fedatlas.client_app.learners.gradient import GradientLearner
 from fedatlas.client_app.private.release import ReleaseTrainer
-from fedatlas.client_app.private.track import noised_score, track_for
+from fedatlas.client_app.private.track import Trained, noised_score, track_for
 from fedatlas.client_app.trainer import Optimisers
 from fedatlas.data.graph import SiteData
 from fedatlas.privacy.masks import Masks
@@ -32,14 +32,14 @@ class PrivateLearner(GradientLearner):
     def answer_round(self, turn: Turn) -> Reply:
         return super().answer_round(self._noised(turn))
 
-    def conclude(self, turn: Turn) -> Reply:
+    def conclude(self, turn: Turn, outcome: Outcome) -> Reply:
         context = self._noised(turn).context
-        best, last = self._best_and_last(turn)
+        _, last = self._best_and_last(turn)
         self.trainer.restore(last.parameters)
         figures = self._figures(turn)
         arrays = noised_score(self.trainer) if context.sends_noised_score else {}
         try:
-            final, files = self.track.conclude(last, best)
+            final, files = self._outcome(turn, outcome)
         except Exception:
             if context.sends_exact_scores:
                 raise
@@ -50,6 +50,10 @@ class PrivateLearner(GradientLearner):
 
     def size_in_bytes(self, data_bytes: int) -> int:
         return 2 * super().size_in_bytes(data_bytes)
+
+    def _trained(self, turn: Turn) -> Trained:
+        best, last = self._best_and_last(turn)
+        return self.track.trained(last, best)
 
     def _noised(self, turn: Turn) -> Turn:
         assert turn.context.mechanism

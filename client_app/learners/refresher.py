@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from fedatlas.client_app.across.step import RECEIVED_KEY, as_stored
-from fedatlas.client_app.learners.base import Learner, Turn
+from fedatlas.client_app.learners.base import Learner, Outcome, Turn
 from fedatlas.data.across.received import Received
 from fedatlas.errors import DataError
 from fedatlas.privacy.refusal import Refusal
@@ -25,7 +25,7 @@ class Refresher(Learner):
     def answer_round(self, turn: Turn) -> Reply:
         raise Refusal("refused", "A refresh has no rounds.")
 
-    def conclude(self, turn: Turn) -> Reply:
+    def conclude(self, turn: Turn, outcome: Outcome) -> Reply:
         turn.keep_outcome(FinalMetrics(), {}, {})
         return Reply()
 

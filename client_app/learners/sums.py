@@ -7,12 +7,11 @@ from typing import ClassVar
 
 import numpy as np
 
-from fedatlas.client_app.final_metrics import kept_outcome
-from fedatlas.client_app.learners.base import Learner, Turn
+from fedatlas.client_app.fitting.candidates import Fitter, beside_sums, with_network
+from fedatlas.client_app.learners.base import Learner, Outcome, Turn
 from fedatlas.client_app.private.gradients import owners_of
 from fedatlas.client_app.private.release import release_trainer, released
 from fedatlas.client_app.trainer import Trainer
-from fedatlas.client_app.verdict.contenders import contenders_of_trees, with_network
 from fedatlas.data.graph import SiteData, Split
 from fedatlas.errors import ConfigError, RunError
 from fedatlas.growers import scale_of_sums
@@ -21,7 +20,7 @@ from fedatlas.models.linear.member import Linear
 from fedatlas.privacy.contributions import Contributions
 from fedatlas.privacy.fixed_point import MASKED_FIELD, payload, step_of, whole_steps
 from fedatlas.protocol.messages import Arrays, FinalMetrics, Reply, ReplyHeader, RequestType, Score
-from fedatlas.report.site_verdict import Contender
+from fedatlas.report.site_verdict import Candidate
 from fedatlas.settings.dataset import DataSpec
 from fedatlas.settings.run import Settings
 from fedatlas.tasks.base import build_task
@@ -84,9 +83,19 @@ class SumsLearner(Learner):
         score = self._score(values) if header.score and turn.context.sends_exact_scores else None
         return Reply(ReplyHeader(score=score), self._update(turn, values) if training else {})
 
-    def conclude(self, turn: Turn) -> Reply:
+    def fit(self, turn: Turn) -> tuple[Fitter, FinalMetrics]:
+        if not self.settings.strategy.shared_roles():
+            return beside_sums(self.settings, self._own, None), FinalMetrics()
+        values, kept_round = self._last(turn)
+        shared = self.member(values)
+        test = self._score_on(self._trained_on.test, shared)
+        run = FinalMetrics(round=kept_round, val=self._score(values).value, test=test)
+        return beside_sums(self.settings, self._own, shared), run
+
+    def conclude(self, turn: Turn, outcome: Outcome) -> Reply:
         try:
-            final, files = self._outcome(turn)
+            final, files = outcome()
+            files |= self.files(self._last(turn)[0]) if self.settings.strategy.shared_roles() else {}
             turn.keep_outcome(final, files, {})
         except Exception:
             if turn.context.sends_exact_scores or not self.settings.unit:
@@ -116,7 +125,7 @@ class SumsLearner(Learner):
     def _kept(self, values: np.ndarray, best_round: int | None) -> tuple[np.ndarray, int]:
         """From the last values: those of the model to keep, and its round."""
 
-    def _files(self, values: np.ndarray) -> dict[str, bytes]:
+    def files(self, values: np.ndarray) -> dict[str, bytes]:
         """What the site writes of the joint model, besides the model itself."""
         return {}
 
@@ -148,26 +157,13 @@ class SumsLearner(Learner):
             return {MASKED_FIELD: context.masked(payload(steps, weight))}
         return {"update": (sums / weight).astype(np.float32)}
 
-    def _outcome(self, turn: Turn) -> tuple[FinalMetrics, dict[str, bytes]]:
-        shared, final, files = None, FinalMetrics(), {}
-        if self.settings.strategy.shared_roles():
-            if not (stored := turn.store.get(_LAST_MODEL)):
-                raise RunError("it completed no round, so it has no model")
-            values, kept_round = self._kept(stored["values"], turn.request.header.best_round)
-            shared, files = self.member(values), self._files(values)
-            test = self._score_on(self._trained_on.test, shared)
-            final = FinalMetrics(round=kept_round, val=self._score(values).value, test=test)
-        final, own = kept_outcome(self._contenders(shared), self._own, self.settings, final)
-        return final, own | files
-
-    def _contenders(self, shared: Trees | Linear | None) -> Ensemble:
-        if not isinstance(shared, Linear):
-            return contenders_of_trees(self.settings, self._own, shared and shared.forest)
-        own = contenders_of_trees(self.settings, self._own, None) if self.settings.compare_alone else None
-        return Ensemble(self._own.spec, self._task, {Contender.SHARED: shared, **(own.members if own else {})})
+    def _last(self, turn: Turn) -> tuple[np.ndarray, int]:
+        if not (stored := turn.store.get(_LAST_MODEL)):
+            raise RunError("it completed no round, so it has no model")
+        return self._kept(stored["values"], turn.request.header.best_round)
 
     def _score_on(self, split: Split, member: Trees | Linear) -> float | None:
-        ensemble = Ensemble(self._own.spec, self._task, {Contender.SHARED: member})
+        ensemble = Ensemble(self._own.spec, self._task, {Candidate.SHARED: member})
         return self._task.score(
-            Scorer(ensemble, split.graph, split.nodes).probabilities(Contender.SHARED), split.labels
+            Scorer(ensemble, split.graph, split.nodes).probabilities(Candidate.SHARED), split.labels
         )

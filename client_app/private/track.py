@@ -2,21 +2,20 @@
 
 import logging
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from fedatlas.client_app.alone import train_alone
-from fedatlas.client_app.candidates import Candidate, steadier
-from fedatlas.client_app.final_metrics import conclude
-from fedatlas.client_app.finetune import finetune
+from fedatlas.client_app.fitting.best import Fitted
+from fedatlas.client_app.fitting.networks import BROAD, GENTLE, finetune, pulled, train_alone
 from fedatlas.client_app.private.release import ReleaseTrainer
+from fedatlas.client_app.snapshots import Snapshot, steadier
 from fedatlas.client_app.trainer import Trainer
-from fedatlas.client_app.tuning import BROAD, GENTLE, tuned
 from fedatlas.data.graph import SiteData
 from fedatlas.models.settings import GcnSettings
 from fedatlas.privacy import scores
-from fedatlas.protocol.messages import Arrays, FinalMetrics
+from fedatlas.protocol.messages import Arrays
 from fedatlas.settings.privacy import OWN_ROW_UNITS, DpSettings, PrivacySettings
 from fedatlas.settings.run import Settings
 
@@ -26,11 +25,20 @@ _LINK_SHARES = (1.0, 0.2)
 logger = logging.getLogger(__name__)
 
 
+class Trained(NamedTuple):
+    """How a run's own network ended: a trainer that holds it, its round, and what has been trained beside it."""
+
+    trainer: Trainer
+    snapshot: Snapshot
+    finetuned: Fitted[Trainer] | None = None
+    alone: Fitted[Trainer] | None = None
+
+
 class PrivateTrack:
     def __init__(self, release: ReleaseTrainer, data: SiteData) -> None:
         self._blind = release.blind
         self._trainer = Trainer(release.settings, data)
-        self._rules = GENTLE if release.settings.unit in OWN_ROW_UNITS else BROAD
+        self._pulls = GENTLE if release.settings.unit in OWN_ROW_UNITS else BROAD
 
     def validation_score(self, release: np.ndarray) -> float | None:
         """It never raises: a failure here would show in the reply."""
@@ -40,25 +48,25 @@ class PrivateTrack:
             logger.exception("The private track could not score this round.")
             return None
 
-    def conclude(self, last: Candidate, best: Candidate) -> tuple[FinalMetrics, dict[str, bytes]]:
+    def trained(self, last: Snapshot, best: Snapshot) -> Trained:
         """The shared model is the last release. The site's own best round was picked on raw data, and is private."""
         settings, data = self._trainer.settings, self._trainer.data
         if not settings.strategy.shared_roles():
             alone = self.alone()
-            return conclude(alone, data, last, alone=alone)
+            return Trained(alone.model, last, alone=alone)
         start = steadier(best, last, len(data.val))
         finetuned = self.finetuned(start.parameters)
         rival = self.alone() if settings.compare_alone else None
-        return conclude(self.holding(last.parameters), data, replace(last, round=start.round), finetuned, rival)
+        return Trained(self.holding(last.parameters), replace(last, round=start.round), finetuned, rival)
 
-    def finetuned(self, release: np.ndarray) -> Trainer:
-        return tuned(self.holding(release), self._rules.fine_tuning)
+    def finetuned(self, release: np.ndarray) -> Fitted[Trainer]:
+        shared = self.holding(release)
+        return pulled(shared, shared.data, shared.settings.model, self._pulls.fine_tuning)
 
-    def alone(self) -> Trainer:
+    def alone(self) -> Fitted[Trainer]:
         trainer = self._trainer
-        return tuned(
-            Trainer(trainer.settings, trainer.data.reading(())) if trainer.data.border else trainer, self._rules.alone
-        )
+        lender = Trainer(trainer.settings, trainer.data.reading(())) if trainer.data.border else trainer
+        return pulled(lender, lender.data, lender.settings.model, self._pulls.alone)
 
     def holding(self, release: np.ndarray) -> Trainer:
         self._trainer.restore(release)
@@ -69,12 +77,12 @@ class PrivateTrack:
 class LinkTrack(PrivateTrack):
     """Both the fine-tuned model and the one alone read the whole graph, and train as they would without privacy."""
 
-    def finetuned(self, release: np.ndarray) -> Trainer:
+    def finetuned(self, release: np.ndarray) -> Fitted[Trainer]:
         shared = self.holding(release)
         tries = [finetune(shared, shared.data, self._as_without_privacy(), share) for share in _LINK_SHARES]
-        return max(tries, key=lambda one: one.score(shared.data.val) or 0)
+        return max(tries, key=lambda one: one.outputs[0])
 
-    def alone(self) -> Trainer:
+    def alone(self) -> Fitted[Trainer]:
         return train_alone(self._as_without_privacy(), self._trainer.data, twin=self._trainer)
 
     def _as_without_privacy(self) -> Settings:

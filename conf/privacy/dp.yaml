@@ -2,6 +2,7 @@
 # Noise grows with the root of the number of parameters, so the model is small and the run short.
 privacy:
   name: dp
+  gain_share: 0.05
 model:
   layers: 1
   width: 16

@@ -24,7 +24,7 @@ def register(subparsers: Any) -> None:
     init.add_argument("--run-epsilon", type=float, help="the most that one run may spend (default: 8)")
     init.add_argument("--lifetime-epsilon", type=float, help="the most that all runs may spend (default: 16)")
     init.add_argument("--delta", type=float, help="default: 1e-5, or less for a --size of over 10,000")
-    init.add_argument("--metrics", choices=("none", "noised", "exact"), help="scores that may leave (default: none)")
+    init.add_argument("--metrics", choices=("none", "noised", "exact"), help="scores that may leave (default: noised)")
     init.add_argument("--colluders", metavar="half|N", help="allow split noise, with so many (in a kit: half)")
     init.add_argument("--across", help="what other sites may be told with no noise: sums, scores, summaries")
     init.add_argument("--plugins", help="the installed plug-ins that a run may use, with commas (default: none)")

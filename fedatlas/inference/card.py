@@ -14,7 +14,7 @@ from fedatlas.model_file import SiteModel
 from fedatlas.report import plots
 from fedatlas.report.html import Section, page
 from fedatlas.report.site_page import model_label, model_table, reading_notes, split_table, summary
-from fedatlas.report.site_verdict import ENOUGH_TO_CHOOSE, ENOUGH_TO_JUDGE
+from fedatlas.report.site_verdict import ENOUGH_TO_JUDGE
 from fedatlas.report.tables import Table, metric_name, score_text
 from fedatlas.storage.audit import Audit, file_hash
 from fedatlas.tasks.calibration import Bin, Interval, calibration_error
@@ -179,7 +179,7 @@ class Card:
             yield f"This is a rehearsal, on one of {self.recipe.rehearsal.parts} parts of one folder."
         if verdict and (rare := verdict.splits["test"].rare) < ENOUGH_TO_JUDGE:
             yield f"The test set has only {rare} {self.task.scarce}, so these scores are mostly luck."
-        if verdict and (rare := verdict.splits["val"].rare) < ENOUGH_TO_CHOOSE:
+        if verdict and (rare := verdict.splits["val"].rare) < ENOUGH_TO_JUDGE:
             yield f"Validation has only {rare} {self.task.scarce}, so the calibration and any threshold are rough."
         if self.recipe and self.recipe.across.sources:
             yield "The model reads what crossed from other sites, which goes stale unless it is refreshed."

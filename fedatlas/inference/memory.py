@@ -4,7 +4,7 @@ from pydantic import Field
 
 from fedatlas.data.tables.profile import Profile
 from fedatlas.inference.reasons import Typical
-from fedatlas.report.site_verdict import Verdict
+from fedatlas.report.site_verdict import Comparison
 from fedatlas.settings.base import StrictModel
 from fedatlas.tasks.calibration import Bin, Fit
 
@@ -32,7 +32,7 @@ class Review(StrictModel):
 
     privacy: list[str]
     hashes: dict[str, str]
-    verdict: Verdict | None = None
+    verdict: Comparison | None = None
     #: On test data.
     score_bins: list[Bin]
     probability_bins: list[Bin]

@@ -23,7 +23,7 @@ from fedatlas.inference.reasons import Explainer
 from fedatlas.model_file import SiteModel
 from fedatlas.models.ensemble import Scorer
 from fedatlas.report.site_scores import Scores
-from fedatlas.report.site_verdict import Contender
+from fedatlas.report.site_verdict import Candidate
 
 #: A log is scored in blocks, since a model may need its own copy of the rows.
 _ROWS_AT_ONCE = 200_000
@@ -145,7 +145,7 @@ class Predictor:
         recipe, told = unseen.recipe, []
         if recipe.across.edges == "off" or recipe.rehearsal is None or received.told is None:
             return received
-        teller = Contender.TREES if Contender.TREES in self._ensemble.members else self.member
+        teller = Candidate.TREES if Candidate.TREES in self._ensemble.members else self.member
         for holding, *_ in parts_of(replace(unseen, only=None)):
             rows = np.arange(holding.graph.num_nodes)
             scores = self._outputs(holding.graph, rows, teller)[:, 1] if recipe.across.edges == "scores" else None

@@ -3,7 +3,9 @@
 from typing import NamedTuple
 
 from fedatlas.privacy.fixed_point import MASKED_FIELD
+from fedatlas.privacy.plan import plan_for
 from fedatlas.privacy.scores import HISTOGRAM_FIELD
+from fedatlas.protocol.evidence import GAIN_BOUND, GAIN_FIELD
 from fedatlas.protocol.messages import RequestType
 from fedatlas.settings.privacy import Purpose
 from fedatlas.settings.run import Settings
@@ -19,6 +21,7 @@ class Outgoing(NamedTuple):
 
 
 def outgoing_fields(settings: Settings, kind: RequestType, *, noised_score: bool) -> dict[str, Outgoing]:
+    """`noised_score` is whether the site's policy lets noised scores leave."""
     strategy, form = settings.strategy, settings.form
     meanings: dict[Purpose, dict[str, str]] = {}
     if kind is RequestType.HELLO and settings.model.centre:
@@ -41,15 +44,18 @@ def outgoing_fields(settings: Settings, kind: RequestType, *, noised_score: bool
         if strategy.top_k < 1:
             meanings["update"]["update_positions"] = "the entries that Top-k kept, chosen after any noise"
         meanings["upload"] = dict(form.upload_fields)
-    elif kind is RequestType.CONCLUDE and noised_score:
+    elif kind is RequestType.COMPARE and noised_score and _is_planned(settings, "gain"):
+        meanings["gain"] = {GAIN_FIELD: f"the site's gain from joining on validation rows, cut to ±{GAIN_BOUND}"}
+    elif kind is RequestType.CONCLUDE and noised_score and _is_planned(settings, "metric"):
         meanings["metric"] = {HISTOGRAM_FIELD: "the test examples, counted by label and by the shared model's score"}
     return {name: Outgoing(kind, purpose, text) for purpose, named in meanings.items() for name, text in named.items()}
 
 
+def _is_planned(settings: Settings, purpose: Purpose) -> bool:
+    return bool(settings.unit and plan_for(settings).allowance(purpose))
+
+
 def unmasked_fields(settings: Settings) -> list[str]:
     """What the server still sees of each site by itself."""
-    fields = (
-        outgoing_fields(settings, kind, noised_score=getattr(settings.privacy, "metrics", False))
-        for kind in RequestType
-    )
-    return sorted({name for named in fields for name in named} - {MASKED_FIELD, LETTERS_FIELD, *_TABLES})
+    fields = (outgoing_fields(settings, kind, noised_score=True) for kind in RequestType)
+    return sorted({name for named in fields for name in named} - {MASKED_FIELD, GAIN_FIELD, LETTERS_FIELD, *_TABLES})

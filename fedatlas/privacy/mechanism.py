@@ -36,9 +36,14 @@ class GaussianMechanism:
         return self._noised(purpose, contributions.clipped_sum(clip), self.sensitivity(contributions.diameter, clip))
 
     def noised_share(
-        self, contributions: Contributions, clip: float, cohort: int, sent: int | None = None
+        self,
+        contributions: Contributions,
+        clip: float,
+        cohort: int,
+        sent: int | None = None,
+        purpose: Purpose = "update",
     ) -> tuple[np.ndarray, Tensor]:
-        """One release of an update, of which the first `sent` entries go into a masked sum. By default all do.
+        """One release, of which the first `sent` entries go into a masked sum. By default all do.
 
         Those come as whole steps, with this site's share of the noise. The rest stay here, and get all of it.
         With noise of many steps, a sum of rounded Gaussians tells no more than the Gaussian sum would.
@@ -47,7 +52,7 @@ class GaussianMechanism:
         sent = len(exact) if sent is None else sent
         # Rounding moves each entry by at most one step.
         sensitivity = self.sensitivity(contributions.diameter, clip) + step * sent**0.5
-        noise, std = self._draw("update", exact, sensitivity)
+        noise, std = self._draw(purpose, exact, sensitivity)
         released = torch.arange(sent) if contributions.released is None else contributions.released[:sent]
         share = self._share(noise[:sent], std / step, cohort, released.cpu().numpy())
         return whole_steps(exact[:sent].numpy(), step, cohort) + share, exact[sent:] + std * noise[sent:]

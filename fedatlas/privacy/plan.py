@@ -22,7 +22,7 @@ from fedatlas.settings.privacy import (
 )
 from fedatlas.settings.run import Settings
 
-MASKED_PURPOSES: tuple[Purpose, ...] = ("update", "sums")
+MASKED_PURPOSES: tuple[Purpose, ...] = ("update", "sums", "gain")
 
 
 class Allowance(StrictModel):
@@ -109,6 +109,8 @@ def plan_for(settings: Settings) -> Plan:
         summaries=int(bool(form.summary_fields)),
         uploads=sized if form.upload_fields else 0,
         tables=len(settings.across.tables(noised=True)),
+        # With `across`, a site's private models read what the others sent, so one unit could move every site's gain.
+        gains=int(settings.compares_models and privacy.gain_share > 0 and not settings.across.sources),
         tables_share=settings.across.share,
         of_transactions=settings.dataset.scores_transactions,
     )
@@ -134,6 +136,7 @@ def _plan(
     summaries: int,
     uploads: int,
     tables: int,
+    gains: int,
     tables_share: float,
     of_transactions: bool,
 ) -> Plan:
@@ -145,6 +148,7 @@ def _plan(
         ("upload", uploads, summary_share),
         # With nothing shared there is no release model to score.
         ("metric", int(privacy.metrics and updates > 0), privacy.metrics_share),
+        ("gain", gains if updates else 0, privacy.gain_share),
     ]
     left = 1 - sum(share for _, steps, share in wanted if steps)
     wanted.append(("sums", tables, left * (tables_share if updates else 1)))

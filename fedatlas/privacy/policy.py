@@ -36,7 +36,8 @@ units: the units that a run may use, of site, entity, node, record, transaction,
 declared_size: the number of training examples that the server is told. It is public, so round it.
 run_epsilon, lifetime_epsilon: the limits on one run, and on all runs together.
 delta: the largest δ of a run. It is never above a tenth of one over declared_size, and by default follows from that.
-metrics: none, noised (one noised score a run, charged) or exact (exact scores, only when privacy is off).
+metrics: none, noised (the site's gain, and a score if the run asks, noised and charged) or exact (exact
+  scores, only when privacy is off).
 unprotected: the settings with no guarantee that may run, of off, masked (off, with secure aggregation) and blog-noise.
 colluders: with secure aggregation, trust the other sites to add their share of the noise, all but half or a number.
 untrusted_epsilon: the lifetime limit if all the other sites collude. Without it, four times lifetime_epsilon.
@@ -98,6 +99,7 @@ class Policy(Document):
             "dataset": dataset,
             "declared_size": declared_size,
             "units": UNITS[: UNITS.index(unit) + 1],
+            "metrics": "noised",
             "run_epsilon": DEFAULT_RUN_EPSILON,
             "lifetime_epsilon": DEFAULT_LIFETIME_EPSILON,
         }

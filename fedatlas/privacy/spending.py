@@ -18,7 +18,7 @@ def epsilon_after(settings: Settings, requests: int) -> float | None:
         if one.purpose in ("update", "upload")
         else one
         for one in plan.allowances
-        if one.purpose != "metric"  # it is released after the last round
+        if one.purpose not in ("metric", "gain")  # they are released after the last round
     )
     charges = plan.model_copy(update={"allowances": made}).charges(settings.site_count)
     return epsilon_for(charges, plan.unit, plan.colluders, plan.delta)

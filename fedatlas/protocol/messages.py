@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from fedatlas.errors import ConfigError
+from fedatlas.protocol.evidence import Evidence, Gain, ValidationSums
 from fedatlas.settings.across import TableName
 from fedatlas.settings.base import StrictModel
 from fedatlas.settings.dataset import DataSpec, RankMetric
@@ -96,7 +97,8 @@ class RequestType(StrEnum):
     ACROSS = "across"  # here is what the other sites sent you; take the next step in what crosses between you
     TRAIN = "train"  # score the model if asked, then train it and send the update
     EVALUATE = "evaluate"  # score the model
-    CONCLUDE = "conclude"  # here is the best round; score it on the test set
+    COMPARE = "compare"  # here is the best round; fit your own models, and tell how they compare with it
+    CONCLUDE = "conclude"  # here is the pooled evidence; keep a model, and score it on the test set
     EXPORT = "export"  # simulation only: send the site's own files, personal parameters included
     SAVE = "save"  # simulation only: send the site's whole store, for a checkpoint
     RESTORE = "restore"  # simulation only: take it back
@@ -201,6 +203,8 @@ class RequestHeader(StrictModel):
     #: For ACROSS.
     step: AcrossStep | None = None
     periods: Periods | None = None
+    #: For COMPARE and CONCLUDE.
+    evidence: Evidence | None = Field(None, exclude_if=lambda evidence: evidence is None)
     #: How much of the site's ledger the coordinator has receipts for.
     held: LedgerMark | None = Field(None, exclude_if=lambda mark: mark is None)
 
@@ -221,6 +225,8 @@ class SiteInfo(StrictModel):
     examples: int = Field(ge=0)
     device: str = Field(max_length=40)
     scores: ScoresFrom = "simulation"
+    #: Under differential privacy: whether it answers COMPARE with a noised gain.
+    sends_gain: bool = Field(False, exclude_if=lambda sends: not sends)
     #: Under `across.sums`.
     calendar: Calendar | None = Field(None, exclude_if=lambda calendar: calendar is None)
     #: Of the code that a real site runs.
@@ -270,6 +276,9 @@ class ReplyHeader(StrictModel):
     terms: Terms | None = Field(None, exclude_if=lambda terms: terms is None)
     score: Score | None = None
     final: FinalMetrics | None = None
+    #: In answer to the first COMPARE and to the second, from a site that sends exact scores.
+    validation: ValidationSums | None = Field(None, exclude_if=lambda sums: sums is None)
+    gain: Gain | None = Field(None, exclude_if=lambda gain: gain is None)
     #: What the job has spent at the site. It follows from the requests, and not from the data.
     spent: Guarantee | None = None
     #: Simulation only: personal figures for the report, such as the site's curvature.

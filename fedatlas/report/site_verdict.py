@@ -6,13 +6,13 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from fedatlas.protocol.evidence import Gain, PooledGain
 from fedatlas.settings.across import Source
 
-FORMAT_VERSION = 1
+#: 2 added the weights, the estimate and the pooled gain.
+FORMAT_VERSION = 2
 VERDICT_FILE, PREDICTIONS_FILE = "verdict.json", "predictions.csv"
 
-#: With fewer validation positives, the best-looking model is mostly the luckiest.
-ENOUGH_TO_CHOOSE = 30
 #: With fewer test positives, a bootstrap interval is itself unreliable.
 ENOUGH_TO_JUDGE = 20
 #: Two trainings of one model differ by about this much, which resampling the test set cannot see.
@@ -21,7 +21,7 @@ TRAINING_LUCK = 0.01
 Outcome = Literal["gain", "no_evidence", "too_few", "not_compared"]
 
 
-class Contender(StrEnum):
+class Candidate(StrEnum):
     TREES = "trees"
     ALONE = "alone"
     LINEAR = "linear"
@@ -33,6 +33,8 @@ class Contender(StrEnum):
     TREES_EDGES = "trees_edges"
     TREES_ACROSS = "trees_across"
     SHARED = "shared"
+    SHARED_LINEAR = "shared_linear"
+    SHARED_TREES = "shared_trees"
     FINETUNED = "finetuned"
     TREES_SHARED = "trees_shared"
     BLEND = "blend"
@@ -45,14 +47,14 @@ class Contender(StrEnum):
     @property
     def is_joint(self) -> bool:
         """Whether it needs joint training."""
-        return self in (Contender.SHARED, Contender.FINETUNED, Contender.TREES_SHARED, Contender.BLEND)
+        return "shared" in self or self in (Candidate.FINETUNED, Candidate.BLEND)
 
 
 #: The site's own trees, with what has crossed from the other sites among their inputs.
-TREES_READING: Mapping[Contender, tuple[Source, ...]] = {
-    Contender.TREES_SUMS: ("sums",),
-    Contender.TREES_EDGES: ("edges",),
-    Contender.TREES_ACROSS: ("sums", "edges"),
+TREES_READING: Mapping[Candidate, tuple[Source, ...]] = {
+    Candidate.TREES_SUMS: ("sums",),
+    Candidate.TREES_EDGES: ("edges",),
+    Candidate.TREES_ACROSS: ("sums", "edges"),
 }
 
 
@@ -70,8 +72,8 @@ class ModelScores(BaseModel):
 class Difference(BaseModel, frozen=True):
     """A model that needs joining, less one that does not, on the test set."""
 
-    joint: Contender
-    local: Contender
+    joint: Candidate
+    local: Candidate
     value: float
     interval: tuple[float, float]
 
@@ -93,7 +95,7 @@ class Alerts(BaseModel):
     caught: int
 
 
-class Verdict(BaseModel):
+class Comparison(BaseModel):
     format_version: int = FORMAT_VERSION
     site: str
     strategy: str
@@ -104,20 +106,21 @@ class Verdict(BaseModel):
     metric: str
     outcome: Outcome
     summary: str = ""
-    chosen: Contender
-    #: False when validation had too few positives to tell the models apart.
-    chosen_on_validation: bool
-    #: The shared model fits the site's labels too poorly, so the fixed choice leaves it out.
-    shared_is_unfit: bool = False
-    #: The site's pick with joining, less its pick without.
+    chosen: Candidate
+    #: Of the kept model's parts, if it is a blend.
+    weights: dict[Candidate, float] = {}
+    #: What the outcome rests on: the gain on the site's validation and test rows, drawn towards the pooled gain.
+    estimate: Gain | None = None
+    pooled_gain: PooledGain | None = None
+    #: The kept model, less the one that the site would keep without joining.
     gain: Difference | None = None
-    #: Its pick with joining, less each local model.
+    #: The kept model, less each local one.
     differences: list[Difference] = []
     #: The unchanged shared model, less the same network alone.
     shared_gain: Difference | None = None
     #: What each source adds. That of joint training comes on top of the others.
     credits: dict[Literal[Source, "training"], Difference] = {}
-    models: dict[Contender, ModelScores]
+    models: dict[Candidate, ModelScores]
     splits: dict[Literal["train", "val", "test"], SplitSize]
     alerts: Alerts | None = None
     notes: list[str] = []

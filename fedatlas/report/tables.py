@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from fedatlas.privacy.wording import NO_GUARANTEE, epsilon_text, guarantee_text
+from fedatlas.protocol.evidence import GAIN_BOUND, Gain, PooledGain
 from fedatlas.settings.privacy import Guarantee
 from fedatlas.storage.results import Results
 
@@ -24,7 +25,7 @@ _METRIC_FAMILIES = (("mrr", "hits_at_10"), ("hit_at_10", "recall_at_10", "ndcg_a
 _BASELINES = {"popularity": "Popularity", "repeats": "Repeats"}
 _SCORES_FROM = {
     "noised": "The scores are noised, and charged to the same budget.",
-    "withheld": "No score left any site: each has its own report.",
+    "withheld": "No site's own score left it: each has its own report.",
 }
 
 
@@ -149,6 +150,21 @@ def site_table(results: Results) -> Table:
     return Table(header, rows, footer)
 
 
+def estimate_text(gain: Gain) -> str:
+    return f"{gain_text(gain.value)} (95% interval {' to '.join(map(gain_text, gain.interval))})"
+
+
+def pooled_sentence(gain: PooledGain, metric: str) -> str:
+    subject = f"The mean gain in {metric_name(metric)} over {gain.sites} sites"
+    if not gain.noised:
+        return f"{subject} is {estimate_text(gain)}, on their test rows."
+    low, high = (min(max(end, -GAIN_BOUND), GAIN_BOUND) for end in gain.interval)
+    if (low, high) == (-GAIN_BOUND, GAIN_BOUND):
+        return f"{subject} is hidden by the noise, {estimate_text(gain)}: it takes more sites or a larger ε."
+    how = f"Each site's was cut to ±{GAIN_BOUND} and noised."
+    return f"{subject} is {estimate_text(gain)}, on their validation rows. {how}"
+
+
 def facts(results: Results) -> list[str]:
     """The sentences that go under a run's table."""
     if results.best_round is not None:
@@ -162,13 +178,14 @@ def facts(results: Results) -> list[str]:
     if any(site.baseline for site in results.sites):
         sentences.append(
             "Chosen is the model that each site kept, and Alone the one that it would keep without joining. "
-            "Validation data picks both, and Gain is the difference."
+            "Test data has no say in either, and Gain is the difference."
         )
     elif mean_score(results, "finetuned") is not None and gains(results):
         model = "shared" if results.unprotected == "off" else "fine-tuned"
         sentences.append(
             f"Gain is the {model} model's over training alone. Chosen is what each site kept, by its validation data."
         )
+    sentences += [pooled_sentence(results.pooled_gain, results.metric)] if results.pooled_gain else []
     sentences += [*measure_sentences(results), *privacy_sentences(results), *results.notes]
     rounds_by_cause: dict[tuple[str, str], list[int]] = {}
     for failure in results.failures:

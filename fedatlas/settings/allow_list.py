@@ -27,7 +27,7 @@ SERVER_MAY_SET = _keys(
     {
         "": """sites rounds patience adapt seed fraction eval_every batch_size sample_above fanout lr_decay weight_decay
             weight_decay_warmup class_balance compare_alone alone_lr aggregation buffer staleness_power earlier_job
-            refresh""",
+            refresh companions""",
         "dataset": f"kind name metric alert_budget scored_queries {' '.join(SPLIT_KEYS)}",
         "task": "name",
         "model": """name width layers head root neighbours dropout vote input_dropout personal_bias personal_head
@@ -38,7 +38,7 @@ SERVER_MAY_SET = _keys(
             attention_lr outlier_tolerance memory drift_tolerance pca pca_energy pca_after
             curvature learn_curvature mu tau mask_lr sparsity threshold hops moments beta malicious keep""",
         "privacy": """name aggregation colluders epsilon delta unit open clip negative_weight sample_rate summary_share
-            metrics metrics_share declared_size tuning_steps planned_rounds spare_attempts update_std
+            metrics metrics_share gain_share declared_size tuning_steps planned_rounds spare_attempts update_std
             structure_scale""",
         "across": "sums edges cells period counts share",
         "runtime": "name operator cache_gb",

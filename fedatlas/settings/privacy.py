@@ -37,7 +37,7 @@ _NEGATIVE_WEIGHTS: Mapping[Unit, float] = {"entity": 0.3, "account": 0.03, "tran
 
 #: How many sites of a cohort may side with the server: a number, half of the cohort, or with None all the others.
 Colluders = Annotated[int, Field(ge=0, le=10_000)] | Literal["half"] | None
-Purpose = Literal["update", "summary", "upload", "metric", "sums", "letters"]
+Purpose = Literal["update", "summary", "upload", "metric", "gain", "sums", "letters"]
 #: The ways to release with no guarantee. `test-noise` is `dp` with a fixed noise seed.
 Unprotected = Literal["off", "blog-noise", "test-noise"]
 #: What a site lets the server know of its scores.
@@ -183,6 +183,8 @@ class DpSettings(NoisedSettings):
     #: Ask each site for one noised test score. Its policy decides whether it is sent.
     metrics: bool = False
     metrics_share: float = Field(0.05, ge=1e-3, le=0.4)
+    #: The part of the budget for each site's gain from joining. `conf/privacy/dp.yaml` has the default.
+    gain_share: float = Field(0, ge=0, le=0.3, exclude_if=lambda share: not share)
     #: What a simulated site declares when it has no policy. It is not the true count, which would leak.
     declared_size: int = Field(1000, ge=1, le=10**12)
     #: The steps of each try at fine-tuning, and at training alone, on the private track.
@@ -198,6 +200,8 @@ class DpSettings(NoisedSettings):
     def _refuse_sampling_of_sites(self) -> Self:
         if self.unit == "site" and self.sample_rate < 1:
             raise ValueError("sampling examples hides nothing under unit=site: leave sample_rate at 1.")
+        if self.summary_share + self.metrics_share + self.gain_share > 0.95:
+            raise ValueError("summary_share, metrics_share and gain_share leave too little for training.")
         if self.unit == "transaction" and self.sample_rate < 1:
             raise ValueError("a transaction may be in two rows, so sampling earns no credit: leave sample_rate at 1.")
         return self

@@ -44,6 +44,12 @@ PLACEMENT_KEYS = frozenset(
     | {"output", "resume", "join"}
 )
 
+#: The model's settings and the rounds. The trees are small and few, since nothing stops them early.
+_COMPANIONS: Mapping[str, tuple[dict[str, Any], int]] = {
+    "linear": ({}, 12),
+    "trees": ({"max_depth": 3, "learning_rate": 0.2, "l2": 10}, 50),
+}
+
 Section = TypeVar("Section", bound=StrictModel)
 
 
@@ -88,6 +94,8 @@ class Settings(StrictModel):
     patience: int | None = Field(None, ge=1, exclude_if=lambda rounds: rounds is None)
     #: The keys that the probe may still change. It is empty once the run has begun.
     adapt: tuple[OpenKey, ...] = Field((), exclude_if=lambda keys: not keys)
+    #: Joint models that are trained before the run's own, for each site to weigh beside it.
+    companions: tuple[Literal["linear", "trees"], ...] = Field((), exclude_if=lambda names: not names)
     seed: int = Field(0, ge=0, lt=2**32)
     fraction: float = Field(1.0, gt=0, le=1)
     eval_every: int | None = Field(None, ge=1)
@@ -135,6 +143,8 @@ class Settings(StrictModel):
             raise ValueError("dataset.owner cuts one folder for a rehearsal, and a real site reads its own whole.")
         if self.aggregation == "async" and self.quorum:
             raise ValueError("quorum has no effect with aggregation=async, where buffer says how many make a round.")
+        if self.companions and (self.privacy.is_on or self.needs_keys):
+            raise ValueError("A run with privacy, masks or across trains one joint model: give companions=[].")
         for part in (self.chosen_task, self.strategy, self.model, self.privacy, self.across):
             part.validate_for(self)
         return self
@@ -187,6 +197,21 @@ class Settings(StrictModel):
             f"the run has under {FEWEST_ROUNDS} rounds": self.rounds < FEWEST_ROUNDS,
         }
         return next((reason for reason, holds in reasons.items() if holds), None)
+
+    @property
+    def compares_models(self) -> bool:
+        """Whether the sites tell how the models that need joining compare with their own."""
+        has_joint = bool(self.strategy.shared_roles() or self.across.sources)
+        return has_joint and self.compare_alone and self.dataset.level != "link" and not self.refresh
+
+    def companion(self, name: str) -> "Settings":
+        """The settings under which one of `companions` is trained. Server and sites both derive them."""
+        from fedatlas.registry import parse_settings
+
+        model, rounds = _COMPANIONS[name]
+        values = self.model_dump(mode="json", exclude={"adapt", "companions", "patience", "extend", "earlier_job"})
+        own = {"strategy": {"name": "fedavg"}, "model": {"name": name, **model}, "fraction": 1}
+        return parse_settings(values | own | {"rounds": rounds, "eval_every": rounds})
 
     def pace(self, round_number: int) -> float:
         """The share of the sites' learning rates that is left in this round."""

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from fedatlas.report.site_verdict import VERDICT_FILE, Verdict
+from fedatlas.report.site_verdict import VERDICT_FILE, Comparison
 from fedatlas.settings.dataset import DataSpec
 from fedatlas.settings.task import usual_task
 
@@ -68,7 +68,7 @@ def current_model(description: dict[str, Any], arrays: Mapping[str, Any], file: 
 def _verdict_beside(file: Path, description: dict[str, Any]) -> Any:
     """Release 0.1.0 kept the site's verdict only in a file of its own. Scoring needs none, so a bad one is left out."""
     try:
-        verdict = Verdict.model_validate_json(file.with_name(VERDICT_FILE).read_bytes())
+        verdict = Comparison.model_validate_json(file.with_name(VERDICT_FILE).read_bytes())
     except (OSError, ValueError):
         return None
     return verdict if (verdict.site, verdict.chosen) == (description["site"], description["chosen"]) else None

@@ -8,6 +8,7 @@ import yaml
 from pydantic import BaseModel, Field, ValidationError
 
 from fedatlas.errors import DataError
+from fedatlas.protocol.evidence import PooledGain
 from fedatlas.settings.privacy import ScoresFrom, Unprotected
 from fedatlas.settings.run import Settings
 from fedatlas.storage.rows import Rows
@@ -121,6 +122,7 @@ class Results(Stored):
     val: Means = Means()
     test: Means = Means()
     alone: Means = Means()
+    pooled_gain: PooledGain | None = Field(None, exclude_if=lambda gain: gain is None)
     sites: Rows[SiteResult] = Field(default_factory=Rows)
     #: The unit, epsilon and delta of the site that spent most. Without a guarantee, `unprotected` says why.
     privacy: dict[str, Any] | None = None

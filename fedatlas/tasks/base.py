@@ -104,17 +104,14 @@ class Task(Generic[SettingsT]):
         """Outputs on the scale on which reasons are weighed."""
         return log_odds(outputs)
 
-    def merit(self, probabilities: np.ndarray, labels: np.ndarray) -> float:
-        """What chooses among a site's models, on validation data."""
-        return (len(labels) and self.score(probabilities, labels)) or 0.0
-
     def steady_merit(self, probabilities: np.ndarray, labels: np.ndarray, balance: float) -> float:
-        """What chooses among some fifty checkpoints, of which the best by `score` is mostly the luckiest."""
+        """What picks a stopping point or a penalty. The best of many by `score` is mostly the luckiest."""
         return metrics.brier_merit(probabilities, labels, balance)
 
-    def is_unfit(self, probabilities: np.ndarray, labels: np.ndarray, balance: float) -> bool:
-        """Whether the loss is far above that of guessing."""
-        return metrics.is_unfit(probabilities, labels, balance)
+    def shifted(self, outputs: np.ndarray, shift: np.ndarray) -> np.ndarray:
+        """The outputs, had `shift` been added to their logits."""
+        odds = outputs * np.exp(shift)
+        return np.asarray(odds / odds.sum(axis=1, keepdims=True))
 
     def of_trees(self, logits: np.ndarray) -> np.ndarray:
         """As `probabilities`, for what boosted trees add up."""

@@ -21,11 +21,5 @@ class Classification(Task[ClassificationSettings]):
     def loss(self, logits: Tensor, batch: Examples, loader: Loader) -> Tensor:
         return functional.cross_entropy(logits.index_select(0, batch.nodes), batch.labels, loader.class_weights)
 
-    def merit(self, probabilities: np.ndarray, labels: np.ndarray) -> float:
-        """Accuracy moves in steps of whole rows, so the Brier score stands in for it as the steadier guide."""
-        if self.metric != "accuracy" or not len(labels):
-            return super().merit(probabilities, labels)
-        return float(metrics.brier_merits(probabilities, labels).mean())
-
     def weighted_score(self, probabilities: np.ndarray, labels: np.ndarray) -> metrics.WeightedScore:
         return metrics.weighted_score(self.metric, probabilities, labels)

@@ -105,9 +105,8 @@ class Multilabel(Task[MultilabelSettings]):
     def steady_merit(self, probabilities: np.ndarray, labels: np.ndarray, balance: float) -> float:
         return 1 - float(np.nanmean((probabilities - labels) ** 2)) if len(labels) else 0.0
 
-    def is_unfit(self, probabilities: np.ndarray, labels: np.ndarray, balance: float) -> bool:
-        chances = np.abs(1 - labels - probabilities).clip(1e-12)
-        return bool(len(labels) and np.nanmean(-np.log(chances)) > metrics.UNFIT_LOSS * np.log(2))
+    def shifted(self, outputs: np.ndarray, shift: np.ndarray) -> np.ndarray:
+        return self.of_trees(special.logit(outputs) + shift)
 
     def weighted_score(self, probabilities: np.ndarray, labels: np.ndarray) -> metrics.WeightedScore:
         by_label = metrics.label_scores("average_precision", probabilities, labels)

@@ -122,15 +122,11 @@ class Regression(Task[RegressionSettings]):
     def strength(self, outputs: np.ndarray) -> np.ndarray:
         return outputs
 
-    def merit(self, probabilities: np.ndarray, labels: np.ndarray) -> float:
-        score = self.score(probabilities, labels)
-        return self.steady_merit(probabilities, labels, 0) if score is None else score
-
     def steady_merit(self, probabilities: np.ndarray, labels: np.ndarray, balance: float) -> float:
         return 1 - float(np.mean((probabilities - labels) ** 2)) if len(labels) else 0.0
 
-    def is_unfit(self, probabilities: np.ndarray, labels: np.ndarray, balance: float) -> bool:
-        return bool(len(labels) and np.mean((probabilities - labels) ** 2) > metrics.UNFIT_LOSS * labels.var())
+    def shifted(self, outputs: np.ndarray, shift: np.ndarray) -> np.ndarray:
+        return np.asarray(outputs + shift)
 
     def weighted_score(self, probabilities: np.ndarray, labels: np.ndarray) -> metrics.WeightedScore:
         amounts = labels[:, 0].astype(np.float64)

@@ -66,7 +66,7 @@ def test_every_strategy_scores_files_as_its_run_did(strategy, banks, tmp_path):
 def test_every_compared_model_reloads(overrides, banks, tmp_path):
     site = run_tables(tmp_path, banks, *overrides).folder / "sites" / "first"
     model = fedatlas.load(site)
-    assert len(model.names) == (8 if "privacy=dp" in overrides else 9)  # there `alone` is the one-layer GNN
+    assert len(model.names) == (9 if "privacy=dp" in overrides else 10)  # there `alone` is the one-layer GNN
     assert_scores_match_the_report(site, by_id(model.predict(banks[0])))
     for name in model.names:
         assert_scores_match_the_report(site, by_id(model.predict(banks[0], use=name)), f"score_{name}")
@@ -130,14 +130,13 @@ def test_three_classes_get_a_score_each(tmp_path):
     site = make_site(tmp_path / "bank", nodes, EDGES, "--keep", "country", "--ignore", "note")
     run = run_tables(tmp_path, [site], "sites=2", "rounds=15", "report=true")
     scores = fedatlas.load(run.folder / "sites" / "bank-1").predict(site)
-    assert list(scores.columns()) == [
+    assert list(scores.columns())[:6] == [
         "id",
         "prediction",
         "score",
         "score_in DE",
         "score_in NA",
         "score_in 中国",
-        "probability",
     ]
     assert (scores.predictions == [row[6] for row in nodes[1:]]).mean() > 0.8
 
@@ -158,8 +157,8 @@ def test_a_graph_model_scores_a_pyg_graph(strategy, banks, tmp_path):
 def test_the_model_file_is_versioned_and_marked_private(saved, tmp_path):
     with safe_open(saved / "model.safetensors", "numpy") as file:
         description = json.loads(file.metadata()["fedatlas"])
-    assert description["format_version"] == 5 and "Do not share" in description["notice"]
-    newer = {"fedatlas": json.dumps(description | {"format_version": 6})}
+    assert description["format_version"] == 6 and "Do not share" in description["notice"]
+    newer = {"fedatlas": json.dumps(description | {"format_version": 7})}
     save_file(load_file(saved / "model.safetensors"), tmp_path / "model.safetensors", newer)
     with pytest.raises(fedatlas.DataError, match="newer FedAtlas"):
         fedatlas.load(tmp_path)

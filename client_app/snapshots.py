@@ -15,7 +15,7 @@ _LATEST, _BEST = "latest", "best"
 
 
 @dataclass(frozen=True)
-class Candidate:
+class Snapshot:
     round: int
     val: float | None
     parameters: np.ndarray
@@ -23,29 +23,29 @@ class Candidate:
     shared_size: int = 0
 
 
-def steadier(best: Candidate, last: Candidate, val_count: int) -> Candidate:
+def steadier(best: Snapshot, last: Snapshot, val_count: int) -> Snapshot:
     """The last, unless the best is ahead by two standard errors of a share: on few labels it may just be lucky."""
     if best.val is None or last.val is None:
         return last if best.val is None else best
     return best if best.val - last.val > 2 * np.sqrt(max(last.val * (1 - last.val), 0.01) / val_count) else last
 
 
-class Candidates:
-    #: Emptying these keys of the store forgets every candidate.
+class Snapshots:
+    #: Emptying these keys of the store forgets every snapshot.
     LABELS = (f"{_LATEST}.label", f"{_BEST}.label")
     KEYS = (_LATEST, _BEST, *LABELS)
 
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    def add(self, candidate: Candidate, *, pick_here: bool) -> None:
+    def add(self, snapshot: Snapshot, *, pick_here: bool) -> None:
         """With `pick_here` the site goes by its own scores, not by the round that the server names."""
-        if pick_here and (best := self._label(_BEST)) and not is_better(candidate.val, best[1]):
+        if pick_here and (best := self._label(_BEST)) and not is_better(snapshot.val, best[1]):
             return
         key = _BEST if pick_here else _LATEST
-        cut = candidate.shared_size
-        self._store.put(key, {"shared": candidate.parameters[:cut], "parameters": candidate.parameters[cut:]})
-        label = [candidate.round, np.nan if candidate.val is None else candidate.val]
+        cut = snapshot.shared_size
+        self._store.put(key, {"shared": snapshot.parameters[:cut], "parameters": snapshot.parameters[cut:]})
+        label = [snapshot.round, np.nan if snapshot.val is None else snapshot.val]
         self._store.put(f"{key}.label", {"label": np.array(label, np.float64)})
 
     def settle(self, best_round: int | None) -> None:
@@ -54,19 +54,19 @@ class Candidates:
             self._store.move(_LATEST, _BEST)
             self._store.move(f"{_LATEST}.label", f"{_BEST}.label")
 
-    def chosen(self, best_round: int | None) -> Candidate | None:
+    def chosen(self, best_round: int | None) -> Snapshot | None:
         """That of the best round. A site that missed that round takes the better of the two that it holds."""
         held = filter(None, map(self._held, (_BEST, _LATEST)))
         return max(held, key=lambda one: (one.round == best_round, one.val or 0, one.round), default=None)
 
-    def latest(self) -> Candidate | None:
+    def latest(self) -> Snapshot | None:
         return self._held(_LATEST)
 
-    def _held(self, key: str) -> Candidate | None:
+    def _held(self, key: str) -> Snapshot | None:
         if (label := self._label(key)) is None:
             return None
         stored = self._store.get(key)
-        return Candidate(*label, np.concatenate([stored[part] for part in ("shared", "parameters") if part in stored]))
+        return Snapshot(*label, np.concatenate([stored[part] for part in ("shared", "parameters") if part in stored]))
 
     def _label(self, key: str) -> tuple[int, float | None] | None:
         stored = self._store.get(f"{key}.label")

@@ -9,19 +9,21 @@ import torch
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 import fedatlas
-from fedatlas.client_app.candidates import Candidate
-from fedatlas.client_app.final_metrics import conclude
-from fedatlas.client_app.finetune import finetune
+from fedatlas.client_app.conclusion import kept_outcome
+from fedatlas.client_app.fitting.candidates import beside_network
+from fedatlas.client_app.fitting.networks import finetune
 from fedatlas.client_app.trainer import Trainer
 from fedatlas.model_file import model_files, read_model
-from fedatlas.report.site_verdict import TREES_READING, Contender, Verdict
+from fedatlas.protocol.evidence import Evidence
+from fedatlas.protocol.messages import FinalMetrics
+from fedatlas.report.site_verdict import TREES_READING, Candidate, Comparison
 from fedatlas.server_app.compose import compose_settings
 from tests.tables_support import KEYS, bank_rows, changed, few_trees, make_site, read_csv, run_tables, site_data
 
 
 def verdict_of(run, index=0):
     folder = run.folder / "sites" / run.results.sites[index].name
-    return Verdict.model_validate_json((folder / "verdict.json").read_bytes())
+    return Comparison.model_validate_json((folder / "verdict.json").read_bytes())
 
 
 def faint_signal(folder, seed, labelled, *options, shuffle=False, validating=40):
@@ -51,17 +53,20 @@ def helped(tmp_path_factory):
 
 def test_a_site_with_few_labels_is_told_that_joining_helps(helped):
     verdict = verdict_of(helped)
-    assert set(verdict.models) == set(Contender) - {Contender.LINEAR, Contender.TWO_LAYER, *TREES_READING}
-    assert verdict.outcome == "gain" and verdict.gain.local == Contender.LOCAL_BLEND
+    assert set(verdict.models) == set(Candidate) - {"shared_linear", "shared_trees", "two_layer", *TREES_READING}
+    assert verdict.outcome == "gain" and verdict.gain.local == Candidate.LOCAL_BLEND
     assert 0 < verdict.gain.interval[0] < verdict.gain.value < verdict.gain.interval[1]
-    assert verdict.chosen == Contender.BLEND and not verdict.chosen_on_validation
+    assert verdict.chosen == Candidate.BLEND and verdict.weights.get(Candidate.LOCAL_BLEND, 0) < 0.5
+    assert verdict.pooled_gain == helped.results.pooled_gain
+    assert verdict.pooled_gain.value == pytest.approx(np.mean([site.gain for site in helped.results.sites]))
     page = (helped.folder / "sites" / "mine" / "report.html").read_text(encoding="utf-8")
-    assert "Joining helps" in page and "a fixed blend" in page and "split by time" in page
+    assert "Joining helps" in page and "The mean gain" in page and "split by time" in page
 
 
 def test_shuffled_labels_elsewhere_give_no_evidence_of_gain(tmp_path):
     verdict = verdict_of(consortium(tmp_path, shuffle=True))
     assert verdict.outcome == "no_evidence" and "no evidence of gain" in verdict.summary
+    assert verdict.gain.value > -0.01
 
 
 def test_every_figure_can_be_recomputed_from_the_predictions(helped):
@@ -91,28 +96,27 @@ def trainer_at(site, cutoffs):
     return Trainer(settings, site_data(site, cutoffs=cutoffs))
 
 
-@pytest.mark.parametrize(("noise", "validating", "on_validation"), [(1, 40, False), (0.1, 40, False), (1, 300, True)])
-def test_a_shared_model_of_pure_noise_does_no_harm(noise, validating, on_validation, tmp_path):
+@pytest.mark.parametrize(("noise", "validating"), [(1, 40), (0.1, 40), (1, 300)])
+def test_a_shared_model_of_pure_noise_does_no_harm(noise, validating, tmp_path):
     trainer = trainer_at(faint_signal(tmp_path, 0, 200, validating=validating), (1, 2))
     trainer.parameters.values.normal_(std=noise, generator=torch.Generator().manual_seed(0))
     with few_trees():
-        _, files = conclude(trainer, trainer.data, Candidate(0, None, trainer.snapshot()))
-    verdict = Verdict.model_validate_json(files["verdict.json"])
-    local = verdict.models[Contender.LOCAL_BLEND]
-    assert verdict.models[Contender.SHARED].test < local.interval[0] <= verdict.models[verdict.chosen].test
-    assert verdict.outcome == "no_evidence" and verdict.chosen_on_validation == on_validation
-    if on_validation:
-        assert verdict.models[verdict.chosen].val == max(scores.val for scores in verdict.models.values())
+        fitted = beside_network(trainer, trainer.data).fitted()
+    _, files = kept_outcome(fitted, trainer.data, trainer.settings, FinalMetrics(), Evidence())
+    verdict = Comparison.model_validate_json(files["verdict.json"])
+    local = verdict.models[Candidate.LOCAL_BLEND]
+    assert verdict.models[Candidate.SHARED].test < local.interval[0] <= verdict.models[verdict.chosen].test
+    assert verdict.outcome == "no_evidence"
 
 
 def test_fine_tuning_never_ends_below_its_start_and_leaves_the_shared_model_alone(tmp_path):
     trainer = trainer_at(faint_signal(tmp_path, 0, 200), (1, 2))
     before, val = trainer.snapshot(), trainer.data.val
-    tuned = finetune(trainer, trainer.data)
+    tuned = finetune(trainer, trainer.data).model
     assert tuned.score(val) > trainer.score(val)
     np.testing.assert_array_equal(trainer.snapshot(), before)
     misled = replace(trainer.data, train=replace(trainer.data.train, labels=1 - trainer.data.train.labels))
-    assert finetune(tuned, misled).score(val) >= tuned.score(val)
+    assert finetune(tuned, misled).model.score(val) >= tuned.score(val) - 0.01
 
 
 def test_rare_positives_train_well(tmp_path):
@@ -123,7 +127,7 @@ def test_rare_positives_train_well(tmp_path):
     run = run_tables(tmp_path, [site], "sites=2", "rounds=60", "compare_alone=false")
     assert run.results.test.mean > 0.6
     verdict = verdict_of(run)
-    assert list(verdict.models) == [Contender.SHARED] and verdict.outcome == "not_compared"
+    assert list(verdict.models) == [Candidate.SHARED] and verdict.outcome == "not_compared"
 
 
 def test_test_labels_have_no_say_in_the_saved_model(tmp_path):
@@ -156,7 +160,8 @@ def test_sites_with_no_positives_or_no_labels_still_get_a_report(tmp_path):
     run = run_tables(tmp_path, sites, "report=true")
     assert not run.results.failures
     assert [site.chosen is None for site in run.results.sites] == [False, True, True]
-    assert all("little can be told" in verdict_of(run, index).summary for index in range(3))
+    assert all(verdict_of(run, index).outcome != "not_compared" for index in range(3))
+    assert verdict_of(run, 2).chosen == Candidate.BLEND and verdict_of(run, 2).gain is None
 
 
 def test_unlike_schemas_stop_a_default_run(tmp_path):

@@ -1,6 +1,7 @@
 """Fitting boosted trees. As with the GNNs, validation data picks only where to stop."""
 
 import math
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from scipy.special import logit
 from threadpoolctl import threadpool_limits
 
-from fedatlas import metrics
+from fedatlas.client_app.fitting.best import Fitted, fit_best
 from fedatlas.data.across.border import Scorer
 from fedatlas.data.across.told import positions_of
 from fedatlas.data.graph import Graph, SiteData, Split, simple_adjacency
@@ -16,6 +17,7 @@ from fedatlas.data.labels import are_classes, strata
 from fedatlas.errors import ConfigError
 from fedatlas.models.forest import Forest, tree_inputs
 from fedatlas.seeds import derive_seed
+from fedatlas.settings.dataset import DataSpec
 from fedatlas.settings.run import Settings
 from fedatlas.tasks.base import build_task
 
@@ -43,6 +45,13 @@ def training_sample(data: SiteData, seed: int) -> tuple[Split, np.ndarray | None
     return tree_sample(data.train, seed, min(MOST_ROWS, _ROWS_A_FRAUD * max(frauds, 100)))
 
 
+def reading(split: Split, sources: Collection[str], spec: DataSpec) -> tuple[Graph, np.ndarray]:
+    """The split's graph and nodes, had only these sources crossed. Of a log, only the split's rows are copied."""
+    if spec.transactions:
+        return split.graph.rows(split.nodes).reading(sources), np.arange(len(split))
+    return split.graph.reading(sources), split.nodes
+
+
 def tree_sample(split: Split, seed: int, limit: int | None = None) -> tuple[Split, np.ndarray | None]:
     """At most `limit` rows, and the weight of each. The commonest classes are thinned, so a rare one stays whole."""
     if len(split) <= (limit := limit or MOST_ROWS):
@@ -58,16 +67,40 @@ def tree_sample(split: Split, seed: int, limit: int | None = None) -> tuple[Spli
 
 
 def fit_forest(
-    train: Labelled, val: Labelled, num_classes: int, settings: Settings, weights: np.ndarray | None = None
-) -> Forest:
+    train: Labelled,
+    val: Labelled,
+    folds: Sequence[np.ndarray],
+    outputs: int,
+    settings: Settings,
+    weights: np.ndarray | None,
+) -> Fitted[Forest]:
+    """The first so many trees that do best on the validation rows."""
+    (inputs, labels), task = val, build_task(settings.chosen_task, settings.dataset.metric)
+    grow = _forest_of_classes if are_classes(labels) else _forest_by_output
+    forest, at_a_time = grow(train, outputs, settings, weights)
+    stops = at_a_time * np.linspace(0, len(forest.roots) // at_a_time, _STOPPING_POINTS + 1, dtype=int)
+
+    def attempts() -> Iterator[Fitted[Forest]]:
+        logits = forest.baseline
+        for trees in map(slice, stops, stops[1:]):
+            logits = logits + forest.only(trees).logits(inputs) - forest.baseline
+            yield Fitted(forest.only(slice(trees.stop)), task.of_trees(logits))
+
+    return fit_best(
+        attempts(), lambda found, rows: task.steady_merit(found[rows], labels[rows], settings.balance), folds
+    )
+
+
+def _forest_of_classes(
+    train: Labelled, num_classes: int, settings: Settings, weights: np.ndarray | None
+) -> tuple[Forest, int]:
+    """Also gives how many trees an iteration grows."""
     from sklearn.ensemble import HistGradientBoostingClassifier
 
     inputs, labels = train
-    if not are_classes(labels):
-        return _forest_by_output(train, val, settings, weights)
     present = np.unique(labels)
     if len(present) < 2:
-        return _constant(present, num_classes)
+        return _constant(present, num_classes), 1
     columns = np.arange(inputs.shape[1])
     if settings.dataset.scores_transactions and (varies := np.ptp(inputs, axis=0) > 0).any():
         # The blank columns of `across` would take the place of others in a split's draw, and weaken training alone.
@@ -89,16 +122,17 @@ def fit_forest(
     with threadpool_limits(settings.threads, user_api="openmp"):
         forest = as_forest(booster.fit(inputs, labels, weights), num_classes)
     forest.baseline[1] -= thinning
-    forest = replace(forest, features=columns[forest.features])
-    return _best_start(forest, len(forest.roots) // iterations, val, settings)
+    return replace(forest, features=columns[forest.features]), len(forest.roots) // iterations
 
 
-def _forest_by_output(train: Labelled, val: Labelled, settings: Settings, weights: np.ndarray | None) -> Forest:
+def _forest_by_output(
+    train: Labelled, outputs: int, settings: Settings, weights: np.ndarray | None
+) -> tuple[Forest, int]:
     """For an amount, or for several labels: each output has its own trees, from the rows that have it."""
     from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
     (inputs, labels), is_amount = train, settings.chosen_task.target == "regression"
-    iterations = int(np.clip(_MOST_TREES // 2 // labels.shape[1], _STOPPING_POINTS, 2 * _ITERATIONS))
+    iterations = int(np.clip(_MOST_TREES // 2 // outputs, _STOPPING_POINTS, 2 * _ITERATIONS))
     booster = (HistGradientBoostingRegressor if is_amount else HistGradientBoostingClassifier)(
         max_iter=iterations,
         learning_rate=min(0.3, _TOTAL_STEP * (1 + is_amount) / iterations),
@@ -106,7 +140,7 @@ def _forest_by_output(train: Labelled, val: Labelled, settings: Settings, weight
         max_features=max(0.2, inputs.shape[1] ** -0.5),
         **_usual_options(settings),
     )
-    forest, trees = _constant(np.arange(labels.shape[1]), labels.shape[1]), {}
+    forest, trees = _constant(np.arange(outputs), outputs), {}
     for output, label in enumerate(labels.T):
         known = ~np.isnan(label)
         if len(values := np.unique(label[known])) < 2:
@@ -118,9 +152,9 @@ def _forest_by_output(train: Labelled, val: Labelled, settings: Settings, weight
             booster.fit(inputs[known], label[known], None if weights is None else weights[known])
         forest.baseline[output], trees[output] = booster._baseline_prediction.item(), booster._predictors
     if not trees:
-        return forest
+        return forest, 1
     in_turn = [own[iteration][0] for iteration in range(iterations) for own in trees.values()]
-    return _best_start(_with_trees(forest, in_turn, np.tile(list(trees), iterations)), len(trees), val, settings)
+    return _with_trees(forest, in_turn, np.tile(list(trees), iterations)), len(trees)
 
 
 def _usual_options(settings: Settings) -> dict[str, Any]:
@@ -156,11 +190,11 @@ def held_out_scorer(data: SiteData, settings: Settings) -> Scorer:
         raise ConfigError("across.edges=scores needs a label with a positive class: use across.edges=summaries.")
     sample, weights = training_sample(data, settings.seed)
     inputs = tree_inputs(sample.graph.reading(()), sample.nodes, data.spec)
-    folds, nothing = np.arange(len(sample)) % _FOLDS, (inputs[:0], sample.labels[:0])
+    folds = np.arange(len(sample)) % _FOLDS
     forests = [
-        fit_forest(
-            (inputs[rest], sample.labels[rest]), nothing, 2, settings, None if weights is None else weights[rest]
-        )
+        _forest_of_classes(
+            (inputs[rest], sample.labels[rest]), 2, settings, None if weights is None else weights[rest]
+        )[0]
         for rest in (folds != fold for fold in range(_FOLDS))
     ]
     trained_on = np.asarray(sample.graph.ids)[sample.nodes].astype(str)
@@ -203,20 +237,3 @@ def _constant(present: np.ndarray, num_classes: int) -> Forest:
     baseline = np.where(np.isin(np.arange(num_classes), present), 0.0, _NEVER)
     none = np.empty(0, np.int64)
     return Forest(baseline, none, none, none, np.empty(0), none.reshape(0, 2), np.empty(0))
-
-
-def _best_start(forest: Forest, trees_an_iteration: int, val: Labelled, settings: Settings) -> Forest:
-    """The first so many trees that score best on validation data."""
-    (inputs, labels), task = val, build_task(settings.chosen_task, settings.dataset.metric)
-    if not len(labels):
-        return forest
-    stops = trees_an_iteration * np.linspace(
-        0, len(forest.roots) // trees_an_iteration, _STOPPING_POINTS + 1, dtype=int
-    )
-    logits, best, best_score = forest.baseline, stops[-1], None
-    for trees in map(slice, stops, stops[1:]):
-        logits = logits + forest.only(trees).logits(inputs) - forest.baseline
-        score = task.score(task.of_trees(logits), labels)
-        if metrics.is_better(score, best_score):
-            best, best_score = trees.stop, score
-    return forest.only(slice(best))

@@ -5,15 +5,17 @@ import pytest
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 from fedatlas import metrics
-from fedatlas.client_app.verdict.bootstrap import interval, resampled_scores
-from fedatlas.client_app.verdict.choice import choose
-from fedatlas.client_app.verdict.comparison import outcome
-from fedatlas.client_app.verdict.trees import as_forest, fit_forest, tree_sample
+from fedatlas.client_app.fitting.best import Fitted, fit_best
+from fedatlas.client_app.fitting.trees import as_forest, fit_forest, tree_sample
 from fedatlas.data.graph import Graph, Split
+from fedatlas.evaluation.bootstrap import interval, resampled_scores
+from fedatlas.evaluation.comparison import outcome
+from fedatlas.evaluation.folds import folds_of
 from fedatlas.inference import thresholds as alerts
 from fedatlas.metrics import weighted_score
 from fedatlas.models.forest import neighbour_aggregates
-from fedatlas.report.site_verdict import Contender, Difference
+from fedatlas.protocol.evidence import Gain
+from fedatlas.report.site_verdict import Candidate, Difference
 from fedatlas.server_app.compose import compose_settings
 from fedatlas.settings.task import usual_task
 from fedatlas.tasks.base import build_task
@@ -42,7 +44,9 @@ def test_validation_picks_where_the_trees_stop():
     inputs = np.random.default_rng(0).normal(size=(600, 6)).astype(np.float32)
     labels, settings = (inputs.sum(axis=1) > 0).astype(int), compose_settings([])
     train = inputs[:300], labels[:300]
-    agreeing, opposed = (fit_forest(train, (inputs[300:], val[300:]), 2, settings) for val in (labels, 1 - labels))
+    agreeing, opposed = (
+        fit_forest(train, (inputs[300:], val[300:]), [], 2, settings, None).model for val in (labels, 1 - labels)
+    )
     assert len(opposed.roots) < len(agreeing.roots) / 4
 
 
@@ -71,41 +75,42 @@ def test_intervals_have_the_textbook_width_and_are_paired():
     assert interval(first - second) == (0, 0)
 
 
-def test_the_best_on_validation_is_kept_unless_positives_are_few():
-    merits = dict.fromkeys(Contender, 0.4) | {Contender.TREES: 0.6}
-    assert choose(merits, labels_with(30)) == Contender.TREES
-    assert choose(merits, labels_with(29)) == Contender.BLEND
-    assert choose(merits, 1 - labels_with(29)) == Contender.BLEND
-    assert choose({name: merits[name] for name in Contender if name.is_local}, labels_with(5)) == Contender.LOCAL_BLEND
+def test_the_best_of_many_guesses_looks_good_only_on_the_rows_that_picked_it():
+    rng, labels = np.random.default_rng(0), np.arange(100) % 2
+    guesses = rng.integers(2, size=(2000, 100))
+    folds = folds_of(Split(None, np.arange(100), labels))
+    best = fit_best(map(Fitted, range(2000), guesses), lambda found, rows: (found == labels)[rows].mean(), folds)
+    assert (guesses[best.model] == labels).mean() == (guesses == labels).mean(axis=1).max() > 0.64
+    assert (best.outputs == labels).mean() < 0.58
 
 
-def test_of_two_equally_accurate_models_the_surer_has_more_merit():
-    labels = labels_with(2, 4)
-    sure, unsure = (
-        build_task(usual_task("node")).merit(two_columns(0.5 + step * (labels - 0.5)), labels) for step in (0.9, 0.1)
-    )
-    assert sure > unsure
+def test_fitting_stops_when_its_patience_is_spent():
+    merits = iter([0.1, 0.5, 0.4, 0.3, 0.9])
+    best = fit_best((Fitted(one, np.array([one])) for one in merits), lambda found, _: found[0], patience=2)
+    assert best.model == 0.5 and next(merits) == 0.9
+
+
+def test_folds_share_out_a_rare_class_and_keep_a_person_whole():
+    labels, people = np.repeat(labels_with(10, 100), 2), np.repeat(np.arange(100), 2)
+    folds = folds_of(Split(None, np.arange(200), labels, entities=people))
+    assert (np.sum(folds, axis=0) == 1).all() and [labels[fold].sum() for fold in folds] == [4] * 5
+    assert all((fold[::2] == fold[1::2]).all() for fold in folds)
 
 
 @pytest.mark.parametrize(
-    ("lows", "positives", "expected"),
+    ("chosen", "estimate", "high", "expected"),
     [
-        ((0.05, 0.02), 20, "gain"),
-        ((0.05, -0.01), 50, "no_evidence"),
-        ((0.005,), 50, "no_evidence"),
-        ((0.2,), 19, "too_few"),
+        ("blend", (0.05, 0.02), 0.1, "gain"),
+        ("blend", (0.05, 0.03), 0.1, "no_evidence"),
+        ("blend", (0.005, 0.001), 0.1, "no_evidence"),
+        ("blend", (0.05, 0.02), -0.01, "no_evidence"),
+        ("blend", None, 0.1, "too_few"),
+        ("local_blend", None, 0.1, "no_evidence"),
     ],
 )
-def test_a_gain_must_be_clear_against_every_local_model(lows, positives, expected):
-    differences = [Difference(joint="blend", local="trees", value=0.3, interval=(low, 0.5)) for low in lows]
-    assert outcome(differences, None, labels_with(positives)) == expected
-
-
-@pytest.mark.parametrize(("high", "expected"), [(0.02, "gain"), (-0.02, "no_evidence")])
-def test_a_clearly_worse_shared_model_earns_joining_no_credit(high, expected):
-    lead = Difference(joint="blend", local="local_blend", value=0.1, interval=(0.05, 0.15))
-    shared = Difference(joint="shared", local="alone", value=-0.1, interval=(-0.2, high))
-    assert outcome([lead], shared, labels_with(50)) == expected
+def test_a_gain_must_be_clear_and_no_local_model_clearly_better(chosen, estimate, high, expected):
+    difference = Difference(joint="blend", local="trees", value=high - 0.1, interval=(high - 0.2, high))
+    assert outcome(Candidate(chosen), estimate and Gain(value=estimate[0], error=estimate[1]), [difference]) == expected
 
 
 def test_alerts_meet_the_budget_and_ties_earn_no_credit():

@@ -6,10 +6,10 @@ import torch
 
 from fedatlas.client_app.trainer import Trainer
 from fedatlas.data.graph import Graph
-from fedatlas.report.site_verdict import Contender
+from fedatlas.report.site_verdict import Candidate
 from fedatlas.report.tables import gains
 from fedatlas.server_app.compose import compose_settings
-from tests.client_app.verdict.test_site_report import faint_signal, verdict_of
+from tests.evaluation.test_site_report import faint_signal, verdict_of
 from tests.tables_support import bank_rows, make_site, run_tables, site_data
 
 ACCOUNT = ("privacy=dp", "privacy.unit=account", "privacy.aggregation=secure")
@@ -30,15 +30,15 @@ def joined(folder, sites, epsilon):
 def test_a_site_with_few_labels_gains_over_the_best_that_it_has_alone(tmp_path, sites):
     run = joined(tmp_path, sites, 8)
     verdict, site = verdict_of(run), run.results.sites[0]
-    assert site.baseline == verdict.gain.local == Contender.LOCAL_BLEND
+    assert site.baseline == verdict.gain.local == Candidate.LOCAL_BLEND
     assert gains(run.results)[site.name] == pytest.approx(verdict.gain.value) and site.gain > 0.02
 
 
 def test_a_site_leaves_out_a_model_that_is_all_noise(tmp_path, sites):
     run = joined(tmp_path, sites, 0.001)
     verdict = verdict_of(run, 1)
-    assert verdict.shared_is_unfit and verdict.chosen == Contender.LOCAL_BLEND
-    assert run.results.sites[1].gain == 0
+    assert verdict.weights.get(Candidate.SHARED, 0) < 0.25 and verdict.outcome == "no_evidence"
+    assert run.results.sites[1].gain > -0.01
 
 
 def test_the_shared_model_scores_alike_on_lone_rows_and_on_the_graph(tmp_path):

@@ -1,0 +1,1 @@
+"""Fitting the models that a site compares. All of it stays at the site."""

@@ -1,0 +1,88 @@
+"""A penalised linear model by scikit-learn: the simplest thing that a site could do alone, and often the best."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fedatlas.client_app.fitting.best import Fitted, fit_best
+from fedatlas.client_app.fitting.trees import reading, training_sample
+from fedatlas.data.graph import Features, SiteData
+from fedatlas.evaluation.folds import folds_of
+from fedatlas.models.forest import own_inputs
+from fedatlas.models.linear.member import Linear
+from fedatlas.settings.dataset import DataSpec
+from fedatlas.settings.run import Settings
+from fedatlas.tasks.base import Task
+
+TARGETS = ("classification", "regression", "multilabel")
+#: Strongest first, since each fit starts from the one before.
+_INVERSE_PENALTIES = (0.01, 0.1, 1, 30)
+_MOST_STEPS = 60
+#: Beyond so many rows, or rows times weights, one split tells enough and folds would be slow.
+_MOST_FOLDED_ROWS, _MOST_FOLDED_WORK = 5000, 2**22
+#: The logit of a class that the site has no label of.
+_UNSEEN = -20.0
+
+
+def fit_linear(data: SiteData, task: Task[Any], settings: Settings) -> Fitted[Linear]:
+    """The outputs are for the validation rows. Where there are folds, those for the training rows follow.
+
+    With folds, the model then learns from both splits. Splits by time have none: they would learn from the future.
+    """
+    (train, counts), val, spec = training_sample(data, settings.seed), data.val, data.spec
+    train_rows, val_rows = (own_inputs(*reading(split, (), spec)) for split in (train, val))
+    labels = np.concatenate([val.labels, train.labels])
+
+    def merit(outputs: np.ndarray, chosen: np.ndarray | slice) -> float:
+        return task.steady_merit(outputs[chosen], labels[: len(outputs)][chosen], 0)
+
+    is_large = len(labels) > _MOST_FOLDED_ROWS or train_rows.size * spec.num_classes > _MOST_FOLDED_WORK
+    if is_large or counts is not None or train.graph is not val.graph:
+        path = _path(train_rows, train.labels, spec, _INVERSE_PENALTIES, counts)
+        return fit_best((Fitted(one, task.of_trees(one.logits(val_rows))) for one in path), merit, folds_of(val))
+
+    rows = (
+        sparse.vstack([val_rows, train_rows], "csr") if sparse.issparse(val_rows) else np.vstack([val_rows, train_rows])
+    )
+    folds, logits = folds_of(val, train), np.zeros((len(_INVERSE_PENALTIES), len(labels), spec.num_classes))
+    for fold in folds:
+        logits[:, fold] = [
+            one.logits(rows[fold]) for one in _path(rows[~fold], labels[~fold], spec, _INVERSE_PENALTIES)
+        ]
+    best = fit_best(map(Fitted, _INVERSE_PENALTIES, map(task.of_trees, logits)), merit, folds)
+    return Fitted(next(_path(rows, labels, spec, [best.model])), best.outputs)
+
+
+def _path(
+    rows: Features, labels: np.ndarray, spec: DataSpec, penalties: Sequence[float], counts: np.ndarray | None = None
+) -> Iterator[Linear]:
+    """A model for each inverse penalty. Wide columns are narrowed for the fit, and the weights take that in."""
+    from sklearn.linear_model import LogisticRegression, Ridge
+
+    count, target, outputs = max(len(labels), 1), spec.target, spec.num_classes
+    means = rows.sum(axis=0, dtype=np.float64) / count
+    scales = np.sqrt(((rows * rows).sum(axis=0, dtype=np.float64) / count - means**2).clip(1))
+    centre = 0 * means if sparse.issparse(rows) else means
+    rows = sparse.csr_array(rows / scales) if sparse.issparse(rows) else (rows - centre) / scales
+    columns = [labels] if target == "classification" else list(labels.T)
+    fits: list[Any] = [LogisticRegression(max_iter=_MOST_STEPS, warm_start=True) for _ in columns]
+    for penalty in penalties:
+        weights, intercepts = np.zeros((rows.shape[1], outputs)), np.zeros(outputs)
+        for at, (column, fit) in enumerate(zip(columns, fits, strict=True)):
+            known, fitted = ~np.isnan(column), [at]
+            values = np.unique(column[known])
+            if target == "classification":
+                intercepts[:], fitted = _UNSEEN, values[1:] if len(values) == 2 else values
+                intercepts[values] = 0
+            if len(values) > 1:
+                fit = Ridge(alpha=1 / penalty) if target == "regression" else fit.set_params(C=penalty)
+                with warnings.catch_warnings(action="ignore", category=UserWarning):  # of few labels, or an early end
+                    fit.fit(rows[known], column[known], None if counts is None else counts[known])
+                weights[:, fitted], intercepts[fitted] = np.atleast_2d(fit.coef_).T, fit.intercept_
+            elif target == "multilabel":
+                intercepts[at] = np.log((column[known].sum() + 0.5) / ((1 - column[known]).sum() + 0.5))
+        weights /= scales[:, None]
+        yield Linear(weights, intercepts - centre @ weights)

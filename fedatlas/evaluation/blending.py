@@ -1,0 +1,57 @@
+"""A blend's arithmetic: intercepts, and weights that leave a prior as far as held-out errors justify."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy.optimize import nnls
+
+from fedatlas.tasks.base import Task
+
+#: The precision of an intercept's prior, which is centred on zero.
+_INTERCEPT_PRECISION = 4.0
+_NEWTON_STEPS = 10
+
+
+def own_intercepts(task: Task[Any], outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """What to add to a model's logits, one number for each output, so that its mean is the site's own."""
+    shift = np.zeros(outputs.shape[1])
+    for _ in range(_NEWTON_STEPS):
+        first, second = (one.sum(axis=0) for one in task.derivatives(task.shifted(outputs, shift), labels))
+        # Half a step, since a softmax ties the outputs together.
+        shift -= ((first + _INTERCEPT_PRECISION * shift) / (2 * second + _INTERCEPT_PRECISION)).clip(-1, 1)
+    return shift
+
+
+def error_products(task: Task[Any], models: Sequence[np.ndarray], labels: np.ndarray) -> np.ndarray:
+    """(models, models). For weights w that add up to 1, w' P w / 2 is about the blend's negative log-likelihood.
+
+    The errors are scaled by their size on the rows where the models disagree, as only those tell the models apart.
+    """
+    errors = np.array([task.derivatives(outputs, labels)[0].ravel() for outputs in models], np.float64)
+    disagreement = errors.var(axis=0)
+    variance = (disagreement @ (errors**2).mean(axis=0) + 1e-9) / (disagreement.sum() + 1e-9)
+    copies = 2 if task.is_binary(models[0].shape[1]) else 1
+    return np.asarray(errors @ errors.T / (copies * variance))
+
+
+def blend_weights(products: np.ndarray, prior: np.ndarray, precision: float) -> np.ndarray:
+    """The weights, none negative and with a sum of 1, that minimise w' P w + precision |w - prior|²."""
+    values, vectors = np.linalg.eigh(products)
+    errors = np.sqrt(values.clip(0))[:, None] * vectors.T
+    # Since the weights add up to 1, w - prior is linear in w, and the least point can be found at any scale.
+    terms = np.vstack([errors, precision**0.5 * (np.eye(len(prior)) - prior[:, None])])
+    terms /= np.abs(terms).max() or 1
+    weights = nnls(np.vstack([terms, np.ones(len(prior))]), np.append(np.zeros(len(terms)), 1))[0]
+    return np.asarray(weights / weights.sum())
+
+
+def covariance_with_labels(task: Task[Any], outputs: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
+    """The summed covariance of outputs and labels, and its variance had the labels been shuffled."""
+    if len(labels) < 2:
+        return 0.0, 0.0
+    mean = outputs.mean(axis=0)
+    targets = -task.derivatives(np.tile(mean, (len(labels), 1)), labels)[0]
+    outputs, targets = outputs - mean, targets - targets.mean(axis=0)
+    variance = ((outputs.T @ outputs) * (targets.T @ targets)).sum() / (len(labels) - 1)
+    return float((outputs * targets).sum()), max(float(variance), 0.0)

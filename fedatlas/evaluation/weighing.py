@@ -1,0 +1,163 @@
+"""Which blend a site keeps. It starts from the consortium's weights, and test rows have no say."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from fedatlas.data.graph import SiteData
+from fedatlas.data.tables.profile import evenly
+from fedatlas.evaluation.blending import blend_weights, covariance_with_labels, error_products, own_intercepts
+from fedatlas.evaluation.folds import folds_of
+from fedatlas.evaluation.pooling import own_share_given, starting_weights
+from fedatlas.models.ensemble import Blend, Ensemble, Scorer
+from fedatlas.protocol.evidence import Evidence, ValidationSums
+from fedatlas.report.site_verdict import Candidate
+from fedatlas.tasks.base import finite
+
+Outputs = dict[str, np.ndarray]
+Rows = np.ndarray | slice
+
+#: The precision of the prior on a site's weights. Moving a weight by 0.3 takes about one nat of evidence.
+_PRECISION = 20.0
+#: A part of less weight is left out, which spares scoring it.
+_LEAST_WEIGHT = 0.03
+_MOST_TRAINING_ROWS, _MOST_VALIDATION_ROWS = 20_000, 100_000
+
+
+@dataclass
+class FittedCandidates:
+    """A site's models, and their outputs on each split. Those on validation rows are cross-validated."""
+
+    ensemble: Ensemble
+    #: On `training_rows`.
+    train: Outputs
+    val: Outputs
+    test: Outputs
+    #: Whether the linear model's outputs on the training rows are cross-validated too.
+    has_folds: bool
+
+    @classmethod
+    def of(cls, ensemble: Ensemble, data: SiteData, held_out: Outputs) -> Self:
+        """`held_out` has the outputs on the validation rows, and perhaps then the training rows, from `fit_best`."""
+        fitted = cls(ensemble, {}, {}, {}, len(held_out.get(Candidate.LINEAR, ())) > len(data.val))
+        fitted.val = {name: outputs[: len(data.val)] for name, outputs in held_out.items()}
+        fitted.train = {Candidate.LINEAR: held_out[Candidate.LINEAR][len(data.val) :]} if fitted.has_folds else {}
+        nodes = [data.train.nodes[training_rows(data)], data.val.nodes, data.test.nodes]
+        splits = list(
+            zip((data.train, data.val, data.test), nodes, (fitted.train, fitted.val, fitted.test), strict=True)
+        )
+        for graph in dict.fromkeys(split.graph for split, *_ in splits):  # splits of one graph share a pass over it
+            parts = [(own, outputs) for split, own, outputs in splits if split.graph is graph]
+            scorer = Scorer(ensemble, graph, np.concatenate([own for own, _ in parts]))
+            for name in ensemble.members:
+                if not all(name in outputs for _, outputs in parts):
+                    found = np.split(finite(scorer.probabilities(name)), np.cumsum([len(own) for own, _ in parts[:-1]]))
+                    for (_, outputs), one in zip(parts, found, strict=True):
+                        outputs.setdefault(name, one)
+        return fitted
+
+
+def training_rows(data: SiteData) -> np.ndarray:
+    return evenly(len(data.train), _MOST_TRAINING_ROWS)
+
+
+class Weighing:
+    """It adds `local_blend`, and in `keep` also `blend`, to the candidates."""
+
+    def __init__(self, fitted: FittedCandidates, data: SiteData) -> None:
+        self.fitted, self.data, self._task = fitted, data, fitted.ensemble.task
+        self._train_labels = data.train.labels[training_rows(data)]
+        names = list(map(Candidate, fitted.ensemble.members))
+        self.joint, local = ([name for name in names if name.is_local is kind] for kind in (False, True))
+        rows = evenly(len(data.val), _MOST_VALIDATION_ROWS)
+        labels = np.concatenate([self._train_labels, data.val.labels[rows]])
+        self._shifts = {
+            name: own_intercepts(self._task, np.vstack([fitted.train[name], fitted.val[name][rows]]), labels)
+            for name in names
+            if len(names) > 1
+        }
+        #: What the site would keep if it had not joined.
+        self.baseline = local[0] if local else None
+        if len(local) > 1:
+            # The linear model has read the most labels, so it starts with as much as the others together.
+            prior = np.array([len(local) - 1 if name is Candidate.LINEAR else 1 for name in local])
+            self.baseline = self._add(Candidate.LOCAL_BLEND, local, lambda rows: self._weights(local, prior, rows))
+        self._parts = [*self.joint, *filter(None, [self.baseline])]
+
+    def sums(self) -> ValidationSums:
+        labels, outputs = self.data.val.labels, self._shifted(self.fitted.val, self._parts)
+        joint = np.average(outputs, axis=0, weights=starting_weights(self.joint, 0))
+        covariance, variance = covariance_with_labels(self._task, joint, labels)
+        products = error_products(self._task, outputs, labels).tolist()
+        return ValidationSums(
+            names=self.joint, products=products, rows=len(labels), covariance=covariance, null_variance=variance
+        )
+
+    def starting_gain(self) -> float:
+        """On validation rows: the score of the blend that a site starts from with no evidence, less its own model's."""
+        outputs, weights = (
+            self._shifted(self.fitted.val, self._parts),
+            starting_weights(self.joint, own_share_given(None)),
+        )
+        joint, own = (
+            self._task.score(one, self.data.val.labels) for one in (np.average(outputs, 0, weights), outputs[-1])
+        )
+        return 0.0 if joint is None or own is None else joint - own
+
+    def keep(self, evidence: Evidence) -> Candidate:
+        if len(self._parts) == 1:
+            return self._parts[0]
+        prior = starting_weights(self.joint, own_share_given(evidence.gain))
+        if evidence.weights is not None:
+            prior = np.array([evidence.weights.get(name, 0.0) for name in self.joint])
+            prior = np.append(prior, max(1 - prior.sum(), 0))
+        prior = prior[: len(self._parts)]
+        self._add(Candidate.BLEND, self._parts, lambda rows: self._with_training_rows(prior, rows))
+        blend = self.fitted.ensemble.members[Candidate.BLEND]
+        assert isinstance(blend, Blend)
+        return self.baseline if self.baseline and blend.parts == (self.baseline,) else Candidate.BLEND
+
+    def _weights(self, parts: Sequence[Candidate], prior: np.ndarray, rows: Rows) -> np.ndarray:
+        outputs = [one[rows] for one in self._shifted(self.fitted.val, parts)]
+        products = error_products(self._task, outputs, self.data.val.labels[rows])
+        return blend_weights(products, prior / (prior.sum() or 1), _PRECISION)
+
+    def _with_training_rows(self, prior: np.ndarray, rows: Rows) -> np.ndarray:
+        """The joint models have learnt from the training rows, so those can only count against them."""
+        weights, fitted = self._weights(self._parts, prior, rows), self.fitted
+        if not (fitted.has_folds and weights[:-1].any()):
+            return weights
+        train = self._shifted(fitted.train, [*self.joint, Candidate.LINEAR])
+        val = self._shifted(fitted.val, self._parts)
+        outputs = [np.vstack([first, second[rows]]) for first, second in zip(train, val, strict=True)]
+        mix, labels = (
+            weights[:-1] / weights[:-1].sum(),
+            np.concatenate([self._train_labels, self.data.val.labels[rows]]),
+        )
+        products = error_products(self._task, [np.average(outputs[:-1], 0, mix), outputs[-1]], labels)
+        own = max(weights[-1], blend_weights(products, np.array([1 - prior[-1], prior[-1]]), _PRECISION)[1])
+        return np.append((1 - own) * mix, own)
+
+    def _add(self, name: Candidate, parts: Sequence[Candidate], weights_on: Callable[[Rows], np.ndarray]) -> Candidate:
+        fitted = self.fitted
+
+        def blend_on(rows: Rows) -> Blend:
+            weights = weights_on(rows)
+            kept = {part: weight for part, weight in zip(parts, weights, strict=True) if weight >= _LEAST_WEIGHT}
+            shifts = {str(part): self._shifts[part].tolist() for part in kept if part in self._shifts}
+            return Blend(tuple(kept), tuple(float(weight / sum(kept.values())) for weight in kept.values()), shifts)
+
+        blend = fitted.ensemble.members[name] = blend_on(slice(None))
+        for outputs in (fitted.train, fitted.val, fitted.test):
+            outputs[name] = blend.of(self._task, outputs.__getitem__)
+        for fold in folds_of(self.data.val):
+            fitted.val[name][fold] = blend_on(~fold).of(self._task, lambda part, fold=fold: fitted.val[part][fold])
+        return name
+
+    def _shifted(self, outputs: Outputs, parts: Sequence[Candidate]) -> list[np.ndarray]:
+        return [
+            self._task.shifted(outputs[part], self._shifts[part]) if part in self._shifts else outputs[part]
+            for part in parts
+        ]
