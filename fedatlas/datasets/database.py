@@ -21,7 +21,7 @@ from fedatlas.data.tables.schema import TIME_EXAMPLES, Column, Schema, TimeType,
 from fedatlas.data.tables.spelling import fold
 from fedatlas.datasets import examples as base
 from fedatlas.datasets.keys import key_cells, one_spelling
-from fedatlas.datasets.parsing import in_utc, parse_database, read_labels
+from fedatlas.datasets.parsing import parse_database, read_labels
 from fedatlas.datasets.splits import NO_EDGES, TEST, TRAIN, VAL, show_time
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.datasets.unseen import Unseen
@@ -30,6 +30,7 @@ from fedatlas.features.aggregates import Aggregator
 from fedatlas.features.database import NO_ROW, Database, Examples, at_rows
 from fedatlas.features.graph import linked_rows
 from fedatlas.features.words import words_of
+from fedatlas.io.zones import instants
 from fedatlas.schema.layout import Feature, Layout, LinkPath
 
 _SPLITS = {"train": TRAIN, "training": TRAIN, "test": TEST, "testing": TEST, "": UNLABELLED}
@@ -211,7 +212,7 @@ def fixed_time(layout: Layout, own: str | None, zone: str) -> float:
     kind: TimeType = "date" if layout.time_type == "date" else "number"
     if np.isnan(time := stated_time(text, kind)):
         raise ConfigError(f"--as-of needs TABLE.COLUMN, or {TIME_EXAMPLES[kind]}. Got {quoted(text)}.")
-    return float(in_utc(np.array([time]), zone)[0]) if kind == "date" else time
+    return float(instants(np.array([time]), zone)[0]) if kind == "date" else time
 
 
 def unpinned(tables: SiteTables, *, row_by_row: bool) -> Iterator[Fault]:  # moved

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from fedatlas.data.tables.cells import Cells, as_numpy, blank, matches
 from fedatlas.data.tables.faults import Fault, counted, listed
-from fedatlas.data.tables.mapping import EdgeMapping
+from fedatlas.data.tables.mapping import TURNED, EdgeMapping
 from fedatlas.data.tables.parsing import TableParser
 from fedatlas.datasets.keys import bare_ids, key_fault, note_rounded_ids
 from fedatlas.features.database import NO_ROW, Table
@@ -47,16 +47,22 @@ def own_parties(
     parser: TableParser, mapping: EdgeMapping, ends: list[pa.DictionaryArray], prefixes: tuple[str, str]
 ) -> Cells:
     """The keys of the node table that a site lacks. If nothing says which parties are its own, all are."""
-    found = []
+    found, own_end = [], own_end_of(mapping, prefixes)
     for name, key, end in zip(("source", "target"), (mapping.source, mapping.target), ends, strict=True):
-        if own_end_of(mapping, prefixes) in (None, name):
-            own = end.indices.filter(at_banks(parser, key, mapping.own)) if mapping.own else None
-            found.append(end.dictionary if own is None else end.dictionary.take(pc.unique(own)))
+        rows = turned_rows(parser) != (own_end == name) if own_end else np.ones(len(end), bool)
+        rows &= at_banks(parser, key, mapping.own) if mapping.own else True
+        found.append(end.dictionary if rows.all() else end.dictionary.take(pc.unique(end.indices.filter(rows))))
     keys = pc.unique(pa.chunked_array(found, pa.string()))
     if not len(keys := keys.filter(pc.not_equal(keys, ""))) and len(parser.table):
         problem = f"{NO_OWN_PARTY}, by `own` ({listed(mapping.own)}) and `own_end` in mapping.yaml."
         parser.faults.append(Fault(parser.table.path, problem, "Write `own` as this file writes it."))
     return pa.chunked_array([keys])
+
+
+def turned_rows(parser: TableParser) -> np.ndarray:
+    """Which rows of a statement had their ends exchanged. `own_end` names an end as the file has it."""
+    stored = parser.table.stored
+    return as_numpy(stored[TURNED]).astype(bool) if TURNED in stored else np.zeros(len(parser.table), bool)
 
 
 def counting_end(mapping: EdgeMapping) -> int:

@@ -20,7 +20,6 @@ from fedatlas.data.tables.recipe import Recipe, Rehearsal
 from fedatlas.data.tables.records import UNLABELLED, Records, Values
 from fedatlas.data.tables.rehearsal import Cut, cut
 from fedatlas.data.tables.schema import NODE_TYPE, Column, Label, Schema
-from fedatlas.data.tables.totals import rows_unlike_data
 from fedatlas.datasets import endpoints
 from fedatlas.datasets.examples import SiteExamples
 from fedatlas.datasets.keys import key_fault, one_spelling, unique_keys
@@ -140,8 +139,8 @@ def _parse_graph(tables: SiteTables, schema: Schema) -> Database:
     else:
         assert tables.edges and edges
         keys = endpoints.own_parties(tables.edges, edges, ends, prefixes)
-    of_nodes = _read_columns(tables.nodes, schema, schema.columns, nodes.id if nodes else (), len(keys))
-    of_edges = _read_columns(tables.edges, schema, schema.edges.columns, edges.source if edges else (), 0)
+    of_nodes = _read_columns(tables.nodes, schema.columns, len(keys))
+    of_edges = _read_columns(tables.edges, schema.edges.columns, 0)
     times = {}
     if tables.edges and edges:
         times = _edge_times(tables.edges, edges.time, schema)
@@ -164,15 +163,9 @@ def _parse_graph(tables: SiteTables, schema: Schema) -> Database:
     return database
 
 
-def _read_columns(
-    parser: TableParser | None, schema: Schema, columns: Sequence[Column], key: tuple[str, ...], count: int
-) -> dict[str, np.ndarray]:
+def _read_columns(parser: TableParser | None, columns: Sequence[Column], count: int) -> dict[str, np.ndarray]:
     """Without a table, each column has `count` missing values."""
-    values = {one.name: parser.values(one) if parser else missing_values(one, count) for one in columns}
-    if parser and not schema.types:  # there, a row with other cells than its neighbours is no surprise
-        numbers = (values[column.name] for column in columns if column.type == "number")
-        parser.faults += rows_unlike_data(parser.table, parser.table.require(key[0]), numbers)
-    return values
+    return {one.name: parser.values(one) if parser else missing_values(one, count) for one in columns}
 
 
 def _edge_times(parser: TableParser, column: str | None, schema: Schema) -> dict[str, pa.Array]:
@@ -245,6 +238,7 @@ def _with_roles(records: Records, tables: SiteTables, schema: Schema, rows: np.n
     nodes, edges, in_file_order = tables.mapping.nodes, tables.mapping.edges, np.argsort(rows)
     encoded = (column for column in schema.columns if column.encoder)
     encodings = {one.name: encodings_of(tables.nodes, one, records.values[one.name][in_file_order]) for one in encoded}
+    records = replace(records, zone=tables.mapping.time_zone)
     records = replace(records, encodings={name: values[rows] for name, values in encodings.items()})
     if schema.types:
         roles = np.array([*((kind.scored, bool(kind.codes)) for kind in schema.types), (False, False)])
@@ -260,6 +254,8 @@ def _with_roles(records: Records, tables: SiteTables, schema: Schema, rows: np.n
         counted = records.edges[end] < len(rows) if nodes else np.ones(records.edges.shape[1], bool)
         if edges.own and not nodes:
             counted = endpoints.at_banks(tables.edges, (edges.source, edges.target)[end], edges.own)
+        elif edges.own_end and not nodes:
+            counted = ~endpoints.turned_rows(tables.edges)
     knows_own = bool(nodes or edges.own or endpoints.own_end_of(edges, schema.edges.prefixes))
     currencies = currencies_apart(tables.edges, edges, schema.edges)
     return replace(records, edge_currencies=currencies, knows_own=knows_own, edge_counted=counted, counting_end=end)

@@ -1,6 +1,7 @@
 """Columns of ids: reading them, and the faults that they can have."""
 
 import re
+import shlex
 from dataclasses import replace
 
 import numpy as np
@@ -65,22 +66,30 @@ def bare_ids(ids: pa.Array) -> pa.Array:
 
 
 def note_rounded_ids(parser: TableParser, key: tuple[str, ...]) -> None:
-    """A spreadsheet shows a long number as 1.23E+11, and keeps only 15 of its digits."""
-    table, remedy = parser.table, "Different ids may have become one. Export the file again with the ids as text."
-    for column in map(table.require, key):
-        cells = table.columns[column]
+    """A spreadsheet shows a long number as 1.23E+11, and keeps only 15 of its digits. So does a column of floats."""
+    table = parser.table
+    for column in (name for name in map(table.require, key) if not parser.is_as_written(name)):
+        ids = cells = table.columns[column]
         if {NODE_TYPE, RELATION} & table.columns.keys():
-            cells = pc.replace_substring_regex(cells, r"^[^:]*:", "")
-        rounded = matches(cells, f"{_ROUNDED}|{_MADE_A_DATE}")
-        dated = rounded & matches(cells, _MADE_A_DATE) if rounded.any() else rounded
-        problem = "A spreadsheet has made a date of the id: {}."
-        parser.faults += table.fault(column, dated, problem, remedy, is_error=False)
-        rounded = rounded & ~dated
-        if not rounded.any() and pc.any(pc.greater(pc.binary_length(cells), 15)).as_py():
-            long = pc.unique(cells.filter(matches(cells, r"^[1-9]\d{15,}$")))
-            if len(long) >= 5 and matches(long, r"^\d{15}0+$").all():
-                rounded = as_numpy(pc.is_in(cells, long))
-        parser.faults += table.fault(column, rounded, "A spreadsheet has rounded the id: {}.", remedy, is_error=False)
+            ids = cells = pc.replace_substring_regex(cells, r"^[^:]*:", "")
+        ids = ids.filter(pc.greater(pc.binary_length(ids), 4))
+        changed = pc.unique(ids.filter(matches(ids, f"{_ROUNDED}|{_MADE_A_DATE}")))
+        ids = ids.filter(pc.greater(pc.binary_length(ids), 15))
+        long, is_float = (
+            pc.unique(ids.filter(matches(ids, r"^[1-9]\d{15,}$"))),
+            table.stored[column].type == pa.float64(),
+        )
+        if not len(changed) and (is_float or (len(long) >= 5 and matches(long, r"^\d{15}0+$").all())):
+            changed = long.filter(as_numpy(long.cast(pa.float64())) > 2.0**53) if is_float else long
+        if len(changed):
+            what = "made a date of" if matches(changed, _MADE_A_DATE).all() else "rounded"
+            problem = f"{'A column of floats' if is_float else 'A spreadsheet'} has {what} the id: {{}}."
+            remedy = (
+                "Different ids may have become one. Export the file again with the ids as text. If they are meant, "
+                f"give `fedatlas init` --as-written {shlex.quote(column)}."
+            )
+            faults = table.fault(column, as_numpy(pc.is_in(cells, changed)), problem, remedy)
+            parser.faults += (replace(fault, needs_option=True) for fault in faults)
 
 
 def key_fault(

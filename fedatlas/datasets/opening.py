@@ -1,7 +1,6 @@
 """Opening a site's folder: its schema, its mapping, and the tables that the mapping names."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +21,7 @@ from fedatlas.data.tables.parsing import TableParser
 from fedatlas.data.tables.schema import NODE_TYPE, RELATION, Column, Label, Schema
 from fedatlas.data.tables.shapes import reshaped
 from fedatlas.data.tables.spelling import fold
-from fedatlas.data.tables.table import TextTable
+from fedatlas.data.tables.table import RawTable
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.errors import DataError, suggest
 from fedatlas.io.reading import read_table
@@ -76,19 +75,14 @@ def open_tables(
             raise DataError(f"mapping.yaml has the table {quoted(name)}, and the schema has {listed(layout.tables)}.")
         wanted = [one for one in columns_needed(layout.tables[name]) if one not in source.absent]
         keys = [source.columns.get(one, one) for one in wanted[:1] or [source.label or ""]]
-        parsers[name] = as_parser(read_source(folder, source, keys, row_by_row=row_by_row), source)
+        parsers[name] = as_parser(read_source(folder, source, keys, row_by_row=row_by_row), source, mapping.time_zone)
     return SiteTables(mapping, parsers)
 
 
-def as_parser(table: TextTable, source: TableSource) -> TableParser:
-    renamed = {own: agreed for agreed, name in source.columns.items() if (own := table.find(name))}
-    columns = {
-        renamed.get(own, own): cells
-        for own, cells in table.columns.items()
-        if own in renamed or own not in renamed.values()
-    }
+def as_parser(table: RawTable, source: TableSource, zone: str = "UTC") -> TableParser:
+    table = table.renamed({own: agreed for agreed, name in source.columns.items() if (own := table.find(name))})
     source = source.model_copy(update={"columns": {}})
-    return TableParser(reshaped(replace(table, columns=columns), source), source)
+    return TableParser(reshaped(table, source), source, zone)
 
 
 def columns_needed(table: TableLayout) -> list[str]:
@@ -101,20 +95,20 @@ def columns_needed(table: TableLayout) -> list[str]:
     )
 
 
-def read_tables(folder: Path, mapping: SiteMapping, *, row_by_row: bool = False) -> dict[str, TextTable]:
+def read_tables(folder: Path, mapping: SiteMapping, *, row_by_row: bool = False) -> dict[str, RawTable]:
     """A graph's tables, by their keys in the mapping, with the ids as the files have them."""
     nodes, edges, labels = mapping.nodes, mapping.edges, mapping.labels
     node_files = {(file_path(folder, part), part.sheet) for part in (nodes.tables.values() if nodes else ())}
 
-    def read(file: FileMapping, key: Sequence[str]) -> TextTable:
-        table = read_table(file_path(folder, file), key, file, totals_anywhere=row_by_row)
+    def read(file: FileMapping, key: Sequence[str]) -> RawTable:
+        table = read_table(file_path(folder, file), key, file, row_by_row=row_by_row)
         if isinstance(file, EdgePart | EdgeMapping) and (table.path, file.sheet) in node_files and edges:
             # A table of nodes that also says what each belongs to. Its other columns, the label too, are the nodes'.
             kept = filter(None, (table.find(name) for name in (*key, edges.time, edges.type_column) if name))
-            return replace(table, columns={name: table.columns[name] for name in kept})
+            return table.only(set(kept))
         return table
 
-    def read_section(file: Stackable, key: Sequence[str], kind: str) -> TextTable:
+    def read_section(file: Stackable, key: Sequence[str], kind: str) -> RawTable:
         if not file.tables:
             return read(file, key)
         keys = {
@@ -139,17 +133,17 @@ def read_tables(folder: Path, mapping: SiteMapping, *, row_by_row: bool = False)
     return tables
 
 
-def as_site_tables(tables: dict[str, TextTable], mapping: SiteMapping) -> SiteTables:
+def as_site_tables(tables: dict[str, RawTable], mapping: SiteMapping) -> SiteTables:
     return SiteTables.of_graph(with_types(tables, mapping) if mapping.is_typed else tables, mapping).reshaped(mapping)
 
 
-def _parted(nodes: TextTable, edges: TextTable, id_column: str, ends: tuple[str, str]) -> dict[str, TextTable]:
+def _parted(nodes: RawTable, edges: RawTable, id_column: str, ends: tuple[str, str]) -> dict[str, RawTable]:
     """A graph database exports one table, in which an edge's row has ends and a node's has none."""
 
-    def has_ends(table: TextTable) -> np.ndarray:
+    def has_ends(table: RawTable) -> np.ndarray:
         return ~np.logical_and(*(blank(table.columns[table.require(end)]) for end in ends))
 
-    def has_id(table: TextTable) -> np.ndarray:
+    def has_id(table: RawTable) -> np.ndarray:
         return ~blank(table.columns[table.require(id_column)])
 
     return {

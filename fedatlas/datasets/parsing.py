@@ -6,16 +6,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedatlas.data.tables.cells import Cells, as_numpy, cells_of
-from fedatlas.data.tables.dates import DAY
 from fedatlas.data.tables.mapping import TableSource
 from fedatlas.data.tables.parsing import TableParser
 from fedatlas.data.tables.schema import Column, Label
-from fedatlas.datasets.keys import key_cells, note_repeats
+from fedatlas.datasets.keys import key_cells, note_repeats, note_rounded_ids
 from fedatlas.datasets.opening import as_parser, columns_needed  # noqa: F401  moved
 from fedatlas.datasets.opening import open_tables as open_database  # noqa: F401  moved
 from fedatlas.datasets.tables import Cell, SiteTables  # noqa: F401  moved
 from fedatlas.features.database import Database, Table
+from fedatlas.io.cells import Cells, cells_of
+from fedatlas.io.zones import instants as in_utc  # noqa: F401  moved
 from fedatlas.schema.layout import CellType, Layout, TableLayout
 from fedatlas.targets import target_of
 
@@ -46,7 +46,10 @@ def _table(tables: SiteTables, layout: Layout, name: str, given: Mapping[str, pa
     assert isinstance(source, TableSource)
 
     def key(columns: tuple[str, ...]) -> Cells:
-        return cells_of([""] * len(parser.table)) if set(columns) & set(source.absent) else key_cells(parser, columns)
+        if set(columns) & set(source.absent):
+            return cells_of([""] * len(parser.table))
+        note_rounded_ids(parser, columns)
+        return key_cells(parser, columns)
 
     keys = None
     if any(link.target == name for link in layout.links):
@@ -54,14 +57,14 @@ def _table(tables: SiteTables, layout: Layout, name: str, given: Mapping[str, pa
         remedy = "Other tables link to it, so it must be unique. If the key has more columns, see --key."
         note_repeats(parser, keys, spec.key, remedy)
     cells = {
-        column: given[column] if column in given else parse_cells(parser, column, spec, tables.mapping.time_zone)
+        column: given[column] if column in given else parse_cells(parser, column, spec)
         for column, kind in spec.columns.items()
     }
     spans = dict.fromkeys(source.whole_days, 1.0) | spec.factors
     return Table(cells, len(parser.table), keys, {link.name: key(link.columns) for link in links}, spans)
 
 
-def parse_cells(parser: TableParser, column: str, table: TableLayout, zone: str) -> pa.Array:
+def parse_cells(parser: TableParser, column: str, table: TableLayout) -> pa.Array:
     kind = table.columns[column]
     if column in table.links:
         return pc.dictionary_encode(key_cells(parser, tuple(column.split("+")))).combine_chunks()
@@ -73,7 +76,7 @@ def parse_cells(parser: TableParser, column: str, table: TableLayout, zone: str)
     if kind == "boolean":
         return pa.array(parser.values(Column(name=column, type=kind)))
     if kind == "date":
-        return pa.array(_instants(parser, own, column, zone))
+        return pa.array(parser.dates(own, column))
     return pa.array(parser.numbers(own, column) * table.factors.get(column, 1.0))
 
 
@@ -81,18 +84,3 @@ def _blank_cells(kind: CellType, count: int) -> pa.Array:
     return (
         pc.dictionary_encode(pa.repeat("", count)) if kind in ("category", "text") else pa.array(np.full(count, np.nan))
     )
-
-
-def in_utc(days: np.ndarray, zone: str) -> np.ndarray:
-    """Times on the site's clock as instants. Of an hour that the clock repeats, the later is taken."""
-    clock = pa.array(np.round(days * DAY * 1e3).astype(np.int64), pa.timestamp("ms"))
-    instants = pc.assume_timezone(clock, zone, ambiguous="latest", nonexistent="latest")
-    return days if zone == "UTC" else as_numpy(instants.cast(pa.int64())) / 1e3 / DAY
-
-
-def _instants(parser: TableParser, own: str, column: str, zone: str) -> np.ndarray:
-    days = parser.dates(own, column)
-    if zone != "UTC":  # a time that names no zone reads the same in any
-        is_local = days == TableParser(parser.table, parser.mapping, zone).dates(own, column)
-        days[is_local] = in_utc(days[is_local], zone)
-    return days

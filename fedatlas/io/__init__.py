@@ -1,4 +1,4 @@
-"""From files, workbooks and SQL servers to tables of text.
+"""From files, frames and SQL servers to Arrow tables, and from their cells to numbers and times.
 
 `reading` reads one file as its `ReadOptions` say, and `sources` finds and reads the tables of a database.
 """

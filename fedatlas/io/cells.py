@@ -1,4 +1,4 @@
-"""Columns of text cells, and ways to work on millions of them."""
+"""Columns of cells, and ways to work on millions of them. A column is text, unless its format stores a type."""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -8,6 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 Cells: TypeAlias = pa.ChunkedArray
+
+PADDING = " \t\r\n\x00\u00a0\u2007\u202f\u3000\u200b\ufeff"
+LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 
 
 def cells_of(texts: list[str]) -> Cells:
@@ -22,8 +25,20 @@ def matches(cells: Cells, pattern: str) -> np.ndarray:
     return as_numpy(pc.match_substring_regex(cells, pattern)).astype(bool)
 
 
+def is_text(cells: Cells) -> bool:
+    return bool(pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type))
+
+
+def is_numeric(cells: Cells) -> bool:
+    return bool(pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type) or pa.types.is_decimal(cells.type))
+
+
+def is_dated(cells: Cells) -> bool:
+    return bool(pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type))
+
+
 def blank(cells: Cells) -> np.ndarray:
-    return as_numpy(pc.equal(cells, "")).astype(bool)
+    return as_numpy(pc.equal(cells, "") if is_text(cells) else pc.is_null(cells, nan_is_null=True)).astype(bool)
 
 
 def distinct(cells: Cells) -> tuple[list[str], np.ndarray]:
@@ -39,6 +54,8 @@ def convert(cells: Cells, function: Callable[[str], Any], dtype: type) -> np.nda
 
 
 def rewrite_non_ascii(cells: Cells, function: Callable[[str], str]) -> Cells:
+    if not is_text(cells):
+        return cells
     chunks = [
         chunk
         if pc.all(pc.string_is_ascii(chunk), min_count=0).as_py()
@@ -48,7 +65,63 @@ def rewrite_non_ascii(cells: Cells, function: Callable[[str], str]) -> Cells:
     return pa.chunked_array(chunks, pa.string())
 
 
+def evenly(count: int, most: int = 20_000) -> np.ndarray:
+    """At most `most` of so many rows, the same every time."""
+    return np.arange(count) if count <= most else np.sort(np.random.default_rng(0).choice(count, most, replace=False))
+
+
 def sample(cells: Cells, most: int) -> Cells:
-    if len(cells) <= most:
-        return cells
-    return cells.take(np.sort(np.random.default_rng(0).choice(len(cells), most, replace=False)))
+    return cells if len(cells) <= most else cells.take(evenly(len(cells), most))
+
+
+def text_of(cells: Cells) -> Cells:
+    """The column as text, in which a null is blank."""
+    return cells if is_text(cells) else pa.chunked_array(list(map(as_text, cells.chunks)), pa.string())
+
+
+def as_text(values: pa.Array) -> pa.Array:
+    """Write each cell on its own, so that no other changes how an id or a category is written."""
+    if isinstance(values.type, LISTS):
+        return _lists_as_text(values)
+    if pa.types.is_floating(values.type):
+        # pandas stores whole numbers with gaps as floats with NaN, and Arrow would print 1.2e+10 for an id.
+        numbers = as_numpy(values.cast(pa.float64()))
+        whole = (numbers == np.floor(numbers)) & (np.abs(numbers) < 2.0**63)
+        integers = pa.array(np.where(whole, numbers, 0).astype(np.int64)).cast(pa.string())
+        values = pc.if_else(whole, integers, pc.if_else(np.isnan(numbers), None, values.cast(pa.string())))
+    try:
+        text = values.cast(pa.string())
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        raw = values.to_pylist()
+        text = pa.array(
+            [_bytes_as_text(cell) if isinstance(cell, bytes) else cell and str(cell) for cell in raw], pa.string()
+        )
+    return pc.utf8_trim(text.fill_null(""), PADDING)
+
+
+def as_stored(values: pa.Array) -> pa.Array:
+    """Numbers, lists of numbers, dates and booleans keep their type. Anything else becomes text."""
+    members = values.flatten() if isinstance(values.type, LISTS) else values
+    keeps_type = is_numeric(members) or is_dated(values) or pa.types.is_boolean(values.type)
+    return values if keeps_type else as_text(values)
+
+
+def joined(chunks: list[pa.Array]) -> Cells:
+    """One column from its chunks. It is text if they differ in type."""
+    kinds = {chunk.type for chunk in chunks}
+    return pa.chunked_array(chunks) if len(kinds) == 1 else pa.chunked_array(list(map(as_text, chunks)), pa.string())
+
+
+def _lists_as_text(lists: pa.Array) -> pa.Array:
+    """As in `[1, 2.5, nan]`. An empty list is `[]`, and a null is blank."""
+    members, lengths = as_text(lists.flatten()), as_numpy(pc.list_value_length(lists).fill_null(0))
+    offsets = pa.array(np.concatenate([[0], np.cumsum(lengths)]), pa.int32())
+    inside = pc.binary_join(pa.ListArray.from_arrays(offsets, pc.if_else(pc.equal(members, ""), "nan", members)), ", ")
+    return pc.if_else(lists.is_null(), "", pc.binary_join_element_wise("[", inside, "]", ""))
+
+
+def _bytes_as_text(cell: bytes) -> str:
+    try:
+        return cell.decode()
+    except UnicodeError:
+        return cell.hex()

@@ -1,23 +1,24 @@
-"""Dates and times as people and spreadsheets write them, as days from 1970 on the site's own clock."""
+"""Dates and times as people and spreadsheets write them, as days from 1970."""
 
 import re
+from contextlib import suppress
 from datetime import date
-from typing import Literal, get_args
+from typing import get_args
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedatlas.io.cells import Cells, as_numpy, blank, convert, distinct, matches, rewrite_non_ascii
+from fedatlas.io.cells import Cells, as_numpy, blank, distinct, is_dated, matches, rewrite_non_ascii, text_of
 from fedatlas.io.numbers import Parsed, missing_cells
 from fedatlas.io.spelling import plain_digits
+from fedatlas.io.zones import DAY, instants, offsets_named, zone_named
+from fedatlas.settings.formats import DateOrder
 
-DateOrder = Literal["day-first", "month-first", "year-first"]
 ORDERS: tuple[DateOrder, ...] = get_args(DateOrder)
 #: A year of two digits is one of the hundred that end with this.
 LAST_YEAR = 2049
 
-DAY, _HOUR = 86_400, 3_600
 _EPOCH = date(1970, 1, 1).toordinal()
 _SPREADSHEET_EPOCH = date(1899, 12, 30).toordinal() - _EPOCH
 _MONTHS = (
@@ -36,13 +37,15 @@ _MONTHS = (
 )
 _FILLER = re.compile(r"\b(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)\b|\b(of|de)\b|[年月日년월일]")
 _DAY_AND_CLOCK = r"^(?P<day>.*?)(?:[ Tt,:_]+(?P<clock>\d{1,2}:\d\d.*))?$"
-#: As in 20240131T140500Z, 31.01.2024 14.05.00 and 31012024 1405.
+#: As in 20240131T140500Z, 31.01.2024 14.05.00, 31012024 1405 and Jan 31 14:05:00 CET 2024.
 _BARE_CLOCKS = (
     (r"^([\d./-]{6,10})[T ](\d\d)\.?(\d\d)\.?(\d\d(?:\.\d+)?)(Z|[+-][\d:]+)?$", r"\1 \2:\3:\4\5"),
     (r"^(\d{6}|[\d./-]{8,10})[T ](\d\d)\.?(\d\d)(Z|[+-][\d:]+)?$", r"\1 \2:\3\4"),
+    (r"^(\pL[\pL ]+\d\d?) (\d\d:\d\d:\d\d[^:]*) (\d{4})$", r"\1 \3 \2"),
 )
 _CLOCK = re.compile(
-    r"(\d{1,2}):(\d\d)(?::(\d\d(?:[.,]\d+)?))? ?(?:([ap])\.?m\.?)? ?(z|utc|gmt)?(?:([+-])(\d\d):?(\d\d)?)?",
+    r"(\d{1,2}):(\d\d)(?::(\d\d(?:[.,]\d+)?))? ?(?:([ap])\.?m\b\.?)? ?(?:(?:uhr|h|hrs)\b)? ?"
+    r"(?:(?:utc|gmt)?([+-])(\d\d?):?(\d\d)?)? ?[(\[]?([a-z][a-z_/ ]*)?[)\]]?",
     re.ASCII,
 )
 _UNIX_TIME = r"^([1-9]\d{8,9}(\.\d+)?|[1-9]\d{11,12}|1\d{15}|1\d{18})$"
@@ -50,6 +53,11 @@ _TO_THE_HOUR = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])([01]\d|2[0-3])
 _PACKED = re.compile(
     r"([12]\d{3})(\d\d)(\d\d)(?:[T _-]?([01]\d|2[0-3])(?:([0-5]\d)(?:([0-5]\d)(\.?\d{3})?)?)?)?", re.ASCII
 )
+#: What databases and spreadsheets write for "no date" or "never", as do all days of the year 9999.
+_PLACEHOLDERS = np.array(
+    ["0001-01-01", "1753-01-01", "1899-12-30", "1899-12-31", "1900-01-01", "2999-12-31", "4712-12-31"], "datetime64[D]"
+).astype(float)
+_NEVER = float(np.datetime64("9999-01-01").astype(int))
 #: The share of a column's days that an order must fail on to be ruled out for or by `year-first`.
 _CLEAR_SHARE = 0.05
 
@@ -63,14 +71,36 @@ def parse_dates(
     year_may_lead: bool = True,
     last_year: int = LAST_YEAR,
 ) -> Parsed:
-    """Unless `usual_order` is pinned, it settles only what the column's own values leave open."""
+    """Unless `usual_order` is pinned, it settles only what the column's own values leave open.
+
+    A time that names its zone is given in UTC, and any other as it is written. `zone` only settles abbreviations.
+    """
+    cells = cells if is_dated(cells) else text_of(cells)
     missing = as_numpy(missing_cells(cells)).astype(bool)
-    try:
-        stamps = pc.if_else(pa.array(missing), None, cells).cast(pa.timestamp("us"))
-        seconds = as_numpy(stamps.cast(pa.int64()).cast(pa.float64(), safe=False)) / 1e6
-        return Parsed(seconds / DAY, np.isnan(seconds) & ~missing, np.zeros(len(cells), bool))
-    except pa.ArrowInvalid:
-        coded = pc.dictionary_encode(cells).combine_chunks()
+    parsed = _parse_standard(cells, missing) or _parse_any(cells, usual_order, zone, pinned, year_may_lead, last_year)
+    is_placeholder = np.isin(parsed.values, _PLACEHOLDERS) | (parsed.values >= _NEVER)
+    bad = parsed.bad & ~missing
+    if bad.any():
+        bad[bad] = ~matches(cells.filter(bad), r"^0+[-./]0+[-./]0+( 00:00:00)?$|^0{8}$|^9{8}$")
+    return parsed._replace(values=np.where(is_placeholder, np.nan, parsed.values), bad=bad)
+
+
+def _parse_standard(cells: Cells, missing: np.ndarray) -> Parsed | None:
+    """Stored dates, and ISO 8601 with a zone in every cell or in none."""
+    known = pc.if_else(pa.array(missing), None, cells)
+    for zone in ("UTC",) if getattr(cells.type, "tz", None) else (None, "UTC"):
+        with suppress(pa.ArrowInvalid):
+            stamps = known.cast(pa.timestamp("us", zone), safe=not is_dated(cells))
+            seconds = as_numpy(stamps.cast(pa.int64()).cast(pa.float64(), safe=False)) / 1e6
+            none = np.zeros(len(cells), bool)
+            return Parsed(seconds / DAY, none, none, in_utc=~none if zone else none)
+    return None
+
+
+def _parse_any(
+    cells: Cells, usual_order: DateOrder | None, zone: str, pinned: bool, year_may_lead: bool, last_year: int
+) -> Parsed:
+    coded = pc.dictionary_encode(cells).combine_chunks()
     days, clocks = _split(pa.chunked_array([coded.dictionary]))
     unix = matches(days, _UNIX_TIME) & blank(clocks) & ~matches(days, _TO_THE_HOUR + r"[0-5]\d$")
     # 2024013114 is also a Unix time, in 2034.
@@ -90,14 +120,23 @@ def parse_dates(
     if hours.any():
         way = "year-first" if are_hours else way or usual_order or "day-first"
 
-    clock, is_utc = convert(clocks, _clock, float).reshape(-1, 2).T
-    seconds = np.round(left[positions, 0] * DAY) + clock
+    texts, places = distinct(clocks)
+    read = [_clock(text) for text in texts]
+    seconds = np.round(left[positions, 0] * DAY) + np.array([second for second, _ in read])[places]
+    zones, in_utc, open_zones = np.array([name for _, name in read], object), unix.copy(), []
+    for name in sorted(set(zones) - {""}):
+        own = (zones == name)[places]
+        offsets = [] if "/" in name else offsets_named(name, zone)
+        if "/" in name and (found := zone_named(name)):
+            seconds[own] = instants(seconds[own] / DAY, found) * DAY
+        else:
+            seconds[own] -= offsets[0] if offsets else np.nan
+        in_utc |= own
+        open_zones += [name.upper()] if offsets[1:] else []
     since_1970 = as_numpy(days.filter(pa.array(unix)).cast(pa.float64()))
     seconds[unix] = since_1970 / 1000.0 ** np.searchsorted([1e11, 1e14, 1e17], since_1970)
-    absolute = (unix | (is_utc == 1)) & ~np.isnan(seconds)
-    seconds[absolute] = _on_local_clock(seconds[absolute], zone)
     rows = as_numpy(coded.indices)
-    return Parsed(seconds[rows] / DAY, np.isnan(seconds)[rows] & ~missing, ambiguous[rows], way)
+    return Parsed(seconds[rows] / DAY, np.isnan(seconds)[rows], ambiguous[rows], way, in_utc[rows], tuple(open_zones))
 
 
 def proven_order(cells: Cells) -> DateOrder | None:
@@ -112,7 +151,7 @@ def proven_order(cells: Cells) -> DateOrder | None:
 def _split(cells: Cells) -> tuple[Cells, Cells]:
     """Days and clock times each repeat a lot, even where whole time stamps do not."""
     text = rewrite_non_ascii(cells, plain_digits)
-    if matches(text, _BARE_CLOCKS[0][0] + "|" + _BARE_CLOCKS[1][0]).any():
+    if matches(text, "|".join(pattern for pattern, _ in _BARE_CLOCKS)).any():
         for pattern, with_colons in _BARE_CLOCKS:
             text = pc.replace_substring_regex(text, pattern, with_colons)
     parts = pc.extract_regex(text, "(?s)" + _DAY_AND_CLOCK)
@@ -168,40 +207,22 @@ def _day(year: str, month: str, day: str, last_year: int) -> float:
         return np.nan
 
 
-def _clock(text: str) -> tuple[float, bool]:
-    """Seconds into the day, and whether the text named its zone, in which case they are in UTC."""
+def _clock(text: str) -> tuple[float, str]:
+    """Seconds into the day, and the name of their zone if the text has one. An offset is taken off, and gives `z`."""
     found = _CLOCK.fullmatch(text.casefold())
     if not found:
-        return (np.nan if text else 0.0), False
-    hours, minutes, seconds, half, utc, sign, zone_hours, zone_minutes = found.groups("")
+        return (np.nan if text else 0.0), ""
+    hours, minutes, seconds, half, sign, zone_hours, zone_minutes, name = found.groups("")
     hour, second = int(hours), float(seconds.replace(",", ".") or 0)
-    if hour > (12 if half else 23) or int(minutes) > 59 or second >= 61:
-        return np.nan, False
+    is_midnight = (hour, int(minutes), second) == (24, 0, 0)
+    if hour > (12 if half else 23 + is_midnight) or int(minutes) > 59 or second >= 61:
+        return np.nan, ""
     if int(zone_hours or 0) > 15 or int(zone_minutes or 0) > 59:
-        return np.nan, False
+        return np.nan, ""
     if half:
         hour = hour % 12 + 12 * (half == "p")
     offset = 3600 * int(sign + zone_hours or 0) + 60 * int(sign + (zone_minutes or "0"))
-    return 3600 * hour + 60 * int(minutes) + second - offset, bool(utc or sign)
-
-
-def _on_local_clock(seconds: np.ndarray, zone: str) -> np.ndarray:
-    """Where the clock goes back, the two passes through its repeated hour share that hour, so no order is reversed."""
-    if zone == "UTC":
-        return seconds
-
-    def offsets(instants: np.ndarray) -> np.ndarray:
-        whole = np.floor(instants).astype(np.int64)
-        return as_numpy(pc.local_timestamp(pa.array(whole).cast(pa.timestamp("s", zone))).cast(pa.int64())) - whole
-
-    local, before = seconds + offsets(seconds), offsets(seconds - _HOUR)
-    near = np.flatnonzero(before - offsets(seconds + _HOUR) == _HOUR)
-    # Clocks change on a quarter of an hour.
-    quarters = (seconds[near, None] // 900 + np.arange(-3, 5)) * 900
-    changed = offsets(quarters.ravel()).reshape(quarters.shape) != before[near, None]
-    change = quarters[np.arange(len(near)), changed.argmax(axis=1)]
-    local[near] = change - _HOUR + before[near] + (seconds[near] - change + _HOUR) / 2
-    return local
+    return 3600 * hour + 60 * int(minutes) + second - offset, "z" if sign or name in ("utc", "gmt") else name
 
 
 def _orders_left(

@@ -19,14 +19,13 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from fedatlas.errors import DataError
-from fedatlas.io.cells import Cells, matches
+from fedatlas.io.cells import PADDING, Cells, matches
 from fedatlas.io.faults import counted, listed, quoted
 from fedatlas.io.limits import MAX_CELL_CHARACTERS, MAX_COLUMNS, refuse_columns
 from fedatlas.io.table import find_name, nearest_column, number_repeats
 from fedatlas.io.text import is_gzip, open_text
 
 SEPARATORS = ",;\t| "
-PADDING = " \t\r\n\x00\u00a0\u2007\u202f\u3000\u200b\ufeff"
 HEAD_LINES = 100
 FOOTER = r"`{3,}|\x1a|\(?[0-9]{1,12} (?i:(rows?|records?)( selected| affected)?)[.)]*"
 RULE = r"^[-=+:]{3,}$"

@@ -12,7 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 from fedatlas.errors import DataError
-from fedatlas.io.delimited import HEAD_LINES, PADDING
+from fedatlas.io.cells import PADDING
+from fedatlas.io.delimited import HEAD_LINES
 from fedatlas.io.faults import quoted
 from fedatlas.io.limits import refuse_columns
 from fedatlas.io.table import RawTable, number_repeats
@@ -80,7 +81,7 @@ def as_text(value: Any) -> str:
     if isinstance(value, str):
         return value.strip(PADDING)
     if isinstance(value, list):
-        return f"[{', '.join(as_text(member) or 'nan' for member in value)}]" if value else ""
+        return f"[{', '.join(as_text(member) or 'nan' for member in value)}]"
     if isinstance(value, float) and value.is_integer() and abs(value) < 2.0**63:
         return str(int(value))
     return "" if value is None or value != value else json.dumps(value)

@@ -1,73 +1,116 @@
-"""The rows of a file that are not data. Each is counted, in a note or a warning."""
+"""The rows of a file that are not data. Each is counted in a note."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedatlas.io.cells import as_numpy, blank, matches
+from fedatlas.errors import DataError
+from fedatlas.io.cells import as_numpy, blank, is_text, matches
 from fedatlas.io.delimited import FOOTER, RULE, Header
-from fedatlas.io.faults import Fault, counted, quoted
+from fedatlas.io.faults import counted, listed, quoted
 from fedatlas.io.table import RawTable
 
+NO_HEADER = "If the file has no row of column names, give --no-header, and number its columns from 1."
+
+_SAMPLE = 1_000
 _TOTAL = r"(?i)^((grand|sub) ?)?(totals?|sum|summe|gesamt|合计|总计)\s*:?$"
 
 
-def with_rows_above(table: RawTable, rows: list[Header]) -> RawTable:
-    """`rows` lie above the header, or above the first row where there is none."""
-    if not rows:
+def _looks_like_data(cells: Sequence[str], table: RawTable) -> bool:
+    """Whether each cell has a form that its column has, such as a date's, and the row is more than unknown words."""
+    width, filled = len(table.columns), [(place, cell) for place, cell in enumerate(cells) if cell]
+    if len(cells) < width or not filled or filled[-1][0] >= width or 2 * len(filled) < width:
+        return False
+    columns = [table.sample(name, _SAMPLE).to_pylist() for name in table.columns]
+    fit = all(_form(cell) in map(_form, columns[place]) for place, cell in filled)
+    return fit and any(re.search(r"\d", cell) or any(cell in column for column in columns) for _, cell in filled)
+
+
+def is_data_in_place_of_names(table: RawTable) -> bool:
+    """Whether the row that was taken for the header has figures where its columns do, and is like them throughout."""
+    names = [re.sub(r" \(\d+\)$|^\(column \d+\)$", "", name) for name in table.columns]
+    has_figures = any(re.fullmatch(r"[-+\d][\d.,:/ T-]*", name) for name in names)
+    comes_again = any(name in table.sample(own, _SAMPLE).to_pylist() for name, own in zip(names, table.columns) if name)  # noqa: B905
+    return (has_figures or comes_again) and _looks_like_data(names, table) and not _counts_upwards(names)
+
+
+def _counts_upwards(cells: Sequence[str]) -> bool:
+    """Whether three or more cells number their columns, as in 0, 1, 2 or 2019, 2020, 2021."""
+    numbers = [int(cell) for cell in cells if cell.isascii() and cell.isdigit() and len(cell) < 5]
+    return len(numbers) > 2 and numbers == list(range(numbers[0], numbers[0] + len(numbers)))
+
+
+def _form(cell: str) -> str:
+    """The cell with `0` for each number, and `a` for each run of words."""
+    numbered = re.sub(r"(^[-+])?\d+([.,]\d+)*([eE][-+]?\d+$)?", "0", cell)
+    return re.sub(r"[^\W\d]([^\W\d]|[ .'&-])*", "a", numbered)
+
+
+def with_rows_above(table: RawTable, rows: list[Header], has_header: bool) -> RawTable:
+    """`rows` lie above the header, or above the first row where there is none. Those that look like data are data."""
+    data = [row for row in rows if _looks_like_data(row.names, table)]
+    if has_header and len(data) == 1 and _counts_upwards(data[0].names):
+        data = []
+    above = replace(table, lines=np.array([row.line for row in data]))
+    if has_header and data and is_data_in_place_of_names(table):
+        names = f"the row that has the names given, {listed(table.columns, 4)}, looks like data"
+        raise DataError(f"{table.path}, line {table.header_line}: {names}, and so do those above it. {NO_HEADER}")
+    if data and table.row_by_row:
+        problem = "only the other rows show that this is data, and privacy does not allow that"
+        raise DataError(f"{table.path}, {above.place(range(len(data)))}: {problem}. Move it below the others.")
+    if titles := [row for row in rows if row not in data]:
+        place = replace(table, lines=np.array([row.line for row in titles])).place(range(len(titles)))
+        title = " ".join(filter(None, titles[0].names))
+        table = table.changed({}, note=f"Passed over above the table: {place} ({quoted(title)}).")
+    if not data:
         return table
-    above = replace(table, lines=np.array([row.line for row in rows]))
-    filled = [[cell for cell in row.names if cell] for row in rows]
-    fewest = max(2, 0.75 * len(table.columns))
-    full = [at for at, cells in enumerate(filled) if len(cells) >= fewest and cells[0][0] not in "#%"]
-    note = f"Passed over above the table: {above.place(range(len(rows)))} ({quoted(' '.join(filled[0]))})."
-    problem = f"Above the table and not read, though as full as data: {counted(len(full), 'row')}."
-    warning = [Fault(table.path, problem, "If that is data, move the header to the top.", "", above.place(full), False)]
-    return replace(table, notes=(*table.notes, note), warnings=(*table.warnings, *warning * bool(full)))
+    columns = {
+        name: pa.chunked_array([pa.array([row.names[place] for row in data], pa.string()), *cells.chunks])
+        for place, (name, cells) in enumerate(table.columns.items())
+    }
+    return replace(table, columns=columns, lines=np.concatenate([above.lines, table.lines]))
 
 
-def without_non_data(table: RawTable, keys: list[str], has_header: bool, totals_anywhere: bool) -> RawTable:
+def without_non_data(table: RawTable, keys: list[str], has_header: bool) -> RawTable:
     """Leave out empty rows, ruled lines, footers, a repeated header, and rows that call themselves totals."""
     filled = np.zeros(len(table), np.int16)
     header = np.full(len(table), has_header and len(table.columns) > 1)
     total, footer, rule = (np.zeros(len(table), bool) for _ in range(3))
     named_total, counts = np.zeros(len(table), bool), []
-    for name, cells in table.columns.items():
+    for name, cells in table.stored.items():
         has_value = ~blank(cells)
-        if (leads := has_value & (filled == 0)).any():
+        if not is_text(cells):
+            rule, header = rule & ~has_value, np.zeros_like(header)
+        elif (leads := has_value & (filled == 0)).any():
             odd = leads & matches(cells, f"{_TOTAL}|{RULE}|^(?:{FOOTER})$")
             texts = cells.filter(odd)
             total[odd], rule[odd] = matches(texts, _TOTAL), matches(texts, RULE)
             footer[odd] = ~(total | rule)[odd]
             named_total |= odd & total & (name in keys)
             counts += re.findall(r"\d+", " ".join(cells.filter(odd & footer).to_pylist()))
-        if rule.any():
+        if rule.any() and is_text(cells):
             rule &= ~has_value | matches(cells, r"^[-=+:]+$")
         filled += has_value
         if header.any():
             header &= as_numpy(pc.is_in(cells, pa.array([name, re.sub(r" \(\d+\)$", "", name)])))
     footer &= filled == 1
-    if not totals_anywhere:  # an id that is the word, in a row that is otherwise whole, may be a firm's name
+    if not table.row_by_row:  # an id that is the word, in a row that is otherwise whole, may be a firm's name
         named_total[: np.flatnonzero((filled > 0) & ~footer & ~rule).max(initial=0)] = False
-    total &= named_total | np.any([blank(table.columns[key]) for key in keys], axis=0)
+    total &= named_total | np.any([blank(table.stored[key]) for key in keys], axis=0)
 
-    keep = ~((filled == 0) | header | total | footer | rule)
+    kinds = {"empty": filled == 0, "a footer": footer, "a ruled line": rule, "totals": total, "the header": header}
+    keep = ~np.any(list(kinds.values()), axis=0)
     if keep.all():
         return table
-    warnings = [
-        *table.fault(keys[0], header, "The header is repeated here, and is skipped.", "", is_error=False),
-        *table.fault(keys[0], total, "This row of totals is skipped.", "", is_error=False),
-    ]
+    faults = []
     if counts and len(counts) == footer.sum() and (stated := sum(map(int, counts))) != keep.sum():
         problem = f"The footer counts {counted(stated, 'row')}, and the file has {keep.sum():,}."
-        warnings += table.fault(keys[0], footer, problem, "Export it again. If it is whole, delete the footer.")
-    kinds = {"empty": filled == 0, "a footer": footer, "a ruled line": rule}
-    notes = [table.passed_over(rows, what) for what, rows in kinds.items() if rows.any()]
-    mask = pa.array(keep)
+        faults = table.fault(keys[0], footer, problem, "Export it again. If it is whole, delete the footer.")
+    notes = " ".join(table.passed_over(rows, what) for what, rows in kinds.items() if rows.any())
     # One column at a time, so that a large table is never held twice.
-    columns = {name: table.columns.pop(name).filter(mask) for name in list(table.columns)}
-    table = replace(table, warnings=(*table.warnings, *warnings), notes=(*table.notes, *notes))
-    return replace(table, columns=columns, lines=table.lines[keep])
+    columns = {name: table.stored.pop(name).filter(keep) for name in list(table.columns)}
+    return replace(table.changed(columns, faults, notes), lines=table.lines[keep])

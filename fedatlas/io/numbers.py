@@ -1,21 +1,28 @@
 """Numbers as people and spreadsheets write them."""
 
-from typing import Literal, NamedTuple, get_args
+from typing import NamedTuple, get_args
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedatlas.io.cells import Cells, as_numpy, matches, rewrite_non_ascii, sample
+from fedatlas.io.cells import Cells, as_numpy, blank, is_numeric, is_text, matches, rewrite_non_ascii, sample, text_of
 from fedatlas.io.spelling import MISSING_WORDS, plain_digits
 from fedatlas.io.table import RawTable
+from fedatlas.settings.formats import DecimalMark
 
-DecimalMark = Literal[".", ","]
 MARKS: tuple[DecimalMark, ...] = get_args(DecimalMark)
 #: As a pattern, in each of its widths.
 COMMA = r"[,\x{FF0C}\x{FE50}\x{FE10}]"
 
+#: What makes a number a bound, as in `> 89`, `<0.01`, `90+` and `90 or older`. It is read as that number.
+BOUND = (
+    r"(?i)^([<>]=?|=[<>]|[≤≥≦≧⩽⩾]|over|above|under|below|(less|more|greater|older) than) *"
+    r"| *(\+|(and|or) (over|above|older|more|under|below|less))$"
+)
+
 _TIDYING = (
+    (BOUND, ""),
     (r" ?%$", ""),
     (r"^([-+(]*) *([A-Z]{1,3}\$|\p{Sc}) *", r"\1¤"),
     (r" *([A-Z]{2,3}\$|\p{Sc}) *([)-]*)$", r"¤\2"),
@@ -47,10 +54,16 @@ class Parsed(NamedTuple):
     ambiguous: np.ndarray
     #: The decimal mark, or the order of day and month, that was used. None if no cell needed one.
     way: str | None = None
+    #: Of dates: the cells that name their zone, whose values are in UTC. The others are on the site's clock.
+    in_utc: np.ndarray | None = None
+    #: Abbreviations that several zones use. They are read as the commonest meanwhile.
+    open_zones: tuple[str, ...] = ()
 
 
 def missing_cells(cells: Cells) -> Cells:
     """Only the few different texts that start with no digit are looked at."""
+    if not is_text(cells):
+        return pc.is_null(cells, nan_is_null=True)
     unlike_numbers = pc.or_(pc.less(cells, "0"), pc.greater(cells, ":"))
     if not pc.any(unlike_numbers).as_py():
         return unlike_numbers
@@ -59,10 +72,19 @@ def missing_cells(cells: Cells) -> Cells:
     return pc.is_in(cells, texts.filter(pc.or_(words, pc.match_substring_regex(texts, _PLACEHOLDER))))
 
 
+def filled(cells: Cells, most: int) -> Cells:
+    """The text of some cells that hold a value."""
+    some = text_of(sample(cells.filter(~blank(cells)), most))
+    return some.filter(pc.invert(missing_cells(some)))
+
+
 def parse_numbers(cells: Cells, usual_mark: DecimalMark | None, *, pinned: bool = False) -> Parsed:
     """Unless `usual_mark` is pinned, it settles only what the column's own values leave open, such as 1,234."""
-    missing = as_numpy(missing_cells(cells)).astype(bool)
     ambiguous = np.zeros(len(cells), bool)
+    if is_numeric(cells):
+        stored = as_numpy(cells.cast(pa.float64(), safe=False))
+        return Parsed(np.where(np.isinf(stored), np.nan, stored), np.isinf(stored), ambiguous)
+    missing = as_numpy(missing_cells(cells := text_of(cells))).astype(bool)
     text, mark = cells, usual_mark
     values = _cast(cells, ~missing) if mark == "." else None
     if values is None:
@@ -82,7 +104,7 @@ def parse_numbers(cells: Cells, usual_mark: DecimalMark | None, *, pinned: bool 
 def proven_mark(table: RawTable) -> DecimalMark | None:
     """The decimal mark that the table's numeric columns agree on."""
     marks = set()
-    for cells in table.columns.values():
+    for cells in filter(is_text, table.stored.values()):
         text = _tidied(sample(cells.slice(0, 20_000), 1000))
         fits = {mark: matches(text, grammar) for mark, grammar in _GRAMMAR.items()}
         if 2 * (fits["."] | fits[","]).sum() > matches(text, ".").sum():

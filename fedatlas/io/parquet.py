@@ -1,4 +1,4 @@
-"""Reading a Parquet file, or a folder of Parquet parts, as text."""
+"""Reading a Parquet file, or a folder of Parquet parts. Its numbers, dates and booleans keep their types."""
 
 import re
 from collections.abc import Iterator
@@ -7,11 +7,9 @@ from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from fedatlas.errors import DataError
-from fedatlas.io.cells import as_numpy
-from fedatlas.io.delimited import PADDING
+from fedatlas.io.cells import LISTS, as_stored, joined
 from fedatlas.io.faults import Fault, listed
 from fedatlas.io.limits import refuse_columns, refuse_rows, refuse_size
 from fedatlas.io.table import RawTable, number_repeats
@@ -21,7 +19,6 @@ PARQUET_MARK = re.compile(rb"PAR1[\x00-\x08\x15]")
 #: Their folders keep deleted and replaced rows, which only their own logs tell from the others.
 _LOGGED = {"_delta_log": "a Delta Lake table", ".hoodie": "a Hudi table", "metadata": "an Iceberg table"}
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
-_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 #: A batch of long vectors must stay under the 2 GB that an array of strings holds.
 _BATCH_ROWS, _BATCH_ROWS_WITH_LISTS = 65_536, 4_096
 
@@ -44,13 +41,13 @@ def read_parquet(path: Path) -> RawTable:
             for batch in file.iter_batches(_BATCH_ROWS_WITH_LISTS if nested else _BATCH_ROWS, use_threads=False):
                 refuse_size(path, size := size + batch.nbytes)
                 for name, (_, values) in zip(names, _flat(batch.schema.names, batch.columns), strict=True):
-                    if _can_be_text(values.type):
-                        chunks[name].append(as_text(values))
+                    if _is_flat(values.type):
+                        chunks[name].append(as_stored(values))
                     else:
                         unread[name] = None
                 for name in fixed.keys() - set(names):
                     chunks[name].append(pa.repeat(fixed[name], len(batch)))
-    columns = {name: pa.chunked_array(kept, pa.string()) for name, kept in chunks.items() if name not in unread}
+    columns = {name: joined(kept) for name, kept in chunks.items() if name not in unread}
     problem, remedy = "It holds maps, or lists of lists or records, and is not read.", "Export each part as a column."
     warnings = tuple(Fault(path, problem, remedy, name, is_error=False) for name in unread)
     return RawTable(path, columns, np.arange(1, rows + 1), None, warnings)
@@ -106,40 +103,5 @@ def _flat(names: list[str], columns: list[pa.Array]) -> Iterator[tuple[str, pa.A
             yield name, values
 
 
-def _can_be_text(kind: pa.DataType) -> bool:
-    return not pa.types.is_nested(kind.value_type if isinstance(kind, _LISTS) else kind)
-
-
-def as_text(values: pa.Array) -> pa.Array:
-    """Each cell on its own, so that no other changes how an id or a category is written."""
-    if isinstance(values.type, _LISTS):
-        return _lists_as_text(values)
-    if pa.types.is_floating(values.type):
-        # pandas stores whole numbers with gaps as floats with NaN, and Arrow would print 1.2e+10 for an id.
-        numbers = as_numpy(values.cast(pa.float64()))
-        whole = (numbers == np.floor(numbers)) & (np.abs(numbers) < 2.0**63)
-        integers = pa.array(np.where(whole, numbers, 0).astype(np.int64)).cast(pa.string())
-        values = pc.if_else(whole, integers, pc.if_else(np.isnan(numbers), None, values.cast(pa.string())))
-    try:
-        text = values.cast(pa.string())
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        raw = values.to_pylist()
-        text = pa.array(
-            [_bytes_as_text(cell) if isinstance(cell, bytes) else cell and str(cell) for cell in raw], pa.string()
-        )
-    return pc.utf8_trim(text.fill_null(""), PADDING)
-
-
-def _lists_as_text(lists: pa.Array) -> pa.Array:
-    """As in `[1, 2.5, nan]`. An empty list is a blank."""
-    members, lengths = as_text(lists.flatten()), as_numpy(pc.list_value_length(lists).fill_null(0))
-    offsets = pa.array(np.concatenate([[0], np.cumsum(lengths)]), pa.int32())
-    inside = pc.binary_join(pa.ListArray.from_arrays(offsets, pc.if_else(pc.equal(members, ""), "nan", members)), ", ")
-    return pc.if_else(lengths == 0, "", pc.binary_join_element_wise("[", inside, "]", ""))
-
-
-def _bytes_as_text(cell: bytes) -> str:
-    try:
-        return cell.decode()
-    except UnicodeError:
-        return cell.hex()
+def _is_flat(kind: pa.DataType) -> bool:
+    return not pa.types.is_nested(kind.value_type if isinstance(kind, LISTS) else kind)

@@ -1,6 +1,5 @@
-"""A file in any of the formats that are read, as a RawTable. Its content decides the format, never its name."""
+"""A file in any of the formats that are read, as a table. Its content decides the format, never its name."""
 
-import codecs
 import re
 import unicodedata
 import zipfile
@@ -13,13 +12,14 @@ from typing import Literal
 
 import chardet
 import pyarrow as pa
-from pydantic import Field, field_validator
+import pyarrow.compute as pc
+from pydantic import Field
 
 from fedatlas.errors import DataError
 from fedatlas.io import limits
-from fedatlas.io.cells import Cells, blank, rewrite_non_ascii
+from fedatlas.io.cells import Cells, as_numpy, blank, is_text, rewrite_non_ascii
 from fedatlas.io.delimited import Header, best_header, no_header, possible_headers, read_rows, widened
-from fedatlas.io.faults import Fault, quoted
+from fedatlas.io.faults import Fault, quoted, raise_errors
 from fedatlas.io.json_lines import json_names, read_json_lines
 from fedatlas.io.limits import refuse_rows, refuse_size
 from fedatlas.io.n_triples import NAMES, STATEMENT, read_n_triples
@@ -27,8 +27,9 @@ from fedatlas.io.non_data import with_rows_above, without_non_data
 from fedatlas.io.parquet import PARQUET_MARK, parquet_names, read_parquet
 from fedatlas.io.table import RawTable, number_repeats
 from fedatlas.io.text import REMEDY, find_encoding, is_gzip, not_text, open_bytes, open_text, unreadable
+from fedatlas.io.totals import without_totals
 from fedatlas.io.workbook import FULL_SHEETS, read_sheet, sheet_headers
-from fedatlas.settings.base import Separator, StrictModel
+from fedatlas.settings.formats import TextFormat
 
 __all__ = ["Header", "ReadOptions", "composed", "first_rows", "format_of", "read_table"]
 
@@ -46,29 +47,18 @@ _DOCUMENT = re.compile(
 )
 
 
-class ReadOptions(StrictModel):
+class ReadOptions(TextFormat):
     """Whatever is None is found from the file."""
 
     #: In a site's mapping: the file's path from the site's folder, unless it is absolute.
     file: str = ""
-    separator: Separator | None = Field(default=None, exclude_if=lambda mark: mark is None)
     #: Of a workbook. By default, the only one that has the ids' columns.
     sheet: str | None = Field(default=None, exclude_if=lambda name: name is None)
     #: Without a row of names, the columns are numbered from 1, and `width` pins how many there are.
     header: bool = Field(default=True, exclude_if=bool)
     width: int | None = Field(default=None, exclude_if=lambda count: count is None)
-    encoding: str | None = None
-
-    @field_validator("encoding")
-    @classmethod
-    def _know_encoding(cls, name: str | None) -> str | None:
-        if name is None:
-            return None
-        try:
-            "".encode(name)
-            return codecs.lookup(name).name
-        except (LookupError, ValueError):
-            raise ValueError(f"unknown encoding {name!r}. Try cp1252, gb18030 or shift_jis.") from None
+    #: What becomes of a row that could be data, or totals or a closing note. Without it, that is an error.
+    totals: Literal["skip", "keep"] | None = Field(default=None, exclude_if=lambda choice: choice is None)
 
 
 _NOTHING_STATED = ReadOptions()
@@ -79,14 +69,13 @@ def read_table(
     keys: Sequence[str],
     options: ReadOptions = _NOTHING_STATED,
     *,
-    totals_anywhere: bool = False,
+    row_by_row: bool = False,
     may_spill: bool = False,
 ) -> RawTable:
     """Read a file's rows of data. `keys` are columns that it must have, and tell its header from any title above it.
 
-    Without a header, the columns are named 1, 2 and so on. A row with the id "Total" is skipped if it is the
-    last, or, so that no row has a say over another, with `totals_anywhere`. With `may_spill`, the header's last name
-    may stand for many columns of numbers.
+    Without a header, the columns are named 1, 2 and so on. With `row_by_row`, no row has a say in how another is read.
+    With `may_spill`, the header's last name may stand for many columns of numbers.
     """
     has_header = options.header
     with _opening(path, options.encoding) as (kind, found):
@@ -100,9 +89,10 @@ def read_table(
             table = read_n_triples(path, found)
         else:
             table = _read_text(path, keys, found, options.separator, has_header, may_spill)
+        table = replace(table, row_by_row=row_by_row)
         if (last := table.header_line - has_header) > 0:
             head = possible_headers(path, found, table.separator) if found else sheet_headers(path, table.sheet)
-            table = with_rows_above(table, [row for row in head if row.line <= last])
+            table = with_rows_above(table, [row for row in head if row.line <= last], has_header)
     if found and not options.encoding and not found.startswith("utf"):
         guess = Fault(path, f"This is not UTF-8, and was read as {found}, which is a guess.", REMEDY, is_error=False)
         table = replace(table, warnings=(*table.warnings, guess))
@@ -114,11 +104,20 @@ def read_table(
     refuse_rows(path, len(table))
     # One column at a time, so that a large table is never held twice.
     columns = {
-        name if has_header else str(number): rewrite_non_ascii(table.columns.pop(name), composed)
+        name if has_header else str(number): rewrite_non_ascii(table.stored.pop(name), composed)
         for number, name in enumerate(list(table.columns), 1)
     }
-    table = replace(table, columns=columns)
-    return without_non_data(table, [table.require(key) for key in keys], has_header, totals_anywhere)
+    refuse_long_cells(table := replace(table, columns=columns))
+    keys = [table.require(key) for key in keys]
+    return without_totals(without_non_data(table, keys, has_header), keys[0], options.totals) if keys else table
+
+
+def refuse_long_cells(table: RawTable) -> None:
+    for name, cells in table.stored.items():
+        if is_text(cells) and (pc.max(pc.binary_length(cells)).as_py() or 0) > limits.MAX_CELL_CHARACTERS:
+            too_long = as_numpy(pc.utf8_length(cells)) > limits.MAX_CELL_CHARACTERS
+            problem = f"A cell is over {limits.MAX_CELL_CHARACTERS:,} characters, which is the limit."
+            raise_errors(table.fault(name, too_long, problem, "Shorten it, or export the table without that column."))
 
 
 def first_rows(path: Path, options: ReadOptions = _NOTHING_STATED) -> list[Header]:

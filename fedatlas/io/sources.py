@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from fedatlas.data.origin import visible_files
 from fedatlas.data.tables.mapping import TableSource
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.io.faults import quoted
-from fedatlas.io.reading import Header, first_rows, format_of, read_table
+from fedatlas.io.reading import Header, first_rows, format_of, read_table, refuse_long_cells
 from fedatlas.io.sql import Declared, declared_tables, is_sqlite, is_url, public_url, read_sql
 from fedatlas.io.table import RawTable, number_repeats
 from fedatlas.io.workbook import filled_sheets
@@ -45,8 +46,9 @@ def read_source(folder: Path, source: TableSource, keys: Sequence[str] = (), *, 
     """`keys` are columns that tell the header from a title above it. Without them its width does."""
     path = (folder / source.file).resolve()
     if source.table:
-        return read_sql(source.url or path, source.table)
-    return read_table(path, keys or _header_names(path, source), source, totals_anywhere=row_by_row)
+        refuse_long_cells(table := read_sql(source.url or path, source.table))
+        return replace(table, row_by_row=row_by_row)
+    return read_table(path, keys or _header_names(path, source), source, row_by_row=row_by_row)
 
 
 def _tables_in(text: str) -> Iterator[tuple[str, Found]]:

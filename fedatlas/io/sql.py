@@ -3,7 +3,9 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from datetime import date, datetime
+from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import quote
@@ -12,8 +14,8 @@ import numpy as np
 import pyarrow as pa
 
 from fedatlas.errors import ConfigError, DataError
+from fedatlas.io.cells import as_stored, as_text, joined
 from fedatlas.io.limits import refuse_columns, refuse_rows
-from fedatlas.io.parquet import as_text
 from fedatlas.io.table import RawTable, number_repeats
 
 if TYPE_CHECKING:
@@ -95,17 +97,18 @@ def read_sql(place: str | Path, name: str) -> RawTable:
             refuse_rows(path, count := count + len(rows))
             for kept, cells in zip(chunks.values(), zip(*rows, strict=True), strict=True):
                 kept.append(_as_cells(cells))
-    cells = pa.table({one: pa.chunked_array(kept, pa.string()) for one, kept in chunks.items()})
+    cells = pa.table({one: joined(kept) for one, kept in chunks.items()})
     if not key and not isinstance(place, Path):
         cells = cells.sort_by([(one, "ascending") for one in chunks])
     return RawTable(path, dict(zip(chunks, cells.columns, strict=True)), np.arange(1, count + 1), None)
 
 
 def _as_cells(cells: tuple[Any, ...]) -> pa.Array:
-    """Each cell on its own, since SQLite lets the cells of a column differ in type."""
+    """SQLite lets the cells of a column differ in type. Each of those is written as text on its own."""
     kinds = set(map(type, cells)) - {type(None)}
-    if len(kinds) == 1 and kinds <= {str, float, bytes}:
-        return as_text(pa.array(cells))
+    if len(kinds) == 1 and kinds <= {str, bytes, bool, int, float, Decimal, date, datetime}:
+        with suppress(pa.ArrowException, OverflowError):
+            return as_stored(pa.array(cells))
     texts = [as_text(pa.array([cell]))[0].as_py() if isinstance(cell, float | bytes) else cell for cell in cells]
     return as_text(pa.array([None if text is None else str(text) for text in texts], pa.string()))
 

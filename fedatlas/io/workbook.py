@@ -16,8 +16,8 @@ from python_calamine import (
 )
 
 from fedatlas.errors import DataError, suggest
-from fedatlas.io.cells import Cells, cells_of
-from fedatlas.io.delimited import HEAD_LINES, PADDING, Header, best_header, missing_keys
+from fedatlas.io.cells import PADDING, Cells, cells_of
+from fedatlas.io.delimited import HEAD_LINES, Header, best_header, missing_keys
 from fedatlas.io.faults import listed, quoted
 from fedatlas.io.limits import refuse_columns
 from fedatlas.io.text import open_bytes

@@ -81,7 +81,10 @@ class DatabaseMappingDraft(MappingDraft):
     def open(self) -> SiteTables:
         database = DatabaseMapping.checked({"tables": self.sources, **self._entries})
         mapping = SiteMapping.checked({"database": database, "time_zone": self.asked.time_zone})
-        return SiteTables(mapping, {name: as_parser(self._tables[name], one) for name, one in database.tables.items()})
+        return SiteTables(
+            mapping,
+            {name: as_parser(self._tables[name], one, mapping.time_zone) for name, one in database.tables.items()},
+        )
 
     def named(self, option: str, texts: Collection[str]) -> list[Cell]:
         """Without the texts that name a whole table, or a column of one that is not read."""

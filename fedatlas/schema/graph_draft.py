@@ -93,8 +93,8 @@ class GraphDraft:
         mapping, asked, time = self._mapping, self._mapping.asked, None
         relations = draft_relations(mapping, self._people, self._type_names)
         columns = (*kind_column(RELATION, relations), *self._draft_columns("edges"))
-        if asked.edge_time:
-            time = _draft_time(parser, asked.edge_time, mapping.time_type("edges", asked.edge_time))
+        if column := "+".join(asked.edge_time):
+            time = _draft_time(parser, column, mapping.time_type("edges", column))
         if time and asked.label_delay is not None:
             time = time.model_copy(update={"label_delay": label_delay(asked.label_delay, time.type)})
         has_money = mapping.is_log or asked.amount or asked.rates or asked.currency

@@ -55,7 +55,8 @@ class GraphMappingDraft(MappingDraft):
             ends = {fold(relation): tuple(map(fold, pair.split(":", 1))) for relation, pair in asked.ends.items()}
             if asked.has_node_types and asked.source_type and asked.target_type:
                 ends.setdefault(ANY_RELATION, (fold(asked.source_type), fold(asked.target_type)))
-            sources["edges"] = {"time": asked.edge_time, "own": asked.own, "own_end": asked.own_end, "ends": ends}
+            time = "+".join(asked.edge_time) or None
+            sources["edges"] = {"time": time, "own": asked.own, "own_end": asked.own_end, "ends": ends}
             sources["edges"] |= self._files(asked.edges, source=asked.source, target=asked.target)
             sources["edges"]["type_column"] = asked.edge_type
         if asked.labels:
@@ -90,6 +91,8 @@ class GraphMappingDraft(MappingDraft):
     def _place_shapes(self) -> None:
         super()._place_shapes()
         self._tables = self._tables.reshaped(self._mapping())
+        if self._tables.edges and self.asked.edge_time and self.sources["edges"].get("time_parts"):
+            self.sources["edges"]["time"] = self._tables.edges.table.require(self.sources["edges"]["time"])
 
     def open(self) -> SiteTables:
         return self._tables.remapped(self._mapping())
@@ -147,7 +150,10 @@ class GraphMappingDraft(MappingDraft):
         """The entries for one file, or for a file of each type or relation. `keys` are the options for its ids."""
         if isinstance(files, Path):
             return {"file": self._path_of(files), **keys}
-        parts = {name: {"file": self._path_of(file), **self.asked.stated(TextFormat)} for name, file in files.items()}
+        parts = {
+            name: {"file": self._path_of(file), "totals": self.asked.totals, **self.asked.stated(TextFormat)}
+            for name, file in files.items()
+        }
         for option, given in keys.items():
             for name, (column, *others) in columns_of_each(files, option, given, self.asked).items():
                 if others:

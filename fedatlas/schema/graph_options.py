@@ -73,7 +73,7 @@ def as_database(asked: InitOptions) -> InitOptions:
         key=tuple(f"{name}.{column}" for name, key in keys.items() for column in key),
         link=links,
         as_of=asked.label_time,
-        time=(f"edges.{asked.edge_time}",) if asked.edge_time and "edges" in edges else (),
+        time=("edges." + "+".join(asked.edge_time),) if asked.edge_time and "edges" in edges else (),
         entity=entity,
         codes=tuple(text.partition("=")[0] for text in asked.codes),
     )

@@ -9,26 +9,24 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 
 from fedatlas.data.tables.column_draft import commonest_spellings
-from fedatlas.data.tables.schema import Label, Schema
-from fedatlas.data.tables.shapes import clock_digits, is_quoted, reshaped, units_in, vector_size
+from fedatlas.data.tables.schema import Edges, Label, Schema
 from fedatlas.datasets.tables import Cell, SiteTables
 from fedatlas.errors import ConfigError
-from fedatlas.io.cells import blank, cells_of, matches, sample
+from fedatlas.io.cells import blank, cells_of
 from fedatlas.io.faults import listed
 from fedatlas.io.spelling import fold, loosely
 from fedatlas.io.table import find_name, nearest_column
+from fedatlas.schema.columns import positions_in
 from fedatlas.schema.inputs import is_trusted, option_name
 from fedatlas.schema.options import InitOptions
-from fedatlas.schema.parser import TableParser, positions_in
+from fedatlas.schema.shapes import Hints, find_shapes
+from fedatlas.schema.shapes.cells import is_quoted
 from fedatlas.settings.formats import CellFormat
 from fedatlas.targets import TARGETS
 from fedatlas.targets.base import LabelHints, label_columns, name_of_label
 from fedatlas.targets.classes import count_classes, find_class, refuse_doubtful
-
-_BOUND = r"^[<>≤≥]=? *(-?\d[\d.,]*)$"
 
 
 class MappingDraft(ABC):
@@ -99,7 +97,8 @@ class MappingDraft(ABC):
         """What the options say of every file."""
         missing = {"*": self.asked.missing} if self.asked.missing else {}
         zeros = self.asked.ignore_leading_zeros
-        return self.asked.stated(CellFormat) | {"pinned": True, "missing": missing, "ignore_leading_zeros": zeros}
+        stated = self.asked.stated(CellFormat) | {"totals": self.asked.totals}
+        return stated | {"pinned": True, "missing": missing, "ignore_leading_zeros": zeros}
 
     def _path_of(self, file: Path) -> str:
         """Relative for a file in the folder or beside it, so that the two can move, or be mounted, together."""
@@ -109,42 +108,27 @@ class MappingDraft(ABC):
 
     def _place_shapes(self) -> None:
         for name, parser in self.open().parsers.items():
-            self.sources[name] |= self._find_shapes(parser)
+            self.sources[name] |= find_shapes(parser, self._hints(name))
 
-    def _find_shapes(self, parser: TableParser) -> dict[str, Any]:
-        """The quotes, clocks, vectors and units in one table's cells, as entries of its mapping."""
+    def _hints(self, table: str) -> Hints:
         asked, agreed, tables = self.asked, self.agreed, self.open()
-
-        def own(texts: Collection[str | None]) -> set[str]:
-            cells = (cell for text in filter(None, texts) for cell in tables.columns_named(text))
-            return {column for table, column in cells if tables.parsers[table].mapping == parser.mapping}
-
-        def of_type(*kinds: str) -> set[str]:
-            mine = {name: text for text, name in asked.rename.items()}
-            stated = [text for text, kind in asked.type.items() if kind in kinds]
-            return own([*stated, *(mine.get(one.name, one.name) for one in columns if one.type in kinds)])
-
-        columns = (*agreed.columns, *agreed.edges.columns) if agreed and not agreed.database else ()
-        with_quotes = own([one.name for one in columns if one.values and is_quoted(cells_of(list(one.values)))])
-        unquote = [name for name, cells in parser.table.columns.items() if name not in with_quotes and is_quoted(cells)]
-        in_steps = agreed and agreed.edges.time and agreed.edges.time.type == "number"
-        dated = of_type("date") | (own([] if in_steps else [asked.edge_time, asked.label_time]) - of_type("number"))
-        skipped = own([*asked.ignore, *asked.encode]) | of_type("category", "text", "date", "boolean")
-        parser = TableParser(
-            reshaped(parser.table, parser.mapping.model_copy(update={"unquote": unquote})), parser.mapping
+        mine = {name: text for text, name in asked.rename.items()}
+        columns = (*agreed.columns, *agreed.edges.columns) if agreed else ()
+        types: dict[str, str] = {mine.get(one.name, one.name): one.type for one in columns}
+        if agreed and agreed.database:
+            types = dict(agreed.database.tables[table].columns)
+        elif agreed and agreed.edges.time and asked.edge_time:
+            types[asked.edge_time[0]] = agreed.edges.time.type
+        ends = agreed.edges if agreed else Edges(source_type=asked.source_type, target_type=asked.target_type)
+        ignored = (cell for text in (*asked.ignore, *asked.encode) for cell in tables.columns_named(text))
+        return Hints(
+            asked,
+            table if asked.tables else None,
+            ignored=[column for name, column in ignored if name == table],
+            agreed_types=types,
+            with_quotes=[one.name for one in columns if one.values and is_quoted(cells_of(list(one.values)))],
+            two_types=ends.two_types or asked.has_node_types,
         )
-        clocks = {name: digits for name in sorted(dated) if (digits := clock_digits(parser.cells(name, name)))}
-        shapes: dict[str, Any] = {"unquote": unquote, "clock_digits": clocks, "vectors": {}, "units": {}, "codes": {}}
-        for name in parser.spare_columns(skipped) if parser.mapping != tables.mapping.labels else ():
-            some = sample(cells := parser.cells(name, name), 2000)
-            if size := vector_size(cells):
-                shapes["vectors"][name] = size
-            elif units := units_in(cells, name):
-                shapes["units"][name] = units
-            elif asked.tables and matches(some, r"^-?[\d.,]+$").sum() > 4 * matches(some, r"^[^-\d]").sum():
-                bounds = pc.unique(cells.filter(pc.match_substring_regex(cells, _BOUND))).to_pylist()
-                shapes["codes"] |= {name: {text: re.sub(_BOUND, r"\1", text) for text in bounds}} if bounds else {}
-        return shapes
 
     def _named_like_the_label(self) -> list[Cell]:
         """Columns that go by number have no names to share."""

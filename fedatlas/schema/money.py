@@ -9,7 +9,6 @@ import numpy as np
 
 from fedatlas.data.tables.mapping import EdgeMapping, FileMapping
 from fedatlas.data.tables.schema import Edges
-from fedatlas.data.tables.shapes import units_of
 from fedatlas.errors import DataError
 from fedatlas.io.cells import Cells, convert, distinct
 from fedatlas.io.faults import listed, quoted, raise_errors
@@ -18,6 +17,7 @@ from fedatlas.io.reading import ReadOptions, first_rows, read_table
 from fedatlas.io.spelling import AMOUNT_WORDS, fold, names_an_amount, words
 from fedatlas.io.table import RawTable
 from fedatlas.schema.parser import TableParser
+from fedatlas.schema.shapes.cells import units_of
 
 _CURRENCY = {"currency", "ccy", "curr", "währung", "waehrung", "devise", "moneda"}
 _PAID = {"paid", "sent"}

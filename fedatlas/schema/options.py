@@ -106,6 +106,16 @@ class FormatOptions(CellFormat):
     )
     missing: Texts = option("VALUE", "a value that means 'missing'; may be repeated", ())
     ignore_leading_zeros: bool = option("", "take the ids 010 and 10 to be the same", False)
+    header: bool = option("", "the first row holds the names, though it looks like data", False)
+    totals: Literal["skip", "keep"] | None = option("", "for a row that could be data, or totals or a closing note")
+    as_written: Texts = option("COL", "its ids or dates are meant, though they look damaged", ())
+    row_id: Texts = option("COL", "each row's own id, such as a transaction's; or none", ())
+    repeats: Literal["first", "last", "keep"] | None = option(
+        "", "which of the rows with one id counts (default: they must agree)"
+    )
+    direction: Texts = option(
+        "COL=VALUE", "on a statement: what marks money that comes in; or DEBIT+CREDIT; or none", ()
+    )
     time_zone: str = option("ZONE", "the site's clock, such as Europe/Berlin", "UTC")
 
 
@@ -134,7 +144,7 @@ class GraphOptions(StrictModel):
     )
     source: Texts = option("COL", "the id at which an edge starts", ())
     target: Texts = option("COL", "the id at which it ends", ())
-    edge_time: Text | None = option("COL", "when each edge happened")
+    edge_time: DistinctTexts = option("COL", "when each edge happened; repeat for a date and its clock", ())
     label_time: Text | None = option("COL", "when each label became known; splits then go by time")
     directed: bool | None = option("", "whether an edge's direction matters")
     graph: Text | None = option("COL", "for many graphs with a label each: the graph that a node is in")

@@ -4,9 +4,8 @@ import math
 
 import numpy as np
 
-from fedatlas.data.tables.encoding import signed_log
-from fedatlas.data.tables.people import FEWEST_PEOPLE, are_many
 from fedatlas.data.tables.schema import Scale
+from fedatlas.schema.people import FEWEST_PEOPLE, are_many
 
 #: How far a value may lie beyond the range that many people span, in lengths of that range.
 _REACH = 3
@@ -46,6 +45,11 @@ def log_unit(values: np.ndarray, people: np.ndarray, quantile: float) -> float:
     if not are_many(people):
         return _magnitude(sizes).spread
     return rounded(max(float(np.quantile(sizes, quantile)), _shared_range(sizes, people)[0] / 10), 1)
+
+
+def signed_log(values: np.ndarray, unit: float) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        return np.sign(values) * np.log1p(np.abs(values) / unit)
 
 
 def rounded(value: float, digits: int) -> float:

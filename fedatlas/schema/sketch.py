@@ -114,7 +114,7 @@ class Sketch:
             for column in self.columns[table]
             if not names.is_row_number(column)
             and self.types[table].get(column) not in ("date", "boolean")
-            and not matches(sample(self.cells(table, column), 1000), r"^-?\d*[.,]\d*[1-9]").any()
+            and not matches(self.tables.parsers[table].table.sample(column, 1000), r"^-?\d*[.,]\d*[1-9]").any()
         ]
 
     def _links_of(self, table: str) -> dict[str, str]:
@@ -125,16 +125,20 @@ class Sketch:
 
     def _draft_types(self, table: str) -> dict[str, CellType]:
         own, types = self.tables.parsers[table], dict[str, CellType]()
-        parser, rows = TableParser(own.table, own.mapping), np.arange(len(own.table))  # it keeps its doubts to itself
+        parser, rows = (
+            TableParser(own.table, own.mapping, own.zone),
+            np.arange(len(own.table)),
+        )  # it keeps its doubts to itself
         for name in self.columns[table] if len(rows) else ():
-            stated, some = self.stated_types.get((table, name)), sample(self.cells(table, name), 100)
+            stated, some = self.stated_types.get((table, name)), own.table.sample(name, 100)
             # A Unix time, or a spreadsheet's day, is a date only by its column's name.
             is_named = names.is_offset(name) or names.is_time(name)
             if not stated and is_named and matches(some, r"^(\d{5,19}(\.\d+)?)?$").all():
                 stated = "date" if parser.guess_time_type(name) == "date" else None
             draft = draft_column(parser, name, rows, stated, on_edges=False, is_public=True)
             if isinstance(draft, Column) and draft.type == "text" and not stated:
-                draft = why_no_number(parser, name) or draft
+                are_codes = matches(some, r"^[\d.]*$").all()
+                draft = Column(name=name, type="category") if are_codes else why_no_number(parser, name) or draft
             if names.is_row_number(name) and not stated:
                 draft = "it only numbers the rows"
             if isinstance(draft, str):
@@ -152,8 +156,8 @@ class Sketch:
                 inputs.pop(column, None)
         for column in [one for one in inputs if inputs[one] == "number" and (table, one) not in self.stated_types]:
             names_a_table = any(names.is_named_after(column, other) for other in self.types if other != table)
-            is_whole = matches(sample(self.cells(table, column), 1000), r"^(\d+(\.0)?)?$").all()
-            if is_whole and (names_a_table or names.is_code(column)):
+            is_whole = matches(self.tables.parsers[table].table.sample(column, 1000), r"^(\d+(\.0)?)?$").all()
+            if is_whole and names_a_table:
                 inputs[column] = "category"
         return inputs | {
             link.column: "category" for link in layout.links_up(table) if not layout.is_personal(link.target)

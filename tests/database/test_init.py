@@ -217,7 +217,7 @@ def test_a_note_in_the_folder_is_no_table(tmp_path, capsys):
 
 def test_a_repeated_key_is_an_error_with_its_lines(tmp_path, capsys):
     tables = clinic(patients=120)
-    tables["patient"].append(tables["patient"][1])
+    tables["patient"].append(["p0", *tables["patient"][2][1:]])
     assert command("check", init_clinic(tmp_path, tables)) == 1
     assert "line 122, column 'patient_id': Duplicate id: 'p0'. 'p0' is also on line 2." in capsys.readouterr().out
 

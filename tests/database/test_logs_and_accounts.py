@@ -2,20 +2,10 @@
 
 import numpy as np
 
-from fedatlas.data.tables.cells import cells_of
-from fedatlas.data.tables.dates import DAY, parse_dates
 from fedatlas.data.tables.loading import read_folder
 from fedatlas.data.tables.summaries import end_of
 from tests.across_support import CARD_OPTIONS, card_rows, enrol
 from tests.task_support import write_rows
-
-
-def test_instants_keep_their_order_when_the_clock_goes_back():
-    instants = np.datetime64("2024-10-26T22:00") + np.arange(0, 360, 5)
-    local = parse_dates(cells_of([f"{one}Z" for one in instants]), None, "Europe/Berlin").values
-    offsets = np.round(local * DAY) - instants.astype("datetime64[s]").astype(int)
-    assert (np.diff(local) > 0).all()
-    assert (set(offsets[:25]), set(offsets[48:])) == ({7200}, {3600})
 
 
 def test_a_party_table_that_shows_who_ever_had_a_fraud_is_a_leak(tmp_path):

@@ -126,8 +126,10 @@ def test_literals_of_n_triples_are_skipped_and_counted(read):
 
 
 def test_damaged_ids_and_an_unread_time_get_warnings(read):
-    said = " ".join(read("events", "source,target,time\n1,2.0,1\n2,1.0,2\n1.23E+11,1.0,3\n").reading.warnings)
-    assert "'2.0' looks like '2'" in said and "rounded the id: '1.23E+11'" in said
+    said = " ".join(read("events", "source,target,time\n1,2.0,1\n2,1.0,2\n").reading.warnings)
+    assert "'2.0' looks like '2'" in said
+    with pytest.raises(DataError, match=r"rounded the id: '1.23E\+11'"):
+        read("events", "source,target,time\n1,2,1\n1.23E+11,1,3\n")
     file = read("interactions", "customer_id,product_id,order_date\n1,1.0,2024-01-01\n")
     (warning,) = file.reading.warnings
     assert file.times is None and "'dataset.columns=[customer_id,product_id,order_date]'" in warning

@@ -16,7 +16,6 @@ from fedatlas.data.links.columns import AND, CLOCK, TIME, Names, flat, setting
 from fedatlas.data.links.doubts import doubt_about, has_words_over_figures
 from fedatlas.data.tables.linking import bare_ids, note_rounded_ids
 from fedatlas.data.tables.mapping import FileMapping
-from fedatlas.data.tables.plausibility import implausible_dates
 from fedatlas.data.tables.shapes import clock_digits, reshaped
 from fedatlas.data.tables.splits import show_time
 from fedatlas.errors import DataError
@@ -25,6 +24,7 @@ from fedatlas.io.faults import Fault, counted, listed, quoted, raise_errors
 from fedatlas.io.numbers import MARKS, Parsed
 from fedatlas.io.reading import Header, first_rows, read_table
 from fedatlas.io.table import RawTable, number_repeats
+from fedatlas.schema.columns.date import Date
 from fedatlas.schema.parser import TableParser
 from fedatlas.schema.pins import read_off_the_file
 from fedatlas.schema.plain import Wanted, header_of
@@ -158,7 +158,7 @@ def _open(
             order = setting(*(one.name.upper() for one in wanted))
             raise DataError(f"{path}: cannot tell which of the columns {listed(found)} is which. Name them: {order}.")
     mapping = mapping.model_copy(update={"header": has_header, "keys": tuple(flat(names))})
-    table = read_table(path, flat(names), mapping, totals_anywhere=row_by_row, may_spill=True)
+    table = read_table(path, flat(names), mapping, row_by_row=row_by_row, may_spill=True)
     if skips_first := bool(stated.columns) and not has_header and _first_is_header(table, stated, rows):
         table = table.without(np.arange(len(table)) == 0, "the header")
     if not len(table):
@@ -236,7 +236,8 @@ def _times(parser: TableParser, names: tuple[str, ...], stated: LinkFormat) -> t
     if is_date and not parsed.ambiguous.any():
         remedy = "If it is misread, give dataset.date_order, and for years of two digits dataset.last_year."
         parser.faults += (
-            replace(one, remedy=remedy) for one in implausible_dates(table, name, parsed.values, are_past=True)
+            replace(one, remedy=remedy, is_error=False)
+            for one in Date(are_past=True).implausible(parser, name, parsed.values)
         )
     span = " to ".join(show_time(end, is_date) for end in (times.min(), times.max()))
     if len(names) > 1:

@@ -31,6 +31,8 @@ This site's files, and how they meet schema.yaml. It stays at the site. Under no
 
 #: The columns that hold the ids once several files have become one table.
 STACKED_ID, STACKED_SOURCE, STACKED_TARGET = "(id)", "(source)", "(target)"
+#: The column that says which rows of a statement were turned round.
+TURNED = "(turned)"
 #: In `ends`, it stands for every relation that is not listed.
 ANY_RELATION = "*"
 
@@ -47,6 +49,28 @@ Key = Annotated[
     PlainSerializer(lambda names: names[0] if len(names) == 1 else list(names)),
 ]
 Texts = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
+
+
+TimePart = Literal[
+    "date", "step", "year", "month", "day", "clock", "hhmm", "hhmmss", "fraction", "hour", "minute", "second", "zone"
+]
+
+
+class Statement(StrictModel):
+    """How a bank statement says which way the money went: by `side`, by `debit` and `credit`, or by `sign`."""
+
+    amount: str | None = None
+    #: The column that says debit or credit, and its values for each.
+    side: str | None = None
+    incoming: Texts = ()
+    outgoing: Texts = ()
+    #: The two columns that become `amount`.
+    debit: str | None = None
+    credit: str | None = None
+    #: If the amounts have signs: that of money which comes in.
+    sign: Literal["+", "-"] | None = None
+    #: The end that names the holder. Without it, no row is turned round, and debits become negative.
+    holder: Literal["source", "target"] | None = None
 
 
 class FileMapping(ReadOptions, CellFormat):
@@ -83,6 +107,15 @@ class FileMapping(ReadOptions, CellFormat):
     clock_digits: dict[str, Annotated[int, Field(ge=4, le=6, multiple_of=2)]] = Field(
         default_factory=dict, exclude_if=lambda counts: not counts
     )
+    #: By the name of a time that is spread over several columns: the column of each part.
+    time_parts: dict[str, dict[TimePart, str]] = Field(default_factory=dict, exclude_if=lambda times: not times)
+    statement: Statement | None = Field(default=None, exclude_if=lambda statement: statement is None)
+    #: The column with each row's own id, such as a transaction's.
+    row_id: str | None = Field(default=None, exclude_if=lambda name: name is None)
+    #: Which of a row's copies counts. With `once` they must agree. Without this key, all are kept.
+    repeats: Literal["once", "first", "last", "keep"] | None = Field(default=None, exclude_if=lambda way: way is None)
+    #: The columns whose ids or dates are meant as they are, though they look damaged.
+    as_written: Texts = Field(default=(), exclude_if=lambda columns: not columns)
     #: Whether 010 and 10 are the same id, or the same part of one.
     ignore_leading_zeros: bool = Field(default=False, exclude_if=lambda ignored: not ignored)
     #: By the schema's name of a column: this site's copy of its pretrained model, if that is not where the schema says.
@@ -198,7 +231,7 @@ class EdgeMapping(Stackable):
     @property
     def reserved(self) -> tuple[str | None, ...]:
         ends = (end for part in self.tables.values() for end in (part.source, part.target))
-        return (*self.source, *self.target, self.label, self.time, self.type_column, *ends, RELATION)
+        return (*self.source, *self.target, self.label, self.time, self.type_column, *ends, RELATION, TURNED)
 
 
 class TableSource(FileMapping):

@@ -72,6 +72,8 @@ class Records:
     edge_counted: np.ndarray | None = None
     #: The end whose site counts a transaction: 0 for the source, and 1 for the target.
     counting_end: int = 0
+    #: Dates are instants in UTC. The hour of the day and the weekday are those of this zone.
+    zone: str = "UTC"
     #: How many of the whole folder's labels are of each class, and unknown.
     label_counts: str = ""
 

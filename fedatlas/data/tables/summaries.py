@@ -24,6 +24,7 @@ from fedatlas.features.phrases import (
     unscaled,
     whole,
 )
+from fedatlas.io.zones import local_clock
 
 _TICKS_PER_WINDOW = 1024
 _TICK_BITS = 34
@@ -90,7 +91,7 @@ def summarise(
         parts = [_structure(side, records.num_accounts)]
         parts += [_column(side, column, records.edge_values[column.name]) for column in edges.columns]
         if edges.time:
-            parts.append(_timing(side, edges.time, side.spread_over(times), now))
+            parts.append(_timing(side, edges.time, side.spread_over(times), now, records.zone))
         for part in parts:
             yield from (summary._replace(name=f"{side.name} {summary.name}") for summary in part)
 
@@ -165,7 +166,9 @@ def _column(side: _Side, column: Column, values: np.ndarray) -> Iterator[Summary
         yield Summary(f"{column.name} missing", side.mean(np.isnan(values)), blank, is_share=True)
 
 
-def _timing(side: _Side, time: EdgeTime, times: np.ndarray, as_of: np.ndarray | float | None) -> Iterator[Summary]:
+def _timing(
+    side: _Side, time: EdgeTime, times: np.ndarray, as_of: np.ndarray | float | None, zone: str
+) -> Iterator[Summary]:
     """Times count back from the end of the data, so a model carries over to next month's export."""
     known = ~np.isnan(times)
     # A node with edges after `as_of` counts from its own last one, so that they are still told apart.
@@ -183,7 +186,10 @@ def _timing(side: _Side, time: EdgeTime, times: np.ndarray, as_of: np.ndarray | 
     burst = phrase(f"{{}} within {show(time.window)}", read=math.expm1, show=whole, query=busiest)
     yield Summary("burst", np.log1p(_busiest_window(side.nodes[known], ages[known], side.num_nodes)), burst, 0.8, 0.5)
     if time.type == "date":
-        hour, turns = Phrase("Time of day of $edges", "around {}", _as_hour, clock, query, width=2), times % 1
+        hour, turns = (
+            Phrase("Time of day of $edges", "around {}", _as_hour, clock, query, width=2),
+            local_clock(times, zone) % 1,
+        )
         yield Summary("hour sine", side.mean(np.sin(2 * np.pi * turns)), hour, is_share=True)
         yield Summary("hour cosine", side.mean(np.cos(2 * np.pi * turns)), hour._replace(text=""), is_share=True)
 

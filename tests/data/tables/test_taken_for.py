@@ -84,7 +84,7 @@ def test_a_word_among_amounts_is_asked_about_and_a_scale_is_never_dropped(desk):
     assert desk.values() == [1.5, None, None, 2.5]
     for cells in (["1.5k", "2.5M", "3.5k"], ["1.50 CR", "2.50 DR", "3.50 CR"]):
         desk.column(cells)
-        assert f"it looks like numbers, but {cells[0]!r}" in desk.init()
+        assert f"It looks like numbers, but {cells[0]!r}" in desk.init(status=2)
     desk.column([f"INV {number}" for number in range(1000, 1030)])
     assert "'x'   text" in desk.init()
     desk.column([f"14:{minute:02d}:00" for minute in range(30)])
@@ -187,16 +187,21 @@ def test_a_unix_time_that_spells_a_day_and_a_clock_stays_one(desk):
     assert "2023-12-31 22:20:00 to 2023-12-31 22:20:30" in desk.init(f"{ENDS} --edge-time x")
 
 
-def test_an_implausible_date_is_reported(desk):
+def test_an_implausible_date_stops_and_a_placeholder_is_missing(desk):
     desk.column(["25/03/49", "25/03/62", "25/03/88"])
-    assert "line 2, column 'x': A date is in the future" in desk.init()
-    assert "warning" not in desk.init("--last-year 2020")
+    assert "line 2, column 'x': A date is in the future" in desk.init(status=2)
+    desk.init("--last-year 2020")
     assert moments(desk.values())[0] == "1949-03-25"
-    desk.column(["2024-01-02", "9999-12-31", "1899-12-30"])
-    said = desk.init()
-    assert "line 3, column 'x': A date is in the future" in said and "line 4, column 'x': A date is implaus" in said
+    desk.column(["2024-01-02", "9999-12-31", "1899-12-30", "0000-00-00", "2024-01-05"])
+    assert "warning" not in desk.init()
+    assert desk.values() == [19724, None, None, None, 19727]
+    for odd in ("2204-01-03", "1970-01-01", "1024-01-03"):
+        desk.edges(["2024-01-02", odd, "2024-01-04", "2024-01-05"])
+        assert "line 3, column 'x': A date is" in desk.init(f"{ENDS} --edge-time x", 2)
+    desk.edges(["2150-01-02", "2180-01-04"])
+    assert "warning: e.csv" not in desk.init(f"{ENDS} --edge-time x")
     desk.edges(["24-01-02", "24-02-25"])
-    assert "implausibly long" in desk.init(f"{ENDS} --edge-time x --date-order day-first")
+    assert "implausibly long" in desk.init(f"{ENDS} --edge-time x --date-order day-first", 2)
     desk.edges(["100101", "100102", "100103"])
     assert "steps, 100101 to 100103" in desk.init(f"{ENDS} --edge-time x --type x=number")
 
@@ -229,22 +234,27 @@ def test_quotes_round_every_value_come_off(desk):
 
 
 @pytest.mark.parametrize(
-    ("rows", "warning"),
+    ("rows", "ids"),
     [
-        ("a,0,10\nb,1,20\nc,0,30\nGesamtsumme,,60", "line 5, column 'id': The figures"),
-        ("1,0,10\n2,1,20\nИтого А,,30\n3,0,1\n4,1,7\nИтого Б,,8\nВсего,,38", "lines 4, 7, 8, column 'id': The figures"),
-        ("1,0,10\n2,1,20\n3,0,31\n4,1,7\nExported on 2 May,,", "line 6, column 'id': The row of"),
-        ("a,0,10\nb,1,20\nc,0,30", None),
+        ("a,0,10\nb,1,20\nc,0,30\nИтого по банку,,60", "abc"),
+        ("1,0,10\n2,1,20\nИтого А,,30\n3,0,1\n4,1,7\nИтого Б,,8\nВсего,,38", "1234"),
+        ("1,0,10\n2,1,20\n3,0,31\n4,1,7\nExported on 2 May,,", "1234"),
+        ("a,0,10\nb,1,20\nc,0,30", "abc"),
     ],
 )
-def test_a_row_of_totals_or_a_closing_note_is_named(rows, warning, desk):
+def test_a_row_of_totals_or_a_closing_note_is_passed_over(rows, ids, desk):
     desk.write("n.csv", "id,y,x\n" + rows)
-    said = desk.init()
-    assert warning in said if warning else "warning" not in said
+    assert "warning" not in desk.init()
+    assert "".join(desk.read().ids) == ids
+
+
+def test_a_row_that_could_be_totals_or_data_is_asked_about(desk):
+    desk.write("n.csv", "id,y,x\nann,0,10\nbob,1,20\ncyd,0,30\nsumma,,60")
+    assert "line 5, column 'id': The row of 'summa' looks like a row of totals" in desk.init(status=2)
 
 
 def test_every_row_that_is_passed_over_is_counted(desk):
-    desk.write("n.csv", "Export\nz,1,9\nid,y,x\n---,-,-\na,0,1\n,,\n,,Total\nTotal,1,5\nb,1,2\n(4 rows)\n")
+    desk.write("n.csv", "Export\nid,y,x\n---,-,-\na,0,1\n,,\n,,Total\nTotal,1,5\nb,1,2\n(4 rows)\n")
     desk.init()
     said = desk.says("check site", 1)
     with pytest.raises(DataError, match="The footer counts"):
@@ -252,29 +262,26 @@ def test_every_row_that_is_passed_over_is_counted(desk):
     desk.write("n.csv", (desk.folder / "n.csv").read_text().replace("4 rows", "3 rows"))
     assert desk.read().ids.tolist() == ["Total", "a", "b"]
     for words in (
-        "above the table: lines 1, 2 ('Export')",
-        "line 2: Above the table and not read",
-        "a ruled line: line 4",
-        "empty: line 6",
-        "line 7, column 'id': This row of totals",
-        "a footer: line 10",
+        "above the table: line 1 ('Export')",
+        "a ruled line: line 3",
+        "empty: line 5",
+        "totals: line 6",
+        "a footer: line 9",
         "The footer counts 4 rows, and the file has 3",
     ):
         assert words in said
 
 
-def test_ids_that_a_spreadsheet_changed_are_named(desk):
+def test_ids_that_a_spreadsheet_changed_stop_init(desk):
     desk.write("n.csv", "id,y\n123000000001,0\n123000000002,1\n7,0")
     desk.write("e.csv", "s,t\n1.23E+11,7\n7,123000000001")
-    assert "line 2, column 's': A spreadsheet has rounded the id" in desk.init(ENDS)
-    desk.write("e.csv", [["s", "t", "y"], *([f"41111111111111{at}0", "2.0" if at else 2, at % 2] for at in range(6))])
-    said = desk.init(ENDS, keys="--label y")
-    assert "column 's': A spreadsheet has rounded" in said and "another but for its leading zeros or decimal" in said
-
-
-def test_ids_that_a_spreadsheet_made_dates_of_are_named(desk):
+    assert "line 2, column 's': A spreadsheet has rounded the id" in desk.init(ENDS, 2)
+    desk.write("e.csv", [["s", "t", "y"], *([f"41111111111111{at}0", 2, at % 2] for at in range(6))])
+    assert "column 's': A spreadsheet has rounded" in desk.init(ENDS, 2, keys="--label y")
+    desk.write("e.csv", [["s", "t", "y"], *([f"A{at}", "2.0" if at else 2, at % 2] for at in range(6))])
+    assert "another but for its leading zeros or decimal" in desk.init(ENDS, keys="--label y")
     desk.write("n.csv", "id,y\nBRCA1,0\n2-Sep,1")
-    assert "line 3, column 'id': A spreadsheet has made a date of the id: '2-Sep'" in desk.init()
+    assert "line 3, column 'id': A spreadsheet has made a date of the id: '2-Sep'" in desk.init(status=2)
 
 
 def test_a_database_shells_ruled_lines_are_passed_over(desk):

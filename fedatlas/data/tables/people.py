@@ -1,1 +1,0 @@
-from fedatlas.schema.people import *  # noqa: F403

@@ -1,0 +1,171 @@
+"""Rows that come more than once, as they do where two exports overlap."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fedatlas.data.tables.mapping import EdgeMapping, FileMapping, NodeMapping
+from fedatlas.errors import DataError
+from fedatlas.io.cells import Cells, as_numpy, blank, is_dated, matches, text_of
+from fedatlas.io.faults import listed
+from fedatlas.io.numbers import filled
+from fedatlas.io.spelling import loosely
+from fedatlas.io.table import RawTable
+from fedatlas.schema import names
+from fedatlas.schema.shapes.base import Hints, Parser, Shape
+
+#: So many rows on end, each with a copy, are an overlap and no coincidence.
+_STRETCH = 10
+_OF_A_ROW = re.compile(r"(txn?|trx|tran|trans|transaction|payment|transfer|booking|event|entry|record|endtoend|unique)")
+_REFERENCE = re.compile(r"(txn?|trx|transaction|bank)?(reference|referenz|hash|uuid|guid)|txn?")
+
+
+class Repeats(Shape):
+    """A row counts once. Its copies are known by its id, or with no id by a whole stretch of rows that comes again."""
+
+    key = "repeats"
+
+    def find(self, parser: Parser, hints: Hints) -> dict[str, Any]:
+        table, mapping, stated = parser.table, parser.mapping, hints.asked.repeats
+        if isinstance(mapping, NodeMapping):
+            return {self.key: stated or "once"}
+        named = [table.find(name) for name in hints.own(hints.asked.row_id)]
+        if hints.asked.row_id and not hints.table and not any(named) and hints.asked.row_id != ("none",):
+            table.require(hints.asked.row_id[0])
+        row_id = next(filter(None, named), None) or (None if "none" in hints.asked.row_id else _row_id(parser, hints))
+        is_timed = hints.times(table) or (hints.table and any(_is_a_time(table, name) for name in table.columns))
+        return {"row_id": row_id, self.key: stated or ("once" if row_id or is_timed else None)}
+
+    def undo(self, table: RawTable, mapping: FileMapping) -> RawTable:
+        if mapping.repeats == "keep" or len(table) < 2:
+            return table
+        key = mapping.id if isinstance(mapping, NodeMapping) else (mapping.row_id or "",)
+        if not all(map(table.find, key)):
+            return _without_overlaps(table)
+        columns = [table.require(name) for name in (*key, *_place_of_an_edge(table, mapping))]
+        if _ascends(ids := table.stored[columns[0]]):
+            return table
+        rows, groups = equal_rows(table.stored[name] for name in columns)
+        has_id = ~blank(ids.take(rows))
+        return _one_of_each(table, mapping, columns[0], rows[has_id], groups[has_id]) if has_id.any() else table
+
+
+def equal_rows(columns: Iterable[Cells]) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that another row equals in these columns, and a number for each set of equal rows."""
+    rows, groups = None, np.zeros(1, np.int64)
+    for cells in columns:
+        codes = _codes(cells if rows is None else cells.take(rows))
+        groups = codes if rows is None else _codes(pa.chunked_array([groups * (codes.max() + 1) + codes]))
+        repeated = np.flatnonzero(np.bincount(groups)[groups] > 1)
+        rows, groups = repeated if rows is None else rows[repeated], groups[repeated]
+        if not len(rows):
+            break
+    assert rows is not None
+    return rows, groups
+
+
+def ranks_within(groups: np.ndarray) -> np.ndarray:
+    """For each member, how many of its group come before it."""
+    order, ranks = np.argsort(groups, kind="stable"), np.empty(len(groups), np.int64)
+    ranks[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
+    return ranks
+
+
+def _codes(cells: Cells) -> np.ndarray:
+    cells = text_of(cells) if pa.types.is_nested(cells.type) else cells
+    return as_numpy(pc.dictionary_encode(cells, null_encoding="encode").combine_chunks().indices).astype(np.int64)
+
+
+def _ascends(ids: Cells) -> bool:
+    """Most exports are in the order of their ids, which shows quickly that none repeats."""
+    return bool(pc.all(pc.greater(ids[1:], ids[:-1]), skip_nulls=False).as_py())
+
+
+def _content(table: RawTable) -> list[str]:
+    """The columns by which two rows are compared, the most varied first. An export numbers its rows anew."""
+    own = [name for name in table.columns if not names.is_row_number(name)] or list(table.columns)
+    return sorted(own, key=lambda name: -len(pc.unique(text_of(table.stored[name][:1000]))))
+
+
+def _place_of_an_edge(table: RawTable, mapping: FileMapping) -> list[str]:
+    """Rows with one id and other ends are the legs of a transaction, and no copies."""
+    named = (*mapping.source, *mapping.target, mapping.time) if isinstance(mapping, EdgeMapping) else ()
+    return [found for name in named if name and (found := table.find(name))]
+
+
+def _is_a_time(table: RawTable, name: str) -> bool:
+    cells = table.stored[name]
+    is_named = names.is_time(name) or names.is_offset(name)
+    return is_named or is_dated(cells) or bool(matches(text_of(cells[:100]), r"^\d+[-./]\d+[-./]\d+").any())
+
+
+def _row_id(parser: Parser, hints: Hints) -> str | None:
+    """The column that is named as the rows' own id, if its values agree."""
+    table = parser.table
+
+    def is_own(name: str) -> bool:
+        if hints.table and names.is_id(name) and names.is_named_after(name, hints.table):
+            return True
+        of_a_row = names.is_id(name) and _OF_A_ROW.fullmatch(names.without_id(name))
+        return bool(of_a_row or _REFERENCE.fullmatch(loosely(name)) or loosely(name) in ("id", "ref"))
+
+    for name in filter(is_own, parser.spare_columns(())):
+        cells = table.stored[name]
+        if len(table) and blank(cells).mean() < 0.5 and not matches(filled(cells, 1000), r"^\d+[.,]\d*[1-9]$").any():
+            if _ascends(cells) or not len(repeated := equal_rows([cells])[0]):
+                return name
+            place = _place_of_an_edge(table, parser.mapping) or _content(table)
+            repeated = repeated[~blank(cells.take(repeated))]
+            alike = (
+                len(equal_rows(table.stored[one].take(repeated) for one in (name, *place))[0]) if len(repeated) else 0
+            )
+            if len(repeated) - alike <= (0.01 * len(table) if hints.table else 0.5 * len(table)) + alike:
+                return name
+    return None
+
+
+def _one_of_each(table: RawTable, mapping: FileMapping, key: str, rows: np.ndarray, groups: np.ndarray) -> RawTable:
+    """Of the rows with one id, the fullest stays if the others agree with it wherever they are filled."""
+    columns = {name: table.stored[name].take(rows) for name in _content(table)}
+    gaps = sum(blank(cells).astype(np.int16) for cells in columns.values())
+    order = np.lexsort((rows, {"first": rows, "last": -rows}.get(mapping.repeats or "", gaps), groups))
+    chosen = order[np.searchsorted(groups[order], groups)]
+    differs = {name: (codes != codes[chosen]) & ~blank(one) for name, one in columns.items() for codes in [_codes(one)]}
+    conflicts = np.any(list(differs.values()), axis=0) & (mapping.repeats == "once")
+    copies = (chosen != np.arange(len(rows))) & ~conflicts
+    # A node's repeated id is an error of its own. In other tables an id may have come to stand for several rows.
+    is_asked = isinstance(mapping, EdgeMapping) or (mapping.row_id and copies.sum() >= conflicts.sum())
+    if conflicts.any() and is_asked:
+        problem = f"The id {{}} comes again, with another {listed(name for name in differs if differs[name].any())}."
+        remedy = "If a later row corrects it, give --repeats last. If they are different rows, give --repeats keep."
+        faults = table.fault(key, _mask(rows[conflicts], table), problem, remedy)
+        table = table.changed({}, [replace(fault, needs_option=True) for fault in faults])
+    return table.without(_mask(rows[copies], table), f"{copies.sum():,} repeated rows, by {listed([key])}")
+
+
+def _without_overlaps(table: RawTable) -> RawTable:
+    """Two equal rows on their own may be two payments. In an overlap, all rows come equally often."""
+    rows, groups = equal_rows(table.stored[name] for name in _content(table))
+    stretches = np.cumsum(np.diff(rows, prepend=-2) > 1)
+    long = np.bincount(stretches)[stretches] >= _STRETCH
+    rows, groups = rows[long], groups[long]
+    counts = np.bincount(groups)[groups]
+    times = int(np.median(counts)) if len(rows) else 0
+    if times < 2 or len(rows) < _STRETCH * times or np.isin(counts, (times, 2, 3)[: 1 + 2 * (times < 4)]).mean() < 0.9:
+        return table
+    copies = _mask(rows[ranks_within(groups) >= np.maximum(counts // times, 1)], table)
+    if table.row_by_row:
+        raise DataError(
+            f"{table.path}, {table.place(np.flatnonzero(copies))}: these repeat earlier rows, and under privacy only "
+            "an id may show that. Delete them, or run `fedatlas init` with --row-id COL or --repeats keep."
+        )
+    return table.without(copies, f"{copies.sum():,} repeated rows")
+
+
+def _mask(rows: np.ndarray, table: RawTable) -> np.ndarray:
+    return np.bincount(rows, minlength=len(table)) > 0
