@@ -142,8 +142,7 @@ def site_folders(
             folders.append(site.folder if site.folder.name == name else site._linked_in(scratch / name))
             continue
         say(f"{name} is read by the schema of {first}.")
-        directed = None if site._asked.directed == agreed.edges.directed else site._asked.directed
-        asked = site._asked.changed(agreed_schema=leader.folder / SCHEMA_FILE, directed=directed)
+        asked = site._asked.changed(agreed_schema=leader.folder / SCHEMA_FILE)
         with _in_python(site.folder, f"{name}, under the schema of {first}: "):
             prepared = init_site(asked, scratch / name)
         left_out = (f"Left out {column!r}: {reason}." for column, reason in prepared.left_out.items())

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from fedatlas.data.labels import is_labelled
+from fedatlas.data.tables.column_draft import commonest_spellings
 from fedatlas.data.tables.encoding import CLIP, scaled
 from fedatlas.data.tables.features import input_names
 from fedatlas.data.tables.graph_sets import graph_faults
@@ -23,7 +24,6 @@ from fedatlas.datasets.tables import SiteTables
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.io.cells import as_numpy
 from fedatlas.io.faults import Fault, counted, listed, quoted, raise_errors
-from fedatlas.io.spelling import fold
 from fedatlas.schema.derived import derived_columns
 from fedatlas.schema.inputs import ReadColumn, bare_records, example_labels, is_trusted, option_name, read_columns
 from fedatlas.schema.leaks import leak_faults
@@ -117,9 +117,9 @@ def _misfit(read: ReadColumn, option: str, site: SiteExamples) -> Iterator[Fault
         places = positions_in(pa.chunked_array([cells.dictionary]), column.values)[as_numpy(cells.indices)]
         is_known, other = places != -1, places < -1
         if column.values:
-            own = {fold(text) for text in parser.table.columns[source].filter(other).unique()[:100].to_pylist()}
+            own = commonest_spellings(parser.table.columns[source].filter(other)[:100_000])
             is_error = may_stop and (other == is_known).all() and 1 < len(own) <= len(column.values) <= _FEW_VALUES
-            other &= other.sum() >= FEWEST_PEOPLE or other.mean() > 0.05  # a draft lists no rare value
+            other &= max(own.values(), default=0) >= FEWEST_PEOPLE or other.mean() > 0.05  # a draft lists no rare value
             problem = f"{other.mean():.1%} of the rows have a value that the schema lacks, such as {{}}."
             remedy = f"If the schema has another word for them ({listed(column.values)}), add `codes` to mapping.yaml."
             remedy += f" {settle}" if is_error else " They count as 'other'."

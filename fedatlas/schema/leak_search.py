@@ -15,6 +15,9 @@ import numpy as np
 _FOLLOWS = 0.98
 _LEAST_ROWS = 10
 NEARLY_ALL = 0.95
+#: Most groups are nearly pure in a class that nearly everyone has, so a pure group counts only up to these sizes of
+#: its class. What follows an outcome marks the positives, which may be the commoner.
+_CLASS_PER_OTHER, _POSITIVES_PER_OTHER = 1.5, 4.0
 _BINS = 128
 _MOST_CLASSES = 20
 _MOST_TEXTS = 50_000
@@ -34,14 +37,14 @@ def leak_in(kind: str, values: np.ndarray, labels: np.ndarray) -> Mark | None:
 
 
 def leak_in_numbers(values: np.ndarray, labels: np.ndarray) -> Mark | None:
-    def search(is_class: np.ndarray) -> list[np.ndarray]:
+    def search(is_class: np.ndarray, ratio: float) -> list[np.ndarray]:
         known = ~np.isnan(values)
         groups = [~known, known]
         if (known & is_class).any():
             # Bin edges from the class's own values, so that a narrow range of a rare class is not missed.
             edges = np.unique(np.quantile(values[known & is_class], np.linspace(0, 1, _BINS), method="nearest"))
             bins = np.searchsorted(edges, values, "left") + np.searchsorted(edges, values, "right")
-            run = _best_run(np.where(known, bins, -1), is_class)
+            run = _best_run(np.where(known, bins, -1), is_class, ratio)
             groups += [] if _fades(values, run, is_class) else [run]
         return groups
 
@@ -87,17 +90,17 @@ def _fades(values: np.ndarray, run: np.ndarray, is_class: np.ndarray) -> bool:
 
 
 def leak_in_categories(codes: np.ndarray, labels: np.ndarray) -> Mark | None:
-    def search(is_class: np.ndarray) -> list[np.ndarray]:
+    def search(is_class: np.ndarray, ratio: float) -> list[np.ndarray]:
         _, positions, sizes = np.unique(codes, return_inverse=True, return_counts=True)
         # A tiny category is pure by chance, and a union of many such would look like a leak.
         purity = np.where(sizes >= 5, np.bincount(positions, is_class) / sizes, -1)
-        return [_best_run(np.argsort(np.argsort(purity))[positions], is_class)]
+        return [_best_run(np.argsort(np.argsort(purity))[positions], is_class, ratio)]
 
     return _strongest(labels, search)
 
 
 def leak_in_text(texts: np.ndarray, labels: np.ndarray) -> Mark | None:
-    leak = _strongest(labels, lambda _: [texts == "", texts != ""])
+    leak = _strongest(labels, lambda *_: [texts == "", texts != ""])
     if leak or not len(labels):
         return leak
     rare = np.bincount(labels)[labels] < 0.6 * len(labels)
@@ -110,40 +113,40 @@ def leak_in_text(texts: np.ndarray, labels: np.ndarray) -> Mark | None:
     return None
 
 
-def _gives_away(hits: np.ndarray, others: np.ndarray, class_size: int, other_size: int) -> np.ndarray:
+def _gives_away(hits: np.ndarray, others: np.ndarray, class_size: int, other_size: int, ratio: float) -> np.ndarray:
     """Whether a group with `hits` rows of the class and `others` of the rest is too good to be true."""
     recall, false_alarms = hits / class_size, others / other_size
-    # Most groups are nearly pure in a class that nearly everyone has, so that proves nothing.
-    pure = (others <= 0.1 * hits) & (recall >= 0.1) & (recall >= 20 * false_alarms) & (class_size < 1.5 * other_size)
+    pure = (others <= 0.1 * hits) & (recall >= 0.1) & (recall >= 20 * false_alarms) & (class_size < ratio * other_size)
     complete = (recall >= NEARLY_ALL) & (false_alarms <= 0.02)
     return (pure | complete) & (hits >= _LEAST_ROWS) & (other_size >= _LEAST_ROWS)
 
 
-def _best_run(bins: np.ndarray, is_class: np.ndarray) -> np.ndarray:
+def _best_run(bins: np.ndarray, is_class: np.ndarray, ratio: float) -> np.ndarray:
     """The rows of the run of neighbouring bins that gives most away. Bin -1 is in no run."""
     size = bins.max() + 2
     hits, others = (
         np.cumsum(np.bincount(bins[rows & (bins >= 0)] + 1, minlength=size)) for rows in (is_class, ~is_class)
     )
     hits, others = hits - hits[:, None], others - others[:, None]
-    gives_away = _gives_away(hits, others, int(is_class.sum()), int((~is_class).sum()))
+    gives_away = _gives_away(hits, others, int(is_class.sum()), int((~is_class).sum()), ratio)
     if not gives_away.any():
         return np.zeros(len(bins), bool)
     first, stop = np.unravel_index(np.where(gives_away, hits - 2.0 * others, -np.inf).argmax(), hits.shape)
     return (bins >= first) & (bins < stop)
 
 
-def _strongest(labels: np.ndarray, search: Callable[[np.ndarray], list[np.ndarray]]) -> Mark | None:
+def _strongest(labels: np.ndarray, search: Callable[[np.ndarray, float], list[np.ndarray]]) -> Mark | None:
     classes, sizes = np.unique(labels, return_counts=True)
     if len(classes) < 2:
         return None
     rarest_first = [index for index in np.argsort(sizes, kind="stable") if sizes[index] >= _LEAST_ROWS]
     for index in rarest_first[-_MOST_CLASSES:]:
         is_class = labels == classes[index]
-        for inside in search(is_class):
+        ratio = _POSITIVES_PER_OTHER if len(classes) == 2 and index == 1 else _CLASS_PER_OTHER
+        for inside in search(is_class, ratio):
             hits, others = (inside & is_class).sum(), (inside & ~is_class).sum()
             # Among many classes, a word or a value that belongs to one is what a model is meant to find.
             is_enough = len(classes) == 2 or hits >= NEARLY_ALL * sizes[index]
-            if is_enough and _gives_away(hits, others, int(sizes[index]), len(labels) - int(sizes[index])):
+            if is_enough and _gives_away(hits, others, int(sizes[index]), len(labels) - int(sizes[index]), ratio):
                 return Mark(int(classes[index]), inside)
     return None

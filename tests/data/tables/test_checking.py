@@ -97,12 +97,19 @@ def test_a_column_that_gives_the_label_away_is_left_out_until_it_is_kept(leak, t
     assert "--keep extra" in capsys.readouterr().err and not (tmp_path / "run").exists()
 
 
+def test_a_certain_mark_on_part_of_the_positives_is_a_leak_where_those_are_the_commoner():
+    """Whoever died is dead or dependent. A kind of payment that is never fraud is no leak."""
+    labels, marked = np.repeat([1, 1, 0], [420, 790, 720]), np.repeat([1, 0], [420, 1510])
+    assert leak_in_categories(marked, labels).inside.sum() == 420
+    assert leak_in_categories(marked, 1 - labels) is None
+
+
 def test_a_near_certain_mark_on_part_of_the_positives_is_a_leak():
     labels = np.repeat([1, 0, 1, 0], [121, 5, 90, 2300])
     assert leak_in_categories(np.repeat([1, 0], [126, 2390]), labels).inside.sum() == 126
 
 
-@pytest.mark.parametrize(("share", "shift"), [(0.5, 1.5), (0.5, 2.5), (0.1, 2), (0.02, 2.5)])
+@pytest.mark.parametrize(("share", "shift"), [(0.5, 1.5), (0.5, 2.5), (0.75, 1.5), (0.75, 2.5), (0.1, 2), (0.02, 2.5)])
 def test_a_strong_honest_signal_is_not_called_a_leak(share, shift):
     rng = np.random.default_rng(0)
     for size in (3000, 30_000) * 5:

@@ -39,3 +39,22 @@ def test_a_bad_option_is_named_by_its_flag(options, message):
 
 def test_a_password_is_not_shown():
     assert "secret" not in repr(InitOptions(tables="postgresql://clerk:secret@host/bank"))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--nodes n", "--nodes needs --id"),
+        ("--edges e --source s", "--edges needs --target"),
+        ("--edges e --source s --target t --entity p", "--entity needs --nodes"),
+        ("--nodes n --id i --rates r", "--rates needs --edges"),
+        ("--nodes n --id i --unlisted 0", "--unlisted needs --labels"),
+        ("--tables t --rename a=b", "--rename needs --schema"),
+        ("--nodes n --id i --as-of 3", "--as-of needs --tables"),
+        ("--nodes a=n --id i --node-type t", "Give --nodes once"),
+        ("--nodes n --id y", "--label names a column of --id"),
+    ],
+)
+def test_options_that_do_not_go_together_are_named(options, message, tmp_path, capsys):
+    assert command("init", *options.split(), "--label", "y", "--out", tmp_path) == 2
+    assert message in capsys.readouterr().err
