@@ -197,12 +197,15 @@ def _month(word: str) -> int:
     return found[0] if len(found) == 1 and len(word) >= 3 else 0
 
 
+def full_year(digits: str, last_year: int) -> int:
+    return int(digits) if len(digits) > 2 else last_year - (last_year - int(digits)) % 100
+
+
 def _day(year: str, month: str, day: str, last_year: int) -> float:
     if len(year) not in (2, 4) or max(len(month), len(day)) > 2:
         return np.nan
-    full = int(year) if len(year) == 4 else last_year - (last_year - int(year)) % 100
     try:
-        return date(full, int(month), int(day)).toordinal() - _EPOCH
+        return date(full_year(year, last_year), int(month), int(day)).toordinal() - _EPOCH
     except ValueError:
         return np.nan
 

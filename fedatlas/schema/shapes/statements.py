@@ -99,7 +99,11 @@ class Direction(Shape):
         table = table.changed({name: amounts} if name else {}, note=_said(statement, int(is_incoming.sum())))
         merged = {column: name or TURNED for column in used if column != name}
         table = replace(table.only(table.columns.keys() - merged.keys()), merged={**table.merged, **merged})
-        return _without_mirrors(table, mapping, name) if TURNED in table.columns else table
+        return (
+            _without_mirrors(table, mapping, name)
+            if TURNED in table.columns and mapping.repeats not in (None, "keep")
+            else table
+        )
 
 
 def _read(table: RawTable, statement: Statement) -> tuple[RawTable, np.ndarray, Cells | None]:

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 
 from fedatlas.data.tables.mapping import FileMapping, TimePart
 from fedatlas.errors import DataError
-from fedatlas.io.cells import Cells, blank, matches
-from fedatlas.io.dates import parse_dates
+from fedatlas.io.cells import Cells, blank, cells_of, distinct, matches
+from fedatlas.io.dates import LAST_YEAR, full_year, parse_dates
 from fedatlas.io.faults import listed, quoted
 from fedatlas.io.numbers import filled, parse_numbers
 from fedatlas.io.spelling import words
@@ -74,7 +74,9 @@ class TimeParts(Shape):
     def undo(self, table: RawTable, mapping: FileMapping) -> RawTable:
         for name, parts in mapping.time_parts.items():
             own = {role: table.require(column) for role, column in parts.items()}
-            whole = _joined({role: table.columns[column] for role, column in own.items()})
+            whole = _joined(
+                {role: table.columns[column] for role, column in own.items()}, mapping.last_year or LAST_YEAR
+            )
             name, note = table.require(name), f"Read {listed(own.values())} as one time."
             others = dict.fromkeys((column for column in own.values() if column != name), name)
             table = table.changed({name: whole}, note=note).only(table.columns.keys() - others.keys())
@@ -165,7 +167,7 @@ def _refuse_a_doubtful_clock(table: RawTable, parts: Parts, roles: Mapping[str, 
         )
 
 
-def _joined(parts: Mapping[TimePart, Cells]) -> Cells:
+def _joined(parts: Mapping[TimePart, Cells], last_year: int) -> Cells:
     def padded(role: TimePart, width: int = 2) -> Cells | str:
         return pc.utf8_lpad(_without(parts[role], r"\.0$"), width, "0") if role in parts else "00"
 
@@ -191,8 +193,9 @@ def _joined(parts: Mapping[TimePart, Cells]) -> Cells:
     if "date" in parts:
         day = _without(parts["date"], _MIDNIGHT)
     else:
-        day = pc.binary_join_element_wise(_without(parts["year"], r"\.0$"), padded("month"), padded("day"), "-")
-        day = pc.replace_substring_regex(day, r"^(\d\d)-", r"\1年")  # which marks the year as first
+        texts, places = distinct(_without(parts["year"], r"\.0$"))
+        years = cells_of([str(full_year(text, last_year)) if text.isdecimal() else text for text in texts]).take(places)
+        day = pc.binary_join_element_wise(years, padded("month"), padded("day"), "-")
     rest = [one for one in (clock, parts.get("zone")) if one is not None]
     whole = pc.utf8_rtrim(pc.binary_join_element_wise(day, *rest, " "), " ")
     return pc.if_else(blank(parts.get("date", parts.get("day"))), "", whole)
