@@ -1,6 +1,7 @@
 """Hydra overrides in, checked settings out. Nothing here imports torch, so a mistake is answered at once."""
 
 import json
+import re
 import shlex
 import threading
 from collections.abc import Mapping, Sequence
@@ -36,6 +37,9 @@ GROUPS = ("strategy", "dataset", "model", "task", "privacy", "runtime", "experim
 PATH_KEYS = ("output", "data_root", "dataset.path", *MODES)
 RUN_CONFIG_KEYS = ("strategy", "dataset", *MODES)
 
+#: One member of a list, in quotes or not.
+_NAME = re.compile(r""" *"(?:[^"\\]|\\.)*" *(?![^,\]])| *'(?:[^'\\]|\\.)*' *(?![^,\]])|[^,\[\]]+""")
+
 _hydra_lock = threading.Lock()
 
 
@@ -62,8 +66,8 @@ def compose_settings(overrides: Sequence[str], literals: Mapping[str, Any] | Non
         elif key in GROUPS:
             groups[key] = _checked_option(key, _unquoted(value))
         else:
-            _refuse_sweep(override)
-            values[key] = value
+            values[key] = _with_names_quoted(key, value)
+            _refuse_sweep(f"{key}={values[key]}")
     if any(map(literals.get, MODES)):
         changes = {f"{group}.name": option for group, option in groups.items() if group != "experiment"}
         changes = {key: option for key, option in changes.items() if option != AUTO}  # it has chosen already
@@ -120,10 +124,10 @@ def settings_from_run_config(run_config: Mapping[str, Any]) -> Settings:
 
 def sweep_choices(override: str) -> list[str]:
     """The overrides that one `--multirun` argument stands for: `seed=0,1` and `seed=range(2)` both give two."""
-    key, _ = _split(override)
+    key, value = _split(override)
     if key in PATH_KEYS:
         return [override]
-    parsed = _parse(override)
+    parsed = _parse(f"{key}={_with_names_quoted(key, value)}")
     if not parsed.is_sweep_override():
         return [override]
     if not parsed.is_discrete_sweep():
@@ -136,6 +140,19 @@ def _split(override: str) -> tuple[str, str]:
     if not equals or not key:
         raise ConfigError(f"'{override}' is not of the form key=value.")
     return key.lstrip("+"), value
+
+
+def _with_names_quoted(key: str, value: str) -> str:
+    """Hydra's grammar takes no bare `Köln` or `St. Mary's`, and folders and columns have such names."""
+
+    def quoted(found: re.Match[str]) -> str:
+        name = found[0].strip()
+        is_plain = name != _unquoted(name) or re.fullmatch(r"[\w./+*$%@?|:-]*|\$\{.*", name, re.ASCII)
+        return name if is_plain else QuotedString(name, Quote.double).with_quotes()
+
+    is_list = value.startswith("[") and value.endswith("]")
+    has_names = key.startswith("dataset.") and (is_list or not value.isascii() or key == "dataset.sites")
+    return _NAME.sub(quoted, value) if has_names and "{" not in value.replace("${", "") else value
 
 
 def _unquoted(value: str) -> str:

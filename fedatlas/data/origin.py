@@ -1,6 +1,7 @@
 """Which file or folder a site reads, and which part of it."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -57,6 +58,7 @@ def site_names(paths: tuple[str, ...]) -> list[str]:
 
 
 def safe_names(names: list[str]) -> list[str]:
+    names = [unicodedata.normalize("NFC", name) for name in names]  # macOS stores an accent apart from its letter
     names = [re.sub(r"[^\w .-]", "_", name)[:_LONGEST_NAME].strip(" .-") or "site" for name in names]
     if len({name.casefold() for name in names}) == len(names):
         return names

@@ -2,6 +2,7 @@
 
 import json
 import random
+import shlex
 import sqlite3
 from datetime import date, datetime
 
@@ -16,10 +17,9 @@ from fedatlas.io import table as raw
 from fedatlas.io.limits import MAX_CELL_CHARACTERS
 from fedatlas.io.reading import ReadOptions, read_table
 from fedatlas.io.sql import read_sql
-from tests.data.tables.test_shapes import examples, records
-from tests.data.tables.test_taken_for import KEYS, desk  # noqa: F401
+from fedatlas.server_app.compose import compose_settings
 
-FORMS = [KEYS, "--tables n.csv --label n.y"]
+FORMS = ["--nodes n.csv --id id --label y", "--tables n.csv --label n.y"]
 MCC = [5411, 5812, 4829, 6011, 7995, 742]
 
 
@@ -43,7 +43,7 @@ def test_a_bound_is_its_number(keys, plain, bounds, desk):
     cells = drawn([*plain, *list(bounds) * 5])
     desk.column(cells)
     desk.init(keys=keys)
-    (values,) = records(desk).values.values()
+    (values,) = desk.read().values.values()
     assert values.tolist() == [bounds.get(cell, cell) for cell in cells]
 
 
@@ -92,7 +92,7 @@ def test_stored_types_are_read_without_becoming_text(desk, monkeypatch):
     desk.init(keys="--nodes n.parquet --id id --label y")
     written, text_of = [], raw.text_of
     monkeypatch.setattr(raw, "text_of", lambda cells: written.append(str(cells.type)) or text_of(cells))
-    read, rows = examples(desk).records()
+    read, rows = desk.examples().records()
     assert set(written) == {"int64"}
     np.testing.assert_array_equal(
         [read.values[name] for name in ("x", "v[0]", "v[1]")], [numbers[rows]] * 2 + [-numbers[rows]]
@@ -119,7 +119,7 @@ def test_an_empty_list_is_no_label_and_a_null_is_unknown(desk):
     lists = [["a"], [], ["a", "b"], None]
     for file in write_each_format(desk.folder, [{"id": f"n{at}", "y": one, "x": at} for at, one in enumerate(lists)]):
         desk.init("--label-separator , --public y", keys=f"--nodes {file} --id id --label y")
-        np.testing.assert_array_equal(records(desk).labels, [[1, 0], [0, 0], [1, 1], [np.nan] * 2])
+        np.testing.assert_array_equal(desk.read().labels, [[1, 0], [0, 0], [1, 1], [np.nan] * 2])
 
 
 def test_the_limit_on_a_cell_holds_in_every_format(desk):
@@ -138,7 +138,7 @@ def test_floats_that_have_rounded_an_id_stop_init_until_they_are_meant(desk):
     keys = "--nodes n.parquet --id id --label y"
     assert "A column of floats has rounded the id" in desk.init(keys=keys, status=2)
     desk.init("--as-written id", keys=keys)
-    assert len(records(desk).ids) == 4
+    assert len(desk.read().ids) == 4
 
 
 def test_rounded_links_of_a_database_stop_init(desk):
@@ -152,17 +152,19 @@ def test_rounded_links_of_a_database_stop_init(desk):
 def test_a_row_that_equals_the_column_numbers_is_no_header(rows, desk):
     desk.write("n.csv", [["id", "y"], *([at, at % 2] for at in range(1, 8))])
     desk.write("e.csv", rows)
-    assert "--no-header" in desk.init(ends := "--edges e.csv --source 1 --target 2", 2)
+    ends = "--edges e.csv --source 1 --target 2"
+    assert "--no-header" in desk.init(ends, 2)
     desk.init(f"{ends} --no-header")
-    assert records(desk).edges.shape == (2, 4)
+    assert desk.read().edges.shape == (2, 4)
 
 
 def test_figures_are_names_only_if_that_is_said(desk):
     desk.write("n.csv", [["id", "y"], *([at, at % 2] for at in range(1, 8))])
     desk.write("e.csv", "0,1\n3,4\n5,6\n")
-    assert "--header" in desk.init(ends := "--edges e.csv --source 0 --target 1", 2)
+    ends = "--edges e.csv --source 0 --target 1"
+    assert "--header" in desk.init(ends, 2)
     desk.init(f"{ends} --header")
-    assert records(desk).edges.tolist() == [[2, 4], [3, 5]]
+    assert desk.read().edges.tolist() == [[2, 4], [3, 5]]
     desk.write("e.csv", [[at, datetime(2024, 1, at), at / 4] for at in range(1, 8)])
     assert "look like a row of data" in desk.init(keys="--tables n.csv --tables e.csv --label n.y", status=2)
 
@@ -181,10 +183,22 @@ def test_data_above_the_header_is_data_and_a_title_is_not(tmp_path):
 def test_a_flag_settles_a_row_that_may_be_totals(choice, count, desk):
     desk.write("n.csv", "id,y,x\nann,0,10\nbob,1,20\ncyd,0,30\nsumma,,60")
     desk.init(f"--totals {choice}")
-    assert len(records(desk).ids) == count
+    assert len(desk.read().ids) == count
 
 
 def test_an_odd_time_is_read_if_it_is_meant(desk):
     desk.edges(["2024-01-02", "2204-01-03", "2024-01-04"])
     desk.init("--edges e.csv --source s --target t --edge-time x --as-written x")
-    assert records(desk).edge_times.tolist() == [19724, 85468, 19726]
+    assert desk.read().edge_times.tolist() == [19724, 85468, 19726]
+
+
+@pytest.mark.parametrize("name", ["Köln", "St. Mary's", "北京 (east)", "A&E"])
+def test_a_site_folder_may_have_any_name(name, desk):
+    desk.column(drawn(range(50), 40))
+    desk.says(f"init --nodes n.csv --id id --label y --out {shlex.quote(name)}")
+    dataset = compose_settings(["dataset=tables", f"dataset.sites=[{name}, 'a, b',{name}2]"]).dataset
+    assert dataset.sites == (name, "a, b", f"{name}2")
+    assert compose_settings(["dataset=tables", "dataset.sites=[a]", "dataset.owner=Größe"]).dataset.owner == ("Größe",)
+    if name == "St. Mary's":
+        settings = "sites=2 rounds=1 strategy=fedavg compare_alone=false report=false output=out"
+        assert "Mary" in desk.says(f"run dataset=tables {shlex.quote(f'dataset.sites=[{name}]')} {settings}")

@@ -8,10 +8,7 @@ import numpy as np
 import pytest
 
 from fedatlas.data.transactions.own_columns import own_columns, own_names
-from fedatlas.datasets.loading import load_examples
-from fedatlas.datasets.opening import read_folder
 from fedatlas.errors import DataError
-from tests.data.tables.test_taken_for import desk  # noqa: F401
 
 LOG = "--edges e.csv --label y --predict edges --label-delay 1d"
 PLAIN = "--source payer --target payee --edge-time at"
@@ -35,20 +32,12 @@ FLOWS = [
 ]
 
 
-def examples(desk, **options):
-    return load_examples(desk.folder / "site", *read_folder(desk.folder / "site"), **options)
-
-
-def records(desk):
-    return examples(desk).records()[0]
-
-
 def moments(days):
     return [datetime(1970, 1, 1) + timedelta(seconds=round(day * 86_400)) for day in days]
 
 
 def flows(desk):
-    read = records(desk)
+    read = desk.read()
     (amounts,) = read.edge_values.values()
     return list(zip(moments(read.edge_times), *read.ids[read.edges], amounts.tolist(), strict=True))
 
@@ -59,7 +48,7 @@ def write_statement(desk, names, cells, ends="account,counterparty"):
 
 
 def cells_of_the_table(desk, *columns):
-    table = examples(desk).database.tables["e"]
+    table = desk.examples().database.tables["e"]
     return [table.cells[column].to_pylist()[: table.present] for column in columns]
 
 
@@ -113,7 +102,7 @@ def test_a_doubtful_direction_is_asked_about(ends, names, cells, option, desk):
     desk.init(f"--direction {option}", keys=keys)
     assert flows(desk) == FLOWS
     desk.init("--direction none", keys=keys)
-    assert list(records(desk).ids[records(desk).edges[0]]) == [row[1] for row in PAYMENTS]
+    assert list(desk.read().ids[desk.read().edges[0]]) == [row[1] for row in PAYMENTS]
 
 
 @pytest.mark.parametrize(
@@ -122,19 +111,19 @@ def test_a_doubtful_direction_is_asked_about(ends, names, cells, option, desk):
 def test_a_log_that_names_its_payer_and_a_kind_of_card_turn_nothing(ends, names, desk):
     write_statement(desk, names, SPELLINGS[0][1], ends)
     desk.init(keys="{} --source {} --target {} --edge-time at".format(LOG, *ends.split(",")))
-    assert list(records(desk).ids[records(desk).edges[0]]) == [row[1] for row in PAYMENTS]
+    assert list(desk.read().ids[desk.read().edges[0]]) == [row[1] for row in PAYMENTS]
 
 
 def test_a_transfer_between_two_holders_counts_once_and_the_holders_are_the_sites_own(desk):
     rows = ["2024-03-01 10:00,A,B,5.5,D,0", "2024-03-01 10:00,B,A,5.5,C,0", "2024-03-02 10:00,B,X,7.5,C,1"]
     desk.write("e.csv", "\n".join(["at,account,counterparty,amount,D/C,y", *rows, "2024-03-03 10:00,B,Y,1.5,D,0"]))
     desk.init("--own-end source", keys=f"{LOG} {STATEMENT}")
-    read = records(desk)
+    read = desk.read()
     assert [flow[1:] for flow in flows(desk)] == [("A", "B", 5.5), ("X", "B", 7.5), ("B", "Y", 1.5)]
     assert (list(read.ids[: read.num_accounts]), read.edge_counted.tolist()) == (["A", "B"], [True, False, True])
     desk.write("e.csv", (desk.folder / "e.csv").read_text().replace("1.5,D", "1.5,R"))
     with pytest.raises(DataError, match="line 5, column 'D/C': Neither a debit nor a credit: 'R'"):
-        records(desk)
+        desk.read()
 
 
 def write_log(desk, names, cells, rows=FLOWS, ends="payer,payee"):
@@ -199,7 +188,7 @@ def test_a_change_of_the_clocks_keeps_the_order_and_the_gaps(form, zone, desk):
     )
     desk.init(f"--time-zone {zone}", keys=f"{LOG} {PLAIN}")
     assert flows(desk) == NIGHT
-    schema, read = examples(desk).schema, records(desk)
+    schema, read = desk.examples().schema, desk.read()
     inputs = dict(zip(own_names(schema), own_columns(schema, read, np.arange(10), read.edge_times), strict=True))
     hours = [time.replace(tzinfo=UTC).astimezone(ZoneInfo(zone)).hour for time, *_ in NIGHT]
     assert ((inputs["hour"] + 2) * 6 + 1e-6).astype(int).tolist() == hours
@@ -245,7 +234,7 @@ def test_two_equal_payments_with_no_id_are_two_and_privacy_needs_an_id(desk):
     desk.init(keys=f"{LOG} {PLAIN}")
     assert flows(desk) == sorted([FLOWS[0], FLOWS[29], *FLOWS])
     with pytest.raises(DataError, match="--row-id COL or --repeats keep"):
-        examples(desk, row_by_row=True)
+        desk.examples(row_by_row=True)
 
 
 def test_copies_that_disagree_are_asked_about(desk):
@@ -256,7 +245,7 @@ def test_copies_that_disagree_are_asked_about(desk):
     assert "comes again, with another 'note'. If a later row" in desk.init(keys=f"{LOG} {PLAIN}", status=2)
     for choice, notes in (("last", [20, 40]), ("first", [60]), ("keep", [20, 60])):
         desk.init(f"--repeats {choice} --public note", keys=f"{LOG} {PLAIN}")
-        assert np.bincount(records(desk).edge_values["note"]).tolist() == notes
+        assert np.bincount(desk.read().edge_values["note"]).tolist() == notes
 
 
 @pytest.mark.parametrize("has_id", [True, False])
@@ -268,4 +257,4 @@ def test_a_database_and_a_node_table_count_a_row_once(has_id, desk):
     assert cells_of_the_table(desk, "amount") == [[row[3] for row in PAYMENTS]]
     desk.write("n.csv", "id,y,x\na,0,1.5\nb,1,2.5\na,0,1.5\n")
     desk.init()
-    assert records(desk).values["x"].tolist() == [1.5, 2.5]
+    assert desk.read().values["x"].tolist() == [1.5, 2.5]

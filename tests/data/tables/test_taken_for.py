@@ -8,48 +8,12 @@ import numpy as np
 import pytest
 import yaml
 
-from fedatlas.data.tables.loading import load_records, read_folder
+from fedatlas.data.tables.loading import read_folder
 from fedatlas.errors import DataError
 from tests.tables_support import as_text, command, run_tables
 
 KEYS = "--nodes n.csv --id id --label y"
 ENDS = "--edges e.csv --source s --target t"
-
-
-class Desk:
-    def __init__(self, folder, capsys):
-        self.folder, self.capsys = folder, capsys
-
-    def write(self, name, rows, separator=","):
-        (self.folder / name).write_text(rows if isinstance(rows, str) else as_text(rows, separator), "utf-8")
-
-    def column(self, cells, separator=",", name="x"):
-        rows = [[f"n{number:03d}", number % 2, cell] for number, cell in enumerate(cells)]
-        self.write("n.csv", [["id", "y", name], *rows], separator)
-
-    def edges(self, cells, name="x"):
-        self.column([1, 2, 4])
-        self.write("e.csv", [["s", "t", name], *(["n000", "n001", cell] for cell in cells)])
-
-    def says(self, words, status=0):
-        self.capsys.readouterr()
-        assert command(*shlex.split(words)) == status
-        return "".join(self.capsys.readouterr())
-
-    def init(self, options="", status=0, keys=KEYS):
-        return self.says(f"init {keys} {options} --out site --force", status)
-
-    def read(self):
-        return load_records(self.folder / "site", *read_folder(self.folder / "site"))
-
-    def values(self, name="x"):
-        return [None if value != value else value for value in self.read().values[name].tolist()]
-
-
-@pytest.fixture
-def desk(tmp_path, capsys, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    return Desk(tmp_path, capsys)
 
 
 def moments(days):
