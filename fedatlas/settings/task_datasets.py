@@ -150,6 +150,9 @@ class LinkFormat(CellFormat):
     time_type: Literal["date", "number"] | None = _unstated()
     #: If a time's digits run on from its day into its clock, as in 310120241405: how many the clock has.
     clock_digits: Annotated[int, Field(ge=4, le=6, multiple_of=2)] | None = _unstated()
+    #: What becomes of a row that could be data or totals, and whether ids and dates that look damaged are meant.
+    totals: Literal["skip", "keep"] | None = _unstated()
+    as_written: bool | None = _unstated()
 
     _columns_as_texts = field_validator("columns", mode="before")(as_texts)
 

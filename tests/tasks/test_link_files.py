@@ -74,8 +74,8 @@ def test_events_come_in_their_true_order(read, text, stated):
         ("events", "source,target,date,timestamp\na,b,2024-01-01,2024-02-01 10:00\n", "'timestamp' or 'date'"),
         ("events", "source,target,sent on,time\na,b,2024-01-01,1700\n", '[source,target,"sent on+time"]'),
         ("events", "source,target,booked\na,b,2024-01-01\n", "'dataset.columns=[source,target,booked]'"),
-        ("events", "source,target,time\na,b,01/02/2024\n", "two ways. Give dataset.date_order"),
-        ("events", "source,target,time\na,b,24/01/31\nb,c,24/02/01\n", "two ways"),
+        ("events", "source,target,time\na,b,01/02/2024\n", "give dataset.date_order"),
+        ("events", "source,target,time\na,b,24/01/31\nb,c,24/02/01\n", "is open in"),
         ("events", lines((index, *row[:2], 10**9 + index) for index, row in enumerate(messages(20)[1:])), "counts the"),
         ("events", '"source","target","time"\n"1","a","b",5\n"2","b","c",6\n', "4 cells"),
         ("interactions", "user,user,item\na,b,c\n", "'user', 'user (2)' could be the user"),
@@ -128,8 +128,9 @@ def test_literals_of_n_triples_are_skipped_and_counted(read):
 def test_damaged_ids_and_an_unread_time_get_warnings(read):
     said = " ".join(read("events", "source,target,time\n1,2.0,1\n2,1.0,2\n").reading.warnings)
     assert "'2.0' looks like '2'" in said
-    with pytest.raises(DataError, match=r"rounded the id: '1.23E\+11'"):
+    with pytest.raises(DataError, match=r"rounded the id: '1.23E\+11'.*dataset.as_written"):
         read("events", "source,target,time\n1,2,1\n1.23E+11,1,3\n")
+    assert rows_of(read("events", "source,target,time\n1.23E+11,1,3\n", as_written=True)) == ["1.23E+11 1"]
     file = read("interactions", "customer_id,product_id,order_date\n1,1.0,2024-01-01\n")
     (warning,) = file.reading.warnings
     assert file.times is None and "'dataset.columns=[customer_id,product_id,order_date]'" in warning
@@ -202,4 +203,4 @@ def test_check_reads_links_as_a_run_would(tmp_path, capsys):
     write_rows(file, [("a", "", "1"), ("b", "c", "soon"), ("c", "d", "2"), ("c", "d", "3")])
     assert main(["check", str(file)]) == 2 and "--kind" in capsys.readouterr().err
     assert main(["check", str(file), "--kind", "events", "dataset.columns=[1,2,3]"]) == 1
-    assert re.search(r"(?s)line 1.*target is blank.*line 2.*Not a time.*2 errors", capsys.readouterr().out)
+    assert re.search(r"(?s)line 1.*target is blank.*line 2.*Not a.*2 errors", capsys.readouterr().out)

@@ -64,7 +64,7 @@ def test_once_pinned_a_row_cannot_turn_the_others_round(tmp_path):
     file.write_text(HEADER + DAYS)
     assert links_of(file) == day_first
     file.write_text(HEADER + DAYS + "bob,i1,01/13/2024\n")
-    with pytest.raises(DataError, match="Not a time"):
+    with pytest.raises(DataError, match="Not a date"):
         links_of(file)
 
 

@@ -7,21 +7,17 @@ from pathlib import Path
 import numpy as np
 
 from fedatlas.errors import ConfigError, DataError
-from fedatlas.io.cells import Cells, matches
+from fedatlas.io.cells import blank
 from fedatlas.io.faults import listed, quoted
 from fedatlas.io.reading import Header
 from fedatlas.io.table import RawTable, find_name, number_repeats
 from fedatlas.schema.parser import TableParser
 from fedatlas.schema.plain import Wanted, header_of
+from fedatlas.schema.shapes.times import CLOCKS, time_part
 
 TIME = Wanted("time", ("timestamp", "datetime", "date", "ts", "createdat", "eventtime"), needed=False)
 #: Stands between the two columns of a time.
 AND = "+"
-CLOCK = r"(?i)^\d{1,2}:\d\d(:\d\d([.,]\d+)?)? ?([ap]\.?m\.?)?$"
-_PACKED_CLOCKS = (
-    r"^((([01]?\d|2[0-3])[0-5])?\d|[0-5]\d)$",
-    r"^(([01]?\d|2[0-3])[0-5]\d[0-5]\d|[0-5]?\d[0-5]\d|[0-5]?\d)$",
-)
 #: In a column with no name, numbers this large are Unix times, and not ratings or amounts.
 _EARLIEST_UNIX_TIME = 1e8
 _SAMPLE, _MOST_SEARCHED = 1000, 30
@@ -91,15 +87,13 @@ def usual_names(header: Header, wanted: Sequence[Wanted], path: Path) -> Names:
 def find_time(parser: TableParser, taken: list[str]) -> tuple[tuple[str, ...], list[str]]:
     """The time's columns, if its name or place leaves no doubt, and otherwise the columns that could be it."""
     table = parser.table
-    spare = [name for name in table.columns if name not in taken and matches(_head(table, name), ".").any()]
+    spare = [name for name in table.columns if name not in taken and not blank(table.stored[name]).all()]
     named = TIME.among(spare) if parser.mapping.header else []
-    dated = [name for name in spare[:_MOST_SEARCHED] + spare[_MOST_SEARCHED:][-1:] if _holds_dates(parser, name)]
-    days = [name for name in dated if not matches(_head(table, name), r":|^\d{9}").any()]
-    clocks = [name for name in named or spare[:_MOST_SEARCHED] if matches(_head(table, name), CLOCK).mean() > 0.5]
-    packed = [name for name in named if name not in dated and _holds_packed_clocks(_head(table, name))]
-    if len(days) == 1 and len(clocks + packed) == 1 and set(named) <= {*days, *clocks, *packed}:
-        pair = (*days, *clocks, *packed)
-        if days[0] in named or (clocks and (named or pair[1] == spare[-1])):
+    parts = {name: time_part(parser, name) for name in spare[:_MOST_SEARCHED] + spare[-1:]}
+    dated = [name for name, part in parts.items() if part == "date" or _holds_dates(parser, name)]
+    days, clocks = ([name for name in parts if parts[name] in kinds] for kinds in (("date",), CLOCKS))
+    if len(days) == len(clocks) == 1 and set(named) <= {*(pair := (*days, *clocks))}:
+        if days[0] in named or (parts[clocks[0]] == "clock" and (named or clocks[0] == spare[-1])):
             return pair, []
         if named:
             _ask(table, taken, [AND.join(pair), pair[1]])
@@ -115,17 +109,7 @@ def _ask(table: RawTable, taken: list[str], times: list[str]) -> str:
     raise DataError(f"{table.path}: the time could be {' or '.join(map(quoted, times))}. Give {choices}.")
 
 
-def _head(table: RawTable, name: str) -> Cells:
-    return table.columns[name][:_SAMPLE]
-
-
 def _holds_dates(parser: TableParser, name: str) -> bool:
-    cells = _head(parser.table, name)
-    numbers, dates = parser.try_numbers(cells).values, ~np.isnan(parser.try_dates(cells).values)
-    is_packed_day = dates & matches(cells, r"^\d{8}$") & bool(TIME.among([name]) or "date" in name.lower())
-    return bool(((dates & np.isnan(numbers)) | is_packed_day | (numbers >= _EARLIEST_UNIX_TIME)).mean() > 0.5)
-
-
-def _holds_packed_clocks(cells: Cells) -> bool:
-    """As in 1700 or 170000, with or without the leading zero."""
-    return any(matches(cells, pattern).all() for pattern in _PACKED_CLOCKS)
+    cells = parser.table.sample(name, _SAMPLE)
+    numbers, dates = parser.try_numbers(cells).values, parser.try_dates(cells).values
+    return bool(np.where(np.isnan(numbers), ~np.isnan(dates), numbers >= _EARLIEST_UNIX_TIME).mean() > 0.5)

@@ -1,5 +1,6 @@
 """One file of links, read with the parser and the checks of tables."""
 
+import re
 import shlex
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -12,25 +13,30 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedatlas.data.links import columns as choosing
-from fedatlas.data.links.columns import AND, CLOCK, TIME, Names, flat, setting
+from fedatlas.data.links.columns import AND, TIME, Names, flat, setting
 from fedatlas.data.links.doubts import doubt_about, has_words_over_figures
-from fedatlas.data.tables.linking import bare_ids, note_rounded_ids
 from fedatlas.data.tables.mapping import FileMapping
-from fedatlas.data.tables.shapes import clock_digits, reshaped
-from fedatlas.data.tables.splits import show_time
+from fedatlas.datasets.keys import bare_ids, note_rounded_ids
+from fedatlas.datasets.splits import show_time
 from fedatlas.errors import DataError
 from fedatlas.io.cells import as_numpy, blank, matches, rewrite_non_ascii
 from fedatlas.io.faults import Fault, counted, listed, quoted, raise_errors
-from fedatlas.io.numbers import MARKS, Parsed
+from fedatlas.io.numbers import MARKS
 from fedatlas.io.reading import Header, first_rows, read_table
 from fedatlas.io.table import RawTable, number_repeats
-from fedatlas.schema.columns.date import Date
 from fedatlas.schema.parser import TableParser
 from fedatlas.schema.pins import read_off_the_file
 from fedatlas.schema.plain import Wanted, header_of
+from fedatlas.schema.shapes import reshaped
+from fedatlas.schema.shapes.cells import clock_digits
+from fedatlas.schema.shapes.times import day_of, stated_parts
 from fedatlas.settings.task_datasets import LinkFormat
 
-_OF_A_MAPPING = {"separator", "sheet", "encoding", "decimal", "date_order", "last_year"}
+_OF_A_MAPPING = {"separator", "sheet", "encoding", "decimal", "date_order", "last_year", "totals"}
+_TIME_REMEDY = (
+    "Write it like 2024-01-31 14:05:00, or as a number. If it is misread, give dataset.date_order, dataset.last_year, "
+    "dataset.decimal or dataset.time_type. If an odd date is meant, give dataset.as_written=true."
+)
 _LIST_OF_IDS = r"^[\[{].*,.*[\]}]$|^\pL?\d+([ ,]+\pL?\d+)+$|^\S+([;|] ?\S+)+$"
 #: Fewer are likelier to be odd names.
 _SHARE_OF_LISTS = 0.05
@@ -93,7 +99,7 @@ def read_link_file(
     ids = {role: some[0] for role, some in names.items() if role != "time"}
     _check_ids(parser, ids)
     times, span, found = _times(parser, names["time"], stated) if "time" in names else (None, "", {})
-    raise_errors(parser.faults)
+    raise_errors(replace(fault, remedy=_with_settings(fault.remedy)) for fault in parser.faults)
     table, ways = parser.table, {key: found[key] for key in found.keys() & {"date_order", "decimal"}}
     found |= {
         "columns": tuple(AND.join(some) for some in names.values()),
@@ -105,6 +111,12 @@ def read_link_file(
     texts = {role: as_numpy(parser.table.columns[name]) for role, name in ids.items()}
     notes = (_summary(parser, names, span), *parser.table.notes)
     return LinkFile(texts, times, Reading(stated.model_copy(update=ways), notes, tuple(map(str, parser.faults))), whole)
+
+
+def _with_settings(remedy: str) -> str:
+    """A link file has no `init`, so a run's settings stand for its flags."""
+    remedy = re.sub(r"`fedatlas init` --as-written .*", "dataset.as_written=true.", remedy)
+    return remedy.replace("--totals ", "dataset.totals=")
 
 
 def _unpinned(
@@ -127,7 +139,7 @@ def _unpinned(
 
 def _is_ordered_as_numbers(parser: TableParser, time: tuple[str, ...]) -> bool:
     """Whether it cannot matter that times were taken for dates: none is a number, or their order is the same."""
-    cells = parser.table.columns[time[0]]
+    cells = parser.table.columns[parser.table.require(time[0])]
     numbers = parser.try_numbers(cells).values
     if np.isnan(numbers).any() or len(time) > 1:
         return bool(np.isnan(numbers).all())
@@ -164,6 +176,7 @@ def _open(
     if not len(table):
         raise DataError(f"{path} has no rows. Export it again.")
     names = {role: tuple(map(table.require, some)) for role, some in names.items()}
+    mapping = mapping.model_copy(update={"as_written": tuple(table.columns) if stated.as_written else ()})
     return TableParser(table, mapping), names, skips_first
 
 
@@ -219,59 +232,32 @@ def _note_twins(parser: TableParser, names: list[str]) -> None:
 
 
 def _times(parser: TableParser, names: tuple[str, ...], stated: LinkFormat) -> tuple[np.ndarray, str, dict[str, Any]]:
-    """Also their span in words, and the format that they needed."""
-    name = names[0]
-    digits = _take_apart(parser, name, stated)
-    table, is_date = parser.table, (stated.time_type or parser.guess_time_type(name)) == "date"
-    key, cells = "date_order" if is_date else "decimal", table.columns[name]
-    found: dict[str, Any] = {"time_type": "date" if is_date else "number", "clock_digits": digits}
-    parsed = parser.try_dates(cells, name) if is_date else parser.try_numbers(cells, name)
-    ways = "day-first, month-first or year-first" if is_date else "a point or a comma"
-    otherwise = " If these are no dates, give dataset.time_type=number." * bool(
-        is_date and matches(cells[:1], r"^\d+$").all()
+    """The times, their span in words, and the format that they needed."""
+
+    def take_apart(**shapes: Any) -> None:
+        parser.table = reshaped(parser.table, parser.mapping.model_copy(update=shapes))
+
+    take_apart(unquote=names)
+    if names[1:]:
+        parts = stated_parts(parser, names)
+        take_apart(time_parts={day_of(parts): parts})
+    name, before = parser.table.require(names[0]), len(parser.faults)
+    digits = None if stated.time_type == "number" else stated.clock_digits or clock_digits(parser.table.stored[name])
+    take_apart(clock_digits={name: digits} if digits else {})
+    times = parser.times(name, kind := stated.time_type or parser.guess_time_type(name))
+    faults = parser.faults[before:] or parser.table.fault(name, np.isnan(times), "The time is blank.", "")
+    # Only the order of links matters, so the zone that an abbreviation stands for does not.
+    parser.faults[before:] = [
+        replace(fault, remedy=_TIME_REMEDY) for fault in faults if "--time-zone" not in fault.remedy
+    ]
+    ways = {"decimal" if way in MARKS else "date_order": way for way, _ in parser.ways.values()}
+    times = np.nan_to_num(times)
+    span = " to ".join(show_time(end, kind == "date") for end in (times.min(), times.max()))
+    return (
+        times,
+        ", ".join(filter(None, [span, ways.get("date_order")])),
+        {"time_type": kind, "clock_digits": digits, **ways},
     )
-    remedy = f"Give dataset.{key}: {ways}.{otherwise}"
-    parser.faults += table.fault(name, parsed.ambiguous, "The time {} can be read in two ways.", remedy)
-    times = _sound(parser, name, parsed, f"Write it like 2024-01-31 14:05:00, or as a number.{otherwise}")
-    if is_date and not parsed.ambiguous.any():
-        remedy = "If it is misread, give dataset.date_order, and for years of two digits dataset.last_year."
-        parser.faults += (
-            replace(one, remedy=remedy, is_error=False)
-            for one in Date(are_past=True).implausible(parser, name, parsed.values)
-        )
-    span = " to ".join(show_time(end, is_date) for end in (times.min(), times.max()))
-    if len(names) > 1:
-        times = np.floor(times) + _share_of_day(parser, names[1])
-    found |= {"decimal" if way in MARKS else "date_order": way for way, _ in parser.ways.values()}
-    return times, f"{span}, {parsed.way}" if is_date and parsed.way else span, found
-
-
-def _take_apart(parser: TableParser, time: str, stated: LinkFormat) -> int | None:
-    """Take off a time's quotes, and part its clock from its day. Gives the clock's digits, if it had to be parted."""
-    parser.table = reshaped(parser.table, FileMapping(file="", unquote=(time,)))
-    if stated.time_type == "number":
-        return None
-    if digits := stated.clock_digits or clock_digits(parser.table.columns[time]):
-        parser.table = reshaped(parser.table, FileMapping(file="", clock_digits={time: digits}))
-    return digits
-
-
-def _share_of_day(parser: TableParser, name: str) -> np.ndarray:
-    """Only the order matters, so 1700 need not be told from a count of seconds."""
-    cells = parser.table.columns[name]
-    if matches(cells, CLOCK).any():
-        parsed = parser.try_dates(pc.binary_join_element_wise("1970-01-01", cells, " "))
-        return _sound(parser, name, parsed, "Write it like 14:05:00.")
-    values = _sound(parser, name, parser.try_numbers(cells, name), "Write it like 14:05:00 or 1405.")
-    return (values - values.min()) / (np.ptp(values) + 1)
-
-
-def _sound(parser: TableParser, name: str, parsed: Parsed, remedy: str) -> np.ndarray:
-    unread = ~np.isfinite(parsed.values)
-    if parsed.way:
-        parser.ways[name] = parsed.way, parser.table.columns[name]
-    parser.faults += parser.table.fault(name, unread & ~parsed.ambiguous, "Not a time: {}.", remedy)
-    return np.where(unread, 0, parsed.values)
 
 
 def _summary(parser: TableParser, names: Names, span: str) -> str:

@@ -44,7 +44,7 @@ _PART_WORD = "|".join([*(word for word, _ in _NAMED_PARTS.values()), "date|datum
 #: Names such as `transaction_time` say no more than `time` does.
 _ANY_EVENT = re.compile(r"(tx|txn|trx|trans|transaction|event|payment|book(ing|ed)?|buchungs?)?")
 _DURATION = re.compile(r"durat|elapsed|length|wait|spent|dauer|delay|response", re.IGNORECASE)
-_CLOCKS: tuple[TimePart, ...] = ("clock", "hhmm", "hhmmss", "fraction", "hour")
+CLOCKS: tuple[TimePart, ...] = ("clock", "hhmm", "hhmmss", "fraction", "hour")
 
 Parts = dict[TimePart, str]
 
@@ -58,18 +58,18 @@ class TimeParts(Shape):
         table, stated = parser.table, hints.times(parser.table)
         named = {column for columns in stated for column in columns}
         free = [name for name in hints.free_columns(parser) if hints.type_of(name) in (None, "date")]
-        roles = {name: role for name in table.columns if name in {*free, *named} and (role := _role(parser, name))}
-        found = [_stated_parts(table, columns, roles) for columns in stated if len(columns) > 1]
+        roles = {name: role for name in table.columns if name in {*free, *named} and (role := time_part(parser, name))}
+        found = [stated_parts(parser, columns) for columns in stated if len(columns) > 1]
         days = [name for name, role in roles.items() if role in ("date", "day") and not names.is_birth(name)]
         for day in sorted(days, key=lambda name: name not in named):
             spare = {name: role for name, role in roles.items() if all(name not in one.values() for one in found)}
             is_main = day in named or (len(days) == 1 and bool(hints.table or named & spare.keys()))
             parts = _parts_beside(day, spare, is_main=is_main) if day in spare else {}
             is_named = bool(named & {*parts.values()})
-            if is_named and not parts.keys() & _CLOCKS:
+            if is_named and not parts.keys() & CLOCKS:
                 _refuse_a_doubtful_clock(table, parts, spare, hints)
             found += [parts] if len(parts) > 1 and (is_named or hints.table) else []
-        return {self.key: {parts.get("date") or parts.get("step") or parts["day"]: parts for parts in found}}
+        return {self.key: {day_of(parts): parts for parts in found}}
 
     def undo(self, table: RawTable, mapping: FileMapping) -> RawTable:
         for name, parts in mapping.time_parts.items():
@@ -84,7 +84,12 @@ class TimeParts(Shape):
         return table
 
 
-def _role(parser: Parser, name: str) -> TimePart | None:
+def day_of(parts: Parts) -> str:
+    """The column whose name the whole time gets."""
+    return parts.get("date") or parts.get("step") or parts["day"]
+
+
+def time_part(parser: Parser, name: str) -> TimePart | None:
     """What part of a time the column could be, by its name and its cells."""
     cells, own = _without(filled(parser.table.stored[name], _SAMPLE), r"\.0$"), set(words(name))
     if not len(cells) or _DURATION.search(name):
@@ -118,7 +123,7 @@ def _event(name: str) -> str:
 def _parts_beside(day: str, roles: Mapping[str, TimePart], *, is_main: bool) -> Parts:
     """The columns named like the day's. For a table's main time, those with no event in their names count too."""
     parts: Parts = {roles[day]: day}
-    wanted = [_CLOCKS, ("minute",), ("second",), ("zone",), *([("year",), ("month",)] if roles[day] == "day" else [])]
+    wanted = [CLOCKS, ("minute",), ("second",), ("zone",), *([("year",), ("month",)] if roles[day] == "day" else [])]
     for kinds in wanted:
         fitting = [name for kind in kinds for name, role in roles.items() if role == kind]
         alike = [name for name in fitting if _event(name) == _event(day)]
@@ -129,13 +134,13 @@ def _parts_beside(day: str, roles: Mapping[str, TimePart], *, is_main: bool) -> 
     if "day" in parts and not {"year", "month"} <= parts.keys():  # it counts days, unless it is the day of a month
         is_count = not {"year", "month"} & parts.keys() and "date" not in roles.values()
         parts = {"step" if role == "day" else role: name for role, name in parts.items()} if is_count else {}
-    return parts if parts.keys() & _CLOCKS else {role: name for role, name in parts.items() if role != "zone"}
+    return parts if parts.keys() & CLOCKS else {role: name for role, name in parts.items() if role != "zone"}
 
 
-def _stated_parts(table: RawTable, columns: Sequence[str], roles: Mapping[str, TimePart]) -> Parts:
+def stated_parts(parser: Parser, columns: Sequence[str]) -> Parts:
     """A column whose name says nothing is taken by its place: the day or the year comes first."""
-    parts: Parts = {roles[name]: name for name in columns if name in roles}
-    for name in (name for name in columns if name not in roles):
+    table, parts = parser.table, {role: name for name in columns if (role := time_part(parser, name))}
+    for name in [name for name in columns if name not in parts.values()]:
         cells, has_day = filled(table.stored[name], _SAMPLE), parts.keys() & {"date", "day", "step"}
         order = (
             ["hour", "minute", "second", "hhmm", "hhmmss", "fraction", "zone"] if has_day else ["year", "month", "day"]
@@ -146,7 +151,7 @@ def _stated_parts(table: RawTable, columns: Sequence[str], roles: Mapping[str, T
     if "day" in parts and not parts.keys() & {"year", "month"}:
         parts["step"] = parts.pop("day")
     days = parts.keys() & {"date", "step", "year", "month", "day"}
-    is_whole = days in ({"date"}, {"step"}, {"year", "month", "day"}) and len(parts.keys() & _CLOCKS) < 2
+    is_whole = days in ({"date"}, {"step"}, {"year", "month", "day"}) and len(parts.keys() & CLOCKS) < 2
     if len(parts) < len(columns) or not is_whole:
         raise DataError(
             f"{table.path}: {listed(columns)} do not make one time. Name a date, a count of days, or a year, month and "
