@@ -125,7 +125,7 @@ def _sources(graph: Graph, *, directed: bool) -> Iterator[tuple[sparse.csr_array
     if directed:
         for edges in (graph.edges, graph.edges[::-1]):
             yield _averaging(simple_adjacency(edges, graph.num_nodes, symmetric=False)), graph.features
-    around = _averaging(simple_adjacency(graph.edges, graph.num_nodes))
+    around = _averaging(simple_adjacency(graph.edges, graph.num_nodes, symmetric=not graph.one_way))
     if not directed:
         yield around, graph.features
     yield around, around @ graph.features

@@ -73,7 +73,9 @@ class GraphInputs:
         if weighting == "symmetric" and self.graph.relations:  # it would all but silence a code that many hold
             weighting = "mean"
         if weighting not in self._neighbours and self.graph.one_way:
-            self._neighbours[weighting] = [SparseMatrix(_one_way(self._incoming()[0], weighting), self.device)]
+            self._neighbours[weighting] = [
+                SparseMatrix(_one_way(one, weighting), self.device) for one in self._incoming()
+            ]
         if weighting not in self._neighbours:
             self._neighbours[weighting] = [
                 SparseMatrix(_normalise(matrix, weighting), self.device)

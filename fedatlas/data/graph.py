@@ -118,6 +118,7 @@ class Graph:
             parties=self.parties and Parties(*(pair[:, chosen] for pair in self.parties)),
             patches={source: patch.of(chosen) for source, patch in self.patches.items()},
             linked=self.linked and self.linked.of(chosen),
+            one_way=self.one_way,
         )
 
     def with_linked_rows(self) -> "Graph":

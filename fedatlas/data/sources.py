@@ -52,6 +52,7 @@ def _joined(splits: list[Split]) -> Split:
         edge_attr=joined("edge_attr"),
         edge_weight=joined("edge_weight"),
         relations=typed[0]._replace(of_edges=np.concatenate([one.of_edges for one in typed])) if typed else None,
+        one_way=graphs[0].one_way,
         linked=LinkedRows.joined(linked) if (linked := [one.linked for one in graphs if one.linked]) else None,
     )
     firsts = np.cumsum([0, *(graph.num_examples for graph in graphs[:-1])])

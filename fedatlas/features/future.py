@@ -1,17 +1,55 @@
-"""Whether a graph would show an example its future, and so must be read as of each example's own time."""
+"""Keeping the future from a graph's examples: which guards a site needs, and what each node may read under them."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from fedatlas.data.labels import is_labelled, strata
-from fedatlas.data.tables.own_links import example_times, has_several_examples
+from fedatlas.data.tables.own_links import entities_of, within_an_entity
 from fedatlas.data.tables.records import Records
-from fedatlas.data.tables.schema import Schema
-from fedatlas.data.tables.summaries import summarise
+from fedatlas.data.tables.schema import NODE_TYPE, Schema
+from fedatlas.data.tables.summaries import end_of, summarise
 
-AS_OF_NOTE = "Each example reads only the edges up to its own time, and no message passes along them."
+AS_OF_NOTE = "Each example reads only the edges up to its own time, and no message passes between examples."
 _MOST_OF_A_CLASS = 1000
 #: Later edges are a leak if they make a summary's statistic so many times larger, and larger by so much on top.
 _TIMES_AS_TELLING, _BEYOND_LUCK = 3, 30
+
+
+class Visibility(NamedTuple):
+    """What each node of a graph may learn."""
+
+    #: (2, edges): whether each edge counts among the inputs of its source, and of its target.
+    reads: np.ndarray
+    #: The same for the messages that the other end sends along it.
+    hears: np.ndarray
+    #: For each node, the time as of which it is read. It is infinite for one that is read as of now.
+    until: np.ndarray
+
+    @classmethod
+    def of(cls, schema: Schema, records: Records) -> "Visibility":
+        ends, until = records.edges, np.full(len(records.ids), np.inf)
+        reads = hears = np.broadcast_to(True, ends.shape)
+        if not schema.is_guarded:
+            return cls(reads, hears, until)
+        is_scored = _is_scored(schema, records)
+        is_shared = ~is_scored if records.entities is None else ~is_scored & (entities_of(records) == "")
+        if schema.types:  # a code would tell a visit of the other visits that have it, its patient's among them
+            reads = reads & (~is_shared[ends] | is_shared[ends[::-1]])
+        if schema.examples_apart:  # and a patient would tell it how many visits follow
+            within = within_an_entity(records)
+            reads, hears = reads & ~(within & is_scored[ends].all(axis=0)), hears & ~within
+        if schema.as_of_examples and records.edge_times is not None:
+            # A shared node speaks to examples of all times, so it knows nothing that has a time. No other speaks.
+            until = np.where(is_scored, _example_times(records), np.where(is_shared, -np.inf, np.inf))
+            reads, hears = reads & ~(records.edge_times > until[ends]), hears & is_shared[ends[::-1]]
+        return cls(reads, reads & hears, until)
+
+    def ages_from(self, records: Records, end: float | None = None) -> np.ndarray | float | None:
+        """For `summarise`. `end` stands for now, which is otherwise where the data ends."""
+        if records.edge_times is None or (self.until == np.inf).all():
+            return end
+        return np.where(self.until < np.inf, self.until, end_of(records.edge_times) if end is None else end)
 
 
 def guarded(schema: Schema, records: Records, *, private: bool = False) -> Schema:
@@ -20,11 +58,33 @@ def guarded(schema: Schema, records: Records, *, private: bool = False) -> Schem
         return schema
     apart, is_timed = schema.examples_apart, records.edge_times is not None
     if schema.entity:
-        apart = apart or (apart is None if private else has_several_examples(schema, records))
+        apart = apart or (apart is None if private else _has_several_examples(schema, records))
     has_label_times = is_timed and records.label_times is not None
     as_of = schema.as_of_examples or bool(schema.entity and schema.types and (has_label_times or (is_timed and apart)))
     as_of = as_of or (has_label_times and not private and _later_edges_tell(schema, records))
     return schema.model_copy(update={"examples_apart": apart, "as_of_examples": as_of})
+
+
+def _is_scored(schema: Schema, records: Records) -> np.ndarray:
+    places = [place for place, kind in enumerate(schema.types) if kind.scored]
+    scored = np.isin(records.values[NODE_TYPE], places) if schema.types else np.ones(records.num_accounts, bool)
+    return np.pad(scored, (0, len(records.ids) - records.num_accounts))
+
+
+def _example_times(records: Records) -> np.ndarray:
+    """Each node's label's time, or now if that is blank. With no label times at all, the time of its latest edge."""
+    if records.label_times is not None:
+        outsiders = len(records.ids) - records.num_accounts
+        return np.pad(np.nan_to_num(records.label_times, nan=np.inf), (0, outsiders))
+    times = np.full(len(records.ids), -np.inf)
+    np.fmax.at(times, records.edges.ravel(), np.tile(np.asarray(records.edge_times), 2))
+    return times
+
+
+def _has_several_examples(schema: Schema, records: Records) -> bool:
+    """Whether some person has several nodes that get a score, in a graph that has edges."""
+    people = entities_of(records)[_is_scored(schema, records)]
+    return bool(records.edges.size and len(set(people) - {""}) < (people != "").sum())
 
 
 def _later_edges_tell(schema: Schema, records: Records) -> bool:
@@ -37,7 +97,8 @@ def _later_edges_tell(schema: Schema, records: Records) -> bool:
     if len(found) < 2:
         return False
     part = records.subset(accounts := chosen[: records.num_accounts], chosen[records.edges].any(axis=0))
-    whole, then = summarise(schema.edges, part), summarise(schema.edges, part, until=example_times(schema, part))
+    seen = Visibility.of(schema.model_copy(update={"as_of_examples": True, "examples_apart": False}), part)
+    whole, then = summarise(schema.edges, part), summarise(schema.edges, part, seen.ages_from(part), seen.reads)
     classes, luck = np.unique(classes[accounts], return_inverse=True)[1], _BEYOND_LUCK + 2 * len(found)
     return any(
         _kruskal_wallis(late.values, classes) > _TIMES_AS_TELLING * _kruskal_wallis(early.values, classes) + luck

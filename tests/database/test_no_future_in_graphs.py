@@ -46,8 +46,9 @@ def inputs_by_id(data, hops=0):
         rows, (source, target) = dense(split.graph.features).astype(float), split.graph.edges
         for _ in range(hops):
             before = rows.copy()
-            np.add.at(rows, source, before[target])
             np.add.at(rows, target, before[source])
+            if not split.graph.one_way:
+                np.add.at(rows, source, before[target])
         found |= {split.graph.ids[node]: rows[node] for node in split.nodes}
     return found
 
@@ -61,15 +62,15 @@ def changed(before, after, names):
 def hospital(seed):
     """Patients and their visits link to codes at random times. Gives the tables, and each visit's time."""
     rng, times = np.random.default_rng(seed), {}
-    nodes = [["id", "kind", "person", "age", "outcome", "at"], *([f"c{n}", "code", "", "", "", ""] for n in range(8))]
+    nodes = [["id", "kind", "person", "age", "outcome", "at"], *([f"c{n}", "code", "", "", "", ""] for n in range(4))]
     edges = [["from", "to", "relation", "time"]]
     for patient in (f"p{number}" for number in range(60)):
         nodes.append([patient, "patient", patient, rng.integers(20, 90), "", ""])
-        edges += [[patient, f"c{rng.integers(8)}", "takes", day(time)] for time in rng.integers(END, size=5)]
+        edges += [[patient, f"c{rng.integers(4)}", "takes", day(time)] for time in rng.integers(END, size=3)]
         for number, time in enumerate(rng.integers(END, size=rng.integers(1, 4))):
             times[visit := f"{patient}-{number}"] = time
             nodes.append([visit, "visit", patient, "", rng.integers(2), day(time)])
-            edges += [[visit, patient, "of", ""], [visit, f"c{rng.integers(8)}", "has", day(time)]]
+            edges += [[visit, patient, "of", ""], [visit, f"c{rng.integers(4)}", "has", day(time)]]
     return {"nodes": nodes, "edges": edges}, times
 
 
@@ -104,6 +105,13 @@ def test_control_a_typed_graph_with_no_guard_fails(tmp_path, monkeypatch):
     assert changed_visits(tmp_path, 0, "--label-time at")
 
 
+def test_a_visit_still_hears_from_its_codes(tmp_path):
+    tables, _ = hospital(0)
+    graph = tables_support.site_data(init(tmp_path, tables, f"{TYPED} --edge-time time --label-time at")).test.graph
+    heard = {tuple(pair) for pair in graph.ids[graph.edges].T if pair[1].startswith("visit:")}
+    assert heard == {(f"code:{row[1]}", f"visit:{row[0]}") for row in tables["edges"] if row[2] == "has"}
+
+
 def test_a_visit_has_its_own_codes_and_its_patients_earlier_ones(tmp_path):
     tables, times = hospital(0)
     site = init(tmp_path, tables, f"{TYPED} --edge-time time --label-time at")
@@ -115,14 +123,19 @@ def test_a_visit_has_its_own_codes_and_its_patients_earlier_ones(tmp_path):
         assert {name for name in held if name.startswith("code:")} == {f"code:{row[1]}" for row in links if row[3]}
 
 
-@pytest.mark.parametrize("times", ["--ignore at", "--edge-time time --label-time at"])
-def test_a_model_of_a_released_folder_scores_a_visit_without_the_later_ones(times, tmp_path):
+@pytest.mark.parametrize(
+    ("times", "options"),
+    [
+        ("--ignore at --ignore time", ("strategy=fedstar", "model=gcn")),
+        ("--edge-time time --label-time at", ("strategy=flatland",)),
+    ],
+)
+def test_a_model_of_a_released_folder_scores_a_visit_without_the_later_ones(times, options, tmp_path):
     tables, visits = hospital(1)
-    if "--edge-time" not in times:
-        tables["edges"] = [row for row in tables["edges"] if row[2] in ("relation", "of")]
-    options = f"{TYPED} {times}" if "--edge-time" in times else f"{TYPED.removesuffix(' --codes code')} {times}"
-    site = as_released(init(tmp_path / "site", tables, options))
-    model = fedatlas.load(run_tables(tmp_path, [site], "sites=1", "strategy=fedavg", "model=gcn").folder / "sites/site")
+    if "--edge-time" not in times:  # with no times, a patient's own codes are always known
+        tables["edges"] = [row for row in tables["edges"] if row[2] != "takes"]
+    site = as_released(init(tmp_path / "site", tables, f"{TYPED} {times}"))
+    model = fedatlas.load(run_tables(tmp_path, [site], "sites=1", *options).folder / "sites/site")
     before = {use: model.predict(site, use=use) for use in model.names}
     write_database(site / "data", without_the_future(tables, visits))
     for use, then in before.items():

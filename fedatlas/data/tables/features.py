@@ -10,11 +10,12 @@ from fedatlas.data.graph import Features, Graph, Relations
 from fedatlas.data.storage import dense
 from fedatlas.data.tables.encoding import LONG_TEXT, encode, feature_names, standardised
 from fedatlas.data.tables.limits import MAX_FEATURE_CELLS, MAX_FEATURES
-from fedatlas.data.tables.own_links import example_times, kept_apart, lent_columns, own_link_inputs, own_link_names
+from fedatlas.data.tables.own_links import lent_columns, own_link_inputs, own_link_names
 from fedatlas.data.tables.records import Records
 from fedatlas.data.tables.schema import NODE_TYPE, RELATION, Column, Schema
 from fedatlas.data.tables.summaries import Summary, summarise
 from fedatlas.errors import DataError
+from fedatlas.features.future import Visibility
 from fedatlas.settings.dataset import DataSpec
 
 _SHRINK = "Remove columns from the schema, or shorten their `values` or `buckets`, or a list of `codes`."
@@ -71,8 +72,8 @@ def build_graph(schema: Schema, records: Records, as_of: float | None = None) ->
         raise DataError(
             f"{num_nodes:,} nodes with {width:,} features pass the limit of {MAX_FEATURE_CELLS:,} values. " + _SHRINK
         )
-    blocks = _blocks(schema, kept_apart(schema, records, passing_messages=False), as_of)
-    records = kept_apart(schema, records, passing_messages=True)
+    seen = Visibility.of(schema, records)
+    blocks = _blocks(schema, records, seen, as_of)
     features: Features
     if is_sparse:
         features = sparse.csr_array(sparse.hstack(list(map(sparse.csr_array, blocks)), format="csr"), dtype=np.float32)
@@ -83,26 +84,46 @@ def build_graph(schema: Schema, records: Records, as_of: float | None = None) ->
         for block in blocks:
             features[:, start : start + block.shape[1]] = dense(block)
             start += block.shape[1]
+    one_way = bool(schema.types) and schema.is_guarded
+    edges, relations = _messages(schema, records, seen.hears, one_way=one_way)
+    return Graph(features, edges, records.ids, relations=relations, linked=records.linked, one_way=one_way)
+
+
+def _messages(
+    schema: Schema, records: Records, hears: np.ndarray, *, one_way: bool
+) -> tuple[np.ndarray, Relations | None]:
+    """The edges that carry a message. Where that is one way, each direction of a relation is a relation of its own."""
+    ends, agreed, count = records.edges, len(schema.edges.relations), len(records.ids)
+    kinds = records.edge_values[RELATION] if agreed else np.zeros(ends.shape[1], np.int8)
+    if one_way:
+        ways = 1 + schema.edges.directed
+        ends, kinds, agreed = (
+            np.hstack([ends[::-1], ends]),
+            np.hstack([ways * kinds + ways - 1, ways * kinds]),
+            ways * agreed,
+        )
+    if schema.is_guarded:
+        kept = hears.ravel() if one_way else hears.all(axis=0)
+        ends, kinds = ends[:, kept], kinds[kept]
     # Sorted, so that the order of rows in the file changes nothing.
-    pairs, relations = records.edges[0].astype(np.int64) * num_nodes + records.edges[1], None
-    if agreed := len(schema.edges.relations):
-        kinds = records.edge_values[RELATION]
-        relations = Relations(kinds[np.lexsort([kinds, pairs])], agreed)
+    pairs = ends[0].astype(np.int64) * count + ends[1]
+    relations = Relations(kinds[np.lexsort([kinds, pairs])], agreed) if agreed else None
     pairs.sort()
     edges = np.empty((2, len(pairs)), np.int32)  # the limit on rows keeps the nodes below 2³¹
-    np.divmod(pairs, max(num_nodes, 1), out=(edges[0], edges[1]), casting="unsafe")
-    return Graph(features, edges, records.ids, relations=relations, linked=records.linked)
+    np.divmod(pairs, max(count, 1), out=(edges[0], edges[1]), casting="unsafe")
+    return edges, relations
 
 
-def _blocks(schema: Schema, records: Records, as_of: float | None) -> Iterator[Features]:
+def _blocks(schema: Schema, records: Records, seen: Visibility, as_of: float | None) -> Iterator[Features]:
     """The features from left to right, each with a row for every node."""
     lent, lenders = dict[str, sparse.csr_array](), {column.name for column in lent_columns(schema)}
     for column in columns_in_order(schema):
         yield (block := _of_column(schema, records, column))
         lent |= {column.name: block} if column.name in lenders else {}
-    until = example_times(schema, records) if schema.as_of_examples else None
-    yield from own_link_inputs(schema, records, lent, until)
-    for summary in summarise(schema.edges, records, as_of, until):
+    if schema.types:
+        yield from own_link_inputs(schema, records, lent, seen.reads, seen.until)
+    reads = seen.reads if schema.is_guarded else None
+    for summary in summarise(schema.edges, records, seen.ages_from(records, as_of), reads):
         scale = schema.edges.summaries.get(summary.name, summary)
         yield np.nan_to_num(standardised(summary.values, scale.center, scale.spread))[:, None]
     yield (np.arange(len(records.ids)) >= records.num_accounts)[:, None]

@@ -244,7 +244,7 @@ class Schema(Document):
     entity: bool = Field(default=False, exclude_if=lambda entity: not entity)
     #: Whether a person may have several examples. No message then passes between two of a person's nodes.
     examples_apart: bool | None = Field(default=None, exclude_if=lambda apart: apart is None)
-    #: Whether a node that gets a score reads only the edges up to its own time. No message then passes at all.
+    #: Whether each example reads only the edges up to its own time. No message then passes between examples.
     as_of_examples: bool = Field(default=False, exclude_if=lambda as_of: not as_of)
     #: For linked tables. Each of `columns` is then a feature of them, and there are no edges.
     database: Layout | None = Field(default=None, exclude_if=lambda layout: layout is None)
@@ -297,6 +297,10 @@ class Schema(Document):
     @property
     def is_typed(self) -> bool:
         return bool(self.types or self.edges.relations)
+
+    @property
+    def is_guarded(self) -> bool:
+        return bool(self.examples_apart or self.as_of_examples)
 
     @property
     def reads_labels(self) -> bool:

@@ -48,17 +48,14 @@ class Summary(NamedTuple):
 class _Side:
     """The edges seen from one end. An undirected edge is seen from both."""
 
-    def __init__(self, name: Side, ends: np.ndarray, records: Records, until: np.ndarray | None) -> None:
-        """`ends` are the node that sees each edge, and its partner."""
-        self.name, self.num_nodes, self._is_twice = name, len(records.ids), ends.shape[1] > records.edges.shape[1]
-        self._known: slice | np.ndarray = slice(None)
-        if until is not None and records.edge_times is not None:
-            self._known = ~(self.spread_over(records.edge_times) > until[ends[0]])
-        self.nodes, self.partners = ends[:, self._known]
-        self.counts = np.bincount(self.nodes, minlength=self.num_nodes)
+    def __init__(self, name: Side, ends: np.ndarray, reads: np.ndarray | None, num_nodes: int) -> None:
+        """`ends` are the node that sees each edge, and its partner. `reads` says whether it may."""
+        self.name, self.num_nodes, self._read = name, num_nodes, slice(None) if reads is None else reads
+        self.nodes, self.partners = ends[:, self._read]
+        self.counts = np.bincount(self.nodes, minlength=num_nodes)
 
     def spread_over(self, per_edge: np.ndarray) -> np.ndarray:
-        return (np.tile(per_edge, 2) if self._is_twice else per_edge)[self._known]
+        return (np.tile(per_edge, 2) if self.name == "all" else per_edge)[self._read]
 
     def total(self, values: np.ndarray) -> np.ndarray:
         return np.bincount(self.nodes, np.where(np.isnan(values), 0, values), self.num_nodes)
@@ -73,31 +70,32 @@ class _Side:
 
 
 def summarise(
-    edges: Edges, records: Records, as_of: float | None = None, until: np.ndarray | None = None
+    edges: Edges, records: Records, as_of: np.ndarray | float | None = None, reads: np.ndarray | None = None
 ) -> Iterator[Summary]:
-    """The names and their order depend on the schema alone. Ages count from `as_of`, or else from the data's end.
+    """The names and their order depend on the schema alone.
 
-    `until` has a time for each node. Where it is finite, the node sees no later edge, and its ages count from it.
+    Ages count from `as_of`, which may be a time for each node, or else from the data's end. `reads` is (2, edges):
+    whether an edge counts for its source, and for its target. By default all do.
     """
-    ends = records.edges
+    ends, count = records.edges, len(records.ids)
+    by_source, by_target, by_both = (None, None, None) if reads is None else (*reads, reads.ravel())
     if edges.directed:
-        sides = [_Side("in", ends[::-1], records, until), _Side("out", ends, records, until)]
+        sides = [_Side("in", ends[::-1], by_target, count), _Side("out", ends, by_source, count)]
     else:
-        sides = [_Side("all", np.hstack([ends, ends[::-1]]), records, until)]
+        sides = [_Side("all", np.hstack([ends, ends[::-1]]), by_both, count)]
     times = np.full(ends.shape[1], np.nan) if records.edge_times is None else records.edge_times
-    now = as_of if until is None else np.where(until < np.inf, until, end_of(times) if as_of is None else as_of)
 
     for side in sides:
         parts = [_structure(side, records.num_accounts)]
         parts += [_column(side, column, records.edge_values[column.name]) for column in edges.columns]
         if edges.time:
-            parts.append(_timing(side, edges.time, side.spread_over(times), now, records.zone))
+            parts.append(_timing(side, edges.time, side.spread_over(times), as_of, records.zone))
         for part in parts:
             yield from (summary._replace(name=f"{side.name} {summary.name}") for summary in part)
 
     if edges.directed:
         pairs = _pairs(sides[1])
-        mutual = pairs.multiply(pairs.T if until is None else _pairs(sides[0])).sum(axis=1)
+        mutual = pairs.multiply(pairs.T if reads is None else _pairs(sides[0])).sum(axis=1)
         query = EvidenceQuery(pick="two-way")
         phrase = Phrase("Counterparties that also pay it", "{} of those that it pays", float, percent, query)
         yield Summary("two-way partners", _ratio(mutual, np.diff(pairs.indptr)), phrase, is_share=True)
