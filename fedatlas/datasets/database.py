@@ -17,12 +17,12 @@ from fedatlas.data.tables.parsing import positions_in
 from fedatlas.data.tables.recipe import Recipe, Rehearsal
 from fedatlas.data.tables.records import UNLABELLED, LinkedRow, Records, without_labels
 from fedatlas.data.tables.rehearsal import hashed_parts, parts_of_owners
-from fedatlas.data.tables.schema import TIME_EXAMPLES, Column, Schema, TimeType, stated_time
+from fedatlas.data.tables.schema import TIME_EXAMPLES, Column, Schema
 from fedatlas.data.tables.spelling import fold
 from fedatlas.datasets import examples as base
 from fedatlas.datasets.keys import key_cells, one_spelling
 from fedatlas.datasets.parsing import parse_database, read_labels
-from fedatlas.datasets.splits import NO_EDGES, TEST, TRAIN, VAL, show_time
+from fedatlas.datasets.splits import NO_EDGES, TEST, TRAIN, VAL, Clock, show_time
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.datasets.unseen import Unseen
 from fedatlas.errors import ConfigError, DataError
@@ -30,7 +30,6 @@ from fedatlas.features.aggregates import Aggregator
 from fedatlas.features.database import NO_ROW, Database, Examples, at_rows
 from fedatlas.features.graph import linked_rows
 from fedatlas.features.words import words_of
-from fedatlas.io.zones import instants
 from fedatlas.schema.layout import Feature, Layout, LinkPath
 
 _SPLITS = {"train": TRAIN, "training": TRAIN, "test": TEST, "testing": TEST, "": UNLABELLED}
@@ -43,6 +42,7 @@ _MOST_CITED = 5
 class LinkedExamples(base.SiteExamples):
     #: By `--split`.
     parts: np.ndarray | None
+    zone: str
     #: For `dataset.owner`: the path to the table whose rows `owners` is of.
     owner_path: LinkPath = ()
 
@@ -69,7 +69,14 @@ class LinkedExamples(base.SiteExamples):
         parts = _stated_parts(tables, database, examples, mapping.split) if mapping.split else None
         notes = tuple(map(str, tables.faults))
         return cls(
-            schema=schema, database=database, examples=examples, ids=ids, labels=labels, parts=parts, notes=notes
+            schema=schema,
+            database=database,
+            examples=examples,
+            ids=ids,
+            labels=labels,
+            parts=parts,
+            zone=tables.mapping.time_zone,
+            notes=notes,
         )
 
     def with_labels(self, tables: SiteTables) -> Self:
@@ -149,6 +156,7 @@ class LinkedExamples(base.SiteExamples):
             linked=linked_rows(database, aggregator.examples, columns_in_order(self.schema)),
             rows_behind=lambda name, example: _linked_rows(aggregator, features[name], example),
             database=self.database,
+            zone=self.zone,
         )
         return records, rows
 
@@ -209,10 +217,10 @@ def fixed_time(layout: Layout, own: str | None, zone: str) -> float:
     if not layout.fixed_time:
         return 0.0
     text = own or layout.fixed_time
-    kind: TimeType = "date" if layout.time_type == "date" else "number"
-    if np.isnan(time := stated_time(text, kind)):
-        raise ConfigError(f"--as-of needs TABLE.COLUMN, or {TIME_EXAMPLES[kind]}. Got {quoted(text)}.")
-    return float(instants(np.array([time]), zone)[0]) if kind == "date" else time
+    clock = Clock("date", zone) if layout.time_type == "date" else Clock("number")
+    if np.isnan(time := clock.read(text)):
+        raise ConfigError(f"--as-of needs TABLE.COLUMN, or {TIME_EXAMPLES[clock.kind]}. Got {quoted(text)}.")
+    return time
 
 
 def unpinned(tables: SiteTables, *, row_by_row: bool) -> Iterator[Fault]:  # moved

@@ -18,7 +18,7 @@ from fedatlas.data.tables.summaries import end_of
 from fedatlas.data.tables.unit_rules import refuse_unfit_to_cross, require_own_parties
 from fedatlas.data.transactions.log import Log
 from fedatlas.datasets.source import read_whole, site_records
-from fedatlas.datasets.splits import log_cutoffs, show_time, time_setting
+from fedatlas.datasets.splits import Clock, log_cutoffs, show_time
 from fedatlas.errors import ConfigError
 from fedatlas.protocol.messages import Calendar
 from fedatlas.settings.tables import TransactionsSettings
@@ -64,7 +64,7 @@ def _site(name: str, recipe: Recipe, records: Records, settings: TransactionsSet
     assert time is not None
     assert records.edge_times is not None
     calendar, warnings = calendar_of(time, records.edge_times, settings)
-    cutoffs, log = log_cutoffs(time.type, calendar, settings), Log(recipe, records)
+    cutoffs, log = log_cutoffs(Clock.of(records), calendar, settings), Log(recipe, records)
     labelled, parts = log.labels != UNLABELLED, cutoffs.slices(log.times)
 
     def split(graph: Graph, part: slice, rows: np.ndarray) -> Split:
@@ -86,7 +86,7 @@ def _site(name: str, recipe: Recipe, records: Records, settings: TransactionsSet
         val,
         test,
         recipe.model_dump(mode="json"),
-        (cutoffs.note(time.type), *records.notes, *warnings),
+        (cutoffs.note(Clock.of(records)), *records.notes, *warnings),
         account_rows=released,
         site_notes=said,
         site_warnings=(*warnings, *logged),
@@ -99,7 +99,7 @@ def _site(name: str, recipe: Recipe, records: Records, settings: TransactionsSet
 def calendar_of(time: EdgeTime, times: np.ndarray, settings: TransactionsSettings) -> tuple[Calendar, list[str]]:
     """The schema's dates. Unless privacy needs them public, they give way to an export that has moved on."""
     step, warnings = time.window / 7, []
-    as_of = time_setting(settings.as_of, time.type, "dataset.as_of")
+    as_of = Clock(time.type).setting(settings.as_of, "dataset.as_of")
     since, end = (math.nan if text is None else stated_time(text, time.type) for text in (time.since, time.as_of))
     first, last = (-end_of(-times), end_of(times)) if len(times) else (since, end)
     if settings.protected_unit is None:

@@ -15,7 +15,7 @@ from fedatlas.data.tables.records import UNLABELLED, Records, without_labels
 from fedatlas.data.tables.schema import Schema
 from fedatlas.data.tables.summaries import end_of
 from fedatlas.data.tables.unit_rules import refuse_linked_rows
-from fedatlas.datasets.splits import TEST, TRAIN, VAL, SplitRule, assign, show_time, time_setting
+from fedatlas.datasets.splits import TEST, TRAIN, VAL, Clock, SplitRule, assign, show_time
 from fedatlas.errors import ConfigError
 from fedatlas.features.future import AS_OF_NOTE
 from fedatlas.settings.privacy import OWN_ROW_UNITS
@@ -100,7 +100,7 @@ def _border(splits: list[Split], views: list[Records]) -> Border:
 def _public_end(schema: Schema, settings: RecordsSettings) -> float:
     """NaN if there is none."""
     time = schema.edges.time
-    end = time and time_setting(settings.as_of or time.as_of, time.type, "dataset.as_of")
+    end = time and Clock(time.type).setting(settings.as_of or time.as_of, "dataset.as_of")
     return np.nan if end is None else end
 
 

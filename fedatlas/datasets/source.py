@@ -18,7 +18,7 @@ from fedatlas.datasets.examples import SiteExamples
 from fedatlas.datasets.loading import load_examples
 from fedatlas.datasets.opening import file_path, read_folder, read_mapping
 from fedatlas.datasets.site_data import build_site
-from fedatlas.datasets.splits import SplitRule
+from fedatlas.datasets.splits import Clock, SplitRule
 from fedatlas.errors import ConfigError
 from fedatlas.features.future import guarded
 from fedatlas.privacy.refusal import Refusal
@@ -32,7 +32,7 @@ _SERVER_SECONDS = 60
 
 def load_site(settings: TablesSettings, place: Place) -> SiteData:
     name, recipe, records = site_records(settings, place)
-    rule = SplitRule.of(settings, "date" if records.times_are_dates else "number", place.seed)
+    rule = SplitRule.of(settings, Clock.of(records), place.seed)
     schema = guarded(recipe.agreed, records, private=settings.protected_unit not in (None, "site"))
     return build_site(name, recipe.model_copy(update={"agreed": schema}), records, rule, settings)
 

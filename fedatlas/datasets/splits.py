@@ -14,6 +14,7 @@ from fedatlas.data.labels import are_classes, is_labelled
 from fedatlas.data.tables.records import UNLABELLED, Records
 from fedatlas.data.tables.schema import TIME_EXAMPLES, TimeType, stated_time
 from fedatlas.errors import ConfigError, DataError
+from fedatlas.io.zones import instants, local_clock
 from fedatlas.protocol.messages import Calendar
 from fedatlas.settings.tables import TablesSettings, TransactionsSettings
 
@@ -80,6 +81,30 @@ def make_splits(graph: Graph, labels: np.ndarray, parts: np.ndarray) -> tuple[Sp
     return split(TRAIN), split(VAL), split(TEST)
 
 
+class Clock(NamedTuple):
+    """How a site states times: as numbers, or as dates in its zone. The data holds those as instants in UTC."""
+
+    kind: TimeType
+    zone: str = "UTC"
+
+    @classmethod
+    def of(cls, records: Records) -> "Clock":
+        return cls("date", records.zone) if records.times_are_dates else cls("number")
+
+    def read(self, text: str) -> float:
+        """NaN if it is no time."""
+        time = stated_time(text, self.kind)
+        return float(instants(np.array([time]), self.zone)[0]) if self.kind == "date" else time
+
+    def setting(self, text: str | None, key: str) -> float | None:
+        if text is not None and math.isnan(self.read(text)):
+            raise ConfigError(f"{key}: needs {TIME_EXAMPLES[self.kind]}. Got {text!r}.")
+        return None if text is None else self.read(text)
+
+    def show(self, time: float) -> str:
+        return show_time(float(local_clock(np.array([time]), self.zone)[0]), self.kind == "date")
+
+
 @dataclass(frozen=True)
 class SplitRule:
     train_share: float
@@ -89,8 +114,8 @@ class SplitRule:
     place_cutoffs: bool = True
 
     @classmethod
-    def of(cls, settings: TablesSettings, kind: TimeType, seed: int) -> "SplitRule":
-        return cls(settings.train_share, settings.val_share, seed, _cutoffs(settings, kind), settings.place_cutoffs)
+    def of(cls, settings: TablesSettings, clock: Clock, seed: int) -> "SplitRule":
+        return cls(settings.train_share, settings.val_share, seed, _cutoffs(settings, clock), settings.place_cutoffs)
 
 
 class Assignment(NamedTuple):
@@ -129,7 +154,7 @@ def assign(records: Records, rule: SplitRule) -> Assignment:
 
     cutoffs = rule.cutoffs or _place_cutoffs(times[timed], bounds)
     parts[timed] = np.searchsorted(cutoffs, times[timed], "left")
-    first, second = (show_time(cutoff, records.times_are_dates) for cutoff in cutoffs)
+    first, second = map(Clock.of(records).show, cutoffs)
     notes = [f"The labels are split by time: training up to {first}, validation up to {second}, testing after."]
     if has_entities:
         notes.append("With cut-offs, one entity's labels may be in several splits.")
@@ -172,28 +197,28 @@ class LogCutoffs(NamedTuple):
         )
         return [slice(start, training), slice(training, validation), slice(test, None)]
 
-    def note(self, kind: TimeType) -> str:
-        start, training, validation, test = (show_time(one, kind == "date") for one in self)
+    def note(self, clock: Clock) -> str:
+        start, training, validation, test = map(clock.show, self)
         return (
             f"The transactions are split by time: training from {start} up to {training}, validation up to "
             f"{validation}, testing after {test}. Every training label is known by then."
         )
 
 
-def log_cutoffs(kind: TimeType, calendar: Calendar, settings: TransactionsSettings) -> LogCutoffs:
+def log_cutoffs(clock: Clock, calendar: Calendar, settings: TransactionsSettings) -> LogCutoffs:
     """A model may be tested only once its training labels are known. The wait for them serves for validation."""
     since, span, delay = calendar.since, calendar.as_of - calendar.since, calendar.label_delay
-    if stated := _cutoffs(settings, kind):
+    if stated := _cutoffs(settings, clock):
         training, validation = stated
     else:
         validation = since + span * (settings.train_share + settings.val_share)
         training = min(since + span * settings.train_share, validation - delay)
     if training <= since:
         raise ConfigError(
-            f"Training would end at {show_time(training, kind == 'date')}, before the log begins, since testing "
+            f"Training would end at {clock.show(training)}, before the log begins, since testing "
             "must wait for the label delay. Export a longer period, or set dataset.cutoffs."
         )
-    start = time_setting(settings.start, kind, "dataset.start")
+    start = clock.setting(settings.start, "dataset.start")
     if start is None:
         start = since + min(2 * delay, _LONGEST_START * (training - since))
     if start >= training:
@@ -201,22 +226,14 @@ def log_cutoffs(kind: TimeType, calendar: Calendar, settings: TransactionsSettin
     return LogCutoffs(start, training, validation, max(validation, training + delay))
 
 
-def _cutoffs(settings: TablesSettings, kind: TimeType) -> tuple[float, float] | None:
+def _cutoffs(settings: TablesSettings, clock: Clock) -> tuple[float, float] | None:
     if settings.cutoffs is None:
         return None
-    first, second = (stated_time(text, kind) for text in settings.cutoffs)
+    first, second = map(clock.read, settings.cutoffs)
     if not first <= second:
-        example = "dates, as in [2024-06-30,2024-09-30]" if kind == "date" else "numbers, as in [90,120]"
+        example = "dates, as in [2024-06-30,2024-09-30]" if clock.kind == "date" else "numbers, as in [90,120]"
         raise ConfigError(f"dataset.cutoffs: needs two {example}, the earlier first. Got {list(settings.cutoffs)}.")
     return first, second
-
-
-def time_setting(text: str | None, kind: TimeType, key: str) -> float | None:
-    if text is None:
-        return None
-    if math.isnan(value := stated_time(text, kind)):
-        raise ConfigError(f"{key}: needs {TIME_EXAMPLES[kind]}. Got {text!r}.")
-    return value
 
 
 def show_time(time: float, is_date: bool) -> str:

@@ -67,9 +67,7 @@ class GraphDraft:
     def parse(self) -> SiteExamples:
         site = parse_examples(self.tables, self.schema)
         raise_errors(fault for fault in self.tables.faults if fault.needs_option)
-        records = site.records()[0]
-        schema = self.schema.model_copy(update={"types": with_scored(self.schema.types, records)})
-        self.schema = guarded(schema, records)
+        self.schema = self.schema.model_copy(update={"types": with_scored(self.schema.types, site.records()[0])})
         return replace(site, schema=self.schema)
 
     def finish(self, site: SiteExamples, leaks: Mapping[Source, Leak]) -> tuple[Schema, dict[str, str]]:

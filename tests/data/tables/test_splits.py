@@ -112,3 +112,11 @@ def test_the_generated_files_hold_the_generated_banks(tmp_path):
     generated = load_bank(BanksSettings(accounts=200), Place(0, 1, 0, Path()))
     np.testing.assert_allclose(site_data(bank).test.graph.features, generated.test.graph.features, atol=1e-5)
     assert "split by time" in generated.notes[0]
+
+
+def test_a_label_of_the_cutoffs_own_day_trains_in_any_zone(tmp_path):
+    nodes = changed(NODES, "reviewed", lambda cell: CUTOFFS[0] if cell < CUTOFFS[0] else cell)
+    site = make_site(tmp_path, nodes, EDGES, "--label-time", "reviewed", "--time-zone", "America/New_York")
+    data = site_data(site, cutoffs=CUTOFFS)
+    assert ids_of(data.train) == {row[0] for row in nodes[1:] if row[-1] == CUTOFFS[0]}
+    assert f"training up to {CUTOFFS[0]}, validation" in data.notes[0]
