@@ -1,80 +1,137 @@
-"""PyG's `to_hetero` GraphSAGE on ACM, with the exact bag of words and the split that FedAtlas has for the same seed."""
+"""Typed graphs as one site, through the typed options and as a database, beside PyG's `to_hetero` GraphSAGE."""
 
-import csv
-import gzip
-import os
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 from sklearn.feature_extraction.text import CountVectorizer
 from torch import Tensor, nn
 from torch_geometric.data import HeteroData
 from torch_geometric.nn import SAGEConv, to_hetero
-from torch_geometric.transforms import ToUndirected
+from torch_geometric.transforms import ToSparseTensor, ToUndirected
 
-from fedatlas.data.graph import Place
-from fedatlas.data.tables.source import load_site
+import fedatlas
+from benchmarks.across import quietly
+from benchmarks.generated_graphs import GENERATED, LABEL, TypedTables, acm
+from benchmarks.protocol import journal_of, parser_for, print_table, spread
+from fedatlas.data.graph import Place, SiteData
+from fedatlas.data.sources import load_site
 from fedatlas.settings.tables import TablesSettings
 
 _WIDTH, _EPOCHS = 64, 60
-#: Learning rate and weight decay. Validation picks among them, and the epoch.
-_TRIES = ((0.01, 5e-4), (0.005, 5e-3))
+#: Layers, learning rate and weight decay. Validation picks among them, and the epoch.
+_TRIES = ((2, 0.01, 5e-4), (2, 0.005, 5e-3), (3, 0.01, 5e-4))
+FORMS = ("typed", "tables")
+#: The graph, and the shares of its labels for training and for validation.
+CASES = {"ACM": ("ACM", 0.6, 0.2), "ACM-few": ("ACM", 0.02, 0.02)} | {name: (name, 0.2, 0.1) for name in GENERATED}
 
 
 class _Sage(nn.Module):
-    def __init__(self, classes: int) -> None:
+    def __init__(self, layers: int, classes: int) -> None:
         super().__init__()
-        self.first, self.drop, self.second = SAGEConv((-1, -1), _WIDTH), nn.Dropout(0.5), SAGEConv((-1, -1), classes)
+        self.hidden = nn.ModuleList(SAGEConv((-1, -1), _WIDTH) for _ in range(layers - 1))
+        self.drop, self.last = nn.Dropout(0.5), SAGEConv((-1, -1), classes)
 
     def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
-        return self.second(self.drop(self.first(x, edge_index).relu()), edge_index)
+        for layer in self.hidden:
+            x = self.drop(layer(x, edge_index).relu())
+        return self.last(x, edge_index)
 
 
-def to_hetero_accuracy(site: os.PathLike[str], folder: Path, shares: tuple[float, float], seed: int) -> float:
-    settings = TablesSettings(sites=(os.fspath(site),), train_share=shares[0], val_share=shares[1])
-    own, (graph, papers) = load_site(settings, Place(0, 1, seed, Path())), _graph(folder)
+def to_hetero_accuracy(tables: TypedTables, site: SiteData, seed: int) -> float:
+    """On the site's own split, with exact bags of words. A type with no columns has a constant."""
+    graph, kind = _graph(tables), next(iter(tables.nodes))
+    ids = pd.Index(tables.nodes[kind][f"{kind}_id"])
     splits = [
-        (
-            torch.tensor([papers[name.removeprefix("paper:")] for name in np.asarray(one.graph.ids)[one.nodes]]),
-            torch.tensor(one.labels),
-        )
-        for one in (own.train, own.val, own.test)
+        (ids.get_indexer([name.removeprefix(f"{kind}:") for name in np.asarray(one.graph.ids)[one.nodes]]), one.labels)
+        for one in (site.train, site.val, site.test)
     ]
     scores = []
-    for rate, decay in _TRIES:
+    for layers, rate, decay in _TRIES:
         torch.manual_seed(seed)
-        model = to_hetero(_Sage(own.spec.num_classes), graph.metadata())
-        model(graph.x_dict, graph.edge_index_dict)
+        model = to_hetero(_Sage(layers, site.spec.num_classes), graph.metadata())
+        model(graph.x_dict, graph.adj_t_dict)
         optimiser = torch.optim.Adam(model.parameters(), rate, weight_decay=decay)
-        for _ in range(_EPOCHS):
+        for epoch in range(_EPOCHS):
             optimiser.zero_grad()
-            logits = model.train()(graph.x_dict, graph.edge_index_dict)["paper"]
-            nn.functional.cross_entropy(logits[splits[0][0]], splits[0][1]).backward()
+            logits = model.train()(graph.x_dict, graph.adj_t_dict)[kind]
+            nn.functional.cross_entropy(logits[splits[0][0]], torch.tensor(splits[0][1])).backward()
             optimiser.step()
-            with torch.no_grad():
-                predicted = model.eval()(graph.x_dict, graph.edge_index_dict)["paper"].argmax(dim=1)
-            scores.append([(predicted[nodes] == labels).float().mean().item() for nodes, labels in splits[1:]])
+            if epoch % 2:
+                with torch.no_grad():
+                    predicted = model.eval()(graph.x_dict, graph.adj_t_dict)[kind].argmax(dim=1).numpy()
+                scores.append([float((predicted[nodes] == labels).mean()) for nodes, labels in splits[1:]])
     return max(scores, key=lambda pair: pair[0])[1]
 
 
-def _graph(folder: Path) -> tuple[HeteroData, dict[str, int]]:
-    with gzip.open(folder / "nodes.csv.gz", "rt") as file:
-        nodes = list(csv.DictReader(file))
-    graph, numbers = HeteroData(), {}
-    for kind in sorted({row["kind"] for row in nodes}):
-        rows = [row for row in nodes if row["kind"] == kind]
-        numbers[kind], texts = {row["id"]: place for place, row in enumerate(rows)}, [row["words"] for row in rows]
-        words = CountVectorizer(binary=True).fit_transform(texts).toarray() if any(texts) else [[1]] * len(rows)
-        graph[kind].x = torch.tensor(words, dtype=torch.float32)
-    with (folder / "edges.csv").open() as file:
-        edges = list(csv.DictReader(file))
-    for relation in sorted({row["relation"] for row in edges}):
-        source, target = relation.split("-")
-        pairs = [
-            (numbers[source][row["source"]], numbers[target][row["target"]])
-            for row in edges
-            if row["relation"] == relation
+def _graph(tables: TypedTables) -> HeteroData:
+    graph = HeteroData()
+    for kind, table in tables.nodes.items():
+        blocks = [
+            table[[name]]
+            if table[name].dtype == float
+            else CountVectorizer(binary=True).fit_transform(table[name]).toarray()
+            for name in table.columns.difference([f"{kind}_id", LABEL])
         ]
-        graph[source, "to", target].edge_index = torch.tensor(pairs).T
-    return ToUndirected()(graph), numbers["paper"]
+        graph[kind].x = torch.tensor(np.hstack(blocks or [np.ones((len(table), 1))]), dtype=torch.float32)
+    for relation, table in tables.edges.items():
+        source, target = kinds = [column.removesuffix("_id") for column in table]
+        ends = [pd.Index(tables.nodes[kind][f"{kind}_id"]).get_indexer(table[f"{kind}_id"]) for kind in kinds]
+        graph[source, relation, target].edge_index = torch.tensor(np.array(ends))
+    return ToSparseTensor(layout=torch.sparse_csr)(ToUndirected()(graph))
+
+
+def init_site(tables: TypedTables, form: str, folder: Path) -> Path:
+    (data := folder / "data").mkdir(parents=True)
+    options = []
+    for name, table in (tables.nodes | tables.edges).items():
+        table.to_csv(file := data / f"{name}.csv", index=False)
+        ends = (
+            {"--id": table.columns[0]}
+            if name in tables.nodes
+            else dict(zip(("--source", "--target"), table, strict=True))
+        )
+        options += ["--nodes" if name in tables.nodes else "--edges", f"{name}={file}"]
+        options += [word for option, column in ends.items() for word in (option, f"{name}={column}")]
+    quietly("init", *(options if form == "typed" else ["--tables", data]), "--label", LABEL, "--out", folder)
+    return folder
+
+
+def measure(case: str, form: str, root: Path, job: Sequence[str], seed: int, scratch: Path) -> list[float]:
+    """The test accuracy of the shared model, and of the peer."""
+    name, train_share, val_share = CASES[case]
+    tables = GENERATED[name](np.random.default_rng(seed)) if name in GENERATED else acm(root / name)
+    dataset = {
+        "sites": [str(init_site(tables, form, scratch / "site"))],
+        "train_share": train_share,
+        "val_share": val_share,
+    }
+    site = load_site(TablesSettings.checked(dataset), Place(0, 1, seed))
+    dataset |= {"name": "tables", "metric": "accuracy"}
+    placed = {"dataset": dataset, "seed": seed, "output": scratch / "run"}
+    run = fedatlas.run("sites=1", "compare_alone=false", *job, **placed, report=False, quiet=True)
+    return [run.results.test.mean or 0, to_hetero_accuracy(tables, site, seed)]
+
+
+def main() -> None:
+    parser = parser_for(__doc__)
+    parser.add_argument("overrides", nargs="*", help="of the run, such as model=gcn")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--forms", nargs="+", choices=FORMS, default=FORMS)
+    arguments = parser.parse_args()
+    journal, job, lines = journal_of(arguments), arguments.overrides, []
+    for case, form in ((case, form) for case in arguments.cases for form in arguments.forms):
+        data, runs = [] if case in GENERATED else [journal.data_root / "ACM"], []
+        for seed in range(arguments.seeds):
+            label = " ".join([case, form, *job, f"seed={seed}"])
+            runs.append(journal.kept(label, label, data, partial(measure, case, form, journal.data_root, job, seed)))
+        lines.append([case, form, *(spread(scores, ".3f") for scores in zip(*runs, strict=True))])
+    print_table("Test accuracy", ["Graph", "Given as", "FedAtlas", "`to_hetero` GraphSAGE"], lines)
+
+
+if __name__ == "__main__":
+    main()
