@@ -16,7 +16,7 @@ from fedatlas.data.tables.profile import evenly
 from fedatlas.data.tables.scales import number_scale, rounded, scale_of
 from fedatlas.data.tables.schema import Column
 from fedatlas.data.tables.spelling import fold
-from fedatlas.datasets.parsing import Cell
+from fedatlas.datasets.tables import Cell
 from fedatlas.features.aggregates import Aggregator, TooManyRowsError
 from fedatlas.features.database import Database, Examples
 from fedatlas.schema import names
@@ -27,6 +27,8 @@ from fedatlas.schema.people import FEWEST_PEOPLE, are_many, count_people
 #: A draft looks at a sample of the examples, which may each pass through so many rows on the way to those it reads.
 _SAMPLE, _MOST_FAN_OUT = 20_000, 200
 _MOST_INPUTS = 6_000
+#: Words are sparse inputs, and are counted apart: of one column of linked rows, and of all columns.
+_WORD_BUCKETS, _MOST_WORD_BUCKETS = 2048, 10_240
 #: Of one column. There may be a code for every so many people.
 _FEWEST_CODES, _MOST_CODES, _PEOPLE_A_CODE = 20, 1_000, 40
 _MOST_BUCKETS, _USUAL_SHARE = 512, 0.3
@@ -51,6 +53,7 @@ class FeatureDraft:
         self._aggregator = Aggregator(database, examples, _MOST_FAN_OUT * max(len(examples), 1000))
         self._people = people_of(database, self._layout.examples)[examples.rows]
         self._seen: set[bytes] = set()
+        self._word_buckets = 0
         self._holders = cache(lambda table: people_of(database, table))
         #: The paths that were passed over, each with the reason.
         self.skipped: dict[str, str] = {}
@@ -64,12 +67,17 @@ class FeatureDraft:
                 self.skipped[table + route] = f"the nearer tables already give {width:,} inputs"
                 continue
             try:
-                found += self._along(path, table, route)
+                for column in self._along(path, table, route):
+                    found.append(column)
+                    self._word_buckets += column.buckets if column.tokens == "words" else 0
             except TooManyRowsError:
                 self.skipped[table + route] = f"an example passes through over {_MOST_FAN_OUT} rows on the way"
                 continue
             named |= {table} if found else set()
-            columns, width = columns + found, width + sum(len(feature_names(column)) for column in found)
+            columns, width = (
+                columns + found,
+                width + sum(len(feature_names(one)) for one in found if one.tokens != "words"),
+            )
         return columns
 
     def _along(self, path: LinkPath, table: str, route: str) -> Iterator[Column]:
@@ -118,11 +126,11 @@ class FeatureDraft:
     def _words(self, feature: Feature, subject: str) -> Iterator[Column]:
         """Of a column of long texts. They are hashed, so no word goes into the schema."""
         texts = self._aggregator.values(feature)
-        if self._are_enough(self._people[texts != ""]):
+        if self._word_buckets + _WORD_BUCKETS <= _MOST_WORD_BUCKETS and self._are_enough(self._people[texts != ""]):
             entry = {"name": f"{subject}: words", "type": "text", "role": self._role(feature), "feature": feature}
             whole = self._database.tables[self._layout.end_of(feature.path)].cells[str(feature.column)].dictionary
             if (column := by_words(Column.model_validate(entry), pa.chunked_array([whole]))).tokens == "words":
-                yield column
+                yield column.model_copy(update={"buckets": min(column.buckets, _WORD_BUCKETS)})
 
     def _shares(
         self, share: Feature, windows: Sequence[float | None], route: str, *, is_near: bool

@@ -2,7 +2,7 @@
 
 from fedatlas.schema.layout import Feature, Layout, LinkPath, Step
 
-_LONGEST_PATH, _MOST_WIDENINGS, _MOST_LOOPS, _MOST_PATHS = 4, 2, 2, 100
+_LONGEST_PATH, _MOST_WIDENINGS, _MOST_EDGES, _MOST_LOOPS, _MOST_PATHS = 4, 2, 3, 2, 100
 
 
 def paths_of(layout: Layout) -> list[LinkPath]:
@@ -11,9 +11,11 @@ def paths_of(layout: Layout) -> list[LinkPath]:
     # A table of labels only points at the thing that is predicted, so its link comes on top.
     longest = _LONGEST_PATH + (len(layout.tables[layout.examples].columns) <= 2)
     for path in paths:
-        if len(path) < longest and len(paths) < _MOST_PATHS:
-            steps = layout.steps_from(layout.end_of(path))
-            paths += [(*path, step.name) for step in steps if _leads_on(layout, path, step)]
+        for step in layout.steps_from(layout.end_of(path)) if len(paths) < _MOST_PATHS else ():
+            longer = [*layout.steps(path), step]
+            is_near = len(longer) <= longest and sum(one.to_many for one in longer) <= _MOST_WIDENINGS
+            if (is_near or _is_short_in_a_graph(layout, longer)) and _leads_on(layout, path, step):
+                paths.append((*path, step.name))
     return sorted(paths[:_MOST_PATHS], key=layout.reads_peers)
 
 
@@ -47,6 +49,17 @@ def detail_of(layout: Layout, feature: Feature) -> str:
     return f"{word} in the last {unit if count == 1 else f'{count:g} {unit}s'}"
 
 
+def _is_short_in_a_graph(layout: Layout, steps: list[Step]) -> bool:
+    """Whether it widens only into tables that join two others, and passes so few edges. Such a table's row is one."""
+
+    def joins(name: str) -> bool:
+        is_leaf = not any(step.to_many for step in layout.steps_from(name))
+        return is_leaf and len(layout.links_up(name)) == 2 and not layout.tables[name].time
+
+    edges = sum(not joins(step.start) for step in steps)
+    return edges <= _MOST_EDGES and all(joins(step.end) for step in steps if step.to_many)
+
+
 def _leads_on(layout: Layout, path: LinkPath, step: Step) -> bool:
     steps, longer = layout.steps(path), (*path, step.name)
     widenings = sum(one.to_many for one in steps)
@@ -59,7 +72,7 @@ def _leads_on(layout: Layout, path: LinkPath, step: Step) -> bool:
     if loops and not steps[-1].link.is_loop:
         return False
     if step.to_many:
-        return widenings < _MOST_WIDENINGS and not layout.tables[step.start].public
+        return not layout.tables[step.start].public
     # After a widening, do not go back to where it came from, or to what the example itself refers to.
     is_own_again = layout.is_own(longer) and layout.is_personal(step.end) and step.end in layout.paths_up()
     return not (widenings and (Step(step.link, to_many=True) == steps[-1] or is_own_again))

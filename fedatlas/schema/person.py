@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from fedatlas.data.tables.cells import matches
 from fedatlas.data.tables.spelling import loosely
 from fedatlas.data.tables.table import find_name
-from fedatlas.datasets.parsing import key_cells
+from fedatlas.datasets.keys import key_cells
 from fedatlas.schema import names
 from fedatlas.schema.layout import Link, LinkPath
 from fedatlas.schema.people import FEWEST_PEOPLE

@@ -7,7 +7,7 @@ import fedatlas
 from fedatlas.data.graph import Place
 from fedatlas.data.sources import load_pooled, load_site
 from fedatlas.data.tables.features import input_names
-from fedatlas.data.tables.loading import read_folder
+from fedatlas.datasets.opening import read_folder
 from fedatlas.settings.tables import TablesSettings
 from tests.database_support import clinic, day, init_clinic, init_database, inputs_of, write_database
 from tests.tables_support import read_csv, run_tables
