@@ -69,8 +69,16 @@ def _trees_for_a_database(composed: Composed) -> dict[str, str]:
         or composed.get("aggregation") == "async"
         or _value(composed, "model.centre")
         or len(stated_in(folder / SCHEMA_FILE, "label", "classes") or ()) > _FEW_CLASSES
+        or _is_a_graph_of_texts(folder / SCHEMA_FILE)
     )
     return {"model": "shallow_trees"} if model == "trees" or not (model or needs_a_network) else {}
+
+
+def _is_a_graph_of_texts(schema: Path) -> bool:
+    """Such as a bibliography. A tree reads one word at a time, and learns little from a few labels."""
+    if stated_in(schema, "database", "time_type"):
+        return False
+    return any(isinstance(one, dict) and one.get("tokens") == "words" for one in stated_in(schema, "columns") or ())
 
 
 def strategy_without_graphs(composed: Composed) -> dict[str, str]:

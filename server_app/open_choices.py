@@ -52,11 +52,17 @@ def left_open(
     is_curved = strategy == "flatland" and composed["strategy"].get("curvature") != "flat"
     model = composed.get("model", {})
     space = {"model": {"name": "lorentz", **model}} if is_curved and isinstance(model, Mapping) else {}
+    # The decay that tables start from is no choice of the user's, and a typed graph needs less.
+    loose = (
+        {"strategy", "weight_decay"}
+        if groups.get("dataset") == "tables" and "weight_decay" not in given
+        else {"strategy"}
+    )
     return {
         "patience": PATIENCE if stops else None,
         **{key: value for key, value in composed.items() if key != "tuned"},
         **space,
-        "adapt": [key for key in OPEN_KEYS if key in wanted and (key == "strategy" or not _is_set(composed, key))],
+        "adapt": [key for key in OPEN_KEYS if key in wanted and (key in loose or not _is_set(composed, key))],
     }
 
 

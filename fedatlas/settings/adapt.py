@@ -8,6 +8,7 @@ OpenKey = Literal[
     "model.root",
     "model.neighbours",
     "model.layers",
+    "model.input_dropout",
     "model.scaling",
     "model.centre",
     "model.vote",
