@@ -41,6 +41,16 @@ def clinic(patients=90, seed=0):
     return tables
 
 
+def reviews(count=900):
+    """A review is fake if its stars are far from those that its product usually gets. User 7 is not product 7."""
+    rng, rows = np.random.default_rng(0), [["user", "product", "stars", "fake"]]
+    for _ in range(count):
+        user, product, is_fake = rng.integers(150), rng.integers(60), rng.random() < 0.25
+        stars = rng.normal(3 + (-1) ** (product + is_fake), 0.5)
+        rows.append([user, product, round(stars, 1), int(is_fake)])
+    return rows
+
+
 def write_database(folder, tables):
     folder.mkdir(parents=True, exist_ok=True)
     for name, rows in tables.items():

@@ -19,7 +19,7 @@ from fedatlas.testing.runs import community_graph
 from tests import task_support as made
 from tests.across_support import CARD_OPTIONS, card_rows
 from tests.client_app.private import neighbours
-from tests.database_support import clinic, write_database
+from tests.database_support import clinic, reviews, write_database
 from tests.hospital_support import hospital_rows, make_hospital, written
 from tests.tables_support import KEYS, bank_rows, changed, command, without
 
@@ -89,6 +89,12 @@ def log(folder, label):
     return replace(data, network=("model=perceptron",))
 
 
+def untimed_edges(folder, label):
+    options = ("--source", "user", "--target", "product", "--predict", "edges", "--label", "fake", "--entity", "user")
+    data = of_tables(folder, "stars", *options, edges=reviews())
+    return replace(data, tables={"tables": data.tables})
+
+
 def typed_graph(folder, label):
     nodes, edges = hospital_rows(120)
     make_hospital(folder, nodes, edges, task="multilabel")
@@ -111,6 +117,7 @@ KINDS = {
     "A database": database,
     "Accounts": accounts,
     "A log": log,
+    "Edges with no times": untimed_edges,
     "A typed graph": typed_graph,
     "A PyG graph": pyg_graph,
     "Whole graphs": partial(in_folders, "tu", neighbours.graphs),

@@ -27,6 +27,8 @@ from fedatlas.schema.people import FEWEST_PEOPLE, are_many, count_people
 #: A draft looks at a sample of the examples, which may each pass through so many rows on the way to those it reads.
 _SAMPLE, _MOST_FAN_OUT = 20_000, 200
 _MOST_INPUTS = 6_000
+#: A column is prose if it has so many different texts for each row.
+_DIFFERENT_TEXTS = 0.1
 #: Words are sparse inputs, and are counted apart: of one column of linked rows, and of all columns.
 _WORD_BUCKETS, _MOST_WORD_BUCKETS = 2048, 10_240
 #: Of one column. There may be a code for every so many people.
@@ -124,12 +126,14 @@ class FeatureDraft:
                     yield from self._numbers(own, f"{table}.{name} where {where[0]} = {where[1]!r}{route}")
 
     def _words(self, feature: Feature, subject: str) -> Iterator[Column]:
-        """Of a column of long texts. They are hashed, so no word goes into the schema."""
-        texts = self._aggregator.values(feature)
-        if self._word_buckets + _WORD_BUCKETS <= _MOST_WORD_BUCKETS and self._are_enough(self._people[texts != ""]):
+        """Of a column of long texts. They are hashed, so no word goes into the schema. Texts that recur are codes."""
+        table = self._database.tables[self._layout.end_of(feature.path)]
+        texts = pa.chunked_array([table.cells[str(feature.column)].dictionary])
+        has_room = self._word_buckets + _WORD_BUCKETS <= _MOST_WORD_BUCKETS
+        if has_room and len(texts) >= _DIFFERENT_TEXTS * table.present:
             entry = {"name": f"{subject}: words", "type": "text", "role": self._role(feature), "feature": feature}
-            whole = self._database.tables[self._layout.end_of(feature.path)].cells[str(feature.column)].dictionary
-            if (column := by_words(Column.model_validate(entry), pa.chunked_array([whole]))).tokens == "words":
+            column = by_words(Column.model_validate(entry), texts)
+            if column.tokens == "words" and self._are_enough(self._people[self._aggregator.values(feature) != ""]):
                 yield column.model_copy(update={"buckets": min(column.buckets, _WORD_BUCKETS)})
 
     def _shares(

@@ -11,6 +11,7 @@ from fedatlas.io.limits import MAX_FEATURES
 from fedatlas.io.reading import ReadOptions, first_rows, read_table
 from fedatlas.io.spelling import loosely
 from fedatlas.io.table import find_name
+from fedatlas.schema import names
 from fedatlas.schema.graph_mapping import columns_of_each
 from fedatlas.schema.links import ANY_TABLE
 from fedatlas.schema.options import (
@@ -24,15 +25,19 @@ from fedatlas.schema.options import (
     TypedGraphOptions,
 )
 from fedatlas.schema.parser import TableParser
-from fedatlas.schema.sketch import Key
+from fedatlas.schema.sketch import NONE, Key
 
 _TRANSLATED = {"nodes", "edges", "id", "source", "target", "ends"}
 _TRANSLATED |= {"labels", "labels_id", "label_time", "edge_time"}
+_OF_UNTIMED_EDGES = _TRANSLATED - {"label_time", "edge_time"} | {"predict", "source_type", "target_type"}
 
 
 def needs_a_database(asked: InitOptions, agreed: Schema | None) -> bool:
     """A graph has one label for a node, one cut-off for a split, one column for a typed id, and an input for a code."""
     given = asked.stated(DatabaseOptions, GraphOptions, LogOptions, TypedGraphOptions).keys()
+    if _scores_edges(asked, agreed) and given <= _OF_UNTIMED_EDGES and asked.label_delay is None:
+        is_whole = asked.edge_file and asked.source and asked.target and bool(asked.nodes) == bool(asked.id)
+        return bool(is_whole and (not agreed or agreed.database) and bool(asked.labels) == bool(asked.labels_id))
     if not asked.nodes or not asked.id or given - _TRANSLATED:
         return False
     if agreed:
@@ -44,8 +49,10 @@ def needs_a_database(asked: InitOptions, agreed: Schema | None) -> bool:
     return bool(asked.label_time) and _has_labels_at_several_times(asked)
 
 
-def as_database(asked: InitOptions) -> InitOptions:
+def as_database(asked: InitOptions, agreed: Schema | None) -> InitOptions:
     """Each file is a table, and each end of an edge is a link. A label's time is the time of its example."""
+    if _scores_edges(asked, agreed):
+        return _of_untimed_edges(asked)
     nodes = dict(asked.node_tables) or {"nodes": Path(str(asked.nodes))}
     edges = dict(asked.edge_tables) or ({"edges": asked.edge_file} if asked.edge_file else {})
     (keys, _), links = _keys(asked), dict[str, str]()
@@ -77,6 +84,40 @@ def as_database(asked: InitOptions) -> InitOptions:
         entity=entity,
         codes=tuple(text.partition("=")[0] for text in asked.codes),
     )
+
+
+def _scores_edges(asked: InitOptions, agreed: Schema | None) -> bool:
+    layout = agreed.database if agreed else None
+    return asked.predict == "edges" or bool(layout and "edges" in layout.above(layout.examples))
+
+
+def _of_untimed_edges(asked: InitOptions) -> InitOptions:
+    """Each edge is an example, and reads the other edges at its two ends. It has no person but by --entity."""
+    nodes = dict(asked.node_tables) or ({"nodes": asked.node_file} if asked.node_file else {})
+    tables, keys = {**nodes, "edges": asked.edge_file}, _keys(asked)[0] if nodes else {}
+    ends = "+".join(asked.source), "+".join(asked.target)
+    links = {f"edges.{end}": table for end, table in zip(ends, _tables_at(ends, asked), strict=True)}
+    if asked.labels:
+        tables["labels"], keys["edges"] = asked.labels, asked.labels_id
+        links[f"labels.{'+'.join(asked.labels_id)}"] = "edges"
+    return InitOptions(**asked.stated(LabelOptions, InputOptions, FormatOptions)).changed(
+        tables=tuple(f"{name}={file}" for name, file in tables.items()),
+        key=tuple(f"{name}.{column}" for name, key in keys.items() for column in key),
+        link=links,
+        entity=asked.entity or NONE,
+    )
+
+
+def _tables_at(ends: tuple[str, str], asked: InitOptions) -> Sequence[str]:
+    """User 7 is not product 7, but payer 7 is payee 7. A name that no file has makes a table of those ids."""
+    if asked.node_tables:
+        return (next(iter(asked.ends.values()), None) or f"{ANY_TABLE}:{ANY_TABLE}").split(":", 1)
+    kinds = asked.source_type or "account", asked.target_type or "account"
+    is_the_id = [bool(find_name(end, ["+".join(asked.id)])) for end in ends]
+    if kinds == ("account", "account") and not any(map(names.is_an_end, ends)) and (any(is_the_id) or not asked.nodes):
+        kinds = names.without_id(ends[0]), names.without_id(ends[1])
+    listed_kind = kinds[is_the_id[1]] if asked.nodes else None
+    return ["nodes" if kind == listed_kind else kind for kind in kinds]
 
 
 def _keys(asked: InitOptions) -> tuple[dict[str, Key], int]:

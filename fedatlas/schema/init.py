@@ -49,7 +49,7 @@ def init_site(asked: InitOptions, folder: Path, *, overwrite: bool = False) -> N
     """Write the folder. Faults in single cells do not stop this, so that `fedatlas check` can list them."""
     agreed = Schema.read(asked.agreed_schema) if asked.agreed_schema else None
     if needs_a_database(asked, agreed):
-        asked = as_database(asked)
+        asked = as_database(asked, agreed)
     refuse_contradictions(asked, agreed)
     if folder.exists() and not folder.is_dir():
         raise ConfigError(f"--out {folder} is a file. Name a folder for this site.")

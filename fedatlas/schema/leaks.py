@@ -56,6 +56,8 @@ class _Suspect(NamedTuple):
     #: If `values` are figures of the column's cells: from some rows to the cells behind them, and a word in those.
     cells_of: Callable[[np.ndarray], np.ndarray] | None = None
     word: str = ""
+    #: Its table has no time, although others have. If one of its cells was written too late, so were the others.
+    taints_its_table: bool = False
     #: Its cells were written after the labels, so it is enough that a value has nearly all the positives.
     is_of_today: bool = False
 
@@ -74,7 +76,9 @@ def find_leaks(tables: SiteTables, site: SiteExamples) -> dict[Source, Leak]:
         if parser and is_trusted(parser, name, own):
             continue
         if evidence := _evidence(suspect, schema):
-            leaks[suspect.source] = Leak(own or "", option_name(tables, table, own), evidence)
+            if suspect.taints_its_table:
+                name, own, evidence = None, None, f"{evidence}, so its rows are written after the label"
+            leaks[table, name] = Leak(own or "", option_name(tables, table, own), evidence)
     return leaks
 
 
@@ -107,7 +111,11 @@ def _features(site: LinkedExamples) -> Iterator[_Suspect]:
             table == layout.examples and name in site.database.labels
         ):
             is_dated = any(step.to_many and layout.tables[step.end].time for step in layout.steps(column.feature.path))
-            yield _Suspect(source, column, records.values[column.name], records.labels, is_dated, "examples")
+            suspect = _Suspect(source, column, records.values[column.name], records.labels, is_dated, "examples")
+            is_undated = table not in layout.paths_up() and not any(
+                layout.tables[one].time for one in layout.above(table)
+            )
+            yield suspect._replace(taints_its_table=bool(layout.time_type) and is_undated)
 
 
 def _nodes_and_edges(tables: SiteTables, site: SiteExamples) -> Iterator[_Suspect]:

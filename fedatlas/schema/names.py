@@ -100,6 +100,12 @@ def is_ending(column: str) -> bool:
     return bool(re.search(in_a_word, loosely(column)) or {"end", "to", "due", "last", "dod"} & set(words(column)))
 
 
+def ending_of(column: str) -> str | None:
+    """The stem of the end that it tells of: `disc` for `discharge_weight` and for `unit_discharge_time`."""
+    found = re.search(r"disch|(?<!dis)clos(ed|ure)|cancel|resol|settl|terminat", loosely(column))
+    return found[0][:4] if found else None
+
+
 def is_entry(column: str) -> bool:
     """Whether it is the time at which a row was written down, which may be long after what it tells of."""
     return bool(re.search(r"enter|record|creat|store|logged|posted|insert|report", loosely(column)))

@@ -93,7 +93,10 @@ def _refuse_unfit_graph(asked: InitOptions, *, is_log: bool) -> None:
 
 def _refuse_incomplete_log(asked: InitOptions) -> None:
     if not (asked.edges and asked.edge_time):
-        raise ConfigError("Predicting edges needs --edges and --edge-time: each is scored by what came before it.")
+        raise ConfigError(
+            "Predicting edges needs --edges, and for a log --edge-time: each is scored by what came before it. Edges "
+            "with no times take none of a log's options, such as --label-delay."
+        )
     if asked.label_time or asked.graph or asked.directed is False:
         raise ConfigError("Predicting edges takes no --label-time, --graph or --no-directed.")
     if asked.labels and not asked.labels_id:

@@ -10,6 +10,7 @@ from fedatlas.data.tables.schema import stated_time
 from fedatlas.data.tables.spelling import loosely
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.schema import names
+from fedatlas.schema.inputs import is_trusted
 from fedatlas.schema.layout import CellType, Feature
 from fedatlas.schema.leak_search import follows
 from fedatlas.schema.log_draft import label_delay
@@ -47,6 +48,7 @@ class TimeFinder:
                     self._leave_out(table, unfit[0], kind)
                     continue
             sketch.entries[table] |= {"time": self._times.get(table), "dated_by": self._dated_by(table, kind)}
+            self._leave_out_endings(table, kind)
         if (delay := self._asked.label_delay) is not None:
             if not self._times.get(sketch.examples):
                 raise ConfigError("--label-delay needs the examples' own table to have their times, as --as-of.")
@@ -74,6 +76,12 @@ class TimeFinder:
         examples = self._sketch.examples
         if column := self._times.get(examples) or self._likely_time(examples, "date"):
             return f"{examples}.{column}"
+        counted = (one for one in self._sketch.columns[examples] if names.is_time(one) and not names.time_unit(one))
+        if self._layout.links_up(examples) and (column := self._times.get(examples, next(counted, None))):
+            raise ConfigError(
+                f"{quoted(column)} seems to say when each example happened. Name it, with --as-of or for --edges with "
+                "--edge-time, so that no example reads later ones. If it is no time, give --tables with --as-of none."
+            )
         for table in filter(self._holds_events, self._types):
             named = (one for one in self._sketch.columns[table] if names.is_time(one))
             if column := self._times.get(table, self._likely_time(table, "date") or next(named, None)):
@@ -157,7 +165,29 @@ class TimeFinder:
                 may_be_length = types[column] == "number" and names.is_ending(time)
                 if is_named or (may_be_length and follows(self._sample(table, column)[filled], lengths[filled])):
                     found[column] = time
+        for column in (one for one in types if types[one] != kind and one not in found and names.ending_of(one)):
+            if endings := [time for time in times if names.ending_of(time) == names.ending_of(column)]:
+                found[column] = max(endings, key=lambda time: np.nan_to_num(self._sample(table, time)).mean())
         return found
+
+    def _leave_out_endings(self, table: str, kind: CellType) -> None:
+        """The columns that tell of an end whose time is in another table, such as `active_at_discharge`."""
+        sketch, types = self._sketch, self._types[table]
+        above = sorted(self._layout.above(table) & self._types.keys() - {table})
+        ends = {
+            names.ending_of(one): f"{name}.{one}"
+            for name in above
+            for one, own in self._types[name].items()
+            if own == kind
+        }
+        for column in [one for one in types if types[one] != kind and one not in sketch.entries[table]["dated_by"]]:
+            is_kept = is_trusted(sketch.tables.parsers[table], column, column)
+            if (ending := names.ending_of(column)) and ending in ends and not is_kept:
+                sketch.left_out[f"{table}.{column}"] = (
+                    f"by its name it is not known before {quoted(ends[ending])}. If it is, add --keep "
+                    + shlex.quote(f"{table}.{column}")
+                )
+                del types[column]
 
     def _sample(self, table: str, column: str) -> np.ndarray:
         """The numbers or times of the same few rows, whichever the column."""

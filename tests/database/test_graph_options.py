@@ -5,7 +5,7 @@ import pytest
 
 import fedatlas
 from fedatlas.data.tables.loading import read_folder
-from tests.database_support import clinic, day, inputs_of, write_database
+from tests.database_support import clinic, day, inputs_of, reviews, write_database
 from tests.tables_support import command, run_tables, site_data
 
 
@@ -98,3 +98,43 @@ def test_a_visits_score_does_not_depend_on_its_patients_later_visits(times, tmp_
         before = dict(zip((scores := model.predict(site, use=use)).ids, scores.scores, strict=True))
         after = model.predict(nodes=files, edges={"of": files["visit"]}, use=use)
         assert after.scores == pytest.approx([before[name] for name in after.ids], abs=1e-6)
+
+
+REVIEWS = "--edges @reviews.csv --source user --target product --predict edges"
+
+
+@pytest.mark.parametrize(
+    ("options", "tables"),
+    [
+        ("", {"user", "product"}),
+        ("--nodes @users.csv --id user", {"nodes", "product"}),
+        ("--nodes buyer=@users.csv --id user --nodes item=@products.csv --id item=product", {"buyer", "item"}),
+    ],
+)
+def test_an_edge_with_no_time_reads_the_other_edges_at_its_ends(options, tables, tmp_path):
+    rows = reviews()
+    files = {"users": [["user", "age"], *([n, 20 + n % 50] for n in range(150))], "reviews": rows}
+    files["products"] = [["product", "price"], *([n, n * n] for n in range(60))]
+    inputs = inputs_of(init(tmp_path, files, f"{REVIEWS} --label fake {options}"))
+    assert read_folder(tmp_path)[0].database.tables.keys() == {"edges", *tables}
+    for end in (0, 1):
+        mean = np.mean([row[2] for row in rows if row[end] == rows[1][end]])
+        assert any(value == pytest.approx(mean) for name, value in inputs["1"].items() if name.endswith(": mean"))
+
+
+def test_edges_with_no_times_are_learned_from_and_scored(tmp_path):
+    site = init(tmp_path / "site", {"reviews": reviews()}, f"{REVIEWS} --label fake")
+    other = init(tmp_path / "other", {"reviews": reviews(1000)}, f"{REVIEWS} --label fake --schema {site}/schema.yaml")
+    run = run_tables(tmp_path, [site, other], "rounds=20", "model.learning_rate=0.3", "dataset.metric=roc_auc")
+    assert run.results.test.mean > 0.85
+    model = fedatlas.load(run.folder / "sites" / "site")
+    assert (model.predict(edges=site / "data" / "reviews.csv").scores == model.predict(site).scores).all()
+    stars = init(tmp_path / "stars", {"reviews": reviews()}, f"{REVIEWS} --label stars --task regression")
+    assert read_folder(stars)[0].label.task == "regression"
+
+
+def test_edges_whose_time_is_not_named_are_refused(tmp_path, capsys):
+    rows = [[*row, place or "step"] for place, row in enumerate(reviews())]
+    options = f"{REVIEWS} --label fake".replace("@", f"{write_database(tmp_path, {'reviews': rows})}/").split()
+    assert command("init", *options, "--out", tmp_path / "site") != 0
+    assert "--edge-time" in capsys.readouterr().err

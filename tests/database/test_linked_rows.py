@@ -9,7 +9,7 @@ from fedatlas.data.sources import load_pooled, load_site
 from fedatlas.data.tables.features import input_names
 from fedatlas.datasets.opening import read_folder
 from fedatlas.settings.tables import TablesSettings
-from tests.database_support import clinic, day, init_clinic, init_database, inputs_of, write_database
+from tests.database_support import clinic, day, init_clinic, init_database, inputs_of, reviews, write_database
 from tests.tables_support import read_csv, run_tables
 
 
@@ -105,16 +105,6 @@ def test_small_numbers_that_name_something_else_are_no_link(tmp_path):
     tables = staff()
     tables["employee"][0][1] = "office_id"
     assert not read_folder(init_database(tmp_path, tables, "--label", "quit"))[0].database.links
-
-
-def reviews(count=900):
-    """A review is fake if its stars are far from those that its product usually gets."""
-    rng, rows = np.random.default_rng(0), [["user", "product", "stars", "fake"]]
-    for _ in range(count):
-        user, product, is_fake = rng.integers(150), rng.integers(60), rng.random() < 0.25
-        stars = rng.normal(3 + (-1) ** (product + is_fake), 0.5)
-        rows.append([f"u{user}", f"p{product}", round(stars, 1), int(is_fake)])
-    return rows
 
 
 def test_without_times_a_review_reads_its_products_reviews_by_other_people(tmp_path):

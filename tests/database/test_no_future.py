@@ -242,3 +242,20 @@ def test_offsets_in_a_coarser_unit_are_left_out_until_their_unit_is_stated(tmp_p
     assert "--time hourly.hour=60" in capsys.readouterr().out
     inputs = inputs_of(init_database(tmp_path / "b", tables, *options, "--time", "hourly.hour=60"))
     assert inputs["7"]["hourly.pulse: mean"] == 7 + 23 / 2
+
+
+def test_what_is_written_at_a_discharge_is_not_read_before_it(tmp_path, capsys):
+    rng, stays = np.random.default_rng(0), range(200)
+    tables = {
+        "stay": [["stay_id", "age", "unit_discharge_offset", "discharge_weight", "died"]],
+        "drug": [["stay_id", "offset", "dose", "active_at_discharge"]],
+        "summary": [["stay_id", "outcome", "days_ventilated"]],
+    }
+    for stay in stays:
+        tables["stay"].append([stay, rng.integers(20, 90), rng.integers(2000, 9000), rng.integers(50, 99), stay % 2])
+        tables["drug"] += [[stay, rng.integers(3000), rng.integers(9), rng.integers(2)] for _ in range(3)]
+        tables["summary"] += [[stay, ("alive", "expired")[stay % 2], rng.integers(9) + stay % 2]] * 2
+    read = " ".join(inputs_of(init_database(tmp_path, tables, "--label", "died", "--as-of", "1440"))["0"])
+    assert "drug.dose" in read and "discharge" not in read and "summary" not in read
+    told = capsys.readouterr().out
+    assert "--keep drug.active_at_discharge" in told and "--keep summary" in told
