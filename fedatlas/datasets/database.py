@@ -1,8 +1,7 @@
 """Linked tables as Records: a row for each example, with its features as the columns."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -10,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedatlas.data.tables.cells import as_numpy, cells_of, convert
-from fedatlas.data.tables.faults import Fault, counted, listed, quoted
+from fedatlas.data.tables.faults import counted, listed, quoted
 from fedatlas.data.tables.features import columns_in_order
 from fedatlas.data.tables.owners import Owners, numbered
 from fedatlas.data.tables.parsing import positions_in
@@ -221,10 +220,6 @@ def fixed_time(layout: Layout, own: str | None, zone: str) -> float:
     if np.isnan(time := clock.read(text)):
         raise ConfigError(f"--as-of needs TABLE.COLUMN, or {TIME_EXAMPLES[clock.kind]}. Got {quoted(text)}.")
     return time
-
-
-def unpinned(tables: SiteTables, *, row_by_row: bool) -> Iterator[Fault]:  # moved
-    return tables.unpinned(Path("SITE_DIR"), None) if row_by_row else tables.guessed(Path("SITE_DIR"))  # type: ignore[arg-type]
 
 
 def _stated_parts(tables: SiteTables, database: Database, examples: Examples, text: str) -> np.ndarray:

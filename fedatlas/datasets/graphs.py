@@ -100,10 +100,11 @@ class GraphExamples(SiteExamples):
         return parts.part(index), self.rows[parts.own(index)[: len(self.rows)]]
 
     def to_score(self, recipe: Recipe) -> Unseen:
-        whole = self.whole
-        if recipe.mapping.label_time and whole.label_times is None:  # then every node is scored as of now
+        whole, notes = self.whole, self.notes
+        if recipe.agreed.as_of_examples and (column := recipe.mapping.label_time) and whole.label_times is None:
             whole = replace(whole, label_times=np.full(whole.num_accounts, np.nan))
-        return Unseen(recipe, whole, self.rows, self.notes, self.owners)
+            notes = (*notes, f"These files have no {quoted(column)}, so every node is scored as of now.")
+        return Unseen(recipe, whole, self.rows, notes, self.owners)
 
     @cached_property
     def _cut(self) -> Callable[[Rehearsal], Cut]:

@@ -86,17 +86,21 @@ def read_unseen(
         what, earlier = ("transactions", "fraud") if schema.predict == "edges" else ("tables", "label")
         warnings.append(f"These {what} have no label column, so no earlier {earlier} counts towards a score.")
     look(tables)
+    if with_labels.has_labels and not needs_labels:
+        with suppress(DataError):
+            site = site.with_labels(with_labels.afresh())
+    timed = with_labels.afresh()
     with suppress(DataError):
-        site = site.with_labels(with_labels.afresh()) if with_labels.has_labels and not needs_labels else site
-    with suppress(DataError):
-        site = site.with_label_times(with_labels.afresh())
+        site = site.with_label_times(timed)
+    if schema.as_of_examples:  # a time that is misread would show an example its future
+        raise_errors(timed.faults)
     if rehearsal and rehearsal.owner:
         if all(map(tables.columns_named, rehearsal.owner)):
             site = site.owned_by(tables, rehearsal.owner)
         else:
             owner = listed(rehearsal.owner)
             warnings.append(f"The rehearsal was cut by {owner}. These files lack it, and are one site's.")
-    del tables, with_labels
+    del tables, with_labels, timed
     pa.default_memory_pool().release_unused()
     unseen = site.to_score(recipe)
     return replace(unseen, warnings=(*unseen.warnings, *warnings))

@@ -56,9 +56,6 @@ class SiteTables:
     def sections(self) -> Mapping[str, TableParser]:
         return self.parsers
 
-    def with_label(self, _table: str) -> "SiteTables":
-        return self
-
     def afresh(self) -> "SiteTables":
         """The same tables, for a reading whose faults are not to be noted in these."""
         parsers = {name: TableParser(one.table, one.mapping, one.zone) for name, one in self.parsers.items()}

@@ -41,7 +41,7 @@ class Visibility(NamedTuple):
             reads, hears = reads & ~(within & is_scored[ends].all(axis=0)), hears & ~within
         if schema.as_of_examples and records.edge_times is not None:
             # A shared node speaks to examples of all times, so it knows nothing that has a time. No other speaks.
-            until = np.where(is_scored, _example_times(records), np.where(is_shared, -np.inf, np.inf))
+            until = np.where(is_scored, _example_times(schema, records), np.where(is_shared, -np.inf, np.inf))
             reads, hears = reads & ~(records.edge_times > until[ends]), hears & is_shared[ends[::-1]]
         return cls(reads, reads & hears, until)
 
@@ -71,13 +71,13 @@ def _is_scored(schema: Schema, records: Records) -> np.ndarray:
     return np.pad(scored, (0, len(records.ids) - records.num_accounts))
 
 
-def _example_times(records: Records) -> np.ndarray:
-    """Each node's label's time, or now if that is blank. With no label times at all, the time of its latest edge."""
+def _example_times(schema: Schema, records: Records) -> np.ndarray:
+    """Each node's label's time, or else now. Of a person's examples with no label times, that of its latest edge."""
+    times = np.full(len(records.ids), np.inf)
     if records.label_times is not None:
-        outsiders = len(records.ids) - records.num_accounts
-        return np.pad(np.nan_to_num(records.label_times, nan=np.inf), (0, outsiders))
-    times = np.full(len(records.ids), -np.inf)
-    np.fmax.at(times, records.edges.ravel(), np.tile(np.asarray(records.edge_times), 2))
+        times[: records.num_accounts] = np.nan_to_num(records.label_times, nan=np.inf)
+    elif schema.examples_apart and schema.types:
+        np.fmax.at(times := -times, records.edges.ravel(), np.tile(np.asarray(records.edge_times), 2))
     return times
 
 

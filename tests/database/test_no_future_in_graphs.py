@@ -10,7 +10,9 @@ import fedatlas
 from fedatlas.data.graph import Place
 from fedatlas.data.storage import dense
 from fedatlas.data.tables.features import input_names
+from fedatlas.data.tables.recipe import Recipe
 from fedatlas.datasets import logs, source
+from fedatlas.datasets.loading import read_unseen
 from fedatlas.datasets.opening import read_folder
 from fedatlas.settings.tables import TransactionsSettings
 from tests import tables_support
@@ -195,3 +197,22 @@ def test_a_transaction_reads_no_later_row_and_no_label_that_is_not_yet_known(see
     after = inputs_by_id(logs.load_site(settings, Place(0, 1, 0, Path())))
     assert changed(before, after, [line for line, row in enumerate(rows, 1) if row[3] <= day(NOW)]) == []
     assert changed(before, after, [line for line, row in enumerate(rows, 1) if row[3] > day(NOW)])
+
+
+def test_new_files_may_lack_labels_and_times_but_not_have_a_bad_time(tmp_path):
+    tables = bank(0, closes=True)
+    site = init(tmp_path, tables, "--edge-time time --label-time at")
+    recipe = Recipe.checked(tables_support.site_data(site).preprocessing)
+
+    def unseen(nodes):
+        write_database(site / "data", tables | {"nodes": nodes})
+        return read_unseen(recipe, site, recipe.mapping)
+
+    header, first, *others = tables["nodes"]
+    odd = unseen([header, [*first[:2], "perhaps", first[3]], *others]).records
+    assert dict(zip(odd.ids, odd.labels, strict=True)) == {first[0]: -1} | {row[0]: row[2] for row in others}
+    bare = unseen([row[:2] for row in tables["nodes"]])
+    assert bare.warnings == ("These files have no 'at', so every node is scored as of now.",)
+    assert next(bare.graphs())[1].features.tolist() != next(unseen(tables["nodes"]).graphs())[1].features.tolist()
+    with pytest.raises(fedatlas.FedAtlasError, match="Not a date"):
+        unseen([header, [*first[:3], "soon"], *others])
