@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fedatlas.data.labels import is_labelled
 from fedatlas.data.tables.column_draft import commonest_spellings
@@ -16,18 +17,21 @@ from fedatlas.data.tables.encoding import CLIP, scaled
 from fedatlas.data.tables.features import input_names
 from fedatlas.data.tables.graph_sets import graph_faults
 from fedatlas.datasets.examples import SiteExamples
+from fedatlas.datasets.keys import bare_ids
 from fedatlas.datasets.loading import parse_examples
 from fedatlas.datasets.logs import calendar_of
 from fedatlas.datasets.opening import open_tables, read_folder
 from fedatlas.datasets.splits import PART_NAMES, Clock, SplitRule, assign, log_cutoffs
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.errors import ConfigError, DataError
+from fedatlas.features.database import Database
 from fedatlas.io.cells import as_numpy
 from fedatlas.io.faults import Fault, counted, listed, quoted, raise_errors
 from fedatlas.schema.derived import derived_columns
 from fedatlas.schema.inputs import ReadColumn, bare_records, example_labels, is_trusted, option_name, read_columns
+from fedatlas.schema.layout import Link
 from fedatlas.schema.leaks import leak_faults
-from fedatlas.schema.parser import positions_in
+from fedatlas.schema.parser import TableParser, positions_in
 from fedatlas.schema.people import FEWEST_PEOPLE
 from fedatlas.settings.tables import TablesSettings, TransactionsSettings
 from fedatlas.targets import target_of
@@ -36,7 +40,7 @@ from fedatlas.targets.base import Splits, label_columns
 #: A category with at most so many values, none of which is the schema's, has other words for them.
 _FEW_VALUES = 5
 #: How the loader's warnings start where rows would join the wrong party. In new files to score, those are damage.
-_DAMAGED_IDS = ("A spreadsheet has", "An id that is another but", "Unknown endpoint that is an id but")
+_DAMAGED_IDS = ("An id that is another but", "Unknown endpoint that is an id but")
 
 
 class Findings(NamedTuple):
@@ -79,8 +83,8 @@ def cell_faults(tables: SiteTables) -> Iterator[Fault]:
     for parser in tables.parsers.values():
         for fault in dict.fromkeys(parser.faults):
             columns = [fault.column] if fault.column in parser.table.columns else fault.column.split(":")
-            if fault.problem.startswith(_DAMAGED_IDS) and not is_trusted(parser, *columns):
-                remedy = f"{fault.remedy} If the ids are right as they are, give --keep {shlex.quote(columns[-1])}."
+            if fault.problem.startswith(_DAMAGED_IDS) and not any(map(parser.is_as_written, columns)):
+                remedy = f"{fault.remedy} If they are meant, give --as-written {shlex.quote(columns[-1])}."
                 yield replace(fault, remedy=remedy, is_error=True)
             else:
                 yield fault
@@ -93,26 +97,39 @@ def misfits(tables: SiteTables, site: SiteExamples) -> Iterator[Fault]:
             yield from _misfit(read, shlex.quote(option_name(tables, table, read.source)), site)
     if tables.edges and tables.mapping.edges and (column := tables.mapping.edges.time):
         times, column = site.records()[0].edge_times, tables.edges.table.require(column)
-        if times is not None and (~np.isnan(times)).sum() >= 100 and not is_trusted(tables.edges, column):
+        if times is not None and (~np.isnan(times)).sum() >= 100 and not tables.edges.is_as_written(column):
             first, last = np.nanquantile(times, [0.02, 0.98])
             stray = (last > first) & (np.abs(times - (first + last) / 2) > 10 * (last - first))
-            remedy = f"Correct it if it is a placeholder or a typing error. If not, give --keep {shlex.quote(column)}."
+            remedy = f"Correct it, or if it is meant, give --as-written {shlex.quote(column)}."
             yield from tables.edges.table.fault(column, stray, "Far from the other times: {}.", remedy)
-    layout = site.schema.database
-    for link in (one for one in (layout.links if layout else ()) if {one.table, one.target} <= tables.parsers.keys()):
-        text, targets = tables.parsers[link.table].table, site.database.targets[link.name]
-        lost = targets[: len(text)] >= (present := site.database.tables[link.target].present)
-        problem = f"{quoted(link.target)} has no row for {counted(int(lost.sum()), 'row')} of this table: {{}}."
-        is_all = bool(present and lost.sum() == (targets >= 0).sum())
-        remedy = "Check the export, and how the ids are written." if is_all else "Its columns count as missing there."
-        yield from text.fault(text.find(link.columns[0]) or "", lost, problem, remedy, is_error=is_all)
+    for link in site.schema.database.links if site.schema.database else ():
+        if {link.table, link.target} <= tables.parsers.keys():
+            yield from _lost_links(tables.parsers[link.table], link, site.database)
+
+
+def _lost_links(parser: TableParser, link: Link, database: Database) -> Iterator[Fault]:
+    """Rows that name a key which the other table lacks. It is an error if all do, or if only the spelling differs."""
+    target, rows = database.tables[link.target], database.targets[link.name][: len(parser.table)]
+    if not (lost := rows >= target.present).any() or target.keys is None:
+        return
+    column, remedy = parser.table.find(link.columns[0]) or "", "Its columns count as missing there."
+    known, strangers = (bare_ids(pc.utf8_lower(keys)) for keys in (target.keys[: target.present], target.keys))
+    misspelt = lost & as_numpy(pc.is_in(strangers, known.combine_chunks())).astype(bool)[rows]
+    if misspelt.any() and not parser.is_as_written(column):
+        lost, option = misspelt, shlex.quote(f"{link.table}.{column}")
+        remedy = f"Only case or zeros differ. See --ignore-leading-zeros, or if it is meant, --as-written {option}."
+    is_error = lost is misspelt
+    if not is_error and target.present and lost.sum() == (rows >= 0).sum():
+        is_error, remedy = True, "Check the export, and how the ids are written."
+    problem = f"{quoted(link.target)} has no row for {counted(int(lost.sum()), 'row')} of this table: {{}}."
+    yield from parser.table.fault(column, lost, problem, remedy, is_error=is_error)
 
 
 def _misfit(read: ReadColumn, option: str, site: SiteExamples) -> Iterator[Fault]:
     """A column of which nearly nothing fits would be read wrongly, and is an error."""
     (parser, source, column, cells), found = read, list[Fault]()
-    settle = f"To go on, give `fedatlas init` --ignore {option}, or --keep {option}."
-    may_stop = not is_trusted(parser, source)
+    settle = f"To go on, give `fedatlas init` --ignore {option}, or --as-written {option}."
+    may_stop = not parser.is_as_written(source)
     if column.type in ("category", "text"):
         places = positions_in(pa.chunked_array([cells.dictionary]), column.values)[as_numpy(cells.indices)]
         is_known, other = places != -1, places < -1

@@ -72,7 +72,8 @@ def _about_the_file(table: RawTable) -> str:
 def _roles(site: NewSite, table: str, records: Records) -> Iterator[Row]:
     """The columns that are labels, keys, links and times."""
     parser, layout = site.tables.parsers[table], site.schema.database
-    file, time, times = parser.mapping, ("", None), None
+    file, times = parser.mapping, None
+    time: tuple[str, str | None] = ("", None)
     roles: dict[str, tuple[str | None, ...]] = {"label": (file.label, *file.more_labels)}
     if layout:
         links = (column for link in layout.links_of(table) for column in link.columns)

@@ -197,7 +197,7 @@ class GraphMappingDraft(MappingDraft):
 
     def _own_encoders(self, found: Mapping[Column, str | None]) -> dict[str, str]:
         """By the schema's name of a column: this site's copy of its model, if that is not where the schema says."""
-        encoders = {}
+        encoders: dict[str, str] = {}
         for name, model in self.encoders.items():
             if not (meant := {one.name: one.encoder for one, own in found.items() if own == name and one.encoder}):
                 raise ConfigError(f"--encode: the agreed schema names no model for {quoted(name)}. Leave it out.")

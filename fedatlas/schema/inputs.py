@@ -39,7 +39,7 @@ def read_columns(tables: SiteTables, site: SiteExamples, table: str) -> Iterator
 def _entries_of(schema: Schema, table: str) -> Iterator[Column]:
     layout = schema.database
     assert layout
-    plain = {
+    plain: dict[tuple[str | None, str], Column] = {
         (one.feature.column, one.type): one
         for one in schema.columns
         if one.feature

@@ -108,7 +108,7 @@ class FormatOptions(CellFormat):
     ignore_leading_zeros: bool = option("", "take the ids 010 and 10 to be the same", False)
     header: bool = option("", "the first row holds the names, though it looks like data", False)
     totals: Literal["skip", "keep"] | None = option("", "for a row that could be data, or totals or a closing note")
-    as_written: Texts = option("COL", "its ids or dates are meant, though they look damaged", ())
+    as_written: Texts = option("COL", "its values are meant, though they look damaged or unlike the schema's", ())
     row_id: Texts = option("COL", "each row's own id, such as a transaction's; or none", ())
     repeats: Literal["first", "last", "keep"] | None = option(
         "", "which of the rows with one id counts (default: they must agree)"

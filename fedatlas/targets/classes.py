@@ -67,7 +67,7 @@ class Classes(Target):
             raise refusal(parser, f"{limit} Name a column of classes with --label.")
         classes, yes = tuple(sorted(counts)), _the_yes(counts)
         # A yes and a no tell nothing beyond the label's name, and what the user typed does not come from the rows.
-        public = list(classes) if hints.is_public or yes else [positive, file and file.unlisted]
+        public = list(classes) if hints.is_public or yes else [positive, file.unlisted if file else None]
         if positive is None and len(classes) == 2:
             positive = yes or min(reversed(classes), key=lambda text: (counts[text], not truth(text)))
         public += widely_held(classes, parser.cells(name, name).take(hints.rows), hints.people)

@@ -40,7 +40,7 @@ def planted(rows, line, column, cell):
         ("accounts", "is_fraud", "NA", 0, ["counts as unlabelled", "`label.classes`"]),
         ("transactions", "time", "yesterday", 1, ["Not a date", "Write it like"]),
         ("transactions", "payer", "NOBODY", 0, ["Unknown endpoint", "add it to the node table"]),
-        ("transactions", "payer", "a0001", 1, ["but for its case", "ids as text", "--keep payer"]),
+        ("transactions", "payer", "a0001", 1, ["but for its case", "ids as text", "--as-written payer"]),
     ],
 )
 def test_a_planted_fault_is_named(file, column, cell, status, words, tmp_path, capsys):

@@ -25,26 +25,40 @@ def with_cell(rows, column, cell):
     [
         (changed(NODES, "country", {"DE": "276", "NA": "516", "中国": "156"}.get), EDGES, "country", "schema lacks"),
         (changed(NODES, "balance", lambda cell: cell.replace(".", "")), EDGES, "balance", "far outside"),
-        (NODES, with_cell(EDGES, "time", "1901-01-01 00:00:00"), "time", "Far from the other times"),
-        (NODES, with_cell(EDGES, "payer", "1.23E+11"), "payer", "has rounded the id"),
+        (NODES, with_cell(EDGES, "time", "1990-01-01 00:00:00"), "time", "Far from the other times"),
         (NODES, with_cell(EDGES, "payee", "0007"), "payee", "but for its case, leading zeros"),
     ],
-    ids=["other codes", "cents", "a placeholder time", "a rounded id", "a padded id"],
+    ids=["other codes", "cents", "a placeholder time", "a padded id"],
 )
-def test_it_stops_until_the_column_is_kept(nodes, edges, column, problem, agreed, tmp_path, capsys):
+def test_it_stops_until_the_column_is_said_to_be_meant(nodes, edges, column, problem, agreed, tmp_path, capsys):
     site = make_site(tmp_path, nodes, edges, "--schema", agreed)
     assert "The files have 1 error" in capsys.readouterr().out
     assert command("check", site) == 1
-    with pytest.raises(DataError, match=f"{problem}.*--keep {column}"):
+    with pytest.raises(DataError, match=f"{problem}.*--as-written {column}"):
         run_tables(tmp_path, [site])
-    assert command("check", make_site(tmp_path, nodes, edges, "--schema", agreed, "--keep", column, "--force")) == 0
+    assert (
+        command("check", make_site(tmp_path, nodes, edges, "--schema", agreed, "--as-written", column, "--force")) == 0
+    )
 
 
 def test_a_linked_table_in_another_unit_stops_too(tmp_path, capsys):
     first, tables = init_clinic(tmp_path / "first", clinic()), clinic(seed=1)
     tables["lab"] = changed(tables["lab"], "value", lambda value: 1e9 * (value + 1e3))
     assert command("check", init_clinic(tmp_path / "other", tables, "--schema", first / "schema.yaml")) == 1
-    assert "--ignore lab.value, or --keep lab.value" in capsys.readouterr().out
+    assert "--ignore lab.value, or --as-written lab.value" in capsys.readouterr().out
+
+
+def test_links_that_lost_their_zeros_stop_until_that_is_settled(tmp_path, capsys):
+    tables = clinic()
+    for name, rows in tables.items():
+        if "patient_id" in rows[0]:
+            tables[name] = changed(rows, "patient_id", lambda cell: f"{int(cell[1:]):02d}")
+    tables["lab"] = changed(tables["lab"], "patient_id", lambda cell: str(int(cell)))
+    assert command("check", init_clinic(tmp_path / "a", tables)) == 1
+    assert "--as-written lab.patient_id" in capsys.readouterr().out
+    for option in (["--ignore-leading-zeros"], ["--as-written", "lab.patient_id"]):
+        assert command("check", init_clinic(tmp_path / option[0][2:], tables, *option)) == 0
+        assert ("has no row" in capsys.readouterr().out) == (option[0] == "--as-written")
 
 
 @pytest.mark.parametrize("lost", [0, 0.1])
