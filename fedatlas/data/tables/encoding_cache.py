@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from fedatlas.data.tables.pretrained import pretrained
+from fedatlas.data.tables.pretrained import files_of, pretrained
 from fedatlas.data.tables.schema import Encoder
 from fedatlas.errors import DataError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CACHE_VARIABLE = "FEDATLAS_CACHE"
 #: Kept as each so many are done, so that a stop loses little.
 _AT_ONCE = 1024
@@ -27,7 +27,7 @@ def cached_encodings(encoder: Encoder, model: str, cells: Sequence[str]) -> np.n
     vectors, folder = np.empty((len(cells), encoder.width), np.float32), _folder()
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with closing(sqlite3.connect(folder / f"{encoder.sha256}.sqlite", _WAIT_SECONDS)) as cache:
+        with closing(sqlite3.connect(folder / f"{_identity(encoder)}.sqlite", _WAIT_SECONDS)) as cache:
             cache.execute("CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector BLOB)")
             new = []
             for row, key in enumerate(keys):
@@ -52,11 +52,19 @@ def _folder() -> Path:
     return Path(os.environ.get(CACHE_VARIABLE) or "~/.cache/fedatlas").expanduser() / f"encodings-{FORMAT_VERSION}"
 
 
+def _identity(encoder: Encoder) -> str:
+    return hashlib.sha256(encoder.model_dump_json(include={"sha256", "files"}).encode()).hexdigest()
+
+
 def _encoded(encoder: Encoder, model: str, cells: Sequence[str]) -> np.ndarray:
-    loaded = pretrained(model)
-    if loaded.entry.model_copy(update={"model": encoder.model}) != encoder:
-        raise DataError(
-            f"The model at {model!r} has other weights than the schema's {encoder.model!r}. Get the agreed copy, and "
-            "name its folder with `fedatlas init --encode COLUMN=FOLDER`."
-        )
-    return loaded.encode(cells)
+    """The files are compared before any is loaded. A schema that lists none is held to its weights."""
+    revision = encoder.revision if model == encoder.model else None
+    files = files_of(model, revision)[2] if encoder.files else ()
+    unlike = sorted({file.rpartition(":")[0] for file in {*files} ^ {*encoder.files}})
+    if not unlike and (loaded := pretrained(model, revision)).entry.sha256 == encoder.sha256:
+        return loaded.encode(cells)
+    raise DataError(
+        f"The model at {model!r} has other weights or files than the schema's {encoder.model!r}: "
+        f"{', '.join(unlike) or 'its weights'}. Get the whole agreed copy, and name its folder with "
+        "`fedatlas init --encode COLUMN=FOLDER`."
+    )

@@ -1,8 +1,9 @@
 """A pretrained model from the Hugging Face hub or a folder, which turns texts or images into vectors of length 1."""
 
 import hashlib
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, lru_cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal
@@ -15,38 +16,46 @@ from fedatlas.errors import ConfigError, DataError
 
 _BATCH = 32
 _MOST_TOKENS = 512
+#: What transformers reads of a model: its configuration, its weights, and its tokenizer or preprocessor.
+_FILES = (
+    *("config.json", "model*.safetensors", "model.safetensors.index.json", "*processor_config.json"),
+    *("tokenizer*", "vocab*", "merges.txt", "special_tokens_map.json", "added_tokens.json", "*.model"),
+)
 
 
 class Pretrained:
     """It loads weights from safetensors only, and runs no code that comes with a model."""
 
-    def __init__(self, name: str) -> None:
-        if not find_spec("transformers"):
-            raise ConfigError(f"Encoding with {name} needs an optional extra. Run: pip install 'fedatlas[encoders]'")
+    def __init__(self, name: str, revision: str | None = None) -> None:
+        folder, revision, files = files_of(name, revision)
         import transformers
 
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
-        try:
+        with _explaining(name):
             model, loading = transformers.AutoModel.from_pretrained(
-                name, use_safetensors=True, trust_remote_code=False, output_loading_info=True
+                folder, use_safetensors=True, trust_remote_code=False, output_loading_info=True
             )
             self._reads: Literal["text", "images"] = "images" if model.main_input_name == "pixel_values" else "text"
             preparer = transformers.AutoImageProcessor if self._reads == "images" else transformers.AutoTokenizer
-            self._prepare = preparer.from_pretrained(name, trust_remote_code=False)
+            self._prepare = preparer.from_pretrained(folder, trust_remote_code=False)
+            # Without its files, transformers builds a tokenizer to which every word is unknown.
+            if self._reads == "text" and len(self._prepare) <= len(self._prepare.all_special_tokens):
+                raise ValueError("its tokenizer's files are missing, so all texts would be the same to it.")
             self._model = (model.get_encoder() if model.config.is_encoder_decoder else model).float().eval()
             trial = self._vectors([Image.new("RGB", (64, 64))] if self._reads == "images" else ["a trial"])
-        except (OSError, ValueError, ImportError, AttributeError, RuntimeError) as error:
-            cause = (str(error).strip() or repr(error)).splitlines()[0]
-            raise DataError(
-                f"Cannot encode with the model {name!r}: {cause}\nName a model of text or of images on the Hugging "
-                "Face hub, with safetensors weights, or a folder that holds one."
-            ) from None
         digest = hashlib.sha256()
         for key, values in sorted(model.state_dict().items()):
             if key not in loading["missing_keys"]:  # those are drawn at random, and not used
                 digest.update(values.numpy().tobytes())
-        self.entry = Encoder(model=name, reads=self._reads, width=trial.shape[1], sha256=digest.hexdigest())
+        self.entry = Encoder(
+            model=name,
+            reads=self._reads,
+            width=trial.shape[1],
+            sha256=digest.hexdigest(),
+            revision=revision,
+            files=files,
+        )
 
     def encode(self, cells: Sequence[str]) -> np.ndarray:
         """Texts, or the paths of images."""
@@ -69,7 +78,50 @@ class Pretrained:
             return torch.nn.functional.normalize(vectors).numpy()
 
 
-pretrained = lru_cache(maxsize=2)(Pretrained)
+def pretrained(name: str, revision: str | None = None) -> Pretrained:
+    return _loaded(name, revision, files_of(name, revision)[2])
+
+
+@lru_cache(maxsize=2)
+def _loaded(name: str, revision: str | None, _files: object) -> Pretrained:
+    return Pretrained(name, revision)
+
+
+def files_of(name: str, revision: str | None) -> tuple[Path, str | None, tuple[str, ...]]:
+    """The model's folder, its commit if it is from the hub, and NAME:SHA-256 for each file that is read."""
+    if not find_spec("transformers"):
+        raise ConfigError(f"Encoding with {name} needs an optional extra. Run: pip install 'fedatlas[encoders]'")
+    with _explaining(name):
+        on_hub = not Path(name).is_dir()
+        folder = _snapshot(name, revision) if on_hub else Path(name)
+        files = sorted({file for pattern in _FILES for file in folder.glob(pattern) if file.is_file()})
+        digests = tuple(f"{file.name}:{_digest(file, file.stat().st_mtime_ns)}" for file in files)
+    return folder, folder.name if on_hub else None, digests
+
+
+@cache
+def _snapshot(name: str, revision: str | None) -> Path:
+    from huggingface_hub import snapshot_download
+
+    return Path(snapshot_download(name, revision=revision, allow_patterns=list(_FILES)))
+
+
+@cache
+def _digest(path: Path, _changed: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextmanager
+def _explaining(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, ImportError, AttributeError, RuntimeError) as error:
+        cause = (str(error).strip() or repr(error)).splitlines()[0]
+        raise DataError(
+            f"Cannot encode with the model {name!r}: {cause}\nName a model of text or of images on the Hugging "
+            "Face hub, with safetensors weights, or a folder that holds one."
+        ) from None
 
 
 def model_at(name: str) -> str:

@@ -51,6 +51,10 @@ class Encoder(StrictModel):
     width: int = Field(ge=1, le=MAX_FEATURES)
     #: Of its weights, so that all sites are known to have the same.
     sha256: str = Field(pattern=r"^[0-9a-f]{64}$")
+    #: On the hub: the commit that every site fetches.
+    revision: str | None = Field(default=None, pattern=r"^[0-9a-f]{40}$", exclude_if=lambda commit: commit is None)
+    #: NAME:SHA-256 for each of its files: weights, configuration, and tokenizer or preprocessor.
+    files: tuple[str, ...] = Field(default=(), exclude_if=lambda files: not files)
 
 
 class Column(StrictModel):

@@ -64,7 +64,7 @@ def test_a_column_is_encoded_once_and_learnt_from(tmp_path, monkeypatch, column,
     )
     assert read_folder(site)[0].columns[0].encoder.width == 16
 
-    monkeypatch.setattr(encoding_cache, "pretrained", lambda _: pytest.fail("the encodings are cached"))
+    monkeypatch.setattr(encoding_cache, "pretrained", lambda *_: pytest.fail("the encodings are cached"))
     run = run_tables(tmp_path, [site], "sites=2", "rounds=20", "compare_alone=false")
     scores = fedatlas.load(run.folder / "sites" / "site-1").predict(site)
     assert scores.scores[1::2].min() > scores.scores[2::2].max()
@@ -91,6 +91,32 @@ def test_another_site_names_its_own_copy_which_must_be_the_agreed_model(tmp_path
     assert "other weights" in capsys.readouterr().err
     assert ward(tmp_path / "second", *agreed, "--encode", f"note={copy}") == 0
     np.testing.assert_allclose(site_data(tmp_path / "second").test.graph.features, features, atol=1e-5)
+
+
+def test_a_copy_without_its_tokenizer_is_refused_until_it_is_mended(tmp_path, capsys):
+    first, model = tmp_path / "first", text_model(tmp_path / "model")
+    own = ("--ignore", "scan", "--keep", "note")
+    assert ward(first, "--encode", f"note={model}", *own) == 0
+    features, agreed = site_data(first).test.graph.features, ("--schema", first / "schema.yaml", "--keep", "note")
+    shutil.rmtree(tmp_path / "cache")
+    copy = shutil.copytree(model, tmp_path / "copy", ignore=shutil.ignore_patterns("tokenizer*", "vocab*"))
+    assert ward(tmp_path / "drafted", "--encode", f"note={copy}", *own) == 2
+    assert "tokenizer's files are missing" in capsys.readouterr().err
+    assert ward(tmp_path / "adopted", *agreed, "--encode", f"note={copy}") == 2
+    assert "tokenizer.json" in capsys.readouterr().err
+    shutil.copytree(model, copy, dirs_exist_ok=True)
+    assert ward(tmp_path / "mended", *agreed, "--encode", f"note={copy}") == 0
+    np.testing.assert_allclose(site_data(tmp_path / "mended").test.graph.features, features, atol=1e-5)
+
+
+def test_a_model_from_the_hub_is_fetched_at_the_schemas_commit(tmp_path, monkeypatch):
+    snapshot, asked = text_model(tmp_path / ("1f" * 20)), []
+    monkeypatch.setattr(
+        "huggingface_hub.snapshot_download", lambda _, revision, **__: asked.append(revision) or snapshot
+    )
+    assert ward(tmp_path / "site", "--encode", "note=makers/model", "--ignore", "scan", "--keep", "note") == 0
+    assert command("check", tmp_path / "site") == 0
+    assert asked == [None, snapshot.name] and read_folder(tmp_path / "site")[0].columns[0].encoder.revision == asked[1]
 
 
 def test_a_folder_without_a_model_is_named(tmp_path, capsys):
