@@ -9,6 +9,7 @@ from fedatlas.client_app.across.step import RECEIVED_KEY, received_in
 from fedatlas.client_app.host import Host
 from fedatlas.client_app.label_notes import with_label_notes
 from fedatlas.client_app.learners.base import Learner
+from fedatlas.client_app.learners.describer import Describer
 from fedatlas.client_app.learners.gradient import GradientLearner
 from fedatlas.client_app.learners.linear import LinearLearner
 from fedatlas.client_app.learners.private import PrivateLearner
@@ -55,6 +56,8 @@ class LoadedSite:
         data = sources.load_pooled(self.dataset, self.place) if settings.strategy.pools_data else self.data
         if settings.refresh:
             self.learner = Refresher(settings)
+        elif settings.describe:
+            self.learner = Describer(settings, self.dataset, self.place)
         elif not settings.model.by_gradient:
             self.learner = SUMS_LEARNERS[settings.model.name](settings, data, self.data)
         elif settings.unit:

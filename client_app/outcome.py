@@ -78,6 +78,8 @@ def keep_outcome(folder: Path, store: Store, request: Request, reply: Reply, nam
         if REFRESHED_FILE in files:
             write_atomically(Path(settings.refresh) / REFRESHED_FILE, files[REFRESHED_FILE])
         return
+    if settings.describe:  # the latest model is still the one before
+        return
     with contextlib.suppress(OSError):  # not every file system has links
         (folder.parent / LATEST_LINK).unlink(missing_ok=True)
         (folder.parent / LATEST_LINK).symlink_to(folder.name)

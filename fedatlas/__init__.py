@@ -9,6 +9,7 @@ from fedatlas.errors import ConfigError, DataError, FedAtlasError, RunError
 if TYPE_CHECKING:
     from fedatlas.api import Run, open_run, run
     from fedatlas.comparison import compare
+    from fedatlas.describing import describe
     from fedatlas.inference.model import Alerts, Model, Scores, Suggestions, load
     from fedatlas.sites import Site
     from fedatlas.sweeps import sweep
@@ -30,6 +31,7 @@ __all__ = [
     "Site",
     "Suggestions",
     "compare",
+    "describe",
     "load",
     "open_run",
     "run",
@@ -40,6 +42,7 @@ __all__ = [
 _HOMES = {
     "api": ("Run", "open_run", "run"),
     "comparison": ("compare",),
+    "describing": ("describe",),
     "inference.model": ("Alerts", "Model", "Scores", "Suggestions", "load"),
     "sites": ("Site",),
     "sweeps": ("sweep",),

@@ -101,7 +101,7 @@ def _announce_limits(settings: Settings, hellos: Mapping[str, Reply], roster: Ro
         roster.say(NO_GUARANTEE[unprotected])
     notes = [*run_notes(settings), *settings.dataset.notes(), *settings.form.notes]
     infos = list(roster.members.values())
-    if settings.private_form and not settings.refresh:
+    if settings.private_form and not (settings.refresh or settings.describe):
         # A simulation knows the true sizes.
         sizes = [(hellos[info.name].header.personal or {}).get("examples", info.examples) for info in infos]
         notes += warnings_for(settings, infos[0].spec, sizes)

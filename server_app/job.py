@@ -17,6 +17,7 @@ from fedatlas.server_app.across import let_cross
 from fedatlas.server_app.async_loop import AsyncLoop
 from fedatlas.server_app.closing import close, gather_results
 from fedatlas.server_app.companions import train_companions
+from fedatlas.server_app.description import describe
 from fedatlas.server_app.enrolment import announce_run, enrol
 from fedatlas.server_app.exchange.base import Exchange
 from fedatlas.server_app.exchange.deployed import DeployedExchange
@@ -47,6 +48,8 @@ def run_job(grid: Grid, settings: Settings, watcher: Watcher) -> Results:
         if resuming and (folder.path / RESULTS_FILE).exists():
             watcher.say("The run has finished already.")
             results = read_results(folder.path)
+        elif settings.describe:
+            results = describe(settings, job, exchange, roster, folder)
         elif settings.refresh:
             results = refresh(settings, job, exchange, roster, folder)
         elif earlier and not resuming:

@@ -47,6 +47,8 @@ def _lines(site: Path, approval: Approval, settings: Settings) -> Iterator[str]:
 def _work(settings: Settings) -> str:
     if settings.refresh:
         return f"a refresh of job {settings.earlier_job}, with {settings.site_count} sites. Nothing trains."
+    if settings.describe:
+        return f"a description of the cohorts of {settings.site_count} sites. Nothing trains."
     steps = f" of {settings.strategy.local_steps} local steps" * settings.model.by_gradient
     return (
         f"{settings.strategy.name} with {settings.model.name} on {settings.dataset.name}, {settings.site_count} sites, "

@@ -32,6 +32,9 @@ def outgoing_fields(settings: Settings, kind: RequestType, *, noised_score: bool
         tables = settings.across.tables(noised=bool(settings.unit))
         meanings["sums"] = {name: f"{_TABLES[name]} of each counterparty in each period, masked" for name in tables}
         meanings["letters"] = {LETTERS_FIELD: "what goes to other sites, sealed so that the server cannot read it"}
+    elif kind is RequestType.TRAIN and settings.describe:
+        sums = "the examples counted by the value of each column, and the sums of its numbers"
+        meanings["update"] = {MASKED_FIELD: f"{sums}, under masks"} if settings.is_masked else {"update": sums}
     elif kind is RequestType.TRAIN and not settings.refresh:
         change = (
             "the change of the shared parameters"

@@ -16,7 +16,7 @@ STEPS_PER_CLIP = 2**24
 STEPS_PER_COUNT = 2**9
 #: In the totals that come of it. That is still far finer than their noise.
 UNITS_PER_COUNT = 8
-_PLAIN_STEP, _WEIGHT_STEP = 2.0**-30, 2.0**-12
+_PLAIN_STEP, _WEIGHT_STEP, _FRACTION_STEP = 2.0**-30, 2.0**-12, 2.0**-40
 
 
 def step_of(settings: Settings, round_number: int) -> float:
@@ -50,3 +50,14 @@ def mean_of(payloads: Sequence[np.ndarray], step: float) -> tuple[np.ndarray, fl
     if total[-1] != len(payloads) or weight <= 0:
         return None
     return (total[:-TRAILER] * (step / weight)).astype(np.float32), weight
+
+
+def as_limbs(values: np.ndarray, cohort: int) -> np.ndarray:
+    """Sums of any size, with all their digits: first the whole parts, and then the fractions in steps."""
+    whole = np.rint(values)
+    return np.concatenate([whole_steps(whole, 1, cohort), whole_steps(values - whole, _FRACTION_STEP, cohort)])
+
+
+def from_limbs(limbs: np.ndarray) -> np.ndarray:
+    whole, fractions = np.split(limbs, 2)
+    return np.asarray(whole + fractions * _FRACTION_STEP)

@@ -41,6 +41,7 @@ SERVER_MAY_SET = _keys(
             metrics metrics_share gain_share declared_size tuning_steps planned_rounds spare_attempts update_std
             structure_scale""",
         "across": "sums edges cells period counts share",
+        "describe": "schema_hash by",
         "runtime": "name operator cache_gb",
     }
 )

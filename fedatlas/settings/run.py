@@ -12,6 +12,7 @@ from fedatlas.settings.across import AcrossSettings
 from fedatlas.settings.adapt import FEWEST_ROUNDS, OpenKey
 from fedatlas.settings.base import MAX_RATE, StrictModel
 from fedatlas.settings.dataset import DatasetSettings
+from fedatlas.settings.describe import DescribeSettings
 from fedatlas.settings.graph_datasets import FamiliesSettings, PublicSettings, SavedSettings
 from fedatlas.settings.model import ModelSettings, Role
 from fedatlas.settings.privacy import OWN_ROW_UNITS, PRIVACY_KINDS, DpSettings, PrivacySettings, Unit
@@ -133,6 +134,8 @@ class Settings(StrictModel):
     earlier_job: str | None = Field(None, pattern=JOB_PATTERN)
     #: The folder of a finished run, for whose models this job only renews what crosses between sites.
     refresh: str | None = Field(None, exclude_if=lambda folder: folder is None)
+    #: Set by `fedatlas describe`, whose job trains nothing.
+    describe: DescribeSettings | None = Field(None, exclude_if=lambda asked: asked is None)
 
     @model_validator(mode="after")
     def _validate_parts(self) -> Self:
@@ -147,6 +150,8 @@ class Settings(StrictModel):
             raise ValueError("A run with privacy, masks or across trains one joint model: give companions=[].")
         for part in (self.chosen_task, self.strategy, self.model, self.privacy, self.across):
             part.validate_for(self)
+        if self.describe:
+            self.describe.validate_for(self)
         return self
 
     @property

@@ -101,6 +101,8 @@ def loaded(settings, folder):
 def hostile_offers(settings, learner, data):
     """Weights, trees or coefficients that no honest server would send."""
     rng = np.random.default_rng(0)
+    if settings.describe:
+        return [{}]
     if settings.model.by_gradient:
         offer = {"model": rng.normal(0, 0.5, learner.trainer.parameters.shared_size).astype(np.float32)}
         prototype = rng.normal(size=(NUM_BANDS, settings.strategy.structure_width() or 1)).astype(np.float32)
@@ -194,6 +196,20 @@ def test_one_unit_moves_all_that_leaves_by_at_most_its_sensitivity(kind, folders
         assert bool(moves) == (unit in folders_of(kind)), unit
         assert {name: move for name, move in moves.items() if move > 1.0001} == {}, unit
         assert not moves or max(moves.values()) > 0.02, unit
+
+
+@pytest.mark.parametrize(
+    "kind", [kind for kind, (_, read) in KINDS.items() if read[0].endswith(("=tables", "transactions"))]
+)
+def test_one_unit_moves_a_description_by_at_most_its_sensitivity(kind, folders_of, largest_move):
+    folders = folders_of(kind)
+    for unit in (unit for unit in UNITS if unit in folders):
+        (base,) = folders.get(f"{unit} base", folders["base"])
+        job = ["privacy=dp", "strategy=fedadam", "rounds=1", "privacy.test_noise_seed=0", f"privacy.unit={unit}"]
+        given = {"dataset.sites": [str(base)], "describe.schema_hash": "0" * 64, "strategy.local_steps": 1}
+        settings = compose_settings([*job, *KINDS[kind][1], "model=perceptron"], given)
+        others = [loaded(settings, folder) for folder in folders[unit]]
+        assert largest_move(settings, loaded(settings, base), others) <= 1.0001, unit
 
 
 def test_control_learners_that_forget_the_unit_fail(folders_of, largest_move, monkeypatch):
