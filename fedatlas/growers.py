@@ -2,6 +2,7 @@
 
 from fedatlas.errors import ConfigError
 from fedatlas.models.linear.families import Family, LeastSquares, Softmax
+from fedatlas.models.linear.hazards import Cox, GridHazards
 from fedatlas.models.linear.newton import LinearSolver, Newton
 from fedatlas.models.linear.private import PrivateNewton
 from fedatlas.models.linear.settings import LinearSettings
@@ -16,8 +17,8 @@ from fedatlas.settings.privacy import DpSettings
 from fedatlas.settings.run import Settings
 from fedatlas.tasks.base import build_task
 
-#: The most values in a linear model's Hessians. That is 2,048 coefficients for one label, or 512 for each of 16.
-MOST_HESSIAN_VALUES = 2**22
+#: The most values in a linear model's Hessians. That is 2,896 coefficients for one label, or 724 for each of 16.
+MOST_HESSIAN_VALUES = 2**23
 
 
 def build_solver(run: Settings, spec: DataSpec) -> Solver:
@@ -27,7 +28,11 @@ def build_solver(run: Settings, spec: DataSpec) -> Solver:
 def build_linear_solver(run: Settings, spec: DataSpec) -> LinearSolver:
     assert isinstance(run.model, LinearSettings)
     assert spec.tree_inputs
-    families = {"classification": Family if spec.is_binary else Softmax, "regression": LeastSquares}
+    families = {
+        "classification": Family if spec.is_binary else Softmax,
+        "regression": LeastSquares,
+        "survival": GridHazards if run.unit else Cox,
+    }
     task = build_task(run.chosen_task, run.dataset.metric)
     family = families.get(spec.target, Family)(task, spec.tree_inputs, spec.num_classes)
     if family.blocks * family.size**2 > MOST_HESSIAN_VALUES:

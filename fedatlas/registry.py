@@ -134,6 +134,7 @@ TASKS = Registry(
         "classification": "fedatlas.settings.task:ClassificationSettings",
         "regression": "fedatlas.settings.task:RegressionSettings",
         "multilabel": "fedatlas.settings.task:MultilabelSettings",
+        "survival": "fedatlas.settings.task:SurvivalSettings",
         "link_prediction": "fedatlas.settings.task:LinkPredictionSettings",
     },
 )

@@ -14,7 +14,7 @@ from fedatlas.settings.tables import SCHEMA_FILE, holds_a_log, stated_in
 from fedatlas.settings.task_datasets import LinksSettings
 
 Composed = Mapping[str, Any]
-_OTHER_TARGETS = ("regression", "multilabel")
+_OTHER_TARGETS = ("regression", "multilabel", "survival")
 _FEW_CLASSES = 20
 
 

@@ -115,4 +115,5 @@ def _describe(spec: DataSpec) -> str:
     if spec.level == "link":
         return f"{spec.vocabulary[0]} agreed terms{schema}"
     labels = {"classification": f"{spec.num_classes} classes", "multilabel": f"{spec.num_classes} labels"}
+    labels["survival"] = f"a grid of {spec.num_classes} times"
     return f"{spec.num_features} features and {labels.get(spec.target, 'an amount')}{schema}"

@@ -48,13 +48,14 @@ def written(folder, **tables):
 
 
 def make_hospital(folder, nodes, edges, *options, task="classification", people=True):
-    unused = [label[1] for name, label in LABELS.items() if name != task]
+    label = ("--label", "readmitted", "--duration", "stay") if task == "survival" else LABELS[task]
+    unused = [name for _, name, *_ in LABELS.values() if name not in label]
     options += ("--entity", "person") if people else ("--ignore", "person")
     options += tuple(word for name in unused for word in ("--ignore", name))
     node_file, edge_file, codes = written(folder, nodes=nodes, edges=edges, codes=[[code] for code in CODES])
     options = ("--codes", f"diagnosis={codes}", "--public", "needs", *options)
     files = ("--nodes", node_file, "--edges", edge_file, "--out", folder)
-    assert command("init", *files, *TYPED, *LABELS[task], *options) == 0
+    assert command("init", *files, *TYPED, *label, *options) == 0
     return folder
 
 

@@ -16,8 +16,9 @@ from fedatlas.models.linear.member import Linear
 from fedatlas.settings.dataset import DataSpec
 from fedatlas.settings.run import Settings
 from fedatlas.tasks.base import Task
+from fedatlas.tasks.survival import baseline_for, poisson_targets
 
-TARGETS = ("classification", "regression", "multilabel")
+TARGETS = ("classification", "regression", "multilabel", "survival")
 #: Strongest first, since each fit starts from the one before.
 _INVERSE_PENALTIES = (0.01, 0.1, 1, 30)
 _MOST_STEPS = 60
@@ -67,6 +68,10 @@ def _path(
     scales = np.sqrt(((rows * rows).sum(axis=0, dtype=np.float64) / count - means**2).clip(1))
     centre = 0 * means if sparse.issparse(rows) else means
     rows = sparse.csr_array(rows / scales) if sparse.issparse(rows) else (rows - centre) / scales
+    if target == "survival":
+        for slopes, intercepts in _hazard_path(rows, labels, outputs, penalties, counts):
+            yield Linear(np.tile((slopes / scales)[:, None], outputs), intercepts - centre @ (slopes / scales))
+        return
     columns = [labels] if target == "classification" else list(labels.T)
     fits: list[Any] = [LogisticRegression(max_iter=_MOST_STEPS, warm_start=True) for _ in columns]
     for penalty in penalties:
@@ -86,3 +91,19 @@ def _path(
                 intercepts[at] = np.log((column[known].sum() + 0.5) / ((1 - column[known]).sum() + 0.5))
         weights /= scales[:, None]
         yield Linear(weights, intercepts - centre @ weights)
+
+
+def _hazard_path(
+    rows: Features, labels: np.ndarray, times: int, penalties: Sequence[float], counts: np.ndarray | None
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The slopes and the baseline of proportional hazards, each fitted in turn with the other held."""
+    from sklearn.linear_model import PoissonRegressor
+
+    fit, slopes = PoissonRegressor(max_iter=_MOST_STEPS, warm_start=True), np.zeros(rows.shape[1])
+    for penalty in penalties:
+        targets, weights = poisson_targets(baseline_for(rows @ slopes, labels, times), labels)
+        if targets.any():
+            weights = weights if counts is None else weights * counts
+            with warnings.catch_warnings(action="ignore", category=UserWarning):  # of an early end
+                slopes = fit.set_params(alpha=1 / (penalty * weights.sum())).fit(rows, targets, weights).coef_
+        yield slopes, baseline_for(rows @ slopes, labels, times)

@@ -20,6 +20,7 @@ from fedatlas.seeds import derive_seed
 from fedatlas.settings.dataset import DataSpec
 from fedatlas.settings.run import Settings
 from fedatlas.tasks.base import build_task
+from fedatlas.tasks.survival import baseline_for, poisson_targets
 
 _ITERATIONS = 120
 _STOPPING_POINTS = 12
@@ -76,7 +77,8 @@ def fit_forest(
 ) -> Fitted[Forest]:
     """The first so many trees that do best on the validation rows."""
     (inputs, labels), task = val, build_task(settings.chosen_task, settings.dataset.metric)
-    grow = _forest_of_classes if are_classes(labels) else _forest_by_output
+    growers = {"classification": _forest_of_classes, "survival": _forest_of_hazards}
+    grow = growers.get(settings.chosen_task.target, _forest_by_output)
     forest, at_a_time = grow(train, outputs, settings, weights)
     stops = at_a_time * np.linspace(0, len(forest.roots) // at_a_time, _STOPPING_POINTS + 1, dtype=int)
 
@@ -155,6 +157,33 @@ def _forest_by_output(
         return forest, 1
     in_turn = [own[iteration][0] for iteration in range(iterations) for own in trees.values()]
     return _with_trees(forest, in_turn, np.tile(list(trees), iterations)), len(trees)
+
+
+def _forest_of_hazards(
+    train: Labelled, times: int, settings: Settings, weights: np.ndarray | None
+) -> tuple[Forest, int]:
+    """For survival: trees of the log hazard ratio, each of which adds to every interval."""
+    from sklearn.ensemble import HistGradientBoostingRegressor
+
+    (inputs, labels), forest = train, _constant(np.arange(times), times)
+    forest.baseline[:] = baseline_for(np.zeros(len(labels)), labels, times)
+    targets, expected = poisson_targets(forest.baseline, labels)
+    if not targets.any():
+        return forest, 1
+    iterations = int(np.clip(_MOST_TREES // 2 // times, _STOPPING_POINTS, _ITERATIONS))
+    booster = HistGradientBoostingRegressor(
+        loss="poisson",
+        max_iter=iterations,
+        learning_rate=min(0.1, _TOTAL_STEP / iterations),
+        max_leaf_nodes=int(np.clip(len(labels) // 300, 4, 31)),
+        max_features=max(0.2, inputs.shape[1] ** -0.5),
+        **_usual_options(settings),
+    )
+    with threadpool_limits(settings.threads, user_api="openmp"):
+        booster.fit(inputs, targets, expected if weights is None else expected * weights)
+    forest.baseline[:] += booster._baseline_prediction.item()
+    trees = [tree for (tree,) in booster._predictors for _ in range(times)]
+    return _with_trees(forest, trees, np.tile(np.arange(times), iterations)), times
 
 
 def _usual_options(settings: Settings) -> dict[str, Any]:

@@ -26,7 +26,7 @@ class LinearLearner(SumsLearner):
         self._solver = build_linear_solver(settings, self.spec_for(settings, trained_on))
 
     def member(self, values: np.ndarray) -> Linear:
-        joint = self._solver.model(self._solver.state(values))
+        joint = self._solver.family.at_site(self._solver.model(self._solver.state(values)), self._training)
         weights = np.zeros((self._own.spec.num_features, len(joint.intercepts)))
         weights[self._columns] = joint.weights
         return Linear(weights, joint.intercepts)

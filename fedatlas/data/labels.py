@@ -1,7 +1,9 @@
-"""Labels in their three forms.
+"""Labels in their four forms.
 
 Classes are int64 numbers, and negative where unknown. An amount is a float32 column, on the scale that it is fitted on.
-Several labels are float32 columns of 0 and 1. Both of those are NaN where unknown.
+Several labels are float32 columns of 0 and 1. A time until an event is two float32 columns: 1 if the event was seen
+and 0 if not, and the time's position on the schema's grid, negated. So the functions here take it for one label that
+holds or not, beside one that never holds. All but classes are NaN where unknown.
 """
 
 import numpy as np

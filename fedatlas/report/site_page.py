@@ -37,7 +37,7 @@ _MEANINGS = {
 }
 _SOURCES = {"sums": "Totals for counterparties", "edges": "What other sites told", "training": "Joint training"}
 _ON_A_LOG = "The trees read a transaction's own columns, and what the site's log held of its two ends at its time."
-_RARE = {"r2": "amounts", "mean_average_precision": "positives"}
+_RARE = {"r2": "amounts", "mean_average_precision": "positives", "c_index": "events"}
 _SPLITS = {"train": "Training", "val": "Validation", "test": "Test"}
 
 

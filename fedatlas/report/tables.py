@@ -14,6 +14,7 @@ METRIC_NAMES = {
     "roc_auc": "ROC AUC",
     "macro_f1": "macro-F1",
     "r2": "R²",
+    "c_index": "C-index",
     "mrr": "MRR",
     "hits_at_10": "Hits@10",
     "hit_at_10": "Hit@10",

@@ -15,7 +15,7 @@ from fedatlas.data.tables.schema import Edges, Label, Schema
 from fedatlas.datasets.tables import Cell, SiteTables
 from fedatlas.errors import ConfigError
 from fedatlas.io.cells import blank, cells_of
-from fedatlas.io.faults import listed
+from fedatlas.io.faults import listed, quoted
 from fedatlas.io.spelling import fold, loosely
 from fedatlas.io.table import find_name, nearest_column
 from fedatlas.schema.columns import positions_in
@@ -44,6 +44,8 @@ class MappingDraft(ABC):
         if label := self._find_label():
             self.label_table, (first, *others) = label
             entries = {"label": first, "more_labels": others, "label_separator": asked.label_separator}
+            if duration := asked.duration or (agreed and agreed.label.duration):
+                entries |= {"more_labels": [self._duration_column(duration)], "events": asked.event}
             self.sources[self.label_table] |= entries
         self._place_shapes()
         self.types = {cell: kind for text, kind in asked.type.items() for cell in self.named("--type", [text])}
@@ -84,6 +86,12 @@ class MappingDraft(ABC):
                 found = tables.require(option, text) if is_slip or not self.agreed else []
             cells += found
         return cells
+
+    def _duration_column(self, text: str) -> str:
+        for table, column in self.open().require("--duration", text):
+            if table == self.label_table:
+                return column
+        raise ConfigError(f"--duration: {quoted(text)} must be in the same table as the label.")
 
     def draft_label(self, tables: SiteTables, rows: np.ndarray, people: np.ndarray) -> Label:
         """`rows` are those of the label's table that are in use, and `people` says whose each is."""
@@ -147,7 +155,8 @@ class MappingDraft(ABC):
     def _place_label_values(self) -> None:
         """Record `--unlabelled`, and the codes by which `--positive` makes its class."""
         source, parser = self.sources[self.label_table], self.open().parsers[self.label_table]
-        name = self.agreed.label.name if self.agreed else name_of_label(parser)
+        drafted = label_columns(parser)[0] if self.asked.duration else name_of_label(parser)
+        name = self.agreed.label.name if self.agreed else drafted
         if unlabelled := self.asked.unlabelled:
             if not self.agreed:  # a later site may repeat the command, and have no such row
                 held = [text for one in label_columns(parser) for text in commonest_spellings(parser.cells(one, one))]

@@ -61,6 +61,16 @@ def _refuse_unfit_label(asked: InitOptions, task: LabelTask) -> None:
         raise ConfigError("--label names one column twice.")
     if asked.label_scale and task != "regression":
         raise ConfigError("--label-scale is for --task regression.")
+    if task != "survival" and (asked.duration or asked.event or asked.horizon):
+        raise ConfigError("--duration, --event and --horizon are for --task survival.")
+    if task == "survival" and not (asked.duration or asked.agreed_schema):
+        raise ConfigError("--task survival needs --duration: the column with each row's time until its event or end.")
+    if asked.horizon and asked.agreed_schema:
+        raise ConfigError("The agreed schema already has its grid of times: leave --horizon out.")
+    if task == "survival" and asked.positive:
+        raise ConfigError("--task survival takes no --positive. Name the values that are events with --event.")
+    if asked.duration and fold(asked.duration) in map(fold, asked.label):
+        raise ConfigError("--label says whether the event was seen, and --duration when. Give two columns.")
     if task != "classification" and (asked.positive or asked.predict == "edges" or not (asked.nodes or asked.tables)):
         raise ConfigError(f"--task {task} is for a label of nodes or of whole graphs, and takes no --positive.")
 

@@ -51,6 +51,7 @@ Text = Annotated[str, BeforeValidator(_as_text)]
 File = Annotated[Path, AfterValidator(lambda path: Path(os.path.expanduser(path)))]  # noqa: PTH111  ~name may be a file
 Texts = Annotated[tuple[Text, ...], BeforeValidator(_as_list)]
 DistinctTexts = Annotated[Texts, AfterValidator(lambda texts: tuple(dict.fromkeys(texts)))]
+Times = Annotated[tuple[Annotated[float, Field(gt=0, lt=1e12)], ...], BeforeValidator(_as_list), Field(max_length=20)]
 
 
 def _pairs(flag: str) -> BeforeValidator:
@@ -80,6 +81,9 @@ class LabelOptions(StrictModel):
     task: LabelTask | None = option("", "default: by the other options")
     label_separator: Text | None = option("MARK", "the mark between several labels in one column, such as ';'")
     label_scale: Literal["linear", "log"] | None = option("", "what an amount is fitted on (default: log if skewed)")
+    duration: Text | None = option("COL", "for survival: the time until the event, or until the last contact")
+    event: DistinctTexts = option("VALUE", "a label that means an event (default: 1, yes or true); may be repeated", ())
+    horizon: Times = option("TIME", "a time to give risks by, in the duration's unit; may be repeated", ())
     label_delay: Text | None = option("TIME", "how long until a label is known: 7d, 12h, 2w, or a number of steps")
 
 
@@ -226,6 +230,8 @@ class InitOptions(
 
     @property
     def label_task(self) -> LabelTask:
+        if self.duration and not self.task:
+            return "survival"
         return self.task or ("multilabel" if self.label[1:] or self.label_separator else "classification")
 
     @property

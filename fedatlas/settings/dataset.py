@@ -16,8 +16,8 @@ Metric = Literal[ClassMetric, RankMetric]
 Partition = Literal["metis", "louvain", "label_skew", "random"]
 #: What one example is: a node, an image or vector with no graph, a whole graph, or a link.
 TaskLevel = Literal["node", "record", "graph", "link"]
-#: What a label is: one class, an amount, or several labels that each hold or not.
-Target = Literal["classification", "regression", "multilabel"]
+#: What a label is: one class, an amount, several labels that each hold or not, or the time until an event.
+Target = Literal["classification", "regression", "multilabel", "survival"]
 AMOUNT_BANDS = 5
 EXAMPLES: Mapping[TaskLevel, str] = {"node": "nodes", "record": "images or vectors", "graph": "graphs", "link": "links"}
 
@@ -134,7 +134,7 @@ class DataSpec(StrictModel):
     """The public shape of a site's data. Sites that share a model must agree on it."""
 
     num_features: int
-    #: How many outputs a model has. For an amount it is 1.
+    #: How many outputs a model has. For an amount it is 1, and for survival one for each time of the grid.
     num_classes: int
     #: Edge direction carries meaning, so models keep incoming and outgoing neighbours apart.
     directed: bool = False
@@ -174,7 +174,8 @@ class DataSpec(StrictModel):
     @property
     def num_strata(self) -> int:
         """How many values `labels.strata` can give."""
-        return AMOUNT_BANDS if self.target == "regression" else self.num_classes + (self.target == "multilabel")
+        counts = {"regression": AMOUNT_BANDS, "multilabel": self.num_classes + 1, "survival": 2}
+        return counts.get(self.target, self.num_classes)
 
     @property
     def neighbour_parts(self) -> int:

@@ -89,6 +89,17 @@ class MultilabelSettings(_WithoutClasses):
     target = "multilabel"
 
 
+class SurvivalSettings(_WithoutClasses):
+    task_class = "fedatlas.tasks.survival:Survival"
+    metric = "c_index"
+    target = "survival"
+
+    def validate_for(self, run: "Settings") -> None:
+        if run.dataset.scores_transactions or not isinstance(run.dataset, OwnDataSettings):
+            raise ValueError("task=survival is for folders made by `fedatlas init --task survival --duration COLUMN`.")
+        super().validate_for(run)
+
+
 class LinkPredictionSettings(TaskSettings):
     task_class = "fedatlas.tasks.links:LinkPrediction"
     units: ClassVar[Mapping[TaskLevel, tuple[Unit, ...]]] = {"link": ("entity", "record", "site")}

@@ -8,8 +8,14 @@ from fedatlas.targets.amounts import Amount
 from fedatlas.targets.base import Target
 from fedatlas.targets.classes import Classes
 from fedatlas.targets.several import SeveralLabels
+from fedatlas.targets.survival import TimeToEvent
 
-TARGETS: dict[str, type[Target]] = {"classification": Classes, "regression": Amount, "multilabel": SeveralLabels}
+TARGETS: dict[str, type[Target]] = {
+    "classification": Classes,
+    "regression": Amount,
+    "multilabel": SeveralLabels,
+    "survival": TimeToEvent,
+}
 
 
 def target_of(label: Label) -> Target:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from fedatlas import metrics
 from fedatlas.data.graph import Split
-from fedatlas.errors import DivergedError
+from fedatlas.errors import ConfigError, DivergedError
 from fedatlas.models.base import Network
 from fedatlas.models.inputs import GraphInputs
 from fedatlas.report.site_scores import Scores
@@ -96,6 +96,10 @@ class Task(Generic[SettingsT]):
         scores = Scores(ids, outputs, classes, extra=self.columns(outputs))
         return replace(scores, calibrated=fit(scores.scores)) if fit else scores
 
+    def at_horizon(self, horizon: float, label: "Label | None") -> Self:
+        """The task with scores and reasons for the risk by this time."""
+        raise ConfigError("--horizon is for a model that was trained with --task survival.")
+
     def explained(self, outputs: np.ndarray) -> np.ndarray:
         """For each row, the output that its reasons are for."""
         return np.ones(len(outputs), np.intp) if self.is_binary(outputs.shape[1]) else outputs.argmax(axis=1)
@@ -129,7 +133,7 @@ class Task(Generic[SettingsT]):
     def tally_size(self, classes: int) -> int:
         return classes
 
-    def tally(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def tally(self, labels: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray]:
         """Each row's cells among `tally_size` totals, and what it adds there: nothing negative, of a norm up to 1."""
         return labels[:, None], np.ones((len(labels), 1))
 

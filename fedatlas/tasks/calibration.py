@@ -16,6 +16,8 @@ _LEAST = 1e-12
 #: Both slopes are drawn towards 1, which decides only when there are a handful of positives.
 _PULL = 0.5
 _LEAST_SLOPE = 0.01
+#: The factor on the hazards is drawn towards 1, as if so many more events had been expected and seen.
+_PRIOR_EVENTS = 10
 
 
 class Calibration(StrictModel):
@@ -83,7 +85,21 @@ class Interval(StrictModel):
         return cls(half_width=np.sort(np.abs(errors))[rank - 1]) if rank <= len(errors) else None
 
 
-Fit = Calibration | LabelCalibrations | Interval
+class HazardFactor(StrictModel):
+    """Multiplies every hazard, so that as many events are expected as were seen."""
+
+    factor: float = Field(gt=0)
+
+    def __call__(self, risks: np.ndarray) -> np.ndarray:
+        return np.asarray(-np.expm1(self.factor * np.log1p(-risks.clip(0, 1 - _LEAST))))
+
+    @classmethod
+    def fitted(cls, observed: float, expected: float) -> Self | None:
+        """None without events."""
+        return cls(factor=(observed + _PRIOR_EVENTS) / (expected + _PRIOR_EVENTS)) if observed else None
+
+
+Fit = Calibration | LabelCalibrations | Interval | HazardFactor
 
 
 class Bin(StrictModel):

@@ -73,10 +73,9 @@ class Multilabel(Task[MultilabelSettings]):
     def tally_size(self, classes: int) -> int:
         return 2 * classes
 
-    def tally(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def tally(self, labels: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray]:
         """Each label has a total of its noes and one of its yeses."""
-        count = labels.shape[1]
-        return 2 * np.arange(count) + (labels == 1), ~np.isnan(labels) / count**0.5
+        return 2 * np.arange(classes) + (labels == 1), ~np.isnan(labels) / classes**0.5
 
     def baseline(self, totals: np.ndarray) -> np.ndarray:
         noes, yeses = (totals * (len(totals) / 2) ** 0.5).clip(0.5).reshape(-1, 2).T

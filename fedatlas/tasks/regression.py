@@ -84,7 +84,7 @@ class Regression(Task[RegressionSettings]):
     def tally_size(self, classes: int) -> int:
         return 2
 
-    def tally(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def tally(self, labels: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray]:
         """A row is shared between the two ends of the scale, so the totals give the mean."""
         high = (labels.astype(np.float64) / _SQUARED_UP_TO + 1).clip(0, 2) / 2
         return np.tile([0, 1], (len(labels), 1)), np.hstack([1 - high, high])

@@ -84,6 +84,10 @@ class Family:
         fixed = (self.outputs - intercepts.size, 0)
         return Linear(np.pad(weights, ((0, 0), fixed)), np.pad(intercepts.ravel() - centre @ weights, fixed))
 
+    def at_site(self, model: Linear, rows: Rows) -> Linear:
+        """The joint model with any parameters that each site estimates from its own training rows."""
+        return model
+
     def derivatives(self, logits: np.ndarray, labels: np.ndarray) -> Iterator[Derivatives]:
         """For each block. `logits` is (rows, outputs)."""
         first, second = self.task.derivatives(self.task.of_trees(logits), labels)
@@ -183,7 +187,7 @@ class LeastSquares(Family):
         return float((derivatives.first**2).sum() / max(len(derivatives.first), 1))
 
 
-def grouping(owners: np.ndarray) -> sparse.csr_array:
+def grouping(owners: np.ndarray, size: int | None = None) -> sparse.csr_array:
     """(owners, rows): the matrix that adds up each owner's rows."""
     count = len(owners)
-    return sparse.csr_array((np.ones(count), (owners, np.arange(count))), (owners.max(initial=0) + 1, count))
+    return sparse.csr_array((np.ones(count), (owners, np.arange(count))), (size or owners.max(initial=0) + 1, count))

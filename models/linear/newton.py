@@ -131,7 +131,7 @@ class Newton(LinearSolver):
             covariances = quadratic.covariance(l2, variance), quadratic.covariance(l2, modelled)
             step = state.point[block] - state.anchor[block]
             converged = step @ quadratic.hessian @ step < 0.1 * dispersion
-            yield Estimates(values, covariances, quadratic.unknown, l2, bool(converged))
+            yield Estimates(values, covariances, quadratic.unknown(l2), l2, bool(converged))
 
     def _step(self, state: State, block: int) -> None:
         quadratic, family = self._quadratic(state, block), self.family

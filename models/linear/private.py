@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
+from scipy import linalg
 from torch import Tensor
 
 from fedatlas.models.linear.families import Derivatives, Family, Rows, grouping
@@ -74,14 +75,14 @@ class PrivateNewton(LinearSolver):
             quadratic = self._quadratic(state, block, 0, distance)
             l2 = min(l2, WEAK_L2) if self.settings.l2 is None else l2
             covariance = quadratic.covariance(l2, quadratic.hessian)
-            yield Estimates(quadratic.minimum(l2), (covariance,), quadratic.unknown[:, :0], l2, converged=True)
+            yield Estimates(quadratic.minimum(l2), (covariance,), np.empty((len(covariance), 0)), l2, converged=True)
 
     def _means(self, state: State, rows: Rows) -> Contributions:
         """Each row's direction, from which the inputs' means follow, and the task's tally of its label."""
         family, count = self.family, len(rows.labels)
         directions = np.column_stack([np.ones(count), rows.inputs])
         directions /= np.linalg.norm(directions, axis=1, keepdims=True)
-        cells, tallies = family.task.tally(rows.labels)
+        cells, tallies = family.task.tally(rows.labels, family.outputs)
         cells = _ZEROS + np.hstack([np.tile(np.arange(family.inputs + 2), (count, 1)), family.inputs + 2 + cells])
         parts = zip(_OPENING_SHARES**0.5, (np.ones((count, 1)), directions, tallies), strict=True)
         values = np.hstack([scale * part for scale, part in parts]) * _shares(rows)[:, None]
@@ -210,7 +211,7 @@ def _denoised(matrix: np.ndarray, noise: float) -> np.ndarray:
     """
     rest = matrix / np.maximum(matrix**2 / (_THRESHOLD**2 * noise), 1)
     np.fill_diagonal(rest, 0)
-    values, axes = np.linalg.eigh(rest)
+    values, axes = linalg.eigh(rest.astype(np.float32), driver="evd")
     # The eigenvalues of the noise lie within twice their root mean square (Wigner's semicircle).
     kept = np.sign(values) * np.sqrt((values**2 - 4 * noise * len(matrix)).clip(0))
     return np.asarray(matrix - rest + axes * kept @ axes.T)

@@ -1,7 +1,5 @@
 """A loss as a quadratic around one point, and its minimum under a ridge penalty."""
 
-from functools import cached_property
-
 import numpy as np
 from scipy import linalg
 
@@ -21,7 +19,9 @@ class Quadratic:
         of_intercepts, axes = np.linalg.eigh(hessian[:free, :free])
         # How the best intercepts follow the slopes.
         following = axes / of_intercepts.clip(flat) @ axes.T @ hessian[:free, free:]
-        of_slopes, slope_axes = linalg.eigh(hessian[free:, free:] - hessian[free:, :free] @ following, family.penalty)
+        centred = hessian[free:, free:] - hessian[free:, :free] @ following
+        of_slopes, slope_axes = linalg.eigh(centred, family.penalty) if len(family.tie) > 1 else np.linalg.eigh(centred)
+        self._is_constant = np.pad(centred.diagonal() <= flat, (free, 0))
         self.point, self.hessian = point, hessian
         self.basis = np.block([[axes, -following @ slope_axes], [np.zeros((len(slope_axes), free)), slope_axes]])
         curvatures = np.concatenate([of_intercepts, of_slopes])
@@ -53,10 +53,13 @@ class Quadratic:
         evidence = pulls**2 / (curvatures + _PENALTIES) - np.log1p(curvatures / _PENALTIES)
         return float(dispersion * _PENALTIES[evidence.sum(axis=0).argmax()])
 
-    @cached_property
-    def unknown(self) -> np.ndarray:
-        """(size, directions) along which the parameters can move and change no row's logits."""
-        return np.asarray(self.basis[:, ~self.known])
+    def unknown(self, l2: float) -> np.ndarray:
+        """(size, directions) along which nothing is estimated.
+
+        With no penalty they are all that change no row's logits. A penalty shares an effect among collinear inputs,
+        which leaves only the constant ones.
+        """
+        return np.asarray(np.eye(len(self.point))[:, self._is_constant] if l2 else self.basis[:, ~self.known])
 
     def _inverses(self, l2: float) -> np.ndarray:
         total = self._curvatures + l2 * self._is_slope

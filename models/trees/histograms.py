@@ -98,7 +98,8 @@ class HistogramGrower(Grower):
 
     def _sketch(self, rows: BinnedRows) -> np.ndarray:
         """Each class weighs the same, so that the values of a rare one get their share of the bins."""
-        classes, scale, (cells, values) = strata(rows.labels), self._scale(), self.task.tally(rows.labels)
+        classes, scale = strata(rows.labels), self._scale()
+        cells, values = self.task.tally(rows.labels, self.classes)
         totals = np.bincount(cells.ravel(), values.ravel(), self.task.tally_size(self.classes))
         weights = len(classes) / np.bincount(classes)[classes]
         sketches = [np.bincount(np.searchsorted(scale, column), weights, len(scale) + 1) for column in rows.inputs.T]

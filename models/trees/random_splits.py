@@ -66,7 +66,7 @@ class RandomGrower(Grower):
         """What each unit adds to the next sums. `owners` numbers the unit of each row, unless each row is one."""
         count, size = len(rows.labels), self.size(trees)
         if self.is_opening(trees):
-            return Contributions.of_cells(*self.task.tally(rows.labels), size, owners, RIGHT_ANGLE)
+            return Contributions.of_cells(*self.task.tally(rows.labels, self.classes), size, owners, RIGHT_ANGLE)
         derivatives = rows.derivatives(trees) * np.array([1, self.task.stretch])[:, None, None] / self._bound
         if self._diameter == RIGHT_ANGLE:
             assert owners is None

@@ -7,21 +7,12 @@ from scipy import special
 from scipy.spatial.distance import pdist
 
 from fedatlas.errors import ConfigError
-from fedatlas.growers import build_linear_solver
 from fedatlas.models.linear.families import Rows
-from fedatlas.privacy.accounting import gaussian_noise
 from fedatlas.server_app.compose import compose_settings
-from fedatlas.settings.dataset import DataSpec
+from tests.linear_support import fitted, slopes_and_errors, solver_of
 
 TARGETS = [("classification", 2), ("classification", 3), ("regression", 1), ("multilabel", 2)]
 SLOPES = np.array([[0.8, -0.5, 0, 0.3], [-0.4, 0, 0.6, 0]])
-ROUNDS = 12
-
-
-def solver_of(target, outputs, *overrides, inputs=4):
-    job = ["dataset=tables", "dataset.sites=[site]", "model=linear", f"task={target}"]
-    spec = DataSpec(num_features=inputs, num_classes=outputs, tree_inputs=inputs, target=target)
-    return build_linear_solver(compose_settings([*job, *overrides]), spec)
 
 
 def private_solver(target, outputs, **shape):
@@ -41,27 +32,6 @@ def generated(rng, target, outputs, count=1500, repeats=1):
         labels = (np.pad(logits, ((0, 0), (1, 0)))[:, :outputs] + rng.gumbel(size=(count, outputs))).argmax(axis=1)
     owners = np.repeat(np.arange(count), repeats)
     return Rows(inputs[owners].astype(np.float32), labels[owners], owners if repeats > 1 else None)
-
-
-def fitted(solver, sites, epsilon=None, rng=None, rounds=ROUNDS):
-    values = solver.start()
-    for _ in range(rounds):
-        state = solver.state(values)
-        if epsilon:
-            parts = [solver.contributions(state, rows) for rows in sites]
-            sums = sum(part.clipped_sum(1).numpy() for part in parts)
-            sums += rng.normal(0, gaussian_noise(epsilon, 1e-5) * rounds**0.5 * parts[0].diameter, len(sums))
-        else:
-            sums = sum(solver.sums(state, rows) for rows in sites)
-        solver.take(values, sums.astype(np.float32).astype(np.float64), len(sites))
-    return solver.state(values)
-
-
-def slopes_and_errors(solver, state):
-    free, blocks = solver.family.intercepts, list(solver.estimates(state))
-    assert all(one.converged for one in blocks)
-    variances = [np.max([matrix.diagonal()[free:] for matrix in one.covariances], axis=0) for one in blocks]
-    return np.concatenate([one.values[free:] for one in blocks]), np.concatenate(variances) ** 0.5
 
 
 @pytest.mark.parametrize(("target", "outputs"), TARGETS)

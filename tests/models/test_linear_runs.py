@@ -14,40 +14,8 @@ from fedatlas.report.tables import mean_score
 from fedatlas.testing.runs import community_graph, graphs_run
 from tests.across_support import card_banks, card_rows, log_run
 from tests.deploy_support import RealGrid, kill_after, killed_run, launch
+from tests.linear_support import EVERY_ROW, coefficients, hospitals_of, linear_run, patients
 from tests.tables_support import command
-
-EVERY_ROW = ("dataset.train_share=0.99999", "dataset.val_share=0")
-
-
-def patients(seed, count=400):
-    rng = np.random.default_rng(seed)
-    table = pd.DataFrame({"id": [f"p{seed}-{number}" for number in range(count)]})
-    table["age"], table["smoker"] = rng.integers(40, 90, count), rng.choice(["yes", "no"], count)
-    table["stage"] = rng.choice(["early", "late", "middle"], count)
-    risk = 0.06 * (table.age - 65) + 0.7 * (table.smoker == "yes") + 1.2 * (table.stage == "late") - 1
-    return table.assign(ill=(rng.random(count) < special.expit(risk)).astype(int))
-
-
-def hospitals_of(root, tables, *options):
-    folders = [root / f"h{number}" for number in range(len(tables))]
-    for folder, table in zip(folders, tables, strict=True):
-        folder.mkdir()
-        table.to_csv(folder / "patients.csv", index=False)
-        agreed = () if folder == folders[0] else ("--schema", folders[0] / "schema.yaml")
-        assert (
-            command("init", "--nodes", folder / "patients.csv", "--id", "id", *options, *agreed, "--out", folder) == 0
-        )
-    return folders
-
-
-def linear_run(output, folders, *overrides):
-    sites = f"dataset.sites=[{','.join(map(str, folders))}]"
-    job = ["dataset=tables", sites, "model=linear", "compare_alone=false", "report=false"]
-    return launch([*job, *overrides, f"output={output}"], None)
-
-
-def coefficients(run):
-    return pd.read_csv(next(run.folder.glob("sites/*/coefficients.csv"))).set_index(["column", "change"])
 
 
 @pytest.fixture(scope="module")

@@ -79,7 +79,7 @@ def test_a_tasks_derivatives_are_those_of_its_loss_and_its_trees_start_from_the_
     task.losses(logits, torch.tensor(labels if labels.ndim == 1 else labels.astype(float))).sum().backward()
     assert task.derivatives(task.of_trees(logits.detach().numpy()), labels)[0] == pytest.approx(logits.grad.numpy())
 
-    cells, values = task.tally(labels)
+    cells, values = task.tally(labels, classes)
     assert values.min() >= 0 and np.linalg.norm(values, axis=1).max() <= 1 + 1e-9
     start = task.of_trees(np.tile(task.baseline(np.bincount(cells.ravel(), values.ravel())), (400, 1)))
     assert task.derivatives(start, labels)[0].mean(axis=0) == pytest.approx(0, abs=0.01)

@@ -81,6 +81,8 @@ class FileMapping(ReadOptions, CellFormat):
     #: For several labels: their other columns, or the mark between them in the one column.
     more_labels: Texts = Field(default=(), exclude_if=lambda columns: not columns)
     label_separator: Separator | None = Field(default=None, exclude_if=lambda mark: mark is None)
+    #: For survival, where `more_labels` has the duration: the values of the label that are events. By default a yes.
+    events: Texts = Field(default=(), exclude_if=lambda values: not values)
     #: The schema's name of a column, then this file's. One that is not listed goes by the schema's name.
     columns: dict[str, str] = Field(default_factory=dict)
     #: Schema columns that this site does not have. They count as missing.

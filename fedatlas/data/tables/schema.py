@@ -3,6 +3,7 @@
 import hashlib
 import math
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
@@ -21,6 +22,8 @@ ColumnType = Literal["number", "boolean", "category", "date", "text"]
 TimeType = Literal["date", "number"]
 Target = Literal["nodes", "edges"]
 TIME_EXAMPLES = {"date": "a date, as in 2024-12-31", "number": "a number, as in 150"}
+#: In the grid of a survival label.
+FEWEST_TIMES, MOST_TIMES = 3, 32
 
 _KEYS_OF_TYPE = {
     "number": ("scale", "unit", "center", "spread", "missing_flag"),
@@ -116,16 +119,22 @@ class Label(StrictModel):
     spread: float = Field(default=1.0, gt=0, exclude_if=lambda spread: spread == 1)
     #: No prediction is below this.
     least: float | None = Field(default=None, exclude_if=lambda least: least is None)
+    #: Under `survival`: the column of durations, and the public times by which risks are given, in its unit.
+    duration: str | None = Field(default=None, exclude_if=lambda name: name is None)
+    grid: tuple[float, ...] = Field(default=(), max_length=MOST_TIMES, exclude_if=lambda times: not times)
 
     @model_validator(mode="after")
     def _fit_keys_to_task(self) -> Self:
-        is_amount, amounts = self.task == "regression", {"scale", "unit", "center", "spread", "least"}
-        unfit = {"classes"} if is_amount else amounts
+        own = {"regression": {"scale", "unit", "center", "spread", "least"}, "survival": {"duration", "grid"}}
+        unfit = {"classes"}.union(*own.values()) - own.get(self.task, {"classes"})
         for key in sorted(self.model_fields_set & unfit | ({"positive"} if self.positive is not None else set())):
             if key != "positive" or self.task != "classification":
                 raise ValueError(f"'{key}' does not apply to a label whose task is {self.task}: remove it.")
-        if not is_amount and len(self.classes) < 2:
+        if self.task not in own and len(self.classes) < 2:
             raise ValueError("`classes` needs at least 2 items.")
+        is_grid = len(self.grid) >= FEWEST_TIMES and all(early < late for early, late in pairwise((0, *self.grid)))
+        if self.task == "survival" and not (self.duration and is_grid):
+            raise ValueError(f"survival needs a `duration`, and a `grid` of {FEWEST_TIMES} or more rising times.")
         return self
 
     @model_validator(mode="after")
@@ -140,13 +149,13 @@ class Label(StrictModel):
     @property
     def columns(self) -> tuple[str, ...]:
         """The names under which a database holds the label."""
-        return self.classes if self.task == "multilabel" else (self.name,)
+        return self.classes if self.task == "multilabel" else tuple(filter(None, (self.name, self.duration)))
 
     @property
     def outcomes(self) -> tuple[str, ...]:
         """The name of each class of the model, by its number."""
         if self.positive is None:
-            return self.classes or (self.name,)
+            return self.classes or tuple(f"{time:.12g}" for time in self.grid) or (self.name,)
         others = [name for name in self.classes if name != self.positive]
         return (others[0] if len(others) == 1 else f"not {self.positive}", self.positive)
 
