@@ -163,7 +163,7 @@ def _drift(data: str, model: Model, data_root: Path, scratch: Path) -> Iterator[
     }
     for name, export in exports.items():
         arrow_csv.write_csv(export, scratch / "export.csv")
-        yield name, model.predict(nodes=nodes, edges=scratch / "export.csv").drift
+        yield name, model.predict(nodes=nodes, edges=scratch / "export.csv", allow_damage=True).drift
 
 
 def planted_rows(kind: str, runs: list[dict[str, Any]]) -> Iterator[list[object]]:

@@ -15,8 +15,11 @@ import shutil
 import tempfile
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +36,7 @@ from fedatlas.serving.messages import Transactions
 from fedatlas.serving.service import Service
 
 _TRAINED_ON = 60_000
+_CLIENTS = 32
 _ACCOUNT_OPTIONS = [
     "--id",
     "account",
@@ -85,7 +89,7 @@ def served(model: fedatlas.Model, site: Path, header: list[str]) -> Iterator[tup
         server = web.server_for(web.build_app(service, token, 2**20))
         thread = threading.Thread(target=server.run, args=[[listener]])
         thread.start()
-        client = http.client.HTTPConnection(*listener.getsockname())
+        clients = defaultdict(lambda: http.client.HTTPConnection(*listener.getsockname()))
 
         def post(rows: Sequence[list[str]], reasons: int, over_http: bool) -> list[dict[str, Any]]:
             sent = [{"id": secrets.token_hex(8), "row": dict(zip(names, row, strict=True))} for row in rows]
@@ -93,6 +97,7 @@ def served(model: fedatlas.Model, site: Path, header: list[str]) -> Iterator[tup
                 request = Transactions.model_validate({"transactions": sent, "reasons": reasons})
                 return list(service.accept(request).model_dump()["transactions"])
             headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
+            client = clients[threading.get_ident()]
             client.request(
                 "POST", "/transactions", json.dumps({"transactions": sent, "reasons": reasons}).encode(), headers
             )
@@ -104,7 +109,8 @@ def served(model: fedatlas.Model, site: Path, header: list[str]) -> Iterator[tup
         try:
             yield seconds, post
         finally:
-            client.close()
+            for client in clients.values():
+                client.close()
             server.should_exit = True
             thread.join()
 
@@ -125,24 +131,31 @@ def of_a_log(scratch: Path, history: int, sent: int, sites: int) -> None:
     file, site = scratch / "log/transactions.csv", scratch / "bank"
     quietly("init", "--edges", file, "--rates", scratch / "log/rates.csv", *IBM_OPTIONS, "--out", site)
     model = trained(site, sites)
-    quietly("generate", "--log", "--out", scratch / "long", "--transactions", history + len(_WAYS) * sent, "--seed", 1)
+    quietly(
+        "generate", "--log", "--out", scratch / "long", "--transactions", history + (len(_WAYS) + 1) * sent, "--seed", 1
+    )
     shutil.move(scratch / "long/transactions.csv", file)
     batch, scores = timed(lambda: model.predict(site).scores[history:])
-    header, *rows = held_back(file, len(_WAYS) * sent)
+    header, *rows = held_back(file, (len(_WAYS) + 1) * sent)
     seconds, gaps, at = [list[float]() for _ in _WAYS], np.zeros(len(_WAYS)), 0
     with served(model, site, header) as (start, post):
-        while at < len(rows):  # the ways take turns, so that a busy minute weighs on all
+        while at < len(rows) - sent:  # the ways take turns, so that a busy minute weighs on all
             for way, (_, size, reasons, over_http) in enumerate(_WAYS):
                 for _ in range(100 // size):
                     spent, answers = timed(lambda: post(rows[at : at + size], reasons, over_http))  # noqa: B023
                     seconds[way].append(spent / size)
                     found = np.array([answer["score"] for answer in answers])
                     gaps[way], at = max(gaps[way], np.abs(found - scores[at : at + size]).max()), at + size
+        with ThreadPoolExecutor(_CLIENTS) as pool:
+            together, _ = timed(lambda: list(pool.map(lambda row: post([row], 0, True), rows[at:])))
+    lines = [line(_WAYS[way][0], seconds[way], sent, batch, gap) for way, gap in enumerate(gaps)]
+    # Their order of arrival is open, so their scores need not be the batch's.
+    lines.append(line(f"One each from {_CLIENTS} clients at once", [together / sent], sent, batch, np.nan))
     title = (
         f"A log of {history:,} transactions, {sites} site(s), kept model '{model.chosen}'. Scoring it all takes "
         f"{batch:.1f} s, and starting the service {start:.1f} s."
     )
-    print_table(title, _HEADER, [line(_WAYS[way][0], seconds[way], sent, batch, gap) for way, gap in enumerate(gaps)])
+    print_table(title, _HEADER, lines)
 
 
 def of_accounts(scratch: Path, accounts: int) -> None:
@@ -150,17 +163,22 @@ def of_accounts(scratch: Path, accounts: int) -> None:
     nodes, file, site = scratch / "bank-1/accounts.csv", scratch / "bank-1/transactions.csv", scratch / "bank"
     quietly("init", "--nodes", nodes, "--edges", file, *_ACCOUNT_OPTIONS, "--edge-time", "time", "--out", site)
     model, lines = trained(site, 1), []
-    header, *rows = held_back(file, 6)
+    header, *rows = held_back(file, 1006)
     with served(model, site, header) as (_, post):
         size = len(file.read_bytes().splitlines()) - 1
-        for name, some, reasons in (("One transaction", rows[:3], 0), ("One, with three reasons", rows[3:], 3)):
-            seconds, answers = zip(*(timed(lambda: post([row], reasons, True)) for row in some), strict=True)  # noqa: B023
+        for name, some, count, reasons in (
+            ("One transaction", rows[:3], 1, 0),
+            ("One, with three reasons", rows[3:6], 1, 3),
+            ("Each of 1,000 in a request", rows[6:], 1000, 0),
+        ):
+            requests = (partial(post, some[at : at + count], reasons, True) for at in range(0, len(some), count))
+            seconds, answers = zip(*map(timed, requests), strict=True)
             with file.open("a", newline="") as opened:
                 csv.writer(opened, lineterminator="\n").writerows(some)
             batch, scores = timed(lambda: model.predict(site))
             expected = dict(zip(scores.ids, scores.scores, strict=True))
-            gap = max(abs(one["score"] - expected[one["id"]]) for one in answers[-1][0]["accounts"])
-            lines.append(line(name, seconds, len(some), batch, gap))
+            gap = max(abs(one["score"] - expected[one["id"]]) for one in answers[-1][-1]["accounts"])
+            lines.append(line(name, [one / count for one in seconds], len(some), batch, gap))
     title = f"{len(scores):,} accounts with {size:,} transactions, kept '{model.chosen}'. A batch takes {batch:.2f} s."
     print_table(title, _HEADER, lines)
 

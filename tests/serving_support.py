@@ -31,6 +31,7 @@ HEADER = ["time", "from_bank", "payer", "to_bank", "payee", "amount", "currency"
 ENDS = ("--source", "payer", "--target", "payee")
 ENDS_IN_PARTS = ("--source", "from_bank", "--source", "payer", "--target", "to_bank", "--target", "payee")
 LOG = ("--edge-time", "time", "--label", "fraud", "--predict", "edges", "--label-delay", "2d", "--ignore", "ref")
+LOG += ("--row-id", "none")
 
 
 def arrivals(seed, count=90):

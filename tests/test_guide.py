@@ -34,6 +34,7 @@ def test_the_guide_goes_from_files_to_scores(tmp_path, monkeypatch):
     scores = read_csv(Path("scores.csv"))
     assert [row["id"] for row in scores] == [row["account"] for row in read_csv(Path("demo/bank-1/accounts.csv"))]
     assert scores == read_csv(Path("tomorrow.csv"))
+    assert {row["known_label"] for row in read_csv(Path("alerts.csv"))} == {""}
     assert [float(row["score"]) for row in scores] == names["scores"].scores.tolist()
     assert "Does joining help bank-1?" in Path("runs/demo/sites/bank-1/report.html").read_text(encoding="utf-8")
 

@@ -37,7 +37,8 @@ def register(subparsers: argparse._SubParsersAction) -> None:
     )
     add("--reasons", type=int, metavar="N", help="give each alert its N strongest reasons, and what is behind them")
     add("--page", type=Path, metavar="FILE", help="gets the alerts as a page, with reasons and neighbourhoods")
-    add("--strict", action="store_true", help="fail if the files are unlike those that the model was trained on")
+    add("--allow-damage", action="store_true", help="score files that look damaged, with warnings in place of an error")
+    add("--strict", action="store_true", help="also fail if the data has merely shifted from that of training")
     parser.set_defaults(handler=predict)
 
 
@@ -65,7 +66,9 @@ def predict(arguments: argparse.Namespace) -> None:
         scores = model.suggest(arguments.site, top=10 if top is None else top, use=arguments.use)
     else:
         files = {"nodes": arguments.nodes, "edges": arguments.edges, "tables": arguments.tables}
-        options = {name: getattr(arguments, name) for name in ("use", "since", "unlabelled_only", "strict")}
+        options = {
+            name: getattr(arguments, name) for name in ("use", "since", "unlabelled_only", "allow_damage", "strict")
+        }
         scores = model.predict(arguments.site, **files, **options, top=top, reasons=reasons)
     for warning in scores.warnings:
         print(f"warning: {warning}", file=sys.stderr)

@@ -21,7 +21,8 @@ def register(subparsers: argparse._SubParsersAction) -> None:
     add("model", type=Path, metavar="RUN_DIR/sites/NAME", help="a site of a finished run, or its model file")
     add("site", type=Path, metavar="SITE_DIR", help="a folder made by `fedatlas init`: the history so far")
     add("--use", metavar="NAME", help="another model of the site's report, such as shared or trees")
-    add("--id", action="append", metavar="COLUMN", help="the column of the transactions' ids, if the export has one")
+    add("--id", action="append", metavar="COLUMN", help="the column of the transactions' ids (default: the mapping's)")
+    add("--allow-damage", action="store_true", help="start even if the site's files look damaged, with warnings")
     add("--journal", type=Path, metavar="FILE", help=f"keeps what is accepted (default: SITE_DIR/{JOURNAL_FILE})")
     add("--token-file", type=Path, metavar="FILE", help=f"made if it is missing (default: SITE_DIR/{TOKEN_FILE})")
     add(
@@ -54,7 +55,9 @@ def serve(arguments: argparse.Namespace) -> None:
         doing = "the tables that are sent to /scores"
         if service.follows_transactions:
             journal = stack.enter_context(closing(Journal(arguments.journal or site / JOURNAL_FILE)))
-            service = history = Service(model, site, journal, arguments.use, tuple(arguments.id or ()))
+            service = history = Service(
+                model, site, journal, arguments.use, tuple(arguments.id or ()), allow_damage=arguments.allow_damage
+            )
             held = history.status()
             doing = (
                 f"{held.scores}, after {held.exported:,} transactions of the export and {held.added:,} more of "

@@ -91,7 +91,7 @@ def _site(name: str, recipe: Recipe, records: Records, settings: TransactionsSet
         site_notes=said,
         site_warnings=(*warnings, *logged),
         border=_border(log, calendar, recipe, settings, place) if settings.across.sources else None,
-        profile=Profile.of(recipe.agreed, records),
+        profile=Profile.of(recipe, records),
         times_are_dates=records.times_are_dates,
     )
 

@@ -84,7 +84,7 @@ def build_site(name: str, recipe: Recipe, records: Records, rule: SplitRule, set
         site_notes=(*warnings, *said),
         site_warnings=logged,
         border=_border(splits, views) if recipe.across.sources else None,
-        profile=Profile.of(schema, records),
+        profile=Profile.of(recipe, records),
         times_are_dates=records.times_are_dates,
         scored=None if records.is_scored is None else np.flatnonzero(records.is_scored),
     )

@@ -12,7 +12,7 @@ from fedatlas.data.tables.encoding import feature_names
 from fedatlas.data.tables.features import columns_in_order, empty_summaries
 from fedatlas.data.tables.own_links import lent_columns
 from fedatlas.data.tables.recipe import Recipe
-from fedatlas.data.tables.schema import Column
+from fedatlas.data.tables.schema import Column, Schema
 from fedatlas.data.tables.summaries import Summary
 from fedatlas.data.transactions.history import history_phrases
 from fedatlas.data.transactions.log import Layout
@@ -40,6 +40,15 @@ def feature_groups(recipe: Recipe, period: float | None = None) -> list[FeatureG
     if recipe.agreed.database:
         return _of_a_database(recipe)
     return _of_a_log(recipe, period) if recipe.agreed.predict == "edges" else _of_a_graph(recipe)
+
+
+def graph_words(schema: Schema) -> dict[str, str]:
+    """What phrases call a graph's parts. A typed graph has no accounts and no payments."""
+    keys = ("noun", "nodes", "Partners", "partners", "partner", "pay", "pays")
+    words = ("transactions", "accounts", "Counterparties", "counterparties", "counterparty", "pay", "pays")
+    if schema.is_typed:
+        words = ("links", "nodes", "Linked nodes", "linked nodes", "linked node", "link to", "links to")
+    return dict(zip(keys, words, strict=True))
 
 
 def _of_a_database(recipe: Recipe) -> list[FeatureGroup]:
@@ -96,7 +105,7 @@ def _of_a_graph(recipe: Recipe) -> list[FeatureGroup]:
     if recipe.across.edges == "scores":
         rest.append(Phrase("Score told by its own site", "{}", lambda x: math.nan if x in (0, 1) else as_score(x)))
     else:
-        rest.append(Phrase("Known only from its transactions", "{}", show=yes_or_no))
+        rest.append(Phrase(f"Known only from its {graph_words(schema)['noun']}", "{}", show=yes_or_no))
     return grouped(groups, [*phrases, *(one._replace(place=place) for place, one in enumerate(rest, start))])
 
 
@@ -110,9 +119,10 @@ def _summary_phrase(summary: Summary, recipe: Recipe) -> Phrase:
         values = (value * scale.spread + scale.center for value in inputs)
         return phrase.read(*values) if is_always_known or any(inputs) else math.nan
 
-    noun = "links" if recipe.agreed.types else "transactions"
+    noun = (words := graph_words(recipe.agreed))["noun"]
     column = next((one for one in edges.columns if one.name == query.column), None)
     return phrase._replace(read=read).filled(
+        **words,
         edges={"in": f"incoming {noun}", "out": f"outgoing {noun}"}.get(query.side, noun),
         column=own_name(query.column, mapping, recipe),
         code=own_codes(column, mapping)[query.code] if column else "",

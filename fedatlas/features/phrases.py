@@ -20,7 +20,7 @@ Pick = Literal["latest", "value", "code", "fraud", "nearest", "outside", "burst"
 #: Whose row holds a column's cell.
 Holder = Literal["account", "transaction", "payer", "payee"]
 
-_PLURAL = re.compile(r"^( (?:new |other )?(?:time|paye[er]|hop|amount|counterpart))(ies|s)\b")
+_PLURAL = re.compile(r"^( (?:new |other )?(?:time|paye[er]|hop|amount|counterpart|linked node))(ies|s)\b")
 _VECTOR_PART = re.compile(r"\[\d+\]$")
 #: A second phrase is told only if it lies this far from the typical one, in the inputs' scale.
 _WORTH_TELLING = 0.5

@@ -13,11 +13,11 @@ from fedatlas.data.labels import is_labelled
 from fedatlas.data.tables.faults import quoted
 from fedatlas.data.tables.mapping import SiteMapping
 from fedatlas.data.tables.schema import TIME_EXAMPLES, TimeType, stated_time
-from fedatlas.data.tables.unseen import Unseen
-from fedatlas.datasets.parsing import in_utc
+from fedatlas.datasets.unseen import Unseen
 from fedatlas.errors import ConfigError
 from fedatlas.inference.cases import Case, reason_columns
 from fedatlas.inference.page import alerts_page
+from fedatlas.io.zones import instants
 from fedatlas.report.site_scores import Scores, write_output
 
 #: Limits on the alerts that get reasons, on those of one page, and on the reasons of one alert.
@@ -66,8 +66,7 @@ def start_time(since: object, unseen: Unseen, mapping: SiteMapping) -> float:
     kind: TimeType = "date" if unseen.records.times_are_dates else "number"
     if math.isnan(time := stated_time(str(since), kind)):
         raise ConfigError(f"--since needs {TIME_EXAMPLES[kind]}. Got {quoted(str(since))}.")
-    is_in_utc = kind == "date" and unseen.recipe.agreed.database
-    return float(in_utc(np.array([time]), mapping.time_zone)[0]) if is_in_utc else time
+    return float(instants(np.array([time]), mapping.time_zone)[0]) if kind == "date" else time
 
 
 def waiting_rows(scores: Scores, start: float | None, *, unlabelled_only: bool) -> tuple[np.ndarray, list[str]]:

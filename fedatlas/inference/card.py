@@ -1,25 +1,29 @@
 """One page about a saved model, for whoever must approve its use."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from fedatlas.data.tables.profile import ColumnProfile
+from fedatlas.data.tables.profile import ColumnProfile, TableProfile, columns_read, file_of
 from fedatlas.data.tables.recipe import Recipe
-from fedatlas.data.tables.schema import Column
-from fedatlas.data.tables.splits import show_time
+from fedatlas.data.tables.schema import NODE_TYPE, RELATION
+from fedatlas.datasets.splits import show_time
 from fedatlas.errors import ConfigError
+from fedatlas.features.groups import graph_words
 from fedatlas.features.phrases import number, own_name, percent
 from fedatlas.inference.memory import Slice
+from fedatlas.inference.reasons import COUNTERPARTIES
+from fedatlas.inference.review import FEWEST_TO_RANK
+from fedatlas.io.faults import counted, quoted
 from fedatlas.model_file import SiteModel
 from fedatlas.report import plots
 from fedatlas.report.html import Section, page
 from fedatlas.report.site_page import model_label, model_table, reading_notes, split_table, summary
-from fedatlas.report.site_verdict import ENOUGH_TO_JUDGE
+from fedatlas.report.site_verdict import ENOUGH_TO_JUDGE, Comparison
 from fedatlas.report.tables import Table, metric_name, score_text
 from fedatlas.storage.audit import Audit, file_hash
 from fedatlas.tasks.calibration import Bin, Interval, calibration_error
 
-_ONLY_TABLES = "This is kept only for tables of accounts or of transactions."
+_ONLY_TABLES = "This is kept only for a model of tables."
 _MOST_DRIVERS = 12
 
 
@@ -28,13 +32,14 @@ class Card:
         if saved.memory is None:
             raise ConfigError("A card describes predictions of a label, and this model ranks links.")
         self.site, self.chosen, self.task, self.memory = saved.site, saved.chosen, saved.ensemble.task, saved.memory
-        self.review, self.verdict = saved.memory.review, saved.memory.review.verdict
+        self.review = saved.memory.review
+        self.verdict = self.review.verdict and _without_lucky_figures(self.review.verdict)
         self.recipe = Recipe.checked(saved.preprocessing) if "agreed" in saved.preprocessing else None
         self.hashes = _file_hashes(file) if file else {}
         self.hashes |= {"Schema": self.recipe.agreed.digest} if self.recipe else {}
 
     def page(self) -> str:
-        verdict, generated = self.verdict, " (generated data)" * bool(self.verdict and self.verdict.generated)
+        verdict, generated = self.verdict, " (generated data)" if self.verdict and self.verdict.generated else ""
         lead = f"The site keeps the model '{self.chosen}'."
         if verdict:
             kept, metric = verdict.models[verdict.chosen], metric_name(verdict.metric)
@@ -42,6 +47,8 @@ class Card:
             lead = (
                 f"{model_label(verdict.chosen)} ('{self.chosen}'), with test {metric} {score_text(kept.test)}{bounds}."
             )
+            if kept.test is None:
+                lead = f"{model_label(verdict.chosen)} ('{self.chosen}'). The test set has too few labels to score it."
         hashes = {**self.hashes, **self.review.hashes}
         sections = [
             self._data(),
@@ -64,46 +71,58 @@ class Card:
     def _data(self) -> Section:
         if self.recipe is None:
             return Section("Data", sentences=[_ONLY_TABLES])
-        schema, mapping, profile = self.recipe.agreed, self.recipe.mapping, self.memory.profile
-        example = "transaction" if schema.predict == "edges" else " or ".join(schema.scored_types) or "account"
-        example = schema.database.examples if schema.database else example
-        target = f" is '{schema.label.positive}'" if schema.label.positive else ""
-        sentences = [f"The model scores each {example} for whether its label '{schema.label.name}'{target}."]
-        if not target:
-            goal = self.task.goal.format(example=example, name=schema.label.name, count=len(schema.label.classes))
-            sentences = [f"The model {goal}."]
-        if profile and schema.database:
-            sentences.append(
-                f"The site had {profile.accounts:,} examples. Each column is read as of an example's time."
+        schema, profile, label = self.recipe.agreed, self.memory.profile, self.recipe.agreed.label
+        goal = self.task.goal.format(example=self._example, name=label.name, count=len(label.classes))
+        if label.positive:
+            goal = f"scores each {self._example} for whether its label '{label.name}' is '{label.positive}'"
+        sentences = [f"The model {goal}.", *filter(None, [self.memory.lacks])]
+        tables = profile.tables if profile else {}
+        if tables and self.recipe.rehearsal:
+            sentences.append("These figures are of the whole folder that the rehearsal cut into sites.")
+        dated = not schema.edges.time or schema.edges.time.type == "date"
+        for title, table in tables.items():
+            days = (
+                (show_time(one // 1 if dated else one, dated) for one in (table.time.first, table.time.last))
+                if table.time
+                else ()
             )
-        elif profile:
-            dated, period = bool(schema.edges.time and schema.edges.time.type == "date"), profile.period or ()
-            days = (show_time(time // 1 if dated else time, dated) for time in period)
-            when = ", from about {} to {}".format(*days) if period else ""
-            sentences.append(f"The site had {profile.accounts:,} accounts and {profile.edges:,} edges{when}.")
-        rows = [
-            [
-                own_name(column.name, file, self.recipe),
-                self._table_of(column, table),
-                column.type,
-                *_profiled(known.get(column.name)),
-            ]
-            for table, columns, file, known in (
-                ("nodes", schema.columns, mapping.nodes, profile.node_columns if profile else {}),
-                ("edges", schema.edges.columns, mapping.edges, profile.edge_columns if profile else {}),
-            )
-            for column in columns
-        ]
-        header = ["Column", "Table", "Type", "Blank", "Unknown codes", "Quartiles of its size, without zeros"]
+            when = ", from about {} to {}".format(*days) if table.time else ""
+            sentences.append(f"The {title} had {counted(table.rows, 'row')}{when}.")
+        if schema.database and schema.database.time_type:
+            sentences.append("Each input is computed from the rows that were known at an example's time.")
+        rows, header = list(self._columns(self.recipe, tables)), ["Column", "Of", "Type", "Blank", "Unknown codes"]
         return Section(
-            "Data",
-            Table(header, rows) if rows else None,
-            sentences if profile else [*sentences, str(self.memory.lacks)],
+            "Data", Table([*header, "Quartiles of its size, without zeros"], rows) if rows else None, sentences
         )
 
-    def _table_of(self, column: Column, otherwise: str) -> str:
-        layout = self.recipe and self.recipe.agreed.database
-        return layout.end_of(column.feature.path) if layout and column.feature else otherwise
+    @property
+    def _example(self) -> str:
+        """What one scored row is, in the words of the site's own tables."""
+        if self.recipe is None:
+            return "example"
+        schema = self.recipe.agreed
+        if schema.database:
+            return f"row of {quoted(schema.database.examples)}"
+        if schema.predict == "edges":
+            return "transaction"
+        is_bank = self.recipe.mapping.edges and (schema.edges.amount or schema.edges.time) and not schema.is_typed
+        return " or ".join(schema.scored_types) or (
+            "account" if is_bank else "node" if self.recipe.mapping.edges else "row"
+        )
+
+    def _columns(self, recipe: Recipe, tables: Mapping[str, TableProfile]) -> Iterator[list[str]]:
+        """A type or relation of a typed graph is shown with the columns that it has."""
+        for source, columns in columns_read(recipe.agreed).items():
+            for column in (one for one in columns if one.name not in (NODE_TYPE, RELATION)):
+                found = {
+                    title: table.columns[column.name]
+                    for title, table in tables.items()
+                    if table.source == source and column.name in table.columns
+                }
+                filled = {title: profile for title, profile in found.items() if profile.blank < 1} or found
+                name = own_name(column.name, file_of(recipe.mapping, source), recipe)
+                for title, profile in filled.items() or [(source, None)]:
+                    yield [column.plain_name if name == column.name else name, title, column.type, *_profiled(profile)]
 
     def _split(self) -> Section:
         if self.verdict is None:
@@ -141,13 +160,17 @@ class Card:
             return self._missing(
                 heading, "It is measured only with report=true, validation labels and 100 factors or fewer."
             )
-        top = list(drivers.items())[:_MOST_DRIVERS]
+        top = [(name, change) for name, change in drivers.items() if change][:_MOST_DRIVERS]
         method = (
             "Each factor was set to its typical value in a sample of validation rows, with rare labels weighted up. "
             f"The change is the mean size of what that did to {self.task.weight_scale}."
         )
+        others = graph_words(self.recipe.agreed)["Partners"] if self.recipe else COUNTERPARTIES
         total = sum(drivers.values()) or 1.0
-        rows = [[name, f"{change:.2f}", percent(change / total)] for name, change in top]
+        rows = [
+            [others if name == COUNTERPARTIES else name, f"{change:.2f}", percent(change / total)]
+            for name, change in top
+        ]
         return Section(heading, Table(["Factor", "Change", "Share of all"], rows), [method])
 
     def _slices(self, heading: str, kind: str, slices: Sequence[Slice]) -> Section:
@@ -156,13 +179,13 @@ class Card:
             return self._missing(heading, f"The test rows have no {what}.")
         metric, yes_no = metric_name(self.verdict.metric), slices[0].positives is not None
         header = [kind, "Test rows", metric[0].upper() + metric[1:]]
-        header += ["Positives", "Alerts", "Alert rate", "Precision", "Recall"] * yes_no
+        header += ["Positives", "Alerts", "Alert rate", "Precision", "Recall"] if yes_no else []
         rows = [
             [one.name, f"{one.rows:,}", score_text(one.metric), *(_alert_cells(one) if yes_no else ())]
             for one in slices
         ]
-        caution = f"A row with under {ENOUGH_TO_JUDGE} positives is mostly luck."
-        return Section(heading, Table(header, rows), [caution] * yes_no)
+        caution = f"A row with under {ENOUGH_TO_JUDGE} positives is mostly luck. Under {FEWEST_TO_RANK} get no score."
+        return Section(heading, Table(header, rows), [caution] if yes_no else [])
 
     def _privacy(self) -> Iterator[str]:
         yield from self.review.privacy or ["The model file does not say. See the report of its run."]
@@ -194,9 +217,22 @@ class Card:
             rate = memory.alert_rate
             usual = f" The usual alert rate is {percent(rate.alerts / rate.rows)}." if rate else ""
             yield (
-                "`fedatlas predict` warns of a shorter history, a changed scale, unknown codes, blank columns and an "
-                f"unusual alert rate. It cannot see a slow change, or a change in what the label means.{usual}"
+                "`fedatlas predict` stops on an export that looks damaged, and warns of a shorter history, a changed "
+                "scale, unknown codes, blanks and an unusual alert rate. It cannot see a slow change, or a change in "
+                f"what the label means.{usual}"
             )
+
+
+def _without_lucky_figures(verdict: Comparison) -> Comparison:
+    """A ROC AUC or an average precision of one or two positives says where those few landed, and nothing more."""
+    verdict = verdict.model_copy(deep=True)
+    figures = {"val": ["val"], "test": ["test", "interval", "roc_auc", "precision", "recall"]}
+    for split, size in verdict.splits.items():
+        if verdict.metric != "accuracy" and size.rare < FEWEST_TO_RANK and split in figures:
+            blanks = dict.fromkeys(figures[split])
+            verdict.models = {name: scores.model_copy(update=blanks) for name, scores in verdict.models.items()}
+            verdict.gain = None if split == "test" else verdict.gain
+    return verdict
 
 
 def _file_hashes(file: Path) -> dict[str, str]:

@@ -5,13 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fedatlas.data.tables.own_links import example_times
 from fedatlas.data.tables.recipe import Recipe
 from fedatlas.data.tables.records import Records
 from fedatlas.data.tables.schema import Column
-from fedatlas.data.tables.splits import show_time
 from fedatlas.data.transactions.patterns import LONGEST_CHAIN
+from fedatlas.datasets.splits import show_time
 from fedatlas.features.phrases import Cell, EvidenceQuery, day, in_full, own_codes, own_name, yes_or_no
 from fedatlas.inference.reasons import MOST_SHOWN, Reason
+from fedatlas.io.zones import local_clock
 
 MOST_DRAWN = 14
 _MOST_COLUMNS = 4
@@ -61,12 +63,13 @@ class Neighbourhood(NamedTuple):
 
 
 class Evidence:
-    """For a transaction, only what was known at its time counts."""
+    """For a transaction, or a node that is read as of its own time, only what was known by then counts."""
 
     def __init__(self, recipe: Recipe, records: Records, lanes: Lanes | None = None) -> None:
         self._recipe, self._records, self._edges = recipe, records, recipe.agreed.edges
         self._lanes, count = lanes or _lanes_of(records.edges), records.edges.shape[1]
         self._times = np.zeros(count) if records.edge_times is None else records.edge_times
+        self._as_of = example_times(recipe.agreed, records) if recipe.agreed.as_of_examples else None
         self._rows = np.arange(count) if records.edge_rows is None else records.edge_rows
 
     def transaction_at(self, row: int) -> Subject:
@@ -107,7 +110,7 @@ class Evidence:
     def transaction(self, edge: int) -> Transaction:
         records, mapping, cells = self._records, self._recipe.mapping.edges, {}
         if mapping and mapping.time and records.edge_times is not None:
-            time = float(self._times[edge])
+            time = float(local_clock(self._times[[edge]], records.zone if self._dated else "UTC")[0])
             cells[mapping.time] = "" if np.isnan(time) else show_time(time, self._dated)
         for column in sorted(self._edges.columns, key=lambda one: one.name != self._edges.amount)[:_MOST_COLUMNS]:
             name = own_name(column.name, mapping, self._recipe)
@@ -166,7 +169,7 @@ class Evidence:
 
     def _known(self, edges: np.ndarray, subject: Subject, span: float, delay: float = 0.0) -> np.ndarray:
         if subject.edge is None:
-            return edges
+            return edges if self._as_of is None else edges[~(self._times[edges] > self._as_of[subject.parties[0]])]
         now, times = self._times[subject.edge], self._times[edges]
         return edges[(times < now) & (times + delay <= now) & (times + delay >= now - span)]
 

@@ -18,14 +18,13 @@ from fedatlas.data.links.named import saved_terms
 from fedatlas.data.pyg_data import read_graph
 from fedatlas.data.tables.faults import listed
 from fedatlas.data.tables.frames import is_frame, mapped_like
-from fedatlas.data.tables.loading import read_mapping
 from fedatlas.data.tables.mapping import SiteMapping
 from fedatlas.data.tables.recipe import class_names
-from fedatlas.data.tables.unseen import read_unseen
+from fedatlas.datasets.opening import read_mapping
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.inference.alerts import MOST_REASONS, Alerts, refuse_too_many, start_time, waiting_rows, with_known_labels
 from fedatlas.inference.card import Card
-from fedatlas.inference.drift import data_drift, rate_drift, unknown_codes
+from fedatlas.inference.drift import rate_drift
 from fedatlas.inference.predictor import Predictor
 from fedatlas.model_file import LINKS_FILE, MODEL_FILE, SiteModel, read_model
 from fedatlas.models.ensemble import Gnn
@@ -33,7 +32,7 @@ from fedatlas.models.links.context import LinkInputs
 from fedatlas.models.links.network import LinkNetwork
 from fedatlas.models.links.suggestions import top_links
 from fedatlas.models.pyg.settings import Build, custom_model
-from fedatlas.report.site_scores import Scores, Suggestions, write_output
+from fedatlas.report.site_scores import TRANSACTION_ID, Scores, Suggestions, write_output
 from fedatlas.settings.run import DATASET_KINDS
 
 __all__ = ["Alerts", "Model", "Scores", "Suggestions", "load"]
@@ -58,7 +57,7 @@ class Model:
         """What the file cannot give that most can, as a sentence."""
         memory = self.saved.memory
         if memory is None or self.chosen in memory.calibrations:
-            return None
+            return memory.lacks if memory else None
         columns = self.saved.ensemble.task.calibrated_columns
         return memory.lacks or f"This model gives no {columns}: its validation data had too few labels to calibrate on."
 
@@ -77,6 +76,7 @@ class Model:
         unlabelled_only: bool = False,
         top: int | None = None,
         reasons: int | None = None,
+        allow_damage: bool = False,
         strict: bool = False,
     ) -> Scores:
         """Score a site's folder or a PyG `Data`, or else `nodes` and `edges` like those it was trained on.
@@ -87,7 +87,8 @@ class Model:
         `use` is one of `names`, in place of the model that the site kept.
         `since` keeps the rows from that time on, and `unlabelled_only` those with no label yet. All rows are read.
         `top` keeps only so many highest scores, in order. `reasons` makes the result `Alerts`, with up to so many
-        reasons each: for the `top`, or else for all that are predicted positive. `strict` makes drift an error.
+        reasons each: for the `top`, or else for all that are predicted positive.
+        Files that look damaged are an error unless `allow_damage` is set. `strict` makes any other drift one too.
         """
         predictor = self.predictor(use)
         if self.task == "link":
@@ -109,23 +110,17 @@ class Model:
             mapped_like(predictor.trained, nodes, edges, tables) if data is None else nullcontext(read_mapping(folder))
         )
         with mapped as mapping:
-            predictor, codes = self.predictor(use, mapping), dict[tuple[str, str], list[str]]()
-            recipe = predictor.trained
-            unseen = read_unseen(
-                recipe, folder, mapping, lambda tables: codes.update(unknown_codes(recipe.agreed, tables))
-            )
-            if recipe.rehearsal and unseen.owners:
-                unseen = replace(unseen, only=recipe.rehearsal.part)
+            predictor = self.predictor(use, mapping)
+            unseen, found, own_ids = predictor.read(folder, allow_damage=allow_damage)
+        if unseen.recipe.rehearsal and unseen.owners:
+            unseen = replace(unseen, only=unseen.recipe.rehearsal.part)
         start = None if since is None else start_time(since, unseen, mapping)
         prediction = predictor.predict(unseen)
-        scores, memory = prediction.scores, self.saved.memory
-        drift = (
-            list(data_drift(predictor.recipe, memory.profile, unseen.records, codes))
-            if memory and memory.profile
-            else []
-        )
-        if memory and memory.alert_rate and predictor.member == self.chosen:
-            drift += rate_drift(memory.alert_rate, int((scores.scores > scores.threshold).sum()), len(scores))
+        scores, drift, usual = prediction.scores, list(found), self.saved.memory and self.saved.memory.alert_rate
+        if own_ids is not None:
+            scores = replace(scores, extra={TRANSACTION_ID: own_ids[scores.ids - 1], **scores.extra})
+        if usual and predictor.member == self.chosen:
+            drift += rate_drift(usual, int((scores.scores > scores.threshold).sum()), len(scores))
         if strict and drift:
             raise DataError("\n".join(["The files are unlike those that the model was trained on.", *drift]))
         rows, notes = waiting_rows(scores, start, unlabelled_only=unlabelled_only)

@@ -9,8 +9,8 @@ from fedatlas.data.across.accounts import Accounts, with_room
 from fedatlas.data.across.border import Holding
 from fedatlas.data.tables.recipe import own_ids
 from fedatlas.data.tables.records import Records
-from fedatlas.data.tables.unseen import Unseen
 from fedatlas.data.transactions.log import Log
+from fedatlas.datasets.unseen import Unseen
 
 
 class ScoredRows(NamedTuple):

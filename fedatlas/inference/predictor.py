@@ -3,23 +3,31 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow.compute as pc
 
 from fedatlas.data.across.received import RECEIVED_FILE, Received
 from fedatlas.data.across.told import Told
 from fedatlas.data.graph import Graph
 from fedatlas.data.labels import is_labelled
 from fedatlas.data.tables.mapping import SiteMapping
+from fedatlas.data.tables.profile import Profile
 from fedatlas.data.tables.recipe import Recipe, class_names, label_of
 from fedatlas.data.tables.schema import Label
-from fedatlas.data.tables.unseen import Unseen
+from fedatlas.datasets.loading import read_unseen
+from fedatlas.datasets.tables import SiteTables
+from fedatlas.datasets.unseen import Unseen
 from fedatlas.errors import ConfigError, DataError, suggest
 from fedatlas.features.groups import feature_groups
 from fedatlas.inference.cases import Case, Past, cases_in
+from fedatlas.inference.drift import ExportCheck, unknown_codes
 from fedatlas.inference.parts import Part, examples_of, parts_of
 from fedatlas.inference.reasons import Explainer
+from fedatlas.io.cells import as_numpy
+from fedatlas.io.table import RawTable
 from fedatlas.model_file import SiteModel
 from fedatlas.models.ensemble import Scorer
 from fedatlas.report.site_scores import Scores
@@ -27,6 +35,14 @@ from fedatlas.report.site_verdict import Candidate
 
 #: A log is scored in blocks, since a model may need its own copy of the rows.
 _ROWS_AT_ONCE = 200_000
+
+
+class NewFiles(NamedTuple):
+    unseen: Unseen
+    #: Where they are unlike the files of training.
+    drift: tuple[str, ...]
+    #: Of a log, by row: the site's own id of each transaction, if it has ids.
+    transaction_ids: np.ndarray | None
 
 
 class Prediction(NamedTuple):
@@ -43,10 +59,12 @@ class Predictor:
     def __init__(
         self, saved: SiteModel, received: Received | None, use: str | None = None, mapping: SiteMapping | None = None
     ) -> None:
-        self.saved, self._received, self._mapping = saved, received, mapping
+        self.saved, self._mapping = saved, mapping
+        self.received, self._has_received = received or Received(), received is not None
         self.member, self._ensemble = use or saved.chosen, saved.ensemble
         if self.member not in self._ensemble.members:
             raise ConfigError(f"This site has no model '{use}'. {suggest(str(use), self._ensemble.members)}")
+        self.profile = saved.memory.profile if saved.memory else None
         self.calibration = saved.memory.calibrations.get(self.member) if saved.memory else None
 
     @cached_property
@@ -57,23 +75,45 @@ class Predictor:
                 f"The model of {self.saved.site} was trained on a graph, so it has no schema to read tables by. "
                 "Score a PyG Data in Python: fedatlas.load(...).predict(data)."
             )
-        return Recipe.checked(self.saved.preprocessing)
+        recipe = Recipe.checked(self.saved.preprocessing)
+        if recipe.across.sources and not self._has_received:
+            raise DataError(f"This model reads what crossed from the other sites: copy {RECEIVED_FILE} along with it.")
+        return recipe
 
     @cached_property
     def recipe(self) -> Recipe:
         return self.trained.model_copy(update={"mapping": self._mapping}) if self._mapping else self.trained
 
     @cached_property
-    def received(self) -> Received:
-        if self.trained.across.sources and self._received is None:
-            raise DataError(f"This model reads what crossed from the other sites: copy {RECEIVED_FILE} along with it.")
-        return self._received or Received()
-
-    @cached_property
     def explainer(self) -> Explainer:
         memory, tables = self.saved.memory, self.received.tables
         groups = feature_groups(self.recipe, tables[0].length if tables else None)
         return Explainer(self._ensemble, self.member, groups, memory.typical if memory else None)
+
+    def read(
+        self, folder: Path, look: Callable[[SiteTables], None] = lambda _: None, *, allow_damage: bool = False
+    ) -> NewFiles:
+        """Read the mapping's files, and compare them with those of training. `look` is shown their text."""
+        recipe, notes = self.recipe, dict[str, Any]()
+
+        def note(tables: SiteTables) -> None:
+            look(tables)
+            notes.update(codes=unknown_codes(recipe.agreed, tables), has_labels=tables.has_labels)
+            columns = transaction_id_columns(recipe.mapping) if recipe.agreed.predict == "edges" else ()
+            if columns and tables.edges and all(map(tables.edges.table.find, columns)):
+                notes["ids"] = transaction_ids(tables.edges.table, columns)
+
+        unseen, drift = read_unseen(self.trained, folder, recipe.mapping, note), []
+        if self.profile:
+            now = Profile.of(recipe, unseen.records)
+            now = now if notes["has_labels"] else now.model_copy(update={"labelled": None})  # that has its own warning
+            drift = list(ExportCheck(recipe, self.profile, now, notes["codes"]).findings())
+        if not allow_damage and (damage := [one.text for one in drift if one.is_damage]):
+            remedy = (
+                "Export them again. If they are right, go on with --allow-damage, or in Python and JSON allow_damage."
+            )
+            raise DataError("\n".join(["The files look damaged, so nothing was scored.", *damage, remedy]))
+        return NewFiles(unseen, tuple(one.text for one in drift), notes.get("ids"))
 
     def predict(self, unseen: Unseen, received: Received | None = None) -> Prediction:
         """Score the examples of some tables, in the order of their file."""
@@ -151,3 +191,14 @@ class Predictor:
             scores = self._outputs(holding.graph, rows, teller)[:, 1] if recipe.across.edges == "scores" else None
             told.append(holding.tell(holding.outsiders, scores))
         return replace(received, told=Told.joined([*told, received.told]))
+
+
+def transaction_id_columns(mapping: SiteMapping) -> tuple[str, ...]:
+    """The columns of the edge table that hold the site's own id of each row, if the mapping knows any."""
+    if mapping.labels and mapping.labels.of == "edges":
+        return mapping.labels.id
+    return (mapping.edges.row_id,) if mapping.edges and mapping.edges.row_id else ()
+
+
+def transaction_ids(table: RawTable, columns: Sequence[str]) -> np.ndarray:
+    return as_numpy(pc.binary_join_element_wise(*(table.columns[table.require(name)] for name in columns), ":"))

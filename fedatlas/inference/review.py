@@ -8,17 +8,19 @@ from typing import Any
 import numpy as np
 
 from fedatlas.data.graph import Graph, Split
-from fedatlas.data.labels import strata
+from fedatlas.data.labels import rare_count, strata
 from fedatlas.data.storage import dense
 from fedatlas.data.tables.profile import evenly
-from fedatlas.data.tables.splits import show_time
-from fedatlas.features.phrases import Cell, FeatureGroup
+from fedatlas.datasets.splits import show_time
+from fedatlas.features.phrases import Cell, FeatureGroup, unscaled
 from fedatlas.inference.memory import Slice
 from fedatlas.inference.occlusion import Occlusion
 from fedatlas.inference.reasons import COUNTERPARTIES, Typical
 from fedatlas.models.ensemble import Ensemble
 from fedatlas.tasks.base import Task
 
+#: With fewer labels of the rarer kind than this, the card gives no ROC AUC or average precision.
+FEWEST_TO_RANK = 5
 _ROWS_A_CLASS = 250
 _MOST_EDGES = 20_000
 #: Each factor costs a pass over the sample's graph.
@@ -90,7 +92,9 @@ class Tested:
         inputs = dense(features[np.ix_(nodes, np.array(cell.inputs))])
 
         def text(row: int) -> str:
-            return cell.text_of(dense(features[nodes[[row]]])[0])
+            is_central = cell.column.type in ("number", "date") and not inputs[row].any()
+            exact = unscaled(cell.column)(0) if is_central else None
+            return cell.text_of(dense(features[nodes[[row]]])[0], exact)
 
         if cell.column.type == "category":
             codes = np.where(inputs.any(axis=1), inputs.argmax(axis=1), len(cell.inputs))
@@ -98,13 +102,16 @@ class Tested:
             groups = (np.flatnonzero(codes == code) for code in commonest)
             yield from ((text(rows[0]), rows) for rows in groups if len(rows))
             return
-        values = np.where(inputs[:, 0] == 0, np.nan, inputs[:, 0])  # a blank is 0
+        # A blank is 0, and so is a number at the column's centre. The flag for blanks tells them apart.
+        is_blank = (inputs[:, 0] == 0) & (cell.column.type == "boolean" or inputs[:, -1] > 0)
+        values = np.where(is_blank, np.nan, inputs[:, 0])
         for *_, rows in _by_quantile(values, 4) if not np.isnan(values).all() else ():
             yield _between(text(rows[values[rows].argmin()]), text(rows[values[rows].argmax()])), rows
 
     def _slice(self, name: str, rows: np.ndarray) -> Slice:
         labels, probabilities = self.split.labels[rows], self.probabilities[rows]
-        found = Slice(name=name, rows=len(rows), metric=self.task.score(probabilities, labels))
+        is_luck = self.task.metric != "accuracy" and rare_count(labels) < FEWEST_TO_RANK
+        found = Slice(name=name, rows=len(rows), metric=None if is_luck else self.task.score(probabilities, labels))
         if self.threshold is None:
             return found
         raised = probabilities[:, 1] > self.threshold

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fedatlas.data.across.told import positions_of
-from fedatlas.data.tables.unseen import Unseen
+from fedatlas.datasets.unseen import Unseen
 from fedatlas.inference.cases import Case, Past
 from fedatlas.inference.predictor import Prediction, Predictor
 from fedatlas.report.site_scores import Scores

@@ -4,7 +4,7 @@ from fedatlas.errors import DataError
 
 
 class ConflictError(DataError):
-    """An id already stands for another transaction."""
+    """An id already stands for another transaction, or for one of the export."""
 
 
 class UnknownIdError(DataError):

@@ -11,9 +11,9 @@ from fedatlas.data.across.told import Told
 from fedatlas.data.tables.owners import Owners
 from fedatlas.data.tables.recipe import Recipe
 from fedatlas.data.tables.records import Records
-from fedatlas.data.tables.unseen import Unseen
 from fedatlas.data.transactions.index import Index
 from fedatlas.data.transactions.log import Layout
+from fedatlas.datasets.unseen import Unseen
 from fedatlas.serving.history import Growing, History, Numbering
 from fedatlas.serving.reading import Names
 

@@ -1,18 +1,17 @@
 """The site's own files, and what a request needs of them: their columns, formats and ids."""
 
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from fedatlas.data.tables.faults import raise_errors
-from fedatlas.data.tables.loading import read_mapping
 from fedatlas.data.tables.mapping import FileMapping
-from fedatlas.data.tables.recipe import Recipe
-from fedatlas.data.tables.site_tables import SiteTables
-from fedatlas.data.tables.unseen import Unseen, read_unseen
+from fedatlas.datasets.tables import SiteTables
+from fedatlas.datasets.unseen import Unseen
 from fedatlas.errors import ConfigError
-from fedatlas.inference.drift import Codes, unknown_codes
+from fedatlas.inference.predictor import Predictor, transaction_ids
 from fedatlas.serving.form import Form
 from fedatlas.serving.reading import Batch, Names, Reading, currencies_in
 
@@ -20,7 +19,7 @@ from fedatlas.serving.reading import Batch, Names, Reading, currencies_in
 @dataclass(frozen=True, eq=False)
 class Export:
     unseen: Unseen
-    codes: Codes
+    warnings: tuple[str, ...]
     currencies: Names | None
     reading: Reading
     form: Form
@@ -35,15 +34,13 @@ class Export:
         return Batch(self.unseen.records, self.currencies, self.unseen.owners)
 
     @classmethod
-    def read(cls, recipe: Recipe, folder: Path, id_columns: tuple[str, ...] = ()) -> "Export":
-        mapping, schema, rehearsal = read_mapping(folder), recipe.agreed, recipe.rehearsal
+    def read(cls, predictor: Predictor, folder: Path, id_columns: tuple[str, ...], *, allow_damage: bool) -> "Export":
+        mapping, schema, rehearsal = predictor.recipe.mapping, predictor.recipe.agreed, predictor.recipe.rehearsal
         if not mapping.edges:
             raise ConfigError(f"The model was trained with an edge table, and {folder} names none.")
-        if not id_columns and mapping.labels and mapping.labels.of == "edges":
-            id_columns = mapping.labels.id
         seen: list[SiteTables] = []
-        unseen = read_unseen(recipe, folder, mapping, seen.append)
-        (tables,) = seen
+        files = predictor.read(folder, seen.append, allow_damage=allow_damage)
+        unseen, (tables,) = files.unseen, seen
         assert tables.edges
         if (
             schema.predict == "nodes"
@@ -56,21 +53,28 @@ class Export:
         owner = owners.columns if owners and owners.of_ends is not None else ()
         return cls(
             unseen,
-            unknown_codes(schema, tables),
+            (*unseen.warnings, *files.drift),
             currencies_in(tables, schema),
             reading,
             Form.of(tables.edges.table, reading, schema, owner),
             mapping.nodes is not None,
             mapping.labels or mapping.edges,
-            _rows_by_id(tables, id_columns) if id_columns else None,
+            _rows_by_id(tables, id_columns) if id_columns else _rows_with_own_id(files.transaction_ids),
         )
+
+
+def _rows_with_own_id(ids: np.ndarray | None) -> dict[str, int] | None:
+    """The ids that the mapping names may be blank in places, or stand for several legs of one transaction."""
+    if ids is None:
+        return None
+    counts = Counter(ids.tolist())
+    return {name: row for row, name in enumerate(ids.tolist()) if name and counts[name] == 1}
 
 
 def _rows_by_id(tables: SiteTables, columns: tuple[str, ...]) -> dict[str, int]:
     assert tables.edges
     table = tables.edges.table
-    parts = (table.columns[table.require(column)].to_pylist() for column in columns)
-    ids = list(map(":".join, zip(*parts, strict=True)))
+    ids = transaction_ids(table, columns).tolist()
     rows = {name: row for row, name in enumerate(ids)}
     if len(rows) < len(ids) or "" in rows:
         unfit = np.array([not name or rows[name] != row for row, name in enumerate(ids)])

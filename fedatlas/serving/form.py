@@ -8,7 +8,6 @@ from fedatlas.data.tables.limits import MAX_CELL_CHARACTERS
 from fedatlas.data.tables.numbers import MARKS
 from fedatlas.data.tables.parsing import TableParser
 from fedatlas.data.tables.schema import Schema
-from fedatlas.data.tables.shapes import vector_parts
 from fedatlas.data.tables.table import TextTable, find_name, nearest_column
 from fedatlas.errors import DataError
 from fedatlas.io.json_lines import as_text
@@ -35,11 +34,12 @@ class Form:
         if mapping.time and schema.edges.time and schema.edges.time.type == "number":
             numbers.append(table.require(mapping.time))
         used = (*mapping.source, *mapping.target, mapping.time, *inputs, *mapping.currencies.values())
-        required = {table.find(name) for name in (*used, *mapping.vectors, *owner) if name}
-        members = {part for name, size in mapping.vectors.items() for part in vector_parts(name, size)}
-        columns = tuple(name for name in table.columns if name not in members)
-        commas = frozenset(name for name in numbers if parser.pin(name, MARKS) == ",")
-        return cls(columns, tuple(name for name in columns if name in required), mapping.label, commas)
+        read = {table.find(name) for name in (*used, *owner) if name}
+        columns = tuple(table.file_names)
+        required = (name for name in columns if table.find(name) in read or name in (*table.merged, *mapping.vectors))
+        commas = {name for name in numbers if parser.pin(name, MARKS) == ","}
+        with_commas = frozenset(name for name in columns if table.find(name) in commas)
+        return cls(columns, tuple(required), mapping.label, with_commas)
 
     def row(self, values: Mapping[str, Value], place: str) -> Row:
         """A column that is left out is refused, so that a slip cannot pass for a missing value."""

@@ -114,6 +114,9 @@ class History:
         self._columns["labels"].values[rows] = labels
         self._columns["frauds"].values[rows] = labels == 1
 
+    def values(self, column: str) -> np.ndarray:
+        return self._columns[f"={column}"].values
+
     def labels(self, rows: np.ndarray) -> np.ndarray:
         return self._columns["labels"].values[rows]
 
@@ -130,7 +133,7 @@ class History:
         return replace(self._export, ids=self.ids, edges=self.ends, **self._of_edges(slice(None)))
 
     def _of_edges(self, rows: np.ndarray | slice) -> dict[str, Any]:
-        values = {name: self._columns[f"={name}"].values[rows] for name in self._export.edge_values}
+        values = {name: self.values(name)[rows] for name in self._export.edge_values}
         keys = ("rows", "times", "labels", "currencies", "counted")
         others = {f"edge_{key}": self._optional(key, rows) for key in keys}
         return {"edge_values": values, **others}
@@ -149,15 +152,14 @@ class History:
             else missing_values(column, len(accounts))
             for column in self._schema.columns
         }
-        labels, listed = with_unlabelled(export.labels[:0], len(accounts)), accounts < export.num_accounts
-        labels[listed] = export.labels[accounts[listed]]
+        listed = np.where(accounts < export.num_accounts, accounts, -1)
         records = replace(
             export,
             ids=self.ids[parties[order]],
             num_accounts=len(accounts),
             values=values,
-            labels=labels,
-            label_times=None,
+            labels=with_unlabelled(export.labels, 1)[listed],
+            label_times=None if export.label_times is None else np.append(export.label_times, np.nan)[listed],
             edges=np.argsort(order).astype(np.int32)[ends],
             notes=(),
             **self._of_edges(rows),

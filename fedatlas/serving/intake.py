@@ -9,13 +9,17 @@ import numpy as np
 from fedatlas.data.tables.faults import counted, listed, quoted
 from fedatlas.data.tables.records import UNLABELLED
 from fedatlas.errors import DataError
+from fedatlas.features.phrases import own_name
+from fedatlas.io.spelling import fold
+from fedatlas.io.table import find_name
+from fedatlas.serving.doubts import Doubts
 from fedatlas.serving.errors import ConflictError, UnknownIdError
 from fedatlas.serving.export import Export
 from fedatlas.serving.form import Value, cell
 from fedatlas.serving.history import History
 from fedatlas.serving.journal import Entry, Journal
-from fedatlas.serving.reading import Batch, Reading, read_labels
-from fedatlas.serving.twins import Twins, fingerprints
+from fedatlas.serving.reading import Batch, Reading, Row, read_labels
+from fedatlas.serving.twins import Twins, fingerprints, hashed_cells
 
 #: A transaction's id, and its values by column.
 Sent = tuple[str, Mapping[str, Value]]
@@ -26,58 +30,104 @@ class Checked(NamedTuple):
 
     ids: list[str]
     batch: Batch
-    #: The places in the request of the transactions that are new, and what the journal gets of them.
-    new: list[int]
-    entries: list[Entry]
     fingerprints: list[int]
-    warnings: list[str]
+    #: By their places in the request: what the journal gets of the transactions that are new.
+    new: dict[int, Entry]
+    #: By id: the labels that known transactions have now been sent with.
+    labels: dict[str, int]
 
 
 class Intake:
-    def __init__(self, export: Export, journal: Journal) -> None:
+    def __init__(self, export: Export, journal: Journal, doubts: Doubts) -> None:
         self._export, self._journal, self._schema = export, journal, export.unseen.recipe.agreed
         self.history = History(self._schema, export.batch, has_node_table=export.has_node_table)
-        self._twins, self.exported = Twins(export.batch), len(self.history)
+        self._twins, self.exported, self._doubts = Twins(export.batch), len(self.history), doubts
         #: The row in the history of each id that is known, and the other way round.
         self._rows: dict[str, int] = {}
         self.ids: dict[int, str] = {}
+        #: By id, in the order of arrival: the fingerprint and label that each of the journal's rows came with.
+        self._sent: dict[str, tuple[int, int]] = {}
+        #: By id: what is odd about an accepted transaction.
+        self.warnings: dict[str, list[str]] = {}
         self._name((export.rows or {}).items())
         for reading, entries in journal.entries():
             for some, batch in self._read_again(reading, entries):
                 self._replay(some, batch)
+        self._relabelled: set[str] = set()
         if self._schema.predict == "edges":
             self._set_labels({name: label for name, label in journal.labels().items() if name in self._rows})
 
     def check(self, sent: Sequence[Sent]) -> Checked:
-        """It changes nothing."""
+        """Read a request, and refuse it if need be. This changes nothing."""
         ids = _ids_of(name for name, _ in sent)
         rows = [self._export.form.row(values, f"request, row {at}") for at, (_, values) in enumerate(sent, 1)]
         batch = self._export.reading.read(rows, self._schema, self.history.owner_columns)
         self.history.refuse_unfit(batch)
-        checked, before = Checked(ids, batch, [], [], [], list(batch.warnings)), Counter[int]()
-        for at, (name, row, fingerprint) in enumerate(zip(ids, rows, fingerprints(batch).tolist(), strict=True)):
-            if name in self._rows:
-                if self._rows[name] not in self._twins.in_export(fingerprint) and self._journal.row_of(name) != row:
-                    raise ConflictError(f"The id {quoted(name)} stands for another transaction. Nothing was accepted.")
-                continue
-            checked.new.append(at)
-            checked.entries.append(Entry(name, row, self._twins.count(fingerprint) + before[fingerprint]))
-            checked.fingerprints.append(fingerprint)
-            before[fingerprint] += 1
-            if self._export.rows is None and len(self._twins.in_export(fingerprint)):
-                checked.warnings.append(
-                    f"{quoted(name)} has the values of a row of the export, and counts beside it. If the export has "
-                    "ids that could tell whether it is the same, name their column with --id."
+        checked, before = Checked(ids, batch, fingerprints(batch).tolist(), {}, {}), Counter[int]()
+        for at, (name, row, fingerprint) in enumerate(zip(ids, rows, checked.fingerprints, strict=True)):
+            if name not in self._rows:
+                checked.new[at] = Entry(name, row, self._twins.count(fingerprint) + before[fingerprint])
+                before[fingerprint] += 1
+            elif columns := self._changed_columns(checked, at, row):
+                raise ConflictError(
+                    f"The id {quoted(name)} stands for another transaction, which differs in {listed(columns)}. "
+                    "Nothing was accepted. To correct a transaction, take it back and send it again. A label is "
+                    "corrected at /labels."
                 )
+            elif name not in self._relabelled and (label := _label_of(batch, at)) != UNLABELLED:
+                checked.labels.update({name: label} if self._label(name) == UNLABELLED else {})
         return checked
 
-    def store(self, checked: Checked) -> None:
-        if checked.entries:
-            self._journal.add(checked.entries, self._export.reading)
-
     def add(self, checked: Checked) -> np.ndarray:
-        """Of a request that is stored. Gives the rows that are new."""
-        return self._add([entry.id for entry in checked.entries], checked.batch, checked.new, checked.fingerprints)
+        """Put a request into the history, and not yet into the journal. Gives the rows that are new."""
+        rows = self._add(checked.new, checked.batch, checked.fingerprints)
+        for at, entry in checked.new.items():
+            if self._export.rows is None and len(self._twins.in_export(checked.fingerprints[at])):
+                self.warnings.setdefault(entry.id, []).append(
+                    f"{quoted(entry.id)} has the values of a row of the export, and counts beside it. If the export "
+                    "has ids that could tell whether it is the same, name their column with --id."
+                )
+        if checked.labels:
+            self._set_labels(checked.labels)
+        return rows
+
+    def store(self, checked: Checked) -> None:
+        if checked.new or checked.labels:
+            self._journal.add(list(checked.new.values()), self._export.reading, checked.labels)
+
+    def take_back(self, sent: str) -> None:
+        """Remove a transaction from the journal. The history still has it, and must be built anew."""
+        if (name := cell(sent)) not in self._rows:
+            raise UnknownIdError(f"No transaction has the id {quoted(name)}.")
+        if self._rows[name] < self.exported:
+            raise ConflictError(f"{quoted(name)} is in the site's export. Remove it there, and restart the service.")
+        twins = [other for other, (fingerprint, _) in self._sent.items() if fingerprint == self._sent[name][0]]
+        self._journal.remove(name, twins[twins.index(name) + 1 :])
+
+    def _changed_columns(self, checked: Checked, at: int, row: Row) -> list[str]:
+        """The columns in which a known id's row differs from the one that it has, by values and not by spelling."""
+        name, records, recipe = checked.ids[at], checked.batch.records, self._export.unseen.recipe
+        mapping, number = self._export.reading.mapping, self._rows[name]
+        first_print, first_label = self._sent.get(name, (None, UNLABELLED))
+        if checked.fingerprints[at] != first_print and number not in self._twins.in_export(checked.fingerprints[at]):
+            known = hashed_cells(self.history.excerpt(np.array([number]), self.history.own)[0])
+            keys = [key for key, cells in hashed_cells(records).items() if key in known and cells[at] != known[key][0]]
+            names = (getattr(mapping, key) if kind == "role" else own_name(key, mapping, recipe) for kind, key in keys)
+            return [one if isinstance(one, str) else "+".join(one) for one in names] or list(
+                mapping.currencies.values()
+            )
+        first, changed = self._journal.row_of(name) or row, []
+        for column in self._schema.edges.columns:  # the values take all unknown codes for one
+            if column.type == "category" and records.edge_values[column.name][at] == len(column.values):
+                own = find_name(own_name(column.name, mapping, recipe), list(row)) or ""
+                changed += [own] if fold(first.get(own, "")) != fold(row.get(own, "")) else []
+        label = _label_of(checked.batch, at)
+        if label not in (UNLABELLED, first_label) and self._label(name) not in (UNLABELLED, label):
+            changed.append(str(mapping.label))
+        return changed
+
+    def _label(self, name: str) -> int:
+        return int(self.history.labels(np.array(self._rows[name])))
 
     def rows_of(self, ids: Sequence[str]) -> np.ndarray:
         return np.array([self._rows[name] for name in ids], np.intp)
@@ -87,7 +137,7 @@ class Intake:
             raise DataError("This model scores accounts, and no label is among its inputs.")
         ids = _ids_of(name for name, _ in sent)
         if unknown := [name for name in ids if name not in self._rows]:
-            hint = " Those of the export have ids only with --id." * (self._export.rows is None)
+            hint = " Those of the export have ids only with --id." if self._export.rows is None else ""
             raise UnknownIdError(f"No transaction has the id {listed(unknown)}.{hint}")
         found = read_labels([cell(label) for _, label in sent], self._export.labels, self._schema.label)
         labels = dict(zip(ids, found.tolist(), strict=True))
@@ -112,11 +162,17 @@ class Intake:
 
     def _set_labels(self, labels: Mapping[str, int]) -> None:
         self.history.label(self.rows_of(list(labels)), np.array(list(labels.values()), np.int8))
+        self._relabelled.update(labels)
 
-    def _add(self, ids: list[str], batch: Batch, chosen: list[int], prints: list[int]) -> np.ndarray:
-        rows = self.history.add(batch, np.array(chosen, np.intp))
-        self._name(zip(ids, rows.tolist(), strict=True))
-        self._twins.add(prints)
+    def _add(self, new: Mapping[int, Entry], batch: Batch, prints: list[int]) -> np.ndarray:
+        """`new` is by place in the batch."""
+        parties, entries = len(self.history.ids), list(new.values())
+        rows = self.history.add(batch, np.array(list(new), np.intp))
+        self._name(zip((entry.id for entry in entries), rows.tolist(), strict=True))
+        self._twins.add([prints[at] for at in new])
+        self._sent |= {entry.id: (prints[at], _label_of(batch, at)) for at, entry in new.items()}
+        for at, doubt in self._doubts.of(self.history, rows, [entry.row for entry in entries], parties) if new else ():
+            self.warnings.setdefault(entries[at].id, []).append(f"{quoted(entries[at].id)} {doubt}")
         return rows
 
     def _read_again(self, reading: Reading, entries: list[Entry]) -> Iterator[tuple[list[Entry], Batch]]:
@@ -135,20 +191,25 @@ class Intake:
             yield entries, batch
 
     def _replay(self, entries: list[Entry], batch: Batch) -> None:
-        prints, labels, new = fingerprints(batch).tolist(), batch.records.edge_labels, []
+        prints, new = fingerprints(batch).tolist(), {}
         for at, entry in enumerate(entries):
-            if self._export.rows is not None:
-                row = self._export.rows.get(entry.id)
-            else:
-                # Its twins from before it do not stand for it.
-                row = next(iter(self._twins.in_export(prints[at])[entry.alike :].tolist()), None)
+            row = (self._export.rows or {}).get(entry.id)
             if row is None:
-                new.append(at)
+                # Its twins from before it do not stand for it, and nor does a row that was sent under its own id.
+                twins = self._twins.in_export(prints[at])[entry.alike :].tolist()
+                row = next((one for one in twins if not self._journal.row_of(self.ids.get(one, ""))), None)
+            if row is None:
+                new[at] = entry
                 continue
             self._name([(entry.id, row)])
-            if labels is not None and self.history.labels(np.array(row)) == UNLABELLED:
-                self.history.label(np.array(row), labels[at])
-        self._add([entries[at].id for at in new], batch, new, [prints[at] for at in new])
+            self._sent[entry.id] = prints[at], (label := _label_of(batch, at))
+            if label != UNLABELLED and self._label(entry.id) == UNLABELLED:
+                self.history.label(np.array(row), np.array(label))
+        self._add(new, batch, prints)
+
+
+def _label_of(batch: Batch, at: int) -> int:
+    return UNLABELLED if batch.records.edge_labels is None else int(batch.records.edge_labels[at])
 
 
 def _ids_of(sent: Iterable[str]) -> list[str]:

@@ -15,6 +15,7 @@ from fedatlas.serving.reading import Reading, Row
 FORMAT_VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"FAsj")
 _ROWS_AT_ONCE = 50_000
+_LABEL = "INSERT OR REPLACE INTO labels VALUES (?, ?)"
 _TABLES = f"""
     BEGIN;
     CREATE TABLE readings (number INTEGER PRIMARY KEY, reading TEXT NOT NULL UNIQUE);
@@ -79,7 +80,7 @@ class Journal:
         found = self._db.execute("SELECT row FROM transactions WHERE id = ?", (name,)).fetchone()
         return found and json.loads(found[0])
 
-    def add(self, entries: Sequence[Entry], reading: Reading) -> None:
+    def add(self, entries: Sequence[Entry], reading: Reading, labels: Mapping[str, int]) -> None:
         text = reading.model_dump_json()
         with self._writing():
             self._db.execute("INSERT OR IGNORE INTO readings (reading) VALUES (?)", (text,))
@@ -88,10 +89,17 @@ class Journal:
                 "INSERT INTO transactions (id, row, alike, reading) VALUES (?, ?, ?, ?)",
                 ((entry.id, json.dumps(entry.row), entry.alike, number) for entry in entries),
             )
+            self._db.executemany(_LABEL, labels.items())
+
+    def remove(self, name: str, later_twins: Sequence[str]) -> None:
+        with self._writing():
+            self._db.execute("DELETE FROM transactions WHERE id = ?", (name,))
+            self._db.execute("DELETE FROM labels WHERE id = ?", (name,))
+            self._db.executemany("UPDATE transactions SET alike = alike - 1 WHERE id = ?", zip(later_twins))
 
     def label(self, labels: Mapping[str, int]) -> None:
         with self._writing():
-            self._db.executemany("INSERT OR REPLACE INTO labels VALUES (?, ?)", labels.items())
+            self._db.executemany(_LABEL, labels.items())
 
     def entries(self) -> Iterator[tuple[Reading, list[Entry]]]:
         """In the order of their arrival, some at a time."""

@@ -1,5 +1,6 @@
 """The bodies of requests and answers. The OpenAPI page is made from them."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -49,6 +50,7 @@ class Tables(_Request):
     nodes: Table | dict[str, Table] | None = None
     edges: Table | dict[str, Table] | None = None
     tables: dict[str, Table] | None = Field(None, description="Of a database, in place of those two.")
+    allow_damage: bool = Field(False, description="Score tables that look damaged, with warnings.")
     reasons: int = Field(3, ge=0, le=MOST_REASONS, description="The most that a score gets.")
 
 
@@ -77,7 +79,7 @@ class Reason(BaseModel):
     rows: list[CitedRow] = Field(description="In a database, in place of counterparties and transactions.")
 
 
-class Score(BaseModel):
+class Score(BaseModel, allow_inf_nan=False):
     id: str
     prediction: str | float
     score: float
@@ -100,6 +102,7 @@ class ScoredAccounts(BaseModel):
 
 
 class Answer(BaseModel):
+    transactions: Sequence[ScoredTransaction | ScoredAccounts]
     new_parties: list[str] = Field([], description="Those that the history did not have. A miswritten id shows here.")
     warnings: list[str]
 
@@ -121,10 +124,14 @@ class Labelled(BaseModel):
     labelled: int
 
 
+class TakenBack(BaseModel):
+    id: str
+
+
 class ModelStatus(BaseModel):
     site: str
     model: str
-    warnings: list[str] = Field(description="Of the model, the site's files and the journal, at the start.")
+    warnings: list[str] = Field(description="Of the model, the site's files and the accepted transactions.")
 
 
 class Status(ModelStatus):

@@ -9,8 +9,6 @@ import numpy as np
 from fedatlas.data.tables.cells import cells_of, distinct
 from fedatlas.data.tables.faults import raise_errors
 from fedatlas.data.tables.formats import pins, undecided
-from fedatlas.data.tables.linking import NO_OWN_PARTY
-from fedatlas.data.tables.loading import parse_tables
 from fedatlas.data.tables.mapping import EdgeMapping, FileMapping, SiteMapping
 from fedatlas.data.tables.money import unconverted_currencies
 from fedatlas.data.tables.owners import Owners, read_owners
@@ -18,10 +16,14 @@ from fedatlas.data.tables.parsing import TableParser
 from fedatlas.data.tables.records import Records
 from fedatlas.data.tables.schema import Label, Schema
 from fedatlas.data.tables.shapes import reshaped
-from fedatlas.data.tables.site_tables import SiteTables
 from fedatlas.data.tables.spelling import fold
 from fedatlas.data.tables.table import TextTable
+from fedatlas.datasets.endpoints import NO_OWN_PARTY
+from fedatlas.datasets.loading import parse_tables
+from fedatlas.datasets.tables import SiteTables
+from fedatlas.errors import DataError
 from fedatlas.settings.base import StrictModel
+from fedatlas.targets import target_of
 
 _PIN = "Write it as the site's file does, or name the column's format under `formats` in mapping.yaml."
 
@@ -69,9 +71,12 @@ class Reading(StrictModel):
         owner: tuple[str, ...],
     ) -> Batch:
         """`owner` names the columns of edges by which a rehearsal was cut, if there are any."""
-        table = reshaped(_table(rows, self.separator), self.mapping)
+        # The ids say which rows are repeats, so every row that was sent is read.
+        table = reshaped(_table(rows, self.separator), self.mapping.model_copy(update={"repeats": None}))
+        if len(table) < len(rows):
+            raise DataError("The request holds both sides of one transfer between two holders. Send only one.")
         parser = TableParser(table, self.mapping, self.time_zone)
-        tables = SiteTables(SiteMapping(edges=self.mapping), {"edges": parser})
+        tables = SiteTables(SiteMapping(edges=self.mapping, time_zone=self.time_zone), {"edges": parser})
         records, _ = parse_tables(tables, schema, labelled=schema.predict == "edges" and bool(self.mapping.label))
         # What holds of a whole file, such as that one of its parties is the site's own, need not hold of a few rows.
         faults = [fault for fault in parser.faults if not fault.problem.startswith(NO_OWN_PARTY)]
@@ -94,8 +99,10 @@ def currencies_in(tables: SiteTables, schema: Schema) -> Names | None:
 
 
 def read_labels(texts: Sequence[str], mapping: FileMapping, label: Label) -> np.ndarray:
-    parser = TableParser(_table([{label.name: text} for text in texts], None), mapping)
-    labels = parser.labels(label.name, label)
+    parser = TableParser(
+        _table([{label.name: text} for text in texts], None), mapping.model_copy(update={"label": label.name})
+    )
+    labels = target_of(label).read(parser)
     raise_errors(parser.faults)
     return labels
 

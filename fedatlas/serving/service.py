@@ -1,25 +1,31 @@
 """What the service does, apart from HTTP."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import cached_property
+from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from fedatlas.data.tables.faults import listed, quoted
-from fedatlas.data.tables.loading import read_mapping
-from fedatlas.errors import ConfigError, DataError, RunError
+from fedatlas.datasets.opening import read_mapping
+from fedatlas.errors import ConfigError, DataError
 from fedatlas.inference.alerts import MOST_ALERTS, Alerts
-from fedatlas.inference.drift import data_drift
 from fedatlas.inference.model import Model
-from fedatlas.serving.answers import AccountAnswerer, TransactionAnswerer, figures_of, reasons_of
+from fedatlas.serving.answers import AccountAnswerer, Answerer, TransactionAnswerer, figures_of, reasons_of
+from fedatlas.serving.doubts import Doubts
 from fedatlas.serving.export import Export
 from fedatlas.serving.form import Value, cell
 from fedatlas.serving.intake import Intake
 from fedatlas.serving.journal import Journal
 from fedatlas.serving.messages import (
+    MOST_AT_ONCE,
     Answer,
     Labelled,
     Labels,
@@ -29,8 +35,12 @@ from fedatlas.serving.messages import (
     Table,
     Tables,
     TablesAnswer,
+    TakenBack,
     Transactions,
 )
+
+#: The status shows so many of the latest warnings about single transactions.
+_MOST_DOUBTS = 20
 
 
 class TableService:
@@ -41,18 +51,18 @@ class TableService:
             raise ConfigError(
                 "A request holds rows of tables, so only their models are served. Use `fedatlas predict`."
             )
-        self._whole, self._model = model, model.predictor(use)
-        self._model.received  # noqa: B018  a model that cannot be served is refused at the start
+        self._model, self._predictor = model, model.predictor(use)
+        self._schema = self._predictor.trained.agreed
         self._warnings, self._lock = [*filter(None, [model.lacks])], threading.Lock()
 
     @property
     def follows_transactions(self) -> bool:
         """Whether one more row of one edge table is all that a new score needs."""
-        schema = self._model.trained.agreed
-        return bool(self._model.trained.mapping.edges) and not (schema.database or schema.is_typed or schema.entity)
+        schema = self._schema
+        return bool(self._predictor.trained.mapping.edges) and not (schema.database or schema.is_typed or schema.entity)
 
     def score(self, request: Tables) -> TablesAnswer:
-        known = self._model.trained.mapping.database.tables if self._model.trained.mapping.database else ()
+        known = self._predictor.trained.mapping.database.tables if self._predictor.trained.mapping.database else ()
         if unknown := [name for name in request.tables or () if name not in known]:  # a name could pass for a URL
             raise DataError(
                 f"The model reads no table {listed(unknown)}. It reads {listed(known, 20) or 'nodes and edges'}."
@@ -60,7 +70,9 @@ class TableService:
         sent = {key: _as_arrow(getattr(request, key), key) for key in ("nodes", "edges", "tables")}
         explained: dict[str, Any] = {"top": MOST_ALERTS, "reasons": request.reasons} if request.reasons else {}
         with self._lock:
-            scores = self._whole.predict(**sent, use=self._model.member, **explained)
+            scores = self._model.predict(
+                **sent, use=self._predictor.member, allow_damage=request.allow_damage, **explained
+            )
         if isinstance(scores, Alerts) and scores.scored > len(scores):
             raise DataError(f"At most {MOST_ALERTS:,} rows get reasons. Send fewer, or set `reasons` to 0.")
         reasons = [reasons_of(case) for case in scores.cases] if isinstance(scores, Alerts) else []
@@ -71,7 +83,7 @@ class TableService:
         return TablesAnswer(scores=answers, warnings=list(scores.warnings))
 
     def status(self) -> ModelStatus:
-        return ModelStatus(site=self._whole.site, model=self._model.member, warnings=self._warnings)
+        return ModelStatus(site=self._model.site, model=self._predictor.member, warnings=self._warnings)
 
 
 def _as_arrow(sent: Table | dict[str, Table] | None, name: str) -> Any:
@@ -91,64 +103,124 @@ def _column(values: list[Value]) -> pa.Array:
     return pa.array(list(map(cell, values)), pa.string())
 
 
+class _Waiting(NamedTuple):
+    request: Transactions
+    answer: Future[Answer]
+
+
+class _State(NamedTuple):
+    """All that the service holds in memory. It follows from the export and the journal."""
+
+    intake: Intake
+    answerer: Answerer
+
+
 class Service(TableService):
-    """It also keeps the site's history. Requests are taken one at a time, so each sees all that came before it."""
+    """It also keeps the site's history. Requests that wait at the same time are scored together."""
 
     def __init__(
-        self, model: Model, site: Path, journal: Journal, use: str | None = None, id_columns: tuple[str, ...] = ()
+        self,
+        model: Model,
+        site: Path,
+        journal: Journal,
+        use: str | None = None,
+        id_columns: tuple[str, ...] = (),
+        *,
+        allow_damage: bool = False,
     ) -> None:
         super().__init__(model, use)
         assert self.follows_transactions
-        self._model = model.predictor(use, read_mapping(site))
-        self._export = export = Export.read(self._model.trained, site, id_columns)
-        self._intake = intake = Intake(export, journal)
-        self.scores_transactions = self._model.recipe.agreed.predict == "edges"
-        self._scorer = (TransactionAnswerer if self.scores_transactions else AccountAnswerer)(self._model, intake)
-        drift = (
-            data_drift(self._model.recipe, profile, intake.history.whole()[0], export.codes)
-            if (profile := model.saved.memory and model.saved.memory.profile)
-            else ()
-        )
-        self._warnings += [*export.unseen.warnings, *drift, *intake.unmatched()]
-        self._follows_journal = True
+        self._predictor, self._journal = model.predictor(use, read_mapping(site)), journal
+        self._export = Export.read(self._predictor, site, id_columns, allow_damage=allow_damage)
+        self._doubts = Doubts(self._predictor.recipe, self._export.unseen.records, self._predictor.profile)
+        self.scores_transactions = self._predictor.recipe.agreed.predict == "edges"
+        self._warnings += [*self._export.warnings, *self._state.intake.unmatched()]
+        self._waiting: deque[_Waiting] = deque()
+
+    @cached_property
+    def _state(self) -> _State:
+        intake = Intake(self._export, self._journal, self._doubts)
+        kind = TransactionAnswerer if self.scores_transactions else AccountAnswerer
+        return _State(intake, kind(self._predictor, intake))
 
     def accept(self, request: Transactions) -> Answer:
-        with self._turn():
-            intake = self._intake
-            checked = intake.check([(one.id, one.row) for one in request.transactions])
-            strangers = [party for party in checked.batch.records.ids if not intake.history.knows(party)]
-            intake.store(checked)
-            self._follows_journal = False
-            self._scorer.add(intake.add(checked))
-            self._follows_journal = True
-            new = {entry.id for entry in checked.entries}
-            answer = self._scorer.answer(checked.ids, new, request.reasons)
-            return answer.model_copy(update={"new_parties": strangers, "warnings": checked.warnings + answer.warnings})
+        self._waiting.append(own := _Waiting(request, Future()))
+        with self._lock:
+            while not own.answer.done():
+                group = [self._waiting.popleft()]
+                room = MOST_AT_ONCE - len(group[0].request.transactions)
+                while self._waiting and self._waiting[0].request.reasons == group[0].request.reasons:
+                    if (room := room - len(self._waiting[0].request.transactions)) < 0:
+                        break
+                    group.append(self._waiting.popleft())
+                self._settle(group)
+        return own.answer.result()
+
+    def take_back(self, name: str) -> TakenBack:
+        with self._lock:
+            self._state.intake.take_back(name)
+            del self._state
+        return TakenBack(id=name)
 
     def label(self, request: Labels) -> Labelled:
-        with self._turn():
-            self._intake.label([(one.id, one.label) for one in request.labels])
+        with self._lock:
+            self._state.intake.label([(one.id, one.label) for one in request.labels])
         return Labelled(labelled=len(request.labels))
 
     def status(self) -> Status:
         form = self._export.form
-        with self._turn():
+        with self._lock:
+            intake = self._state.intake
+            doubts = [text for texts in intake.warnings.values() for text in texts][-_MOST_DOUBTS:]
             return Status(
-                site=self._whole.site,
-                model=self._model.member,
+                site=self._model.site,
+                model=self._predictor.member,
                 scores="transactions" if self.scores_transactions else "accounts",
-                exported=self._intake.exported,
-                added=len(self._intake.history) - self._intake.exported,
+                exported=intake.exported,
+                added=len(intake.history) - intake.exported,
                 required_columns=list(form.required),
                 optional_columns=[name for name in form.columns if name not in form.required],
-                warnings=self._warnings,
+                warnings=[*doubts, *self._doubts.of_columns(intake.history), *self._warnings],
             )
 
-    @contextmanager
-    def _turn(self) -> Iterator[None]:
-        with self._lock:
-            if not self._follows_journal:
-                raise RunError(
-                    "A request failed halfway, so memory may lack what the journal has. Restart the service."
-                )
-            yield
+    def _settle(self, group: Sequence[_Waiting]) -> None:
+        """Give each request its answer or its error. One that fails does not take the others with it."""
+        try:
+            answers = self._accepted([one.request for one in group])
+        except Exception as error:
+            if len(group) == 1:
+                group[0].answer.set_exception(error)
+                return
+            answers = None
+        for place, one in enumerate(group):
+            if answers:
+                one.answer.set_result(answers[place])
+            else:
+                self._settle([one])
+
+    def _accepted(self, requests: Sequence[Transactions]) -> list[Answer] | None:
+        """The journal is written last, so that only what gets an answer is stored. None means: one by one."""
+        intake, answerer = self._state
+        checked = intake.check([(one.id, one.row) for request in requests for one in request.transactions])
+        if checked.batch.warnings and len(requests) > 1:  # they count the rows of all requests
+            return None
+        records = checked.batch.records
+        is_stranger = np.array([not intake.history.knows(party) for party in records.ids])
+        try:
+            answerer.add(intake.add(checked))
+            whole = answerer.answer(checked.ids, {entry.id for entry in checked.new.values()}, requests[0].reasons)
+            shared, answers = [*whole.warnings, *self._doubts.of_columns(intake.history)], []
+            for first, end in pairwise(accumulate((len(one.transactions) for one in requests), initial=0)):
+                parties = np.unique(records.edges[:, first:end])
+                own = [text for name in checked.ids[first:end] for text in intake.warnings.get(name, ())]
+                fields = {
+                    "transactions": whole.transactions[first:end],
+                    "new_parties": records.ids[parties[is_stranger[parties]]].tolist(),
+                    "warnings": [*checked.batch.warnings, *own, *shared],
+                }
+                answers.append(whole.model_copy(update=fields))
+            intake.store(checked)
+        except BaseException:
+            del self._state
+            raise
+        return answers

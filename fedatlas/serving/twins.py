@@ -1,9 +1,12 @@
 """Transactions with the same parties, time and values. Without an id, that is all that finds one in an export."""
 
 from collections import Counter
+from functools import cache
 
 import numpy as np
 
+from fedatlas.data.tables.records import Records
+from fedatlas.io.spelling import fold
 from fedatlas.serving.reading import Batch
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -30,20 +33,27 @@ class Twins:
 
 def fingerprints(batch: Batch) -> np.ndarray:
     """They leave out the label, and hold within one process only."""
-    records = batch.records
-    columns = [*_bits(records.ids)[records.edges], *map(_bits, records.edge_values.values())]
-    if records.edge_times is not None:
-        # To the millisecond, since two ways to write one time may be rounded differently.
-        columns.append(
-            _bits(np.rint(records.edge_times * 86_400_000) if records.times_are_dates else records.edge_times)
-        )
+    columns = list(hashed_cells(batch.records).values())
     if batch.currencies:
         columns.append(_bits(np.array(batch.currencies.texts, object))[batch.currencies.positions])
-    mixed = np.zeros(records.edges.shape[1], np.uint64)
+    mixed = np.zeros(batch.records.edges.shape[1], np.uint64)
     for column in columns:
         mixed = (mixed ^ column) * _ODD
         mixed ^= mixed >> np.uint64(32)
     return mixed
+
+
+def hashed_cells(records: Records) -> dict[tuple[str, str], np.ndarray]:
+    """Numbers that are equal where two transactions' cells are. A key is a role in the mapping, or a column's name."""
+    source, target = _bits(records.ids)[records.edges]
+    cells = {("role", "source"): source, ("role", "target"): target}
+    if (times := records.edge_times) is not None:
+        # To the millisecond, since two ways to write one time may be rounded differently.
+        cells["role", "time"] = _bits(np.rint(times * 86_400_000) if records.times_are_dates else times)
+    folded = np.frompyfunc(cache(fold), 1, 1)  # a model reads text so, whatever its letter case
+    for name, values in records.edge_values.items():
+        cells["column", name] = _bits(folded(values) if values.dtype == object else values)
+    return cells
 
 
 def _bits(values: np.ndarray) -> np.ndarray:

@@ -31,6 +31,7 @@ from fedatlas.serving.messages import (
     Status,
     Tables,
     TablesAnswer,
+    TakenBack,
     TransactionAnswer,
     Transactions,
 )
@@ -41,7 +42,7 @@ _STATUSES = {ConflictError: 409, UnknownIdError: 404, RunError: 503}
 _MEANINGS = {
     401: "No token, or a wrong one.",
     404: "An id is unknown.",
-    409: "An id already stands for another transaction.",
+    409: "An id already stands for another transaction, or for one of the export.",
     413: "The request is too large.",
     422: "The request cannot be read.",
     503: "The journal cannot be written.",
@@ -119,8 +120,13 @@ def _add_history_routes(app: FastAPI, service: Service) -> None:
 
     @app.post("/transactions", response_model=answer, responses=_refusals(409, 413, 422, 503))
     def add_transactions(request: Transactions) -> Any:
-        """Adds them to the history, on disk, and then scores them."""
+        """Scores them, and adds them to the history, on disk."""
         return service.accept(request)
+
+    @app.delete("/transactions/{id:path}", responses=_refusals(404, 409, 503))
+    def take_back(id: str) -> TakenBack:
+        """Takes an accepted transaction back, with its label, as if it had never been sent."""
+        return service.take_back(id)
 
     @app.post("/labels", responses=_refusals(404, 413, 422, 503))
     def set_labels(request: Labels) -> Labelled:

@@ -16,6 +16,9 @@ _NO_MEMORY = (
     "This model was saved by FedAtlas 0.1.0, so it gives no `probability` and cannot warn of drift, and its reasons "
     "take their typical values from the files being scored. Train again to get these."
 )
+_THIN_PROFILE = (
+    "This model remembers too little of its files to find most kinds of damage in new ones. Train again for that."
+)
 _NO_CALIBRATION = "This model was saved before its task had probabilities or intervals. Train again to get them."
 
 
@@ -60,9 +63,24 @@ def current_model(description: dict[str, Any], arrays: Mapping[str, Any], file: 
         review: dict[str, Any] = {"privacy": [], "hashes": {}, "score_bins": [], "probability_bins": []}
         review["verdict"] = _verdict_beside(file, description)
         memory = {"calibrations": {}, "review": review, "lacks": _NO_MEMORY}
-    elif memory and spec.target != "classification":
-        memory = memory | {"lacks": _NO_CALIBRATION}
+    elif memory:
+        lacks = [] if spec.target == "classification" else [_NO_CALIBRATION]
+        if profile := memory.get("profile"):
+            lacks.append(_THIN_PROFILE)
+            profile = _profile_by_table(profile, spec)
+        memory = memory | {"profile": profile, "lacks": " ".join(lacks) or None}
     return added | description | {"members": members, "memory": memory}
+
+
+def _profile_by_table(profile: dict[str, Any], spec: DataSpec) -> dict[str, Any]:
+    """Format 4 profiled a node table and an edge table. A typed graph's mixed all its types, and so is of no use."""
+    time = profile["period"] and dict(zip(("first", "last"), profile["period"], strict=True))
+    tables = {
+        "node table": {"source": "nodes", "rows": profile["accounts"], "columns": profile["node_columns"]},
+        "edge table": {"source": "edges", "rows": profile["edges"], "columns": profile["edge_columns"], "time": time},
+    }
+    examples = profile["edges" if spec.transactions else "accounts"]
+    return {"accounts": profile["accounts"], "examples": examples, "tables": {} if spec.relations else tables}
 
 
 def _verdict_beside(file: Path, description: dict[str, Any]) -> Any:

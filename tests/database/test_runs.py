@@ -62,7 +62,7 @@ def test_reasons_name_the_aggregates_and_their_rows(run, site, tmp_path):
     assert "lab.value" in (tmp_path / "alerts.html").read_text()
     assert command("card", model, "--out", tmp_path / "card.html") == 0
     card = (tmp_path / "card.html").read_text()
-    assert "scores each visit" in card
+    assert "scores each row of &#39;visit&#39;" in card
     assert "accounts" not in card
 
 

@@ -11,6 +11,7 @@ from safetensors.numpy import load_file, save_file
 from sklearn.metrics import average_precision_score
 
 import fedatlas
+from fedatlas.model_file import FORMAT_VERSION
 from fedatlas.server_app.compose import group_options
 from fedatlas.testing.runs import community_graph, graphs_run
 from tests.support import for_few_sites
@@ -157,8 +158,8 @@ def test_a_graph_model_scores_a_pyg_graph(strategy, banks, tmp_path):
 def test_the_model_file_is_versioned_and_marked_private(saved, tmp_path):
     with safe_open(saved / "model.safetensors", "numpy") as file:
         description = json.loads(file.metadata()["fedatlas"])
-    assert description["format_version"] == 6 and "Do not share" in description["notice"]
-    newer = {"fedatlas": json.dumps(description | {"format_version": 7})}
+    assert description["format_version"] == FORMAT_VERSION and "Do not share" in description["notice"]
+    newer = {"fedatlas": json.dumps(description | {"format_version": FORMAT_VERSION + 1})}
     save_file(load_file(saved / "model.safetensors"), tmp_path / "model.safetensors", newer)
     with pytest.raises(fedatlas.DataError, match="newer FedAtlas"):
         fedatlas.load(tmp_path)

@@ -1,3 +1,4 @@
+from functools import cache
 from typing import NamedTuple
 
 import pytest
@@ -5,6 +6,7 @@ import pytest
 import fedatlas
 from benchmarks import planted
 from tests.across_support import does
+from tests.inference import exports
 from tests.tables_support import run_tables
 
 
@@ -39,3 +41,13 @@ def log(tmp_path_factory):
 @pytest.fixture(params=["accounts", "log"])
 def bank(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def clinic_as(tmp_path_factory):
+    return cache(lambda kind: exports.trained(tmp_path_factory.mktemp(kind), kind))
+
+
+@pytest.fixture(params=list(exports.OPTIONS))
+def clinic(request, clinic_as):
+    return clinic_as(request.param)

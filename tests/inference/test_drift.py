@@ -4,7 +4,7 @@ from tests.across_support import read_rows, write_rows
 from tests.tables_support import changed, command
 
 WRONG_EXPORTS = {
-    "The history is shorter": lambda rows: [rows[0], *(row for row in rows if row[0].startswith("2024-02-10"))],
+    "The history is shorter": lambda rows: [rows[0], *(row for row in rows if "2024-02-10" < row[0] < "2024-02-24")],
     "The scale of 'amount' has changed": lambda rows: changed(rows, "amount", lambda cell: round(100 * float(cell))),
     "'channel' has 1 unknown code": lambda rows: changed(rows, "channel", lambda cell: cell.replace("wire", "SEPA")),
     "'amount' is blank": lambda rows: changed(rows, "amount", lambda cell: cell if float(cell) > 100 else ""),

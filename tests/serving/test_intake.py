@@ -31,16 +31,6 @@ NEW = ["2024-02-03 12:00", "B1", "a1", "B2", "a2", "1234.5", "EUR", "card", "", 
 PROBE = ["2024-02-07 12:00", *NEW[1:-1], "probe"]
 
 
-@pytest.fixture
-def site(tmp_path):
-    return site_of(tmp_path, ROWS, *ENDS, *LOG)
-
-
-@pytest.fixture
-def model(site):
-    return touchy_model(site)
-
-
 def with_cell(row, column, value):
     return [value if name == column else cell for name, cell in zip(HEADER, row, strict=True)]
 

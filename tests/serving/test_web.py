@@ -62,7 +62,7 @@ def test_the_page_needs_no_token_and_no_other_host(client):
     assert len(files) >= 3 and "//" not in page
     assert {client.get(file).status_code for file in files} == {200}
     described = client.get("/openapi.json")
-    assert described.json()["paths"].keys() == {"/transactions", "/labels", "/scores", "/status"}
+    assert described.json()["paths"].keys() == {"/transactions", "/transactions/{id}", "/labels", "/scores", "/status"}
     assert "from_bank" not in described.text
 
 
@@ -96,6 +96,12 @@ def test_a_bad_request_is_told_why(client):
     assert "Content-Type" in client.post("/transactions", content=good, headers={"Content-Type": "text/csv"}).text
     assert client.post("/labels", json={"labels": [{"id": "none", "label": 1}]}).status_code == 404
     assert added(client) == 1
+
+
+def test_a_transaction_is_taken_back_by_its_id(client):
+    assert client.post("/transactions", json=body_of([[*ROWS[50][:-1], "2024/7 a"]])).status_code == 200
+    assert [client.delete("/transactions/2024%2F7%20a").status_code for _ in range(2)] == [200, 404]
+    assert added(client) == 0
 
 
 def test_requests_at_once_are_each_counted_once(client, site):

@@ -97,7 +97,7 @@ def summarise(
         pairs = _pairs(sides[1])
         mutual = pairs.multiply(pairs.T if reads is None else _pairs(sides[0])).sum(axis=1)
         query = EvidenceQuery(pick="two-way")
-        phrase = Phrase("Counterparties that also pay it", "{} of those that it pays", float, percent, query)
+        phrase = Phrase("$Partners that also $pay it", "{} of those that it $pays", float, percent, query)
         yield Summary("two-way partners", _ratio(mutual, np.diff(pairs.indptr)), phrase, is_share=True)
         for column in edges.columns:
             if column.type == "number":
@@ -121,10 +121,10 @@ def end_of(times: np.ndarray) -> float:
 def _structure(side: _Side, num_accounts: int) -> Iterator[Summary]:
     partners = np.diff(_pairs(side).indptr)
     count = Phrase("Number of $edges", "{} in all", math.expm1, whole, EvidenceQuery(side.name))
-    different = count._replace(text="{} counterparties", query=EvidenceQuery(side.name, "partners"))
-    each = different._replace(text="{} for each counterparty", read=math.exp, show=number)
+    different = count._replace(text="{} $partners", query=EvidenceQuery(side.name, "partners"))
+    each = different._replace(text="{} for each $partner", read=math.exp, show=number)
     query = EvidenceQuery(side.name, "outside")
-    outside = Phrase("Share of $edges with other sites' accounts", "{}", float, percent, query)
+    outside = Phrase("Share of $edges with other sites' $nodes", "{}", float, percent, query)
     yield Summary("count", np.log1p(side.counts), count, 1.5)
     yield Summary("partners", np.log1p(partners), different, 1.2, 0.8)
     yield Summary("repeats", np.log(_ratio(side.counts, partners)), each, 0.2, 0.4)

@@ -1,7 +1,9 @@
-"""A log that grows, and the inputs of one row of it at a time.
+"""A log that grows, and the inputs of a few of its rows.
 
-It finds the transfers that can bear on the row, and hands them to the code that describes a whole log.
+It finds the transfers that can bear on those rows, and hands them to the code that describes a whole log.
 """
+
+from typing import Any
 
 import numpy as np
 
@@ -73,38 +75,41 @@ class Index:
 
     def describe(self, rows: np.ndarray, out: np.ndarray) -> np.ndarray:
         """For these rows: fill `out` as `write_history` does, and give what `partner_counts` does."""
-        partners, found = np.empty((2, len(rows)), np.int32), {}
+        windows = self._windows(rows)
+        columns = {name: values for name, _, values in window_columns(windows, self.horizon, len(rows))}
         if self.horizon.one_kind:
-            found = dict(zip(PATTERNS, Patterns(self, self._sources).columns(rows), strict=True))
-        for at, row in enumerate(rows):
-            windows = self._windows(row)
-            values = {name: values[0] for name, _, values in window_columns(windows, self.horizon, 1)}
-            values |= {name: column[at] for name, column in found.items()}
-            out[at] = clipped(np.array([values[name] for name in self._names]))
-            partners[:, at] = windows.count_partners("long")
-        return partners
+            columns |= zip(PATTERNS, Patterns(self, self._sources).columns(rows), strict=True)
+        out[:] = clipped(np.array([columns[name] for name in self._names])).T
+        return windows.count_partners("long").reshape(2, -1).astype(np.int32)
 
-    def _windows(self, row: int) -> Windows:
-        """Of the lanes of the row's two parties. The row comes last in its own two."""
-        horizon, ends, now = self.horizon, self.transfers.ends[:, row].tolist(), self.transfers.times[row]
-        owners = [(side, party) for side in (0, 1) for party in sorted(set(ends))]
-        lanes = [self.between(*owner, _beyond(now, -horizon.reach), np.nextafter(now, -np.inf)) for owner in owners]
-        own = [owners.index(owner) for owner in enumerate(ends)]
-        for at in own:
-            lanes[at] = np.append(lanes[at], row)
-        sizes, rows = list(map(len, lanes)), np.concatenate(lanes)
-        order = np.argsort(self.transfers.times[rows], kind="stable")
-        rows, numbers = rows[order], np.empty_like(order)
+    def _windows(self, rows: np.ndarray) -> Windows:
+        """Of both lanes of each of the rows' parties, as far back as any of that party's rows can see."""
+        horizon, times = self.horizon, self.transfers.times[rows]
+        parties, of_ends = np.unique(self.transfers.ends[:, rows].ravel(), return_inverse=True)
+        first, last = np.full(len(parties), np.inf), np.full(len(parties), -np.inf)
+        np.minimum.at(first, of_ends, np.tile(_beyond(times, -horizon.reach), 2))
+        np.maximum.at(last, of_ends, np.tile(times, 2))
+        spans = list(zip(parties.tolist(), first.tolist(), last.tolist(), strict=True))
+        lanes = [self.between(side, *span) for side in (0, 1) for span in spans]
+        events, lane_of = np.concatenate(lanes), np.repeat(np.arange(len(lanes)), list(map(len, lanes)))
+        order = np.argsort(self.transfers.times[events], kind="stable")
+        near, numbers = self.transfers.taken(events[order]), np.empty_like(order)
         numbers[order] = np.arange(len(order))
-        near = self.transfers.taken(rows)
-        bounds = bounds_at(np.full(2, now), near.times, near.times + horizon.label_delay, horizon)
-        events = FewLanes.of(
-            *np.repeat(np.transpose(owners), sizes, axis=1), numbers, bounds, np.cumsum(sizes)[own] - 1
+        # A row is asked about twice: in its payer's lane of side 0, and in its payee's of side 1.
+        keys, wanted = (
+            lane_of << 32 | events,
+            (of_ends + np.repeat([0, len(parties)], len(rows))) << 32 | np.tile(rows, 2),
         )
-        return Windows(near, horizon, events, sum(sizes[: len(sizes) // 2]), self._sources[rows] != NO_SOURCE)
+        by_key = np.argsort(keys)
+        asked = by_key[keys.searchsorted(wanted, sorter=by_key)]
+        moments, of_rows = np.unique(times, return_inverse=True)
+        bounds = bounds_at(moments, near.times, near.times + horizon.label_delay, horizon)[np.tile(of_rows, 2)]
+        sides, owners = np.divmod(lane_of, len(parties))
+        few = FewLanes.of(sides, parties[owners], numbers, bounds, asked)
+        return Windows(near, horizon, few, len(sides) - int(sides.sum()), self._sources[events[order]] != NO_SOURCE)
 
 
-def _beyond(time: float, length: float) -> float:
+def _beyond(time: Any, length: float) -> Any:
     """A little further than `time + length`, however a sum that is to be compared with it was rounded."""
     return time + length + np.copysign((abs(time) + abs(length)) * 1e-12, length)
 
