@@ -67,8 +67,8 @@ def open_tables(
     if layout is None and mapping.database is None:
         return as_site_tables(read_tables(folder, mapping, row_by_row=row_by_row), mapping)
     if layout is None or mapping.database is None:
-        wanted, option = ("a database", "--tables") if layout else ("nodes and edges", "--nodes and --edges")
-        raise DataError(f"The schema reads {wanted}, and {folder} has none. Run `fedatlas init` with {option}.")
+        kind, option = ("a database", "--tables") if layout else ("nodes and edges", "--nodes and --edges")
+        raise DataError(f"The schema reads {kind}, and {folder} has none. Run `fedatlas init` with {option}.")
     parsers = {}
     for name, source in mapping.database.tables.items():
         if name not in layout.tables:

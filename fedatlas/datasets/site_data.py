@@ -100,7 +100,7 @@ def _border(splits: list[Split], views: list[Records]) -> Border:
 def _public_end(schema: Schema, settings: RecordsSettings) -> float:
     """NaN if there is none."""
     time = schema.edges.time
-    end = time and Clock(time.type).setting(settings.as_of or time.as_of, "dataset.as_of")
+    end = Clock(time.type).setting(settings.as_of or time.as_of, "dataset.as_of") if time else None
     return np.nan if end is None else end
 
 

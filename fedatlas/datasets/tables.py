@@ -131,7 +131,7 @@ class SiteTables:
         """Whether `nodes` or `edges` have the label. A database's examples count as nodes."""
         if self.mapping.labels:
             return self.mapping.labels.of
-        return self.labelled and ("edges" if self.labelled is self.edges else "nodes")
+        return ("edges" if self.labelled is self.edges else "nodes") if self.labelled else None
 
     def read_labels(self, label: Label) -> np.ndarray:
         """One for each row of the table that is labelled."""
@@ -191,7 +191,7 @@ class SiteTables:
         if not (folder / MAPPING_FILE).exists():  # new files, read by a saved model's mapping
             remedy = "The model's files showed no such format. Map these with `fedatlas init --schema`, and score that."
         for parser in self.parsers.values():
-            yield from undecided(parser, remedy) if parser.mapping.pinned else ()
+            yield from undecided(parser, remedy) if parser.mapping.pinned or self.mapping.database else ()
 
     def unpinned(self, folder: Path, schema: Schema) -> Iterator[Fault]:
         """Once they are parsed: all that was read off the tables as a whole."""
