@@ -19,7 +19,7 @@ from fedatlas.data.tables.parsing import TableParser, missing_values
 from fedatlas.data.tables.recipe import Recipe, Rehearsal
 from fedatlas.data.tables.records import UNLABELLED, Records, Values
 from fedatlas.data.tables.rehearsal import Cut, cut
-from fedatlas.data.tables.schema import NODE_TYPE, Column, Label, Schema
+from fedatlas.data.tables.schema import NODE_TYPE, RELATION, Column, Label, Schema
 from fedatlas.datasets import endpoints
 from fedatlas.datasets.examples import SiteExamples
 from fedatlas.datasets.keys import key_fault, one_spelling, unique_keys
@@ -144,7 +144,7 @@ def _parse_graph(tables: SiteTables, schema: Schema) -> Database:
     of_edges = _read_columns(tables.edges, schema.edges.columns, 0)
     times = {}
     if tables.edges and edges:
-        times = _edge_times(tables.edges, edges.time, schema)
+        times = _edge_times(tables.edges, edges.time, schema, of_edges.get(RELATION))
         convert_amounts(tables.edges, edges, schema.edges, of_edges)
         if schema.columns and not nodes:
             tables.edges.note("The schema has node columns, and this site no node table.", "They count as missing.")
@@ -169,7 +169,9 @@ def _read_columns(parser: TableParser | None, columns: Sequence[Column], count: 
     return {one.name: parser.values(one) if parser else missing_values(one, count) for one in columns}
 
 
-def _edge_times(parser: TableParser, column: str | None, schema: Schema) -> dict[str, pa.Array]:
+def _edge_times(
+    parser: TableParser, column: str | None, schema: Schema, relations: np.ndarray | None
+) -> dict[str, pa.Array]:
     path, is_log = parser.table.path, schema.predict == "edges"
     if schema.edges.time is None:
         if column:
@@ -184,12 +186,14 @@ def _edge_times(parser: TableParser, column: str | None, schema: Schema) -> dict
     times = parser.times(column, schema.edges.time.type)
     if len(parser.faults) == faults_before:
         remedy = "Such rows are kept, but a split by time shows them only to the test set."
-        if schema.is_typed:
+        is_blank = np.isnan(times)
+        if relations is not None:  # a relation may have no times at all
+            is_blank &= np.isin(relations, relations[~is_blank])
             remedy = "Such an edge counts as always known. If it came later than some label, fill the time in."
         if is_log:
             remedy = "A transaction is scored by what came before it, so fill it in or delete the row."
         found = parser.table.require(column)
-        parser.faults += parser.table.fault(found, np.isnan(times), "The time is blank.", remedy, is_error=is_log)
+        parser.faults += parser.table.fault(found, is_blank, "The time is blank.", remedy, is_error=is_log)
     return {TIME: pa.array(times)}
 
 

@@ -107,11 +107,20 @@ def test_control_a_typed_graph_with_no_guard_fails(tmp_path, monkeypatch):
     assert changed_visits(tmp_path, 0, "--label-time at")
 
 
-def test_a_visit_still_hears_from_its_codes(tmp_path):
+def test_a_visit_still_hears_from_its_codes(tmp_path, capsys):
     tables, _ = hospital(0)
     graph = tables_support.site_data(init(tmp_path, tables, f"{TYPED} --edge-time time --label-time at")).test.graph
     heard = {tuple(pair) for pair in graph.ids[graph.edges].T if pair[1].startswith("visit:")}
     assert heard == {(f"code:{row[1]}", f"visit:{row[0]}") for row in tables["edges"] if row[2] == "has"}
+    assert command("check", tmp_path) == 0
+    assert "The time is blank" not in capsys.readouterr().out
+
+
+def test_a_relation_with_no_times_is_known_before_any_cutoff(tmp_path):
+    site = init(tmp_path, hospital(0)[0], "--node-type kind --edge-type relation --edge-time time --label-time at")
+    train = tables_support.site_data(site).train
+    links = {tuple(pair) for pair in train.graph.ids[train.graph.edges].T}
+    assert {(visit, f"patient:{visit[6:].partition('-')[0]}") for visit in train.graph.ids[train.nodes]} <= links
 
 
 def test_a_visit_has_its_own_codes_and_its_patients_earlier_ones(tmp_path):
