@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fedatlas.data.tables.own_links import example_times
 from fedatlas.data.tables.recipe import Recipe
 from fedatlas.data.tables.records import Records
 from fedatlas.data.tables.schema import Column
@@ -69,7 +68,6 @@ class Evidence:
         self._recipe, self._records, self._edges = recipe, records, recipe.agreed.edges
         self._lanes, count = lanes or _lanes_of(records.edges), records.edges.shape[1]
         self._times = np.zeros(count) if records.edge_times is None else records.edge_times
-        self._as_of = example_times(recipe.agreed, records) if recipe.agreed.as_of_examples else None
         self._rows = np.arange(count) if records.edge_rows is None else records.edge_rows
 
     def transaction_at(self, row: int) -> Subject:
@@ -169,7 +167,7 @@ class Evidence:
 
     def _known(self, edges: np.ndarray, subject: Subject, span: float, delay: float = 0.0) -> np.ndarray:
         if subject.edge is None:
-            return edges if self._as_of is None else edges[~(self._times[edges] > self._as_of[subject.parties[0]])]
+            return edges
         now, times = self._times[subject.edge], self._times[edges]
         return edges[(times < now) & (times + delay <= now) & (times + delay >= now - span)]
 
