@@ -46,6 +46,11 @@ class Aggregator:
         table = steps[-1].end if steps else self.database.layout.examples
         if feature.aggregate == "value":
             values = self._value(feature, table)
+        elif feature.aggregate == "excess":
+            own = self.values(Feature(path=self.database.layout.paths_up()[table], column=feature.column))
+            mean = self.values(feature.model_copy(update={"aggregate": "mean"}))
+            with np.errstate(over="ignore", invalid="ignore"):
+                return np.where(own == mean, 0, (own - mean) / (np.abs(own) + np.abs(mean)))
         elif feature.aggregate == "words":
             texts, examples, positions = self.latest_texts(feature, 1)
             values = np.full(len(self.examples), "", object)
@@ -187,12 +192,10 @@ class _Cells:
         match feature.aggregate:
             case "count":
                 return ranges.total(ends - starts)
-            case "mean":
-                counts = ranges.total(ends - starts)
+            case "total" | "mean":
                 with np.errstate(over="ignore", invalid="ignore"):
-                    return ranges.total(fold_ranges(np.add, values, starts, ends, 0.0)) / np.where(
-                        counts, counts, np.nan
-                    )
+                    totals = ranges.total(fold_ranges(np.add, values, starts, ends, 0.0))
+                    return totals if feature.aggregate == "total" else totals / ranges.total(ends - starts)
             case "last":
                 return ranges.extreme(np.fmax, at_rows(values, np.where(ends > starts, ends - 1, NO_ROW), np.nan))
         pick = np.fmin if feature.aggregate == "least" else np.fmax

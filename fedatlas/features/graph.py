@@ -83,7 +83,8 @@ def _slots_by_path(layout: Layout, slots: list[_Slot]) -> dict[LinkPath, list[_S
         assert feature
         for length in range(1, len(feature.path) + 1):
             found.setdefault(_last_widening(layout, feature.path[:length]), {})
-        if (path := _last_widening(layout, feature.path)) and (feature.aggregate != "count" or not feature.column):
+        is_of_many = feature.column and feature.aggregate in ("count", "excess")  # of no single row
+        if (path := _last_widening(layout, feature.path)) and not is_of_many:
             found[path].setdefault(feature.model_copy(update={"aggregate": "value", "window": None}), (column, start))
     return {path: list(found[path].values()) for path in sorted(found, key=len) if path}
 

@@ -69,7 +69,9 @@ def _of_a_database(recipe: Recipe) -> list[FeatureGroup]:
 
 def _aggregate(column: Column, scaled: float) -> float:
     """An input of exactly 0 stands for no rows, except in a count or a share."""
-    is_missing = not scaled and column.feature is not None and column.feature.aggregate not in ("count", "share")
+    is_missing = (
+        not scaled and column.feature is not None and column.feature.aggregate not in ("count", "share", "total")
+    )
     return math.nan if is_missing else unscaled(column)(scaled)
 
 

@@ -36,6 +36,8 @@ _FEWEST_CODES, _MOST_CODES, _PEOPLE_A_CODE = 20, 1_000, 40
 _MOST_BUCKETS, _USUAL_SHARE = 512, 0.3
 #: A code says what a number measures if it explains this share of the variance of its ranks.
 _EXPLAINED = 0.7
+#: An amount is also read for each code of a column that has so few, up to so many codes in all.
+_FEW_KINDS, _MOST_KINDS = 8, 24
 #: The commonest ids must be in this share of the rows. A few of a bank's many shops say nothing of the rest.
 _LEAST_COVERAGE = 0.1
 _DAYS = (1 / 24, 0.25, 1, 7, 30, 90, 365, 1095)
@@ -76,10 +78,8 @@ class FeatureDraft:
                 self.skipped[table + route] = f"an example passes through over {_MOST_FAN_OUT} rows on the way"
                 continue
             named |= {table} if found else set()
-            columns, width = (
-                columns + found,
-                width + sum(len(feature_names(one)) for one in found if one.tokens != "words"),
-            )
+            columns += found
+            width += sum(len(feature_names(one)) for one in found if one.tokens != "words")
         return columns
 
     def _along(self, path: LinkPath, table: str, route: str) -> Iterator[Column]:
@@ -111,19 +111,35 @@ class FeatureDraft:
                 share = Feature(path=path, column=name, aggregate="share")
                 yield from self._shares(share, own_windows[:2], route, is_near=is_near)
             elif self._is_widely_filled(table, name):
-                aggregates = self._aggregates(table, name, is_near=is_near)
-                features = [
-                    Feature(path=path, column=name, aggregate=aggregate, window=window)
-                    for window in own_windows
-                    for aggregate in aggregates
-                    if window is None or aggregate not in ("last", "count")
-                ]
-                kinds = [one for one in columns if columns[one] in ("category", "text")]
-                measured = self._measured(features[0], kinds) if is_near and kind == "number" and not is_label else []
-                yield from self._numbers(features, subject)
-                for where in measured:
-                    own = [one.model_copy(update={"where": where}) for one in features if one.window is None]
-                    yield from self._numbers(own, f"{table}.{name} where {where[0]} = {where[1]!r}{route}")
+                yield from self._of_numbers(Feature(path=path, column=name), own_windows, route, is_near=is_near)
+
+    def _of_numbers(
+        self, cell: Feature, windows: Sequence[float | None], route: str, *, is_near: bool
+    ) -> Iterator[Column]:
+        """The aggregates of a column of numbers or times: over all rows, and over those of each kind."""
+        layout, table, name = self._layout, self._layout.end_of(cell.path), str(cell.column)
+        columns, aggregates = layout.tables[table].columns, self._aggregates(table, name, is_near=is_near)
+        is_plain = columns[name] == "number" and not (table == layout.examples and name in self._database.labels)
+
+        def features(aggregates: Sequence[Aggregate], **more: object) -> list[Feature]:
+            return [cell.model_copy(update={"aggregate": one, **more}) for one in aggregates]
+
+        whole = features(aggregates) + features(["excess"] if is_plain and table in layout.paths_up() else [])
+        in_windows = [one for one in aggregates if one not in ("last", "count")]
+        recent = [one for window in windows[1:] for one in features(in_windows, window=window)]
+        yield from self._numbers(whole + recent, f"{table}.{name}{route}")
+        if not (is_near and is_plain):
+            return
+        kinds = [one for one in columns if columns[one] in ("category", "text") and (table, one) not in self._barred]
+        kinds = [one for one in kinds if not (table == layout.examples and one in self._database.labels)]
+        wheres = self._measured(cell, kinds)
+        if not wheres and "total" in aggregates:  # such as what was paid in, and what was paid out
+            codes = {kind: self._codes(table, kind, is_near=True, reads_peers=False) for kind in kinds}
+            wheres = [(kind, code) for kind in kinds if 1 < len(codes[kind]) <= _FEW_KINDS for code in codes[kind]]
+            wheres, aggregates = wheres[:_MOST_KINDS], ("mean", "total")
+        for where in wheres:
+            subject = f"{table}.{name} where {where[0]} = {where[1]!r}{route}"
+            yield from self._numbers(features(aggregates, where=where), subject)
 
     def _words(self, feature: Feature, subject: str) -> Iterator[Column]:
         """Of a column of long texts. They are hashed, so no word goes into the schema. Texts that recur are codes."""
@@ -160,12 +176,13 @@ class FeatureDraft:
         spec = self._layout.tables[table]
         if name == spec.time:
             return ("greatest", "least") if is_near else ("greatest",)
+        total: tuple[Aggregate, ...] = ("total",) if spec.columns[name] == "number" and names.adds_up(name) else ()
         if not is_near:
-            return ("mean",)
+            return ("mean", *total)
         if self._layout.is_time(table, name):
             return ("greatest", "count")
         last: tuple[Aggregate, ...] = ("last",) if spec.time else ()
-        return ("mean", *last) if spec.columns[name] == "boolean" else ("mean", "least", "greatest", *last)
+        return ("mean", *last) if spec.columns[name] == "boolean" else ("mean", "least", "greatest", *last, *total)
 
     def _windows(self, path: LinkPath) -> list[float]:
         time = self._layout.tables[self._layout.end_of(path)].time
@@ -285,7 +302,7 @@ class FeatureDraft:
         return is_new
 
     def _role(self, feature: Feature) -> str:
-        is_own = self._layout.is_own(feature.path) and not names.tells_of_others(feature.column or "")
+        is_own = self._layout.reads_only_own(feature) and not names.tells_of_others(feature.column or "")
         return "own" if is_own else "relational"
 
 

@@ -10,7 +10,8 @@ from fedatlas.settings.base import StrictModel
 
 #: An `offset` is a time that is written as a number, such as minutes since admission.
 CellType = Literal["number", "boolean", "category", "text", "date", "offset"]
-Aggregate = Literal["value", "count", "share", "mean", "least", "greatest", "last", "words"]
+#: `excess` sets the example's own cell x against the mean m of the same column, as (x - m) / (|x| + |m|).
+Aggregate = Literal["value", "count", "share", "mean", "least", "greatest", "last", "total", "excess", "words"]
 #: The names of the links that lead from the examples' table to another. A link may be followed in either direction.
 #: A table's link to itself has `~` before its name where it is followed backwards, as from a manager to the staff.
 LinkPath = tuple[str, ...]
@@ -214,6 +215,11 @@ class Layout(Terse):
             for step in self.steps(path)
         )
 
+    def reads_only_own(self, feature: Feature) -> bool:
+        """An excess also reads the example's own cell, which may lie along another path."""
+        to_own_cell = self.paths_up()[self.end_of(feature.path)] if feature.aggregate == "excess" else ()
+        return self.is_own(feature.path) and self.is_own(to_own_cell)
+
     def reads_peers(self, path: LinkPath) -> bool:
         """Whether the path goes to something that many people share, such as a district, and on to its rows."""
         first = next((step for step in self.steps(path) if step.to_many), None)
@@ -258,6 +264,7 @@ class Layout(Terse):
             "value": is_number or (kind is not None and input_type in ("category", "text")),
             "count": is_number or feature.column is None,
             "share": kind in ("category", "text") and (feature.code is None) != (feature.bucket is None),
+            "excess": is_number and table in self.paths_up(),
             "words": kind in ("category", "text") and input_type == "text",
         }
         gives_number = is_number or feature.aggregate not in ("value", "words")
@@ -275,5 +282,5 @@ class Layout(Terse):
             raise ValueError("it reads the label.")
         if self.reads_other_examples(feature.path):
             raise ValueError("it could read a person's later examples, which have no time to tell them by.")
-        if is_own and feature.path and not self.is_own(feature.path):
+        if is_own and feature.path and not self.reads_only_own(feature):
             raise ValueError("it reads other people's rows, so its role must be `relational`.")

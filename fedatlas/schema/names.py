@@ -76,6 +76,12 @@ def tells_of_others(column: str) -> bool:
     return bool(re.search(r"degree|neighbou?r|pagerank|centrality|betweenness|community|peer", loosely(column)))
 
 
+def adds_up(column: str) -> bool:
+    """Whether its total over rows means something, as that of payments does and that of pulses does not."""
+    money = r"amount|amt|total|price|cost|paid|billed|charge|fee|revenue|sales|spen[dt]|refund|payment|betrag|montant"
+    return bool(re.search(rf"{money}|quantity|qty|units|count$|dose|volume|duration|points", loosely(column)))
+
+
 def is_offset(column: str) -> bool:
     return bool(re.search(r"(offset|time|timestamp|step|tick)$|^ts?$", loosely(column)) or time_unit(column))
 
@@ -96,8 +102,10 @@ def is_birth(column: str) -> bool:
 
 def is_ending(column: str) -> bool:
     """Whether it is the time at which a row ends or changes, and so not the time at which it came to be."""
-    in_a_word = r"stop|disch|clos|updat|modif|expir|death|died|cancel|until|latest|resol|finish|outtime|end(time|date)"
-    return bool(re.search(in_a_word, loosely(column)) or {"end", "to", "due", "last", "dod"} & set(words(column)))
+    stems = r"stop|disch|clos|modif|expir|death|died|cancel|until|latest|resol|finish|outtime|end(time|date)"
+    stems += r"|updated|(^|last)update"  # and not `signup_date`
+    whole_words = {"end", "to", "due", "last", "dod", "update"}
+    return bool(re.search(stems, loosely(column)) or whole_words & set(words(column)))
 
 
 def ending_of(column: str) -> str | None:

@@ -36,6 +36,7 @@ def route_of(layout: Layout, path: LinkPath, *, is_first: bool) -> str:
 def detail_of(layout: Layout, feature: Feature) -> str:
     """Such as `lowest in the last 90 days`. A plain cell has none."""
     words = {"value": "", "count": "number", "least": "lowest", "greatest": "highest"}
+    words["excess"] = "own excess over the mean"
     if layout.is_time(layout.end_of(feature.path), feature.column):
         since = "days since" if layout.time_type == "date" else "time since"
         words = {"value": since, "count": "number passed", "mean": f"mean {since}"}

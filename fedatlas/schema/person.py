@@ -59,7 +59,8 @@ def _named_people(sketch: Sketch) -> Iterator[tuple[int, int, str, str | None]]:
     """Each has the rank of its name, how many people it has, its table, and its column unless it is the table."""
     for table in (one for one in sketch.linked().paths_up() if one in sketch.columns):
         key = sketch.keys.get(table, ())
-        for name in (table, *key) if len(key) == 1 else ():
+        # A table of labels with a row for each customer only points at the customer.
+        for name in (table, *key) if len(key) == 1 and sketch.is_free(table, key[0]) else ():
             if (rank := names.person_rank(name)) is not None:
                 yield rank, sketch.size(table), table, None
         loops = {link.column for link in sketch.links if link.table == table and link.is_loop}

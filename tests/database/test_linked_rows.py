@@ -121,3 +121,24 @@ def test_without_times_a_review_reads_its_products_reviews_by_other_people(tmp_p
     before = heard()
     write_database(tmp_path / "data", {"review": rows + [[*rows[1][:2], 5, 0]] * 3})
     assert before.any() and heard() == pytest.approx(before)
+
+
+def test_a_shops_amounts_are_totalled_by_kind_and_set_against_the_customers_usual(tmp_path):
+    rng, orders = np.random.default_rng(0), [["OrderID", "CustomerID", "OrderDate", "Kind", "Amount", "Late"]]
+    for number in range(600):
+        kind = rng.choice(["sale", "return"])
+        orders.append([number, f"c{rng.integers(60)}", day(100 + number), kind, rng.integers(5, 90), number % 2])
+    customers = [["CustomerID", "SignupDate"], *([f"c{number}", day(number)] for number in range(60))]
+    tables = {"Customers": customers, "Orders": orders}
+    inputs = inputs_of(init_database(tmp_path / "late", tables, "--label", "Late"))
+    for number, customer, _, _, amount, _ in orders[-20:]:
+        own, earlier = inputs[str(number)], [row for row in orders[1 : number + 1] if row[1] == customer]
+        mean, returned = np.mean([row[4] for row in earlier]), sum(row[4] for row in earlier if row[3] == "return")
+        assert own["Orders.Amount (via Customers): own excess over the mean"] == pytest.approx(
+            (amount - mean) / (amount + mean)
+        )
+        assert own["Orders.Amount where Kind = 'return' (via Customers): total"] == returned
+
+    tables["Churn"] = [["CustomerID", "Date", "Left"], *([f"c{number}", day(500), number % 2] for number in range(60))]
+    layout = read_folder(init_database(tmp_path / "churn", tables, "--label", "Left"))[0].database
+    assert (layout.end_of(layout.person), layout.tables["Customers"].time) == ("Customers", "SignupDate")

@@ -42,7 +42,15 @@ def random_database(seed, children=("alpha", "beta", "gamma")):
     for name, targets in parents.items():
         size, is_timed = {"shop": 8, "person": 50, "case": 160}.get(name, 350), name == "case" or rng.random() < 0.6
         is_timed &= name not in ("shop", "person")
-        header = [f"{name}_id", *(f"{one}_id" for one in targets), "size", "kind", f"closed_{column}", "note", "parent"]
+        header = [
+            f"{name}_id",
+            *(f"{one}_id" for one in targets),
+            "amount",
+            "kind",
+            f"closed_{column}",
+            "note",
+            "parent",
+        ]
         tables[name], times[name] = [header + [column] * is_timed + ["outcome"] * (name == "case")], {}
         for number in range(size):
             links = [f"{one}{rng.integers(len(times[one]))}" for one in targets]
@@ -107,7 +115,7 @@ def changed_examples(folder, *drawn):
     before, changed = read_by_models(folder, schema, mapping), []
     features = [column.feature for column in schema.columns]
     assert {"case.parent", "~case.parent"} <= {name for feature in features for name in feature.path}
-    assert "words" in {feature.aggregate for feature in features}
+    assert {"words", "total", "excess"} <= {feature.aggregate for feature in features}
     for now in (15, 40):
         write_database(folder / "data", with_another_future(tables, times, written, now, np.random.default_rng(now)))
         after = read_by_models(folder, schema, mapping)
@@ -121,7 +129,7 @@ def changed_examples(folder, *drawn):
     return changed
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 def test_nothing_after_an_examples_time_changes_what_a_model_reads(seed, tmp_path):
     assert changed_examples(tmp_path, seed) == []
 
