@@ -44,7 +44,7 @@ def compare(turn: Turn, data: SiteData, learner: Learner) -> Reply:
     if not context.sends_exact_scores or context.settings.privacy.is_on:
         return Reply()
     weighing = Weighing(_fitted(turn, data, learner)[0], data)
-    if not (weighing.joint and weighing.baseline):
+    if not weighing.can_compare:
         return Reply()
     if evidence is None:
         return Reply(ReplyHeader(validation=weighing.sums()))
@@ -126,7 +126,8 @@ def _noised_gain(turn: Turn, data: SiteData, learner: Learner) -> Arrays:
     """
     context, gain = turn.context, 0.0
     try:
-        gain = Weighing(_fitted(turn, data, learner)[0], data).starting_gain()
+        weighing = Weighing(_fitted(turn, data, learner)[0], data)
+        gain = weighing.starting_gain() if weighing.can_compare else 0.0
     except Exception:
         logger.exception("The site's own models could not be compared.")  # the server must not learn even of that
     assert context.mechanism

@@ -25,6 +25,7 @@ from fedatlas.client_app.store import Store
 from fedatlas.client_app.trainer import Trainer
 from fedatlas.data import sources
 from fedatlas.data.graph import Graph, Place, SiteData
+from fedatlas.evaluation.folds import left_out
 from fedatlas.privacy.policy import Policy
 from fedatlas.settings.dataset import DatasetSettings, DataSpec
 from fedatlas.settings.privacy import BlogNoiseSettings
@@ -99,7 +100,9 @@ def load_site(job: str, host: Host, settings: Settings, policy: Policy | None) -
         dataset, place = host.locate(dataset_to_load(settings), settings)
         if site is None or (site.dataset, site.place) != (dataset, place):
             data = as_confirmed(dataset, host.load(dataset, place), policy)
-            site = LoadedSite(dataset, place, with_label_notes(data))
+            site = LoadedSite(
+                dataset, place, left_out(data) if settings.leave_out == place.index else with_label_notes(data)
+            )
         site.place = place  # with this request's disk
         refuse_unfit(settings, site.data)
     cache.keep(host.key, site, settings.runtime.cache_gb * 1e9)

@@ -2,6 +2,9 @@
 
 from pathlib import Path
 
+from fedatlas.data.tables.features import spec_of
+from fedatlas.datasets.opening import read_folder
+from fedatlas.errors import DataError
 from fedatlas.privacy.policy import Policy
 from fedatlas.privacy.units import unit_of_folder
 from fedatlas.settings.privacy import DpSettings, Terms, safe_delta
@@ -12,4 +15,15 @@ def own_terms(privacy: DpSettings, folder: Path | None, policy: Policy | None, s
     unit = unit_of_folder(folder) if folder and "unit" in privacy.open else privacy.unit
     if policy and unit == "transaction" and unit not in policy.units and "node" in policy.units:
         unit = "node"
-    return Terms(unit=unit, delta=policy.delta if policy else safe_delta(size))
+    coefficients = _coefficients(folder) if folder and "model" in privacy.open else None
+    return Terms(unit=unit, delta=policy.delta if policy else safe_delta(size), coefficients=coefficients)
+
+
+def _coefficients(folder: Path) -> int | None:
+    """None for a graph, which needs a network, and for an unreadable folder, whose next reader says why."""
+    try:
+        schema, mapping = read_folder(folder)
+    except DataError:
+        return None
+    spec = spec_of(schema)
+    return None if mapping.edges else spec.num_features * (1 if spec.is_binary else spec.num_classes)

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from fedatlas.api import Run, open_run, run
     from fedatlas.comparison import compare
     from fedatlas.describing import describe
+    from fedatlas.evaluation.external import evaluate
     from fedatlas.inference.model import Alerts, Model, Scores, Suggestions, load
     from fedatlas.sites import Site
     from fedatlas.sweeps import sweep
@@ -32,6 +33,7 @@ __all__ = [
     "Suggestions",
     "compare",
     "describe",
+    "evaluate",
     "load",
     "open_run",
     "run",
@@ -43,6 +45,7 @@ _HOMES = {
     "api": ("Run", "open_run", "run"),
     "comparison": ("compare",),
     "describing": ("describe",),
+    "evaluation.external": ("evaluate",),
     "inference.model": ("Alerts", "Model", "Scores", "Suggestions", "load"),
     "sites": ("Site",),
     "sweeps": ("sweep",),

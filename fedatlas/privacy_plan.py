@@ -26,6 +26,7 @@ from fedatlas.privacy.wording import NO_GUARANTEE, epsilon_text, guarantee_text
 from fedatlas.protocol.messages import RequestType
 from fedatlas.report.console import plain, print_table
 from fedatlas.report.tables import Table
+from fedatlas.server_app.auto_model import on_terms
 from fedatlas.server_app.compose import compose_settings
 from fedatlas.server_app.following import groups_for
 from fedatlas.settings.privacy import DpSettings
@@ -74,7 +75,7 @@ def print_plan(overrides: Sequence[str], folder: Path | None, *, rehearse: bool 
         own = folder if has_data else next(map(Path, getattr(settings.dataset, "sites", ())), None)
         policies: list[Policy | None] = [account.policy for account in accounts]
         terms = [own_terms(dp, own, one, dp.declared_size) for one in policies or [None]]
-        settings = settings.replaced(privacy=dp.settled(terms))
+        settings = on_terms(settings, terms)
     privacy, form, sites = settings.privacy, settings.private_form, settings.site_count
     plan = plan_for(settings) if form else None
     consents = not accounts or any(account.policy.metrics != "none" for account in accounts)

@@ -19,7 +19,7 @@ from omegaconf.errors import OmegaConfBaseException
 from fedatlas import package
 from fedatlas.errors import ConfigError, suggest
 from fedatlas.registry import REGISTRIES, parse_settings, plugin_conf_folders
-from fedatlas.server_app.auto_model import with_companions
+from fedatlas.server_app.auto_model import with_open_model
 from fedatlas.server_app.continuation import MODES, continued_settings
 from fedatlas.server_app.following import (
     FOLLOWING,
@@ -95,7 +95,7 @@ def compose_settings(overrides: Sequence[str], literals: Mapping[str, Any] | Non
             groups |= {key: value for key, value in following.items() if "." not in key}
             composed = composition()
     settings = parse_settings(with_open_terms(left_open(composed, groups, stated, auto=auto), stated))
-    return with_companions(settings) if auto and not names_model and "companions" not in composed else settings
+    return with_open_model(settings, stated) if auto and not names_model else settings
 
 
 def _with_literals(composed: dict[str, Any], literals: Mapping[str, Any]) -> dict[str, Any]:

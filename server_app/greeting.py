@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from fedatlas.errors import DataError
 from fedatlas.protocol.messages import Reply, Request, RequestHeader, RequestType, SiteInfo
+from fedatlas.server_app.auto_model import on_terms
 from fedatlas.server_app.exchange.base import Exchange
 from fedatlas.server_app.refusals import await_approvals, is_refusal, stop_on_refusal
 from fedatlas.server_app.roster import Roster, check_arrays
@@ -35,7 +36,7 @@ def on_sites_terms(settings: Settings, job: str, nodes: list[int], exchange: Exc
     if not (isinstance(privacy := settings.privacy, DpSettings) and privacy.open):
         return settings
     replies = exchange.ask_nodes(dict.fromkeys(nodes, _hello(settings, job, asks_terms=True)), settings.quorum).values()
-    return settings.replaced(privacy=privacy.settled([reply.header.terms for reply in replies if reply.header.terms]))
+    return on_terms(settings, [reply.header.terms for reply in replies if reply.header.terms])
 
 
 def _hello(settings: Settings, job: str, *, asks_terms: bool = False) -> Request:

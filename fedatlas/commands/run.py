@@ -26,25 +26,35 @@ def register(subparsers: argparse._SubParsersAction) -> None:
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="Hydra overrides")
     parser.add_argument("-m", "--multirun", action="store_true", help="run every combination of the listed values")
     parser.add_argument("--show", action="store_true", help="print every setting, and run nothing")
+    parser.add_argument("--leave-one-out", action="store_true", help="rehearse without each site in turn, and score it")
     add_table_options(parser)
     parser.set_defaults(handler=handle)
 
 
 def handle(arguments: argparse.Namespace) -> None:
     import yaml
+    from rich.console import Console
 
     from fedatlas.api import RunRequest, launch
+    from fedatlas.leaving_out import TABLE_FILE, leave_each_out
+    from fedatlas.report.console import print_table
     from fedatlas.report.watchers import ConsoleWatcher
     from fedatlas.server_app.compose import compose_settings
     from fedatlas.sweeps import plan_sweep, run_sweep
 
     if (arguments.out or arguments.baseline) and not arguments.multirun:
         raise ConfigError("--out and --baseline are for the table of --multirun. A run's folder is output=DIR.")
+    if arguments.leave_one_out and arguments.multirun:
+        raise ConfigError("--leave-one-out makes its own runs, so it does not go with --multirun.")
     planned = plan_sweep(RunRequest(tuple(arguments.overrides))) if arguments.multirun else []
     jobs = [run.settings for run in planned] or [compose_settings(arguments.overrides)]
     if arguments.show:
         values = [job.model_dump(mode="json") for job in jobs]
         print(yaml.safe_dump_all(values, sort_keys=False, allow_unicode=True), end="")
+    elif arguments.leave_one_out:
+        table, folder = leave_each_out(jobs[0], ConsoleWatcher().say)
+        print_table(Console(), table)
+        print(f"With 95% intervals. Written: {folder / TABLE_FILE}")
     elif planned:
         run_sweep(planned, arguments.baseline, arguments.out)
     else:

@@ -8,6 +8,7 @@ import numpy as np
 from fedatlas.data.graph import Split
 from fedatlas.data.labels import rare_count
 from fedatlas.evaluation.bootstrap import interval, resampled_scores
+from fedatlas.evaluation.calibration import calibration
 from fedatlas.evaluation.pooling import site_estimate
 from fedatlas.evaluation.weighing import Weighing
 from fedatlas.inference import thresholds
@@ -56,7 +57,7 @@ class Assessment:
         """Of the kept model over the baseline. Validation rows count through their cross-validated outputs."""
         splits = [(self.test, self._data.test), (self.val, self._data.val)][: 1 + with_validation]
         labels = np.concatenate([split.labels for _, split in splits])
-        if not (self._is_compared and self.baseline):
+        if not (self._is_compared and self.baseline and len(self._data.train)):
             return None
         pair = [np.vstack([outputs[name] for outputs, _ in splits]) for name in (self.chosen, self.baseline)]
         kept, alone = (self._score(outputs, labels) for outputs in pair)
@@ -72,7 +73,7 @@ class Assessment:
         differences = {name: self._difference(self.chosen, name) for name in local if measured}
         twin = Candidate.ALONE if settings.model.by_gradient else Candidate(settings.model.name)
         has_twins = measured and {Candidate.SHARED, twin} <= self._models.keys() and not settings.across.sources
-        estimate = None
+        is_left_out, estimate = settings.leave_out is not None and not len(data.train) and bool(self._resampled), None
         if self._is_compared and not self.chosen.is_local:
             estimate = site_estimate(self.gain(with_validation=True), self._pooled)
         return Comparison(
@@ -93,6 +94,7 @@ class Assessment:
             credits=self._credits() if measured else {},
             models=self._models,
             splits={"train": self._size(data.train), "val": self._size(data.val), "test": self._size(data.test)},
+            calibration=calibration(self.task, self.test[self.chosen], data.test.labels) if is_left_out else {},
             alerts=self._alerts(),
             notes=[*data.notes, *disclosures(settings)],
         )

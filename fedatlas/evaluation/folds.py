@@ -1,11 +1,16 @@
-"""Folds for cross-validation."""
+"""Folds for cross-validation, within a site and across sites."""
+
+from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
-from fedatlas.data.graph import Split
+from fedatlas.data.graph import AccountRows, SiteData, Split
 from fedatlas.data.labels import strata
 
 FOLDS = 5
+
+Splits = TypeVar("Splits", SiteData, AccountRows)
 
 
 def folds_of(*splits: Split) -> list[np.ndarray]:
@@ -18,3 +23,24 @@ def folds_of(*splits: Split) -> list[np.ndarray]:
     # People are dealt in the order of their classes, so that each fold gets its share of a rare one.
     places = np.argsort(np.argsort(classes[first_rows], kind="stable"))
     return [places[person_of] % FOLDS == fold for fold in range(min(FOLDS, len(places)))]
+
+
+def left_out(data: SiteData) -> SiteData:
+    """The site with no labels to learn from. Its rows become test rows, unless an earlier graph holds them."""
+    return replace(_all_for_testing(data), account_rows=data.account_rows and _all_for_testing(data.account_rows))
+
+
+def _all_for_testing(splits: Splits) -> Splits:
+    def joined(graph_of: Split, parts: list[Split]) -> Split:
+        arrays = {key: getattr(graph_of, key) for key in ("nodes", "labels", "times", "entities")}
+        return replace(
+            graph_of,
+            **{
+                key: np.concatenate([own[:0], *(getattr(part, key) for part in parts)])
+                for key, own in arrays.items()
+                if own is not None
+            },
+        )
+
+    tested = [split for split in (splits.train, splits.val, splits.test) if split.graph is splits.test.graph]
+    return replace(splits, train=joined(splits.train, []), val=joined(splits.val, []), test=joined(splits.test, tested))

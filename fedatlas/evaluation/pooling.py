@@ -14,7 +14,7 @@ from fedatlas.report.site_verdict import TRAINING_LUCK, Candidate
 #: Before any evidence, relative to 1 for every other model that needs joining. These two mostly repeat `shared`.
 _LESSER_PARTS: dict[str, float] = {Candidate.FINETUNED: 0.5, Candidate.TREES_SHARED: 0.0}
 #: The share of a site's own model before the sums are seen, and the precision of those starting weights.
-_OWN_SHARE, _PRECISION = 0.2, 30.0
+_OWN_SHARE, _PRECISION = 0.15, 25.0
 #: The joint models have learnt nothing, at these log-odds, or else their correlation with the labels is about this.
 _USELESS_LOG_ODDS, _CORRELATION, _CORRELATION_SPREAD = -0.4, 0.4, 0.2
 #: Validation rows picked the joint models' round, which raises the z-score of a useless model by about this much.

@@ -85,6 +85,9 @@ class Weighing:
             prior = np.array([len(local) - 1 if name is Candidate.LINEAR else 1 for name in local])
             self.baseline = self._add(Candidate.LOCAL_BLEND, local, lambda rows: self._weights(local, prior, rows))
         self._parts = [*self.joint, *filter(None, [self.baseline])]
+        self.can_compare = bool(self.joint and self.baseline and len(data.train))
+        if not len(data.train) and (shared := [name for name in self.joint if name.startswith(Candidate.SHARED)]):
+            self.joint = self._parts = shared  # the rest have learnt nothing
 
     def sums(self) -> ValidationSums:
         labels, outputs = self.data.val.labels, self._shifted(self.fitted.val, self._parts)
@@ -127,7 +130,7 @@ class Weighing:
     def _with_training_rows(self, prior: np.ndarray, rows: Rows) -> np.ndarray:
         """The joint models have learnt from the training rows, so those can only count against them."""
         weights, fitted = self._weights(self._parts, prior, rows), self.fitted
-        if not (fitted.has_folds and weights[:-1].any()):
+        if not (fitted.has_folds and self.can_compare and weights[:-1].any()):
             return weights
         train = self._shifted(fitted.train, [*self.joint, Candidate.LINEAR])
         val = self._shifted(fitted.val, self._parts)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from enum import StrEnum
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
 
@@ -56,6 +56,17 @@ TREES_READING: Mapping[Candidate, tuple[Source, ...]] = {
     Candidate.TREES_EDGES: ("edges",),
     Candidate.TREES_ACROSS: ("sums", "edges"),
 }
+
+
+class Figure(NamedTuple):
+    """A value and its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return f"{self.value:.3f} ({self.low:.3f} to {self.high:.3f})"
 
 
 class ModelScores(BaseModel):
@@ -122,5 +133,7 @@ class Comparison(BaseModel):
     credits: dict[Literal[Source, "training"], Difference] = {}
     models: dict[Candidate, ModelScores]
     splits: dict[Literal["train", "val", "test"], SplitSize]
+    #: Under `leave_out`: of the kept model on the test rows.
+    calibration: dict[str, Figure] = {}
     alerts: Alerts | None = None
     notes: list[str] = []

@@ -163,6 +163,8 @@ class Terms(StrictModel):
 
     unit: Unit
     delta: float = Field(gt=0, lt=1)
+    #: If the model is open and the data is no graph: how many coefficients a linear model would have.
+    coefficients: int | None = Field(None, ge=1, exclude_if=lambda count: count is None)
 
 
 class DpSettings(NoisedSettings):
@@ -171,7 +173,7 @@ class DpSettings(NoisedSettings):
     delta: float = Field(DEFAULT_DELTA, gt=0, lt=1)
     unit: Unit = "node"
     #: The keys that the user left to the sites' own terms. It is empty once the server has asked for those.
-    open: tuple[Literal["unit", "delta"], ...] = Field((), exclude_if=lambda keys: not keys)
+    open: tuple[Literal["unit", "delta", "model"], ...] = Field((), exclude_if=lambda keys: not keys)
     #: The L2 bound on one example's gradient, or under `site` on the whole update.
     clip: float = Field(0.5, ge=1e-3, le=1e6)
     #: With two classes and a ranking metric: the weight of a negative example's loss, before clipping.
@@ -210,7 +212,7 @@ class DpSettings(NoisedSettings):
         """A copy in which each open key has the strictest value that any site asks for."""
         unit = min((terms.unit for terms in asked), key=UNITS.index, default=self.unit)
         strictest = {"unit": unit, "delta": min([self.delta, *(terms.delta for terms in asked)])}
-        return self.model_copy(update={key: strictest[key] for key in self.open} | {"open": ()})
+        return self.model_copy(update={key: strictest[key] for key in strictest if key in self.open} | {"open": ()})
 
     @property
     def weight_of_negatives(self) -> float:

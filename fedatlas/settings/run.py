@@ -97,6 +97,8 @@ class Settings(StrictModel):
     adapt: tuple[OpenKey, ...] = Field((), exclude_if=lambda keys: not keys)
     #: Joint models that are trained before the run's own, for each site to weigh beside it.
     companions: tuple[Literal["linear", "trees"], ...] = Field((), exclude_if=lambda names: not names)
+    #: For a rehearsal: the site, from 0, that trains nothing and is scored on all its labels.
+    leave_out: int | None = Field(None, ge=0, exclude_if=lambda site: site is None)
     seed: int = Field(0, ge=0, lt=2**32)
     fraction: float = Field(1.0, gt=0, le=1)
     eval_every: int | None = Field(None, ge=1)
@@ -146,6 +148,18 @@ class Settings(StrictModel):
             raise ValueError("dataset.owner cuts one folder for a rehearsal, and a real site reads its own whole.")
         if self.aggregation == "async" and self.quorum:
             raise ValueError("quorum has no effect with aggregation=async, where buffer says how many make a round.")
+        if self.leave_out is not None and (
+            self.runtime.name == "deployed"
+            or self.dataset.level == "link"
+            or self.strategy.pools_data
+            or not self.strategy.shared_roles()
+            or self.across.sources
+        ):
+            raise ValueError(
+                "leave_out is for a simulation that shares a model of labels, with no pooling and no across."
+            )
+        if self.leave_out is not None and self.leave_out >= (self.sites or fixed or self.leave_out + 1):
+            raise ValueError(f"leave_out={self.leave_out} counts from 0, and there are {self.sites or fixed} sites.")
         if self.companions and (self.privacy.is_on or self.needs_keys):
             raise ValueError("A run with privacy, masks or across trains one joint model: give companions=[].")
         for part in (self.chosen_task, self.strategy, self.model, self.privacy, self.across):
