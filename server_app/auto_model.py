@@ -1,4 +1,4 @@
-"""Which models `auto` trains on tables, where the user has named none."""
+"""Which models `auto` trains on tables where the user has named none, and what else follows from public sizes."""
 
 from collections.abc import Collection, Sequence
 
@@ -6,6 +6,8 @@ import yaml
 
 from fedatlas import package
 from fedatlas.errors import ConfigError
+from fedatlas.privacy.plan import plan_for
+from fedatlas.protocol.evidence import GAIN_BOUND
 from fedatlas.registry import parse_settings
 from fedatlas.settings.adapt import FEWEST_ROUNDS
 from fedatlas.settings.model import ModelSettings
@@ -14,6 +16,10 @@ from fedatlas.settings.run import Settings
 
 #: Under differential privacy. The noise in a Hessian, and the work on it, grow with its side.
 _MOST_COEFFICIENTS = 300
+#: The least and most of the budget for the pooled gain, and the noise in it that is aimed at.
+_GAIN_SHARES, _GAIN_NOISE = (0.01, 0.25), 0.015
+#: Noise in the pooled gain above this would hide a usual gain, so no budget is worth spending to reach it.
+_USELESS_NOISE = 0.025
 #: Typing one of these, or a key of the model or the strategy, asks for the network that it tunes.
 _KEYS_OF_A_NETWORK = (
     "rounds",
@@ -44,6 +50,7 @@ def on_terms(settings: Settings, asked: Sequence[Terms]) -> Settings:
     privacy, counts = settings.privacy, [terms.coefficients for terms in asked]
     assert isinstance(privacy, DpSettings)
     settings = settings.replaced(privacy=privacy.settled(asked))
+    settings = _with_gain_share(settings) if "gain_share" in privacy.open else settings
     is_narrow = counts and all(count and count <= _MOST_COEFFICIENTS for count in counts)
     if not ("model" in privacy.open and is_narrow):
         return settings
@@ -55,3 +62,16 @@ def on_terms(settings: Settings, asked: Sequence[Terms]) -> Settings:
         return parse_settings(values)
     except ConfigError:  # another setting needs a network
         return settings
+
+
+def _with_gain_share(settings: Settings) -> Settings:
+    """As much of the budget as the pooled gain needs. Where even the most would not do, the least."""
+    privacy, plan, (least, most) = settings.privacy, plan_for(settings), _GAIN_SHARES
+    assert isinstance(privacy, DpSettings)
+    if not plan.allowance("gain"):
+        return settings
+    with_all = plan.noise_in_mean_gain(settings.site_count) * privacy.gain_share**0.5
+    wanted = max(_GAIN_NOISE, GAIN_BOUND / settings.site_count**0.5)  # the sites' own spread is as large anyway
+    most = min(most, 0.9 - privacy.summary_share - privacy.metrics_share)
+    share = least if most < least or with_all > _USELESS_NOISE * most**0.5 else min((with_all / wanted) ** 2, most)
+    return settings.replaced(privacy=privacy.model_copy(update={"gain_share": round(max(share, least), 2)}))

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from fedatlas.evaluation.pooling import noised_gain, pooled_gain, prior_weights, total_of
-from fedatlas.privacy.contributions import ANY_DIRECTION
 from fedatlas.privacy.fixed_point import STEPS_PER_CLIP, TRAILER, mean_of
 from fedatlas.privacy.plan import plan_for
 from fedatlas.protocol.evidence import GAIN_BOUND, GAIN_FIELD, Evidence, PooledGain
@@ -42,7 +41,7 @@ def _noised_gain(federation: Federation, sites: Sequence[str]) -> PooledGain | N
         online = federation.exchange.online()
         sites = [site for site in sites if site in online and site not in federation.roster.out_of_budget]
         cohort = Cohort(peers=tuple(Peer(name=site, key=federation.keys[site]) for site in sites))
-    if len(sites) < (settings.privacy.smallest_cohort if cohort else 1) or not (allowance := plan.allowance("gain")):
+    if len(sites) < (settings.privacy.smallest_cohort if cohort else 1) or not plan.allowance("gain"):
         return None
     form = ((1 + TRAILER,), np.uint64) if cohort else ((1,), np.float64)
     sent = [
@@ -56,9 +55,7 @@ def _noised_gain(federation: Federation, sites: Sequence[str]) -> PooledGain | N
         if len(sound) < len(sites) or not (unmasked := mean_of(sound, GAIN_BOUND / STEPS_PER_CLIP)):
             return None
         mean = unmasked[0][0]
-    of_one = allowance.noise * plan.rows_a_unit * ANY_DIRECTION * GAIN_BOUND
-    noise = of_one * plan.variance_of_sum(len(sound)) ** 0.5 / len(sound)
-    return noised_gain(float(np.clip(mean, -1e9, 1e9)), noise, len(sound))
+    return noised_gain(float(np.clip(mean, -1e9, 1e9)), plan.noise_in_mean_gain(len(sound)), len(sound))
 
 
 def _ask(

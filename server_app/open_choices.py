@@ -72,6 +72,7 @@ def with_open_terms(composed: dict[str, Any], given: Mapping[str, Any]) -> dict[
     if not (isinstance(privacy, dict) and isinstance(dataset, dict) and privacy.get("name") == "dp"):
         return composed
     is_open = {"unit": dataset.get("kind") == "tables" and "privacy.unit" not in given, "delta": "delta" not in privacy}
+    is_open["gain_share"] = "privacy.gain_share" not in given
     return composed | {"privacy": privacy | {"open": [key for key in is_open if is_open[key]]}}
 
 

@@ -9,6 +9,7 @@ from pydantic import Field
 from fedatlas.privacy import accounting
 from fedatlas.privacy.accounting import Gaussian
 from fedatlas.privacy.claims import Charge, change_over_removal, epsilon_for
+from fedatlas.protocol.evidence import GAIN_BOUND
 from fedatlas.settings.base import StrictModel
 from fedatlas.settings.privacy import (
     ROWS_OF_A_TRANSACTION,
@@ -63,6 +64,12 @@ class Plan(StrictModel):
         """Of the noise in the sum of that many sites' updates, in multiples of the planned variance."""
         cohort = max(round(sites), 1)
         return sites / (cohort - colluders_among(self.colluders, cohort))
+
+    def noise_in_mean_gain(self, sites: int) -> float:
+        """Its standard deviation. A site's gain may move from one end of its bound to the other."""
+        gain = self.allowance("gain")
+        assert gain
+        return float(gain.noise * self.rows_a_unit * 2 * GAIN_BOUND * self.variance_of_sum(sites) ** 0.5 / sites)
 
     def charges(self, sites: int) -> list[Charge]:
         """All that is planned. Noise is spread thinnest when all the sites are in one cohort."""

@@ -173,7 +173,7 @@ class DpSettings(NoisedSettings):
     delta: float = Field(DEFAULT_DELTA, gt=0, lt=1)
     unit: Unit = "node"
     #: The keys that the user left to the sites' own terms. It is empty once the server has asked for those.
-    open: tuple[Literal["unit", "delta", "model"], ...] = Field((), exclude_if=lambda keys: not keys)
+    open: tuple[Literal["unit", "delta", "model", "gain_share"], ...] = Field((), exclude_if=lambda keys: not keys)
     #: The L2 bound on one example's gradient, or under `site` on the whole update.
     clip: float = Field(0.5, ge=1e-3, le=1e6)
     #: With two classes and a ranking metric: the weight of a negative example's loss, before clipping.

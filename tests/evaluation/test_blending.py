@@ -15,6 +15,8 @@ from fedatlas.evaluation.pooling import (
     total_of,
 )
 from fedatlas.protocol.evidence import Gain, ValidationSums
+from fedatlas.server_app.auto_model import on_terms
+from fedatlas.server_app.compose import compose_settings
 from fedatlas.settings.task import usual_task
 from fedatlas.tasks.base import build_task
 
@@ -98,3 +100,18 @@ def test_a_small_site_goes_by_the_others_and_a_large_one_by_itself():
 def test_a_noised_gain_moves_the_prior_only_as_far_as_it_can_be_trusted():
     drowned, loss, gain = (own_share_given(noised_gain(*one, 100)) for one in ((-1, 2), (-0.08, 0.01), (0.08, 0.01)))
     assert drowned == pytest.approx(own_share_given(None), abs=0.01) and loss > 0.95 and gain < 0.16
+
+
+@pytest.mark.parametrize(
+    ("sites", "epsilon", "share"), [(5, 8, 0.01), (118, 1, 0.25), (118, 4, 0.03), (118, 0.1, 0.01)]
+)
+def test_the_pooled_gain_gets_budget_only_where_it_can_be_told_from_noise(sites, epsilon, share):
+    job = [
+        "privacy=dp",
+        "privacy.aggregation=secure",
+        "dataset=synthetic",
+        f"sites={sites}",
+        f"privacy.epsilon={epsilon}",
+    ]
+    assert on_terms(compose_settings(job), []).privacy.gain_share == share
+    assert on_terms(compose_settings([*job, "privacy.gain_share=0.1"]), []).privacy.gain_share == 0.1
