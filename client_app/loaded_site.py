@@ -14,6 +14,7 @@ from fedatlas.client_app.learners.gradient import GradientLearner
 from fedatlas.client_app.learners.linear import LinearLearner
 from fedatlas.client_app.learners.private import PrivateLearner
 from fedatlas.client_app.learners.refresher import Refresher
+from fedatlas.client_app.learners.rules import RulesLearner
 from fedatlas.client_app.learners.sums import SumsLearner
 from fedatlas.client_app.learners.trees import TreeLearner
 from fedatlas.client_app.private.blog_noise import PerturbedTrainer
@@ -33,7 +34,7 @@ from fedatlas.settings.run import Settings
 
 #: A site's tensors and transposes, as multiples of its raw features, and what else it holds in bytes.
 _DENSE_OVERHEAD, _SPARSE_OVERHEAD, _BYTES_AN_EDGE, _FIXED_BYTES = 2, 7, 64, 100_000
-SUMS_LEARNERS: dict[str, type[SumsLearner]] = {"trees": TreeLearner, "linear": LinearLearner}
+SUMS_LEARNERS: dict[str, type[SumsLearner]] = {"trees": TreeLearner, "linear": LinearLearner, "rules": RulesLearner}
 
 
 @dataclass

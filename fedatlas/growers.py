@@ -6,6 +6,7 @@ from fedatlas.models.linear.hazards import Cox, GridHazards
 from fedatlas.models.linear.newton import LinearSolver, Newton
 from fedatlas.models.linear.private import PrivateNewton
 from fedatlas.models.linear.settings import LinearSettings
+from fedatlas.models.rules.solver import RuleSolver
 from fedatlas.models.solver import Solver
 from fedatlas.models.trees.grower import Grower
 from fedatlas.models.trees.histograms import HistogramGrower
@@ -22,7 +23,8 @@ MOST_HESSIAN_VALUES = 2**23
 
 
 def build_solver(run: Settings, spec: DataSpec) -> Solver:
-    return build_linear_solver(run, spec) if isinstance(run.model, LinearSettings) else build_grower(run, spec)
+    builders = {"linear": build_linear_solver, "trees": build_grower, "rules": build_rule_solver}
+    return builders[run.model.name](run, spec)
 
 
 def build_linear_solver(run: Settings, spec: DataSpec) -> LinearSolver:
@@ -50,10 +52,19 @@ def build_grower(run: Settings, spec: DataSpec) -> Grower:
     shape = build_task(run.chosen_task, run.dataset.metric), spec.tree_inputs, spec.num_classes, run.rounds, run.seed
     if not run.unit:
         return HistogramGrower(run.model, *shape)
+    return RandomGrower(run.model, *shape, _noise_of_sums(run), by_row=run.unit != "entity")
+
+
+def build_rule_solver(run: Settings, spec: DataSpec) -> RuleSolver:
+    assert spec.tree_inputs
+    return RuleSolver(spec.tree_inputs, run.rounds, _noise_of_sums(run) if run.unit else 0.0)
+
+
+def _noise_of_sums(run: Settings) -> float:
+    """The standard deviation of all sites' sums in one round, at a sensitivity of 1."""
     plan = plan_for(run)
     update = plan.allowance("update")
-    noise = update.noise * plan.rows_a_unit * plan.variance_of_sum(run.site_count) ** 0.5 if update else 0.0
-    return RandomGrower(run.model, *shape, noise, by_row=run.unit != "entity")
+    return update.noise * plan.rows_a_unit * plan.variance_of_sum(run.site_count) ** 0.5 if update else 0.0
 
 
 def scale_of_sums(run: Settings) -> float:

@@ -116,6 +116,7 @@ MODELS = Registry(
         "perceptron": "fedatlas.models.settings:PerceptronSettings",
         "trees": "fedatlas.models.trees.settings:TreesSettings",
         "linear": "fedatlas.models.linear.settings:LinearSettings",
+        "rules": "fedatlas.models.rules.settings:RulesSettings",
         "gin": "fedatlas.models.pyg.ready:GinSettings",
         "mlp": "fedatlas.models.pyg.ready:MlpSettings",
         "cnn": "fedatlas.models.settings:CnnSettings",

@@ -54,7 +54,10 @@ def _first_folder(composed: Composed) -> Path | None:
 def _model_for_transactions(composed: Composed) -> dict[str, str]:
     if _value(composed, "dataset.kind") != "transactions" or _value(composed, "model.name"):
         return {}
-    return {"model": "trees"} if parse_section(composed.get("strategy"), "strategy", STRATEGIES).tree_form(None) else {}
+    if not parse_section(composed.get("strategy"), "strategy", STRATEGIES).tree_form(None):
+        return {}
+    asks_for_trees = any(_value(composed, f"model.{key}") for key in ("max_depth", "learning_rate", "l2"))
+    return {"model": "rules" if _value(composed, "privacy.name") == "dp" and not asks_for_trees else "trees"}
 
 
 def _trees_for_a_database(composed: Composed) -> dict[str, str]:

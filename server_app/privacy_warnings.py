@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 from fedatlas.models.build import build_network
 from fedatlas.models.linear.settings import LinearSettings
+from fedatlas.models.rules.settings import RulesSettings
+from fedatlas.models.rules.solver import BINS
 from fedatlas.models.trees.random_splits import TREES_A_ROUND
 from fedatlas.models.trees.settings import TreesSettings
 from fedatlas.privacy.contributions import ANY_DIRECTION
@@ -37,6 +39,8 @@ def _noised_values(settings: Settings, spec: DataSpec) -> int:
     """How many a round sends."""
     if isinstance(settings.model, TreesSettings):
         return TREES_A_ROUND * spec.num_classes * 2**settings.model.max_depth
+    if isinstance(settings.model, RulesSettings):
+        return (spec.tree_inputs or 0) * 2 * BINS
     if isinstance(settings.model, LinearSettings):
         return (spec.tree_inputs or 0) * (spec.num_classes - spec.is_binary)
     structure_width = settings.strategy.structure_width()

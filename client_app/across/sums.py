@@ -11,13 +11,15 @@ from fedatlas.client_app.masking import layout_of
 from fedatlas.data.across.totals import Cells, Table
 from fedatlas.data.transactions.source import LogBorder
 from fedatlas.errors import RunError
+from fedatlas.privacy.fine_print import takes_own_noise_off
+from fedatlas.privacy.fixed_point import STEPS_PER_COUNT, UNITS_PER_COUNT
 from fedatlas.privacy.masks import Masks
 from fedatlas.privacy.refusal import Refusal
 from fedatlas.protocol.messages import Arrays, Periods
 from fedatlas.storage.audit import digest_of
 from fedatlas.storage.packing import as_array
 
-_KEY = "table key"
+_KEY, _NOISE = "table key", "own noise in {}"
 
 
 def deal(step: Step) -> Arrays:
@@ -42,15 +44,22 @@ def add(step: Step) -> Arrays:
     arrays: Arrays = {}
     for name, (first, end) in periods.spans.items():
         counts = border.log.table(name, cells, periods.length, first, end)
-        counts = context.mechanism.noised_counts(counts, len(cohort.peers)) if context.mechanism else counts
-        arrays[name] = context.masked(np.append(counts, 1), width=4, label=name)
+        sent = context.mechanism.noised_counts(counts, len(cohort.peers)) if context.mechanism else counts
+        arrays[name] = context.masked(np.append(sent, 1), width=4, label=name)
+        if takes_own_noise_off(context.settings):
+            noise = (sent / STEPS_PER_COUNT - counts) * UNITS_PER_COUNT
+            step.turn.state[_KEY][_NOISE.format(name)] = np.rint(noise).astype(np.int32)
     return arrays
 
 
 def keep(step: Step) -> Arrays:
     kept, arrays = step.turn.store.get(_KEY), step.turn.request.arrays
     cells, periods = _cells(step, kept["key"].tobytes()), Periods.model_validate_json(kept["periods"].tobytes())
-    tables = [Table(name, cells, periods.length, first, arrays[name]) for name, (first, _) in periods.spans.items()]
+    tables = [
+        Table(name, cells, periods.length, first, arrays[name], kept.get(_NOISE.format(name)))
+        for name, (first, _) in periods.spans.items()
+    ]
+    step.turn.state[_KEY] = {key: kept[key] for key in ("key", "periods")}
     if any((table.end, table.units.shape[1:]) != (periods.spans[table.name][1], (cells.size,)) for table in tables):
         raise RunError("the server sent misshapen totals")
     return step.keep(received_in(step.turn.store).with_tables(tables))

@@ -71,7 +71,8 @@ class Assessment:
         local = [name for name in self._models if name.is_local]
         measured = self._is_compared and bool(self._resampled)
         differences = {name: self._difference(self.chosen, name) for name in local if measured}
-        twin = Candidate.ALONE if settings.model.by_gradient else Candidate(settings.model.name)
+        twins = {"linear": Candidate.LINEAR, "trees": Candidate.TREES}
+        twin = Candidate.ALONE if settings.model.by_gradient else twins.get(settings.model.name)
         has_twins = measured and {Candidate.SHARED, twin} <= self._models.keys() and not settings.across.sources
         is_left_out, estimate = settings.leave_out is not None and not len(data.train) and bool(self._resampled), None
         if self._is_compared and not self.chosen.is_local:

@@ -29,6 +29,12 @@ def limits_of(guarantee: Guarantee) -> list[str]:
     return sentences
 
 
+def takes_own_noise_off(settings: Settings) -> bool:
+    """A site that does so sees what one colluder would, so the noise must allow for at least one."""
+    privacy, across = settings.privacy, settings.across
+    return isinstance(privacy, DpSettings) and across.sums and across.denoise and privacy.assumed_colluders != 0
+
+
 def what_is_unmasked(fields: Sequence[str], *, noised: bool) -> str:
     noise = " with all their noise" if noised else " with no noise"
     own = f"; and its {', '.join(fields)},{noise}" if fields else ""
@@ -47,6 +53,12 @@ def fine_print(settings: Settings) -> list[str]:
             sentences.append(
                 "The same ε covers one account's own columns and label. Moving a transaction to other accounts counts "
                 "as two changes: a removal and an addition."
+            )
+        if takes_own_noise_off(settings) and planned_guarantee(settings).colluders is not None:
+            sentences.append(
+                "Each site takes its own noise off the totals. A site that gives its model files or its scores to the "
+                "server, or to a party that other sites give theirs to, counts as a colluder. If they will, set "
+                "across.denoise=false."
             )
     if settings.is_masked and not settings.refresh:
         sentences.append(what_is_unmasked(unmasked_fields(settings), noised=private))

@@ -31,6 +31,8 @@ class AcrossSettings(StrictModel):
     counts: bool | None = None
     #: If there is joint training too: the sums' part of what the budget has for the two.
     share: float = Field(0.95, ge=0.01, le=0.99)
+    #: Whether a site takes its own share of the noise off the totals that its own models read.
+    denoise: bool = Field(True, exclude_if=lambda denoises: denoises)
 
     @field_validator("edges", mode="before")
     @classmethod

@@ -40,7 +40,7 @@ SERVER_MAY_SET = _keys(
         "privacy": """name aggregation colluders epsilon delta unit open clip negative_weight sample_rate summary_share
             metrics metrics_share gain_share declared_size tuning_steps planned_rounds spare_attempts update_std
             structure_scale""",
-        "across": "sums edges cells period counts share",
+        "across": "sums edges cells period counts share denoise",
         "describe": "schema_hash by",
         "runtime": "name operator cache_gb",
     }

@@ -158,11 +158,24 @@ def test_noised_totals_cost_once_for_each_period_even_after_a_kill(tmp_path):
     # transaction leaves one cell and enters another, so the sensitivity is √2.
     noise = table.units / UNITS_PER_COUNT - true_table(table, EARLY)
     assert noise.std() == pytest.approx(release.noise * (2 * 1.5) ** 0.5, rel=0.03)
+    # Without its own share a bank still sees all the noise that the ledger states.
+    rest = table.less_own_noise().units / UNITS_PER_COUNT - true_table(table, EARLY)
+    assert rest.std() == pytest.approx(release.noise * 2**0.5, rel=0.03)
 
     export(sites, ROWS)
     refresh(run, sites, "dataset.as_of=2024-03-11")
     assert len(table_of(sites[0], "frauds")) == 2
     assert spent() == pytest.approx(once)
+
+
+@pytest.mark.parametrize(
+    ("override", "policy"),
+    [("across.denoise=false", {}), ("privacy.colluders=0", {"colluders": 0})],
+)
+def test_a_bank_leaves_its_noise_on_if_asked_or_if_no_colluder_is_allowed_for(tmp_path, override, policy):
+    sites = card_banks(tmp_path, EARLY[::4], **SPLIT_NOISE | policy)
+    log_run(tmp_path / "run", sites, *SUMS, *NOISED, "compare_alone=false", override, grid=RealGrid(sites))
+    assert table_of(sites[0], "frauds")[0].own_noise is None
 
 
 def test_a_second_cohort_gets_no_exact_totals_for_the_same_time_in_any_job(tmp_path):

@@ -18,7 +18,7 @@ from fedatlas.client_app.private.data_rules import dataset_to_load
 from fedatlas.data import sources
 from fedatlas.data.transactions.log import Log
 from fedatlas.errors import ConfigError, DataError
-from fedatlas.growers import build_grower
+from fedatlas.growers import build_solver
 from fedatlas.models import memory
 from fedatlas.models.build import build_network
 from fedatlas.models.flat import FlatParameters
@@ -85,7 +85,7 @@ IN_TURN = [
     together("strategy", local_lr=HUGE, server_lr=HUGE),
     together("strategy", name="fedper", personal_lr=HUGE),
     together("strategy", name="feddk", k=1, max_k=2, descriptor_width=8, warmup_rounds=1, recluster_every=1),
-    together("strategy", name="feddk", probe_rounds=1, probe_sites=2, probe_margin=0),
+    together("strategy", name="feddk", probe_rounds=1, probe_sites=2, probe_margin=0, compare="labels"),
     together("strategy", name="fedstar", share="all", width=4, distance="cosine", groups=1, max_groups=2),
     together("strategy", name="fedstar", share="structure", regroup_every=1, blend=1, pull=1, attention_lr=1),
     together("strategy", name="fedstar", kl_weight=HUGE, norm_weight=HUGE, temperature=100, outlier_tolerance=100),
@@ -97,7 +97,7 @@ IN_TURN = [
     together("privacy", epsilon=0.01, delta=1e-12, clip=1e6, negative_weight=1e-6, sample_rate=0.5),
     together("privacy", epsilon=1e6, clip=1e-3, summary_share=0.5, declared_size=1, tuning_steps=2),
     together("privacy", open=["unit", "delta"]),
-    together("privacy", planned_rounds=1000, spare_attempts=0),
+    together("privacy", planned_rounds=1000, spare_attempts=0, gain_share=0.2),
 ]
 #: These have no private form, so the site refuses them before it opens its files.
 NEVER_PRIVATE = [
@@ -106,11 +106,13 @@ NEVER_PRIVATE = [
     together("strategy", name="fedgta", threshold=0, hops=1, moments=1),
     together("privacy", name="blog-noise", update_std=0, structure_scale=0),
     together("privacy", name="off"),
+    {"companions": ["linear"]},
 ]
 #: These need a cohort, so the whole server runs them.
 JOINT_JOBS = [
     ("triples", "privacy.aggregation=secure", "privacy.colluders=0"),
     ("log", "across.sums=true", "across.cells=2", "across.period=1", "across.counts=true", "across.share=0.5"),
+    ("log", "across.sums=true", "across.cells=2", "across.denoise=false"),
     ("accounts", "across.edges=summaries"),
 ]
 _jobs = (f"{number:08x}" for number in itertools.count())
@@ -164,7 +166,7 @@ def jobs():
 def first_offer(values, spec):
     settings = parse_settings(values)
     if not settings.model.by_gradient:
-        return {"model": build_grower(settings, spec).trees().values}
+        return {"model": build_solver(settings, spec).start()}
     network = build_network(settings.model, spec, settings.strategy.structure_width(), settings.seed)
     model = FlatParameters(network, settings.strategy.shared_roles(), torch.device("cpu")).shared.detach().numpy()
     if settings.strategy.name != "fedstar":
@@ -229,8 +231,8 @@ def pairs(tmp_path_factory):
 def quick():
     """A site's own models would take most of the time. Their failure is one more that must not show."""
     with (
-        mock.patch("fedatlas.client_app.private.track.PrivateTrack.conclude", side_effect=RuntimeError),
-        mock.patch("fedatlas.client_app.learners.sums.kept_outcome", side_effect=RuntimeError),
+        mock.patch("fedatlas.client_app.conclusion._fitted", side_effect=RuntimeError),
+        mock.patch("fedatlas.client_app.private.track.PrivateTrack.trained", side_effect=RuntimeError),
         mock.patch("os.fsync"),
     ):
         logging.disable(logging.CRITICAL)

@@ -12,7 +12,7 @@ from fedatlas.errors import DataError
 from fedatlas.storage.migrations import with_earlier_names
 from fedatlas.storage.packing import DamagedError, Tree, as_array, pack, read_packed, unpack
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 #: A refresh writes the second, so that the run's own files still match its audit record.
 RECEIVED_FILE, REFRESHED_FILE = "across.data.safetensors", "across.refreshed.data.safetensors"
 
@@ -58,12 +58,21 @@ def _packed(table: Table) -> Tree:
     return {
         **{key: getattr(table, key) for key in ("name", "length", "first")},
         "cells": [cells.size, None if cells.listed is None else cells.listed.tolist(), cells.key.hex(), cells.hashes],
-        "units": as_array(zlib.compress(table.units.astype("<i4").tobytes(), 1)),
+        "units": _compressed(table.units),
+        "own_noise": None if table.own_noise is None else _compressed(table.own_noise),
     }
 
 
 def _unpacked(tree: Tree) -> Table:
     size, listed, key, hashes = tree["cells"]
     cells = Cells(size, None if listed is None else np.array(listed, object), bytes.fromhex(key), hashes)
-    units = np.frombuffer(zlib.decompress(tree["units"]), "<i4").reshape(-1, size)
-    return Table(tree["name"], cells, tree["length"], tree["first"], units)
+    units, own_noise = (
+        None if tree.get(key) is None else np.frombuffer(zlib.decompress(tree[key]), "<i4").reshape(-1, size)
+        for key in ("units", "own_noise")
+    )
+    assert units is not None
+    return Table(tree["name"], cells, tree["length"], tree["first"], units, own_noise)
+
+
+def _compressed(units: np.ndarray) -> np.ndarray:
+    return as_array(zlib.compress(units.astype("<i4").tobytes(), 1))

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -51,6 +51,12 @@ class Table:
     length: float
     first: int
     units: np.ndarray
+    #: This site's share of the noise in `units`, if the site may take it off. It never leaves the site.
+    own_noise: np.ndarray | None = None
+
+    def less_own_noise(self) -> "Table":
+        """For the site's own models. Nothing that the site sends may be computed from it."""
+        return self if self.own_noise is None else replace(self, units=self.units - self.own_noise, own_noise=None)
 
     @property
     def end(self) -> int:

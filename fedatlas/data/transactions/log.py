@@ -129,11 +129,13 @@ class Log(Holding):
             features[:, columns] = 0 if alone is None else alone
         if received.tables:
             columns, horizon = self.layout.columns["totals"], self.layout.horizon
-            totals = total_columns(received.tables, self.records.ids, self.ends, self.times, horizon)
-            for index, column in zip(columns, totals, strict=True):
-                features[:, index] = column
-            if self.released:
-                self.released.features[:, columns] = features[:, columns]
+            views = [(features, [table.less_own_noise() for table in received.tables])]
+            if self.released:  # joint training reads the totals as all sites have them, or it would tell of that noise
+                views.append((self.released.features, list(received.tables)))
+            for inputs, tables in views:
+                totals = total_columns(tables, self.records.ids, self.ends, self.times, horizon)
+                for index, column in zip(columns, totals, strict=True):
+                    inputs[:, index] = column
             last = max(table.end * table.length for table in received.tables if table.name == "frauds")
             warnings += self._stale(last + horizon.label_delay + horizon.window, "totals")
         if told := received.told:

@@ -20,8 +20,10 @@ from fedatlas.client_app.private import gradients, release
 from fedatlas.client_app.private.data_rules import dataset_to_load, refuse_unfit
 from fedatlas.client_app.private.track import noised_score
 from fedatlas.data import sources
-from fedatlas.data.across.totals import Cells
+from fedatlas.data.across.received import Received
+from fedatlas.data.across.totals import Cells, Table
 from fedatlas.data.graph import Place
+from fedatlas.data.transactions.log import Log
 from fedatlas.errors import ConfigError
 from fedatlas.growers import build_solver
 from fedatlas.models.topology import NUM_BANDS
@@ -54,7 +56,9 @@ KINDS = {
     "events": (neighbours.events, ("dataset=events",)),
 }
 #: One model for each way in which a unit's contribution is found. `graphsage` stands for every PyG module.
-LEARNERS = ("perceptron", "gcn", "sage", "lorentz", "cnn", "graphsage", "trees", "linear")
+LEARNERS = ("perceptron", "gcn", "sage", "lorentz", "cnn", "graphsage", "trees", "linear", "rules")
+CELLS = Cells(64, key=bytes(32), hashes=1)
+_NOISES = itertools.count()
 
 
 @pytest.fixture(scope="module")
@@ -112,13 +116,24 @@ def hostile_offers(settings, learner, data):
     for _ in range(settings.rounds):
         offers.append({"model": values.copy()})
         solver.take(values, rng.normal(size=solver.sums_size(values)), 1)
+        if settings.model.name == "rules":
+            continue
         free = solver.trees(values).leaves if settings.model.name == "trees" else solver.state(values).point
         free[:] = rng.normal(0, 2 if settings.model.name == "trees" else 0.3, free.shape)
     return offers
 
 
+def hear_totals(site):
+    """The same totals at a site and its neighbours, of which each has added other noise. None of that may leave."""
+    totals, own_noise = np.random.default_rng(0).integers(-20, 40, (9, 64)), np.random.default_rng(next(_NOISES))
+    table = Table("frauds", CELLS, 7, 2817, totals, own_noise.integers(-20, 20, totals.shape))
+    site.data.border.hear(Received((table,)))
+
+
 def all_that_leaves(settings, site):
     store, replies = MemoryStore(), []
+    if settings.across.sums:
+        hear_totals(site)
     learner = site.new_learner(settings, None)
 
     def turn(kind, arrays, number):
@@ -138,7 +153,7 @@ def all_that_leaves(settings, site):
     if settings.privacy.metrics and settings.strategy.shared_roles():
         replies.append(noised_score(learner.trainer))
     if settings.across.sums:
-        counts = site.data.border.log.table("frauds", Cells(64, key=bytes(32), hashes=1), 7, 2817, 2826)
+        counts = site.data.border.log.table("frauds", CELLS, 7, 2817, 2826)
         assert counts.any()
         replies.append({"frauds": joining.context.mechanism.noised_counts(counts, 3)})
     return replies
@@ -218,3 +233,10 @@ def test_control_learners_that_forget_the_unit_fail(folders_of, largest_move, mo
     moves = moves_of_each("hospital", "entity", folders_of("hospital"), largest_move)
     assert {"perceptron", "trees", "linear"} <= {learner for learner, _ in moves}
     assert min(moves.values()) > 10
+
+
+def test_control_joint_training_on_totals_less_the_sites_own_noise_fails(folders_of, largest_move, monkeypatch):
+    honest = Log.hear
+    monkeypatch.setattr(Log, "hear", lambda log, got: honest(log, Received((got.tables[0].less_own_noise(),))))
+    moves = moves_of_each("log", "transaction", folders_of("log"), largest_move)
+    assert moves["rules", "fedadam"] > 10
