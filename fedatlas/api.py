@@ -19,6 +19,7 @@ from fedatlas.server_app.run_folder import with_output
 from fedatlas.settings.dataset import OwnDataSettings
 from fedatlas.settings.graph_datasets import SavedSettings
 from fedatlas.settings.privacy import EDGELESS_UNITS
+from fedatlas.settings.pyg import PygLabelSettings
 from fedatlas.settings.run import Settings
 from fedatlas.settings.tables import SCHEMA_FILE, TablesSettings
 from fedatlas.storage.files import write_atomically
@@ -140,7 +141,7 @@ class RunRequest:
 def _with_data(
     data: Any, scratch: Path, texts: list[str], literals: dict[str, Any], say: Callable[[str], None]
 ) -> Settings:
-    from fedatlas.data.saved import save_sites  # a run on a named dataset starts without the readers
+    from fedatlas.data.saved import are_small_graphs, save_sites  # a run on a named dataset starts without the readers
     from fedatlas.sites import are_sites, by_name, site_folders
 
     def on_sites(parent: Path, *, share_schema: bool) -> Settings:
@@ -152,12 +153,31 @@ def _with_data(
         if getattr(settings.strategy, "share", None) == "structure":
             return settings
         return on_sites(scratch / "agreed", share_schema=True)
+    if are_small_graphs(named):
+        return _with_small_graphs(named, scratch, texts, literals)
     settings = compose_settings(
         [*texts, "dataset=graphs"], {**literals, "dataset.path": str(scratch), "dataset.count": len(named)}
     )
     assert isinstance(settings.dataset, SavedSettings)
-    findings = save_sites(named, settings.dataset, settings.model.edge_inputs, settings.chosen_task.target)
+    reads, target = settings.model.edge_inputs, settings.chosen_task.target
+    findings = save_sites(named, settings.dataset, reads, target, is_private=settings.privacy.is_on)
     return settings.replaced(dataset=settings.dataset.model_copy(update={"findings": findings}))
+
+
+def _with_small_graphs(sites: dict[str, Any], scratch: Path, texts: list[str], literals: dict[str, Any]) -> Settings:
+    """They train as `dataset=tu` does. The keys that say how to read `y` are used up in writing them."""
+    from fedatlas.data.saved import save_small_graphs
+
+    keys = {f"dataset.{name}": name for name in PygLabelSettings.model_fields}
+    given = {key: value for key, _, value in (text.partition("=") for text in texts)} | literals
+    reading = PygLabelSettings.checked({name: given[key] for key, name in keys.items() if key in given}, "dataset")
+    settings = compose_settings(
+        [*(text for text in texts if text.partition("=")[0] not in keys), "dataset=tu"],
+        {key: value for key, value in literals.items() if key not in keys}
+        | {"dataset.sites": [str(scratch / name) for name in sites]},
+    )
+    save_small_graphs(sites, scratch, reading, settings.chosen_task.target, is_private=settings.privacy.is_on)
+    return settings if "sites" in given else settings.replaced(sites=len(sites))
 
 
 def launch(settings: Settings, watcher: Watcher) -> Run:
@@ -184,7 +204,7 @@ def _refuse_leaks(settings: Settings) -> None:
     dataset = settings.dataset
     paths = dataset.paths(Path(settings.data_root)) if isinstance(dataset, OwnDataSettings) else ()
     for folder in (path for path in paths if (path / SCHEMA_FILE).is_file()):
-        from fedatlas.data.tables.leak_checks import refuse_leaks
+        from fedatlas.schema.checks import refuse_leaks
 
         refuse_leaks(folder, own_columns=settings.unit in EDGELESS_UNITS)
 

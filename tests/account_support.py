@@ -17,7 +17,7 @@ nodes: {file: nodes.csv, id: [id], label: fraud, label_time: reviewed}
 edges: {file: edges.csv, source: [from], target: [to], time: time}
 """
 #: The bank has one stray time already, so a second moves the end of its data.
-LATE = "a5,a6,900,2031-01-01 09:00"
+LATE = "a5,a6,900,2026-01-01 09:00"
 
 
 def bank_lines(size=60):

@@ -47,7 +47,7 @@ def paired_graph(seed, told_by, nodes=120):
     labels, own = rng.integers(2, size=nodes), np.arange(nodes)
     x = np.vstack([np.zeros((nodes, 2)), np.eye(2)[labels], np.eye(2)[1 - labels]])
     marked, other = np.array([nodes + own, own]), np.array([2 * nodes + own, own])
-    data = Data(x=torch.tensor(x, dtype=torch.float32), y=torch.tensor([*labels, *[-1] * (2 * nodes)]))
+    data = Data(x=torch.tensor(x, dtype=torch.float32), y=torch.tensor([*labels, *[np.nan] * (2 * nodes)]))
     if told_by == "direction":
         data.edge_index = torch.tensor(np.hstack([marked, other[::-1]]))
         return data

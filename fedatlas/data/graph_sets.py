@@ -1,4 +1,4 @@
-"""`dataset=tu`: many small graphs with a label each, from a TU folder or from tables."""
+"""`dataset=tu`: many small graphs with a label each, from a TU folder, from tables or from PyG."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ from fedatlas.data.graph import Graph, Place, SiteData, Split
 from fedatlas.data.labels import is_labelled, strata
 from fedatlas.data.layouts import class_numbers, declared_layout, undeclared
 from fedatlas.data.origin import origin_of, stamps, visible_files
+from fedatlas.data.saved import SMALL_GRAPHS_FILE, load_small_graphs, small_graphs_to_score
 from fedatlas.data.splits import TEST, TRAIN, VAL, content_id, hashed_parts, stratified_parts
 from fedatlas.data.tables.features import spec_of
 from fedatlas.data.tables.graph_sets import read_graphs
@@ -53,7 +54,10 @@ def load_site(settings: GraphSetSettings, place: Place) -> SiteData:
     return SiteData(origin.name, whole.spec, train, val, test, whole.preprocessing, notes, site_notes=whole.notes)
 
 
-def read_new(preprocessing: Mapping[str, Any], spec: DataSpec, path: Path) -> Graph:
+def read_new(preprocessing: Mapping[str, Any], spec: DataSpec, path: Any) -> Graph:
+    """A model that was trained on PyG graphs takes such graphs in place of a path."""
+    if preprocessing.get("pyg"):
+        return small_graphs_to_score(path, spec)
     if "agreed" in preprocessing:
         return read_graphs(path, Schema.checked(preprocessing["agreed"]), read_mapping(path), labelled=False)[0]
     return TuFolder(path).graph(preprocessing)
@@ -68,6 +72,8 @@ def _files(folder: Path) -> list[Path]:
 
 @lru_cache(maxsize=1)
 def _read(folder: Path, settings: GraphSetSettings, _stamps: object) -> _GraphSet:
+    if (folder / SMALL_GRAPHS_FILE).is_file():
+        return _GraphSet(*load_small_graphs(folder))
     if (folder / MAPPING_FILE).is_file():
         schema, mapping = read_folder(folder)
         spec = spec_of(schema).model_copy(update={"level": "graph", "num_own_features": None})

@@ -7,14 +7,14 @@ import numpy as np
 from scipy import sparse
 
 from fedatlas.data.graph import Features, Graph, Relations, simple_adjacency
-from fedatlas.data.pyg_data import PygGraph, as_array, read_features
+from fedatlas.data.pyg_data import MASKS, PygGraph, as_array, read_features, read_mask
 from fedatlas.data.storage import compact
 from fedatlas.data.tables.faults import listed
 from fedatlas.data.tables.limits import MAX_TYPES
 from fedatlas.settings.base import StrictModel
 
 EdgeType = tuple[str, str, str]
-_NODE_KEYS = {"x", "y", "num_nodes", "code", "train_mask", "val_mask", "test_mask"}
+_NODE_KEYS = {"x", "y", "num_nodes", "code", *MASKS}
 MAX_CODES = 1_000_000
 
 
@@ -70,7 +70,7 @@ def is_hetero(data: Any) -> bool:
     return any(base.__name__ == "HeteroData" for base in type(data).__mro__)
 
 
-def flattened(data: Any, layout: HeteroLayout) -> Flat:
+def flattened(data: Any, layout: HeteroLayout, mask_column: int | None = 0) -> Flat:
     present = [kind for kind in sorted(layout.types, key=lambda kind: not kind.scored) if kind.name in data.node_types]
     if unknown := sorted(set(data.node_types) - {kind.name for kind in layout.types}):
         raise ValueError(f"the model has not seen nodes of the type {listed(unknown)}.")
@@ -88,7 +88,7 @@ def flattened(data: Any, layout: HeteroLayout) -> Flat:
     counts = [sizes[name] for name in scored]
     ids = np.concatenate(list(map(np.arange, counts)))
     site = PygGraph(graph, {}, tuple(sorted(unread)), _is_one_way(data, layout))
-    return Flat(site, _labels(data, scored), np.repeat(np.array(scored, object), counts), ids)
+    return Flat(site, _labels(data, scored, mask_column), np.repeat(np.array(scored, object), counts), ids)
 
 
 def own_columns(layout: HeteroLayout) -> int:
@@ -167,12 +167,16 @@ def _codes(store: Any) -> np.ndarray:
     return codes.astype(np.int64)
 
 
-def _labels(data: Any, scored: Sequence[str]) -> Any:
+def _labels(data: Any, scored: Sequence[str], mask_column: int | None) -> Any:
     import torch
     from torch_geometric.data import Data
 
-    keys = [key for key in ("y", "train_mask", "val_mask", "test_mask") if any(key in data[name] for name in scored)]
+    keys = [key for key in ("y", *MASKS) if any(key in data[name] for name in scored)]
+
+    def read(store: Any, key: str) -> Any:
+        return torch.as_tensor(store[key] if key == "y" else read_mask(key, store[key], store.num_nodes, mask_column))
+
     try:
-        return Data(**{key: torch.cat([torch.as_tensor(data[name][key]) for name in scored]) for key in keys})
+        return Data(**{key: torch.cat([read(data[name], key) for name in scored]) for key in keys})
     except (KeyError, RuntimeError):
         raise ValueError(f"the types {listed(scored)} must each have {', '.join(keys)}, of the same form.") from None

@@ -1,5 +1,6 @@
-"""Reading one PyG `Data`. Each fault is a ValueError, for the caller to say whose graph it is."""
+"""Reading a PyG `Data`, or many small ones. Each fault is a ValueError, for the caller to say whose graph it is."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,11 +9,13 @@ from scipy import sparse
 
 from fedatlas.data.graph import Features, Graph, adjacency_of
 from fedatlas.data.splits import TEST, TRAIN, UNUSED, VAL
-from fedatlas.data.storage import compact
+from fedatlas.data.storage import compact, dense
 
-_MASKS = {"train_mask": TRAIN, "val_mask": VAL, "test_mask": TEST}
+_PARTS = {"train": TRAIN, "val": VAL, "valid": VAL, "test": TEST}
+#: The attributes that may hold a split, each with its part.
+MASKS = {f"{name}_{form}": part for name, part in _PARTS.items() for form in ("mask", "idx", "index")}
 _MATRICES = ("adj_t", "adj")
-_KNOWN = {"x", "y", "edge_index", "edge_attr", "edge_weight", "num_nodes", *_MASKS}
+_KNOWN = {"x", "y", "edge_index", "edge_attr", "edge_weight", "num_nodes", *MASKS}
 MAX_CLASSES = 10_000
 
 
@@ -60,6 +63,60 @@ def read_graph(data: Any) -> PygGraph:
         edge_weight=values.get("edge_weight"),
     )
     return PygGraph(graph, faults, tuple(sorted(keys - _KNOWN)))
+
+
+def members_of(data: Any) -> list[Any] | None:
+    """The graphs of a list, a `Batch`, a dataset or a loader. None for anything else, such as a single graph."""
+    data = data.dataset if hasattr(data, "collate_fn") else data
+    if hasattr(type(data), "to_data_list"):
+        return list(data.to_data_list())
+    is_collection = isinstance(data, Sequence) or any(base.__name__ == "Dataset" for base in type(data).__mro__)
+    return list(data) if is_collection and not isinstance(data, str) else None
+
+
+def have_a_label_each(graphs: Sequence[Any]) -> bool:
+    """Whether `y` is about each whole graph, and not about its nodes."""
+    shapes = [(tuple(np.shape(one.y)), one.num_nodes) for one in graphs if getattr(one, "y", None) is not None]
+    return any(shape[:1] != (nodes,) for shape, nodes in shapes) or (len(shapes) > 1 and all(n == 1 for _, n in shapes))
+
+
+def as_one_graph(graphs: Sequence[Any], mask_column: int | None) -> Any:
+    """Graphs whose nodes have the labels, side by side."""
+    import torch
+    from torch_geometric.data import Batch
+
+    if not all(hasattr(one, "stores") for one in graphs) or not graphs:
+        raise ValueError("expected a torch_geometric Data object, or a list of them.")
+    graphs = [one.clone() for one in graphs]
+    for store in (store for one in graphs for store in one.node_stores):
+        for name in MASKS.keys() & set(store.keys()):
+            mask = read_mask(name, store.pop(name), store.num_nodes, mask_column)
+            store[name.rpartition("_")[0] + "_mask"] = torch.as_tensor(mask)
+    whole = Batch.from_data_list(graphs)
+    for store in whole.node_stores:
+        del store["batch"], store["ptr"]
+    return whole
+
+
+def read_small_graphs(graphs: Sequence[Any]) -> tuple[Graph, np.ndarray | None, tuple[str, ...]]:
+    """The graphs side by side, their `y` with a row for each, and the attributes that are left out."""
+    read, rows = [], []
+    for number, data in enumerate(graphs):
+        try:
+            read.append(read_graph(data))
+        except ValueError as error:
+            raise ValueError(f"in graph {number}, {error}") from None
+        rows.append(None if data.y is None else as_array(data.y).astype(np.float64).reshape(-1))
+    if len(widths := {one.graph.features.shape[1] for one in read}) != 1:
+        raise ValueError(f"its graphs need as many columns in x, and have {sorted(widths)}.")
+    if len(lengths := {len(row) for row in rows if row is not None}) > 1:
+        raise ValueError(f"its graphs need a y of one length, and have {sorted(lengths)}.")
+    sizes = np.array([one.graph.num_nodes for one in read])
+    edges = np.hstack([one.graph.edges + start for one, start in zip(read, np.cumsum(sizes) - sizes, strict=True)])
+    features = np.vstack([dense(one.graph.features) for one in read])
+    y = np.stack([np.full(max(lengths), np.nan) if row is None else row for row in rows]) if lengths else None
+    unread = {name for data in graphs for name in data.keys() if name not in ("x", "y", "edge_index", "num_nodes")}  # noqa: SIM118
+    return Graph(features, edges, np.arange(len(read)), sizes), y, tuple(sorted(unread - {*_MATRICES}))
 
 
 def _is_empty(values: Any) -> bool:
@@ -154,14 +211,14 @@ def read_features(x: Any, num_nodes: int) -> Features:
     return features
 
 
-def read_labels(data: Any, num_nodes: int) -> np.ndarray:
-    if data.y is None:
+def read_labels(y: Any, num_nodes: int) -> np.ndarray:
+    if y is None:
         return np.full(num_nodes, -1)
-    labels = as_array(data.y)
+    labels = as_array(y)
     if labels.shape not in ((num_nodes,), (num_nodes, 1)):
         raise ValueError(
             f"y must hold one class for each of {num_nodes} nodes, got shape {labels.shape}. For several labels, give "
-            "task=multilabel."
+            "task=multilabel. For many small graphs with a label each, give each site a list of them."
         )
     labels = np.nan_to_num(labels.reshape(-1).astype(np.float64), nan=-1)
     if (labels != labels.round()).any() or labels.max() >= MAX_CLASSES:
@@ -172,32 +229,50 @@ def read_labels(data: Any, num_nodes: int) -> np.ndarray:
     return np.maximum(labels, -1).astype(np.int64)
 
 
-def read_amounts(data: Any, num_nodes: int) -> np.ndarray:
+def read_amounts(y: Any, num_nodes: int) -> np.ndarray:
     """In the user's units, and NaN where unknown."""
-    amounts = np.full(num_nodes, np.nan) if data.y is None else as_array(data.y).astype(np.float64)
+    amounts = np.full(num_nodes, np.nan) if y is None else as_array(y).astype(np.float64)
     if amounts.shape not in ((num_nodes,), (num_nodes, 1)) or np.isinf(amounts).any():
         raise ValueError(f"y must hold one finite amount, or NaN, for each of {num_nodes} nodes, got {amounts.shape}.")
     return amounts.reshape(-1)
 
 
-def read_several_labels(data: Any, num_nodes: int) -> np.ndarray:
-    labels = np.empty(0) if data.y is None else as_array(data.y).astype(np.float32)
+def read_several_labels(y: Any, num_nodes: int) -> np.ndarray:
+    labels = np.empty(0) if y is None else as_array(y).astype(np.float32)
     if labels.ndim != 2 or len(labels) != num_nodes or not 2 <= labels.shape[1] <= MAX_CLASSES:
         raise ValueError(f"y must have a row for each of {num_nodes} nodes and a column a label, got {labels.shape}.")
-    if not np.isin(np.nan_to_num(labels), (-1, 0, 1)).all() or ((labels == -1).any() and not (labels == 0).any()):
+    if not np.isin(np.nan_to_num(labels), (-1, 0, 1)).all():
         raise ValueError("y must hold 1 for yes, 0 for no, and NaN or -1 for unknown.")
     return np.where(labels < 0, np.nan, labels)
 
 
-def read_parts(data: Any, num_nodes: int) -> np.ndarray | None:
-    masks = {name: as_array(data[name]) for name in _MASKS if name in data}
-    if not masks:
-        return None
+def read_parts(data: Any, num_nodes: int, column: int | None = None) -> np.ndarray | None:
+    """Each node's part of the split, if the graph has one."""
+    masks = {name: read_mask(name, data[name], num_nodes, column) for name in MASKS if name in data}
     parts = np.full(num_nodes, UNUSED)
     for name, mask in masks.items():
-        if mask.shape != (num_nodes,) or not np.isin(mask, (0, 1)).all():
-            raise ValueError(f"{name} must be one true or false for each of {num_nodes} nodes, got shape {mask.shape}.")
-        if (parts[mask.astype(bool)] != UNUSED).any():
+        if (parts[mask] != UNUSED).any():
             raise ValueError(f"{name} overlaps another mask: a node may be in one split only.")
-        parts[mask.astype(bool)] = _MASKS[name]
-    return parts
+        parts[mask] = MASKS[name]
+    return parts if masks else None
+
+
+def read_mask(name: str, given: Any, num_nodes: int, column: int | None) -> np.ndarray:
+    """A true or false for each node, from that or from node numbers. `column` chooses among several splits."""
+    values = as_array(given)
+    if values.ndim == 2 and len(values) == num_nodes and (count := values.shape[1]) > 1:
+        if column is None or column >= count:
+            raise ValueError(
+                f"{name} holds {count} splits. Choose one with dataset.mask_column, from 0 to {count - 1}."
+            )
+        values = values[:, column]
+    values = values.reshape(-1) if sum(size > 1 for size in values.shape) < 2 else values
+    if values.shape == (num_nodes,) and np.isin(values, (0, 1)).all():
+        return values.astype(bool)
+    are_numbers = values.ndim == 1 and (values.dtype.kind in "iu" or not len(values))
+    if not (are_numbers and len(np.unique(values)) == len(values) and np.isin(values, np.arange(num_nodes)).all()):
+        raise ValueError(
+            f"{name} must be one true or false for each of {num_nodes} nodes, or different node numbers below that. "
+            f"Got {values.dtype} of shape {values.shape}."
+        )
+    return np.isin(np.arange(num_nodes), values)

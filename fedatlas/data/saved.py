@@ -1,54 +1,59 @@
 """PyG `Data` objects as sites. They pass through files, so that Ray's workers can read them too."""
 
 import json
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 
 from fedatlas.data.edge_use import EdgeInputs, plan_edge_use
-from fedatlas.data.graph import Place, SiteData
+from fedatlas.data.graph import Graph, Place, SiteData
 from fedatlas.data.hetero_data import HeteroLayout, flattened, is_hetero, own_columns
-from fedatlas.data.pyg_data import read_amounts, read_graph, read_labels, read_parts, read_several_labels
+from fedatlas.data.pyg_data import (
+    as_array,
+    as_one_graph,
+    have_a_label_each,
+    members_of,
+    read_graph,
+    read_parts,
+    read_small_graphs,
+)
+from fedatlas.data.pyg_labels import Given, count_labels, read_all_labels
 from fedatlas.data.splits import make_splits, random_parts
 from fedatlas.data.storage import graph_from_arrays, graph_to_arrays
-from fedatlas.data.tables.schema import Label
 from fedatlas.errors import DataError
 from fedatlas.seeds import derive_seed
 from fedatlas.settings.dataset import DataSpec, Target
 from fedatlas.settings.graph_datasets import SavedSettings
-from fedatlas.targets.amounts import amount_label, as_labels, scale_notes
+from fedatlas.settings.pyg import PygLabelSettings
 
-#: Up to FEW classes pass without a word. More than MANY, or more than SOME that are thinly filled, look like amounts.
-FEW_CLASSES, SOME_CLASSES, MANY_CLASSES = 20, 50, 1000
-THIN_CLASS = 5
-_READERS = {"classification": read_labels, "regression": read_amounts, "multilabel": read_several_labels}
+Read = TypeVar("Read")
+#: In a site's folder, it holds many small graphs with a label each.
+SMALL_GRAPHS_FILE = "graphs.npz"
 
 
 def save_sites(
-    graphs: Mapping[str, Any], settings: SavedSettings, reads: EdgeInputs, target: Target = "classification"
+    graphs: Mapping[str, Any],
+    settings: SavedSettings,
+    reads: EdgeInputs,
+    target: Target = "classification",
+    *,
+    is_private: bool = False,
 ) -> tuple[str, ...]:
     """Check each site's graph, write it, and say what is left out. Sites with as many columns get the same classes."""
-    sites, labels, parts, layout = {}, {}, {}, _layout(graphs, settings)
+    graphs = {name: _at(name, _one_graph, data, settings.mask_column) for name, data in graphs.items()}
+    sites, given, layout = {}, {}, _layout(graphs, settings)
     for name, data in graphs.items():
-        try:
-            flat = flattened(data, layout) if layout else None
-            sites[name], labelled = (flat.site, flat.store) if flat else (read_graph(data), data)
-            count = len(flat.ids) if flat else data.num_nodes
-            labels[name], parts[name] = _READERS[target](labelled, count), read_parts(labelled, count)
-        except ValueError as error:
-            raise DataError(f"Site '{name}': {error}") from None
+        flat = _at(name, flattened, data, layout, settings.mask_column) if layout else None
+        sites[name], labelled = (flat.site, flat.store) if flat else (_at(name, read_graph, data), data)
+        count, y = len(flat.ids) if flat else data.num_nodes, None if labelled.y is None else as_array(labelled.y)
+        given[name] = Given(y, count, _at(name, read_parts, labelled, count, settings.mask_column))
+    labels, amount, notes = read_all_labels(given, settings, target, is_private=is_private)
+    parts = {name: one.parts for name, one in given.items()}
     preprocessing: dict[str, Any] = {"hetero": layout.model_dump()} if layout else {}
-    notes = (
-        _check_labels(np.concatenate(list(labels.values())), settings.num_classes) if target == "classification" else []
-    )
-    if target == "regression":
-        label = _amount_label(np.concatenate(list(labels.values())), settings)
-        labels, preprocessing["label"] = (
-            {name: as_labels(label, one) for name, one in labels.items()},
-            label.model_dump(),
-        )
-        notes += ["y is standardised by its rounded mean and spread, which count as public.", *scale_notes(label)]
+    preprocessing |= {"label": amount.model_dump()} if amount else {}
     widths, classes = {name: site.graph.features.shape[1] for name, site in sites.items()}, dict[int, int]()
     for name, width in widths.items():
         found = max(classes.get(width, 2), int(labels[name].max()) + 1) if target == "classification" else 0
@@ -85,31 +90,60 @@ def _layout(graphs: Mapping[str, Any], settings: SavedSettings) -> HeteroLayout 
         raise DataError(f"Among the sites' graphs, {error}") from None
 
 
-def _amount_label(amounts: np.ndarray, settings: SavedSettings) -> Label:
-    if len(np.unique(amounts := amounts[~np.isnan(amounts)])) < 2:
-        raise DataError("task=regression needs a y with amounts that differ.")
-    return amount_label("y", amounts, settings.label_scale)
+def are_small_graphs(sites: Mapping[str, Any]) -> bool:
+    """Whether each site has many graphs with a label each."""
+    kinds = {bool((graphs := members_of(data)) and have_a_label_each(graphs)) for data in sites.values()}
+    if len(kinds) > 1:
+        raise DataError("Some sites have graphs with a label each, and others have labels on nodes. Give one kind.")
+    return kinds.pop()
 
 
-def _check_labels(labels: np.ndarray, stated: int | None) -> list[str]:
-    known = labels[labels >= 0]
-    count, distinct = int(labels.max()) + 1, len(np.unique(known))
-    if stated and count > stated:
-        raise DataError(f"dataset.num_classes={stated}, but y holds the class {count - 1}. Classes count from 0.")
-    if distinct == 1:
-        hint = " A negative y means unlabelled: if the classes are -1 and +1, give (y + 1) // 2." * (
-            len(known) < len(labels)
-        )
-        return [f"Warning: every labelled node is of class {known[0]}, so the scores mean nothing.{hint}"]
-    if stated or count <= FEW_CLASSES:
-        return []
-    if count > MANY_CLASSES or (count > SOME_CLASSES and (2 * distinct < count or len(known) < THIN_CLASS * distinct)):
-        raise DataError(
-            f"y holds {distinct:,} different whole numbers up to {count - 1:,} on {len(known):,} nodes, which look "
-            f"like amounts and not classes. To predict the amount, give task=regression. If they are classes, "
-            f"give dataset.num_classes={count}."
-        )
-    return [f"y is read as {count} classes, with no order among them. If it holds amounts, give task=regression."]
+def save_small_graphs(
+    sites: Mapping[str, Any], folder: Path, settings: PygLabelSettings, target: Target, *, is_private: bool
+) -> None:
+    """Check each site's graphs, and write them to a folder of the site's name."""
+    read = {name: _at(name, read_small_graphs, members_of(data)) for name, data in sites.items()}
+    given = {name: Given(y, graph.num_examples) for name, (graph, y, _) in read.items()}
+    labels, amount, notes = read_all_labels(given, settings, target, is_private=is_private)
+    outputs = max(int(one.max()) + 1 if one.ndim == 1 else one.shape[1] for one in labels.values())
+    outputs = settings.num_classes or max(outputs, 1 if amount else 2)
+    recipe = {"kind": "tu", "pyg": True} | ({"label": amount.model_dump()} if amount else {})
+    for name, (graph, _, unread) in read.items():
+        spec = DataSpec(num_features=graph.features.shape[1], num_classes=outputs, level="graph", target=target)
+        left_out = [f"These attributes are left out: {', '.join(unread)}."] if unread else []
+        about = {"spec": spec.model_dump(), "recipe": recipe, "notes": [*notes, *left_out]}
+        arrays: dict[str, Any] = graph_to_arrays(graph) | {"sizes": graph.sizes, "labels": labels[name]}
+        (folder / name).mkdir()
+        np.savez(folder / name / SMALL_GRAPHS_FILE, allow_pickle=False, about=json.dumps(about), **arrays)
+
+
+def load_small_graphs(folder: Path) -> tuple[Graph, np.ndarray, DataSpec, dict[str, Any], tuple[str, ...]]:
+    """The graphs, their labels, their spec, what a model keeps of them, and what the run says of them."""
+    with np.load(folder / SMALL_GRAPHS_FILE) as arrays:
+        about, sizes = json.loads(str(arrays["about"])), arrays["sizes"]
+        graph = replace(graph_from_arrays(arrays), ids=np.arange(len(sizes)), sizes=sizes)
+        return graph, arrays["labels"], DataSpec.checked(about["spec"]), about["recipe"], tuple(about["notes"])
+
+
+def small_graphs_to_score(data: Any, spec: DataSpec) -> Graph:
+    try:
+        graph = read_small_graphs(members_of(data) or [data])[0]
+    except ValueError as error:
+        raise DataError(f"Cannot score these graphs: {error}") from None
+    if (width := graph.features.shape[1]) != spec.num_features:
+        raise DataError(f"The model reads {spec.num_features} columns of x, and these graphs have {width}.")
+    return graph
+
+
+def _one_graph(data: Any, mask_column: int | None) -> Any:
+    return data if (graphs := members_of(data)) is None else as_one_graph(graphs, mask_column)
+
+
+def _at(site: str, read: Callable[..., Read], *given: Any) -> Read:
+    try:
+        return read(*given)
+    except ValueError as error:
+        raise DataError(f"Site '{site}': {error}") from None
 
 
 def load_site(settings: SavedSettings, place: Place) -> SiteData:
@@ -122,4 +156,6 @@ def load_site(settings: SavedSettings, place: Place) -> SiteData:
         if parts is None:
             parts = random_parts(len(labels), settings.split, derive_seed(place.seed, "split", place.index))
         preprocessing = json.loads(str(arrays.get("preprocessing", "{}")))
-        return SiteData(str(arrays["name"]), spec, *make_splits(graph, labels, parts), preprocessing)
+        is_classes = spec.target == "classification"
+        notes = () if spec.target == "regression" else (count_labels(labels, is_classes=is_classes),)
+        return SiteData(str(arrays["name"]), spec, *make_splits(graph, labels, parts), preprocessing, notes)

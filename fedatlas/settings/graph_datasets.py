@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from fedatlas.settings.dataset import DatasetSettings, Partition, as_texts
+from fedatlas.settings.pyg import PygLabelSettings
 
 
 def _check_shares(shares: tuple[float, float, float]) -> tuple[float, float, float]:
@@ -51,7 +52,7 @@ class FamiliesSettings(DatasetSettings):
     split: Shares = (0.2, 0.4, 0.4)
 
 
-class SavedSettings(DatasetSettings):
+class SavedSettings(PygLabelSettings, DatasetSettings):
     """Graphs that the Python API has put in a folder for the sites to read."""
 
     source = "fedatlas.data.saved"
@@ -61,11 +62,8 @@ class SavedSettings(DatasetSettings):
     split: Shares = (0.2, 0.4, 0.4)
     #: By default a PyG model gets the edges as they are, and ours take each both ways.
     directed: bool | None = Field(None, exclude_if=lambda directed: directed is None)
-    num_classes: int | None = Field(None, ge=2, le=10_000, exclude_if=lambda count: count is None)
     #: For `HeteroData`: the types of node that are a public code list.
     codes: Annotated[tuple[str, ...], BeforeValidator(as_texts)] = Field((), exclude_if=lambda types: not types)
-    #: What an amount is fitted on. By default a log scale if it is skewed.
-    label_scale: Literal["linear", "log"] | None = Field(None, exclude_if=lambda scale: scale is None)
     #: What the API found in the graphs, for the run to say.
     findings: tuple[str, ...] = Field((), exclude_if=lambda findings: not findings)
 

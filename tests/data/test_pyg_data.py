@@ -4,13 +4,19 @@ import numpy as np
 import pytest
 import torch
 from scipy import sparse
+from torch_geometric.data import Batch, Data
+from torch_geometric.loader import DataLoader
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.transforms import ToSparseTensor
 from torch_geometric.utils import to_dense_adj, to_undirected
 
 import fedatlas
+from fedatlas.data.graph import Place
 from fedatlas.data.pyg_data import read_graph
+from fedatlas.data.saved import load_site, save_sites
+from fedatlas.errors import DataError
 from fedatlas.models.inputs import GraphInputs
+from fedatlas.settings.graph_datasets import SavedSettings
 from fedatlas.testing.runs import community_graph, graphs_run, site_weights
 from tests.pyg_support import ReadsAttributes, Weighs, gat, paired_graph
 
@@ -40,7 +46,7 @@ def undirected(seed=0, **attributes):
 def test_what_the_model_reads_is_used_in_training_and_scoring(tmp_path, told_by, model, overrides):
     sites, new = [paired_graph(seed, told_by) for seed in range(2)], paired_graph(9, told_by)
     run = graphs_run(tmp_path, sites, *LEARN, *overrides.split(), model=model)
-    assert run.results.test.mean > 0.95 and run.results.notes == []
+    assert run.results.test.mean > 0.95 and all("480 unknown" in one for one in run.results.notes)
     scores = fedatlas.load(run.folder / "sites" / "site-0", model=model if callable(model) else None).predict(new)
     assert (scores.predictions == new.y.numpy())[:120].mean() > 0.95 and scores.warnings == ()
 
@@ -56,7 +62,7 @@ def test_what_the_model_reads_is_used_in_training_and_scoring(tmp_path, told_by,
 )
 def test_what_it_does_not_read_is_named(tmp_path, told_by, model, note):
     run = graphs_run(tmp_path, [paired_graph(seed, told_by) for seed in range(2)], *LEARN, model=model)
-    (said,) = run.results.notes
+    _, said = run.results.notes
     assert note in said and run.results.test.mean < 0.7
     loaded = fedatlas.load(run.folder / "sites" / "site-0", model=model if callable(model) else None)
     (warning,) = loaded.predict(paired_graph(9, told_by)).warnings
@@ -118,9 +124,9 @@ def test_amounts_are_not_taken_for_classes(tmp_path):
     assert "y is read as 30 classes" in ages.results.notes[0]
 
 
-def test_labels_of_minus_and_plus_one_get_a_warning(tmp_path):
-    run = graphs_run(tmp_path, [undirected(y=lambda data: 2 * (data.y > 0).long() - 1)])
-    assert "every labelled node is of class 1" in run.results.notes[0] and "(y + 1) // 2" in run.results.notes[0]
+def test_labels_of_minus_and_plus_one_are_no_and_yes(tmp_path):
+    notes, site = saved(tmp_path, ten_nodes((-1, 1) * 5, train_mask=torch.arange(10)))
+    assert site.train.labels.tolist() == [0, 1] * 5 and "-1 is read as no" in notes[0]
 
 
 @pytest.mark.parametrize(
@@ -149,3 +155,74 @@ def test_edges_or_features_under_another_name_are_refused(old, new, change):
 def test_adj_is_read_in_any_form(form):
     data = undirected(adj=lambda data: form(to_dense_adj(data.edge_index)[0].numpy()))
     np.testing.assert_array_equal(data.pop("edge_index"), read_graph(data).graph.edges)
+
+
+def molecules(start, y, count=60):
+    def molecule(number):
+        torch.manual_seed(number)
+        size = 4 + number % 5
+        chain = torch.stack([torch.arange(size - 1), torch.arange(1, size)])
+        return Data(
+            x=torch.randn(size, 3) + 2 * (number % 2), edge_index=to_undirected(chain), y=torch.tensor(y(number))
+        )
+
+    return [molecule(number) for number in range(start, start + count)]
+
+
+@pytest.mark.parametrize(
+    ("form", "y", "overrides"),
+    [
+        (list, lambda number: [[number % 2, 1 - number % 2 if number % 3 else np.nan]], "task=multilabel"),
+        (Batch.from_data_list, lambda number: [number % 2 * 2 - 1], ""),
+        (DataLoader, lambda number: 3.0 * (number % 2) + number % 7 / 20, "task=regression dataset.label_scale=linear"),
+    ],
+)
+def test_small_graphs_with_a_label_each_train(tmp_path, form, y, overrides):
+    sites = {name: form(molecules(start, y)) for name, start in (("north", 0), ("south", 60))}
+    run = graphs_run(tmp_path, sites, "rounds=30", "strategy=fedavg", *overrides.split())
+    assert run.results.test.mean > 0.8
+
+
+def saved(tmp_path, data, target="classification", **settings):
+    """The notes of a run on one site, and that site."""
+    stated = SavedSettings(kind="saved", name="graphs", path=str(tmp_path), count=1, **settings)
+    return save_sites({"a": data}, stated, lambda _: frozenset({"edge_index"}), target), load_site(
+        stated, Place(0, 1, 0)
+    )
+
+
+def ten_nodes(y=(0, 1) * 5, **attributes):
+    return Data(x=torch.eye(10), edge_index=torch.tensor([[0, 1], [1, 0]]), y=torch.tensor(y), **attributes)
+
+
+def test_a_mask_may_be_a_column_or_node_numbers(tmp_path):
+    part = torch.arange(10) % 3
+    forms = [lambda mask: mask.view(-1, 1), lambda mask: mask.nonzero(), lambda mask: mask.nonzero().view(-1).tolist()]
+    for form in [*forms, lambda mask: torch.stack([~mask, mask], 1)]:
+        data = ten_nodes(train_mask=form(part == 0), valid_idx=form(part == 1), test_mask=form(part == 2))
+        site = saved(tmp_path, data, mask_column=1)[1]
+        assert [split.nodes.tolist() for split in (site.train, site.val)] == [[0, 3, 6, 9], [1, 4, 7]]
+    with pytest.raises(DataError, match=r"holds 2 splits\. Choose one with dataset\.mask_column"):
+        saved(tmp_path, data)
+    with pytest.raises(DataError, match="or different node numbers below that"):
+        saved(tmp_path, ten_nodes(train_mask=torch.tensor([3, 10])))
+    site = saved(tmp_path, [ten_nodes(train_mask=torch.tensor([2, 3])), ten_nodes(train_mask=torch.tensor([4]))])[1]
+    assert (site.train.nodes.tolist(), site.train.graph.edges.max()) == ([2, 3, 14], 11)
+
+
+@pytest.mark.parametrize(
+    ("unlabelled", "target", "counts"),
+    [
+        (-1, "classification", "2 of class 0, 3 of class 1, 5 unknown"),
+        (0, "classification", "5 of class 0, 3 of class 1, 2 unknown"),
+        (0, "multilabel", "6 yes, 10 no, 4 unknown"),
+    ],
+)
+def test_minus_one_zero_and_one_are_asked_about_and_counted(tmp_path, unlabelled, target, counts):
+    y = [-1] * 5 + [0] * 2 + [1] * 3
+    data = ten_nodes(y if target == "classification" else [[one, one] for one in y])
+    with pytest.raises(DataError, match=r"dataset\.unlabelled=-1\. If 0 is unknown"):
+        saved(tmp_path, data, target)
+    assert f"At all sites, y holds {counts}." in saved(tmp_path, data, target, unlabelled=unlabelled)[0]
+    data.train_mask = torch.arange(10) >= 5
+    assert len(saved(tmp_path, data, target)[1].train) == 5

@@ -98,7 +98,8 @@ class Date(Written):
         if not (names.is_ending(source) and not self.are_past):
             is_short[ahead] = matches(text_of(table.stored[source].filter(ahead)), _SHORT_YEAR)
         if self.are_past:
-            ahead = is_short | ((days > tomorrow + _YEAR / 2) & (usual < tomorrow - _YEAR / 2))
+            is_apart = usual < tomorrow and days[ahead].min(initial=np.inf) - known[known <= tomorrow].max() > _YEAR
+            ahead = ahead if is_apart else is_short
             early = (days < usual - 100 * _YEAR) | ((np.abs(days) < 1) & (usual > 10 * _YEAR))
         misread = "check --date-order, and for years of two digits --last-year"
         or_meant = f"If it is meant, give --as-written {shlex.quote(source)}."

@@ -37,7 +37,7 @@ def ids_of(split):
         changed(EDGES, "type", lambda _: "wire"),
         changed(EDGES, "time", lambda cell: "2024-01" + cell[7:]),
         [EDGES[0], *([row[0], row[2], row[1], *row[3:]] for row in EDGES[1:])],
-        [*EDGES, *EDGES[1:30]],
+        [*EDGES, *changed(EDGES, "time", lambda cell: cell.replace(":30:", ":31:"))[1:30]],
     ],
     ids=["amount", "type", "time", "direction", "repeats"],
 )

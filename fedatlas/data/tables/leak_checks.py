@@ -1,1 +1,0 @@
-from fedatlas.schema.checks import refuse_leaks  # noqa: F401  moved
