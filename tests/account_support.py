@@ -33,7 +33,7 @@ def bank_lines(size=60):
     pairs = [("a0", f"a{n}") for n in range(1, size - 2)] + [("a0", "outsider"), ("a3", "a3"), ("", "a4")]
     pairs += [(f"a{one}", f"a{other}") for one, other in rng.integers(1, size - 2, (3 * size, 2))]
     payments = [f"{payer},{payee},{rng.integers(1, 999)},{moment('m')}" for payer, payee in pairs]
-    return accounts, [*payments, "a7,a8,5,", "a9,a10,5,2030-01-01 09:00"]
+    return accounts, [*payments, "a7,a8,5,", "a9,a10,5,2025-12-01 09:00"]
 
 
 def write_lines(folder, accounts, payments, schema=SCHEMA, mapping=MAPPING):
