@@ -60,6 +60,11 @@ def one_spelling(names: Cells) -> np.ndarray:
     return as_numpy(bare_ids(pc.utf8_lower(names)))
 
 
+def spelt_like(ids: Cells, keys: Cells) -> np.ndarray:
+    """Which ids are one of the keys, but for their case, leading zeros or decimal point."""
+    return as_numpy(pc.is_in(bare_ids(pc.utf8_lower(ids)), bare_ids(pc.utf8_lower(keys)).combine_chunks())).astype(bool)
+
+
 def bare_ids(ids: pa.Array) -> pa.Array:
     unpadded = pc.replace_substring_regex(ids.cast(pa.string()), r"(^|:)'?0*([^:])", r"\1\2")
     return pc.replace_substring_regex(unpadded, r"\.0+($|:)", r"\1")

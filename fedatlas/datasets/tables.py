@@ -15,12 +15,13 @@ from fedatlas.data.tables.faults import Fault, counted, listed, quoted
 from fedatlas.data.tables.formats import read_off_the_file, steps_or_dates, undecided
 from fedatlas.data.tables.mapping import MAPPING_FILE, NodeMapping, SiteMapping, Stackable
 from fedatlas.data.tables.parsing import TableParser
-from fedatlas.data.tables.schema import Label, Schema, TimeType
+from fedatlas.data.tables.schema import NODE_TYPE, Label, Schema, TimeType
 from fedatlas.data.tables.shapes import reshaped
 from fedatlas.data.tables.spelling import fold
 from fedatlas.data.tables.table import TextTable, find_name, nearest_column
-from fedatlas.datasets.keys import key_fault, unique_keys
+from fedatlas.datasets.keys import key_fault, spelt_like, unique_keys
 from fedatlas.errors import DataError, suggest
+from fedatlas.io.cells import distinct
 from fedatlas.targets import target_of
 
 #: A table and one of its columns.
@@ -141,10 +142,21 @@ class SiteTables:
         target, file = target_of(label), self.mapping.labels
         if file is None:
             return target.read(parser)
-        labels = np.concatenate([target.read(parser), target.unknown(1)])  # the last is for what the file does not list
+        labels = np.concatenate([target.read(parser), target.unknown(1)])[self.label_rows]
         if file.unlisted is not None:
-            labels[-1] = target.unlisted(file.codes.get(label.name, {}).get(file.unlisted, file.unlisted))
-        return labels[self.label_rows]
+            labels[self.unlisted_rows] = target.unlisted(
+                file.codes.get(label.name, {}).get(file.unlisted, file.unlisted)
+            )
+        return labels
+
+    @property
+    def unlisted_rows(self) -> np.ndarray:
+        """Which rows the file of labels lacks. In a typed graph, only those of a type that it has labels for."""
+        is_listed = self.label_rows >= 0
+        if not (self.nodes and self.mapping.nodes and self.mapping.nodes.is_typed):
+            return ~is_listed
+        types = distinct(self.nodes.table.columns[NODE_TYPE])[1]
+        return ~is_listed & np.isin(types, types[is_listed])
 
     @cached_property
     def label_rows(self) -> np.ndarray:
@@ -157,6 +169,12 @@ class SiteTables:
         ids = unique_keys(parser, file.id)
         found = as_numpy(pc.index_in(keys, ids.combine_chunks()).fill_null(-1))
         unused = np.bincount(found[found >= 0], minlength=len(ids)) == 0
+        if unused.any() and not unused.all():
+            is_typed = NODE_TYPE in other.table.columns  # an id that no node has gets no type
+            untyped = pc.replace_substring_regex(keys, r"^[^:]*:", "") if is_typed else keys
+            misspelt = unused & (spelt_like(ids, keys) | spelt_like(ids, untyped))
+            problem = "A label's id that is another but for its case, leading zeros or decimal point: {}."
+            parser.faults += key_fault(parser, file.id, misspelt, problem, "See --ignore-leading-zeros.")
         problem = f"{counted(int(unused.sum()), 'label')} of ids that {other.table.path.name} lacks, such as {{}}."
         remedy = f"They are not used. Its ids are like {listed(keys[:3].to_pylist())}."
         parser.faults += key_fault(parser, file.id, unused, problem, remedy, is_error=bool(unused.all()))

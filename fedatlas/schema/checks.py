@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from fedatlas.data.labels import is_labelled
 from fedatlas.data.tables.column_draft import commonest_spellings
@@ -17,7 +16,7 @@ from fedatlas.data.tables.encoding import CLIP, scaled
 from fedatlas.data.tables.features import input_names
 from fedatlas.data.tables.graph_sets import graph_faults
 from fedatlas.datasets.examples import SiteExamples
-from fedatlas.datasets.keys import bare_ids
+from fedatlas.datasets.keys import spelt_like
 from fedatlas.datasets.loading import parse_examples
 from fedatlas.datasets.logs import calendar_of
 from fedatlas.datasets.opening import open_tables, read_folder
@@ -40,7 +39,7 @@ from fedatlas.targets.base import Splits, label_columns
 #: A category with at most so many values, none of which is the schema's, has other words for them.
 _FEW_VALUES = 5
 #: How the loader's warnings start where rows would join the wrong party. In new files to score, those are damage.
-_DAMAGED_IDS = ("An id that is another but", "Unknown endpoint that is an id but")
+_DAMAGED_IDS = ("An id that is another but", "Unknown endpoint that is an id but", "A label's id that is")
 
 
 class Findings(NamedTuple):
@@ -113,12 +112,10 @@ def _lost_links(parser: TableParser, link: Link, database: Database) -> Iterator
     if not (lost := rows >= target.present).any() or target.keys is None:
         return
     column, remedy = parser.table.find(link.columns[0]) or "", "Its columns count as missing there."
-    known, strangers = (bare_ids(pc.utf8_lower(keys)) for keys in (target.keys[: target.present], target.keys))
-    misspelt = lost & as_numpy(pc.is_in(strangers, known.combine_chunks())).astype(bool)[rows]
-    if misspelt.any() and not parser.is_as_written(column):
+    misspelt = lost & spelt_like(target.keys, target.keys[: target.present])[rows]
+    if is_error := bool(misspelt.any()) and not parser.is_as_written(column):
         lost, option = misspelt, shlex.quote(f"{link.table}.{column}")
         remedy = f"Only case or zeros differ. See --ignore-leading-zeros, or if it is meant, --as-written {option}."
-    is_error = lost is misspelt
     if not is_error and target.present and lost.sum() == (rows >= 0).sum():
         is_error, remedy = True, "Check the export, and how the ids are written."
     problem = f"{quoted(link.target)} has no row for {counted(int(lost.sum()), 'row')} of this table: {{}}."

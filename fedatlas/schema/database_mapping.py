@@ -108,6 +108,8 @@ class DatabaseMappingDraft(MappingDraft):
             no_inputs = {*needed, *spec.links, *(schema.label.columns if name == layout.examples else ())}
             own = {one: parser.table.find(one) for one in spec.columns if one not in no_inputs}
             self.sources[name]["absent"] = [one for one in own if not own[one] or (name, own[one]) in self.barred]
+            taken = [*spec.columns, *needed, *(column for table, column in self.barred if table == name)]
+            self.refuse_unmatched(name, [one for one in own if not own[one]], parser.spare_columns(taken))
         self.mark_whole_days(layout)
 
     def mark_whole_days(self, layout: Layout) -> None:

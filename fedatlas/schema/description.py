@@ -12,7 +12,7 @@ from fedatlas.data.tables.records import Records
 from fedatlas.data.tables.schema import NODE_TYPE, RELATION, Schema
 from fedatlas.data.tables.shapes import vector_parts
 from fedatlas.datasets.endpoints import UNKNOWN_ENDPOINT
-from fedatlas.datasets.splits import show_time
+from fedatlas.datasets.splits import Clock
 from fedatlas.features.future import AS_OF_NOTE
 from fedatlas.io.cells import as_numpy, blank, distinct
 from fedatlas.io.faults import counted, listed, quoted
@@ -119,7 +119,8 @@ def _inputs(site: NewSite, table: str) -> Iterator[Row]:
 
 def _range(parser: TableParser, name: str, values: np.ndarray, *, is_date: bool = False) -> str:
     known = values[~np.isnan(values)]
-    parts = [" to ".join(show_time(end, is_date) for end in (known.min(), known.max())) if len(known) else "no values"]
+    clock = Clock("date", parser.zone) if is_date else Clock("number")
+    parts = [f"{clock.show(known.min())} to {clock.show(known.max())}" if len(known) else "no values"]
     if way := parser.ways.get(name, ("",))[0]:
         parts.append(f"decimal mark {way!r}" if way in MARKS else way)
     if units := parser.mapping.units.get(name):
@@ -169,8 +170,8 @@ def _about_the_examples(site: NewSite, layout: Layout, records: Records) -> Iter
         site.examples.examples.times,
     )
     if layout.time_type:
-        known, is_date = times[~np.isnan(times)], layout.time_type == "date"
-        ends = dict.fromkeys(show_time(pick(known), is_date) for pick in (np.min, np.max) if len(known))
+        known = times[~np.isnan(times)]
+        ends = dict.fromkeys(Clock.of(records).show(pick(known)) for pick in (np.min, np.max) if len(known))
         column = f"{layout.end_of(layout.as_of.path)}.{layout.as_of.column}, " if layout.as_of else ""
         when = f"as of {column}{' to '.join(ends)}. It reads only what is dated before that"
     yield f"Each of the {len(times):,} rows of {quoted(layout.examples)} is an example, {when}."

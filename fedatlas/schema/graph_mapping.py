@@ -118,8 +118,13 @@ class GraphMappingDraft(MappingDraft):
                 "absent": [column.name for column, own in found.items() if own is None],
                 "encoders": self._own_encoders(found) if table == "nodes" else {},
             }
-            for name in sorted(set(spare) - set(found.values()), key=spare.index):
-                self.left_out.setdefault(name, "the schema has no such column")
+            unused = [name for name in spare if name not in set(found.values())]
+            self.refuse_unmatched(
+                table,
+                [one.plain_name for one in found if not parser.table.find(one.plain_name) and not found[one]],
+                unused,
+            )
+            self.left_out = dict.fromkeys(unused, "the schema has no such column") | self.left_out
         self.place_currencies(schema.edges)
 
     def place_currencies(self, edges: Edges) -> None:

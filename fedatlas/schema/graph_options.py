@@ -35,6 +35,8 @@ _OF_UNTIMED_EDGES = _TRANSLATED - {"label_time", "edge_time"} | {"predict", "sou
 def needs_a_database(asked: InitOptions, agreed: Schema | None) -> bool:
     """A graph has one label for a node, one cut-off for a split, one column for a typed id, and an input for a code."""
     given = asked.stated(DatabaseOptions, GraphOptions, LogOptions, TypedGraphOptions).keys()
+    if asked.labels and asked.unlisted is not None:  # a table of labels has no example for what it does not list
+        return False
     if _scores_edges(asked, agreed) and given <= _OF_UNTIMED_EDGES and asked.label_delay is None:
         is_whole = asked.edge_file and asked.source and asked.target and bool(asked.nodes) == bool(asked.id)
         return bool(is_whole and (not agreed or agreed.database) and bool(asked.labels) == bool(asked.labels_id))

@@ -4,7 +4,9 @@ import os
 import re
 import shlex
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Collection
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +29,8 @@ from fedatlas.settings.formats import CellFormat
 from fedatlas.targets import TARGETS
 from fedatlas.targets.base import LabelHints, label_columns, name_of_label
 from fedatlas.targets.classes import count_classes, find_class, refuse_doubtful
+
+_NEARLY_ALIKE = 0.8
 
 
 class MappingDraft(ABC):
@@ -101,6 +105,19 @@ class MappingDraft(ABC):
         hints = LabelHints(asked, tables, parser, rows, people, cell in self.types, cell in self.public)
         return TARGETS[asked.label_task].draft(hints)
 
+    def refuse_unmatched(self, table: str, absent: Collection[str], spare: Collection[str]) -> None:
+        """Stop where a column of the agreed schema is absent, and one that it has no use for is named nearly alike."""
+        names = {loosely(name): name for name in spare}
+        for name in absent:
+            stem = re.sub(r"\d+", "", loosely(name))  # lab_1 is not lab_2
+            like = [one for one in names if re.sub(r"\d+", "", one) != stem]
+            for near in get_close_matches(loosely(name), like, n=1, cutoff=_NEARLY_ALIKE):
+                own = option_name(self.open(), table, names[near])
+                raise ConfigError(
+                    f"The schema's {quoted(name)} is absent here, and {quoted(own)} is not in the schema. If they are "
+                    f"one, add --rename {shlex.quote(f'{own}={name}')}. If not, add --ignore {shlex.quote(own)}."
+                )
+
     def _common_entries(self) -> dict[str, Any]:
         """What the options say of every file."""
         missing = {"*": self.asked.missing} if self.asked.missing else {}
@@ -153,7 +170,7 @@ class MappingDraft(ABC):
         return found
 
     def _place_label_values(self) -> None:
-        """Record `--unlabelled`, and the codes by which `--positive` makes its class."""
+        """Record `--unlabelled`, and the codes by which `--unlisted` and `--positive` make their classes."""
         source, parser = self.sources[self.label_table], self.open().parsers[self.label_table]
         drafted = label_columns(parser)[0] if self.asked.duration else name_of_label(parser)
         name = self.agreed.label.name if self.agreed else drafted
@@ -162,6 +179,9 @@ class MappingDraft(ABC):
                 held = [text for one in label_columns(parser) for text in commonest_spellings(parser.cells(one, one))]
                 unlabelled = tuple(find_class(held, text, "--unlabelled") for text in unlabelled)
             source["missing"] = {**source["missing"], name: unlabelled}
+        if (blank_means := self.asked.unlisted) is not None and not self.asked.labels:
+            blank_means = "0" if parser.mapping.more_labels and fold(blank_means) == "none" else blank_means
+            source["codes"] = {**source.get("codes", {}), name: {"": blank_means}}
         layout = self.agreed and self.agreed.database
         if not (stated := self.asked.positive or (layout.positives if layout else ())):
             return
@@ -171,9 +191,11 @@ class MappingDraft(ABC):
         else:
             self.positives = tuple(sorted({find_class(classes, text) for text in stated}))
             codes = dict.fromkeys(self.positives, " or ".join(self.positives)) if self.positives[1:] else {}
-        source["codes"] = {**source.get("codes", {}), **({name: codes} if codes else {})}
+        if codes:
+            of_blanks = {text: codes.get(own, own) for text, own in source.get("codes", {}).get(name, {}).items()}
+            source["codes"] = {**source.get("codes", {}), name: of_blanks | codes}
 
-    def _agreed_codes(self, label: Label, stated: Collection[str], classes: Any) -> dict[str, str]:
+    def _agreed_codes(self, label: Label, stated: Collection[str], classes: Counter[str]) -> dict[str, str]:
         """In the schema's own words, a value that it lacks stays an error. In other words, the rest are negative."""
         if label.positive is None:
             raise ConfigError(f"--positive does not fit the agreed classes {listed(label.classes)}: use `codes`.")

@@ -15,8 +15,8 @@ _NEEDED_BY = {
     "edges": ("source", "target", "edge_time", "edge_type", "ends", *LogOptions.model_fields.keys() - {"predict"}),
     "source": ("edges",),
     "target": ("edges",),
-    "label": ("positive", "unlabelled", "label_time", "labels"),
-    "labels": ("labels_id", "unlisted"),
+    "label": ("positive", "unlabelled", "unlisted", "label_time", "labels"),
+    "labels": ("labels_id",),
     "agreed_schema": ("rename",),
 }
 
@@ -97,6 +97,8 @@ def _refuse_unfit_graph(asked: InitOptions, *, is_log: bool) -> None:
         raise ConfigError("In a typed graph, --source-type and --target-type go together.")
     if (asked.has_node_types or asked.edge_type or asked.edge_tables or asked.entity) and (asked.graph or is_log):
         raise ConfigError("Types, relations and --entity are for one graph whose nodes are scored.")
+    if asked.unlisted is not None and asked.has_node_types and not asked.labels:
+        raise ConfigError("In a typed graph, --unlisted needs --labels, since nodes of other types are blank too.")
     if asked.encode and is_log:
         raise ConfigError("--encode is for nodes and whole graphs, and not for a log.")
 

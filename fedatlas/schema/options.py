@@ -78,6 +78,7 @@ class LabelOptions(StrictModel):
     label: DistinctTexts = option("COL", "what to predict; a blank means unlabelled. Repeat for several labels", ())
     positive: DistinctTexts = option("VALUE", "the class to find (default: 1, yes or true; else the rarer of two)", ())
     unlabelled: Texts = option("VALUE", "a label that means 'not reviewed'; may be repeated", ())
+    unlisted: Text | None = option("VALUE", "what a blank label means, or one that --labels lacks (default: unknown)")
     task: LabelTask | None = option("", "default: by the other options")
     label_separator: Text | None = option("MARK", "the mark between several labels in one column, such as ';'")
     label_scale: Literal["linear", "log"] | None = option("", "what an amount is fitted on (default: log if skewed)")
@@ -157,7 +158,6 @@ class GraphOptions(StrictModel):
     )
     labels: File | None = option("FILE", "labels in a file of their own; --label names its column")
     labels_id: Texts = option("COL", "its id column (default: as --id); for edges, in both files", ())
-    unlisted: Text | None = option("VALUE", "the class of what it does not list (default: unlabelled)")
     no_header: bool = option("", "a file whose ids are given by column number has no row of names", False)
     sheet: Texts = option("NAME", "a workbook's sheet: first the nodes', then the edges'", ())
 

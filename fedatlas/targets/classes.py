@@ -48,15 +48,14 @@ class Classes(Target):
     @classmethod
     def draft(cls, hints: LabelHints) -> Label:
         parser, tables = hints.parser, hints.tables
-        name, file = label_columns(parser)[0], tables.mapping.labels
+        name = label_columns(parser)[0]
         counts = count_classes(tables, name)
         if len(counts) < 2:
             found = f"only {listed(counts)}" if counts else "no values"
-            unlisted = ", or give it to all that this file does not list with --unlisted" if file else ""
             raise refusal(
                 parser,
-                f"the label has {found}, and needs two classes. A blank means unlabelled, so write the negative class "
-                f"out{unlisted}. A site without both classes can join an agreed schema with --schema.",
+                f"the label has {found}, and needs two classes. A blank means unlabelled. If the rest are of another "
+                "class, name it, as in --unlisted 0. A site with one class can join an agreed schema with --schema.",
             )
         counts = _without_typing_errors(counts, is_stated=hints.is_stated)
         positive = find_class(counts, hints.asked.positive[0]) if hints.asked.positive else None
@@ -67,7 +66,7 @@ class Classes(Target):
             raise refusal(parser, f"{limit} Name a column of classes with --label.")
         classes, yes = tuple(sorted(counts)), _the_yes(counts)
         # A yes and a no tell nothing beyond the label's name, and what the user typed does not come from the rows.
-        public = list(classes) if hints.is_public or yes else [positive, file.unlisted if file else None]
+        public = list(classes) if hints.is_public or yes else [positive, hints.asked.unlisted]
         if positive is None and len(classes) == 2:
             positive = yes or min(reversed(classes), key=lambda text: (counts[text], not truth(text)))
         public += widely_held(classes, parser.cells(name, name).take(hints.rows), hints.people)
@@ -162,7 +161,7 @@ def count_classes(tables: "SiteTables", name: str) -> Counter[str]:
     assert parser
     counts = commonest_spellings(parser.cells(parser.table.require(parser.mapping.label or ""), name))
     if labels and labels.unlisted:
-        counts[labels.unlisted] += int((tables.label_rows < 0).sum())
+        counts[labels.unlisted] += int(tables.unlisted_rows.sum())
     classes = Counter({text: count for text, count in counts.items() if fold(text) not in MISSING_WORDS})
     if all(truth(text) is not None for text in classes):
         # 1, "true" and "Yes" in one column are one class.

@@ -99,7 +99,8 @@ class SeveralLabels(Target):
         return shortened([f"{quoted(name)} ({yes:,} of {known:,})" for name, yes, known in counts])
 
     def describe(self, tables: "SiteTables") -> Iterator[str]:
-        yield "There are several labels. A blank is unknown. In a list, `none` or `[]` means no label."
+        yield "There are several labels. In a list, `none` or `[]` means no label."
+        yield "A blank is unknown. If it means no label, give `fedatlas init --unlisted none`."
 
     def doubts(self, splits: Splits) -> Iterator[Doubt]:
         yield from super().doubts(splits)

@@ -48,7 +48,7 @@ def test_a_password_is_not_shown():
         ("--edges e --source s", "--edges needs --target"),
         ("--edges e --source s --target t --entity p", "--entity needs --nodes"),
         ("--nodes n --id i --rates r", "--rates needs --edges"),
-        ("--nodes n --id i --unlisted 0", "--unlisted needs --labels"),
+        ("--nodes n --id i --labels-id i", "--labels-id needs --labels"),
         ("--tables t --rename a=b", "--rename needs --schema"),
         ("--nodes n --id i --as-of 3", "--as-of needs --tables"),
         ("--nodes a=n --id i --node-type t", "Give --nodes once"),

@@ -114,3 +114,12 @@ def test_a_run_says_how_it_took_the_labels_and_under_privacy_only_logs_it(init, 
     assert run.results.notes.count(counts) == 1
     private = load_site(TablesSettings(sites=(str(tmp_path / "site"),)).protecting("site"), Place(0, 1, 0, tmp_path))
     assert (counts in private.site_warnings, counts in private.site_notes) == (True, False)
+
+
+def test_blanks_are_a_class_only_if_that_is_said(init, tmp_path):
+    status, said = init(["x", "", "", "?"])
+    assert status == 2 and "--unlisted 0" in said
+    assert init(["x", "", "", "open"], "--unlisted ok --unlabelled open")[0] == 0
+    assert labels_in(tmp_path / "site", 4) == [1, 0, 0, None]
+    assert init(["a,b", "b", ""], "--label-separator , --unlisted none")[0] == 0
+    assert labels_in(tmp_path / "site", 3) == [[1, 1], [0, 1], [0, 0]]

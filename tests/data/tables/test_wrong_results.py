@@ -6,7 +6,7 @@ import pytest
 from fedatlas.data.tables.loading import read_folder
 from fedatlas.errors import DataError
 from tests.database_support import clinic, init_clinic, write_database
-from tests.tables_support import bank_rows, changed, command, make_site, run_tables
+from tests.tables_support import KEYS, bank_rows, changed, command, make_site, run_tables, write_tables
 
 NODES, EDGES = bank_rows(150)
 
@@ -83,3 +83,30 @@ def test_an_option_may_name_one_tables_column_or_a_pattern(tmp_path):
     schema = read_folder(make_site(tmp_path, nodes, EDGES, "--ignore", "edges.amount", "--ignore", "o*"))[0]
     assert [column.name for column in schema.columns] == ["amount", "country", "note", "reviewed"]
     assert [column.name for column in schema.edges.columns] == ["type"]
+
+
+def test_a_column_with_nearly_the_schemas_name_is_asked_about(agreed, tmp_path, capsys):
+    nodes = [[{"balance": "Balance EUR"}.get(name, name) for name in NODES[0]], *NODES[1:]]
+    assert command("init", *write_tables(tmp_path, nodes, EDGES), *KEYS, "--schema", agreed, "--out", tmp_path) == 2
+    assert "--rename 'Balance EUR=balance'. If not, add --ignore 'Balance EUR'" in capsys.readouterr().err
+    for answer, absent in ((("--rename", "Balance EUR=balance"), ()), (("--ignore", "Balance EUR"), ("balance",))):
+        site = make_site(tmp_path, nodes, EDGES, "--schema", agreed, *answer, "--force")
+        assert read_folder(site)[1].nodes.absent == absent
+
+
+@pytest.mark.parametrize(("written", "status"), [("{:03d}", 0), ("{}", 1)])
+def test_a_list_of_cases_labels_only_its_own_type_and_must_spell_the_ids_alike(written, status, tmp_path, capsys):
+    tables = {
+        "patients": [["id", "age"], *([f"{n:03d}", 20 + n * 7 % 50] for n in range(150))],
+        "drugs": [["id", "dose"], *([f"d{n}", n % 3] for n in range(30))],
+        "takes": [["patient", "drug"], *([f"{n:03d}", f"d{n % 29}"] for n in range(150))],
+        "cases": [["id", "ill"], *([written.format(n), 1] for n in range(0, 150, 5))],
+    }
+    options = "--nodes patient=@patients.csv --nodes drug=@drugs.csv --id id --edges takes=@takes.csv --source patient"
+    options += " --target drug --labels @cases.csv --label ill --unlisted 0"
+    words = options.replace("@", f"{write_database(tmp_path / 'data', tables)}/").split()
+    assert command("init", *words, "--out", tmp_path) == 0
+    assert read_folder(tmp_path)[0].scored_types == ("patient",)
+    assert command("check", tmp_path) == status
+    expected = "--as-written id" if status else "30 positive ('1'), 120 negative ('0'); 0 unknown"
+    assert expected in capsys.readouterr().out
