@@ -12,7 +12,7 @@ from benchmarks.journal import Journal
 from benchmarks.protocol import journal_of, parser_for, print_table, spread
 from fedatlas.client_app.link_metrics import MATCHES_FILE
 from fedatlas.data.links.triples import HIDDEN
-from fedatlas.report.tables import mean_measure
+from fedatlas.report.tables import mean_measure, mean_score
 from fedatlas.storage.results import Results
 
 METHODS = ("fedstar", "fedavg", "local")
@@ -37,6 +37,15 @@ def compare(journal: Journal, experiment: str, metrics: Sequence[str], seeds: in
             for label, some, model in models
         ]
         print_table(f"{experiment}, {site.name if site else 'mean over sites'}, {seeds} seed(s)", ["", *metrics], rows)
+
+
+def kept(journal: Journal, seeds: int) -> None:
+    """Each model that a platform may keep, and the one that it does."""
+    runs = journal.over_seeds(["experiment=recommend_catalogue", "compare_alone=true"], seeds)
+    rows = [[f"`{model}`", *cells(runs, model, ["ndcg_at_10"])] for model in runs[0].sites[0].measures]
+    for label, key in (("The best alone", "alone"), ("Kept", "chosen")):
+        rows.append([label, spread([mean_score(run, key) or 0 for run in runs], ".3f")])
+    print_table(f"MovieLens over three platforms, {seeds} seed(s)", ["", "NDCG@10"], rows)
 
 
 def matching(data_root: Path, seeds: int) -> None:
@@ -100,7 +109,7 @@ def changing(data_root: Path, seeds: int) -> None:
 
 def main() -> None:
     parser = parser_for(__doc__)
-    parser.add_argument("parts", nargs="*", default=["recommend", "hospitals", "matching", "changing"])
+    parser.add_argument("parts", nargs="*", default=["recommend", "kept", "hospitals", "matching", "changing"])
     parser.add_argument("--seeds", type=int, default=3, help="Hetionet and the changing graphs get one")
     arguments = parser.parse_args()
     journal, seeds = journal_of(arguments), arguments.seeds
@@ -108,6 +117,8 @@ def main() -> None:
         metrics = ("hit_at_10", "recall_at_10", "ndcg_at_10")
         compare(journal, "recommend_catalogue", metrics, seeds)
         compare(journal, "recommend_platforms", metrics, seeds, by_site=True)
+    if "kept" in arguments.parts:
+        kept(journal, seeds)
     if "hospitals" in arguments.parts:
         compare(journal, "hospitals_umls", ("mrr", "hits_at_10"), seeds)
         compare(journal, "hospitals_hetionet", ("mrr", "hits_at_10"), 1)

@@ -21,6 +21,7 @@ from fedatlas.models.build import build_network
 from fedatlas.models.ensemble import Blend, Ensemble, Gnn, Predictor, Trees
 from fedatlas.models.forest import Forest
 from fedatlas.models.linear.member import Linear
+from fedatlas.models.links.item_to_item import ItemToItem
 from fedatlas.registry import MODELS, TASKS, Registry
 from fedatlas.settings.dataset import DataSpec
 from fedatlas.storage.migrations import current_model
@@ -33,7 +34,7 @@ MODEL_FILE, LINKS_FILE = "model.safetensors", "links.data.safetensors"
 #: 3 added transactions, what crosses between sites, and the memory.
 #: 4 added amounts, several labels, typed graphs and encoded columns.
 #: 5 moved a link model's links and names to LINKS_FILE, and added intervals and a calibration for each label.
-#: 6 added linear members, survival, and a blend's weights and intercepts.
+#: 6 added linear and item-to-item members, survival, and a blend's weights and intercepts.
 FORMAT_VERSION = 6
 _LINKS_FORMAT_VERSION = 1
 #: The keys of a link model's preprocessing that name the site's users, items and terms.
@@ -152,6 +153,8 @@ def _with_links(model: SiteModel, path: Path, expected_hash: str) -> SiteModel:
 def _packed(member: Predictor) -> tuple[dict[str, Any], Arrays]:
     if isinstance(member, Blend):
         return {"kind": "blend", **asdict(member)}, {}
+    if isinstance(member, ItemToItem):
+        return {"kind": "item_to_item", **asdict(member)}, {}
     if isinstance(member, Linear):
         return {"kind": "linear"}, asdict(member)
     if isinstance(member, Trees):
@@ -190,10 +193,12 @@ def _under(name: str, arrays: Arrays) -> Arrays:
 
 
 def _unpacked(entry: dict[str, Any], arrays: Arrays, earlier: Ensemble) -> Predictor:
-    if not {*entry.get("parts", ()), entry.get("fed_by")} <= {*earlier.members, None}:
+    if not {*entry.get("parts", ()), entry.get("fed_by"), entry.get("network")} <= {*earlier.members, None}:
         raise ValueError("a member builds on one that is missing")
     if entry["kind"] == "blend":
         return Blend(tuple(entry["parts"]), tuple(entry.get("weights", ())), entry.get("shifts", {}))
+    if entry["kind"] == "item_to_item":
+        return ItemToItem(float(entry["penalty"]), float(entry["weight"]), entry["network"])
     if entry["kind"] == "linear":
         return Linear(**arrays)
     if entry["kind"] == "trees":

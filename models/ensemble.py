@@ -13,6 +13,7 @@ from fedatlas.models.base import Network
 from fedatlas.models.forest import Forest, own_inputs, tree_inputs
 from fedatlas.models.inputs import GraphInputs
 from fedatlas.models.linear.member import Linear
+from fedatlas.models.links.item_to_item import ItemToItem
 from fedatlas.settings.dataset import DataSpec
 from fedatlas.settings.model import ModelSettings
 
@@ -58,7 +59,7 @@ class Blend:
         return np.asarray(np.average(outputs, axis=0, weights=self.weights or None))
 
 
-Predictor = Gnn | Trees | Linear | Blend
+Predictor = Gnn | Trees | Linear | Blend | ItemToItem
 
 
 @dataclass
@@ -115,6 +116,7 @@ class Scorer:
             return self._ensemble.task.of_trees(member.forest.logits(*self.tree_inputs(member.fed_by, member.columns)))
         if isinstance(member, Linear):
             return self._ensemble.task.of_trees(member.logits(own_inputs(self._graph, self._nodes)))
+        assert isinstance(member, Gnn), "an item-to-item model ranks links, and scores no nodes"
         return self._ensemble.task.predict(member.network, self._gnn_inputs(member), self._nodes)
 
     def _gnn_inputs(self, gnn: Gnn) -> GraphInputs:

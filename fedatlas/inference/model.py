@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -28,8 +28,6 @@ from fedatlas.inference.drift import rate_drift
 from fedatlas.inference.predictor import Predictor
 from fedatlas.model_file import LINKS_FILE, MODEL_FILE, SiteModel, read_model
 from fedatlas.models.ensemble import Gnn
-from fedatlas.models.links.context import LinkInputs
-from fedatlas.models.links.network import LinkNetwork
 from fedatlas.models.links.suggestions import top_links
 from fedatlas.models.pyg.settings import Build, custom_model
 from fedatlas.report.site_scores import TRANSACTION_ID, Scores, Suggestions, write_output
@@ -147,19 +145,16 @@ class Model:
         if self.task != "link":
             raise ConfigError("This model gives classes: call `predict`.")
         saved = self.saved
-        member, path = (
-            cast(Gnn, saved.ensemble.members[self.predictor(use).member]),
-            None if data is None else _existing(data),
-        )
+        member, path = self.predictor(use).member, None if data is None else _existing(data)
         _check_count("top", top)
+        own = None if saved.links is None else LinkGraph.of(saved_terms(saved.preprocessing), Links(*saved.links))
         if path is not None:
             graph, warnings = self._source().read_new(saved.preprocessing, path)
-        elif saved.links is not None:
-            graph, warnings = LinkGraph.of(saved_terms(saved.preprocessing), Links(*saved.links)), []
+        elif own:
+            graph, warnings = own, []
         else:
             raise DataError(f"Name a file of links, or copy {LINKS_FILE} along with the model.")
-        context = LinkInputs(graph, scaling=member.settings.scaling, directed=False)
-        columns, notes = top_links(cast(LinkNetwork, member.network), context, top)
+        columns, notes = top_links(saved.ensemble, member, graph, own, top)
         return Suggestions(columns, (*warnings, *notes))
 
     def _source(self) -> ModuleType:

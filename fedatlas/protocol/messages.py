@@ -24,7 +24,7 @@ LEAST_PEER_WEIGHT = 0.05
 
 Arrays = dict[str, np.ndarray]
 Shapes = dict[str, tuple[int, ...]]
-Ranker = Literal["shared", "finetuned", "alone", "popularity", "repeats"]
+Ranker = Literal["shared", "finetuned", "blend", "alone", "item_to_item", "local_blend", "popularity", "repeats"]
 AcrossStep = Literal["ask", "tell", "hear", "deal", "add", "keep"]
 FailureCode = Literal[
     "refused",

@@ -21,6 +21,9 @@ _RANKERS: Mapping[str, str] = {
     "shared": "Shared model",
     "finetuned": "The shared model, fine-tuned",
     "alone": "The same model, trained alone",
+    "item_to_item": "Item-to-item, alone",
+    "local_blend": "The model trained alone, plus item-to-item",
+    "blend": "The fine-tuned model, plus item-to-item",
     "popularity": "Popularity",
     "repeats": "Repeating earlier links",
 }
@@ -99,7 +102,7 @@ class LinkIntervals(NamedTuple):
     queries: int
     #: By model, then by metric.
     scores: Mapping[str, Mapping[RankMetric, Interval]]
-    #: Of the shared model less the same alone, in the run's metric.
+    #: Of the kept model less the best that needs no other site, in the run's metric.
     gain: Interval | None
 
 
@@ -107,11 +110,11 @@ def link_page(
     site: str, metric: str, final: FinalMetrics, intervals: LinkIntervals, kept: str, notes: Sequence[str]
 ) -> str:
     metrics, lead = tables.metric_family(metric), f"The site keeps the model '{kept}', by its validation data."
-    if intervals.gain and final.test is not None and final.alone is not None:
+    if intervals.gain and final.chosen is not None and final.alone is not None:
         low, high = intervals.gain
         lead = (
-            f"Against the model alone, the shared one changes the test {tables.METRIC_NAMES[metric]} "
-            f"by {tables.gain_text(final.test - final.alone)} "
+            f"Against the best model alone, the kept one changes the test {tables.METRIC_NAMES[metric]} "
+            f"by {tables.gain_text(final.chosen - final.alone)} "
             f"(95% interval {tables.gain_text(low)} to {tables.gain_text(high)}), over {final.test_count:,} links. "
             f"{_link_verdict(low, high, intervals.queries)} {lead}"
         )

@@ -23,7 +23,7 @@ METRIC_NAMES = {
 }
 #: Metrics that are reported together.
 _METRIC_FAMILIES = (("mrr", "hits_at_10"), ("hit_at_10", "recall_at_10", "ndcg_at_10"))
-_BASELINES = {"popularity": "Popularity", "repeats": "Repeats"}
+_BASELINES = {"item_to_item": "Item-to-item", "popularity": "Popularity", "repeats": "Repeats"}
 _SCORES_FROM = {
     "noised": "The scores are noised, and charged to the same budget.",
     "withheld": "No site's own score left it: each has its own report.",

@@ -21,10 +21,12 @@ _BATCH, _CLUSTERED, _VECTORS_AT_ONCE = 96, 20_000, 2**16
 
 
 class Shortlists:
-    def __init__(self, network: LinkNetwork, nodes: Tensor, context: LinkInputs, queries: np.ndarray) -> None:
+    def __init__(self, ranker: ranking.Ranker, network: LinkNetwork, context: LinkInputs, queries: np.ndarray) -> None:
+        """`network` says which queries are alike."""
         from sklearn.cluster import KMeans
 
-        self._network, self._nodes, self._context = network, nodes, context
+        self._ranker, self._network, self._context = ranker, network, context
+        self._nodes, _ = network.encode(context)
         sample = fixed_sample(queries, _CLUSTERED)
         self._means = KMeans(min(GROUPS, len(sample)), max_iter=20, random_state=0).fit(self._directions(sample))
         groups = self._groups(sample)
@@ -44,7 +46,7 @@ class Shortlists:
                 asked = Queries(self._context, batch, np.append(listed, drawn))
                 each = max(len(is_listed) - len(listed), 1) / max(len(drawn), 1)
                 weights = np.repeat(np.log([1, each], dtype=np.float32), [len(listed), len(drawn)])
-                yield asked, ranking.finite(self._network.score(self._nodes, asked)), asked.tensor(weights)
+                yield asked, ranking.finite(self._ranker(asked)), asked.tensor(weights)
 
     def _directions(self, queries: np.ndarray) -> np.ndarray:
         vectors = self._network.turned(self._nodes, Queries(self._context, queries))
@@ -55,7 +57,7 @@ class Shortlists:
         return np.concatenate([self._means.predict(self._directions(part)) for part in parts])
 
     def _list(self, members: np.ndarray) -> np.ndarray:
-        scores = self._network.score(self._nodes, Queries(self._context, fixed_sample(members, PROBES)))
+        scores = self._ranker(Queries(self._context, fixed_sample(members, PROBES)))
         count = min(LISTED, scores.shape[1])
         margins = scores - scores.topk(min(ranking.TOP, count)).values[:, -1:]
         return margins.amax(dim=0).topk(count).indices.cpu().numpy()

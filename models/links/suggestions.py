@@ -1,15 +1,18 @@
 """The best new links of a link model."""
 
 from collections.abc import Iterable
-from functools import partial
+from typing import cast
 
 import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
 
+from fedatlas.data.links.graph import LinkGraph
+from fedatlas.models.ensemble import Ensemble, Gnn
 from fedatlas.models.links import ranking
 from fedatlas.models.links.context import LinkInputs, Queries
+from fedatlas.models.links.item_to_item import ItemToItem, ItemWeights
 from fedatlas.models.links.network import LinkNetwork
 from fedatlas.models.links.shortlists import Shortlists
 
@@ -23,10 +26,24 @@ Columns = dict[str, np.ndarray]
 
 
 @torch.no_grad()
-def top_links(network: LinkNetwork, context: LinkInputs, top: int) -> tuple[Columns, list[str]]:
-    """For each user, source, or head and relation that has a link. Known links are left out, unless they are events."""
-    terms, known = context.graph.terms, context.known
-    rows, notes = _search(network, context, known.queries[known.queries % 2 == 0], top)
+def top_links(
+    ensemble: Ensemble, name: str, graph: LinkGraph, trained_on: LinkGraph | None, top: int
+) -> tuple[Columns, list[str]]:
+    """For each user, source, or head and relation that has a link. Known links are left out, unless they are events.
+
+    An item-to-item model is fitted to whichever graph has more links, so a file of a few users is scored as well.
+    """
+    member = ensemble.members[name]
+    # An item-to-item model by itself borrows a network, which only tells like users apart for shortlists.
+    base = member.network if isinstance(member, ItemToItem) else name
+    gnn = cast(Gnn, ensemble.members[base or next(iter(ensemble.members))])
+    context, network = LinkInputs(graph, scaling=gnn.settings.scaling, directed=False), cast(LinkNetwork, gnn.network)
+    ranker = ranking.model_ranker(network, context)
+    if isinstance(member, ItemToItem):
+        fullest = trained_on if trained_on and len(trained_on.links) > len(graph.links) else graph
+        ranker = member.ranker(ItemWeights(fullest, member.penalty), ranker if base else None)
+    terms, known = graph.terms, context.known
+    rows, notes = _search(ranker, network, context, known.queries[known.queries % 2 == 0], top)
     *numbers, shares = rows[:, np.argsort(rows[0], kind="stable")]
     query, rank, found = (one.astype(np.int64) for one in numbers)
     names, (start, end) = np.array(terms.names, object), _ENDS[terms.kind]
@@ -35,17 +52,17 @@ def top_links(network: LinkNetwork, context: LinkInputs, top: int) -> tuple[Colu
     return {start: names[heads], **typed, end: names[found], "rank": rank, "score": shares}, notes
 
 
-def _search(network: LinkNetwork, context: LinkInputs, queries: np.ndarray, top: int) -> tuple[np.ndarray, list[str]]:
-    nodes, _ = network.encode(context)
-
+def _search(
+    ranker: ranking.Ranker, network: LinkNetwork, context: LinkInputs, queries: np.ndarray, top: int
+) -> tuple[np.ndarray, list[str]]:
     def in_full(some: np.ndarray) -> np.ndarray:
-        batches = ranking.scored(partial(network.score, nodes), context, some)
+        batches = ranking.scored(ranker, context, some)
         return _best(((asked, scores, None) for asked, scores in batches), top)
 
     count = context.graph.num_candidates
     if len(queries) * count <= MOST_PAIRS or count <= FEW_CANDIDATES:
         return in_full(queries), []
-    lists = Shortlists(network, nodes, context, queries)
+    lists = Shortlists(ranker, network, context, queries)
     checked = np.random.default_rng(1).choice(queries, min(CHECKED, len(queries)), replace=False)
     rows = _best(lists.scored(queries), top)
     exact, listed = (
