@@ -22,10 +22,12 @@ from fedatlas.data.tables.mapping import MAPPING_FILE
 from fedatlas.data.tables.recipe import label_of
 from fedatlas.data.tables.schema import Schema
 from fedatlas.data.tu_files import TuFolder
+from fedatlas.datasets.site_data import with_label_counts
 from fedatlas.errors import DataError
 from fedatlas.seeds import derive_seed
 from fedatlas.settings.dataset import DataSpec
 from fedatlas.settings.task_datasets import GraphSetSettings
+from fedatlas.targets import target_of
 from fedatlas.targets.amounts import scale_notes
 
 
@@ -36,6 +38,7 @@ class _GraphSet:
     spec: DataSpec
     preprocessing: dict[str, Any]
     notes: tuple[str, ...] = ()
+    label_counts: str = ""
 
 
 def load_site(settings: GraphSetSettings, place: Place) -> SiteData:
@@ -51,7 +54,8 @@ def load_site(settings: GraphSetSettings, place: Place) -> SiteData:
     chosen = [own[parts == part] for part in (TRAIN, VAL, TEST)]
     train, val, test = (Split(whole.graphs.members(one), np.arange(len(one)), whole.labels[one]) for one in chosen)
     notes = scale_notes(label_of(whole.preprocessing))
-    return SiteData(origin.name, whole.spec, train, val, test, whole.preprocessing, notes, site_notes=whole.notes)
+    data = SiteData(origin.name, whole.spec, train, val, test, whole.preprocessing, notes, site_notes=whole.notes)
+    return with_label_counts(data, whole.label_counts, settings)
 
 
 def read_new(preprocessing: Mapping[str, Any], spec: DataSpec, path: Any) -> Graph:
@@ -78,9 +82,8 @@ def _read(folder: Path, settings: GraphSetSettings, _stamps: object) -> _GraphSe
         schema, mapping = read_folder(folder)
         spec = spec_of(schema).model_copy(update={"level": "graph", "num_own_features": None})
         recipe = {"kind": "tu", "classes": list(schema.label.outcomes), "agreed": schema.model_dump(mode="json")}
-        return _GraphSet(
-            *read_graphs(folder, schema, mapping, labelled=True, row_by_row=settings.row_by_row), spec, recipe
-        )
+        graphs, labels = read_graphs(folder, schema, mapping, labelled=True, row_by_row=settings.row_by_row)
+        return _GraphSet(graphs, labels, spec, recipe, label_counts=target_of(schema.label).counts(labels))
     files = TuFolder(folder, row_by_row=settings.row_by_row)
     layout = declared_layout(settings, folder, ("classes", "node_labels") if files.has("node_labels") else ("classes",))
     found, labels = np.unique(files.labels(), return_inverse=True)

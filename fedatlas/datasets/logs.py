@@ -17,6 +17,7 @@ from fedatlas.data.tables.schema import EdgeTime, stated_time
 from fedatlas.data.tables.summaries import end_of
 from fedatlas.data.tables.unit_rules import refuse_unfit_to_cross, require_own_parties
 from fedatlas.data.transactions.log import Log
+from fedatlas.datasets.site_data import with_label_counts
 from fedatlas.datasets.source import read_whole, site_records
 from fedatlas.datasets.splits import Clock, log_cutoffs, show_time
 from fedatlas.errors import ConfigError
@@ -38,7 +39,7 @@ def load_site(settings: TransactionsSettings, place: Place) -> SiteData:
     refuse_unfit_to_cross(name, records, settings)
     if settings.protected_unit:
         require_own_parties(name, records)
-    return _site(name, recipe, records, settings, place)
+    return with_label_counts(_site(name, recipe, records, settings, place), records.label_counts, settings)
 
 
 def load_pooled(settings: TransactionsSettings, place: Place) -> SiteData:
@@ -78,7 +79,6 @@ def _site(name: str, recipe: Recipe, records: Records, settings: TransactionsSet
     if released or settings.across.sums:
         spec = spec.model_copy(update={"counts_by_target": bool(records.counting_end)})
     train, val, test = (split(log.graph, part, labelled) for part in parts)
-    said, logged = records.said_at_the_start(private=bool(settings.protected_unit))
     return SiteData(
         name,
         spec,
@@ -88,8 +88,7 @@ def _site(name: str, recipe: Recipe, records: Records, settings: TransactionsSet
         recipe.model_dump(mode="json"),
         (cutoffs.note(Clock.of(records)), *records.notes, *warnings),
         account_rows=released,
-        site_notes=said,
-        site_warnings=(*warnings, *logged),
+        site_warnings=tuple(warnings),
         border=_border(log, calendar, recipe, settings, place) if settings.across.sources else None,
         profile=Profile.of(recipe, records),
         times_are_dates=records.times_are_dates,

@@ -18,6 +18,7 @@ from fedatlas.data.tables.unit_rules import refuse_linked_rows
 from fedatlas.datasets.splits import TEST, TRAIN, VAL, Clock, SplitRule, assign, show_time
 from fedatlas.errors import ConfigError
 from fedatlas.features.future import AS_OF_NOTE
+from fedatlas.settings.dataset import DatasetSettings
 from fedatlas.settings.privacy import OWN_ROW_UNITS
 from fedatlas.settings.tables import RecordsSettings
 from fedatlas.targets.amounts import scale_notes
@@ -71,7 +72,6 @@ def build_site(name: str, recipe: Recipe, records: Records, rule: SplitRule, set
         )
     preprocessing = recipe.model_dump(mode="json")
     train, val, test = splits
-    said, logged = records.said_at_the_start(private=bool(settings.protected_unit))
     return SiteData(
         name,
         spec_of(schema).model_copy(update={"linked_rows": bool(records.linked) and not settings.row_by_row}),
@@ -81,13 +81,19 @@ def build_site(name: str, recipe: Recipe, records: Records, rule: SplitRule, set
         preprocessing,
         (*notes, *scale_notes(schema.label), *records.notes),
         account_rows=rows,
-        site_notes=(*warnings, *said),
-        site_warnings=logged,
+        site_notes=tuple(warnings),
         border=_border(splits, views) if recipe.across.sources else None,
         profile=Profile.of(recipe, records),
         times_are_dates=records.times_are_dates,
         scored=None if records.is_scored is None else np.flatnonzero(records.is_scored),
     )
+
+
+def with_label_counts(data: SiteData, counts: str, settings: DatasetSettings) -> SiteData:
+    """A run says them as it starts. Under privacy they are a warning, which a site logs and sends nowhere."""
+    if counts and settings.protected_unit:
+        return replace(data, site_warnings=(*data.site_warnings, counts))
+    return replace(data, site_notes=(*data.site_notes, counts)) if counts else data
 
 
 def _border(splits: list[Split], views: list[Records]) -> Border:

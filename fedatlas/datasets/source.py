@@ -17,7 +17,7 @@ from fedatlas.data.tables.unit_rules import refuse_unfit_run
 from fedatlas.datasets.examples import SiteExamples
 from fedatlas.datasets.loading import load_examples
 from fedatlas.datasets.opening import file_path, read_folder, read_mapping
-from fedatlas.datasets.site_data import build_site
+from fedatlas.datasets.site_data import build_site, with_label_counts
 from fedatlas.datasets.splits import Clock, SplitRule
 from fedatlas.errors import ConfigError
 from fedatlas.features.future import guarded
@@ -34,7 +34,8 @@ def load_site(settings: TablesSettings, place: Place) -> SiteData:
     name, recipe, records = site_records(settings, place)
     rule = SplitRule.of(settings, Clock.of(records), place.seed)
     schema = guarded(recipe.agreed, records, private=settings.protected_unit not in (None, "site"))
-    return build_site(name, recipe.model_copy(update={"agreed": schema}), records, rule, settings)
+    data = build_site(name, recipe.model_copy(update={"agreed": schema}), records, rule, settings)
+    return with_label_counts(data, records.label_counts, settings)
 
 
 def site_records(settings: TablesSettings, place: Place) -> tuple[str, Recipe, Records]:

@@ -255,6 +255,17 @@ def test_a_rehearsal_tells_what_real_banks_do(crossed, rows, tmp_path):
     )
 
 
+def test_a_rehearsed_bank_scores_only_its_own_transfers_and_as_its_report_did(rows, tmp_path):
+    whole = enrol(tmp_path / "whole", rows, *IBM_OPTIONS)
+    overrides = ("dataset.owner=From Bank", "across.edges=summaries", "across.sums=true", "across.cells=4096")
+    bank = log_run(tmp_path / "run", [whole], *overrides, "rounds=2", "compare_alone=false").folder / "sites/001"
+    scores = fedatlas.load(bank).predict(whole)
+    assert sorted(scores.ids) == [line for line, row in enumerate(rows) if "001" in (row[1], row[3])]
+    scored, tested = dict(zip(scores.ids, scores.scores, strict=True)), read_rows(bank / "predictions.csv")[1:]
+    assert {rows[int(row[0])][1] for row in tested} == set(CODES.values())
+    assert [scored[int(row[0])] for row in tested] == pytest.approx([float(row[2]) for row in tested])
+
+
 @pytest.mark.parametrize(
     ("options", "code", "held", "others"),
     [

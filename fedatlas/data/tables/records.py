@@ -77,11 +77,6 @@ class Records:
     #: How many of the whole folder's labels are of each class, and unknown.
     label_counts: str = ""
 
-    def said_at_the_start(self, *, private: bool) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        """`label_counts` as a site's notes and warnings. Under privacy only a warning stays at a simulated site."""
-        counts = (self.label_counts,) if self.label_counts else ()
-        return ((), counts) if private else (counts, ())
-
     def subset(self, accounts: np.ndarray, edges: np.ndarray) -> "Records":
         """Keep what the two boolean masks select. Any other end of a kept edge becomes an outsider.
 
