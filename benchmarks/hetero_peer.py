@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,14 +18,13 @@ import fedatlas
 from benchmarks.across import quietly
 from benchmarks.generated_graphs import GENERATED, LABEL, TypedTables, acm
 from benchmarks.protocol import journal_of, parser_for, print_table, spread
-from fedatlas.data.graph import Place, SiteData
+from fedatlas.data.graph import Place, SiteData, Split
 from fedatlas.data.sources import load_site
 from fedatlas.settings.tables import TablesSettings
 
 _WIDTH, _EPOCHS = 64, 60
 #: Layers, learning rate and weight decay. Validation picks among them, and the epoch.
 _TRIES = ((2, 0.01, 5e-4), (2, 0.005, 5e-3), (3, 0.01, 5e-4))
-FORMS = ("typed", "tables")
 #: The graph, and the shares of its labels for training and for validation.
 CASES = {"ACM": ("ACM", 0.6, 0.2), "ACM-few": ("ACM", 0.02, 0.02)} | {name: (name, 0.2, 0.1) for name in GENERATED}
 
@@ -44,11 +44,7 @@ class _Sage(nn.Module):
 def to_hetero_accuracy(tables: TypedTables, site: SiteData, seed: int) -> float:
     """On the site's own split, with exact bags of words. A type with no columns has a constant."""
     graph, kind = _graph(tables), next(iter(tables.nodes))
-    ids = pd.Index(tables.nodes[kind][f"{kind}_id"])
-    splits = [
-        (ids.get_indexer([name.removeprefix(f"{kind}:") for name in np.asarray(one.graph.ids)[one.nodes]]), one.labels)
-        for one in (site.train, site.val, site.test)
-    ]
+    splits = [(_rows(tables, one), one.labels) for one in (site.train, site.val, site.test)]
     scores = []
     for layers, rate, decay in _TRIES:
         torch.manual_seed(seed)
@@ -65,6 +61,13 @@ def to_hetero_accuracy(tables: TypedTables, site: SiteData, seed: int) -> float:
                     predicted = model.eval()(graph.x_dict, graph.adj_t_dict)[kind].argmax(dim=1).numpy()
                 scores.append([float((predicted[nodes] == labels).mean()) for nodes, labels in splits[1:]])
     return max(scores, key=lambda pair: pair[0])[1]
+
+
+def _rows(tables: TypedTables, split: Split) -> np.ndarray:
+    """Of the split's nodes, in the table that has the labels."""
+    kind, table = next(iter(tables.nodes.items()))
+    ids = [name.removeprefix(f"{kind}:") for name in np.asarray(split.graph.ids)[split.nodes]]
+    return np.asarray(pd.Index(table[f"{kind}_id"]).get_indexer(ids))
 
 
 def _graph(tables: TypedTables) -> HeteroData:
@@ -84,53 +87,56 @@ def _graph(tables: TypedTables) -> HeteroData:
     return ToSparseTensor(layout=torch.sparse_csr)(ToUndirected()(graph))
 
 
-def init_site(tables: TypedTables, form: str, folder: Path) -> Path:
+def init_site(tables: TypedTables, folder: Path, *as_database: str) -> str:
+    """Through the typed options, unless a database's are given."""
     (data := folder / "data").mkdir(parents=True)
     options = []
     for name, table in (tables.nodes | tables.edges).items():
         table.to_csv(file := data / f"{name}.csv", index=False)
-        ends = (
-            {"--id": table.columns[0]}
-            if name in tables.nodes
-            else dict(zip(("--source", "--target"), table, strict=True))
-        )
-        options += ["--nodes" if name in tables.nodes else "--edges", f"{name}={file}"]
-        options += [word for option, column in ends.items() for word in (option, f"{name}={column}")]
-    quietly("init", *(options if form == "typed" else ["--tables", data]), "--label", LABEL, "--out", folder)
-    return folder
+        kind, *flags = ("--nodes", "--id") if name in tables.nodes else ("--edges", "--source", "--target")
+        options += [kind, f"{name}={file}"]
+        options += [word for flag, column in zip(flags, table, strict=False) for word in (flag, f"{name}={column}")]
+    quietly("init", *(["--tables", data, *as_database] if as_database else options), "--label", LABEL, "--out", folder)
+    return str(folder)
 
 
-def measure(case: str, form: str, root: Path, job: Sequence[str], seed: int, scratch: Path) -> list[float]:
-    """The test accuracy of the shared model, and of the peer."""
+def measure(case: str, root: Path, job: Sequence[str], seed: int, scratch: Path) -> list[float]:
+    """On one split: the shared model's test accuracy through the typed options and through --tables, and the peer's."""
     name, train_share, val_share = CASES[case]
     tables = GENERATED[name](np.random.default_rng(seed)) if name in GENERATED else acm(root / name)
-    dataset = {
-        "sites": [str(init_site(tables, form, scratch / "site"))],
-        "train_share": train_share,
-        "val_share": val_share,
-    }
-    site = load_site(TablesSettings.checked(dataset), Place(0, 1, seed))
-    dataset |= {"name": "tables", "metric": "accuracy"}
-    placed = {"dataset": dataset, "seed": seed, "output": scratch / "run"}
-    run = fedatlas.run("sites=1", "compare_alone=false", *job, **placed, report=False, quiet=True)
-    return [run.results.test.mean or 0, to_hetero_accuracy(tables, site, seed)]
+    typed = {"sites": [init_site(tables, scratch / "typed")], "train_share": train_share, "val_share": val_share}
+    site, (kind, labelled) = (
+        load_site(TablesSettings.checked(typed), Place(0, 1, seed)),
+        next(iter(tables.nodes.items())),
+    )
+    parts = np.full(len(labelled), "", object)
+    for part in ("train", "val", "test"):
+        parts[_rows(tables, getattr(site, part))] = part
+    with_parts = tables._replace(nodes=tables.nodes | {kind: labelled.assign(split=parts)})
+    database = {"sites": [init_site(with_parts, scratch / "database", "--split", f"{kind}.split")]}
+    scores = []
+    for place, dataset in enumerate((typed, database)):
+        dataset = {**dataset, "name": "tables", "metric": "accuracy"}
+        placed: dict[str, Any] = {"dataset": dataset, "seed": seed, "output": scratch / f"run-{place}"}
+        run = fedatlas.run("sites=1", "compare_alone=false", *job, **placed, report=False, quiet=True)
+        scores.append(run.results.test.mean or 0)
+    return [*scores, to_hetero_accuracy(tables, site, seed)]
 
 
 def main() -> None:
     parser = parser_for(__doc__)
-    parser.add_argument("overrides", nargs="*", help="of the run, such as model=gcn")
+    parser.add_argument("overrides", nargs="*", help="of the runs, such as model=gcn")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
-    parser.add_argument("--forms", nargs="+", choices=FORMS, default=FORMS)
     arguments = parser.parse_args()
     journal, job, lines = journal_of(arguments), arguments.overrides, []
-    for case, form in ((case, form) for case in arguments.cases for form in arguments.forms):
+    for case in arguments.cases:
         data, runs = [] if case in GENERATED else [journal.data_root / "ACM"], []
         for seed in range(arguments.seeds):
-            label = " ".join([case, form, *job, f"seed={seed}"])
-            runs.append(journal.kept(label, label, data, partial(measure, case, form, journal.data_root, job, seed)))
-        lines.append([case, form, *(spread(scores, ".3f") for scores in zip(*runs, strict=True))])
-    print_table("Test accuracy", ["Graph", "Given as", "FedAtlas", "`to_hetero` GraphSAGE"], lines)
+            label = " ".join([case, *job, f"seed={seed}"])
+            runs.append(journal.kept(label, label, data, partial(measure, case, journal.data_root, job, seed)))
+        lines.append([case, *(spread(scores, ".3f") for scores in zip(*runs, strict=True))])
+    print_table("Test accuracy", ["Graph", "Typed options", "`--tables`", "`to_hetero` GraphSAGE"], lines)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import fedatlas
-from benchmarks.hetero_peer import to_hetero_accuracy
 from benchmarks.journal import Journal
 from benchmarks.protocol import journal_of, parser_for, print_table, spread
 from benchmarks.reworded import write_reworded
@@ -109,28 +108,11 @@ def gain(runs: Sequence[Figures], others: Sequence[Figures] | None = None, name:
 
 def typed(journal: Journal, seeds: int) -> None:
     """Accuracy is asked for: tables are scored by average precision unless told otherwise."""
-    accuracy, rows = "dataset.metric=accuracy", []
-    for name, shares in (("60%", ()), ("2%", FEW_LABELS)):
-        one = measured(journal, acm, ["ACM"], [accuracy, "sites=1", "compare_alone=false", *shares], seeds)
-        share = (0.02, 0.02) if shares else (0.6, 0.2)
-        peer = [
-            journal.kept(
-                f"to_hetero {share} {seed}",
-                ["to_hetero", share, seed],
-                [journal.data_root / "ACM"],
-                partial(_peer, journal.data_root, share, seed),
-            )
-            for seed in range(seeds)
-        ]
-        rows.append([name, *cells(one, "test"), spread(peer, ".3f")])
-    print_table("ACM as one site", ["Labels", "FedAtlas", "`to_hetero` GraphSAGE"], rows)
+    accuracy = "dataset.metric=accuracy"
+    one = measured(journal, acm, ["ACM"], [accuracy, "sites=1", "compare_alone=false", *FEW_LABELS], seeds)
     five = measured(journal, acm, ["ACM"], [accuracy, "sites=5", *FEW_LABELS], seeds)
     row = [*cells(five, "test", "chosen", "alone"), gain(five), *cells(one, "test")]
     print_table("ACM over five sites, 2% of labels", ["Shared", "Kept", "Best local", "Gain", "Pooled"], [row])
-
-
-def _peer(root: Path, shares: tuple[float, float], seed: int, scratch: Path) -> float:
-    return to_hetero_accuracy(acm(root, scratch, seed)[0], root / "ACM", shares, seed)
 
 
 def targets(journal: Journal, seeds: int) -> None:

@@ -277,7 +277,7 @@ class FeatureDraft:
         cells = cells_of(values.tolist())
         # An id, such as a ward's, means something else at each site.
         is_public = any(name == link.column and layout.tables[link.target].public for link in layout.links_of(table))
-        is_id = fold(name).endswith("id") and names.is_id(name) and not (is_public or (table, name) in self._public)
+        is_id = names.is_local_id(name) and not (is_public or (table, name) in self._public)
         if is_id or not self._is_new(np.unique(values, return_inverse=True)[1]):
             return
         if kind == "text":

@@ -28,6 +28,12 @@ def is_id(column: str) -> bool:
     return is_joined or bool(_ID_WORDS & set(words(column)[-1:]))
 
 
+def is_local_id(column: str) -> bool:
+    """Whether it names things that each site numbers for itself, as `ward_id` does and `gender_concept_id` does not."""
+    is_a_code = re.search(r"(concept|type|category|status|source|reason|disposition|code)id$", loosely(column))
+    return loosely(column).endswith("id") and is_id(column) and not is_a_code
+
+
 def is_code(column: str) -> bool:
     """Whether its numbers name things. `visit_number` may count them."""
     return is_id(column) and words(column)[-1] not in ("no", "nr", "num", "number")
