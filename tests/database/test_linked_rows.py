@@ -1,13 +1,19 @@
 """Messages from a database's linked rows, tables that link to themselves, and the words of linked rows."""
 
+import json
+
 import numpy as np
 import pytest
+from fastapi.testclient import TestClient
 
 import fedatlas
 from fedatlas.data.graph import Place
 from fedatlas.data.sources import load_pooled, load_site
 from fedatlas.data.tables.features import input_names
 from fedatlas.datasets.opening import read_folder
+from fedatlas.models.ensemble import Gnn
+from fedatlas.serving.service import TableService
+from fedatlas.serving.web import build_app
 from fedatlas.settings.tables import TablesSettings
 from tests.database_support import clinic, day, init_clinic, init_database, inputs_of, reviews, write_database
 from tests.tables_support import read_csv, run_tables
@@ -142,3 +148,27 @@ def test_a_shops_amounts_are_totalled_by_kind_and_set_against_the_customers_usua
     tables["Churn"] = [["CustomerID", "Date", "Left"], *([f"c{number}", day(500), number % 2] for number in range(60))]
     layout = read_folder(init_database(tmp_path / "churn", tables, "--label", "Left"))[0].database
     assert (layout.end_of(layout.person), layout.tables["Customers"].time) == ("Customers", "SignupDate")
+
+
+def test_the_words_of_linked_rows_are_learned_explained_and_served(tmp_path):
+    rng, notes = np.random.default_rng(0), [["patient_id", "text"]]
+    for number in [*range(200)] * 2:
+        words = [f"word{one}" for one in rng.integers(50, size=14)]
+        notes.append([f"p{number}", " ".join([*words, f"hint{number % 2 if rng.random() < 0.8 else 1 - number % 2}"])])
+    patients = [["patient_id", "age", "ill"], *([f"p{n}", rng.integers(20, 90), n % 2] for n in range(200))]
+    site = init_database(tmp_path / "site", {"patient": patients, "note": notes}, "--label", "ill")
+    run = run_tables(tmp_path, [site], "sites=2", "rounds=30", "dataset.metric=roc_auc")
+    model = fedatlas.load(run.folder / "sites" / "site-1")
+    assert isinstance(model.saved.ensemble.members["shared"], Gnn) and run.results.test.mean > 0.7
+    assert model.predict(site, use="shared", top=1, reasons=1).columns()["reason_1"][0].startswith("note.text")
+
+    body = {
+        "tables": {
+            name: {"columns": rows[0], "rows": rows[1:]} for name, rows in (("patient", patients), ("note", notes))
+        }
+    }
+    client = TestClient(build_app(TableService(model, use="shared"), "token", 2**20))
+    headers = {"Authorization": "Bearer token", "Content-Type": "application/json"}
+    served = client.post("/scores", content=json.dumps(body, default=int), headers=headers).json()["scores"]
+    batch = model.predict(site, use="shared")
+    assert {one["id"]: one["score"] for one in served} == pytest.approx(dict(zip(batch.ids, batch.scores, strict=True)))
