@@ -26,7 +26,7 @@ from fedatlas.privacy.recovery import refuse_if_restored
 from fedatlas.privacy.refusal import Refusal
 from fedatlas.protocol.messages import SIMULATION_REQUESTS, Failure, Reply, ReplyHeader, Request
 from fedatlas.registry import parse_settings, plugins_named
-from fedatlas.schema.checks import refuse_leaks
+from fedatlas.schema.checks import refuse_unfit_folder
 from fedatlas.settings.allow_list import refuse_unlisted
 from fedatlas.settings.dataset import OwnDataSettings
 from fedatlas.settings.graph_datasets import PublicSettings
@@ -65,7 +65,7 @@ class DeployedSite:
                 raise
             logger.warning("%s", error)  # a run may bring the dates that a log lacks
         if (self.folder / SCHEMA_FILE).is_file():
-            refuse_leaks(self.folder, own_columns=is_private)
+            refuse_unfit_folder(self.folder, own_columns=is_private)
 
     def reply_to(self, read: Callable[[], Request]) -> Reply:
         """It never raises. Of a failure, only the code and the site's name leave."""

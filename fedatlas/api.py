@@ -185,7 +185,7 @@ def launch(settings: Settings, watcher: Watcher) -> Run:
     if settings.runtime.name != "deployed":
         if missing := settings.dataset.missing_for_simulation():
             raise ConfigError(missing)
-        _refuse_leaks(settings)
+        _refuse_unfit_folders(settings)
         settings = settings.replaced(sites=_site_count(settings))
     settings = with_output(settings)
     folder = Path(str(settings.output))
@@ -199,14 +199,14 @@ def launch(settings: Settings, watcher: Watcher) -> Run:
     return open_run(folder)
 
 
-def _refuse_leaks(settings: Settings) -> None:
+def _refuse_unfit_folders(settings: Settings) -> None:
     """For simulated sites. A real one checks its own folder as it starts."""
     dataset = settings.dataset
     paths = dataset.paths(Path(settings.data_root)) if isinstance(dataset, OwnDataSettings) else ()
     for folder in (path for path in paths if (path / SCHEMA_FILE).is_file()):
-        from fedatlas.schema.checks import refuse_leaks
+        from fedatlas.schema.checks import refuse_unfit_folder
 
-        refuse_leaks(folder, own_columns=settings.unit in EDGELESS_UNITS)
+        refuse_unfit_folder(folder, own_columns=settings.unit in EDGELESS_UNITS)
 
 
 def _site_count(settings: Settings) -> int:

@@ -2,44 +2,30 @@
 
 import shlex
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from fedatlas.data.labels import is_labelled
-from fedatlas.data.tables.column_draft import commonest_spellings
-from fedatlas.data.tables.encoding import CLIP, scaled
 from fedatlas.data.tables.features import input_names
 from fedatlas.data.tables.graph_sets import graph_faults
 from fedatlas.datasets.examples import SiteExamples
-from fedatlas.datasets.keys import spelt_like
 from fedatlas.datasets.loading import parse_examples
 from fedatlas.datasets.logs import calendar_of
 from fedatlas.datasets.opening import open_tables, read_folder
 from fedatlas.datasets.splits import PART_NAMES, Clock, SplitRule, assign, log_cutoffs
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.errors import ConfigError, DataError
-from fedatlas.features.database import Database
-from fedatlas.io.cells import as_numpy
-from fedatlas.io.faults import Fault, counted, listed, quoted, raise_errors
+from fedatlas.io.faults import Fault, counted, listed, raise_errors
 from fedatlas.schema.derived import derived_columns
-from fedatlas.schema.inputs import ReadColumn, bare_records, example_labels, is_trusted, option_name, read_columns
-from fedatlas.schema.layout import Link
+from fedatlas.schema.inputs import bare_records, example_labels, is_trusted, read_columns
 from fedatlas.schema.leaks import leak_faults
-from fedatlas.schema.parser import TableParser, positions_in
-from fedatlas.schema.people import FEWEST_PEOPLE
+from fedatlas.schema.misfits import cell_faults, misfits
 from fedatlas.settings.tables import TablesSettings, TransactionsSettings
 from fedatlas.targets import target_of
 from fedatlas.targets.base import Splits, label_columns
-
-#: A category with at most so many values, none of which is the schema's, has other words for them.
-_FEW_VALUES = 5
-#: How the loader's warnings start where rows would join the wrong party. In new files to score, those are damage.
-_DAMAGED_IDS = ("An id that is another but", "Unknown endpoint that is an id but", "A label's id that is")
 
 
 class Findings(NamedTuple):
@@ -66,7 +52,7 @@ def check_folder(folder: Path) -> Findings:
     return Findings(facts + label_facts, sorted(faults + label_faults, key=lambda fault: not fault.is_error))
 
 
-def refuse_leaks(folder: Path, *, own_columns: bool) -> None:
+def refuse_unfit_folder(folder: Path, *, own_columns: bool) -> None:
     """Stop on the errors that only a whole column shows. With `own_columns`, an `own` one may not follow from edges.
 
     The outcome depends on the rows, so a real site calls this as it starts, and never in answer to a server.
@@ -75,86 +61,6 @@ def refuse_leaks(folder: Path, *, own_columns: bool) -> None:
     if not any(fault.is_error for fault in tables.faults):  # the run itself names those, and they would mislead here
         raise_errors([*cell_faults(tables), *misfits(tables, site)])
     raise_errors([*leak_faults(tables, site), *(_falsely_own(tables, site) if own_columns else ())])
-
-
-def cell_faults(tables: SiteTables) -> Iterator[Fault]:
-    """What parsing has noted. A model must not be trained on damaged ids, so those are errors here."""
-    for parser in tables.parsers.values():
-        for fault in dict.fromkeys(parser.faults):
-            columns = [fault.column] if fault.column in parser.table.columns else fault.column.split(":")
-            if fault.problem.startswith(_DAMAGED_IDS) and not any(map(parser.is_as_written, columns)):
-                remedy = f"{fault.remedy} If they are meant, give --as-written {shlex.quote(columns[-1])}."
-                yield replace(fault, remedy=remedy, is_error=True)
-            else:
-                yield fault
-
-
-def misfits(tables: SiteTables, site: SiteExamples) -> Iterator[Fault]:
-    """Cells that can be read, but that the schema was not made for."""
-    for table in tables.parsers:
-        for read in read_columns(tables, site, table):
-            yield from _misfit(read, shlex.quote(option_name(tables, table, read.source)), site)
-    if tables.edges and tables.mapping.edges and (column := tables.mapping.edges.time):
-        times, column = site.records()[0].edge_times, tables.edges.table.require(column)
-        if times is not None and (~np.isnan(times)).sum() >= 100 and not tables.edges.is_as_written(column):
-            first, last = np.nanquantile(times, [0.02, 0.98])
-            stray = (last > first) & (np.abs(times - (first + last) / 2) > 10 * (last - first))
-            remedy = f"Correct it, or if it is meant, give --as-written {shlex.quote(column)}."
-            yield from tables.edges.table.fault(column, stray, "Far from the other times: {}.", remedy)
-    for link in site.schema.database.links if site.schema.database else ():
-        if {link.table, link.target} <= tables.parsers.keys():
-            yield from _lost_links(tables.parsers[link.table], link, site.database)
-
-
-def _lost_links(parser: TableParser, link: Link, database: Database) -> Iterator[Fault]:
-    """Rows that name a key which the other table lacks. It is an error if all do, or if only the spelling differs."""
-    target, rows = database.tables[link.target], database.targets[link.name][: len(parser.table)]
-    if not (lost := rows >= target.present).any() or target.keys is None:
-        return
-    column, remedy = parser.table.find(link.columns[0]) or "", "Its columns count as missing there."
-    misspelt = lost & spelt_like(target.keys, target.keys[: target.present])[rows]
-    if is_error := bool(misspelt.any()) and not parser.is_as_written(column):
-        lost, option = misspelt, shlex.quote(f"{link.table}.{column}")
-        remedy = f"Only case or zeros differ. See --ignore-leading-zeros, or if it is meant, --as-written {option}."
-    if not is_error and target.present and lost.sum() == (rows >= 0).sum():
-        is_error, remedy = True, "Check the export, and how the ids are written."
-    problem = f"{quoted(link.target)} has no row for {counted(int(lost.sum()), 'row')} of this table: {{}}."
-    yield from parser.table.fault(column, lost, problem, remedy, is_error=is_error)
-
-
-def _misfit(read: ReadColumn, option: str, site: SiteExamples) -> Iterator[Fault]:
-    """A column of which nearly nothing fits would be read wrongly, and is an error."""
-    (parser, source, column, cells), found = read, list[Fault]()
-    settle = f"To go on, give `fedatlas init` --ignore {option}, or --as-written {option}."
-    may_stop = not parser.is_as_written(source)
-    if column.type in ("category", "text"):
-        places = positions_in(pa.chunked_array([cells.dictionary]), column.values)[as_numpy(cells.indices)]
-        is_known, other = places != -1, places < -1
-        if column.values:
-            own = commonest_spellings(parser.table.columns[source].filter(other)[:100_000])
-            is_error = may_stop and (other == is_known).all() and 1 < len(own) <= len(column.values) <= _FEW_VALUES
-            other &= max(own.values(), default=0) >= FEWEST_PEOPLE or other.mean() > 0.05  # a draft lists no rare value
-            problem = f"{other.mean():.1%} of the rows have a value that the schema lacks, such as {{}}."
-            remedy = f"If the schema has another word for them ({listed(column.values)}), add `codes` to mapping.yaml."
-            remedy += f" {settle}" if is_error else " They count as 'other'."
-            found = parser.table.fault(source, other, problem, remedy, is_error=is_error)
-    else:
-        is_known = ~np.isnan(values := as_numpy(cells))
-        if "spread" in column.model_fields_set and (far := np.abs(scaled(column, values)) >= CLIP).any():
-            share = far.sum() / is_known.sum()
-            is_error = may_stop and share > 0.9 and far.sum() >= FEWEST_PEOPLE and column.type == "number"
-            problem = f"{share:.0%} of the values lie far outside the schema's scale, such as {{}}."
-            remedy = "Check the unit, or agree on another `center` and `spread`."
-            remedy += f" {settle}" if is_error else " They are clipped."
-            found = parser.table.fault(
-                source, far & (far.mean() > 0.05 or is_error), problem, remedy, is_error=is_error
-            )
-    # A database's features are scaled to their examples, so its cells as a whole may fit them loosely.
-    yield from (fault for fault in found if fault.is_error or not site.schema.database)
-    if len(cells) and not is_known.any():
-        yield Fault(
-            parser.table.file_of(source), "Every value is missing.", "Check the export.", source, is_error=False
-        )
 
 
 def _gaps(tables: SiteTables, site: SiteExamples) -> Iterator[Fault]:

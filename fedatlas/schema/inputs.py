@@ -46,6 +46,7 @@ def _entries_of(schema: Schema, table: str) -> Iterator[Column]:
         and one.feature.aggregate in ("value", "last")
         and not one.feature.where
         and layout.end_of(one.feature.path) == table
+        and (table == layout.examples or layout.is_personal(table))  # few rows of a code list are in use
     }
     for name, kind in layout.tables[table].columns.items():
         bare = Column(name=name, type="number" if kind == "offset" else kind)

@@ -110,3 +110,12 @@ def test_a_list_of_cases_labels_only_its_own_type_and_must_spell_the_ids_alike(w
     assert command("check", tmp_path) == status
     expected = "--as-written id" if status else "30 positive ('1'), 120 negative ('0'); 0 unknown"
     assert expected in capsys.readouterr().out
+
+
+def test_two_spellings_of_a_party_stop_a_site_with_no_node_table(tmp_path, capsys):
+    edges = write_database(tmp_path, {"e": [["s", "t", "y"], *([f"{n % 9}", f"0{n % 7}", n % 2] for n in range(40))]})
+    options = ["--edges", edges / "e.csv", "--source", "s", "--target", "t", "--label", "y", "--force"]
+    for answer, errors in (([], 1), (["--ignore-leading-zeros"], 0), (["--as-written", "t"], 0)):
+        assert command("init", *options, *answer, "--out", tmp_path) == 0
+        assert command("check", tmp_path) == errors
+    assert "--as-written t" in capsys.readouterr().out

@@ -1,1 +1,0 @@
-from fedatlas.targets.amounts import *  # noqa: F403
