@@ -26,6 +26,7 @@ from fedatlas.schema.options import (
 )
 from fedatlas.schema.parser import TableParser
 from fedatlas.schema.sketch import NONE, Key
+from fedatlas.settings.formats import TextFormat
 
 _TRANSLATED = {"nodes", "edges", "id", "source", "target", "ends"}
 _TRANSLATED |= {"labels", "labels_id", "label_time", "edge_time"}
@@ -155,7 +156,7 @@ def _column_names(file: Path, asked: InitOptions) -> list[str]:
 
 
 def _parser(file: Path, key: Sequence[str], asked: InitOptions) -> TableParser:
-    mapping = FileMapping(file="", encoding=asked.encoding, separator=asked.separator)
+    mapping = FileMapping(file="", totals=asked.totals, **asked.stated(TextFormat))
     return TableParser(read_table(file, key, mapping), mapping)
 
 

@@ -19,21 +19,27 @@ from fedatlas.schema.inputs import ReadColumn, option_name, read_columns
 from fedatlas.schema.layout import Link
 from fedatlas.schema.parser import TableParser, positions_in
 from fedatlas.schema.people import FEWEST_PEOPLE
+from fedatlas.targets.several import NO_KNOWN_LABEL
 
 #: A category with at most so many values, none of which is the schema's, has other words for them.
 _FEW_VALUES = 5
 #: A smaller share of misfits is not worth a warning.
 _NOTABLE = 0.05
-#: How the loader's warnings start where rows would join the wrong party. In new files to score, those are damage.
-_DAMAGED_IDS = ("An id that is another but", "Unknown endpoint that is an id but", "A label's id that is")
+#: How the parsers' warnings start where a model would be trained on wrong links or labels.
+_STOP_TRAINING = (
+    "An id that is another but",
+    "Unknown endpoint that is an id but",
+    "A label's id that is",
+    NO_KNOWN_LABEL,
+)
 
 
 def cell_faults(tables: SiteTables) -> Iterator[Fault]:
-    """What parsing has noted. A model must not be trained on damaged ids, so those are errors here."""
+    """What parsing has noted. Some warnings are errors here, since new files may be scored but not trained on so."""
     for parser in tables.parsers.values():
         for fault in dict.fromkeys(parser.faults):
             columns = [fault.column] if fault.column in parser.table.columns else fault.column.split(":")
-            if fault.problem.startswith(_DAMAGED_IDS) and not any(map(parser.is_as_written, columns)):
+            if fault.problem.startswith(_STOP_TRAINING) and not any(map(parser.is_as_written, columns)):
                 remedy = f"{fault.remedy} If they are meant, give --as-written {shlex.quote(columns[-1])}."
                 yield replace(fault, remedy=remedy, is_error=True)
             else:

@@ -38,7 +38,9 @@ if TYPE_CHECKING:
 
 #: A blank is unknown, so a row that is known to have no label needs a way to say so.
 _NO_LABELS = re.compile(r"none|\[ ?\]|\{ ?\}|\( ?\)|(set|list|c)\(\)|character\(0\)")
+_IN_BRACKETS = re.compile(r"(?s)(?:[\[{]|\((?=['\"]))(.*)[\]})]")
 _NEITHER = -1
+NO_KNOWN_LABEL = "None of these labels is the schema's"
 #: So many labels are searched for leaks, and read by later examples.
 _MOST_COLUMNS = 20
 
@@ -120,8 +122,14 @@ def _lists_in(cells: Cells, separator: str) -> tuple[list[list[str] | None], np.
             return []
         if fold(text) in MISSING_WORDS:
             return None
-        inner = re.sub(r"(?s)^[\[{(](.*)[\]})]$", r"\1", text) if text[0] in "[{" or text[:2] == "('" else text
-        parts = (re.sub(r"""(?s)^(['"])(.*)\1$""", r"\2", part.strip()) for part in inner.split(separator))
+        parts = text.split(separator)
+        if listing := _IN_BRACKETS.fullmatch(text):  # a list that a program wrote has commas, whatever the separator
+            mark = re.escape(separator if separator in listing[1] else ",")
+            found = re.findall(
+                rf"""\s*(?:"([^"]*)"|'([^']*)'|((?:(?!{mark}).)+))\s*(?:{mark})?""", listing[1], re.DOTALL
+            )
+            parts = list(map("".join, found))
+        parts = [re.sub(r"""(?s)^(['"])(.*)\1$""", r"\2", part.strip()) for part in parts]
         return [" ".join(part.split()) for part in parts if part and not _NO_LABELS.fullmatch(fold(part))]
 
     texts, positions = distinct(cells)
@@ -141,7 +149,8 @@ def _from_lists(parser: TableParser, label: Label) -> np.ndarray:
         row[[places[fold(name)] for name in names or () if fold(name) in places]] = 1
         others |= {name: None for name in names or () if fold(name) not in places}
     if others:
-        problem = f"Labels that the schema does not list are not learnt: {listed(sorted(others), 5)}."
+        problem = "Labels that the schema does not list are not learnt" if (labels == 1).any() else NO_KNOWN_LABEL
+        problem += f": {listed(sorted(others), 5)}."
         remedy = "A draft leaves out rare ones, unless --public names the column. Or translate them under `codes`."
         parser.note(problem, remedy, column)
     return labels[positions]

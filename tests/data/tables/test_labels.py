@@ -123,3 +123,18 @@ def test_blanks_are_a_class_only_if_that_is_said(init, tmp_path):
     assert labels_in(tmp_path / "site", 4) == [1, 0, 0, None]
     assert init(["a,b", "b", ""], "--label-separator , --unlisted none")[0] == 0
     assert labels_in(tmp_path / "site", 3) == [[1, 1], [0, 1], [0, 0]]
+
+
+@pytest.mark.parametrize("both", ["a b;c", "[a b, c]", '["a b","c"]', "['a b' 'c']", '{"a b",c}', "('c', 'a b')"])
+def test_a_list_in_brackets_is_parted_whatever_the_separator(both, init, tmp_path):
+    assert init([both, "c", "[]"], "--label-separator ;")[0] == 0
+    assert read_folder(tmp_path / "site")[0].label.classes == ("a b", "c")
+    assert labels_in(tmp_path / "site", 3) == [[1, 1], [0, 1], [0, 0]]
+
+
+def test_a_later_site_none_of_whose_labels_is_the_schemas_is_stopped(init, tmp_path):
+    assert init(["a,b", "b", "none"], "--label-separator ,")[0] == 0
+    options = f"--label-separator , --schema {tmp_path}/site/schema.yaml"
+    for values, more, status in ((["x,y", "y"], "", 1), (["x,y", "y"], "--as-written y", 0), (["x,a", "y"], "", 0)):
+        assert init(values, f"{options} {more}", out="other")[0] == 0
+        assert command("check", tmp_path / "other") == status
