@@ -1,4 +1,4 @@
-"""On random typed graphs, accounts and logs, nothing after an example's time changes what a model reads of it."""
+"""On random graphs, accounts, logs and events, nothing after an example's time changes what a model reads of it."""
 
 from pathlib import Path
 
@@ -8,6 +8,7 @@ import yaml
 
 import fedatlas
 from fedatlas.data.graph import Place
+from fedatlas.data.links import events
 from fedatlas.data.storage import dense
 from fedatlas.data.tables.features import input_names
 from fedatlas.data.tables.recipe import Recipe
@@ -15,6 +16,7 @@ from fedatlas.datasets import logs, source
 from fedatlas.datasets.loading import read_unseen
 from fedatlas.datasets.opening import read_folder
 from fedatlas.settings.tables import TransactionsSettings
+from fedatlas.settings.task_datasets import EventsSettings
 from tests import tables_support
 from tests.database_support import day, write_database
 from tests.tables_support import command, run_tables
@@ -225,3 +227,26 @@ def test_new_files_may_lack_labels_and_times_but_not_have_a_bad_time(tmp_path):
     assert next(bare.graphs())[1].features.tolist() != next(unseen(tables["nodes"]).graphs())[1].features.tolist()
     with pytest.raises(fedatlas.FedAtlasError, match="Not a date"):
         unseen([header, [*first[:3], "soon"], *others])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_events_to_predict_change_nothing_that_they_are_predicted_from(seed, tmp_path):
+    rng = np.random.default_rng(seed)
+    times = np.sort(rng.integers(END, size=600))
+
+    def known(folder, rows):
+        write_database(folder, {"events": [["source", "target", "time"], *rows]})
+        data = events.load_site(
+            EventsSettings(kind="events", name="events", sites=(str(folder),)), Place(0, 1, 0, Path())
+        )
+        graphs = [split.graph for split in (data.train, data.val, data.test)]
+        return [(one.terms.names[: one.num_nodes], one.edges.tolist(), one.features.tolist()) for one in graphs], data
+
+    rows = [[f"a{rng.integers(20)}", f"b{rng.integers(20)}", time] for time in times]
+    before, data = known(tmp_path / "before", rows)
+    first = times[len(data.test.graph.links)]
+    assert times[len(data.test.graph.links) - 1] < first
+    later = [row if row[2] < first else [f"a{rng.integers(40)}", "b0", row[2]] for row in rows]
+    after, other = known(tmp_path / "after", later)
+    assert after == before
+    assert other.test.labels.tolist() != data.test.labels.tolist()
