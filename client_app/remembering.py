@@ -3,6 +3,7 @@
 import numpy as np
 
 from fedatlas.data.graph import Graph, SiteData
+from fedatlas.data.labels import rare_count
 from fedatlas.data.tables.profile import evenly
 from fedatlas.data.tables.recipe import Recipe
 from fedatlas.evaluation.comparison import Assessment
@@ -10,13 +11,14 @@ from fedatlas.features.groups import feature_groups
 from fedatlas.inference.memory import AlertRate, Memory, Review
 from fedatlas.inference.reasons import Typical
 from fedatlas.inference.review import Tested, drivers
-from fedatlas.models.ensemble import Ensemble, Scorer
+from fedatlas.models.ensemble import Blend, Ensemble, Scorer
 from fedatlas.privacy.fine_print import fine_print
 from fedatlas.privacy.plan import planned_guarantee
 from fedatlas.privacy.wording import NO_GUARANTEE, guarantee_text
 from fedatlas.report.site_verdict import Comparison
 from fedatlas.settings.run import Settings
 from fedatlas.storage.audit import code_hash, config_hash
+from fedatlas.tasks.calibration import Calibration, LabelCalibrations
 
 _RATE_ROWS = 50_000
 
@@ -27,6 +29,9 @@ def remembered(
     chosen, threshold = comparison.chosen, comparison.thresholds.get(comparison.chosen)
     task, tested_on = ensemble.task, (comparison.test[chosen], data.test.labels)
     fits = {str(name): fit for name, val in comparison.val.items() if (fit := task.calibrate(val, data.val.labels))}
+    for name, fit in fits.items():  # a blend has the site's own intercepts, from more labels than these
+        if isinstance(ensemble.members[name], Blend) and isinstance(fit, Calibration | LabelCalibrations):
+            fits[name] = fit.shrunk(rare_count(data.val.labels))
     review = Review(
         privacy=_privacy(settings),
         hashes={"Code": code_hash(), "Settings": config_hash(settings)},

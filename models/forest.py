@@ -80,17 +80,17 @@ def _leaf_numbers(node: int, splits: list[Any], read: Callable[[int], np.ndarray
 
 
 def tree_inputs(graph: Graph, nodes: np.ndarray, spec: DataSpec) -> np.ndarray:
-    if graph.sizes is not None:
-        return pooled_inputs(graph)[nodes]
-    if spec.has_edges:
+    if spec.has_edges and graph.sizes is None:
         return neighbour_aggregates(graph, nodes, directed=spec.directed)
-    every_row = len(nodes) == graph.num_nodes and (np.diff(nodes) == 1).all()
-    return dense(graph.features if every_row else graph.features[nodes])
+    return dense(own_inputs(graph, nodes))
 
 
 def own_inputs(graph: Graph, nodes: np.ndarray) -> Features:
     """One row for each example, with nothing of its neighbours."""
-    return graph.features[nodes] if graph.sizes is None else pooled_inputs(graph)[nodes]
+    if graph.sizes is not None:
+        return pooled_inputs(graph)[nodes]
+    every_row = len(nodes) == graph.num_nodes and (np.diff(nodes) == 1).all()
+    return graph.features if every_row else graph.features[nodes]
 
 
 def pooled_inputs(graphs: Graph) -> np.ndarray:

@@ -100,13 +100,9 @@ class Weighing:
 
     def starting_gain(self) -> float:
         """On validation rows: the score of the blend that a site starts from with no evidence, less its own model's."""
-        outputs, weights = (
-            self._shifted(self.fitted.val, self._parts),
-            starting_weights(self.joint, own_share_given(None)),
-        )
-        joint, own = (
-            self._task.score(one, self.data.val.labels) for one in (np.average(outputs, 0, weights), outputs[-1])
-        )
+        outputs, labels = self._shifted(self.fitted.val, self._parts), self.data.val.labels
+        blended = np.average(outputs, axis=0, weights=starting_weights(self.joint, own_share_given(None)))
+        joint, own = self._task.score(blended, labels), self._task.score(outputs[-1], labels)
         return 0.0 if joint is None or own is None else joint - own
 
     def keep(self, evidence: Evidence) -> Candidate:
@@ -135,10 +131,8 @@ class Weighing:
         train = self._shifted(fitted.train, [*self.joint, Candidate.LINEAR])
         val = self._shifted(fitted.val, self._parts)
         outputs = [np.vstack([first, second[rows]]) for first, second in zip(train, val, strict=True)]
-        mix, labels = (
-            weights[:-1] / weights[:-1].sum(),
-            np.concatenate([self._train_labels, self.data.val.labels[rows]]),
-        )
+        mix = weights[:-1] / weights[:-1].sum()
+        labels = np.concatenate([self._train_labels, self.data.val.labels[rows]])
         products = error_products(self._task, [np.average(outputs[:-1], 0, mix), outputs[-1]], labels)
         own = max(weights[-1], blend_weights(products, np.array([1 - prior[-1], prior[-1]]), _PRECISION)[1])
         return np.append((1 - own) * mix, own)

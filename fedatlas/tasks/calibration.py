@@ -16,6 +16,7 @@ _LEAST = 1e-12
 #: Both slopes are drawn towards 1, which decides only when there are a handful of positives.
 _PULL = 0.5
 _LEAST_SLOPE = 0.01
+_RARE_FOR_HALF = 40
 #: The factor on the hazards is drawn towards 1, as if so many more events had been expected and seen.
 _PRIOR_EVENTS = 10
 
@@ -33,6 +34,11 @@ class Calibration(StrictModel):
     def __call__(self, scores: np.ndarray) -> np.ndarray:
         low, high, _ = _terms(log_odds(scores)).T
         return np.asarray(special.expit(self.low * low + self.high * high + self.shift))
+
+    def shrunk(self, rare: float) -> "Calibration":
+        """For scores that are about right already: nearer to no change, the fewer `rare` labels it was fitted on."""
+        share = rare / (rare + _RARE_FOR_HALF)
+        return Calibration(low=1 + share * (self.low - 1), high=1 + share * (self.high - 1), shift=share * self.shift)
 
     @classmethod
     def fitted(cls, scores: np.ndarray, hits: np.ndarray) -> Self | None:
@@ -62,6 +68,9 @@ class LabelCalibrations(StrictModel):
 
     def __call__(self, scores: np.ndarray) -> np.ndarray:
         return np.column_stack([fit(column) for fit, column in zip(self.labels, scores.T, strict=True)])
+
+    def shrunk(self, rare: float) -> "LabelCalibrations":
+        return LabelCalibrations(labels=[one.shrunk(rare / len(self.labels)) for one in self.labels])
 
     @classmethod
     def fitted(cls, scores: np.ndarray, labels: np.ndarray) -> Self | None:

@@ -74,6 +74,11 @@ def test_only_a_plain_auto_has_companions(override):
     assert not compose_settings(["dataset=tables", override]).companions
 
 
+def test_a_few_validation_rows_hardly_move_a_blends_probabilities(run, sites):
+    scores = fedatlas.load(run.folder / "sites/h0").predict(sites[4])
+    assert 0 < np.abs(scores.calibrated - scores.scores).mean() < 0.06
+
+
 def test_evaluate_agrees_with_scikit_learn(run, sites):
     found = fedatlas.evaluate(run.folder / "sites/h0", sites[4], against="old_score")
     rows = [row for row in read_csv(sites[4].with_name("new-tables") / "patients.csv") if row["old_score"]]
