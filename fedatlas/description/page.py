@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fedatlas.description.statistics import DIFFERENCE, EXAMPLES, FEWEST_SHOWN, MISSING, POOLED, Figure
-from fedatlas.description.variables import Category, Number, Variable
+from fedatlas.description.statistics import DIFFERENCE, EXAMPLES, FEWEST_SHOWN, POOLED, SURVIVAL, Figure
+from fedatlas.description.variables import MISSING, Category, FollowUp, Number, Variable
 from fedatlas.report import plots
 from fedatlas.report.html import Section, page
 from fedatlas.report.tables import Table
@@ -45,7 +45,7 @@ def cohort_table(variables: Sequence[Variable], figures: Sequence[Figure], sites
         return form.format(*(text or "?" for text in texts)) if any(texts) else HIDDEN
 
     rows = [["Examples", *(count(site, EXAMPLES, "") for site in sites)]]
-    for variable in variables:
+    for variable in (one for one in variables if not isinstance(one, FollowUp)):
         name = variable.name
         if isinstance(variable, Number):
             rows.append([f"{name}: mean (SD)", *(summary(site, name, "{} ({})", "mean", "sd") for site in sites)])
@@ -77,10 +77,31 @@ def method_sentences(*, noised: bool, by_person: bool) -> list[str]:
     return [*sentences, "A person with several examples counts for less than their number."] if by_person else sentences
 
 
+def _survival_section(points: Sequence[Figure]) -> Section:
+    curves: dict[str, dict[float, float]] = {}
+    for point in points:
+        curves.setdefault(point.level or "All", {})[float(point.statistic.removeprefix(SURVIVAL))] = point.value
+    chart = plots.Chart("Kaplan-Meier curves")
+    with plots.drawing(chart) as axes:
+        for curve in curves.values():
+            shown = {0.0: 1.0} | {time: share for time, share in curve.items() if not math.isnan(share)}
+            axes.step(list(shown), list(shown.values()), where="post", marker=".")
+        axes.set(xlabel=points[0].column, ylabel="share with no event", ylim=(0, 1.02))
+        plots.legend(axes, list(curves))
+    rows = [
+        [name, *(HIDDEN if math.isnan(one) else f"{one:.3f}" for one in curve.values())]
+        for name, curve in curves.items()
+    ]
+    table = Table(["", *(f"{time:g}" for time in curves["All"])], rows)
+    return Section("Survival", table, ["Each duration is rounded up to the schema's grid of times."], [chart])
+
+
 def description_page(
     variables: Sequence[Variable], figures: Sequence[Figure], sites: Sequence[str], lead: str, notes: Sequence[str]
 ) -> str:
     sections = [Section("All sites", cohort_table(variables, figures, [POOLED]), notes)]
+    if points := [figure for figure in figures if figure.statistic.startswith(SURVIVAL)]:
+        sections.append(_survival_section(points))
     if different := most_different(figures):
         chart = plots.bars("The columns that differ most", "Cramér's V: 0 is alike, and 1 tells the site", different)
         sections.append(Section("Where the sites differ", charts=[chart]))

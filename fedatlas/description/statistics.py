@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedatlas.description.variables import Category, Number, Variable, Variables
+from fedatlas.description.variables import MISSING, Category, FollowUp, Number, Variable, Variables
 from fedatlas.errors import RunError
 from fedatlas.storage.cohort_sums import CohortSums
 
 #: Without noise, no count from 1 up to one less than this is shown.
 FEWEST_SHOWN = 11
-POOLED, EXAMPLES, MISSING = "(all)", "(examples)", "(missing)"
+POOLED, EXAMPLES = "(all)", "(examples)"
+SURVIVAL = "survival at "
 DIFFERENCE = "difference between sites"
 QUANTILES = {"q1": 0.25, "median": 0.5, "q3": 0.75}
 
@@ -117,6 +118,20 @@ def hidden_cells(counts: np.ndarray) -> np.ndarray:
             return hidden[:-1]
 
 
+def _curves(variable: FollowUp, counts: np.ndarray, *, exact: bool) -> Iterator[Figure]:
+    """Kaplan-Meier estimates for all and for each group. A point is hidden if its step would show a small count."""
+    ends = counts.reshape(variable.shape)
+    for group, ended in ({"": ends.sum(axis=0)} | dict(zip(variable.groups, ends, strict=True))).items():
+        at_risk, events = ended.sum(axis=1)[::-1].cumsum()[::-1], ended[:, 1]
+        survival, unseen = np.cumprod(1 - events / at_risk.clip(1e-9)), 0
+        for index, time in enumerate(variable.grid if at_risk[0] else ()):
+            unseen += events[index]
+            is_small = exact and (0 < unseen < FEWEST_SHOWN or at_risk[index] < FEWEST_SHOWN)
+            unseen = unseen if is_small else 0
+            value = np.nan if is_small or not at_risk[index] else float(survival[index])
+            yield Figure(POOLED, variable.name, group, f"{SURVIVAL}{time:g}", value)
+
+
 def figures_of(tallies: list[Tally], sites: list[str], *, counts_known: bool) -> Iterator[Figure]:
     """`sites` names the rows after the pooled one. Without `counts_known` there are only shares."""
     names, exact = [POOLED, *sites], tallies[0].moments is not None
@@ -135,6 +150,9 @@ def figures_of(tallies: list[Tally], sites: list[str], *, counts_known: bool) ->
     too_small = small(totals[:, None])[:, 0]
     yield from each(EXAMPLES, "", "count", totals, too_small)
     for tally in tallies:
+        if isinstance(tally.variable, FollowUp):
+            yield from _curves(tally.variable, tally.counts[0, :-1], exact=exact)
+            continue
         name, (levels, counts) = tally.variable.name, tally.levels()
         hidden = small(counts) | too_small[:, None]
         for index, level in enumerate(levels):

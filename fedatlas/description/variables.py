@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, cast
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from fedatlas.errors import ConfigError, suggest
 from fedatlas.targets import target_of
 from fedatlas.targets.amounts import as_amounts
 
+MISSING = "(missing)"
 #: How many spreads the grid reaches from the centre, and its steps in one spread. Noise calls for fewer cells.
 _EXACT_GRID, _NOISED_GRID = (8, 10), (3, 2)
 #: In spreads. It only keeps a sum of squares within 64 bits.
@@ -103,6 +104,32 @@ class Number(Variable):
         return [float((form.clip(-_FURTHEST, _FURTHEST) ** power).sum()) for form in forms for power in (1, 2)]
 
 
+@dataclass(frozen=True)
+class FollowUp(Variable):
+    """How each example's follow-up ended, in each group: in which interval of the grid, and whether by its event.
+
+    A value is (group, event, duration). Those who were followed past the grid count in one more interval.
+    """
+
+    groups: tuple[str, ...]
+    grid: tuple[float, ...]
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return len(self.groups), len(self.grid) + 1, 2
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape) + 1
+
+    def cells(self, values: np.ndarray) -> np.ndarray:
+        groups, events, times = np.nan_to_num(values).T
+        cells = np.ravel_multi_index(
+            (groups.astype(int), np.searchsorted(self.grid, times), events.astype(int)), self.shape
+        )
+        return np.where(np.isnan(values).any(axis=1), self.size - 1, cells)
+
+
 def _round_step(most: float) -> float:
     power = 10.0 ** math.floor(math.log10(most))
     return max(step for step in (power, 2 * power, 5 * power) if step <= most * (1 + 1e-9))
@@ -119,6 +146,8 @@ class Variables:
 
     def __post_init__(self) -> None:
         names = [column.name for column in self.columns if column.type in ("category", "boolean")]
+        if self.by is not None and not self.schema.label.grid:
+            raise ConfigError("--by draws survival curves, so it needs sites from `fedatlas init --task survival`.")
         if self.by is not None and self.by not in names:
             raise ConfigError(f"--by needs a column of categories, and '{self.by}' is none. {suggest(self.by, names)}")
 
@@ -154,10 +183,19 @@ class Variables:
         for outcome in target_of(label).outcomes(labels):
             if outcome.classes:
                 yield Category(outcome.name, True, outcome.classes), outcome.values
+            elif label.grid:
+                yield self._follow_up(outcome.name, np.column_stack([labels[:, 0], outcome.values]), values)
             else:
                 yield Number.of(label, noised=self.noised), as_amounts(label, outcome.values.astype(np.float64))
         for column in self.columns:
             yield self._variable(column), values[column.name]
+
+    def _follow_up(self, name: str, ends: np.ndarray, values: dict[str, np.ndarray]) -> tuple[Variable, np.ndarray]:
+        names, groups = cast(tuple[str, ...], ("",)), np.zeros(len(ends))
+        for by in (self._variable(column) for column in self.columns if column.name == self.by):
+            assert isinstance(by, Category)
+            names, groups = (*by.levels, MISSING), by.cells(values[by.name])
+        return FollowUp(name, True, names, self.schema.label.grid), np.column_stack([groups, ends])
 
     def _variable(self, column: Column) -> Variable:
         if column.type in ("number", "date"):

@@ -16,6 +16,7 @@ from fedatlas.client_app import host, site
 from fedatlas.client_app.deployed_site import DeployedSite
 from fedatlas.client_app.private.data_rules import dataset_to_load
 from fedatlas.data import sources
+from fedatlas.data.tables.schema import Schema
 from fedatlas.data.transactions.log import Log
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.growers import build_solver
@@ -114,6 +115,7 @@ JOINT_JOBS = [
     ("log", "across.sums=true", "across.cells=2", "across.period=1", "across.counts=true", "across.share=0.5"),
     ("log", "across.sums=true", "across.cells=2", "across.denoise=false"),
     ("accounts", "across.edges=summaries"),
+    ("accounts", f"describe.schema_hash='{'0' * 64}'", "describe.by=null", "rounds=1", "strategy.local_steps=1"),
 ]
 _jobs = (f"{number:08x}" for number in itertools.count())
 
@@ -277,11 +279,13 @@ def joint_transcript(folder, tmp_path, job):
     """What the server hears from this site, in a cohort with two copies of it."""
     sites = [shutil.copytree(folder, tmp_path / folder.parent.name / name) for name in ("site", "east", "west")]
     grid = RealGrid(pin_all(sites))
+    if (folder / "schema.yaml").exists():
+        job = [word.replace("0" * 64, Schema.read(folder / "schema.yaml").digest) for word in job]
     launch([*job, f"output={sites[0].parent / 'run'}"], grid)
     return [(one.request.header.type, *seen_in(one.reply)) for one in grid.exchanges if one.site == 0]
 
 
-@pytest.mark.parametrize("case", JOINT_JOBS, ids=lambda case: case[1])
+@pytest.mark.parametrize("case", JOINT_JOBS, ids=lambda case: case[1][:30])
 def test_nor_does_a_job_with_a_cohort(pairs, tmp_path, case):
     data, *overrides = case
     job = [*usual_job(data), "report=false", *overrides]

@@ -125,3 +125,16 @@ def test_real_sites_show_their_own_figures_only_if_their_policies_allow(tmp_path
     )
     assert Ledger(sites[0] / "ledger.jsonl").read().releases()[-1].fields == ("update",)
     assert (sites[0] / "runs/latest").resolve() == model
+
+
+def test_the_curves_are_those_of_statsmodels_on_the_grid(tmp_path):
+    from statsmodels.duration.survfunc import SurvfuncRight
+
+    sites = folders_of(tmp_path, "--task=survival", "--duration=days")
+    found = figures(*sites, MASKS, by="arm", output=tmp_path / "run")
+    grid, pooled = np.array(Schema.read(tmp_path / "w0/schema.yaml").label.grid), pd.concat(map(ward, range(3)))
+    pooled["ceiled"] = np.append(grid, 1e9)[np.searchsorted(grid, pooled["days"])]
+    for group, frame in (("", pooled), *pooled.groupby("arm")):
+        expected = SurvfuncRight(frame["ceiled"], frame["died"]).surv_prob[: len(grid)]
+        assert [found["(all)", "days", group, f"survival at {time:g}"] for time in grid] == pytest.approx(expected)
+    assert "Kaplan-Meier" in (tmp_path / "run/description.html").read_text()
