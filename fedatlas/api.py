@@ -3,6 +3,7 @@
 import importlib
 import os
 import tempfile
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -148,11 +149,15 @@ def _with_data(
         folders = [str(one) for one in site_folders(named, parent, say, share_schema=share_schema)]
         return compose_settings([*texts, "dataset=tables"], {**literals, "dataset.sites": folders})
 
-    if are_sites(named := by_name(data)):
+    states_sites = "sites" in literals or any(text.startswith("sites=") for text in texts)
+    is_one_graph = hasattr(data, "num_nodes") and not isinstance(data, Sequence)
+    if are_sites(named := by_name([data] if is_one_graph and states_sites else data)):
         settings = on_sites(scratch / "own", share_schema=False)
         if getattr(settings.strategy, "share", None) == "structure":
             return settings
         return on_sites(scratch / "agreed", share_schema=True)
+    # The path holds the graphs' shapes, by which `compare` tells runs on other graphs apart.
+    (scratch := scratch / f"{zlib.crc32(repr(named).encode()):08x}").mkdir()
     if are_small_graphs(named):
         return _with_small_graphs(named, scratch, texts, literals)
     settings = compose_settings(
@@ -161,7 +166,8 @@ def _with_data(
     assert isinstance(settings.dataset, SavedSettings)
     reads, target = settings.model.edge_inputs, settings.chosen_task.target
     findings = save_sites(named, settings.dataset, reads, target, is_private=settings.privacy.is_on)
-    return settings.replaced(dataset=settings.dataset.model_copy(update={"findings": findings}))
+    dataset = settings.dataset.model_copy(update={"findings": findings})
+    return settings.replaced(dataset=dataset, sites=settings.sites or len(named))
 
 
 def _with_small_graphs(sites: dict[str, Any], scratch: Path, texts: list[str], literals: dict[str, Any]) -> Settings:

@@ -3,14 +3,18 @@
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
+from fedatlas.data.cut import Cut
 from fedatlas.data.edge_use import EdgeInputs, plan_edge_use
 from fedatlas.data.graph import Graph, Place, SiteData
 from fedatlas.data.hetero_data import HeteroLayout, flattened, is_hetero, own_columns
+from fedatlas.data.labels import strata, with_unlabelled
+from fedatlas.data.partition import partition
 from fedatlas.data.pyg_data import (
     as_array,
     as_one_graph,
@@ -21,6 +25,7 @@ from fedatlas.data.pyg_data import (
     read_small_graphs,
 )
 from fedatlas.data.pyg_labels import Given, count_labels, read_all_labels
+from fedatlas.data.sources import side_by_side
 from fedatlas.data.splits import make_splits, random_parts
 from fedatlas.data.storage import graph_from_arrays, graph_to_arrays
 from fedatlas.errors import DataError
@@ -147,15 +152,37 @@ def _at(site: str, read: Callable[..., Read], *given: Any) -> Read:
 
 
 def load_site(settings: SavedSettings, place: Place) -> SiteData:
-    path = settings.file_of(place.index)
+    return _loaded(settings, place, Cut.site)
+
+
+def load_pooled(settings: SavedSettings, place: Place) -> SiteData:
+    return _loaded(settings, place, Cut.pooled) if settings.count < place.count else side_by_side(settings, place)
+
+
+def _loaded(settings: SavedSettings, place: Place, part_of: Callable[[Cut, Place], SiteData]) -> SiteData:
+    """A site's own graph, or its part of the one graph that all sites are cut from."""
+    is_cut = settings.count < place.count
+    path = settings.file_of(index := 0 if is_cut else place.index)
     if not (copy := place.disk(path)).is_file():
         raise DataError(f"{path} is gone: graphs given to `fedatlas.run` are kept only for that call.")
     with np.load(copy) as arrays:
         graph, spec = graph_from_arrays(arrays), DataSpec.model_validate_json(str(arrays["spec"]))
-        parts, labels = arrays.get("parts"), arrays["labels"]
-        if parts is None:
-            parts = random_parts(len(labels), settings.split, derive_seed(place.seed, "split", place.index))
+        name, parts, labels = str(arrays["name"]), arrays.get("parts"), arrays["labels"]
         preprocessing = json.loads(str(arrays.get("preprocessing", "{}")))
-        is_classes = spec.target == "classification"
-        notes = () if spec.target == "regression" else (count_labels(labels, is_classes=is_classes),)
-        return SiteData(str(arrays["name"]), spec, *make_splits(graph, labels, parts), preprocessing, notes)
+    if parts is None:
+        parts = random_parts(len(labels), settings.split, derive_seed(place.seed, "split", index))
+    if is_cut:
+        site = part_of(Cut(graph, spec, labels, parts, _sites_of_nodes(settings, copy, place.count, place.seed)), place)
+    else:
+        site = SiteData(name, spec, *make_splits(graph, labels, parts))
+    is_classes = spec.target == "classification"
+    notes = () if spec.target == "regression" else (count_labels(labels, is_classes=is_classes),)
+    return replace(site, preprocessing=preprocessing, notes=notes)
+
+
+@lru_cache(maxsize=1)
+def _sites_of_nodes(settings: SavedSettings, file: Path, count: int, seed: int) -> np.ndarray:
+    with np.load(file) as arrays:
+        graph, classes = graph_from_arrays(arrays), strata(arrays["labels"])
+    classes = with_unlabelled(classes, graph.num_nodes - len(classes))
+    return partition(settings.partition, graph.edges, classes, count, seed, settings.concentration)

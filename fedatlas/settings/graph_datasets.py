@@ -59,6 +59,9 @@ class SavedSettings(PygLabelSettings, DatasetSettings):
 
     path: str
     count: int = Field(ge=1)
+    #: How a single graph is cut, if `sites` is more than 1.
+    partition: Partition = Field("metis", exclude_if=lambda way: way == "metis")
+    concentration: float = Field(0.5, gt=0, exclude_if=lambda concentration: concentration == 0.5)
     split: Shares = (0.2, 0.4, 0.4)
     #: By default a PyG model gets the edges as they are, and ours take each both ways.
     directed: bool | None = Field(None, exclude_if=lambda directed: directed is None)
@@ -73,8 +76,8 @@ class SavedSettings(PygLabelSettings, DatasetSettings):
     def notes(self) -> list[str]:
         return list(self.findings)
 
-    def fixed_site_count(self) -> int:
-        return self.count
+    def fixed_site_count(self) -> int | None:
+        return self.count if self.count > 1 else None
 
     def anchored(self, folder: Path) -> Self:
         return self.model_copy(update={"path": str(folder / Path(self.path).expanduser())})

@@ -152,3 +152,31 @@ def test_a_run_can_be_scored_by_macro_f1(tmp_path):
         and 0 < results.test.mean < 1
         and "macro-F1" in (tmp_path / "report.html").read_text()
     )
+
+
+def two_rings(size=60):
+    from torch_geometric.data import Data
+
+    nodes = torch.arange(2 * size)
+    following = nodes // size * size + (nodes + 1) % size
+    edges = torch.stack([torch.cat([nodes, following]), torch.cat([following, nodes])])
+    x, masks = (
+        torch.eye(2)[nodes % 2],
+        {f"{part}_mask": nodes % 3 == at for at, part in enumerate(("train", "val", "test"))},
+    )
+    return Data(x=x, y=nodes % 2, edge_index=edges, edge_weight=torch.ones(4 * size), **masks)
+
+
+@pytest.mark.parametrize("partition", ["metis", "louvain", "random", "label_skew"])
+def test_one_graph_is_cut_into_sites(tmp_path, partition):
+    given = {"sites": 2, "dataset": {"partition": partition}, "output": tmp_path, "quiet": True}
+    sites = fedatlas.run(two_rings(), *TINY[3:], **given).results.sites
+    assert len(sites) == 2 and sum(site.test_count for site in sites) == 40 == sum(site.examples for site in sites)
+    assert partition != "metis" or [site.test_count for site in sites] == [20, 20]
+
+
+def test_runs_on_one_graph_are_grouped_and_those_on_another_are_not(tmp_path):
+    given = {"sites": 2, "output": tmp_path, "quiet": True}
+    fedatlas.sweep(two_rings(), *TINY[3:], strategy=["pooled", "fedavg"], seed=[0, 1], **given)
+    assert len(fedatlas.sweep(two_rings(30), *TINY[3:], strategy="fedavg", out=tmp_path / "t.csv", **given)) == 5
+    assert [row["seeds"] for row in csv.DictReader((tmp_path / "t.csv").read_text().splitlines())] == ["2", "2", "1"]
