@@ -15,7 +15,6 @@ from fedatlas.datasets.opening import open_tables as open_database  # noqa: F401
 from fedatlas.datasets.tables import Cell, SiteTables  # noqa: F401  moved
 from fedatlas.features.database import Database, Table
 from fedatlas.io.cells import Cells, cells_of
-from fedatlas.io.zones import instants as in_utc  # noqa: F401  moved
 from fedatlas.schema.layout import CellType, Layout, TableLayout
 from fedatlas.targets import target_of
 

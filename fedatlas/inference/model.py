@@ -194,9 +194,11 @@ class Model:
         return replace(scores, extra={**scores.extra, "type": flat.types}) if flat else scores
 
     def _score_examples(self, data: Any, predictor: Predictor) -> Scores:
-        if not isinstance(data, str | os.PathLike):
+        takes_graphs = self.saved.preprocessing.get("pyg")
+        if not (takes_graphs or isinstance(data, str | os.PathLike)):
             raise ConfigError("Name the folder or file to score, in the form that the model was trained on.")
-        graph = self._source().read_new(self.saved.preprocessing, self.saved.ensemble.spec, _existing(data))
+        data = data if takes_graphs else _existing(data)
+        graph = self._source().read_new(self.saved.preprocessing, self.saved.ensemble.spec, data)
         return predictor.predict_graph(graph, graph.ids)
 
 

@@ -106,6 +106,11 @@ class RawTable:
     def only(self, names: Collection[str]) -> "RawTable":
         return replace(self, columns={name: cells for name, cells in self.stored.items() if name in names})
 
+    def merging(self, names: Collection[str], into: str) -> "RawTable":
+        """Without these columns, which have become part of another. Their names then lead to that."""
+        merged = {name: into for name in names if name != into}
+        return replace(self.only(self.columns.keys() - merged.keys()), merged={**self.merged, **merged})
+
     def renamed(self, names: Mapping[str, str]) -> "RawTable":
         """`names` leads from old names to new ones. A column that already has one of the new names is dropped."""
         kept = (name for name in self.columns if name in names or name not in names.values())

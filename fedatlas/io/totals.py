@@ -18,6 +18,7 @@ def without_totals(table: RawTable, key: str, stated: Literal["skip", "keep"] | 
     """Leave out the rows that are plainly no data. One that could be either is an error, unless `stated` settles it."""
     if len(table) < 3 or stated == "keep":
         return table
+    table = table if table.row_by_row else _without_units(table, key)
     gaps = sum((blank(cells).astype(np.int16) for cells in table.stored.values()), np.zeros(len(table), np.int16))
     has_gaps, is_end = gaps > np.median(gaps), np.zeros(len(table), bool)
     is_end[0] = is_end[-_CLOSING_ROWS:] = True
@@ -38,6 +39,16 @@ def without_totals(table: RawTable, key: str, stated: Literal["skip", "keep"] | 
     faults = table.fault(key, found & ~skipped, problem, f"{remedy}. If it is data, give --totals keep.")
     table = table.changed({}, [replace(fault, needs_option=True) for fault in faults])
     return table.without(skipped, "totals or a closing note")
+
+
+def _without_units(table: RawTable, key: str) -> RawTable:
+    """A first row with no id, and with words or dashes over columns of figures, gives their units."""
+    heads = {name: text_of(cells[:_CLOSING_ROWS]) for name, cells in table.stored.items()}
+    over_figures = [cells[:1] for cells in heads.values() if matches(cells[1:], r"^\W{0,2}\d[\d\W]*$").all()]
+    is_wordy = any(not blank(cell)[0] for cell in over_figures) and not any(
+        matches(cell, r"^\W{0,2}\d")[0] for cell in over_figures
+    )
+    return table.without(np.arange(len(table)) == 0, "units") if blank(heads[key])[0] and is_wordy else table
 
 
 def _unlike_the_others(ids: Cells, rows: np.ndarray) -> np.ndarray:

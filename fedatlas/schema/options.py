@@ -116,7 +116,7 @@ class FormatOptions(CellFormat):
     as_written: Texts = option("COL", "its values are meant, though they look damaged or unlike the schema's", ())
     row_id: Texts = option("COL", "each row's own id, such as a transaction's; or none", ())
     repeats: Literal["first", "last", "keep"] | None = option(
-        "", "which of the rows with one id counts (default: they must agree)"
+        "", "which copy of a row counts (default: they must agree)"
     )
     direction: Texts = option(
         "COL=VALUE", "on a statement: what marks money that comes in; or DEBIT+CREDIT; or none", ()

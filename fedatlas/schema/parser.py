@@ -10,16 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedatlas.data.tables.mapping import FileMapping
-from fedatlas.data.tables.records import UNLABELLED
-from fedatlas.data.tables.schema import NODE_TYPE, Column, Label, TimeType
-from fedatlas.io.cells import Cells, as_numpy, blank, cells_of, distinct, is_text, text_of
+from fedatlas.data.tables.schema import NODE_TYPE, Column, TimeType
+from fedatlas.io.cells import Cells, as_numpy, cells_of, distinct, is_text, text_of
 from fedatlas.io.dates import ORDERS, proven_order
-from fedatlas.io.faults import Fault, listed, quoted
+from fedatlas.io.faults import Fault, quoted
 from fedatlas.io.numbers import MARKS, Parsed, proven_mark
 from fedatlas.io.spelling import fold
 from fedatlas.io.table import RawTable, find_name, nearest_column
 from fedatlas.schema.columns import DATE, NUMBER, TYPES, ColumnType, missing_values, positions_in  # noqa: F401  moved
-from fedatlas.schema.columns.category import UNKNOWN
 from fedatlas.schema.columns.date import Date
 from fedatlas.schema.shapes.cells import vector_parts, without_units
 from fedatlas.settings.formats import DateOrder, DecimalMark
@@ -70,18 +68,6 @@ class TableParser:
             self._note_absence(column)
             return TYPES[column.type].missing(len(self.table))
         return (self.within(column.of, source) if column.of else self)._read(TYPES[column.type], source, column)
-
-    def labels(self, column: str, label: Label) -> np.ndarray:
-        column = self.table.require(column)
-        cells = self.cells(column, label.name)
-        classes = positions_in(cells, label.classes, words_mean_missing=True)
-        remedy = f"The classes are {listed(label.classes)}. Translate it under `codes`, or mark it with --unlabelled."
-        self.faults += self.table.fault(column, classes == UNKNOWN, "Not a class of the label: {}.", remedy)
-        problem = "A word for 'missing' counts as unlabelled: {}."
-        remedy = "If it is a class, add it to `label.classes` in the schema."
-        self.faults += self.table.fault(column, (classes == -1) & ~blank(cells), problem, remedy, is_error=False)
-        known = classes if label.positive is None else classes == label.classes.index(label.positive)
-        return np.where(classes < 0, UNLABELLED, known).astype(np.int64)
 
     def numbers(self, column: str, name: str) -> np.ndarray:
         return self._read(NUMBER, column, Column(name=name, type="number"))

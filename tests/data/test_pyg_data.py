@@ -172,15 +172,18 @@ def molecules(start, y, count=60):
 @pytest.mark.parametrize(
     ("form", "y", "overrides"),
     [
-        (list, lambda number: [[number % 2, 1 - number % 2 if number % 3 else np.nan]], "task=multilabel"),
+        (list, lambda number: [[1 - number % 2 if number % 3 else np.nan, number % 2]], "task=multilabel"),
         (Batch.from_data_list, lambda number: [number % 2 * 2 - 1], ""),
         (DataLoader, lambda number: 3.0 * (number % 2) + number % 7 / 20, "task=regression dataset.label_scale=linear"),
     ],
 )
-def test_small_graphs_with_a_label_each_train(tmp_path, form, y, overrides):
+def test_small_graphs_with_a_label_each_train_and_are_scored(tmp_path, form, y, overrides):
     sites = {name: form(molecules(start, y)) for name, start in (("north", 0), ("south", 60))}
     run = graphs_run(tmp_path, sites, "rounds=30", "strategy=fedavg", *overrides.split())
     assert run.results.test.mean > 0.8
+    scores = fedatlas.load(run.folder / "sites" / "north").predict(form(molecules(200, y, 20)))
+    found = scores.predictions if "regression" in overrides else scores.probabilities[:, 1]
+    assert np.corrcoef(found, np.arange(20) % 2)[0, 1] > 0.8
 
 
 def saved(tmp_path, data, target="classification", **settings):

@@ -126,8 +126,8 @@ def test_a_file_as_people_save_it_gives_the_same_links(tmp_path, form, encoding)
     [
         ("interactions", "who,what\nu1,i1\n", r"cannot tell.*dataset\.columns"),
         ("interactions", "user,item\nu1,i1\nu2,\n", "line 3.*The item is blank"),
-        ("interactions", "user,item,time\nu1,i1,2024-01-01\nu1,i2,2024-01-02\nu2,i1,soon\n", "line 4.*Not a time"),
-        ("interactions", "user,item,time\nu1,i1,01/02/2024\n", "two ways"),
+        ("interactions", "user,item,time\nu1,i1,2024-01-01\nu1,i2,2024-01-02\nu2,i1,soon\n", "line 4.*Not a date"),
+        ("interactions", "user,item,time\nu1,i1,01/02/2024\n", "is open in"),
         ("interactions", "user,item\n", "no rows"),
         ("events", "1,2,5\n2,3,4\n", "no column of times"),
         ("triples", "a1,b\nb,a1\n", "no column '3'"),
@@ -176,7 +176,7 @@ def test_predict_gives_each_user_new_items_of_their_taste(tmp_path):
     assert len(top) == 30 * 3 and not {(row["user"], row["item"]) for row in top} & {row[:2] for row in rows}
     assert np.mean([int(row["item"][4:]) // 15 == int(row["user"][4:]) % 4 for row in top]) > 0.9
 
-    new = write_rows(tmp_path / "new.csv", [*rows, *(("=new", item, 2e9) for item in ("item16", "item17", "fresh"))])
+    new = write_rows(tmp_path / "new.csv", [*rows, *(("=new", item, 1.7e9) for item in ("item16", "item17", "fresh"))])
     assert main(["predict", site, str(new), "--out", str(out), "--top", "3"]) == 0
     assert [int(row["item"][4:]) // 15 for row in read_rows(out) if row["user"] == "'=new"] == [1, 1, 1]
     assert main(["predict", site, str(new), "--out", str(new)]) != 0

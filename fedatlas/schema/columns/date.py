@@ -1,5 +1,6 @@
 """Columns of dates and times. Their values are instants, in days from 1970 in UTC."""
 
+import re
 import shlex
 import time
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ from fedatlas.io.cells import Cells, is_dated, matches, sample, text_of
 from fedatlas.io.dates import LAST_YEAR, ORDERS, parse_dates
 from fedatlas.io.faults import Fault, listed
 from fedatlas.io.numbers import Parsed
-from fedatlas.io.spelling import names_an_amount
+from fedatlas.io.spelling import names_an_amount, words
 from fedatlas.io.zones import DAY, instants
 from fedatlas.schema import names
 from fedatlas.schema.columns.base import Entry, Parser, Sample, Written, mostly_fit, questions
@@ -23,6 +24,8 @@ from fedatlas.schema.scales import scale_of
 
 _SAMPLE, _YEAR = 5_000, 365.25
 _COMPACT = r"^(\d{6,8}|(19|20)\d{6}(\d{4}|\d{6}))$"
+#: A spreadsheet's day from 1982 to 2036, or a Unix time in seconds or milliseconds.
+_COUNTED_FROM_AN_EPOCH = r"^([34]\d{4}([.,]\d+)?|1\d{9}(\d{3})?)$"
 _SHORT_YEAR = r"^(\d{6}|\d\d?\W+(\d\d?|\pL+)\W+\d\d?|\d\d\pL{3}\d\d|\pL+\W+\d\d?\W+\d\d)($|[ T,])"
 
 
@@ -74,7 +77,7 @@ class Date(Written):
         if parsed.ambiguous.any():
             yield from questions(self._open_order(parser, source, column, parsed.ambiguous))
         elif not parser.is_as_written(source) and not np.isnan(parsed.values).all():
-            yield from questions(self.implausible(parser, source, parsed.values))
+            yield from questions(self._implausible(parser, source, parsed.values))
 
     def _open_order(self, parser: Parser, source: str, column: Column, rows: np.ndarray) -> list[Fault]:
         first = parser.cells(source, column.name).filter(rows)[:1]
@@ -88,27 +91,26 @@ class Date(Written):
             remedy += f" If these are no dates, give --type {shlex.quote(f'{source}=number')}."
         return parser.table.fault(source, rows, "The order of day, month and year is open in {}.", remedy)
 
-    def implausible(self, parser: Parser, source: str, days: np.ndarray) -> Iterator[Fault]:
+    def _implausible(self, parser: Parser, source: str, days: np.ndarray) -> Iterator[Fault]:
         """Years of two digits in the wrong century, and a few times far from the others. A whole column may lie in
         the future, since hospitals shift their dates."""
         table, known = parser.table, days[~np.isnan(days)]
         tomorrow, usual = time.time() / DAY + 2, float(np.median(known[:: 1 + len(known) // _SAMPLE]))
-        ahead, early = days > tomorrow, np.zeros(len(days), bool)
-        is_short = np.zeros(len(days), bool)
-        if not (names.is_ending(source) and not self.are_past):
-            is_short[ahead] = matches(text_of(table.stored[source].filter(ahead)), _SHORT_YEAR)
-        if self.are_past:
+        ahead, future, early = days > tomorrow, np.zeros(len(days), bool), np.zeros(len(days), bool)
+        if self.are_past or not names.is_ending(source):
+            future[ahead] = matches(text_of(table.stored[source].filter(ahead)), _SHORT_YEAR)
+        if self.are_past and not table.row_by_row:  # under privacy no row is held against the others
             is_apart = usual < tomorrow and days[ahead].min(initial=np.inf) - known[known <= tomorrow].max() > _YEAR
-            ahead = ahead if is_apart else is_short
+            future = ahead if is_apart else future
             early = (days < usual - 100 * _YEAR) | ((np.abs(days) < 1) & (usual > 10 * _YEAR))
         misread = "check --date-order, and for years of two digits --last-year"
         or_meant = f"If it is meant, give --as-written {shlex.quote(source)}."
-        for rows, what in ((ahead if self.are_past else is_short, "in the future"), (early, "implausibly early")):
+        for rows, what in ((future, "in the future"), (early, "implausibly early")):
             if rows.any():
                 problem = f"A date is {what}: {{}}. The first is read as {_shown(days[rows][0])}."
                 remedy = f"If it is a placeholder, name it with --missing. If it is misread, {misread}. {or_meant}"
                 yield from table.fault(source, rows, problem, remedy)
-        is_long = self.are_past and not ahead.any() and np.ptp(known) > 15 * _YEAR
+        is_long = self.are_past and not (future.any() or table.row_by_row) and np.ptp(known) > 15 * _YEAR
         if is_long and matches(head := table.sample(source, _SAMPLE), _SHORT_YEAR).any():
             spans = (np.ptp(self.read_as(parser, head, order).values) for order in ORDERS)
             if any(span < _YEAR * 5 for span in spans):
@@ -134,10 +136,12 @@ def _holds_dates(own: Sample) -> bool:
     cells = sample(own.filled, _SAMPLE)
     if not mostly_fit(own.no_number):
         return mostly_fit(parse_dates(cells, None).bad)
+    if names_an_amount(own.name) or (holds_codes(own.name, np.zeros(1)) and not names.is_time(own.name)):
+        return False
     is_compact = matches(own.filled, _COMPACT).all() and (len(own.texts) > 2 or len(own.texts[0]) > 7)
-    if not is_compact or names_an_amount(own.name) or holds_codes(own.name, np.zeros(1)):
-        return bool(is_compact and "date" in own.name.lower() and parse_dates(cells, None).bad.mean() <= 0.01)
-    return bool(parse_dates(cells, None).bad.mean() <= 0.01)
+    is_named = names.is_time(own.name) or re.fullmatch(r"[a-z]+ed( (at|on))?", " ".join(words(own.name)))
+    is_counted = is_named and len(own.texts) > 2 and matches(own.filled, _COUNTED_FROM_AN_EPOCH).all()
+    return bool((is_compact or is_counted) and parse_dates(cells, None).bad.mean() <= 0.01)
 
 
 def _shown(day: float) -> str:

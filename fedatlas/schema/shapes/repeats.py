@@ -46,7 +46,7 @@ class Repeats(Shape):
             return table
         key = mapping.id if isinstance(mapping, NodeMapping) else (mapping.row_id or "",)
         if not all(map(table.find, key)):
-            return _without_overlaps(table)
+            return _without_overlaps(table, mapping)
         columns = [table.require(name) for name in (*key, *_place_of_an_edge(table, mapping))]
         if _ascends(ids := table.stored[columns[0]]):
             return table
@@ -114,18 +114,21 @@ def _row_id(parser: Parser, hints: Hints) -> str | None:
         of_a_row = names.is_id(name) and _OF_A_ROW.fullmatch(names.without_id(name))
         return bool(of_a_row or _REFERENCE.fullmatch(loosely(name)) or loosely(name) in ("id", "ref"))
 
-    for name in filter(is_own, parser.spare_columns(())):
+    spare, ends = parser.spare_columns(()), _place_of_an_edge(table, parser.mapping)
+    others = [name for name in spare if ends and len(table) >= 2 * _STRETCH and names.is_id(name)]
+    for name in [*filter(is_own, spare), *others]:
         cells = table.stored[name]
-        if len(table) and blank(cells).mean() < 0.5 and not matches(filled(cells, 1000), r"^\d+[.,]\d*[1-9]$").any():
-            if _ascends(cells) or not len(repeated := equal_rows([cells])[0]):
-                return name
-            place = _place_of_an_edge(table, parser.mapping) or _content(table)
-            repeated = repeated[~blank(cells.take(repeated))]
-            alike = (
-                len(equal_rows(table.stored[one].take(repeated) for one in (name, *place))[0]) if len(repeated) else 0
-            )
-            if len(repeated) - alike <= (0.01 * len(table) if hints.table else 0.5 * len(table)) + alike:
-                return name
+        if not len(table) or blank(cells).mean() > 0.5 or matches(filled(cells, 1000), r"^\d+[.,]\d*[1-9]$").any():
+            continue
+        repeated = np.empty(0, np.int64) if _ascends(cells) else equal_rows([cells])[0]
+        if not len(repeated := repeated[~blank(cells.take(repeated))]):
+            return name
+        copies = len(equal_rows(table.stored[one].take(repeated) for one in (name, *(ends or _content(table))))[0])
+        # A transaction may have several legs under its id.
+        if len(repeated) - copies <= (
+            0.5 * len(table) + copies if ends and is_own(name) else 0.01 * len(table) + copies / 2
+        ):
+            return name
     return None
 
 
@@ -148,23 +151,35 @@ def _one_of_each(table: RawTable, mapping: FileMapping, key: str, rows: np.ndarr
     return table.without(_mask(rows[copies], table), f"{copies.sum():,} repeated rows, by {listed([key])}")
 
 
-def _without_overlaps(table: RawTable) -> RawTable:
-    """Two equal rows on their own may be two payments. In an overlap, all rows come equally often."""
+def _without_overlaps(table: RawTable, mapping: FileMapping) -> RawTable:
+    """For a table with no id. Two equal rows on their own may be two payments, unless the mapping says otherwise."""
     rows, groups = equal_rows(table.stored[name] for name in _content(table))
+    copies = rows[ranks_within(groups) > 0]
+    if mapping.repeats == "once":
+        overlap = _overlap(rows, groups)
+        time = table.find(mapping.time or "") if isinstance(mapping, EdgeMapping) else None
+        has_clock = time and matches(table.sample(time, 100), r":|^\d{10}").any()
+        are_many = has_clock and len(copies) - len(overlap) >= max(_STRETCH, 0.02 * len(table))
+        if are_many or (len(overlap) and table.row_by_row):
+            raise DataError(
+                f"{table.path}, {table.place(copies)}: these repeat earlier rows, and have no id. To count equal rows "
+                "once, run `fedatlas init` with --repeats first. If they are different payments, give --repeats keep."
+            )
+        copies = overlap
+    return table.without(_mask(copies, table), f"{len(copies):,} repeated rows")
+
+
+def _overlap(rows: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """The copies among rows that have equals. An overlap is a stretch of rows that all come about equally often."""
     stretches = np.cumsum(np.diff(rows, prepend=-2) > 1)
     long = np.bincount(stretches)[stretches] >= _STRETCH
     rows, groups = rows[long], groups[long]
     counts = np.bincount(groups)[groups]
     times = int(np.median(counts)) if len(rows) else 0
-    if times < 2 or len(rows) < _STRETCH * times or np.isin(counts, (times, 2, 3)[: 1 + 2 * (times < 4)]).mean() < 0.9:
-        return table
-    copies = _mask(rows[ranks_within(groups) >= np.maximum(counts // times, 1)], table)
-    if table.row_by_row:
-        raise DataError(
-            f"{table.path}, {table.place(np.flatnonzero(copies))}: these repeat earlier rows, and under privacy only "
-            "an id may show that. Delete them, or run `fedatlas init` with --row-id COL or --repeats keep."
-        )
-    return table.without(copies, f"{copies.sum():,} repeated rows")
+    usual = (2, 3) if times < 4 else (times,)
+    if times < 2 or len(rows) < _STRETCH * times or np.isin(counts, usual).mean() < 0.9:
+        return rows[:0]
+    return rows[ranks_within(groups) >= np.maximum(counts // times, 1)]
 
 
 def _mask(rows: np.ndarray, table: RawTable) -> np.ndarray:

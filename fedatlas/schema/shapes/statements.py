@@ -3,7 +3,6 @@
 import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import product
 from typing import Any, Literal, NoReturn
 
@@ -13,10 +12,10 @@ import pyarrow.compute as pc
 
 from fedatlas.data.tables.mapping import TURNED, EdgeMapping, FileMapping, Statement
 from fedatlas.errors import DataError
-from fedatlas.io.cells import Cells, as_numpy, convert, matches
+from fedatlas.io.cells import Cells, as_numpy, cells_of, convert, matches, rewrite_non_ascii
 from fedatlas.io.faults import listed, quoted
 from fedatlas.io.numbers import filled
-from fedatlas.io.spelling import AMOUNT_WORDS, fold, loosely, names_an_amount, truth, words
+from fedatlas.io.spelling import AMOUNT_WORDS, fold, loosely, names_an_amount, plain_digits, truth, words
 from fedatlas.io.table import RawTable
 from fedatlas.schema.shapes.base import Hints, Parser, Shape
 from fedatlas.schema.shapes.repeats import equal_rows, ranks_within
@@ -29,28 +28,18 @@ _OUT += "|sent|send|expense|spent|soll|belastung|ausgang|af|débit|débito|debit
 _IN = "credit|credits|credited|cr|cred|crdt|crd|in|incoming|inbound|inflow|inward|deposit|deposits|deposited|received"
 _IN += "|receive|income|haben|gutschrift|eingang|bij|crédit|crédito|credito|kredit|abono|avere|entrate|贷|收入|贷方"
 _WORDS = {**dict.fromkeys(_OUT.split("|"), False), **dict.fromkeys(_IN.split("|"), True)}
-_MARKS = {
-    **_WORDS,
-    "d": False,
-    "s": False,
-    "o": False,
-    "w": False,
-    "-": False,
-    "c": True,
-    "h": True,
-    "i": True,
-    "+": True,
-}
+#: Single letters and signs count only under a name that speaks of a direction.
+_MARKS = _WORDS | dict.fromkeys("dsow-", False) | dict.fromkeys("chi+", True)
 _NAMES_A_SIDE = re.compile(
-    r"direction|^(sign|side|flow|dc|cd|sh|io)(ind|indicator|flag|code)?$|drcr|crdr|cdtdbt|richtung"
+    r"direction|richtung|debitcredit|creditdebit|drcr|crdr|cdtdbt|^(sign|side|flow|dc|cd|sh|io)(ind|indicator|flag|code)?$"
 )
-_NAMES_A_CARD = re.compile(r"card|karte|method|product|funding|instrument|account|limit|score|cash")
+_NAMES_A_CARD = re.compile(r"card|karte|method|product|funding|instrument|account|limit|score")
 _PAYS = re.compile(r"payer|sender|debtor|orig|remitter|auftraggeber|(^| )(from|von|src)( |$)")
 _IS_PAID = re.compile(r"receiver|recipient|creditor|dest|beneficiary|merchant|shop|terminal|(^| )(to|dst)( |$)")
 _IS_OTHER = re.compile(r"counter|contra|other|partner|gegen|tegen|opposite|对方|(^| )(cp|cpty)( |$)")
 _IS_HOLDER = re.compile(r"account|acct|konto|iban|rekening|compte|cuenta|customer|client|holder|账户|账号")
-_SUFFIX = r"(?i) *(cr|dr|db|\b[cdsh])\.?$"
-_NEGATIVE = r"^[^\d]*[-−–(].*\d|\d[^\d.,]*[-−]$|(?i:(dr|db|\d ?[ds])\.?$)"
+_SUFFIX = r"(?i)([\d )])(cr|dr|db|[cdsh])\.?$"
+_NEGATIVE = r"^[^\d]*[-−–(].*\d|\d[^\d.,]*[-−]$|(?i:[\d )](dr|db|[ds])\.?$)"
 
 
 class Direction(Shape):
@@ -76,40 +65,30 @@ class Direction(Shape):
         turns = isinstance(mapping, EdgeMapping) and not hints.two_types
         if not stated or not (turns or "debit" in stated or (amount and _needs_signs(table, amount, stated))):
             return {}
-        return {
-            self.key: Statement.checked({"amount": amount, "holder": (holder or "source") if turns else None} | stated)
-        }
+        entries = {"amount": amount, "holder": (holder or "source") if turns else None}
+        return {self.key: Statement.checked(entries | stated)}
 
     def undo(self, table: RawTable, mapping: FileMapping) -> RawTable:
         statement = mapping.statement
         assert statement
         name = statement.amount and (table.find(statement.amount) or statement.amount)
         table, is_incoming, amounts = _read(table, statement)
-        if amounts is not None:
-            amounts = pc.replace_substring_regex(amounts, _SUFFIX, "")
-            amounts = pc.utf8_trim(pc.replace_substring_regex(amounts, r"[-−–+()]([^-]|$)", r"\1"), " ")
-            amounts = pc.replace_substring_regex(amounts, r"(\d)[.,]-*$", r"\1")
         used = [table.require(one) for one in (statement.debit, statement.credit, statement.side) if one]
-        if statement.holder and isinstance(mapping, EdgeMapping):
-            table = _turned(table, mapping, is_incoming if statement.holder == "source" else ~is_incoming)
-        else:
-            negative = pc.binary_join_element_wise("-", amounts, "")
-            amounts, used = pc.if_else(is_incoming | ~matches(amounts, "[1-9]"), amounts, negative), used[:2]
-            used = [] if statement.side else used
-        table = table.changed({name: amounts} if name else {}, note=_said(statement, int(is_incoming.sum())))
-        merged = {column: name or TURNED for column in used if column != name}
-        table = replace(table.only(table.columns.keys() - merged.keys()), merged={**table.merged, **merged})
-        return (
-            _without_mirrors(table, mapping, name)
-            if TURNED in table.columns and mapping.repeats not in (None, "keep")
-            else table
-        )
+        note, sizes = _said(statement, used or [str(name)], is_incoming), _unsigned(amounts)
+        if not (statement.holder and isinstance(mapping, EdgeMapping)):
+            signed = pc.if_else(
+                is_incoming | ~matches(sizes, "[1-9]"), sizes, pc.binary_join_element_wise("-", sizes, "")
+            )
+            return table.changed({str(name): signed}, note=note).merging([] if statement.side else used, str(name))
+        table = _turned(table, mapping, is_incoming == (statement.holder == "source"))
+        table = table.changed({name: sizes} if name else {}, note=note).merging(used, name or TURNED)
+        return table if mapping.repeats in (None, "keep") else _without_mirrors(table, mapping, name)
 
 
-def _read(table: RawTable, statement: Statement) -> tuple[RawTable, np.ndarray, Cells | None]:
+def _read(table: RawTable, statement: Statement) -> tuple[RawTable, np.ndarray, Cells]:
     """The table with its faults, which rows bring money in, and the amounts as they are written."""
     if statement.debit and statement.credit:
-        debit, credit = (table.columns[table.require(name)] for name in (statement.debit, statement.credit))
+        debit, credit = (_figures(table, name) for name in (statement.debit, statement.credit))
         is_debit, is_credit = matches(debit, "[1-9]"), matches(credit, "[1-9]")
         problem, remedy = "The row has both a debit, {}, and a credit.", "Give each its own row."
         table = table.changed({}, table.fault(table.require(statement.debit), is_debit & is_credit, problem, remedy))
@@ -117,19 +96,26 @@ def _read(table: RawTable, statement: Statement) -> tuple[RawTable, np.ndarray, 
         amounts = pc.if_else(is_credit, credit, debit)
         # Unless the file writes every debit with a minus, a minus takes a payment back.
         return table, is_credit ^ (matches(amounts, _NEGATIVE) & (is_credit | (statement.sign is None))), amounts
-    amounts = table.columns[table.require(statement.amount)] if statement.amount else None
-    is_negative = np.zeros(len(table), bool) if amounts is None else matches(amounts, _NEGATIVE)
-    if not statement.side or statement.sign:
+    amounts = _figures(table, statement.amount) if statement.amount else cells_of([""] * len(table))
+    is_negative = matches(amounts, _NEGATIVE)
+    if not statement.side:
         return table, is_negative == (statement.sign == "-"), amounts
-    meanings = (
-        _MARKS
-        | dict.fromkeys(map(fold, statement.outgoing), False)
-        | dict.fromkeys(map(fold, statement.incoming), True)
-    )
-    sides = convert(table.columns[side := table.require(statement.side)], lambda text: meanings.get(fold(text)), float)
+    pinned = {fold(text): text in statement.incoming for text in (*statement.outgoing, *statement.incoming)}
+    side, meanings = table.require(statement.side), _MARKS | pinned
+    sides = convert(table.columns[side], lambda text: meanings.get(fold(text)), float)
     remedy = "Add it to `incoming` or `outgoing` under `statement` in mapping.yaml, or see --direction."
     table = table.changed({}, table.fault(side, np.isnan(sides), "Neither a debit nor a credit: {}.", remedy))
-    return table, (sides == 1) ^ is_negative, amounts
+    return table, (sides == 1) ^ (is_negative & (statement.sign is None)), amounts
+
+
+def _unsigned(amounts: Cells) -> Cells:
+    for pattern in (_SUFFIX, r"^([^\d]*?)[-−–+(]", r"(\d[^\d.,]*?)[-−+)]$"):
+        amounts = pc.replace_substring_regex(amounts, pattern, r"\1", max_replacements=1)
+    return pc.utf8_trim(amounts, " ")
+
+
+def _figures(table: RawTable, name: str) -> Cells:
+    return rewrite_non_ascii(table.columns[table.require(name)], plain_digits)
 
 
 def _turned(table: RawTable, mapping: EdgeMapping, rows: np.ndarray) -> RawTable:
@@ -156,12 +142,11 @@ def _without_mirrors(table: RawTable, mapping: FileMapping, amount: str | None) 
     return table.without(mirrors, "the other side of a transfer between two holders")
 
 
-def _said(statement: Statement, count: int) -> str:
-    columns = filter(
-        None, (statement.debit, statement.credit, statement.side or (not statement.debit and statement.amount))
-    )
+def _said(statement: Statement, columns: Sequence[str], is_incoming: np.ndarray) -> str:
     effect = "They run from the other party to the holder." if statement.holder else "The others' amounts are negative."
-    return f"By {listed(map(str, columns))}, {count:,} rows bring money in. {effect} If that is wrong, see --direction."
+    return (
+        f"By {listed(columns)}, {is_incoming.sum():,} rows bring money in. {effect} If that is wrong, see --direction."
+    )
 
 
 def _amount(table: RawTable, free: Sequence[str], hints: Hints) -> str | None:
@@ -188,8 +173,8 @@ def _holder(table: RawTable, mapping: FileMapping, hints: Hints) -> tuple[End | 
 
 def _meaning(name: str) -> bool | None:
     """Whether a column's name speaks of money that comes in, or of money that goes out. None if of both or neither."""
-    found = {_WORDS[word] for word in re.findall(r"[^\W_]+", " ".join(words(name))) if word in _WORDS}
-    found = {False} if found == {False, True} and " in " in f" {fold(name)}" else found  # as in "Debit in EUR"
+    own = re.sub(r"(?<=.) in (?!amount|amt)\w+", "", " ".join(words(name)))  # as in "Debit in EUR"
+    found = {_WORDS[word] for word in own.split() if word in _WORDS}
     return found.pop() if len(found) == 1 else None
 
 
@@ -210,12 +195,8 @@ def _two_amounts(table: RawTable, free: Sequence[str]) -> dict[str, Any]:
 def _with_two_amounts(table: RawTable, debit: str, credit: str) -> dict[str, Any]:
     debits = table.sample(debit, _SAMPLE)
     is_signed = matches(debits, _NEGATIVE).sum() > matches(debits, "[1-9]").sum() / 2
-    return {
-        "debit": debit,
-        "credit": credit,
-        "amount": table.find("amount") or "amount",
-        "sign": "+" if is_signed else None,
-    }
+    amount = table.find("amount") or "amount"
+    return {"debit": debit, "credit": credit, "amount": amount, "sign": "+" if is_signed else None}
 
 
 def _side(table: RawTable, free: Sequence[str], amount: str | None, hints: Hints, *, is_sure: bool) -> dict[str, Any]:
@@ -224,11 +205,9 @@ def _side(table: RawTable, free: Sequence[str], amount: str | None, hints: Hints
         if _NAMES_A_CARD.search(name.lower()) or len(pc.unique(table.sample(name, _SAMPLE))) > _MOST_VALUES:
             continue
         values, own = pc.unique(table.columns[name]).to_pylist(), words(name)
-        both_sides = {_MARKS.get(word) for word in own} >= {False, True} or re.search(
-            r"debitcredit|creditdebit", loosely(name)
-        )
-        is_named = bool(both_sides or _NAMES_A_SIDE.search(loosely(name)))
-        meanings = {text: (_MARKS if is_named or is_sure else _WORDS).get(fold(text)) for text in values}
+        is_named = {_MARKS.get(word) for word in own} >= {False, True} or bool(_NAMES_A_SIDE.search(loosely(name)))
+        takes_marks = is_named or (is_sure and amount and {*map(fold, values)} in ({"d", "c"}, {"+", "-"}))
+        meanings = {text: (_MARKS if takes_marks else _WORDS).get(fold(text)) for text in values}
         if _meaning(name) is not None and set(own) - {*_WORDS, "is", "flag", "ind", "indicator"} == set():
             is_named = all(truth(text) is not None for text in values)
             meanings = {text: truth(text) == _meaning(name) if is_named else None for text in values}
@@ -237,19 +216,16 @@ def _side(table: RawTable, free: Sequence[str], amount: str | None, hints: Hints
             continue
         if None not in known and (is_named or is_sure):
             return _with_side(table, name, [text for text in values if meanings[text]], amount)
-        if not hints.table:
-            example = next((text for text in values if meanings[text]), "VALUE")
+        if not hints.table or (is_named and known - {None}):
+            column = f"{hints.table}.{name}" if hints.table else name
+            example = shlex.quote(f"{column}={next((text for text in values if meanings[text]), 'VALUE')}")
             doubt = f"{quoted(name)} could say which way the money went ({listed(values, 4)})"
-            _ask(
-                table,
-                doubt,
-                f"name each value for money that comes in, as in --direction {shlex.quote(f'{name}={example}')}",
-            )
+            _ask(table, doubt, f"name each value for money that comes in, as in --direction {example}")
     return {}
 
 
 def _with_side(table: RawTable, side: str, incoming: Sequence[str], amount: str | None) -> dict[str, Any]:
-    """If the debits have a minus too, the signs are what counts."""
+    """If one side has a minus as a rule, `sign` says so, and a minus takes no payment back."""
     values, folded = pc.unique(table.columns[side]).to_pylist(), set(map(fold, incoming))
     outgoing = sorted(text for text in values if fold(text) not in folded)
     found: dict[str, Any] = {"side": side, "incoming": sorted(incoming), "outgoing": outgoing}
@@ -290,16 +266,11 @@ def _stated(table: RawTable, hints: Hints, amount: str | None) -> dict[str, Any]
         first, *others = (one or table.require(name) for one in columns)
         if len(others) == 1:
             return _with_two_amounts(table, first, others[0])
-        if (
-            matches(filled(table.stored[first], 100), r"\d").any()
-            and value in ("+", "-", "")
-            and (equals or first == amount)
-        ):
+        has_figures = matches(filled(table.stored[first], 100), r"\d").any()
+        if has_figures and (value in ("+", "-") or (not equals and first == amount)):
             return {"amount": first, "sign": value or "+"}
         values = pc.unique(table.columns[first]).to_pylist()
-        wanted = {fold(own) for other, _, own in pairs if other == name and own} or {
-            word for word in _MARKS if _MARKS[word]
-        }
+        wanted = {fold(own) for other, _, own in pairs if other == name and own} or set(filter(_MARKS.get, _MARKS))
         if not (incoming := [text for text in values if fold(text) in wanted]):
             raise DataError(f"--direction {name}: name a value for money that comes in. It has {listed(values)}.")
         return _with_side(table, first, incoming, amount)

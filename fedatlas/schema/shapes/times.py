@@ -3,7 +3,6 @@
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -78,9 +77,7 @@ class TimeParts(Shape):
                 {role: table.columns[column] for role, column in own.items()}, mapping.last_year or LAST_YEAR
             )
             name, note = table.require(name), f"Read {listed(own.values())} as one time."
-            others = dict.fromkeys((column for column in own.values() if column != name), name)
-            table = table.changed({name: whole}, note=note).only(table.columns.keys() - others.keys())
-            table = replace(table, merged={**table.merged, **others})
+            table = table.changed({name: whole}, note=note).merging(own.values(), name)
         return table
 
 
@@ -98,7 +95,9 @@ def time_part(parser: Parser, name: str) -> TimePart | None:
     if matches(clocks, _CLOCK).mean() > 0.9 and (matches(clocks, ":").any() or own & {*_TIME_WORD.split("|")}):
         return "clock"
     for role, (named, form) in _NAMED_PARTS.items():
-        if own & {*named.split("|")} and not own & {"week", "weekday"} and matches(cells, form).all():
+        # Small numbers under the name `time` are likelier a duration than the first minutes of a day.
+        is_long = matches(cells, {"hhmm": r"\d{3}", "hhmmss": r"\d{5}"}.get(role, "")).any()
+        if own & {*named.split("|")} and not own & {"week", "weekday"} and is_long and matches(cells, form).all():
             return role
     if own & {"day", "tag"} and matches(cells, r"^\d{1,4}$").all():
         return "day"

@@ -186,6 +186,18 @@ def test_a_flag_settles_a_row_that_may_be_totals(choice, count, desk):
     assert len(desk.read().ids) == count
 
 
+def test_a_spreadsheets_days_are_dates_under_such_a_name(desk):
+    desk.column([45292, 45293, 45300], name="admitted")
+    desk.init()
+    assert desk.values("admitted") == [19723, 19724, 19731]
+
+
+def test_a_row_of_units_is_passed_over(desk):
+    desk.write("n.csv", "id,y,x\n,,kg\na,0,1.5\nb,1,2.5\n")
+    assert "as units: line 2" in desk.init()
+    assert desk.values() == [1.5, 2.5]
+
+
 def test_an_odd_time_is_read_if_it_is_meant(desk):
     desk.edges(["2024-01-02", "2204-01-03", "2024-01-04"])
     desk.init("--edges e.csv --source s --target t --edge-time x --as-written x")

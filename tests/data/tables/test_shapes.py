@@ -67,6 +67,9 @@ SPELLINGS = [
     ("amount", lambda amount, comes_in: (f"${amount}" if comes_in else f"(${amount})",)),
     ("amount", lambda amount, comes_in: (f"{amount}+" if comes_in else f"{amount}-",)),
     ("amount", lambda amount, comes_in: (f"{amount} {'CR' if comes_in else 'DR'}",)),
+    ("amount", lambda amount, comes_in: (f"{amount if comes_in else -amount} IDR",)),
+    ("amount", lambda amount, comes_in: (f"{round(amount * 100) * (1 if comes_in else -1)}e-2",)),
+    ("Amount in EUR", lambda amount, comes_in: (amount if comes_in else -amount,)),
     ("Debit Amount,Credit Amount", lambda amount, comes_in: ("", amount) if comes_in else (amount, "")),
     ("Paid in,Paid out", lambda amount, comes_in: (amount, "0.00") if comes_in else ("0.00", -amount)),
 ]
@@ -79,7 +82,7 @@ def test_a_statement_runs_from_payer_to_payee(names, cells, desk):
     assert flows(desk) == FLOWS
 
 
-@pytest.mark.parametrize("spelling", [0, 6, 9, 10])
+@pytest.mark.parametrize("spelling", [0, 6, 9, 13])
 def test_in_a_database_a_debit_is_negative(spelling, desk):
     write_statement(desk, *SPELLINGS[spelling])
     write_accounts(desk)
@@ -217,7 +220,7 @@ def write_rows(desk, order, names="tx_id", change=lambda at, again: ""):
 OVERLAP = [*range(45), *range(25, 60)]
 
 
-@pytest.mark.parametrize("names", ["tx_id", "Reference", ""])
+@pytest.mark.parametrize("names", ["tx_id", "Reference", "order_no", ""])
 @pytest.mark.parametrize("order", [OVERLAP, sorted(OVERLAP)], ids=["appended", "sorted"])
 def test_overlapping_exports_count_once_also_in_a_later_file(names, order, desk):
     write_rows(desk, order, names)
@@ -233,8 +236,15 @@ def test_two_equal_payments_with_no_id_are_two_and_privacy_needs_an_id(desk):
     write_rows(desk, [0, *OVERLAP[:30], 29, *OVERLAP[30:50], 29, *OVERLAP[50:]], "")
     desk.init(keys=f"{LOG} {PLAIN}")
     assert flows(desk) == sorted([FLOWS[0], FLOWS[29], *FLOWS])
-    with pytest.raises(DataError, match="--row-id COL or --repeats keep"):
+    with pytest.raises(DataError, match="--repeats first"):
         desk.examples(row_by_row=True)
+
+
+def test_many_scattered_copies_with_no_id_are_asked_about(desk):
+    write_rows(desk, random.Random(0).sample(OVERLAP, len(OVERLAP)), "")
+    assert "--repeats first" in desk.init(keys=f"{LOG} {PLAIN}", status=2)
+    desk.init("--repeats first", keys=f"{LOG} {PLAIN}")
+    assert sorted(flows(desk)) == FLOWS and len(desk.examples(row_by_row=True).ids) == len(FLOWS)
 
 
 def test_copies_that_disagree_are_asked_about(desk):
