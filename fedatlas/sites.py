@@ -155,7 +155,7 @@ def site_folders(
 def by_name(data: Any) -> dict[str, Any]:
     """What `fedatlas.run` was given for each site."""
     if (is_hetero(data) or hasattr(data, "edge_index")) and not isinstance(data, Sequence):
-        raise DataError("data needs one graph for each site: put this one in a list.")
+        raise DataError("data needs one graph for each site: put this one in a list, or cut it with sites=N.")
     if not isinstance(data, Mapping):
         given = [data] if isinstance(data, Site) or is_frame(data) else list(data)
         numbered = (f"site-{index:0{len(str(len(given) - 1))}d}" for index in range(len(given)))
