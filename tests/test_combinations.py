@@ -34,6 +34,7 @@ LABELS = {
     "more classes": ("grade",),
     "an amount": ("cost", "--task", "regression"),
     "several labels": ("needs", "--label-separator", ";"),
+    "a time to event": ("ill", "--duration", "cost"),
 }
 
 
@@ -61,20 +62,34 @@ def of_tables(folder, number, *options, **tables):
     return Data(("dataset=tables", made.listed([folder])), folder, tables=tables, number=number)
 
 
+def with_early_events(rows, label, end):
+    """As a duration, the cost is turned round, so that the ill have their events first."""
+    return changed(rows, "cost", lambda cost: abs(end - cost)) if label == "a time to event" else rows
+
+
 def one_table(folder, label):
     rng, rows = np.random.default_rng(0), [["id", "age", "weight", "ill", "grade", "cost", "needs"]]
     for number, (age, weight) in enumerate(rng.normal(60, 10, (300, 2)).round(1).tolist()):
         risk = age + rng.normal(0, 8)
         needs = ";".join(["heart"] * (risk > 60) + ["lung"] * (number % 2)) or "none"
         rows.append([f"p{number}", age, weight, int(risk > 60), "abc"[(risk > 55) + (risk > 65)], round(risk), needs])
-    unused = (one[0] for name, one in LABELS.items() if name != label)
-    return of_tables(folder, "age", "--id", "id", "--label", *LABELS[label], nodes=without(rows, *unused))
+    unused = {one[0] for one in LABELS.values()} - set(LABELS[label])
+    return of_tables(
+        folder,
+        "age",
+        "--id",
+        "id",
+        "--label",
+        *LABELS[label],
+        nodes=without(with_early_events(rows, label, 110), *unused),
+    )
 
 
 def database(folder, label):
     (name, *options), tables = LABELS[label], clinic(patients=60)
     tables["visit"][0][4] = "ill"
-    tables["visit"] = without(tables["visit"], *{"ill", "cost", "needs"} - {name})
+    tables["visit"] = with_early_events(tables["visit"], label, 1300)
+    tables["visit"] = without(tables["visit"], *{"ill", "cost", "needs"} - {name, *options})
     return of_tables(folder, "value", "--label", f"visit.{name}", "--as-of", "visit.day", *options, tables=tables)
 
 
@@ -161,6 +176,14 @@ class Case:
         run = self.run(*PRIVATE, "model=trees")
         assert run.results.privacy["epsilon"] <= 8 and shared_model_of(run).forest.values.any()
 
+    def linear(self):
+        assert self.run(*PRIVATE, "model=linear").results.privacy["epsilon"] <= 8
+        run = self.run(f"extend={self.run('rounds=2', 'model=linear').folder}", "rounds=3")
+        assert shared_model_of(run).weights.any()
+        assert len(next(run.folder.glob("sites/*/coefficients.csv")).read_text().splitlines()) > 1
+        if self.data.tables:
+            self.served(first_model_of(run))
+
     def extend(self):
         earlier = self.network()
         assert self.run(f"extend={earlier.folder}", "rounds=1").results.job != earlier.results.job
@@ -184,7 +207,8 @@ class Case:
         if self.label == "an amount":
             assert (columns["low"] < columns["prediction"]).all() and (columns["prediction"] < columns["high"]).all()
         else:
-            chances = columns["probability_heart" if self.label == "several labels" else "probability"]
+            names = {"several labels": "probability_heart", "a time to event": "prediction"}
+            chances = columns[names.get(self.label, "probability")]
             assert ((chances > 0) & (chances < 1)).all()
 
     def drift(self):
@@ -201,15 +225,18 @@ class Case:
         assert measured in (self.folder / "card.html").read_text()
 
     def serve(self):
-        client = TestClient(build_app(TableService(self.model), "token", 2**20))
+        assert self.served(self.model)[0]["reasons"]
+
+    def served(self, model):
+        client = TestClient(build_app(TableService(model), "token", 2**20))
         body = each_table(lambda rows: {"columns": rows[0], "rows": rows[1:]}, self.data.tables)
         answer = client.post("/scores", content=json.dumps(body | {"reasons": 1}, default=int), headers=HEADERS)
         assert answer.status_code == 200, answer.text
-        served, batch = answer.json()["scores"], self.model.predict(self.data.scored)
+        served, batch = answer.json()["scores"], model.predict(self.data.scored)
         expected = dict(zip(map(str, batch.ids), batch.scores, strict=True))
         assert {one["id"]: one["score"] for one in served} == pytest.approx(expected)
-        assert served[0]["reasons"]
         assert {*served[0]["columns"], "id", "prediction", "score", "probability"} >= batch.columns().keys()
+        return served
 
 
 def first_model_of(run):

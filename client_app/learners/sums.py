@@ -19,7 +19,7 @@ from fedatlas.models.ensemble import Ensemble, Scorer, Trees
 from fedatlas.models.linear.member import Linear
 from fedatlas.privacy.contributions import Contributions
 from fedatlas.privacy.fixed_point import MASKED_FIELD, payload, step_of, whole_steps
-from fedatlas.protocol.messages import Arrays, FinalMetrics, Reply, ReplyHeader, RequestType, Score
+from fedatlas.protocol.messages import LEAST_SCORE, Arrays, FinalMetrics, Reply, ReplyHeader, RequestType, Score
 from fedatlas.report.site_verdict import Candidate
 from fedatlas.settings.dataset import DataSpec
 from fedatlas.settings.run import Settings
@@ -89,7 +89,7 @@ class SumsLearner(Learner):
         values, kept_round = self._last(turn)
         shared = self.member(values)
         test = self._score_on(self._trained_on.test, shared)
-        run = FinalMetrics(round=kept_round, val=self._score(values).value, test=test)
+        run = FinalMetrics(round=kept_round, val=self._validation_score(values), test=test)
         return beside_sums(self.settings, self._own, shared), run
 
     def conclude(self, turn: Turn, outcome: Outcome) -> Reply:
@@ -129,9 +129,13 @@ class SumsLearner(Learner):
         """What the site writes of the joint model, besides the model itself."""
         return {}
 
+    def _validation_score(self, values: np.ndarray) -> float | None:
+        return self._score_on(self._trained_on.val, self.member(values))
+
     def _score(self, values: np.ndarray) -> Score:
-        val = self._trained_on.val
-        return Score(value=self._score_on(val, self.member(values)), count=len(val))
+        """R² has no lower bound, and a score that is sent has."""
+        value = self._validation_score(values)
+        return Score(value=value and max(value, LEAST_SCORE), count=len(self._trained_on.val))
 
     @classmethod
     def _readable(cls, settings: Settings, data: SiteData) -> tuple[SiteData, np.ndarray]:

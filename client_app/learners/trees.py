@@ -13,7 +13,6 @@ from fedatlas.models.trees.boosting import BinnedRows
 from fedatlas.models.trees.histograms import HistogramGrower
 from fedatlas.models.trees.random_splits import RandomGrower
 from fedatlas.privacy.contributions import Contributions
-from fedatlas.protocol.messages import Score
 from fedatlas.settings.dataset import DataSpec
 from fedatlas.settings.run import Settings
 
@@ -53,12 +52,9 @@ class TreeLearner(SumsLearner):
             trees.take_back(trees.step - best_round, self._grower.settings.kept_trees)
         return trees.values, trees.step
 
-    def _score(self, values: np.ndarray) -> Score:
+    def _validation_score(self, values: np.ndarray) -> float | None:
         """Only the trees that are new since the last score are followed."""
-        rows = self._validation
-        return Score(
-            value=self._task.score(rows.follow(self._grower.trees(values)), rows.labels), count=len(rows.labels)
-        )
+        return self._task.score(self._validation.follow(self._grower.trees(values)), self._validation.labels)
 
     @cached_property
     def _training(self) -> BinnedRows:

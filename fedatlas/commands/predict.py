@@ -38,6 +38,7 @@ def register(subparsers: argparse._SubParsersAction) -> None:
     add("--reasons", type=int, metavar="N", help="give each alert its N strongest reasons, and what is behind them")
     add("--page", type=Path, metavar="FILE", help="gets the alerts as a page, with reasons and neighbourhoods")
     add("--allow-damage", action="store_true", help="score files that look damaged, with warnings in place of an error")
+    add("--horizon", type=float, metavar="TIME", help="for survival: the time to give the risk by (default: the last)")
     add("--strict", action="store_true", help="also fail if the data has merely shifted from that of training")
     parser.set_defaults(handler=predict)
 
@@ -67,7 +68,8 @@ def predict(arguments: argparse.Namespace) -> None:
     else:
         files = {"nodes": arguments.nodes, "edges": arguments.edges, "tables": arguments.tables}
         options = {
-            name: getattr(arguments, name) for name in ("use", "since", "unlabelled_only", "allow_damage", "strict")
+            name: getattr(arguments, name)
+            for name in ("use", "since", "unlabelled_only", "allow_damage", "strict", "horizon")
         }
         scores = model.predict(arguments.site, **files, **options, top=top, reasons=reasons)
     for warning in scores.warnings:

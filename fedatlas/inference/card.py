@@ -143,7 +143,7 @@ class Card:
         if isinstance(self.memory.calibrations.get(self.chosen), Interval):
             return Section("Calibration", sentences=list(_coverage(*bins)))
         sentences = [
-            f"{self.task.calibrated_columns} is the score after beta calibration on validation data. On the "
+            f"{self.task.calibrated_columns} is the score after calibration on validation data. On the "
             f"test rows its expected calibration error, over ten equally wide bins, is {calibration_error(bins):.3f}. "
             f"That of the raw score is {calibration_error(raw):.3f}.",
             f"The probabilities add up to {sum(one.rows * one.stated for one in bins):,.0f}, and the number observed "

@@ -19,7 +19,7 @@ from fedatlas.data.pyg_data import read_graph
 from fedatlas.data.tables.faults import listed
 from fedatlas.data.tables.frames import is_frame, mapped_like
 from fedatlas.data.tables.mapping import SiteMapping
-from fedatlas.data.tables.recipe import class_names
+from fedatlas.data.tables.recipe import class_names, label_of
 from fedatlas.datasets.opening import read_mapping
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.inference.alerts import MOST_REASONS, Alerts, refuse_too_many, start_time, waiting_rows, with_known_labels
@@ -59,8 +59,14 @@ class Model:
         columns = self.saved.ensemble.task.calibrated_columns
         return memory.lacks or f"This model gives no {columns}: its validation data had too few labels to calibrate on."
 
-    def predictor(self, use: str | None = None, mapping: SiteMapping | None = None) -> Predictor:
-        return Predictor(self.saved, self._received, use, mapping)
+    def predictor(
+        self, use: str | None = None, mapping: SiteMapping | None = None, horizon: float | None = None
+    ) -> Predictor:
+        saved = self.saved
+        if horizon is not None:
+            task = saved.ensemble.task.at_horizon(horizon, label_of(saved.preprocessing))
+            saved = replace(saved, ensemble=replace(saved.ensemble, task=task))
+        return Predictor(saved, self._received, use, mapping)
 
     def predict(
         self,
@@ -76,6 +82,7 @@ class Model:
         reasons: int | None = None,
         allow_damage: bool = False,
         strict: bool = False,
+        horizon: float | None = None,
     ) -> Scores:
         """Score a site's folder or a PyG `Data`, or else `nodes` and `edges` like those it was trained on.
 
@@ -87,8 +94,9 @@ class Model:
         `top` keeps only so many highest scores, in order. `reasons` makes the result `Alerts`, with up to so many
         reasons each: for the `top`, or else for all that are predicted positive.
         Files that look damaged are an error unless `allow_damage` is set. `strict` makes any other drift one too.
+        `horizon` is the time by which a survival model gives the risk. By default it is the last of its grid.
         """
-        predictor = self.predictor(use)
+        predictor = self.predictor(use, horizon=horizon)
         if self.task == "link":
             raise ConfigError("This model ranks links: call `suggest`.")
         are_tables = self.task == "node" and (data is None or isinstance(data, str | os.PathLike))
@@ -108,7 +116,7 @@ class Model:
             mapped_like(predictor.trained, nodes, edges, tables) if data is None else nullcontext(read_mapping(folder))
         )
         with mapped as mapping:
-            predictor = self.predictor(use, mapping)
+            predictor = self.predictor(use, mapping, horizon)
             unseen, found, own_ids = predictor.read(folder, allow_damage=allow_damage)
         if unseen.recipe.rehearsal and unseen.owners:
             unseen = replace(unseen, only=unseen.recipe.rehearsal.part)

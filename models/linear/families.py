@@ -45,6 +45,8 @@ class Family:
     ratio: str | None = "odds_ratio"
     #: Under privacy, a row counts in full while the second derivative is at most this share of `bounds`' first.
     usual_curvature = 0.45
+    #: Under privacy, the longest step. There is no going back, since the noise would hide that a step went too far.
+    trust_radius = np.inf
 
     def __init__(self, task: "Task[Any]", inputs: int, outputs: int) -> None:
         self.task, self.inputs, self.outputs = task, inputs, outputs
@@ -174,6 +176,7 @@ class Softmax(Family):
 class LeastSquares(Family):
     ratio = None
     usual_curvature = 1.1
+    trust_radius = 0.7 * _PRIVATE_REACH
 
     def bounded_derivatives(self, logits: np.ndarray, labels: np.ndarray) -> Iterator[Derivatives]:
         """Huber's loss, which has no bias while the errors are symmetric."""

@@ -15,7 +15,7 @@ from fedatlas.models.linear.settings import LinearSettings
 from fedatlas.models.solver import Solver
 
 #: No parameter moves further in a round. A Newton step for a rare input can be in the hundreds.
-LARGEST_STEP = 3.0
+_LARGEST_STEP = 3.0
 #: With this many events for each coefficient, the reported estimates have no penalty (Peduzzi et al. 1996).
 _EVENTS_A_COEFFICIENT = 10
 #: With fewer they have at most this one, under which a category's log odds ratio has a standard deviation of 2.
@@ -164,7 +164,7 @@ class Newton(LinearSolver):
 
 
 def shortened(step: np.ndarray) -> np.ndarray:
-    return np.asarray(step / max(np.abs(step).max() / LARGEST_STEP, 1))
+    return np.asarray(step / max(np.abs(step).max() / _LARGEST_STEP, 1))
 
 
 def packed(matrix: np.ndarray) -> np.ndarray:

@@ -34,6 +34,8 @@ _THRESHOLD = 2.5
 _DAMPING = 1.0
 #: Holds an intercept near its last value where the noise hides its curvature.
 _INTERCEPT_L2 = 0.1
+#: By this much the squared length of a last step, in standard errors, may pass the number of parameters.
+_SETTLED = 10
 
 
 class PrivateNewton(LinearSolver):
@@ -75,7 +77,10 @@ class PrivateNewton(LinearSolver):
             quadratic = self._quadratic(state, block, 0, distance)
             l2 = min(l2, WEAK_L2) if self.settings.l2 is None else l2
             covariance = quadratic.covariance(l2, quadratic.hessian)
-            yield Estimates(quadratic.minimum(l2), (covariance,), np.empty((len(covariance), 0)), l2, converged=True)
+            # Once the fit has settled, its steps are no longer than the noise makes them.
+            step = state.point[block] - state.anchor[block]
+            converged = bool(state.step > 1 and step @ damped.hessian @ step < len(step) + _SETTLED)
+            yield Estimates(quadratic.minimum(l2), (covariance,), np.empty((len(covariance), 0)), l2, converged)
 
     def _means(self, state: State, rows: Rows) -> Contributions:
         """Each row's direction, from which the inputs' means follow, and the task's tally of its label."""
@@ -180,6 +185,7 @@ class PrivateNewton(LinearSolver):
     def _step(self, state: State, block: int) -> None:
         quadratic = self._quadratic(state, block)
         step = shortened(quadratic.minimum(self._l2(quadratic)) - quadratic.point)
+        step /= max(np.linalg.norm(step) / self.family.trust_radius, 1)
         state.point[block] = state.fitted[block] = quadratic.point + step
 
     def _l2(self, quadratic: Quadratic) -> float:

@@ -128,3 +128,17 @@ def test_what_a_linear_model_cannot_do_is_refused_by_name():
     for override in ("strategy=ifca", "aggregation=async", "dataset=movielens", "fraction=0.5"):
         with pytest.raises(ConfigError, match="model=linear"):
             compose_settings(["model=linear", override])
+
+
+@pytest.mark.parametrize("epsilon", [None, 4])
+def test_a_fit_that_is_cut_short_says_so(epsilon):
+    rng, solver = np.random.default_rng(0), (private_solver if epsilon else solver_of)("classification", 2)
+    (estimates,) = solver.estimates(fitted(solver, [generated(rng, "classification", 2)], epsilon, rng, 2))
+    assert not estimates.converged
+
+
+def test_private_steps_do_not_swing_about_an_amount_that_the_inputs_nearly_give():
+    rng, solver = np.random.default_rng(0), private_solver("regression", 1)
+    inputs = rng.normal(size=(2000, 4)).astype(np.float32)
+    state = fitted(solver, [Rows(inputs, inputs[:, :1] + rng.normal(0, 0.15, (2000, 1)), None)], 8, rng)
+    assert slopes_and_errors(solver, state)[0] == pytest.approx([1, 0, 0, 0], abs=0.05)

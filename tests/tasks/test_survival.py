@@ -5,7 +5,9 @@ import pandas as pd
 import pytest
 from statsmodels.duration.hazard_regression import PHReg
 
+import fedatlas
 from fedatlas.data.tables.schema import Schema
+from fedatlas.errors import ConfigError
 from fedatlas.models.linear.families import Rows
 from fedatlas.report.tables import mean_score
 from fedatlas.tasks.concordance import concordance
@@ -102,6 +104,23 @@ def test_each_model_and_strategy_learns_who_dies_first(tmp_path, hospitals, job)
     noise = ["privacy.test_noise_seed=0"] if "dp" in job else []
     run = launch(["dataset=tables", sites, "compare_alone=false", *job.split(), *noise, f"output={tmp_path}"])
     assert run.results.metric == "c_index" and mean_score(run.results, "test") > 0.65
+
+
+def test_predict_gives_the_risk_by_a_horizon_with_reasons(tmp_path, hospitals):
+    site = linear_run(tmp_path / "run", hospitals, "compare_alone=true", "report=true").folder / "sites" / "h0"
+    model, table = fedatlas.load(site), followed(0)
+    assert {"linear", "trees"} <= set(model.names)
+    risks = model.predict(hospitals[0], horizon=20).to_pandas()
+    # Nobody is censored before day 20.
+    assert risks.prediction.mean() == pytest.approx((table.days <= 20).mean(), abs=0.04)
+    assert (risks.prediction < model.predict(hospitals[0]).to_pandas().prediction).all()
+    assert (np.diff(risks.filter(like="risk_").to_numpy()) > 0).all()
+    options = ("--horizon", "20", "--top", "3", "--reasons", "2", "--page", tmp_path / "alerts.html")
+    assert command("predict", site, hospitals[0], *options) == 0
+    assert "by days = 20" in (page := (tmp_path / "alerts.html").read_text()) and "age" in page
+    model.write_card(tmp_path / "card.html")
+    with pytest.raises(ConfigError, match="knows the times above 0 and up to"):
+        model.predict(hospitals[0], horizon=1000)
 
 
 def test_the_public_grid_has_round_times_and_the_duration_is_no_input(tmp_path):

@@ -47,6 +47,7 @@ KINDS = {
     "hospital": (neighbours.hospital, ("dataset=tables", *MOST_TRAIN)),
     "amounts": (partial(neighbours.hospital, task="regression"), ("dataset=tables", *MOST_TRAIN)),
     "several labels": (partial(neighbours.hospital, task="multilabel"), ("dataset=tables", *MOST_TRAIN)),
+    "survival": (partial(neighbours.hospital, task="survival"), ("dataset=tables", *MOST_TRAIN)),
     "database": (neighbours.database, ("dataset=tables", *MOST_TRAIN)),
     "log": (neighbours.log, ("dataset=transactions", "model=perceptron")),
     "images": (neighbours.images, ("dataset=images", *ALL_TRAIN)),
