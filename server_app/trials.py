@@ -51,7 +51,7 @@ def stages(given: Settings) -> list[Stage]:
 def starting_changes(given: Settings, sites: Sequence[SiteInfo]) -> list[Changes]:
     """Made with no trial. Sites with other columns or classes cannot run `fedadam`."""
     recipe = [] if given.dataset.kind == "tables" else [_recipe(given, sites)]
-    recipe = [*recipe, *_for_types(sites)] if adapts_model(given) else []
+    recipe = [*recipe, *_for_types(given, sites)] if adapts_model(given) else []
     name = given.strategy.name
     if len({site.spec for site in sites}) == 1:
         if "strategy" in given.adapt and name == "fedstar" and not _expects_structure(given):
@@ -80,7 +80,7 @@ def _recipe(given: Settings, sites: Sequence[SiteInfo]) -> Changes:
     return recipe
 
 
-def _for_types(sites: Sequence[SiteInfo]) -> list[Changes]:
+def _for_types(given: Settings, sites: Sequence[SiteInfo]) -> list[Changes]:
     """In a typed graph the nearest node of one's own type is two edges away.
 
     What comes from afar is a mean of means, and needs large weights. So dropout takes the place of most weight decay.
@@ -89,7 +89,11 @@ def _for_types(sites: Sequence[SiteInfo]) -> list[Changes]:
     if not spec.relations:
         return []
     has_words = (spec.num_features if spec.num_own_features is None else spec.num_own_features) >= WIDE_COLUMNS
-    return [{"model.layers": 3}, {"model.input_dropout": 0.7 if has_words else 0.3}, {"weight_decay": 0.002}]
+    changes: list[Changes] = [{"model.layers": 3}, {"weight_decay": 0.002}]
+    if not has_words:
+        return [*changes, {"model.input_dropout": 0.3}]
+    is_unscaled = given.model.scaling == "none"  # long rows make the first rounds swing
+    return [*changes, {"model.input_dropout": 0.7}, *([{"strategy.server_lr": 0.01}] if is_unscaled else [])]
 
 
 def _personal_rate(strategy: str, before: str) -> Changes:
@@ -115,7 +119,7 @@ def _root(given: Settings, best: Settings, sites: Sequence[SiteInfo]) -> list[Pr
 def _depth(given: Settings, best: Settings, sites: Sequence[SiteInfo]) -> list[Proposal]:
     """If a node's own row helps, the graph may help little. If not, more of it may."""
     if sites[0].spec.relations:  # a smaller model learns sooner, and would win a short trial unfairly
-        return [Proposal({"model.layers": 2}, CLEAR_GAIN), Proposal({"model.neighbours": False}, CLEAR_GAIN)]
+        return []
     if best.model.root or best.model.name == "sage":
         return [Proposal({"model.neighbours": False}), Proposal({"model.layers": 1})]
     return [Proposal({"model.layers": 3})]
