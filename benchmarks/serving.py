@@ -11,6 +11,7 @@ import csv
 import http.client
 import json
 import secrets
+import select
 import shutil
 import tempfile
 import threading
@@ -89,7 +90,9 @@ def served(model: fedatlas.Model, site: Path, header: list[str]) -> Iterator[tup
         server = web.server_for(web.build_app(service, token, 2**20))
         thread = threading.Thread(target=server.run, args=[[listener]])
         thread.start()
-        clients = defaultdict(lambda: http.client.HTTPConnection(*listener.getsockname()))
+        clients: dict[int, http.client.HTTPConnection] = defaultdict(
+            lambda: http.client.HTTPConnection(*listener.getsockname())
+        )
 
         def post(rows: Sequence[list[str]], reasons: int, over_http: bool) -> list[dict[str, Any]]:
             sent = [{"id": secrets.token_hex(8), "row": dict(zip(names, row, strict=True))} for row in rows]
@@ -97,10 +100,10 @@ def served(model: fedatlas.Model, site: Path, header: list[str]) -> Iterator[tup
                 request = Transactions.model_validate({"transactions": sent, "reasons": reasons})
                 return list(service.accept(request).model_dump()["transactions"])
             headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
-            client = clients[threading.get_ident()]
-            client.request(
-                "POST", "/transactions", json.dumps({"transactions": sent, "reasons": reasons}).encode(), headers
-            )
+            client, body = clients[threading.get_ident()], json.dumps({"transactions": sent, "reasons": reasons})
+            if client.sock and select.select([client.sock], [], [], 0)[0]:  # the server has closed an idle connection
+                client.close()
+            client.request("POST", "/transactions", body.encode(), headers)
             answer = json.load(client.getresponse())
             if "detail" in answer:
                 raise SystemExit(answer["detail"])

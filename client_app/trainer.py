@@ -24,6 +24,7 @@ from fedatlas.seeds import derive_seed
 from fedatlas.settings.run import Settings
 from fedatlas.strategies.client import ClientStrategy, SiteView
 from fedatlas.tasks.base import build_task, finite
+from fedatlas.tasks.loaders import Loader
 
 #: A backward pass costs about two forward ones.
 PASSES_PER_GRADIENT = 3
@@ -69,7 +70,7 @@ class Trainer:
         self.task = build_task(settings.chosen_task, settings.dataset.metric)
         adapter, self._has_batch_norm = adapter_in(self.network), bool(batch_norms(self.network))
         hops = settings.model.layers if adapter is None or adapter.trace.hops is None else adapter.trace.hops
-        self.loader = self.task.loaders[data.spec.level](settings, data, self.inputs, hops)
+        self.loader: Loader = resolve_name(self.task.loaders[data.spec.level])(settings, data, self.inputs, hops)
         self.training = self.loader.training
         #: The work so far, in forward passes of one example. Validation is left out: it is the same for every strategy.
         self.passes = 0
@@ -79,7 +80,7 @@ class Trainer:
         if graph not in self._inputs:
             if graph.num_nodes > self.settings.sample_above:  # a split by time has three, and each is large
                 self._inputs = {one: kept for one, kept in self._inputs.items() if one is self.data.train.graph}
-            self._inputs[graph] = self.task.inputs_class.for_model(
+            self._inputs[graph] = resolve_name(self.task.inputs_class).for_model(
                 self.settings.model, self.data.spec, graph, self.centre, self.device
             )
         return self._inputs[graph]

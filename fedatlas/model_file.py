@@ -11,17 +11,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.inference.memory import Memory
-from fedatlas.models.build import build_network
-from fedatlas.models.ensemble import Blend, Ensemble, Gnn, Predictor, Trees
+from fedatlas.models.ensemble import Blend, Ensemble, Gnn, Member, Trees
 from fedatlas.models.forest import Forest
 from fedatlas.models.linear.member import Linear
-from fedatlas.models.links.item_to_item import ItemToItem
 from fedatlas.registry import MODELS, TASKS, Registry
 from fedatlas.settings.dataset import DataSpec
 from fedatlas.storage.migrations import current_model
@@ -37,6 +34,8 @@ MODEL_FILE, LINKS_FILE = "model.safetensors", "links.data.safetensors"
 #: 6 added linear and item-to-item members, survival, and a blend's weights and intercepts.
 FORMAT_VERSION = 6
 _LINKS_FORMAT_VERSION = 1
+#: In place of a member's name: the one that the site kept.
+KEPT = "(kept)"
 #: The keys of a link model's preprocessing that name the site's users, items and terms.
 _NAMING_KEYS = ("terms", "synonyms")
 _NOTICE = "Do not share: this file was fitted to the site's own data, and is as sensitive as that data."
@@ -112,7 +111,8 @@ def _model_bytes(model: SiteModel, links_hash: str | None) -> bytes:
     return save(arrays, metadata={"fedatlas": json.dumps(description)})
 
 
-def read_model(path: Path) -> SiteModel:
+def read_model(path: Path, only: str | None = None) -> SiteModel:
+    """With `only`, a member's name or KEPT, networks that this member does not build on are left out."""
     try:
         with safe_open(path, "numpy") as file:
             description = json.loads(file.metadata()["fedatlas"])
@@ -127,6 +127,10 @@ def read_model(path: Path) -> SiteModel:
         if _digest(arrays) != description["arrays_sha256"]:
             raise ValueError("the arrays have changed")
         description = current_model(description, arrays, path)
+        if description["chosen"] not in (members := description["members"]):
+            raise ValueError("the chosen model is missing")
+        if (only := description["chosen"] if only == KEPT else only) in members:
+            description["members"] = _needed_by(str(only), members)
         model = _unpacked_model(description, arrays)
         if description["links_sha256"]:
             return _with_links(model, path.with_name(LINKS_FILE), description["links_sha256"])
@@ -135,6 +139,19 @@ def read_model(path: Path) -> SiteModel:
         raise DataError(f"Cannot read {path}: {error.strerror or error}.") from None
     except (SafetensorError, ValueError, KeyError, TypeError, AttributeError, RuntimeError):
         raise DataError(f"{path} is damaged, or is not a site's FedAtlas model. Copy it again from the run.") from None
+
+
+def _builds_on(entry: dict[str, Any]) -> set[str]:
+    return {name for name in (*entry.get("parts", ()), entry.get("fed_by"), entry.get("network")) if name}
+
+
+def _needed_by(name: str, members: dict[str, Any]) -> dict[str, Any]:
+    """A member comes after those that it builds on. Plain trees stay, since they tell a rehearsal's other sites."""
+    needed = {name}
+    for other, entry in reversed(members.items()):
+        if other in needed or (entry["kind"] == "trees" and not entry["fed_by"]):
+            needed |= {other, *_builds_on(entry)}
+    return {other: entry for other, entry in members.items() if other in needed}
 
 
 def _with_links(model: SiteModel, path: Path, expected_hash: str) -> SiteModel:
@@ -150,17 +167,17 @@ def _with_links(model: SiteModel, path: Path, expected_hash: str) -> SiteModel:
     return replace(model, links=stored["links"], preprocessing={**model.preprocessing, **stored["preprocessing"]})
 
 
-def _packed(member: Predictor) -> tuple[dict[str, Any], Arrays]:
+def _packed(member: Member) -> tuple[dict[str, Any], Arrays]:
     if isinstance(member, Blend):
         return {"kind": "blend", **asdict(member)}, {}
-    if isinstance(member, ItemToItem):
-        return {"kind": "item_to_item", **asdict(member)}, {}
     if isinstance(member, Linear):
         return {"kind": "linear"}, asdict(member)
     if isinstance(member, Trees):
         arrays = asdict(member.forest)
         arrays |= {} if member.columns is None else {"columns": member.columns}
         return {"kind": "trees", "fed_by": member.fed_by}, arrays
+    if not isinstance(member, Gnn):
+        return {"kind": "item_to_item", **asdict(member)}, {}
     arrays = {name: values.cpu().numpy() for name, values in member.network.state_dict().items()}
     if member.centre is not None:
         arrays["centre"] = member.centre
@@ -172,8 +189,6 @@ def _unpacked_model(description: dict[str, Any], arrays: Arrays) -> SiteModel:
     spec = DataSpec.model_validate(description["layout"])
     task = _section(description["task"], TASKS)
     ensemble = unpacked_members(description, arrays, Ensemble(spec, build_task(task)))
-    if description["chosen"] not in ensemble.members:
-        raise ValueError("the chosen model is missing")
     thresholds = {name: float(threshold) for name, threshold in description["thresholds"].items()}
     site, chosen, preprocessing = (description[key] for key in ("site", "chosen", "preprocessing"))
     memory = Memory.model_validate(description["memory"]) if description["memory"] else None
@@ -192,18 +207,28 @@ def _under(name: str, arrays: Arrays) -> Arrays:
     return {key.partition("/")[2]: array for key, array in arrays.items() if key.startswith(f"{name}/")}
 
 
-def _unpacked(entry: dict[str, Any], arrays: Arrays, earlier: Ensemble) -> Predictor:
-    if not {*entry.get("parts", ()), entry.get("fed_by"), entry.get("network")} <= {*earlier.members, None}:
+def _unpacked(entry: dict[str, Any], arrays: Arrays, earlier: Ensemble) -> Member:
+    if not _builds_on(entry) <= earlier.members.keys():
         raise ValueError("a member builds on one that is missing")
     if entry["kind"] == "blend":
         return Blend(tuple(entry["parts"]), tuple(entry.get("weights", ())), entry.get("shifts", {}))
     if entry["kind"] == "item_to_item":
+        from fedatlas.models.links.item_to_item import ItemToItem
+
         return ItemToItem(float(entry["penalty"]), float(entry["weight"]), entry["network"])
     if entry["kind"] == "linear":
         return Linear(**arrays)
     if entry["kind"] == "trees":
         columns = arrays.pop("columns", None)
         return Trees(Forest(**arrays), entry["fed_by"], columns)
+    return _unpacked_network(entry, arrays, earlier)
+
+
+def _unpacked_network(entry: dict[str, Any], arrays: Arrays, earlier: Ensemble) -> Gnn:
+    import torch
+
+    from fedatlas.models.build import build_network
+
     settings, centre = _section(entry["model"], MODELS), arrays.pop("centre", None)
     own_terms, own_relations = entry["own_rows"]
     network = build_network(settings, earlier.spec, entry["structure_width"], 0, (own_terms, own_relations))

@@ -1,23 +1,25 @@
 """A site's trained models by name. The report and `fedatlas predict` both score through here, so they agree."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Union
 
 import numpy as np
 
 from fedatlas.data.graph import Graph
 from fedatlas.data.storage import dense
-from fedatlas.models.base import Network
 from fedatlas.models.forest import Forest, own_inputs, tree_inputs
-from fedatlas.models.inputs import GraphInputs
 from fedatlas.models.linear.member import Linear
-from fedatlas.models.links.item_to_item import ItemToItem
 from fedatlas.settings.dataset import DataSpec
 from fedatlas.settings.model import ModelSettings
 
 if TYPE_CHECKING:
+    from fedatlas.models.base import Network
+    from fedatlas.models.inputs import GraphInputs
+    from fedatlas.models.links.item_to_item import ItemToItem
     from fedatlas.tasks.base import Task
 
 
@@ -51,7 +53,7 @@ class Blend:
     #: By part: the site's own intercepts, which are added to that part's logits.
     shifts: Mapping[str, Sequence[float]] = field(default_factory=dict)
 
-    def of(self, task: "Task[Any]", outputs_of: Callable[[str], np.ndarray]) -> np.ndarray:
+    def of(self, task: Task[Any], outputs_of: Callable[[str], np.ndarray]) -> np.ndarray:
         outputs = [
             task.shifted(outputs_of(part), np.array(self.shifts[part])) if part in self.shifts else outputs_of(part)
             for part in self.parts
@@ -59,14 +61,14 @@ class Blend:
         return np.asarray(np.average(outputs, axis=0, weights=self.weights or None))
 
 
-Predictor = Gnn | Trees | Linear | Blend | ItemToItem
+Member = Union[Gnn, Trees, Linear, Blend, "ItemToItem"]
 
 
 @dataclass
 class Ensemble:
     spec: DataSpec
-    task: "Task[Any]"
-    members: dict[str, Predictor] = field(default_factory=dict)
+    task: Task[Any]
+    members: dict[str, Member] = field(default_factory=dict)
     #: For a member that was trained without some of what crossed from other sites: the sources that it does read.
     reads: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
@@ -86,7 +88,7 @@ class Scorer:
             self._probabilities[name] = self._for(name)._score(self._ensemble.members[name])
         return self._probabilities[name]
 
-    def _for(self, name: str) -> "Scorer":
+    def _for(self, name: str) -> Scorer:
         """Trees and linear models ignore a column that was zero when they were fitted, so it need not be cleared."""
         sources, patches = self._ensemble.reads.get(name), self._graph.patches
         unread = [patch for source, patch in patches.items() if sources is not None and source not in sources]
@@ -109,7 +111,7 @@ class Scorer:
     def _aggregates(self) -> np.ndarray:
         return tree_inputs(self._graph, self._nodes, self._ensemble.spec)
 
-    def _score(self, member: Predictor) -> np.ndarray:
+    def _score(self, member: Member) -> np.ndarray:
         if isinstance(member, Blend):
             return member.of(self._ensemble.task, self.probabilities)
         if isinstance(member, Trees):
@@ -120,6 +122,8 @@ class Scorer:
         return self._ensemble.task.predict(member.network, self._gnn_inputs(member), self._nodes)
 
     def _gnn_inputs(self, gnn: Gnn) -> GraphInputs:
+        from fedatlas.models.inputs import GraphInputs  # it needs torch, which the other members do not
+
         if gnn.prepared:
             return gnn.prepared(self._graph)
         model, spec = gnn.settings, self._ensemble.spec

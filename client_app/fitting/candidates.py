@@ -14,7 +14,7 @@ from fedatlas.client_app.trainer import Trainer
 from fedatlas.data.graph import SiteData, Split
 from fedatlas.evaluation.folds import folds_of
 from fedatlas.evaluation.weighing import FittedCandidates, Outputs
-from fedatlas.models.ensemble import Ensemble, Predictor, Scorer, Trees
+from fedatlas.models.ensemble import Ensemble, Member, Scorer, Trees
 from fedatlas.models.settings import GcnSettings, PerceptronSettings
 from fedatlas.report.site_verdict import TREES_READING, Candidate
 from fedatlas.settings.across import Source
@@ -45,7 +45,7 @@ def beside_network(
     return fitter
 
 
-def beside_sums(settings: Settings, data: SiteData, shared: Predictor | None) -> "Fitter":
+def beside_sums(settings: Settings, data: SiteData, shared: Member | None) -> "Fitter":
     """For a run of trees or of a linear model. A log's windows leave a network nothing to add."""
     fitter = Fitter(settings, data)
     if shared:
@@ -74,7 +74,7 @@ class Fitter:
         is_of_tables = "agreed" in data.preprocessing or data.spec.target != "classification"
         self._has_trees = settings.compare_alone and (is_of_tables or not settings.model.by_gradient)
 
-    def add(self, name: Candidate, model: Predictor, held_out: np.ndarray | None = None) -> None:
+    def add(self, name: Candidate, model: Member, held_out: np.ndarray | None = None) -> None:
         """`held_out` is from `fit_best`, if the site's validation rows picked the model."""
         self._ensemble.members[name] = model
         self._held_out |= {} if held_out is None else {name: held_out}

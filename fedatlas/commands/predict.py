@@ -48,9 +48,10 @@ def predict(arguments: argparse.Namespace) -> None:
     _refuse_unfit_outputs(arguments)
     from fedatlas.inference.alerts import refuse_a_long_page
     from fedatlas.inference.model import Alerts, Scores, Suggestions, load
+    from fedatlas.model_file import KEPT
     from fedatlas.report.site_scores import csv_bytes
 
-    model, top, page = load(arguments.model), arguments.top, arguments.page
+    model, top, page = load(arguments.model, only=arguments.use or KEPT), arguments.top, arguments.page
     reasons = _USUAL_REASONS if page and arguments.reasons is None else arguments.reasons
     refuse_a_long_page((top or 0) if page else 0)
     scores: Scores | Suggestions

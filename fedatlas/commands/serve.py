@@ -41,12 +41,13 @@ def serve(arguments: argparse.Namespace) -> None:
     _refuse_unfit(arguments)
     from fedatlas.data.tables.loading import read_mapping
     from fedatlas.inference.model import load
+    from fedatlas.model_file import KEPT
     from fedatlas.serving import web
     from fedatlas.serving.journal import Journal
     from fedatlas.serving.service import Service, TableService
     from fedatlas.serving.tokens import token_in
 
-    site, model = arguments.site, load(arguments.model)
+    site, model = arguments.site, load(arguments.model, only=arguments.use or KEPT)
     service = TableService(model, arguments.use)
     read_mapping(site)  # so that no file is made in a folder that is no site's
     tls = arguments.cert and web.tls_context(arguments.cert, arguments.key)

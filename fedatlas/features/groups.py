@@ -21,6 +21,7 @@ from fedatlas.data.transactions.total_columns import total_inputs
 from fedatlas.features.phrases import (
     EvidenceQuery,
     FeatureGroup,
+    Holder,
     Phrase,
     as_score,
     column_groups,
@@ -142,14 +143,13 @@ def _of_a_log(recipe: Recipe, period: float | None) -> list[FeatureGroup]:
         *zip(layout.columns["totals"], total_inputs(tables, layout.horizon, period).values(), strict=True),
         *zip(layout.columns["history"], history_phrases(layout.horizon, edges.amount or ""), strict=True),
     ]
-    for holder, party, inputs in zip(
-        ("payer", "payee"), parties, layout.columns["parties"].reshape(2, -1), strict=True
-    ):
+    holders: tuple[Holder, ...] = ("payer", "payee")
+    for holder, party, inputs in zip(holders, parties, layout.columns["parties"].reshape(2, -1), strict=True):
         groups += column_groups(schema.columns, int(inputs[0]), holder, recipe, f"{party}'s ")
         placed.append((inputs[-1], Phrase(f"{party} is not this site's", "{}", show=yes_or_no)))
     told = Phrase("Score at the other site", "{}", lambda value: as_score(value) if value else math.nan)
     placed += [(place, told) for place in layout.columns["score"]]
     words = {"amount": own_name(edges.amount or "amount", recipe.mapping.edges, recipe)}
-    for end, party in zip(("payer", "payee"), parties, strict=True):
+    for end, party in zip(holders, parties, strict=True):
         words |= {end.capitalize(): party, end: party.lower()}
     return grouped(groups, [phrase.filled(**words)._replace(place=int(place)) for place, phrase in placed])

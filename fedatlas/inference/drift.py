@@ -138,7 +138,7 @@ class ExportCheck:
             yield Drift(
                 f"The {title} has a hole of {self._length(end - start)}: almost no rows lie between "
                 f"{self._day(start)} and {self._day(end)}. Rows are missing, or some have the wrong year.",
-                is_damage=True,
+                is_damage=end - start >= 2 * week,  # a shorter one may be a holiday
             )
         elif later := self._goes_on_without(title, then, now, 2 * longest):
             yield Drift(

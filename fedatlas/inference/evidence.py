@@ -10,6 +10,7 @@ from fedatlas.data.tables.records import Records
 from fedatlas.data.tables.schema import Column
 from fedatlas.data.transactions.patterns import LONGEST_CHAIN
 from fedatlas.datasets.splits import show_time
+from fedatlas.features.future import Visibility
 from fedatlas.features.phrases import Cell, EvidenceQuery, day, in_full, own_codes, own_name, yes_or_no
 from fedatlas.inference.reasons import MOST_SHOWN, Reason
 from fedatlas.io.zones import local_clock
@@ -68,6 +69,7 @@ class Evidence:
         self._recipe, self._records, self._edges = recipe, records, recipe.agreed.edges
         self._lanes, count = lanes or _lanes_of(records.edges), records.edges.shape[1]
         self._times = np.zeros(count) if records.edge_times is None else records.edge_times
+        self._reads = Visibility.of(recipe.agreed, records).reads
         self._rows = np.arange(count) if records.edge_rows is None else records.edge_rows
 
     def transaction_at(self, row: int) -> Subject:
@@ -158,7 +160,8 @@ class Evidence:
 
     def _touching(self, party: int, side: str) -> np.ndarray:
         ends = {"out": [0], "in": [1]}.get(side, [0, 1])
-        edges = np.sort(np.concatenate([self._lanes(end, party) for end in ends]), kind="stable")
+        lanes = ((end, self._lanes(end, party)) for end in ends)
+        edges = np.sort(np.concatenate([lane[self._reads[end, lane]] for end, lane in lanes]), kind="stable")
         return edges[np.diff(edges, prepend=-1) != 0]
 
     def _partners(self, edges: np.ndarray, party: int) -> np.ndarray:

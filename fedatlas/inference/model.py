@@ -23,12 +23,10 @@ from fedatlas.data.tables.recipe import class_names, label_of
 from fedatlas.datasets.opening import read_mapping
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.inference.alerts import MOST_REASONS, Alerts, refuse_too_many, start_time, waiting_rows, with_known_labels
-from fedatlas.inference.card import Card
 from fedatlas.inference.drift import rate_drift
 from fedatlas.inference.predictor import Predictor
 from fedatlas.model_file import LINKS_FILE, MODEL_FILE, SiteModel, read_model
 from fedatlas.models.ensemble import Gnn
-from fedatlas.models.links.suggestions import top_links
 from fedatlas.models.pyg.settings import Build, custom_model
 from fedatlas.report.site_scores import TRANSACTION_ID, Scores, Suggestions, write_output
 from fedatlas.settings.run import DATASET_KINDS
@@ -143,6 +141,8 @@ class Model:
 
     def write_card(self, path: PathLike) -> None:
         """One HTML page for a reviewer."""
+        from fedatlas.inference.card import Card
+
         write_output(_absolute(path), Card(self.saved, self._file).page().encode())
 
     def suggest(self, data: PathLike | None = None, *, top: int = 10, use: str | None = None) -> Suggestions:
@@ -150,6 +150,8 @@ class Model:
 
         They follow from the links in `data`, or else from those that the site had when it trained.
         """
+        from fedatlas.models.links.suggestions import top_links
+
         if self.task != "link":
             raise ConfigError("This model gives classes: call `predict`.")
         saved = self.saved
@@ -210,10 +212,11 @@ class Model:
         return predictor.predict_graph(graph, graph.ids)
 
 
-def load(path: PathLike, model: Build | None = None) -> Model:
+def load(path: PathLike, model: Build | None = None, *, only: str | None = None) -> Model:
     """`path` is a site's folder in a run, `RUN_DIR/sites/NAME`, or the model file in it.
 
     `model` is the function that `fedatlas.run` was given, if it was given one.
+    `only` names the one member that will be used. If that needs no network, torch is not imported.
     """
     place = _absolute(path)
     file = place / MODEL_FILE if place.is_dir() else place
@@ -223,10 +226,12 @@ def load(path: PathLike, model: Build | None = None) -> Model:
         hint = f" Here NAME is one of {listed(sites)}." if sites else ""
         raise DataError(f"There is no saved model at {place}. Name a site of a run, as in RUN_DIR/sites/NAME.{hint}")
     with custom_model(model):
-        saved = read_model(file)
+        saved = read_model(file, only)
     kinds = {one.settings.name for one in saved.ensemble.members.values() if isinstance(one, Gnn)}
     if model is not None and "custom" not in kinds:
-        raise ConfigError(f"{file} was trained with model={kinds.pop()}, and not by a function: leave model out.")
+        raise ConfigError(
+            f"{file} was trained with model={next(iter(kinds), 'trees')}, and not by a function: leave model out."
+        )
     return Model(saved, Received.beside(file), file)
 
 

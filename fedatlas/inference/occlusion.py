@@ -4,15 +4,20 @@ It needs only scores, so it serves trees, networks, blends and plug-ins alike. F
 takes the place of the log-odds, and of several labels the likeliest one is explained.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fedatlas.data.graph import Graph, Patch, simple_adjacency
 from fedatlas.models.ensemble import Ensemble, Gnn, Scorer
-from fedatlas.models.inputs import GraphInputs
+
+if TYPE_CHECKING:
+    from fedatlas.models.inputs import GraphInputs
 
 Inputs = Sequence[int]
 
@@ -90,6 +95,8 @@ class Occlusion:
 
     def _inputs(self, gnn: Gnn, graph: Graph) -> GraphInputs:
         """Only features change from pass to pass, and the rest is the dearer part."""
+        from fedatlas.models.inputs import GraphInputs
+
         if self._latest and graph.edges.size:
             self._latest = self._latest.refilled(graph, scaling=gnn.settings.scaling, centre=gnn.centre)
         else:

@@ -52,7 +52,7 @@ def hashed_cells(records: Records) -> dict[tuple[str, str], np.ndarray]:
         cells["role", "time"] = _bits(np.rint(times * 86_400_000) if records.times_are_dates else times)
     folded = np.frompyfunc(cache(fold), 1, 1)  # a model reads text so, whatever its letter case
     for name, values in records.edge_values.items():
-        cells["column", name] = _bits(folded(values) if values.dtype == object else values)
+        cells["column", name] = _bits(np.asarray(folded(values)) if values.dtype == object else values)
     return cells
 
 

@@ -1,4 +1,9 @@
-"""The task seam. A task holds no data, so the same one trains at a site and scores from a saved model."""
+"""The task seam. A task holds no data, so the same one trains at a site and scores from a saved model.
+
+Torch is imported where a network is used, so that trees and linear models score without it.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -6,23 +11,23 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
-import torch
 from scipy import special
-from torch import Tensor
 
 from fedatlas import metrics
 from fedatlas.data.graph import Split
 from fedatlas.errors import ConfigError, DivergedError
-from fedatlas.models.base import Network
-from fedatlas.models.inputs import GraphInputs
 from fedatlas.report.site_scores import Scores
 from fedatlas.settings.dataset import Metric, TaskLevel
 from fedatlas.settings.task import TaskSettings
 from fedatlas.tasks.calibration import Bin, Calibration, Fit, log_odds, reliability, scores_and_hits
-from fedatlas.tasks.loaders import Examples, GraphLoader, Loader, NodeLoader, RecordLoader
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from fedatlas.data.tables.schema import Label
+    from fedatlas.models.base import Network
+    from fedatlas.models.inputs import GraphInputs
+    from fedatlas.tasks.loaders import Examples, Loader
 
 SettingsT = TypeVar("SettingsT", bound=TaskSettings)
 
@@ -30,12 +35,13 @@ SettingsT = TypeVar("SettingsT", bound=TaskSettings)
 class Task(Generic[SettingsT]):
     """The network gives one logit for each class. A task says what they cost, and may change the rest."""
 
-    loaders: ClassVar[Mapping[TaskLevel, type[Loader]]] = {
-        "node": NodeLoader,
-        "record": RecordLoader,
-        "graph": GraphLoader,
+    #: By the level of the examples, and for a network's inputs: the paths of the classes that training uses.
+    loaders: ClassVar[Mapping[TaskLevel, str]] = {
+        "node": "fedatlas.tasks.loaders:NodeLoader",
+        "record": "fedatlas.tasks.loaders:RecordLoader",
+        "graph": "fedatlas.tasks.loaders:GraphLoader",
     }
-    inputs_class: ClassVar[type[GraphInputs]] = GraphInputs
+    inputs_class: ClassVar[str] = "fedatlas.models.inputs:GraphInputs"
     #: Private trees send the second derivative this many times as large, to share the noise well between the two.
     stretch: ClassVar[float] = 3.0
     #: The task's words: what the model does, what a reason's weight measures, and what `calibrate` adds to the scores.
@@ -90,13 +96,13 @@ class Task(Generic[SettingsT]):
         return reliability(fit(scores) if fit else scores, hits)
 
     def scores(
-        self, ids: np.ndarray, outputs: np.ndarray, classes: tuple[Any, ...], label: "Label | None", fit: Any = None
+        self, ids: np.ndarray, outputs: np.ndarray, classes: tuple[Any, ...], label: Label | None, fit: Any = None
     ) -> Scores:
         """The outputs as users get them. `label` is the schema's, and `fit` is from `calibrate`."""
         scores = Scores(ids, outputs, classes, extra=self.columns(outputs))
         return replace(scores, calibrated=fit(scores.scores)) if fit else scores
 
-    def at_horizon(self, horizon: float, label: "Label | None") -> Self:
+    def at_horizon(self, horizon: float, label: Label | None) -> Self:
         """The task with scores and reasons for the risk by this time."""
         raise ConfigError("--horizon is for a model that was trained with --task survival.")
 
@@ -149,10 +155,12 @@ class Task(Generic[SettingsT]):
 
         return lambda weights: np.array(list(map(score, weights.T)))
 
-    @torch.no_grad()
     def predict(self, network: Network, inputs: GraphInputs, rows: np.ndarray) -> np.ndarray:
         """In float64, so that confident scores do not round to a tie."""
-        return self.probabilities(network(inputs).logits[rows].double()).cpu().numpy()
+        import torch
+
+        with torch.no_grad():
+            return self.probabilities(network(inputs).logits[rows].double()).cpu().numpy()
 
     def evaluate(self, network: Network, inputs: GraphInputs, split: Split) -> float | None:
         return self.score(finite(self.predict(network, inputs, split.nodes)), split.labels)

@@ -1,13 +1,19 @@
 """One class for each node, record or graph, by cross-entropy."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
-from torch import Tensor
-from torch.nn import functional
 
 from fedatlas import metrics
 from fedatlas.settings.task import ClassificationSettings
 from fedatlas.tasks.base import Task
-from fedatlas.tasks.loaders import Examples, Loader
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from fedatlas.tasks.loaders import Examples, Loader
 
 
 class Classification(Task[ClassificationSettings]):
@@ -16,9 +22,13 @@ class Classification(Task[ClassificationSettings]):
         return self.metric == "average_precision"
 
     def losses(self, logits: Tensor, labels: Tensor) -> Tensor:
+        from torch.nn import functional
+
         return functional.cross_entropy(logits, labels, reduction="none")
 
     def loss(self, logits: Tensor, batch: Examples, loader: Loader) -> Tensor:
+        from torch.nn import functional
+
         return functional.cross_entropy(logits.index_select(0, batch.nodes), batch.labels, loader.class_weights)
 
     def weighted_score(self, probabilities: np.ndarray, labels: np.ndarray) -> metrics.WeightedScore:

@@ -80,8 +80,8 @@ class LinkLoader(Loader):
 
 
 class LinkPrediction(Task[LinkPredictionSettings]):
-    loaders: ClassVar[Mapping[TaskLevel, type[Loader]]] = {"link": LinkLoader}
-    inputs_class = LinkInputs
+    loaders: ClassVar[Mapping[TaskLevel, str]] = {"link": "fedatlas.tasks.links:LinkLoader"}
+    inputs_class = "fedatlas.models.links.context:LinkInputs"
 
     def loss(self, logits: Tensor, batch: Examples, loader: Loader) -> Tensor:
         """A softmax over the candidates. Each query weighs the same, however many answers it has."""

@@ -1,18 +1,22 @@
 """Several labels for each node or graph, each a yes or a no. One that is unknown costs nothing and is not scored."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import special
-from torch import Tensor
-from torch.nn import functional
 
 from fedatlas import metrics
 from fedatlas.report.site_scores import Scores
 from fedatlas.settings.task import MultilabelSettings
 from fedatlas.tasks.base import Task
 from fedatlas.tasks.calibration import Bin, LabelCalibrations, reliability
-from fedatlas.tasks.loaders import Examples, Loader
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from fedatlas.tasks.loaders import Examples, Loader
 
 #: Private trees size their noise for a row that has this many labels wholly wrong. A worse row counts for less.
 _WRONG_AT_ONCE = 4
@@ -51,6 +55,8 @@ class Multilabel(Task[MultilabelSettings]):
     scarce = "labels with the rarer answer"
 
     def losses(self, logits: Tensor, labels: Tensor) -> Tensor:
+        from torch.nn import functional
+
         known = (~labels.isnan()).to(logits.dtype)
         return functional.binary_cross_entropy_with_logits(logits, labels.nan_to_num(), known, reduction="none").sum(1)
 

@@ -1,11 +1,11 @@
 """An amount for each node or graph. Outputs and labels are on the standardised scale that the schema states."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from torch import Tensor
-from torch.nn import functional
 
 from fedatlas import metrics
 from fedatlas.data.tables.schema import Label
@@ -14,7 +14,11 @@ from fedatlas.settings.task import RegressionSettings
 from fedatlas.targets.amounts import as_amounts, as_written
 from fedatlas.tasks.base import Task
 from fedatlas.tasks.calibration import COVERAGE, Bin, Interval
-from fedatlas.tasks.loaders import Examples, Loader
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from fedatlas.tasks.loaders import Examples, Loader
 
 #: In standard deviations. A larger error costs in proportion, so that one mistyped amount cannot steer the fit.
 _SQUARED_UP_TO = 3.0
@@ -64,6 +68,8 @@ class Regression(Task[RegressionSettings]):
     scarce = "amounts"
 
     def losses(self, logits: Tensor, labels: Tensor) -> Tensor:
+        from torch.nn import functional
+
         return functional.huber_loss(logits, labels, reduction="none", delta=_SQUARED_UP_TO)[:, 0]
 
     def loss(self, logits: Tensor, batch: Examples, loader: Loader) -> Tensor:

@@ -136,3 +136,10 @@ def test_a_shift_is_a_warning(clinic):
     assert re.search("The scale of '(lab.)?amount'", drift) and "'77'" in drift
     with pytest.raises(fedatlas.DataError, match="The scale of"):
         clinic.predict(tables, strict=True)
+
+
+def test_a_pause_that_may_be_a_holiday_is_a_warning(clinic):
+    tables = clinic.next_month()
+    rows = tables[clinic.events]
+    drift = clinic.predict(tables | {clinic.events: rows[~rows.time.between(stamp(190), stamp(199))]}).drift
+    assert drift and all("has a hole" in one for one in drift)

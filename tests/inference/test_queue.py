@@ -1,5 +1,8 @@
 """Alerts as a work queue: which rows they are, and what they say of each."""
 
+import subprocess
+import sys
+
 import pytest
 
 import fedatlas
@@ -67,3 +70,13 @@ def test_a_choice_that_cannot_be_made_is_named(clinic_as):
         clinic.model.predict(clinic.site, since="03/04/2024")
     late = clinic.model.predict(clinic.site, since="2030-01-01", top=5, reasons=1)
     assert not len(late) and "No row is as late" in late.warnings[0]
+
+
+def test_trees_score_and_give_reasons_without_torch(accounts, tmp_path):
+    options = [accounts.folder, accounts.site, "--use", "trees", "--top", 5, "--reasons", 2]
+    program = "import sys; from fedatlas.cli import main; sys.exit(main(sys.argv[1:]) or 'torch' in sys.modules)"
+    subprocess.run(
+        [sys.executable, "-c", program, "predict", *map(str, options), "--out", tmp_path / "a.csv"], check=True
+    )
+    expected = accounts.model.predict(accounts.site, use="trees", top=5).scores.tolist()
+    assert [float(row["score"]) for row in read_csv(tmp_path / "a.csv")] == expected

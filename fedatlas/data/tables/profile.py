@@ -181,7 +181,10 @@ def columns_read(schema: Schema) -> Mapping[str, Sequence[Column]]:
         kind = "category" if values else "text" if kind == "category" else "date" if kind == "offset" else kind
         return Column.model_construct(name=name, type=kind, values=values)
 
-    paths = [*(column.feature.path for column in schema.columns if column.feature), layout.as_of and layout.as_of.path]
+    paths = [
+        *(column.feature.path for column in schema.columns if column.feature),
+        layout.as_of.path if layout.as_of else (),
+    ]
     passed = dict.fromkeys([layout.examples, *(step.end for path in paths for step in layout.steps(path))])
     labels = {(layout.examples, name) for name in schema.label.columns}
     return {table: [as_column(table, name) for name in codes[table] if (table, name) not in labels] for table in passed}
