@@ -24,7 +24,7 @@ from benchmarks.protocol import journal_of, parser_for, print_table, spread
 from fedatlas.data.graph import Place, SiteData, Split
 from fedatlas.data.sources import load_site
 from fedatlas.data.storage import dense
-from fedatlas.models.forest import own_inputs, tree_inputs
+from fedatlas.models.forest import input_count, own_inputs, tree_inputs
 from fedatlas.registry import parse_settings
 from fedatlas.report.site_verdict import VERDICT_FILE, Comparison
 from fedatlas.schema.init import init_site
@@ -40,7 +40,7 @@ PEERS = ("Linear, alone", "Boosted, alone", "Linear, pooled", "Boosted, pooled")
 SPLIT_NOISE = ("privacy=dp", "privacy.aggregation=secure")
 FEWEST_PATIENTS, SHUFFLED_HOSPITALS = 50, 10
 #: The boosted peer is left out on wider inputs, which are bags of words.
-MOST_TREE_INPUTS = 1000
+MOST_TREE_INPUTS = 2500
 
 
 def _plain(folder: str, label: str) -> InitOptions:
@@ -209,7 +209,7 @@ def peer_scores(run: Path) -> dict[str, list[float | None]]:
                 PEERS[::2], _peer(linear, lambda one: dense(own_inputs(one.graph, one.nodes)), sites, task), strict=True
             )
         )
-        if spec.num_features <= MOST_TREE_INPUTS:
+        if input_count(spec) <= MOST_TREE_INPUTS:
             found |= zip(
                 PEERS[1::2],
                 _peer(boosted, lambda one: tree_inputs(one.graph, one.nodes, spec), sites, task),

@@ -15,7 +15,7 @@ from fedatlas.settings.privacy import DpSettings, Terms
 from fedatlas.settings.run import Settings
 
 #: Under differential privacy. The noise in a Hessian, and the work on it, grow with its side.
-_MOST_COEFFICIENTS = 300
+_MOST_COEFFICIENTS = 2048
 #: The least and most of the budget for the pooled gain, and the noise in it that is aimed at.
 _GAIN_SHARES, _GAIN_NOISE = (0.01, 0.25), 0.015
 #: Noise in the pooled gain above this would hide a usual gain, so no budget is worth spending to reach it.
@@ -46,7 +46,7 @@ def with_open_model(settings: Settings, given: Collection[str]) -> Settings:
 
 
 def on_terms(settings: Settings, asked: Sequence[Terms]) -> Settings:
-    """The settings with nothing of `privacy.open` left. Tables of few inputs and no edges get a linear model."""
+    """The settings with nothing of `privacy.open` left. Tables that have no edges, and are not too wide, get a linear model."""
     privacy, counts = settings.privacy, [terms.coefficients for terms in asked]
     assert isinstance(privacy, DpSettings)
     settings = settings.replaced(privacy=privacy.settled(asked))
