@@ -14,19 +14,20 @@ from sklearn.base import clone
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
 
-import fedatlas
 from benchmarks import hospitals
 from benchmarks.across import quietly
 from benchmarks.databases import DATABASES
 from benchmarks.journal import Journal, require
 from benchmarks.natural_sites import webkb
 from benchmarks.protocol import journal_of, parser_for, print_table, spread
+from fedatlas.api import RunRequest, launch
 from fedatlas.data.graph import Place, SiteData, Split
 from fedatlas.data.sources import load_site
 from fedatlas.data.storage import dense
 from fedatlas.models.forest import input_count, own_inputs, tree_inputs
 from fedatlas.registry import parse_settings
 from fedatlas.report.site_verdict import VERDICT_FILE, Comparison
+from fedatlas.report.watchers import Watcher
 from fedatlas.schema.init import init_site
 from fedatlas.schema.options import InitOptions
 from fedatlas.storage.results import read_config
@@ -224,14 +225,16 @@ def _mean(scores: Sequence[float | None]) -> float:
 
 def run_case(case: Case, seed: int, root: Path, scratch: Path) -> dict[str, Any]:
     """Plain means over the sites that have a test score."""
-    placed: dict[str, Any] = {"seed": seed, "output": scratch / "run", "report": False, "quiet": True}
-    run = fedatlas.run(*case.overrides, **case.prepare(root, scratch, seed), **placed)
+    given = case.prepare(root, scratch, seed) | {"seed": seed, "output": scratch / "run", "report": False}
+    with RunRequest.of(case.overrides, given.pop("data", None), given).composed() as settings:  # it holds the data
+        run = launch(settings, Watcher())
+        peers = peer_scores(run.folder)
     sites, pooled = run.results.sites, run.results.pooled_gain
     scores = {
         name: [getattr(site, key) for site in sites]
         for name, key in (("Shared", "test"), ("Kept", "chosen"), ("Own", "alone"))
     }
-    scores |= peer_scores(run.folder)
+    scores |= peers
     outcomes = [Comparison.model_validate_json(file.read_bytes()).outcome for file in run.folder.rglob(VERDICT_FILE)]
     means = {name: _mean(own[: 1 if case.shuffled else None]) for name, own in scores.items()}
     return {"means": means, "outcomes": outcomes, "pooled": pooled and pooled.model_dump(), "model": run.results.model}

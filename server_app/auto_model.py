@@ -46,7 +46,7 @@ def with_open_model(settings: Settings, given: Collection[str]) -> Settings:
 
 
 def on_terms(settings: Settings, asked: Sequence[Terms]) -> Settings:
-    """The settings with nothing of `privacy.open` left. Tables that have no edges, and are not too wide, get a linear model."""
+    """The settings with nothing of `privacy.open` left. Tables with no edges get a linear model, if it fits."""
     privacy, counts = settings.privacy, [terms.coefficients for terms in asked]
     assert isinstance(privacy, DpSettings)
     settings = settings.replaced(privacy=privacy.settled(asked))

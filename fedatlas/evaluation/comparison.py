@@ -31,7 +31,7 @@ from fedatlas.settings.run import Settings
 from fedatlas.settings.tables import RecordsSettings
 
 #: Resampling a handful of positives understates the error, so this much over their number is added to it.
-_ERROR_OF_ONE_POSITIVE = 0.25
+_ERROR_OF_ONE_POSITIVE = 0.15
 
 
 class Assessment:
