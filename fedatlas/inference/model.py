@@ -118,6 +118,8 @@ class Model:
             unseen, found, own_ids = predictor.read(folder, allow_damage=allow_damage)
         if unseen.recipe.rehearsal and unseen.owners:
             unseen = replace(unseen, only=unseen.recipe.rehearsal.part)
+        if unlabelled_only and predictor.trained.mapping.labels and not mapping.labels:
+            raise ConfigError("This site's labels are in a file of their own, so --unlabelled-only needs its folder.")
         start = None if since is None else start_time(since, unseen, mapping)
         prediction = predictor.predict(unseen)
         scores, drift, usual = prediction.scores, list(found), self.saved.memory and self.saved.memory.alert_rate

@@ -99,8 +99,13 @@ class Predictor:
         def note(tables: SiteTables) -> None:
             look(tables)
             notes.update(codes=unknown_codes(recipe.agreed, tables), has_labels=tables.has_labels)
-            columns = transaction_id_columns(recipe.mapping) if recipe.agreed.predict == "edges" else ()
-            if columns and tables.edges and all(map(tables.edges.table.find, columns)):
+            columns = _id_columns(recipe.mapping) or _id_columns(self.trained.mapping)
+            if (
+                recipe.agreed.predict == "edges"
+                and columns
+                and tables.edges
+                and all(map(tables.edges.table.find, columns))
+            ):
                 notes["ids"] = transaction_ids(tables.edges.table, columns)
 
         unseen, drift = read_unseen(self.trained, folder, recipe.mapping, note), []
@@ -193,7 +198,7 @@ class Predictor:
         return replace(received, told=Told.joined([*told, received.told]))
 
 
-def transaction_id_columns(mapping: SiteMapping) -> tuple[str, ...]:
+def _id_columns(mapping: SiteMapping) -> tuple[str, ...]:
     """The columns of the edge table that hold the site's own id of each row, if the mapping knows any."""
     if mapping.labels and mapping.labels.of == "edges":
         return mapping.labels.id

@@ -7,8 +7,8 @@ import pytest
 
 import fedatlas
 from tests.across_support import does
-from tests.inference.exports import TRAINED, stamp, written
-from tests.tables_support import read_csv
+from tests.inference.exports import OPTIONS, TRAINED, exported, stamp, written
+from tests.tables_support import read_csv, run_tables
 
 
 def examples_of(clinic, tables):
@@ -80,3 +80,17 @@ def test_trees_score_and_give_reasons_without_torch(accounts, tmp_path):
     )
     expected = accounts.model.predict(accounts.site, use="trees", top=5).scores.tolist()
     assert [float(row["score"]) for row in read_csv(tmp_path / "a.csv")] == expected
+
+
+def test_labels_in_a_file_of_their_own_count_for_the_folder(tmp_path):
+    rows = exported("log", TRAINED)["edges"]
+    rows[["tx_id", "bad"]][rows.bad != ""].to_csv(labels := tmp_path / "labels.csv", index=False)
+    files = written(tmp_path, "log", {"edges": rows.drop(columns="bad")})
+    does("init", *files, *OPTIONS["log"], "--labels", labels, "--labels-id", "tx_id", "--out", tmp_path / "site")
+    run = run_tables(tmp_path, [tmp_path / "site"], "sites=1", "model=trees", "compare_alone=false")
+    model = fedatlas.load(run.folder / "sites/site")
+    waiting = model.predict(tmp_path / "site", unlabelled_only=True).columns()
+    assert waiting["transaction_id"].tolist() == rows.tx_id[rows.bad == ""].tolist()
+    assert model.predict(edges=files[1]).columns()["transaction_id"].tolist() == rows.tx_id.tolist()
+    with pytest.raises(fedatlas.ConfigError, match="needs its folder"):
+        model.predict(edges=files[1], unlabelled_only=True)

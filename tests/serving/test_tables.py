@@ -50,6 +50,7 @@ def test_one_row_with_no_edges_is_scored(model):
         ({"nodes": table(NODES)}, "with an edge table, so it needs one"),
         ({"nodes": table([*NODES, ["short"]]), "edges": table(EDGES)}, "row 121: 1 values for 6 columns"),
         ({"nodes": table(changed(NODES, "balance", lambda _: "much")), "edges": table(EDGES)}, "'balance'"),
+        ({"nodes": table(changed(NODES[:3], "country", lambda _: "x" * 140_000)), "edges": table(EDGES)}, "131,072"),
         ({"tables": {"other": table(NODES)}}, "reads no table 'other'"),
     ],
 )
