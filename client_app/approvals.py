@@ -1,7 +1,6 @@
 """Jobs that wait for the site's operator, and the operator's decisions. Each is kept in its job's folder."""
 
 import logging
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,7 +14,7 @@ from fedatlas.settings.adapt import AUTO_STRATEGIES
 from fedatlas.settings.run import Settings
 from fedatlas.settings.site import RUNS_FOLDER
 from fedatlas.storage.audit import config_hash
-from fedatlas.storage.versioned import Stored
+from fedatlas.storage.versioned import Stored, now_in_utc
 
 Decision = Literal["held", "approved", "declined"]
 
@@ -76,9 +75,9 @@ def objection(site: Path, name: str, header: RequestHeader, asked: Settings | No
         # The operator is not troubled with a job that the policy or the budget would refuse.
         PrivacyContext(asked, header, policy, simulated=False).attach(name, site / LEDGER_FILE, joined=False)
         operator = asked.runtime.operator
-        Approval(job=header.job, asked_by=operator, asked_at=_now(), settings=asked.model_dump(mode="json")).write(
-            folder
-        )
+        Approval(
+            job=header.job, asked_by=operator, asked_at=now_in_utc(), settings=asked.model_dump(mode="json")
+        ).write(folder)
         logger.warning("A job waits for approval: `fedatlas jobs list` shows it.", extra={"job": header.job})
     return "held"
 
@@ -92,10 +91,6 @@ def decide(site: Path, job: str, state: Decision, operator: str) -> Approval:
     approval = Approval.read(folder) if (folder / Approval.file_name).exists() else Approval(job=folder.name)
     if state == "approved" and approval.settings is None:
         raise ConfigError(f"Job {folder.name} was never held, so there is nothing to approve.")
-    approval = approval.model_copy(update={"state": state, "decided_by": operator, "decided_at": _now()})
+    approval = approval.model_copy(update={"state": state, "decided_by": operator, "decided_at": now_in_utc()})
     approval.write(folder)
     return approval
-
-
-def _now() -> str:
-    return datetime.now(UTC).isoformat(timespec="seconds")

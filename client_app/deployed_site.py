@@ -12,9 +12,8 @@ from filelock import FileLock
 from fedatlas.client_app.approvals import objection
 from fedatlas.client_app.file_store import STATE_FILE, FileStore
 from fedatlas.client_app.gate import guarded
-from fedatlas.client_app.host import RealHost, read_row_by_row
+from fedatlas.client_app.host import PrivacyPaths, RealHost, read_row_by_row
 from fedatlas.client_app.outcome import keep_outcome, note_round
-from fedatlas.client_app.privacy_paths import PrivacyPaths
 from fedatlas.client_app.site import Site
 from fedatlas.data import sources
 from fedatlas.data.graph import Place

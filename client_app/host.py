@@ -8,11 +8,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from fedatlas.client_app.privacy_paths import PrivacyPaths
 from fedatlas.client_app.stand_in import log_hidden, without_rows
 from fedatlas.data import sources
 from fedatlas.data.graph import Place, SiteData
@@ -20,6 +19,7 @@ from fedatlas.errors import ConfigError
 from fedatlas.model_file import MODEL_FILE
 from fedatlas.privacy.identity import public_hex, read_key, read_roster
 from fedatlas.privacy.ledger import LEDGER_FILE
+from fedatlas.privacy.policy import policy_file
 from fedatlas.privacy.receipts import LedgerKey, cipher_of
 from fedatlas.settings.allow_list import SPLIT_KEYS
 from fedatlas.settings.dataset import DatasetSettings, OwnDataSettings
@@ -115,6 +115,18 @@ def _split_secret(site: Path) -> int:
     """It comes from the key of the receipts, which lasts from job to job and is in every backup."""
     cipher_of(site)  # makes that key if there is none yet
     return int.from_bytes(hmac.digest(bytes.fromhex(LedgerKey.read(site).secret), b"split", "sha256"))
+
+
+@dataclass(frozen=True)
+class PrivacyPaths:
+    """A real site is given both by its owner. No path that comes from the server ever takes their place."""
+
+    policy: Path
+    ledger: Path
+
+    @classmethod
+    def of(cls, folder: Path) -> Self:
+        return cls(policy_file(folder), folder / LEDGER_FILE)
 
 
 @dataclass(frozen=True)

@@ -21,10 +21,10 @@ from fedatlas.client_app.snapshots import Snapshots
 from fedatlas.client_app.stand_in import log_hidden, without_rows
 from fedatlas.client_app.store import Store
 from fedatlas.client_app.terms import own_terms
-from fedatlas.client_app.trainer import pick_device
 from fedatlas.client_app.trials import switch_trial
 from fedatlas.data.across.received import RECEIVED_FILE, REFRESHED_FILE, Received
 from fedatlas.errors import ConfigError
+from fedatlas.models.devices import pick_device
 from fedatlas.models.features import mean_row
 from fedatlas.models.memory import refuse_too_large_for_site
 from fedatlas.privacy.masks import Masks

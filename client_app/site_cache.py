@@ -36,7 +36,3 @@ class SiteCache(threading.local):
 
 
 cache = SiteCache()
-
-
-def clear_site_cache() -> None:
-    cache.clear()

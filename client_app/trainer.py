@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import cache
 from pkgutil import resolve_name
 
 import numpy as np
@@ -10,10 +9,11 @@ import torch
 from torch import Tensor
 
 from fedatlas.data.graph import Graph, SiteData, Split
-from fedatlas.errors import ConfigError, DivergedError
+from fedatlas.errors import DivergedError
 from fedatlas.models.adam import Adam
 from fedatlas.models.batch_norm import batch_norms, recalibrate
 from fedatlas.models.build import build_network
+from fedatlas.models.devices import pick_device
 from fedatlas.models.ensemble import Gnn
 from fedatlas.models.flat import FlatParameters
 from fedatlas.models.inputs import GraphInputs
@@ -29,22 +29,6 @@ from fedatlas.tasks.loaders import Loader
 #: A backward pass costs about two forward ones.
 PASSES_PER_GRADIENT = 3
 CALIBRATION_BATCHES = 4
-
-
-def pick_device(choice: str) -> torch.device:
-    device = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if choice == "auto" else choice)
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise ConfigError(f"device={choice}, but this site sees {torch.cuda.device_count()} CUDA device(s).")
-    if device.type == "cuda":
-        _keep_to_compiled_kernels()
-    return device
-
-
-@cache
-def _keep_to_compiled_kernels() -> None:
-    """From 2.13, torch gives outer products to Triton, which needs a C compiler and Python's headers at run time."""
-    if triton := getattr(getattr(torch.backends, "python_native", None), "triton", None):
-        triton.enabled = False
 
 
 @dataclass

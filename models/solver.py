@@ -8,11 +8,6 @@ import numpy as np
 class Solver(ABC):
     """It holds no model. `values` is one group's model, as the flat float32 vector that the server sends."""
 
-    @property
-    def lag(self) -> int:
-        """How many rounds pass before a group's own sums show in its scores."""
-        return 0
-
     @abstractmethod
     def start(self) -> np.ndarray:
         """The values of round 1."""

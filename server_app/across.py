@@ -14,8 +14,6 @@ from fedatlas.protocol.messages import (
     AcrossStep,
     Arrays,
     Calendar,
-    Cohort,
-    Peer,
     Periods,
     Request,
     RequestHeader,
@@ -82,8 +80,8 @@ def let_cross(federation: Federation, folder: Path) -> None:
         earlier = Added.read(folder, "").periods.spans if settings.refresh else {}
         Added(periods=periods.model_copy(update={"spans": earlier | periods.spans})).write(folder)
     elif periods:
-        _note(
-            federation, "No new period has closed, so the totals stay as they were. Give the new end as dataset.as_of."
+        federation.announce(
+            "No new period has closed, so the totals stay as they were. Give the new end as dataset.as_of."
         )
 
 
@@ -100,7 +98,7 @@ def _pass_on_edges(federation: Federation) -> None:
     if out := [site for site in federation.sites if site not in inboxes]:
         what = federation.settings.across.edges
         needs = "two sites whose policies allow it, and who have pinned each other's banks"
-        _note(federation, f"No {what} crossed to or from {', '.join(out)}: that takes {needs}.")
+        federation.announce(f"No {what} crossed to or from {', '.join(out)}: that takes {needs}.")
 
 
 def _add_up(federation: Federation, periods: Periods) -> None:
@@ -140,18 +138,8 @@ def _delivered(federation: Federation, step: AcrossStep, inboxes: Inboxes) -> In
 def _ask(
     federation: Federation, step: AcrossStep, inboxes: Inboxes, periods: Periods | None = None
 ) -> dict[str, Arrays]:
-    cohort = Cohort(peers=tuple(Peer(name=site, key=federation.keys[site]) for site in inboxes))
+    cohort = federation.cohort_of(inboxes)
     header = RequestHeader(type=RequestType.ACROSS, job=federation.job, step=step, cohort=cohort, periods=periods)
     requests = {site: Request(header, arrays) for site, arrays in inboxes.items()}
-    sound = {}
-    for site, reply in federation.exchange.ask(requests, 1 if periods else federation.settings.quorum).items():
-        if reply.header.failure:
-            federation.roster.fail(site, 0, reply.header.failure)
-        else:
-            sound[site] = reply.arrays
-    return sound
-
-
-def _note(federation: Federation, note: str) -> None:
-    federation.notes.append(note)
-    federation.roster.say(note)
+    replies = federation.ask(requests, 1 if periods else federation.settings.quorum, 0)
+    return {site: reply.arrays for site, reply in replies.items()}

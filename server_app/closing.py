@@ -40,12 +40,12 @@ def gather_results(
     told = {} if only_these else pool_evidence(federation, asked, best_round)
     header = RequestHeader(type=RequestType.CONCLUDE, job=federation.job, best_round=best_round)
     headers = {site: header.model_copy(update={"evidence": told.get(site, federation.evidence)}) for site in asked}
-    concluded = _ask(federation, {site: Request(own, federation.companions) for site, own in headers.items()})
+    requests = {site: Request(own, federation.companions) for site, own in headers.items()}
+    concluded = federation.ask(requests, settings.quorum, settings.rounds)
     roster.stop_if_all_failed(asked, "to score its model")
     roster.require_quorum(asked, settings.quorum, "in the closing")
-    exported = _ask(
-        federation, dict.fromkeys(concluded, Request(header.model_copy(update={"type": RequestType.EXPORT})))
-    )
+    exporting = Request(header.model_copy(update={"type": RequestType.EXPORT}))
+    exported = federation.ask(dict.fromkeys(concluded, exporting), settings.quorum, settings.rounds)
     groups = strategy.groups | ({} if best_round is None else history.best_groups)
 
     sites = []
@@ -138,14 +138,3 @@ def _most_spent(federation: Federation, replies: list[Reply]) -> dict[str, Any] 
         return None
     spent = [reply.header.spent or planned_guarantee(federation.settings) for reply in replies]
     return max(spent, key=lambda one: (one.epsilon, one.epsilon_without_trust or 0)).model_dump()
-
-
-def _ask(federation: Federation, requests: dict[str, Request]) -> dict[str, Reply]:
-    """The replies that are not failures."""
-    sound = {}
-    for site, reply in federation.exchange.ask(requests, federation.settings.quorum).items():
-        if reply.header.failure:
-            federation.roster.fail(site, federation.settings.rounds, reply.header.failure)
-        else:
-            sound[site] = reply
-    return sound

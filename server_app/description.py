@@ -6,7 +6,7 @@ import numpy as np
 
 from fedatlas.errors import DataError, RunError
 from fedatlas.privacy.fixed_point import MASKED_FIELD, STEPS_PER_CLIP, from_limbs
-from fedatlas.protocol.messages import Arrays, Cohort, Peer, Request, RequestHeader, RequestType
+from fedatlas.protocol.messages import Request, RequestHeader, RequestType
 from fedatlas.server_app.closing import close, gather_results
 from fedatlas.server_app.enrolment import enrol
 from fedatlas.server_app.exchange.base import Exchange
@@ -42,16 +42,11 @@ def describe(settings: Settings, job: str, exchange: Exchange, roster: Roster, f
 def _added_up(federation: Federation) -> CohortSums:
     """There is no second try with fewer sites: the two sums could be subtracted."""
     settings, roster, sites = federation.settings, federation.roster, federation.sites
-    peers = tuple(Peer(name=site, key=federation.keys[site]) for site in sites if settings.is_masked)
-    cohort = Cohort(peers=peers) if peers else None
+    cohort = federation.cohort_of(sites) if settings.is_masked and sites else None
     header = RequestHeader(type=RequestType.TRAIN, job=federation.job, round=1, cohort=cohort)
     requests = dict.fromkeys(sites, Request(header, {"model": np.empty(0, np.float32)}))
-    sent: dict[str, Arrays] = {}
-    for site, reply in federation.exchange.ask(requests, 1 if cohort else settings.quorum).items():
-        if reply.header.failure:
-            roster.fail(site, 1, reply.header.failure)
-        else:
-            sent[site] = reply.arrays
+    replies = federation.ask(requests, 1 if cohort else settings.quorum, 1)
+    sent = {site: reply.arrays for site, reply in replies.items()}
     roster.stop_if_all_failed(sites, "to describe its cohort")
     roster.require_quorum(sites, 1 if cohort else settings.quorum, "in the description")
     try:

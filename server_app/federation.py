@@ -1,14 +1,25 @@
 """The sites of a job and its strategy: who is in, how a site comes in late or comes back, and all of that as state."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pkgutil import resolve_name
 
 from fedatlas.errors import FedAtlasError
 from fedatlas.growers import build_solver, scale_of_sums
 from fedatlas.protocol.evidence import Evidence
-from fedatlas.protocol.messages import Arrays, JobKey, Request, RequestHeader, RequestType, SiteInfo, Trial
+from fedatlas.protocol.messages import (
+    Arrays,
+    Cohort,
+    JobKey,
+    Peer,
+    Reply,
+    Request,
+    RequestHeader,
+    RequestType,
+    SiteInfo,
+    Trial,
+)
 from fedatlas.server_app.exchange.base import Exchange
 from fedatlas.server_app.greeting import greet, refuse_unlike_specs
 from fedatlas.server_app.refusals import stop_on_refusal
@@ -58,6 +69,23 @@ class Federation:
             return self.sites[:1]
         roster = self.roster
         return [site for site in self.sites if roster.members[site].examples and site not in roster.out_of_budget]
+
+    def ask(self, requests: Mapping[str, Request], quorum: float, round_number: int) -> dict[str, Reply]:
+        """Return the replies that are not failures. The roster notes each failure under `round_number`."""
+        replies = self.exchange.ask(requests, quorum)
+        for site, reply in replies.items():
+            if reply.header.failure:
+                self.roster.fail(site, round_number, reply.header.failure)
+        return {site: reply for site, reply in replies.items() if not reply.header.failure}
+
+    def cohort_of(self, sites: Iterable[str]) -> Cohort:
+        """Return the cohort in which these sites have equal weights."""
+        return Cohort(peers=tuple(Peer(name=site, key=self.keys[site]) for site in sites))
+
+    def announce(self, note: str) -> None:
+        """Say the note now, and keep it for the results."""
+        self.notes.append(note)
+        self.roster.say(note)
 
     def found(self) -> None:
         roster = self.roster

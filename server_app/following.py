@@ -28,7 +28,7 @@ def kind_of_tables(composed: Composed) -> dict[str, str]:
 def groups_for(folder: Path, *, with_task: bool = True) -> dict[str, str]:
     """What a folder made by `fedatlas init` says of a run on it. A real site's coordinator must type these."""
     groups = {"dataset": "transactions"} if holds_a_log(folder) else {}
-    if stated_in(folder / "mapping.yaml", "nodes", "graph") not in (None, "", "~", "null"):
+    if stated_in(folder / "mapping.yaml", "nodes", "graph") is not None:
         groups["dataset"] = "tu"
     if with_task and (task := stated_in(folder / SCHEMA_FILE, "label", "task")) in _OTHER_TARGETS:
         groups["task"] = task

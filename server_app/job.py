@@ -10,7 +10,7 @@ import torch
 from flwr.serverapp import Grid
 
 from fedatlas.errors import OUT_OF_MEMORY, RunError, is_out_of_memory
-from fedatlas.privacy.spending import epsilon_after
+from fedatlas.privacy.plan import epsilon_after
 from fedatlas.protocol.flower_internals import PlainGrid
 from fedatlas.report.watchers import Watcher
 from fedatlas.server_app.across import let_cross

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from unittest import mock
 
 from fedatlas.cli import main
+from fedatlas.client_app import site_cache
 from fedatlas.client_app.deployed_site import DeployedSite
-from fedatlas.client_app.site_cache import clear_site_cache
 from fedatlas.deploy import control
 from fedatlas.deploy.demo import fill_with_generated_bank
 from fedatlas.privacy import budget
@@ -151,7 +151,7 @@ class Desks:
         for path in kit.iterdir():
             if path.name != "data":
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
-        clear_site_cache()
+        site_cache.cache.clear()
         return restore(kit, self.folder)
 
     def record(self, kit):

@@ -8,8 +8,8 @@ from flwr.app import Error, Message
 from safetensors.numpy import load_file
 
 from fedatlas.api import open_run
+from fedatlas.client_app import site_cache
 from fedatlas.client_app.deployed_site import DeployedSite
-from fedatlas.client_app.site_cache import clear_site_cache
 from fedatlas.deploy.demo import fill_with_generated_bank
 from fedatlas.privacy.identity import make_identity, pin_roster
 from fedatlas.privacy.policy import Policy
@@ -103,7 +103,7 @@ def deployed_run(folder, grid, *overrides):
 def killed_run(folder, grid, *overrides):
     with contextlib.suppress(Killed):
         launch([*overrides, f"output={folder}"], grid)
-    clear_site_cache()
+    site_cache.cache.clear()
     assert not (folder / "results.json").exists()
     return folder
 

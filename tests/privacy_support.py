@@ -11,8 +11,7 @@ from flwr.app import Message
 from fedatlas.api import open_run
 from fedatlas.client_app.context_store import ContextStore
 from fedatlas.client_app.gate import guarded
-from fedatlas.client_app.host import RealHost
-from fedatlas.client_app.privacy_paths import PrivacyPaths
+from fedatlas.client_app.host import PrivacyPaths, RealHost
 from fedatlas.client_app.site import Site
 from fedatlas.data.graph import Graph, SiteData, Split
 from fedatlas.privacy.ledger import Ledger

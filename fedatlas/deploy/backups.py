@@ -28,6 +28,7 @@ from fedatlas.storage.files import for_owner, write_atomically
 from fedatlas.storage.journal import JOURNAL_FILE
 from fedatlas.storage.records import Records
 from fedatlas.storage.results import CONFIG_FILE, ENDED_FILE, RESULTS_FILE
+from fedatlas.storage.versioned import refuse_newer
 
 FORMAT_VERSION = 1
 MANIFEST_FILE = "backup.json"
@@ -161,8 +162,7 @@ def _files(folder: Path, kit: Path) -> Iterator[Path]:
 
 def _manifest(archive: zipfile.ZipFile, backup: Path) -> Manifest:
     manifest = Manifest.model_validate_json(archive.read(MANIFEST_FILE))
-    if manifest.format_version > FORMAT_VERSION:
-        raise DataError(f"{backup} has format {manifest.format_version}, from a newer FedAtlas: upgrade to read it.")
+    refuse_newer(backup, manifest.format_version, FORMAT_VERSION)
     paths = [PurePosixPath(name) for name in archive.namelist()]
     if any(path.is_absolute() or ".." in path.parts or not path.parts for path in paths):
         raise DataError(f"{backup} names a file outside the kit, so `fedatlas backup` did not write it.")

@@ -13,6 +13,7 @@ from fedatlas.deploy.keys import read_certificates
 from fedatlas.deploy.layout import site_in
 from fedatlas.errors import DataError
 from fedatlas.server_app.run_folder import is_running
+from fedatlas.settings.privacy import DpSettings
 from fedatlas.settings.run import Settings
 from fedatlas.settings.site import RUNS_FOLDER
 from fedatlas.storage.overview import Certificate, Member, Overview, RunState, SiteInRun
@@ -109,19 +110,11 @@ def run_state(folder: Path) -> RunState:
 
 
 def _left_of_job(settings: Settings, updates: int, finished: bool) -> float | None:
-    """By the updates that arrived. A site's own ledger also holds those that were lost on the way."""
-    from fedatlas.privacy.plan import plan_for
-    from fedatlas.settings.privacy import DpSettings
+    """Return the job's unspent ε by the updates that arrived. A site's ledger also counts those that were lost."""
+    from fedatlas.privacy.plan import epsilon_after
 
-    if not isinstance(settings.privacy, DpSettings) or settings.privacy.unprotected:
-        return None
-    plan, charges = plan_for(settings), []
-    rounds = settings.rounds + settings.privacy.spare_attempts * settings.is_masked
-    for allowance, charge in zip(plan.allowances, plan.charges(settings.site_count), strict=True):
-        once = {"summary": 1, "sums": allowance.steps, "metric": int(finished)}
-        steps = once.get(allowance.purpose, allowance.steps * updates // rounds)
-        charges += [charge._replace(gaussian=charge.gaussian._replace(steps=steps))] if steps else []
-    return max(settings.privacy.epsilon - plan.guarantee(charges).epsilon, 0)
+    spent, privacy = epsilon_after(settings, updates, finished=finished), settings.privacy
+    return max(privacy.epsilon - spent, 0) if spent is not None and isinstance(privacy, DpSettings) else None
 
 
 def _is_coordinator(folder: Path) -> bool:

@@ -28,6 +28,7 @@ from fedatlas.storage.files import write_new
 from fedatlas.storage.receipt_book import REQUEST_SECONDS, Account
 from fedatlas.storage.records import Records
 from fedatlas.storage.signing import fingerprint, is_signed, sign
+from fedatlas.storage.versioned import refuse_newer
 
 FORMAT_VERSION = 1
 MAX_LOST_RUNS = 1000
@@ -47,8 +48,7 @@ class SiteRecord(BaseModel):
     def read(cls, path: Path) -> Self:
         try:
             values = json.loads(path.read_bytes())
-            if (version := values["format_version"]) > FORMAT_VERSION:
-                raise DataError(f"{path} has format {version}, from a newer FedAtlas: upgrade to read it.")
+            refuse_newer(path, values["format_version"], FORMAT_VERSION)
             record = cls.model_validate(values)
         except OSError as error:
             raise DataError(f"Cannot read {path}: {error.strerror}.") from None

@@ -86,10 +86,10 @@ def rdp_epsilon(releases: Iterable[Gaussian], delta: float, order: float | None 
         return max(0.0, float(get_privacy_spent(orders=list(orders), rdp=totals, delta=delta)[0]))
 
 
-def rounded_up(value: float, digits: int = _SIGNIFICANT_DIGITS) -> float:
+def rounded_up(value: float) -> float:
     if value == 0 or not math.isfinite(value):
         return value
-    exponent = math.floor(math.log10(value)) - digits + 1
+    exponent = math.floor(math.log10(value)) - _SIGNIFICANT_DIGITS + 1
     nearest = round(value / 10.0**exponent)
     return next(one for one in (float(f"{nearest + more}e{exponent}") for more in (0, 1)) if one >= value)
 

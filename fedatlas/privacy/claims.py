@@ -40,16 +40,16 @@ class Charge(NamedTuple):
             noise *= math.sqrt(min(honest / (self.cohort - self.colluders), 1))
         return Gaussian(noise / reach, rate if reach <= 1 else 1, steps)  # sampling is credited for one example only
 
+    def sized_for_changes(self, purpose: Purpose) -> "Charge":
+        """Restate a charge whose noise was sized for adding or removing a unit, as in ledgers before format 4.
 
-def change_over_removal(unit: Unit, purpose: Purpose, *, of_transactions: bool) -> float:
-    """How much further a changed unit could move a release whose noise was sized for adding or removing one.
-
-    Ledgers before format 4 hold such releases. Under `site`, and for a transaction between accounts, the noise was
-    sized for a change already.
-    """
-    if unit == "site" or (unit == "transaction" and not of_transactions):
-        return 1
-    return math.sqrt(2) if purpose == "sums" else 2
+        A changed unit can move the release further. Under `site`, and for a transaction between accounts, the noise was
+        sized for a change already.
+        """
+        if self.unit == "site" or (self.unit == "transaction" and not self.of_transactions):
+            return self
+        further = math.sqrt(2) if purpose == "sums" else 2
+        return self._replace(gaussian=self.gaussian._replace(noise=self.gaussian.noise / further))
 
 
 def gaussians_for(charges: Iterable[Charge], unit: Unit, colluders: Colluders) -> list[Gaussian]:

@@ -10,7 +10,6 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Literal
@@ -20,12 +19,13 @@ from pydantic import Field, TypeAdapter
 
 from fedatlas.errors import ConfigError, RunError
 from fedatlas.privacy.accounting import Gaussian
-from fedatlas.privacy.claims import Charge, change_over_removal
+from fedatlas.privacy.claims import Charge
 from fedatlas.privacy.plan import Plan
 from fedatlas.privacy.refusal import Refusal
 from fedatlas.settings.base import StrictModel
 from fedatlas.settings.privacy import Purpose, Unit, Unprotected
 from fedatlas.storage.files import make_folder, write_atomically
+from fedatlas.storage.versioned import now_in_utc
 
 LEDGER_FILE = "ledger.jsonl"
 #: 2 added masks and the units for accounts, 3 what crosses between sites, and 4 noise for a changed unit.
@@ -36,16 +36,12 @@ LOCK_SECONDS = 120
 Disclosed = Literal["key shares", "blinded ids", "blinded answers", "scores", "summaries"]
 
 
-def _now() -> str:
-    return datetime.now(UTC).isoformat(timespec="seconds")
-
-
 class Opening(StrictModel):
     """A job's start. It has a plan, or it is unprotected: then it ends every claim for the dataset."""
 
     kind: Literal["job"] = "job"
     job: str
-    time: str = Field(default_factory=_now)
+    time: str = Field(default_factory=now_in_utc)
     strategy: str
     plan: Plan | None
     unprotected: Unprotected | None
@@ -70,7 +66,7 @@ class Release(StrictModel):
 
     kind: Literal["release"] = "release"
     job: str
-    time: str = Field(default_factory=_now)
+    time: str = Field(default_factory=now_in_utc)
     round: int
     purpose: Purpose
     fields: tuple[str, ...]
@@ -91,11 +87,9 @@ class Release(StrictModel):
     def charge(self) -> Charge | None:
         if not (self.unit and self.noise and self.rate):
             return None
-        noise = self.noise
-        if not self.covers_changes:
-            noise /= change_over_removal(self.unit, self.purpose, of_transactions=self.of_transactions)
         split = (self.masking.cohort, self.masking.colluders) if self.masking else (1, None)
-        return Charge(Gaussian(noise, self.rate, self.steps), self.unit, *split, self.of_transactions)
+        charge = Charge(Gaussian(self.noise, self.rate, self.steps), self.unit, *split, self.of_transactions)
+        return charge if self.covers_changes else charge.sized_for_changes(self.purpose)
 
 
 class Disclosure(StrictModel):
@@ -103,7 +97,7 @@ class Disclosure(StrictModel):
 
     kind: Literal["disclosure"] = "disclosure"
     job: str
-    time: str = Field(default_factory=_now)
+    time: str = Field(default_factory=now_in_utc)
     what: Disclosed
     #: How many of those each site was sent.
     recipients: dict[str, int]

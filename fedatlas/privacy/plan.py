@@ -8,7 +8,7 @@ from pydantic import Field
 
 from fedatlas.privacy import accounting
 from fedatlas.privacy.accounting import Gaussian
-from fedatlas.privacy.claims import Charge, change_over_removal, epsilon_for
+from fedatlas.privacy.claims import Charge, epsilon_for
 from fedatlas.protocol.evidence import GAIN_BOUND
 from fedatlas.settings.base import StrictModel
 from fedatlas.settings.privacy import (
@@ -77,16 +77,12 @@ class Plan(StrictModel):
         colluders = None if self.colluders is None else colluders_among(self.colluders, cohort)
         charges = []
         for allowance in self.allowances:
-            charge = Charge(self._for_changes(allowance), self.unit, of_transactions=self.of_transactions)
+            charge = Charge(allowance.gaussian, self.unit, of_transactions=self.of_transactions)
+            if not self.covers_changes:
+                charge = charge.sized_for_changes(allowance.purpose)
             is_split = colluders is not None and allowance.purpose in MASKED_PURPOSES
             charges.append(charge._replace(cohort=cohort, colluders=colluders) if is_split else charge)
         return charges
-
-    def _for_changes(self, allowance: Allowance) -> Gaussian:
-        if self.covers_changes:
-            return allowance.gaussian
-        further = change_over_removal(self.unit, allowance.purpose, of_transactions=self.of_transactions)
-        return allowance.gaussian._replace(noise=allowance.noise / further)
 
     def guarantee(self, charges: Sequence[Charge]) -> Guarantee:
         trusting, alone = (epsilon_for(charges, self.unit, count, self.delta) for count in (self.colluders, None))
@@ -133,6 +129,27 @@ def plan_for(settings: Settings) -> Plan:
 def planned_guarantee(settings: Settings) -> Guarantee:
     plan = plan_for(settings)
     return plan.guarantee(plan.charges(settings.site_count))
+
+
+def epsilon_after(settings: Settings, requests: int, *, finished: bool = False) -> float | None:
+    """Return an upper bound on the ε of a site that was asked to train `requests` times, or None with no guarantee.
+
+    It follows from the plan and the server's own requests, so no site has to say it.
+    """
+    privacy = settings.privacy
+    if privacy.unprotected or not isinstance(privacy, DpSettings):
+        return None
+    plan = plan_for(settings)
+    planned = settings.rounds + privacy.spare_attempts * settings.is_masked
+    made = tuple(
+        one.model_copy(update={"steps": one.steps // planned * min(requests, planned)})
+        if one.purpose in ("update", "upload")
+        else one
+        for one in plan.allowances
+        if finished or one.purpose not in ("metric", "gain")  # they are released after the last round
+    )
+    charges = plan.model_copy(update={"allowances": made}).charges(settings.site_count)
+    return epsilon_for(charges, plan.unit, plan.colluders, plan.delta)
 
 
 @lru_cache(maxsize=16)

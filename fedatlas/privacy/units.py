@@ -4,6 +4,7 @@ from pathlib import Path
 
 from fedatlas.settings.privacy import Unit
 from fedatlas.settings.run import DATASET_KINDS
+from fedatlas.settings.site import SITE_FILE
 from fedatlas.settings.tables import SCHEMA_FILE, stated_in
 
 
@@ -20,9 +21,9 @@ def unit_of_schema(schema: Path) -> Unit:
 
 def unit_of_folder(site: Path) -> Unit:
     """A site that serves a part of any public or generated dataset gets the weakest unit that those default to."""
-    if stated_in(site / "site.yaml", "part") not in (None, "", "~", "null"):
+    if stated_in(site / SITE_FILE, "part") is not None:
         return "transaction"
-    kind = stated_in(site / "site.yaml", "kind")
+    kind = stated_in(site / SITE_FILE, "kind")
     if kind in DATASET_KINDS and kind != "tables":
         return DATASET_KINDS[kind].model_construct(kind=kind, name=kind).usual_unit
     return unit_of_schema(site / SCHEMA_FILE)

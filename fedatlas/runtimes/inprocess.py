@@ -13,8 +13,8 @@ from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid
 
+from fedatlas.client_app import site_cache
 from fedatlas.client_app.app import app as client_app
-from fedatlas.client_app.site_cache import clear_site_cache
 from fedatlas.protocol import flower_internals
 from fedatlas.report.watchers import Watcher, watching
 from fedatlas.seeds import derive_seed
@@ -110,4 +110,4 @@ def launch(settings: Settings, watcher: Watcher, grid: Grid | None = None) -> No
             server_app(grid, context)
     finally:
         torch.set_num_threads(threads)
-        clear_site_cache()
+        site_cache.cache.clear()

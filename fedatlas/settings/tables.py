@@ -1,7 +1,7 @@
 """Settings of the datasets that come as an account table and a transaction table."""
 
 from datetime import date
-from functools import reduce
+from functools import lru_cache, reduce
 from operator import getitem
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self, get_args
@@ -121,8 +121,17 @@ def holds_a_log(folder: Path) -> bool:
 
 
 def stated_in(file: Path, *keys: str) -> Any:
-    """One value of a schema or mapping. If that cannot be read, whatever reads the folder next will say why."""
+    """Return one value of a YAML file as text, or None if it is absent or null.
+
+    An unreadable file also gives None, since whatever reads the folder next says what is wrong with it.
+    """
     try:
-        return reduce(getitem, keys, yaml.load(file.read_bytes(), yaml.BaseLoader))
+        value = reduce(getitem, keys, _parsed(file.read_bytes()))
     except (OSError, yaml.YAMLError, LookupError, TypeError, ValueError, RecursionError):
         return None
+    return None if value in ("", "~", "null") else value
+
+
+@lru_cache(maxsize=4)
+def _parsed(content: bytes) -> Any:
+    return yaml.load(content, yaml.BaseLoader)

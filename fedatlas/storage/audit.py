@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections.abc import Callable, Iterable
-from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
@@ -16,7 +15,7 @@ from fedatlas.settings.privacy import Guarantee
 from fedatlas.settings.run import PLACEMENT_KEYS, Settings
 from fedatlas.storage.journal import Event
 from fedatlas.storage.signing import canonical
-from fedatlas.storage.versioned import Stored
+from fedatlas.storage.versioned import Stored, now_in_utc
 
 FINISHED = "run finished"
 
@@ -34,7 +33,7 @@ class Audit(Stored):
 
     kept_by: Literal["server", "site"]
     job: str
-    time: str = Field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
+    time: str = Field(default_factory=now_in_utc)
     #: A site knows only of itself.
     participants: list[str]
     code_hash: str

@@ -3,7 +3,6 @@
 import getpass
 import hashlib
 import os
-from datetime import UTC, datetime
 from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -13,6 +12,7 @@ from pydantic import BaseModel
 from fedatlas.errors import DataError, RunError
 from fedatlas.storage.files import write_atomically
 from fedatlas.storage.signing import is_signed, sign
+from fedatlas.storage.versioned import now_in_utc, refuse_newer
 
 JOURNAL_FILE = "journal.jsonl"
 FORMAT_VERSION = 1
@@ -56,7 +56,7 @@ class Journal:
                 values = {
                     "format_version": FORMAT_VERSION,
                     "number": len(lines) + 1,
-                    "time": datetime.now(UTC).isoformat(timespec="seconds"),
+                    "time": now_in_utc(),
                     "operator": operator or current_operator(),
                     "action": action,
                     "details": details,
@@ -80,10 +80,7 @@ class Journal:
                 event = Event.model_validate_json(line)
             except ValueError:
                 raise DataError(f"{where}: it is damaged.") from None
-            if event.format_version > FORMAT_VERSION:
-                raise DataError(
-                    f"{where} has format {event.format_version}, from a newer FedAtlas: upgrade to read it."
-                )
+            refuse_newer(where, event.format_version, FORMAT_VERSION)
             if not event.is_signed:
                 raise DataError(f"{where}: it was changed after it was signed.")
             if (event.number, event.previous) != (index + 1, _link(lines[max(index - 1, 0) : index])):

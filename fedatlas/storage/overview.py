@@ -1,16 +1,11 @@
 """What `fedatlas status --json` prints. None of it is computed from a site's data."""
 
-from datetime import UTC, datetime
 from typing import Literal
 
 from pydantic import BaseModel, Field
 
 from fedatlas.storage.status import SiteStatus
-from fedatlas.storage.versioned import Stored
-
-
-def _now() -> str:
-    return datetime.now(UTC).isoformat(timespec="seconds")
+from fedatlas.storage.versioned import Stored, now_in_utc
 
 
 class Certificate(BaseModel):
@@ -54,7 +49,7 @@ class SiteState(Stored):
     file_name = "site-state.json"
 
     name: str
-    time: str = Field(default_factory=_now)
+    time: str = Field(default_factory=now_in_utc)
     dataset: str
     #: None once the site has released values with no guarantee.
     epsilon_spent: float | None
@@ -68,7 +63,7 @@ class SiteState(Stored):
 class Overview(BaseModel):
     format_version: int = 1
     kind: Literal["coordinator", "run", "site"]
-    time: str = Field(default_factory=_now)
+    time: str = Field(default_factory=now_in_utc)
     #: Whether each process is at work, as far as that can be seen from where the question was asked.
     up: dict[str, bool] = Field(default_factory=dict)
     sites: list[Member] = Field(default_factory=list)

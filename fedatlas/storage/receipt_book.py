@@ -9,8 +9,9 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from fedatlas.errors import DataError, RunError
+from fedatlas.errors import RunError
 from fedatlas.protocol.messages import LedgerMark, Receipt
+from fedatlas.storage.versioned import refuse_newer
 
 RECEIPTS_FILE = "receipts.db"
 FORMAT_VERSION = 1
@@ -114,8 +115,8 @@ class ReceiptBook:
             if not self.path.exists():
                 self.path.touch(0o600)
             with closing(sqlite3.connect(self.path, timeout=60)) as book, book:
-                if (version := book.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
-                    raise DataError(f"{self.path} has format {version}, from a newer FedAtlas: upgrade to read it.")
+                (version,) = book.execute("PRAGMA user_version").fetchone()
+                refuse_newer(self.path, version, FORMAT_VERSION)
                 if not version:
                     book.executescript(_TABLES)
                 yield book

@@ -12,7 +12,7 @@ from fedatlas.protocol.evidence import PooledGain
 from fedatlas.settings.privacy import ScoresFrom, Unprotected
 from fedatlas.settings.run import Settings
 from fedatlas.storage.rows import Rows
-from fedatlas.storage.versioned import Stored
+from fedatlas.storage.versioned import Stored, refuse_newer
 
 FORMAT_VERSION = 1
 RESULTS_FILE, METRICS_FILE, CONFIG_FILE, REPORT_FILE = "results.json", "metrics.jsonl", "config.yaml", "report.html"
@@ -161,8 +161,7 @@ def read_config(folder: Path, name: str = CONFIG_FILE) -> tuple[str, dict[str, A
     path = folder / name
     try:
         values = yaml.safe_load(path.read_bytes())
-        if (version := values.pop("format_version")) > FORMAT_VERSION:
-            raise DataError(f"{path} has format {version}, from a newer FedAtlas: upgrade to read it.")
+        refuse_newer(path, values.pop("format_version"), FORMAT_VERSION)
         return str(values.pop("job")), values
     except OSError as error:
         raise DataError(f"{folder} is not a run's folder: cannot read {name} ({error.strerror}).") from None

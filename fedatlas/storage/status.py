@@ -1,11 +1,10 @@
 """`status.json`: how far a job has come, as the server or one site sees it."""
 
-from datetime import UTC, datetime
 from pathlib import Path
 
 from pydantic import BaseModel, Field
 
-from fedatlas.storage.versioned import Stored
+from fedatlas.storage.versioned import Stored, now_in_utc
 
 
 class SiteStatus(BaseModel):
@@ -20,7 +19,7 @@ class Status(Stored):
     file_name = "status.json"
 
     job: str
-    time: str = Field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
+    time: str = Field(default_factory=now_in_utc)
     round: int
     rounds: int
     #: At the server only.

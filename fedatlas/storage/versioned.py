@@ -1,6 +1,7 @@
-"""Small versioned JSON records in a run's folder."""
+"""What stored files have in common: a format version, a time stamp, and the base class of small JSON records."""
 
 import json
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -8,6 +9,16 @@ from pydantic import BaseModel
 
 from fedatlas.errors import DataError
 from fedatlas.storage.files import write_atomically
+
+
+def now_in_utc() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def refuse_newer(place: Path | str, version: int, known: int) -> None:
+    """Raise DataError if a file's format `version` is above the newest that this release reads."""
+    if version > known:
+        raise DataError(f"{place} has format {version}, from a newer FedAtlas: upgrade to read it.")
 
 
 class Stored(BaseModel):
@@ -23,8 +34,7 @@ class Stored(BaseModel):
         path = folder / cls.file_name
         try:
             values = json.loads(path.read_bytes())
-            if (version := values["format_version"]) > cls.model_fields["format_version"].default:
-                raise DataError(f"{path} has format {version}, from a newer FedAtlas: upgrade to read it.")
+            refuse_newer(path, values["format_version"], cls.model_fields["format_version"].default)
             return cls.model_validate(values)
         except OSError as error:
             raise DataError(f"{if_unreadable or f'Cannot read {path}'}: {error.strerror}.") from None

@@ -17,8 +17,8 @@ from fedatlas.runtimes import inprocess  # before Flower, whose calls out it swi
 # isort: split
 from flwr.app import Message
 
+from fedatlas.client_app import site_cache
 from fedatlas.client_app.app import app as client_app
-from fedatlas.client_app.site_cache import clear_site_cache
 from fedatlas.model_file import MODEL_FILE
 from fedatlas.protocol import wire
 from fedatlas.protocol.messages import Reply, Request, RequestType
@@ -66,7 +66,7 @@ class ShuffledGrid(WatchedGrid):
         self.contexts = dict(zip(self.rng.sample(range(2, 1000), count), self.contexts.values(), strict=True))
 
     def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
-        clear_site_cache()
+        site_cache.cache.clear()
         given = list(messages)
         order = self.rng.sample(range(len(given)), len(given))
         ids = dict(zip(order, super().push_messages([given[index] for index in order]), strict=True))

@@ -29,10 +29,6 @@ class Grower(Solver):
         """Whether the next sums describe the labels. A run that extends another needs no such round."""
         return trees.step < self.settings.opening_rounds
 
-    @property
-    def lag(self) -> int:
-        return self.settings.max_depth
-
     def start(self) -> np.ndarray:
         return self.trees().values
 

@@ -8,8 +8,7 @@ import pytest
 import fedatlas
 from fedatlas.client_app.across.holders import holders_for
 from fedatlas.client_app.deployed_site import DeployedSite
-from fedatlas.client_app.host import RealHost
-from fedatlas.client_app.privacy_paths import PrivacyPaths
+from fedatlas.client_app.host import PrivacyPaths, RealHost
 from fedatlas.data.across.received import Received
 from fedatlas.data.across.told import Told
 from fedatlas.data.tables.mapping import SiteMapping

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import fedatlas
-from fedatlas.client_app.trainer import pick_device
+from fedatlas.models.devices import pick_device
 from fedatlas.models.per_example.rows import gram
 from fedatlas.testing.runs import QUICK, SMALL, site_weights
 from tests.across_support import card_banks, card_rows

@@ -11,8 +11,7 @@ from rich.console import Console
 from fedatlas.api import launch
 from fedatlas.client_app.link_metrics import link_intervals
 from fedatlas.privacy import accounting
-from fedatlas.privacy.plan import plan_for, planned_guarantee
-from fedatlas.privacy.spending import epsilon_after
+from fedatlas.privacy.plan import epsilon_after, plan_for, planned_guarantee
 from fedatlas.privacy.wording import epsilon_text
 from fedatlas.report import plots
 from fedatlas.report.tables import gain_text

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from fedatlas.cli import main
+from fedatlas.client_app import site_cache
 from fedatlas.client_app.deployed_site import DeployedSite
 from fedatlas.client_app.gate import guarded
-from fedatlas.client_app.site_cache import clear_site_cache
 from fedatlas.privacy.fixed_point import MASKED_FIELD, mean_of
 from fedatlas.privacy.identity import KEY_FILE, ROSTER_FILE, make_identity, pin_roster, read_key
 from fedatlas.privacy.masks import JobSecret, new_secret
@@ -143,7 +143,7 @@ def test_sites_with_different_schemas_do_not_make_a_sum(tmp_path):
     schema = server.folders["c"] / "schema.yaml"
     assert opens([server.train(name) for name in "abc"])
     schema.write_text(schema.read_text().replace("role: own", "role: relational"))
-    clear_site_cache()
+    site_cache.cache.clear()
     assert not opens([server.train(name, round_number=2) for name in "abc"])
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import fedatlas
 from fedatlas.cli import main
-from fedatlas.client_app.site_cache import clear_site_cache
+from fedatlas.client_app import site_cache
 from fedatlas.errors import ConfigError, DataError, RunError
 from fedatlas.privacy import accounting
 from fedatlas.privacy.ledger import Ledger
@@ -81,7 +81,7 @@ def test_a_site_that_dies_mid_round_comes_back_with_its_state_and_is_charged_onc
             reply = super().deliver(message)
             if (last := self.exchanges[-1]).site == 1 and last.request.header.round == 3 and len(lost) < 2:
                 lost.append(last.reply.arrays["update"])
-                clear_site_cache()
+                site_cache.cache.clear()
                 return RealGrid(sites, before=lambda *_: NODE_OFFLINE).deliver(message)
             return reply
 

@@ -145,7 +145,7 @@ def check_gpu(site: Path) -> str:
         return "site.yaml asks for the CPU."
     import torch
 
-    from fedatlas.client_app.trainer import pick_device
+    from fedatlas.models.devices import pick_device
 
     remedy = (
         "Check nvidia-smi, and that the container is given the GPU."
