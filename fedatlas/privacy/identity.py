@@ -15,6 +15,7 @@ from fedatlas.data.tables.document import Document
 from fedatlas.errors import DataError, suggest
 from fedatlas.privacy.refusal import Refusal
 from fedatlas.protocol.messages import SITE_NAME_PATTERN
+from fedatlas.settings.base import omissible
 from fedatlas.storage.files import write_atomically, write_new
 from fedatlas.storage.journal import Journal
 from fedatlas.storage.signing import HexKey, fingerprint, public_hex
@@ -43,7 +44,7 @@ class PinnedRoster(KeyDocument):
 
     sites: dict[Annotated[str, Field(pattern=SITE_NAME_PATTERN)], HexKey] = Field(min_length=1)
     #: By site: the codes of the banks whose accounts it holds. This site's owner states them, and no other site does.
-    banks: dict[str, tuple[str, ...]] = Field(default_factory=dict, exclude_if=lambda banks: not banks)
+    banks: dict[str, tuple[str, ...]] = omissible({})
 
     @model_validator(mode="after")
     def _need_a_key_for_each(self) -> Self:

@@ -22,7 +22,7 @@ from fedatlas.privacy.accounting import Gaussian
 from fedatlas.privacy.claims import Charge
 from fedatlas.privacy.plan import Plan
 from fedatlas.privacy.refusal import Refusal
-from fedatlas.settings.base import StrictModel
+from fedatlas.settings.base import StrictModel, omissible
 from fedatlas.settings.privacy import Purpose, Unit, Unprotected
 from fedatlas.storage.files import make_folder, write_atomically
 from fedatlas.storage.versioned import now_in_utc
@@ -47,7 +47,7 @@ class Opening(StrictModel):
     unprotected: Unprotected | None
     code_hash: str
     #: The job for whose models this one only renews what crosses between sites.
-    refreshes: str | None = Field(None, exclude_if=lambda job: job is None)
+    refreshes: str | None = omissible(None)
 
 
 class Masking(StrictModel):
@@ -76,12 +76,12 @@ class Release(StrictModel):
     rate: Annotated[float, Field(gt=0, le=1)] | None
     steps: int = Field(ge=1)
     payload_hash: str
-    masking: Masking | None = Field(None, exclude_if=lambda masking: masking is None)
-    of_transactions: bool = Field(False, exclude_if=lambda of_transactions: not of_transactions)
+    masking: Masking | None = omissible(None)
+    of_transactions: bool = omissible(False)
     #: Of a table of sums: the times of the transactions in it, from the first up to the second.
-    span: tuple[float, float] | None = Field(None, exclude_if=lambda span: span is None)
+    span: tuple[float, float] | None = omissible(None)
     #: False before format 4, where `noise` is a multiple of the sensitivity to adding or removing a unit.
-    covers_changes: bool = Field(False, exclude_if=lambda covers: not covers)
+    covers_changes: bool = omissible(False)
 
     @property
     def charge(self) -> Charge | None:

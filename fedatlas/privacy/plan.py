@@ -10,7 +10,7 @@ from fedatlas.privacy import accounting
 from fedatlas.privacy.accounting import Gaussian
 from fedatlas.privacy.claims import Charge, epsilon_for
 from fedatlas.protocol.evidence import GAIN_BOUND
-from fedatlas.settings.base import StrictModel
+from fedatlas.settings.base import StrictModel, omissible
 from fedatlas.settings.privacy import (
     ROWS_OF_A_TRANSACTION,
     Colluders,
@@ -42,11 +42,11 @@ class Plan(StrictModel):
     delta: float = Field(gt=0, lt=1)
     allowances: tuple[Allowance, ...]
     #: If the update's noise is split between sites: how many of them may collude.
-    colluders: Colluders = Field(None, exclude_if=lambda count: count is None)
+    colluders: Colluders = omissible(None)
     #: Each example is one transaction.
-    of_transactions: bool = Field(False, exclude_if=lambda of_transactions: not of_transactions)
+    of_transactions: bool = omissible(False)
     #: False in ledgers before format 4, whose noise was sized for adding or removing a unit.
-    covers_changes: bool = Field(False, exclude_if=lambda covers: not covers)
+    covers_changes: bool = omissible(False)
 
     @property
     def rows_a_unit(self) -> int:

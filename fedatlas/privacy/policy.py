@@ -11,6 +11,7 @@ from fedatlas.errors import DataError
 from fedatlas.privacy.refusal import Refusal
 from fedatlas.registry import plugins_named
 from fedatlas.settings.across import Consent
+from fedatlas.settings.base import omissible
 from fedatlas.settings.privacy import (
     UNITS,
     Colluders,
@@ -63,12 +64,12 @@ class Policy(Document):
     #: Split noise must withstand at least this many sites that side with the server. Without it, none is split.
     colluders: Colluders = None
     #: What may be disclosed to the other sites with no noise: exact totals, and scores or summaries of accounts.
-    across: tuple[Consent, ...] = Field((), exclude_if=lambda consents: not consents)
+    across: tuple[Consent, ...] = omissible(())
     #: A plug-in is code that reads the site's data, so installing one is not enough to let a run use it.
-    plugins: tuple[str, ...] = Field((), exclude_if=lambda names: not names)
+    plugins: tuple[str, ...] = omissible(())
     #: The columns that the site has confirmed were computed from no other unit. Shared training reads no others.
-    own_columns: tuple[str, ...] = Field((), exclude_if=lambda names: not names)
-    approval: Literal["automatic", "each_job"] = Field("automatic", exclude_if=lambda way: way == "automatic")
+    own_columns: tuple[str, ...] = omissible(())
+    approval: Literal["automatic", "each_job"] = omissible("automatic")
 
     @field_validator("plugins", mode="before")
     @classmethod

@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 from fedatlas.errors import ConfigError
 from fedatlas.protocol.evidence import Evidence, Gain, ValidationSums
 from fedatlas.settings.across import TableName
-from fedatlas.settings.base import StrictModel
+from fedatlas.settings.base import StrictModel, omissible
 from fedatlas.settings.dataset import DataSpec, RankMetric
 from fedatlas.settings.privacy import Guarantee, ScoresFrom, Terms
 from fedatlas.settings.run import JOB_PATTERN
@@ -196,17 +196,17 @@ class RequestHeader(StrictModel):
     catch_up: bool = False
     settings: dict[str, Any] | None = None
     #: For HELLO: only ask what the site wants for the keys in `privacy.open`. The job's own HELLO follows.
-    asks_terms: bool = Field(False, exclude_if=lambda asks: not asks)
+    asks_terms: bool = omissible(False)
     #: For JOIN.
-    trial: Trial | None = Field(None, exclude_if=lambda trial: trial is None)
+    trial: Trial | None = omissible(None)
     cohort: Cohort | None = None
     #: For ACROSS.
     step: AcrossStep | None = None
     periods: Periods | None = None
     #: For COMPARE and CONCLUDE.
-    evidence: Evidence | None = Field(None, exclude_if=lambda evidence: evidence is None)
+    evidence: Evidence | None = omissible(None)
     #: How much of the site's ledger the coordinator has receipts for.
-    held: LedgerMark | None = Field(None, exclude_if=lambda mark: mark is None)
+    held: LedgerMark | None = omissible(None)
 
     @model_validator(mode="after")
     def _ask_terms_in_a_hello(self) -> Self:
@@ -226,11 +226,11 @@ class SiteInfo(StrictModel):
     device: str = Field(max_length=40)
     scores: ScoresFrom = "simulation"
     #: Under differential privacy: whether it answers COMPARE with a noised gain.
-    sends_gain: bool = Field(False, exclude_if=lambda sends: not sends)
+    sends_gain: bool = omissible(False)
     #: Under `across.sums`.
-    calendar: Calendar | None = Field(None, exclude_if=lambda calendar: calendar is None)
+    calendar: Calendar | None = omissible(None)
     #: Of the code that a real site runs.
-    code_hash: str | None = Field(None, pattern=r"^[0-9a-f]{64}$", exclude_if=lambda digest: digest is None)
+    code_hash: str | None = omissible(None, pattern=r"^[0-9a-f]{64}$")
 
 
 #: R² has no least value, and one site's must not swamp the mean that picks the round.
@@ -251,7 +251,7 @@ class FinalMetrics(StrictModel):
     test: float | None = None
     alone: float | None = None
     #: Which of the site's own models `alone` is, if it chose among its models.
-    baseline: str | None = Field(None, pattern=r"^[a-z_]{1,20}$", exclude_if=lambda name: name is None)
+    baseline: str | None = omissible(None, pattern=r"^[a-z_]{1,20}$")
     finetuned: float | None = None
     trees: float | None = None
     chosen: float | None = None
@@ -263,7 +263,7 @@ class Failure(StrictModel):
     code: FailureCode
     detail: str = ""
     #: A real site says who it is, since it may fail before the server has learnt that.
-    site: str | None = Field(None, pattern=SITE_NAME_PATTERN, exclude_if=lambda name: name is None)
+    site: str | None = omissible(None, pattern=SITE_NAME_PATTERN)
 
     @property
     def reason(self) -> str:
@@ -273,22 +273,22 @@ class Failure(StrictModel):
 class ReplyHeader(StrictModel):
     info: SiteInfo | None = None
     #: In answer to a HELLO with `asks_terms`, in place of `info`.
-    terms: Terms | None = Field(None, exclude_if=lambda terms: terms is None)
+    terms: Terms | None = omissible(None)
     score: Score | None = None
     final: FinalMetrics | None = None
     #: In answer to the first COMPARE and to the second, from a site that sends exact scores.
-    validation: ValidationSums | None = Field(None, exclude_if=lambda sums: sums is None)
-    gain: Gain | None = Field(None, exclude_if=lambda gain: gain is None)
+    validation: ValidationSums | None = omissible(None)
+    gain: Gain | None = omissible(None)
     #: What the job has spent at the site. It follows from the requests, and not from the data.
     spent: Guarantee | None = None
     #: Simulation only: personal figures for the report, such as the site's curvature.
     personal: dict[str, float] | None = None
     #: Simulation only: what a real site would write to its own log.
-    notes: tuple[str, ...] | None = Field(None, exclude_if=lambda notes: notes is None)
+    notes: tuple[str, ...] | None = omissible(None)
     failure: Failure | None = None
     #: In answer to JOIN, under secure aggregation.
     key: JobKey | None = None
-    receipt: Receipt | None = Field(None, exclude_if=lambda receipt: receipt is None)
+    receipt: Receipt | None = omissible(None)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import Field, field_validator
 
 from fedatlas.errors import ConfigError
-from fedatlas.settings.base import StrictModel
+from fedatlas.settings.base import StrictModel, omissible
 
 if TYPE_CHECKING:
     from fedatlas.settings.run import Settings
@@ -32,7 +32,7 @@ class AcrossSettings(StrictModel):
     #: If there is joint training too: the sums' part of what the budget has for the two.
     share: float = Field(0.95, ge=0.01, le=0.99)
     #: Whether a site takes its own share of the noise off the totals that its own models read.
-    denoise: bool = Field(True, exclude_if=lambda denoises: denoises)
+    denoise: bool = omissible(True)
 
     @field_validator("edges", mode="before")
     @classmethod

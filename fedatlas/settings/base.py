@@ -8,6 +8,7 @@ from pydantic import (
     AfterValidator,
     BaseModel,
     ConfigDict,
+    Field,
     ValidationError,
     ValidationInfo,
     field_validator,
@@ -30,6 +31,15 @@ def _as_separator(text: str) -> str:
 
 #: What parts the columns of a text file.
 Separator = Annotated[str, AfterValidator(_as_separator)]
+
+
+def omissible(default: Any = None, **options: Any) -> Any:
+    """Declare a field that is not written while it has its default.
+
+    Adding such a field to a model leaves its stored files and their digests as they were.
+    """
+    is_empty = default is not None and not default  # then any empty value will do, such as [] for ()
+    return Field(default, exclude_if=lambda value: not value if is_empty else value == default, **options)
 
 
 class StrictModel(BaseModel):

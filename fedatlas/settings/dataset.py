@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, Self, get_args
 from pydantic import Field, PrivateAttr, field_validator
 
 from fedatlas.settings.across import AcrossSettings
-from fedatlas.settings.base import StrictModel
+from fedatlas.settings.base import StrictModel, omissible
 from fedatlas.settings.privacy import Unit
 
 ClassMetric = Literal["accuracy", "macro_f1", "average_precision", "roc_auc"]
@@ -147,21 +147,21 @@ class DataSpec(StrictModel):
     #: For links: how many terms and relations are agreed, and so have a shared embedding.
     vocabulary: tuple[int, int] = (0, 0)
     #: Whether the model reads a weight for each edge, and the shape of one edge's attributes if it reads those.
-    weighted: bool = Field(False, exclude_if=lambda weighted: not weighted)
-    edge_shape: tuple[int, ...] | None = Field(None, exclude_if=lambda shape: shape is None)
+    weighted: bool = omissible(False)
+    edge_shape: tuple[int, ...] | None = omissible(None)
     #: Each node is a transaction, whose row already holds all that its neighbours could tell.
-    transactions: bool = Field(False, exclude_if=lambda transactions: not transactions)
+    transactions: bool = omissible(False)
     #: Whether the payee's site counts a transaction, and not the payer's. Sites that differ would count one twice.
-    counts_by_target: bool = Field(False, exclude_if=lambda by_target: not by_target)
+    counts_by_target: bool = omissible(False)
     #: Each node is an example of a database, whose row already holds the aggregates of its linked rows.
-    aggregated: bool = Field(False, exclude_if=lambda aggregated: not aggregated)
+    aggregated: bool = omissible(False)
     #: A GNN also passes messages from those rows. It does not where privacy protects a person or an example.
-    linked_rows: bool = Field(False, exclude_if=lambda linked: not linked)
+    linked_rows: bool = omissible(False)
     #: How many inputs joint trees read, in a run that grows them.
-    tree_inputs: int | None = Field(None, ge=1, exclude_if=lambda count: count is None)
-    target: Target = Field("classification", exclude_if=lambda target: target == "classification")
+    tree_inputs: int | None = omissible(None, ge=1)
+    target: Target = omissible("classification")
     #: Of a typed graph: how many kinds of edge there are. Each has its own weights.
-    relations: int = Field(0, ge=0, exclude_if=lambda count: not count)
+    relations: int = omissible(0, ge=0)
 
     @property
     def has_edges(self) -> bool:

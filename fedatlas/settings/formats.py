@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
-from fedatlas.settings.base import Separator, StrictModel
+from fedatlas.settings.base import Separator, StrictModel, omissible
 
 DecimalMark = Literal[".", ","]
 DateOrder = Literal["day-first", "month-first", "year-first"]
@@ -13,7 +13,7 @@ DateOrder = Literal["day-first", "month-first", "year-first"]
 
 def option(metavar: str, description: str, default: Any = None, **constraints: Any) -> Any:
     """A field that is written only where it is stated. The first two arguments are its line in `--help`."""
-    return Field(default, title=metavar, description=description, exclude_if=lambda one: one == default, **constraints)
+    return omissible(default, title=metavar, description=description, **constraints)
 
 
 def _known_encoding(name: str) -> str:

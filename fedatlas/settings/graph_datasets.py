@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from fedatlas.settings.base import omissible
 from fedatlas.settings.dataset import DatasetSettings, Partition, as_texts
 from fedatlas.settings.pyg import PygLabelSettings
 
@@ -31,7 +32,7 @@ class PublicSettings(DatasetSettings):
     folder: str = Field(pattern=r"^\w[\w.-]*$")
     download: bool = True
     #: Downloads to accept besides the pinned ones.
-    sha256: Annotated[tuple[Sha256, ...], BeforeValidator(as_texts)] = Field((), exclude_if=lambda hashes: not hashes)
+    sha256: Annotated[tuple[Sha256, ...], BeforeValidator(as_texts)] = omissible(())
     largest_component: bool = True
     split: Shares = (0.2, 0.4, 0.4)
     partition: Partition = "metis"
@@ -60,15 +61,15 @@ class SavedSettings(PygLabelSettings, DatasetSettings):
     path: str
     count: int = Field(ge=1)
     #: How a single graph is cut, if `sites` is more than 1.
-    partition: Partition = Field("metis", exclude_if=lambda way: way == "metis")
-    concentration: float = Field(0.5, gt=0, exclude_if=lambda concentration: concentration == 0.5)
+    partition: Partition = omissible("metis")
+    concentration: float = omissible(0.5, gt=0)
     split: Shares = (0.2, 0.4, 0.4)
     #: By default a PyG model gets the edges as they are, and ours take each both ways.
-    directed: bool | None = Field(None, exclude_if=lambda directed: directed is None)
+    directed: bool | None = omissible(None)
     #: For `HeteroData`: the types of node that are a public code list.
-    codes: Annotated[tuple[str, ...], BeforeValidator(as_texts)] = Field((), exclude_if=lambda types: not types)
+    codes: Annotated[tuple[str, ...], BeforeValidator(as_texts)] = omissible(())
     #: What the API found in the graphs, for the run to say.
-    findings: tuple[str, ...] = Field((), exclude_if=lambda findings: not findings)
+    findings: tuple[str, ...] = omissible(())
 
     def file_of(self, index: int) -> Path:
         return Path(self.path, f"{index}.npz")

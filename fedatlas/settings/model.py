@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from fedatlas.settings.base import StrictModel
+from fedatlas.settings.base import StrictModel, omissible
 from fedatlas.settings.dataset import EXAMPLES, DataSpec, TaskLevel
 from fedatlas.settings.tables import RecordsSettings
 
@@ -50,14 +50,14 @@ class ModelSettings(StrictModel):
     head: bool = False
     root: bool = False
     #: Without them each layer reads the node alone, which suits a graph whose edges say nothing of the classes.
-    neighbours: bool = Field(True, exclude_if=lambda reads: reads)
+    neighbours: bool = omissible(True)
     dropout: float = Field(0.5, ge=0, le=0.99)
     #: Under FedStar, for nodes: the structure channel's weight in the logits. On few labels it overfits at 1.
-    vote: float = Field(1.0, ge=0, le=100, exclude_if=lambda weight: weight == 1)
+    vote: float = omissible(1.0, ge=0, le=100)
     input_dropout: float = Field(0.0, ge=0, le=0.99)
     personal_bias: bool = False
     #: The last layer stays at the site, so that sites may mean different things by a class.
-    personal_head: bool = Field(False, exclude_if=lambda personal: not personal)
+    personal_head: bool = omissible(False)
     #: The first and last layers stay at the site, so that sites may differ in columns and classes.
     personal_ends: bool = False
     #: Standardise by the batch, in place of node by node.

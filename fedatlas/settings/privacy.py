@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from fedatlas.settings.base import StrictModel
+from fedatlas.settings.base import StrictModel, omissible
 
 if TYPE_CHECKING:
     from fedatlas.settings.run import Settings
@@ -70,10 +70,10 @@ class PrivacySettings(StrictModel):
 
     name: str = "off"
     #: `secure`: the sites mask their updates, so that the server learns only each group's sum.
-    aggregation: Literal["plain", "secure"] = Field("plain", exclude_if=lambda way: way == "plain")
+    aggregation: Literal["plain", "secure"] = omissible("plain")
     #: `secure`: how many sites may side with the server. With None, each site adds all of its noise itself.
     #: Under `dp`, `conf/privacy/masks` makes it `half`.
-    colluders: Colluders = Field(1, exclude_if=lambda count: count == 1)
+    colluders: Colluders = omissible(1)
 
     @field_validator("colluders", mode="before")
     @classmethod
@@ -164,7 +164,7 @@ class Terms(StrictModel):
     unit: Unit
     delta: float = Field(gt=0, lt=1)
     #: If the model is open and the data is no graph: how many coefficients a linear model would have.
-    coefficients: int | None = Field(None, ge=1, exclude_if=lambda count: count is None)
+    coefficients: int | None = omissible(None, ge=1)
 
 
 class DpSettings(NoisedSettings):
@@ -173,11 +173,11 @@ class DpSettings(NoisedSettings):
     delta: float = Field(DEFAULT_DELTA, gt=0, lt=1)
     unit: Unit = "node"
     #: The keys that the user left to the sites' own terms. It is empty once the server has asked for those.
-    open: tuple[Literal["unit", "delta", "model", "gain_share"], ...] = Field((), exclude_if=lambda keys: not keys)
+    open: tuple[Literal["unit", "delta", "model", "gain_share"], ...] = omissible(())
     #: The L2 bound on one example's gradient, or under `site` on the whole update.
     clip: float = Field(0.5, ge=1e-3, le=1e6)
     #: With two classes and a ranking metric: the weight of a negative example's loss, before clipping.
-    negative_weight: float | None = Field(None, ge=1e-6, le=1, exclude_if=lambda weight: weight is None)
+    negative_weight: float | None = omissible(None, ge=1e-6, le=1)
     #: Each example takes part in a step with this chance, by Poisson sampling.
     sample_rate: float = Field(1.0, ge=1e-6, le=1)
     #: The part of the budget for a strategy's summaries, if it has any.
@@ -186,15 +186,15 @@ class DpSettings(NoisedSettings):
     metrics: bool = False
     metrics_share: float = Field(0.05, ge=1e-3, le=0.4)
     #: The part of the budget for each site's gain from joining. `conf/privacy/dp.yaml` has the default.
-    gain_share: float = Field(0, ge=0, le=0.3, exclude_if=lambda share: not share)
+    gain_share: float = omissible(0, ge=0, le=0.3)
     #: What a simulated site declares when it has no policy. It is not the true count, which would leak.
     declared_size: int = Field(1000, ge=1, le=10**12)
     #: The steps of each try at fine-tuning, and at training alone, on the private track.
     tuning_steps: int = Field(60, ge=1, le=100_000)
     #: Size the noise for this many rounds, so that a shorter trial spends only its part of `epsilon`.
-    planned_rounds: int | None = Field(None, ge=1, le=1_000_000, exclude_if=lambda rounds: rounds is None)
+    planned_rounds: int | None = omissible(None, ge=1, le=1_000_000)
     #: `secure`: how many rounds may be repeated after a site drops out. Each is charged, so the noise allows for them.
-    spare_attempts: int = Field(3, ge=0, le=1_000_000, exclude_if=lambda count: count == 3)
+    spare_attempts: int = omissible(3, ge=0, le=1_000_000)
     #: Simulation only: makes the noise repeatable, and so voids the guarantee.
     test_noise_seed: Annotated[int, Field(ge=0)] | None = None
 
@@ -252,7 +252,7 @@ class Guarantee(StrictModel):
     epsilon: float = Field(ge=0)
     delta: float = Field(gt=0, lt=1)
     #: With split noise: how many colluding sites `epsilon` withstands, and the ε if all the others collude.
-    colluders: Colluders = Field(None, exclude_if=lambda count: count is None)
-    epsilon_without_trust: float | None = Field(None, ge=0, exclude_if=lambda epsilon: epsilon is None)
+    colluders: Colluders = omissible(None)
+    epsilon_without_trust: float | None = omissible(None, ge=0)
     #: False in results that were stored while ε was only for adding or removing a unit.
-    covers_changes: bool = Field(False, exclude_if=lambda covers: not covers)
+    covers_changes: bool = omissible(False)

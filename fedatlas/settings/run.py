@@ -10,7 +10,7 @@ from fedatlas.errors import ConfigError, suggest
 from fedatlas.settings import task_datasets
 from fedatlas.settings.across import AcrossSettings
 from fedatlas.settings.adapt import FEWEST_ROUNDS, OpenKey
-from fedatlas.settings.base import MAX_RATE, StrictModel
+from fedatlas.settings.base import MAX_RATE, StrictModel, omissible
 from fedatlas.settings.dataset import DatasetSettings
 from fedatlas.settings.describe import DescribeSettings
 from fedatlas.settings.graph_datasets import FamiliesSettings, PublicSettings, SavedSettings
@@ -65,7 +65,7 @@ class RuntimeSettings(StrictModel):
     #: `deployed`: the connection in Flower's config.
     connection: str = Field("consortium", pattern=r"^\w[\w-]*$")
     #: `deployed`: who asks for the run, in their own words. The sites are told, and the audit records name them.
-    operator: str | None = Field(None, pattern=r"^[^\p{C}]{1,100}$", exclude_if=lambda name: name is None)
+    operator: str | None = omissible(None, pattern=r"^[^\p{C}]{1,100}$")
     #: `inprocess`: run on a virtual clock, on which this share of the sites takes `slowdown` times as long.
     slow_share: float = Field(0, ge=0, le=1)
     slowdown: float = Field(10, ge=1, le=1e6)
@@ -84,7 +84,7 @@ class Settings(StrictModel):
     dataset: SerializeAsAny[DatasetSettings]
     model: SerializeAsAny[ModelSettings]
     #: By default the kind of data decides.
-    task: SerializeAsAny[TaskSettings] | None = Field(None, exclude_if=lambda task: task is None)
+    task: SerializeAsAny[TaskSettings] | None = omissible(None)
     privacy: SerializeAsAny[PrivacySettings] = PrivacySettings()
     across: AcrossSettings = Field(AcrossSettings(), exclude_if=lambda across: not across.sources)
     runtime: RuntimeSettings = RuntimeSettings()
@@ -92,13 +92,13 @@ class Settings(StrictModel):
     sites: int | None = Field(None, ge=1, le=100_000)
     rounds: int = Field(100, ge=1, le=1_000_000)
     #: The run ends once so many rounds have brought no better validation score.
-    patience: int | None = Field(None, ge=1, exclude_if=lambda rounds: rounds is None)
+    patience: int | None = omissible(None, ge=1)
     #: The keys that the probe may still change. It is empty once the run has begun.
-    adapt: tuple[OpenKey, ...] = Field((), exclude_if=lambda keys: not keys)
+    adapt: tuple[OpenKey, ...] = omissible(())
     #: Joint models that are trained before the run's own, for each site to weigh beside it.
-    companions: tuple[Literal["linear", "trees"], ...] = Field((), exclude_if=lambda names: not names)
+    companions: tuple[Literal["linear", "trees"], ...] = omissible(())
     #: For a rehearsal: the site, from 0, that trains nothing and is scored on all its labels.
-    leave_out: int | None = Field(None, ge=0, exclude_if=lambda site: site is None)
+    leave_out: int | None = omissible(None, ge=0)
     seed: int = Field(0, ge=0, lt=2**32)
     fraction: float = Field(1.0, gt=0, le=1)
     eval_every: int | None = Field(None, ge=1)
@@ -135,9 +135,9 @@ class Settings(StrictModel):
     extend: str | None = None
     earlier_job: str | None = Field(None, pattern=JOB_PATTERN)
     #: The folder of a finished run, for whose models this job only renews what crosses between sites.
-    refresh: str | None = Field(None, exclude_if=lambda folder: folder is None)
+    refresh: str | None = omissible(None)
     #: Set by `fedatlas describe`, whose job trains nothing.
-    describe: DescribeSettings | None = Field(None, exclude_if=lambda asked: asked is None)
+    describe: DescribeSettings | None = omissible(None)
 
     @model_validator(mode="after")
     def _validate_parts(self) -> Self:

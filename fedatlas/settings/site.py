@@ -9,6 +9,7 @@ from fedatlas.data.origin import site_names
 from fedatlas.data.tables.document import Document
 from fedatlas.errors import DataError
 from fedatlas.protocol.messages import SITE_NAME_PATTERN
+from fedatlas.settings.base import omissible
 from fedatlas.settings.run import DEVICE_PATTERN
 
 SITE_FILE = "site.yaml"
@@ -29,7 +30,7 @@ class SiteConfig(Document):
     part: int | None = Field(None, ge=0)
     data_root: str = "data"
     #: The site's own values for keys of `dataset`, such as `side`. They come before the server's.
-    dataset: dict[str, Any] = Field(default_factory=dict, exclude_if=lambda values: not values)
+    dataset: dict[str, Any] = omissible({})
 
     @classmethod
     def of(cls, folder: Path) -> Self:

@@ -10,6 +10,7 @@ import yaml
 from pydantic import Field, field_validator, model_validator
 
 from fedatlas.errors import suggest
+from fedatlas.settings.base import omissible
 from fedatlas.settings.dataset import DatasetSettings, Metric, OwnDataSettings, Partition, as_texts
 
 SCHEMA_FILE = "schema.yaml"
@@ -22,7 +23,7 @@ class RecordsSettings(DatasetSettings):
     #: The share of accounts that the site can look into. By default, the share of its labels that are positive.
     alert_budget: float | None = Field(default=None, gt=0, lt=1)
     #: Under the units for accounts: the public end of the data, from which ages count. It overrules the schema's.
-    as_of: str | None = Field(default=None, exclude_if=lambda time: time is None)
+    as_of: str | None = omissible(None)
 
     @field_validator("as_of", mode="before")
     @classmethod
@@ -53,7 +54,7 @@ class TablesSettings(RecordsSettings, OwnDataSettings):
     #: How a single folder is cut.
     partition: Partition = "random"
     #: Or the column that says whose each row is, or two: one for each end of an edge.
-    owner: tuple[str, ...] = Field(default=(), max_length=2, exclude_if=lambda columns: not columns)
+    owner: tuple[str, ...] = omissible((), max_length=2)
     #: Shares of the labelled rows. The rest are for testing.
     train_share: float = Field(default=0.6, gt=0, lt=1)
     val_share: float = Field(default=0.2, ge=0, lt=1)

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from fedatlas.settings.base import StrictModel
+from fedatlas.settings.base import StrictModel, omissible
 from fedatlas.settings.dataset import DatasetSettings, Metric, OwnDataSettings, TaskLevel, as_texts
 from fedatlas.settings.formats import CellFormat
 from fedatlas.settings.graph_datasets import Shares
@@ -72,9 +72,7 @@ class Layout(StrictModel):
     """What the server learns of images or a TU folder. A private run may not read it off the data."""
 
     #: Their names, or a count for the numbers from 0. An example of any other class counts as unlabelled.
-    classes: tuple[int | str, ...] | None = Field(
-        None, min_length=2, max_length=1000, exclude_if=lambda one: one is None
-    )
+    classes: tuple[int | str, ...] | None = omissible(None, min_length=2, max_length=1000)
 
     @field_validator("classes", mode="before")
     @classmethod
@@ -91,9 +89,7 @@ class Layout(StrictModel):
 
 class GraphLayout(Layout):
     #: For each column of node labels, how many values it has from 0 up. Any other value sets no input.
-    node_labels: tuple[Annotated[int, Field(ge=1, le=1000)], ...] | None = Field(
-        None, exclude_if=lambda one: one is None
-    )
+    node_labels: tuple[Annotated[int, Field(ge=1, le=1000)], ...] | None = omissible(None)
 
     _node_labels_as_texts = field_validator("node_labels", mode="before")(as_texts)
 
@@ -136,23 +132,19 @@ class GraphSetSettings(GraphLayout, FilesSettings):
         return self.model_copy(update={"stratified": False})
 
 
-def _unstated() -> Any:
-    return Field(None, exclude_if=lambda value: value is None)
-
-
 class LinkFormat(CellFormat):
     """How a link file is written. What is not stated is taken from the file, or asked about."""
 
     #: The file's own names or numbers of its columns, in the order of the kind's usual ones. A time may be DAY+CLOCK.
     columns: tuple[str, ...] = ()
-    header: bool | None = _unstated()
-    sheet: Text | None = _unstated()
-    time_type: Literal["date", "number"] | None = _unstated()
+    header: bool | None = omissible(None)
+    sheet: Text | None = omissible(None)
+    time_type: Literal["date", "number"] | None = omissible(None)
     #: If a time's digits run on from its day into its clock, as in 310120241405: how many the clock has.
-    clock_digits: Annotated[int, Field(ge=4, le=6, multiple_of=2)] | None = _unstated()
+    clock_digits: Annotated[int, Field(ge=4, le=6, multiple_of=2)] | None = omissible(None)
     #: What becomes of a row that could be data or totals, and whether ids and dates that look damaged are meant.
-    totals: Literal["skip", "keep"] | None = _unstated()
-    as_written: bool | None = _unstated()
+    totals: Literal["skip", "keep"] | None = omissible(None)
+    as_written: bool | None = omissible(None)
 
     _columns_as_texts = field_validator("columns", mode="before")(as_texts)
 
@@ -174,7 +166,7 @@ class LinksSettings(LinkFormat, FilesSettings):
 
     metric: Metric = "mrr"
     #: Each is ranked against every candidate, so a validation or test score takes at most this many.
-    scored_queries: int = Field(SCORED_QUERIES, ge=1, exclude_if=lambda count: count == SCORED_QUERIES)
+    scored_queries: int = omissible(SCORED_QUERIES, ge=1)
 
     @property
     def usual_unit(self) -> Unit:

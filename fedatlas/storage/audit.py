@@ -10,7 +10,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from fedatlas.package import app_files
-from fedatlas.settings.base import StrictModel
+from fedatlas.settings.base import StrictModel, omissible
 from fedatlas.settings.privacy import Guarantee
 from fedatlas.settings.run import PLACEMENT_KEYS, Settings
 from fedatlas.storage.journal import Event
@@ -47,15 +47,15 @@ class Audit(Stored):
     #: At a site only: its tables, by file name.
     data_hashes: dict[str, str] = Field(default_factory=dict)
     #: At the server, what the run asked for. At a site, what its ledger has.
-    disclosures: list[Told] = Field(default_factory=list, exclude_if=lambda told: not told)
+    disclosures: list[Told] = omissible([])
     #: The job for whose models this one only renewed what crosses between sites.
-    refreshes: str | None = Field(None, exclude_if=lambda job: job is None)
+    refreshes: str | None = omissible(None)
     #: Who asked for a run at real sites.
-    operator: str | None = Field(None, exclude_if=lambda name: name is None)
+    operator: str | None = omissible(None)
     #: Fingerprints by site: at the server of the node keys that took part, and at a site of its signing key.
-    site_keys: dict[str, list[str]] = Field(default_factory=dict, exclude_if=lambda keys: not keys)
+    site_keys: dict[str, list[str]] = omissible({})
     #: The line of the keeper's journal that holds this record's digest.
-    signed: Event | None = Field(None, exclude_if=lambda event: event is None)
+    signed: Event | None = omissible(None)
 
     @property
     def digest(self) -> str:

@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from fedatlas.errors import DataError
 from fedatlas.protocol.evidence import PooledGain
+from fedatlas.settings.base import omissible
 from fedatlas.settings.privacy import ScoresFrom, Unprotected
 from fedatlas.settings.run import Settings
 from fedatlas.storage.rows import Rows
@@ -91,7 +92,7 @@ class RoundRecord(BaseModel):
     bytes_down: int = 0
     seconds: float = 0.0
     #: Under differential privacy: the most that any site has spent by the end of this round.
-    epsilon: float | None = Field(default=None, exclude_if=lambda epsilon: epsilon is None)
+    epsilon: float | None = omissible(None)
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -122,7 +123,7 @@ class Results(Stored):
     val: Means = Means()
     test: Means = Means()
     alone: Means = Means()
-    pooled_gain: PooledGain | None = Field(None, exclude_if=lambda gain: gain is None)
+    pooled_gain: PooledGain | None = omissible(None)
     sites: Rows[SiteResult] = Field(default_factory=Rows)
     #: The unit, epsilon and delta of the site that spent most. Without a guarantee, `unprotected` says why.
     privacy: dict[str, Any] | None = None

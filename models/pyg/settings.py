@@ -5,9 +5,10 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-from pydantic import Field, field_validator
+from pydantic import field_validator
 
 from fedatlas.errors import ConfigError
+from fedatlas.settings.base import omissible
 from fedatlas.settings.dataset import DataSpec, TaskLevel, as_texts
 from fedatlas.settings.model import ModelSettings, Networks
 from fedatlas.settings.run import Settings
@@ -29,7 +30,7 @@ class PygModelSettings(ModelSettings):
     flat_edge_attr: ClassVar[bool] = True
 
     #: The module's parameters that stay at each site: names, the names of their layers, or patterns with `*`.
-    personal: tuple[str, ...] = Field((), exclude_if=lambda patterns: not patterns)
+    personal: tuple[str, ...] = omissible(())
 
     _personal_as_texts = field_validator("personal", mode="before")(as_texts)
 

@@ -3,6 +3,7 @@ from typing import TYPE_CHECKING, Self
 from pydantic import Field
 
 from fedatlas.models.sums_settings import SumsSettings
+from fedatlas.settings.base import omissible
 
 if TYPE_CHECKING:
     from fedatlas.settings.run import Settings
@@ -16,7 +17,7 @@ class TreesSettings(SumsSettings):
     learning_rate: float = Field(0.15, gt=0, le=1)
     l2: float = Field(2.0, gt=0)
     #: How many trees of earlier runs the forest starts with. `extend` sets it.
-    kept_trees: int = Field(0, ge=0, le=1_000_000, exclude_if=lambda count: not count)
+    kept_trees: int = omissible(0, ge=0, le=1_000_000)
 
     @property
     def opening_rounds(self) -> int:

@@ -19,7 +19,7 @@ from fedatlas.data.tables.document import Document
 from fedatlas.data.tables.limits import MAX_COLUMNS
 from fedatlas.data.tables.schema import NODE_TYPE, RELATION, TimeType
 from fedatlas.io.reading import ReadOptions
-from fedatlas.settings.base import Separator, StrictModel
+from fedatlas.settings.base import Separator, StrictModel, omissible
 from fedatlas.settings.formats import CellFormat, DateOrder, DecimalMark
 
 MAPPING_FILE = "mapping.yaml"
@@ -79,10 +79,10 @@ class FileMapping(ReadOptions, CellFormat):
     file: str
     label: str | None = None
     #: For several labels: their other columns, or the mark between them in the one column.
-    more_labels: Texts = Field(default=(), exclude_if=lambda columns: not columns)
-    label_separator: Separator | None = Field(default=None, exclude_if=lambda mark: mark is None)
+    more_labels: Texts = omissible(())
+    label_separator: Separator | None = omissible(None)
     #: For survival, where `more_labels` has the duration: the values of the label that are events. By default a yes.
-    events: Texts = Field(default=(), exclude_if=lambda values: not values)
+    events: Texts = omissible(())
     #: The schema's name of a column, then this file's. One that is not listed goes by the schema's name.
     columns: dict[str, str] = Field(default_factory=dict)
     #: Schema columns that this site does not have. They count as missing.
@@ -94,36 +94,32 @@ class FileMapping(ReadOptions, CellFormat):
     #: Columns that foretell the label for an honest reason, which `fedatlas check` then lets pass.
     trusted: Texts = ()
     #: By this file's name of a column: its decimal mark or date order, where that is not the file's.
-    formats: dict[str, DecimalMark | DateOrder] = Field(default_factory=dict, exclude_if=lambda ways: not ways)
+    formats: dict[str, DecimalMark | DateOrder] = omissible({})
     #: The last of the hundred years that a year of two digits can be.
-    last_year: int = Field(default=LAST_YEAR, ge=1900, le=2200, exclude_if=lambda year: year == LAST_YEAR)
+    last_year: int = omissible(LAST_YEAR, ge=1900, le=2200)
     #: By this file's name of a number column: the currency codes or units that stand beside its numbers.
-    units: dict[str, Texts] = Field(default_factory=dict, exclude_if=lambda units: not units)
+    units: dict[str, Texts] = omissible({})
     #: The columns that hold a list of numbers in each cell, and its length. `x` is read as `x[0]`, `x[1]` and so on.
-    vectors: dict[str, Annotated[int, Field(ge=1, le=MAX_COLUMNS)]] = Field(
-        default_factory=dict, exclude_if=lambda sizes: not sizes
-    )
+    vectors: dict[str, Annotated[int, Field(ge=1, le=MAX_COLUMNS)]] = omissible({})
     #: The columns whose values are wrapped in quotes that are no part of them.
-    unquote: Texts = Field(default=(), exclude_if=lambda columns: not columns)
+    unquote: Texts = omissible(())
     #: The columns whose digits run on from a day into its clock, as in 310120241405, and how many the clock has.
-    clock_digits: dict[str, Annotated[int, Field(ge=4, le=6, multiple_of=2)]] = Field(
-        default_factory=dict, exclude_if=lambda counts: not counts
-    )
+    clock_digits: dict[str, Annotated[int, Field(ge=4, le=6, multiple_of=2)]] = omissible({})
     #: By the name of a time that is spread over several columns: the column of each part.
-    time_parts: dict[str, dict[TimePart, str]] = Field(default_factory=dict, exclude_if=lambda times: not times)
-    statement: Statement | None = Field(default=None, exclude_if=lambda statement: statement is None)
+    time_parts: dict[str, dict[TimePart, str]] = omissible({})
+    statement: Statement | None = omissible(None)
     #: The column with each row's own id, such as a transaction's.
-    row_id: str | None = Field(default=None, exclude_if=lambda name: name is None)
+    row_id: str | None = omissible(None)
     #: Which of a row's copies counts. With `once` they must agree. Without this key, all are kept.
-    repeats: Literal["once", "first", "last", "keep"] | None = Field(default=None, exclude_if=lambda way: way is None)
+    repeats: Literal["once", "first", "last", "keep"] | None = omissible(None)
     #: The columns whose ids or dates are meant as they are, though they look damaged.
-    as_written: Texts = Field(default=(), exclude_if=lambda columns: not columns)
+    as_written: Texts = omissible(())
     #: Whether 010 and 10 are the same id, or the same part of one.
-    ignore_leading_zeros: bool = Field(default=False, exclude_if=lambda ignored: not ignored)
+    ignore_leading_zeros: bool = omissible(False)
     #: By the schema's name of a column: this site's copy of its pretrained model, if that is not where the schema says.
-    encoders: dict[str, str] = Field(default_factory=dict, exclude_if=lambda models: not models)
+    encoders: dict[str, str] = omissible({})
     #: The formats are all written down, and none is read off the file any more. Release 0.1.0 did not write this.
-    pinned: bool = Field(default=False, exclude_if=lambda pinned: not pinned)
+    pinned: bool = omissible(False)
 
     @property
     def reserved(self) -> tuple[str | None, ...]:
@@ -157,9 +153,9 @@ class Stackable(FileMapping):
     stacked_keys: ClassVar[dict[str, str]]
 
     #: A file for each type of node, or for each relation.
-    tables: Mapping[str, Part] = Field(default_factory=dict, exclude_if=lambda tables: not tables)
+    tables: Mapping[str, Part] = omissible({})
     #: Or the one file's column that gives each row's type.
-    type_column: str | None = Field(default=None, exclude_if=lambda name: name is None)
+    type_column: str | None = omissible(None)
 
     @model_validator(mode="before")
     @classmethod
@@ -178,12 +174,12 @@ class NodeMapping(Stackable):
     stacked_keys: ClassVar[dict[str, str]] = {"id": STACKED_ID}
 
     id: Key
-    tables: dict[str, NodePart] = Field(default_factory=dict, exclude_if=lambda tables: not tables)
+    tables: dict[str, NodePart] = omissible({})
     #: The column that says which patient, customer or user a row belongs to.
-    entity: str | None = Field(default=None, exclude_if=lambda name: name is None)
+    entity: str | None = omissible(None)
     label_time: str | None = None
     #: It counts only where the schema gives edges no time. Otherwise label times are of that type.
-    label_time_type: TimeType | None = Field(default=None, exclude_if=lambda kind: kind is None)
+    label_time_type: TimeType | None = omissible(None)
     #: If the tables hold many graphs: the column that says which one a node is in.
     graph: str | None = None
 
@@ -205,7 +201,7 @@ class LabelMapping(NodeMapping):
     #: The class of what this file does not list. Without it, that is unlabelled.
     unlisted: str | None = None
     #: Whether `id` names a whole graph.
-    by_graph: bool = Field(default=False, exclude_if=lambda by_graph: not by_graph)
+    by_graph: bool = omissible(False)
 
 
 class EdgeMapping(Stackable):
@@ -213,16 +209,16 @@ class EdgeMapping(Stackable):
 
     source: Key
     target: Key
-    tables: dict[str, EdgePart] = Field(default_factory=dict, exclude_if=lambda tables: not tables)
+    tables: dict[str, EdgePart] = omissible({})
     #: By relation: the types of node at its two ends. Without it, an end's id must be of one type only.
-    ends: dict[str, tuple[str, str]] = Field(default_factory=dict, exclude_if=lambda ends: not ends)
+    ends: dict[str, tuple[str, str]] = omissible({})
     time: str | None = None
     #: With no node table and ids in parts: the first parts, such as banks, whose parties are this site's own.
-    own: Texts = Field(default=(), exclude_if=lambda values: not values)
+    own: Texts = omissible(())
     #: The end at which the site's own parties are.
-    own_end: Literal["source", "target"] | None = Field(default=None, exclude_if=lambda end: end is None)
+    own_end: Literal["source", "target"] | None = omissible(None)
     #: By the schema's name of an amount: this file's column with its currency.
-    currencies: dict[str, str] = Field(default_factory=dict, exclude_if=lambda columns: not columns)
+    currencies: dict[str, str] = omissible({})
 
     @model_validator(mode="after")
     def _own_needs_ids_in_parts(self) -> Self:
@@ -258,11 +254,11 @@ class DatabaseMapping(StrictModel):
 
 
 class SiteMapping(Document):
-    database: DatabaseMapping | None = Field(default=None, exclude_if=lambda database: database is None)
+    database: DatabaseMapping | None = omissible(None)
     #: Without a node table, the nodes are the ends of the edges.
     nodes: NodeMapping | None = None
     edges: EdgeMapping | None = None
-    labels: LabelMapping | None = Field(default=None, exclude_if=lambda labels: labels is None)
+    labels: LabelMapping | None = omissible(None)
     #: Times that name a zone are moved to this one. Those that name none are taken to be in it.
     time_zone: str = "UTC"
 

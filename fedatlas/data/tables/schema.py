@@ -15,7 +15,7 @@ from fedatlas.data.tables.limits import MAX_CATEGORIES, MAX_FEATURES, MAX_TYPES
 from fedatlas.data.tables.numbers import parse_numbers
 from fedatlas.data.tables.spelling import fold
 from fedatlas.schema.layout import Feature, Layout
-from fedatlas.settings.base import StrictModel
+from fedatlas.settings.base import StrictModel, omissible
 from fedatlas.settings.dataset import Target as LabelTask
 
 ColumnType = Literal["number", "boolean", "category", "date", "text"]
@@ -55,16 +55,16 @@ class Encoder(StrictModel):
     #: Of its weights, so that all sites are known to have the same.
     sha256: str = Field(pattern=r"^[0-9a-f]{64}$")
     #: On the hub: the commit that every site fetches.
-    revision: str | None = Field(default=None, pattern=r"^[0-9a-f]{40}$", exclude_if=lambda commit: commit is None)
+    revision: str | None = omissible(None, pattern=r"^[0-9a-f]{40}$")
     #: NAME:SHA-256 for each of its files: weights, configuration, and tokenizer or preprocessor.
-    files: tuple[str, ...] = Field(default=(), exclude_if=lambda files: not files)
+    files: tuple[str, ...] = omissible(())
 
 
 class Column(StrictModel):
     name: str
     type: ColumnType
     #: In a typed graph: the type of node that has it.
-    of: str | None = Field(default=None, exclude_if=lambda kind: kind is None)
+    of: str | None = omissible(None)
     #: A relational column was computed from other nodes or from edges, such as a monthly total.
     role: Literal["own", "relational"] = "own"
     #: `log` is sign(x) log(1 + |x| / unit).
@@ -77,11 +77,11 @@ class Column(StrictModel):
     values: tuple[str, ...] = Field(default=(), max_length=MAX_CATEGORIES)
     buckets: int = Field(default=32, ge=1, le=4096)
     #: What is hashed into the buckets: short runs of characters, or whole words.
-    tokens: Literal["characters", "words"] = Field(default="characters", exclude_if=lambda way: way == "characters")
-    encoder: Encoder | None = Field(default=None, exclude_if=lambda encoder: encoder is None)
+    tokens: Literal["characters", "words"] = omissible("characters")
+    encoder: Encoder | None = omissible(None)
     missing_flag: bool = False
     #: In a database: how its value is computed.
-    feature: Feature | None = Field(default=None, exclude_if=lambda feature: feature is None)
+    feature: Feature | None = omissible(None)
 
     @property
     def plain_name(self) -> str:
@@ -107,21 +107,21 @@ class Column(StrictModel):
 
 class Label(StrictModel):
     name: str
-    task: LabelTask = Field(default="classification", exclude_if=lambda task: task == "classification")
+    task: LabelTask = omissible("classification")
     #: Under `multilabel`, the labels.
-    classes: tuple[str, ...] = Field(default=(), max_length=MAX_CATEGORIES, exclude_if=lambda names: not names)
+    classes: tuple[str, ...] = omissible((), max_length=MAX_CATEGORIES)
     #: The class to find; all others count as negative. Without it, every class is told from every other.
     positive: str | None = None
     #: Under `regression`, the scale that the amount is fitted on, as for a number column.
-    scale: Literal["linear", "log"] = Field(default="linear", exclude_if=lambda scale: scale == "linear")
-    unit: float = Field(default=1.0, gt=0, exclude_if=lambda unit: unit == 1)
-    center: float = Field(default=0.0, exclude_if=lambda center: not center)
-    spread: float = Field(default=1.0, gt=0, exclude_if=lambda spread: spread == 1)
+    scale: Literal["linear", "log"] = omissible("linear")
+    unit: float = omissible(1.0, gt=0)
+    center: float = omissible(0.0)
+    spread: float = omissible(1.0, gt=0)
     #: No prediction is below this.
-    least: float | None = Field(default=None, exclude_if=lambda least: least is None)
+    least: float | None = omissible(None)
     #: Under `survival`: the column of durations, and the public times by which risks are given, in its unit.
-    duration: str | None = Field(default=None, exclude_if=lambda name: name is None)
-    grid: tuple[float, ...] = Field(default=(), max_length=MOST_TIMES, exclude_if=lambda times: not times)
+    duration: str | None = omissible(None)
+    grid: tuple[float, ...] = omissible((), max_length=MOST_TIMES)
 
     @model_validator(mode="after")
     def _fit_keys_to_task(self) -> Self:
@@ -163,9 +163,9 @@ class Label(StrictModel):
 class NodeType(StrictModel):
     name: str
     #: Whether nodes of this type carry the label, and so get a score.
-    scored: bool = Field(default=False, exclude_if=lambda scored: not scored)
+    scored: bool = omissible(False)
     #: If its ids are a public code list: that list. Each code has an embedding that the sites share.
-    codes: tuple[str, ...] = Field(default=(), max_length=MAX_FEATURES, exclude_if=lambda codes: not codes)
+    codes: tuple[str, ...] = omissible((), max_length=MAX_FEATURES)
 
     @model_validator(mode="after")
     def _list_codes_once(self) -> Self:
@@ -185,11 +185,11 @@ class EdgeTime(StrictModel):
     #: What counts as a short while, for bursts and recent activity: days, or steps of a numeric time.
     window: float = Field(default=7.0, gt=0)
     #: The public end of the data. Under the units for accounts, shared training counts ages back from it.
-    as_of: str | None = Field(default=None, exclude_if=lambda time: time is None)
+    as_of: str | None = omissible(None)
     #: The public start of a log, from which its periods count.
-    since: str | None = Field(default=None, exclude_if=lambda time: time is None)
+    since: str | None = omissible(None)
     #: How long after an edge its label is known: days, or steps of a numeric time.
-    label_delay: float = Field(default=0.0, ge=0, exclude_if=lambda delay: not delay)
+    label_delay: float = omissible(0.0, ge=0)
 
     @model_validator(mode="after")
     def _read_the_ends(self) -> Self:
@@ -217,12 +217,12 @@ class Edges(StrictModel):
     #: Scales of the per-node summaries of edges, by name. One that is not listed has a built-in scale.
     summaries: dict[str, Scale] = Field(default_factory=dict)
     #: What kind of party is at each end. None is an account.
-    source_type: str | None = Field(default=None, min_length=1, exclude_if=lambda kind: kind is None)
-    target_type: str | None = Field(default=None, min_length=1, exclude_if=lambda kind: kind is None)
+    source_type: str | None = omissible(None, min_length=1)
+    target_type: str | None = omissible(None, min_length=1)
     #: The number column that holds the amount paid.
-    amount: str | None = Field(default=None, exclude_if=lambda name: name is None)
+    amount: str | None = omissible(None)
     #: What one unit of each currency is worth in the common one.
-    rates: dict[str, Annotated[float, Field(gt=0)]] = Field(default_factory=dict, exclude_if=lambda rates: not rates)
+    rates: dict[str, Annotated[float, Field(gt=0)]] = omissible({})
 
     @model_validator(mode="after")
     def _name_a_known_amount(self) -> Self:
@@ -248,19 +248,19 @@ class Edges(StrictModel):
 
 class Schema(Document):
     #: What carries the label and gets a score. A site that predicts edges is called a log.
-    predict: Target = Field(default="nodes", exclude_if=lambda target: target == "nodes")
+    predict: Target = omissible("nodes")
     label: Label
     columns: tuple[Column, ...] = ()
     edges: Edges = Edges()
-    types: tuple[NodeType, ...] = Field(default=(), max_length=MAX_TYPES, exclude_if=lambda types: not types)
+    types: tuple[NodeType, ...] = omissible((), max_length=MAX_TYPES)
     #: Whether each site says whose its rows are. Splits then go by person, and so can privacy.
-    entity: bool = Field(default=False, exclude_if=lambda entity: not entity)
+    entity: bool = omissible(False)
     #: Whether a person may have several examples. No message then passes between two of a person's nodes.
-    examples_apart: bool | None = Field(default=None, exclude_if=lambda apart: apart is None)
+    examples_apart: bool | None = omissible(None)
     #: Whether each example reads only the edges up to its own time. No message then passes between examples.
-    as_of_examples: bool = Field(default=False, exclude_if=lambda as_of: not as_of)
+    as_of_examples: bool = omissible(False)
     #: For linked tables. Each of `columns` is then a feature of them, and there are no edges.
-    database: Layout | None = Field(default=None, exclude_if=lambda layout: layout is None)
+    database: Layout | None = omissible(None)
 
     @model_validator(mode="after")
     def _read_the_database_safely(self) -> Self:
