@@ -54,7 +54,7 @@ class DeployedSite:
             self._read_files(is_private=not policy.unprotected)
 
     def _read_files(self, *, is_private: bool) -> None:
-        """On the site's own settings, so that its operator hears of a fault in them and the server does not."""
+        """Load the files under the site's own settings, so that only its operator hears of a fault in them."""
         kind = "transactions" if holds_a_log(self.folder) else self.config.kind
         dataset = self._host.with_own_values(DATASET_KINDS[kind].checked({"kind": kind, "name": kind}))
         try:
@@ -113,19 +113,19 @@ class DeployedSite:
             logger.exception("The site's own files of the job could not be written.")
 
     def _check_plugins(self, settings: Mapping[str, Any]) -> None:
-        """Before the settings are parsed, since that imports a plug-in."""
+        """Refuse unlisted plug-ins. It must run before the settings are parsed, since parsing imports them."""
         if plugins_named(settings):
             read_policy(self._paths.policy).check_plugins(settings)
 
     def _position(self, asked: Settings) -> int:
-        """Where a simulation of the same settings has this site, so that the server adds up in the same order."""
+        """Return this site's index in a simulation of the same settings, so that sums are added in the same order."""
         if not isinstance(asked.dataset, OwnDataSettings):
             return self.config.part or 0
         names = [Path(folder).name for folder in asked.dataset.sites]
         return names.index(self.name) if self.name in names else len(names)
 
     def _on_own_terms(self, asked: Settings) -> Settings:
-        """No path, device or download is the server's to choose."""
+        """Return the settings with the site's own paths, device and threads, and with downloads off."""
         dataset, part = asked.dataset, self.config.part
         if asked.strategy.pools_data:
             raise ConfigError(f"{asked.strategy.name} needs all data in one place, so it is for simulations.")

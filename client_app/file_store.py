@@ -41,7 +41,7 @@ class FileStore:
         """
         header, replies = request.header, self._entries.get(REPLIES, {})
         attempt = header.cohort.attempt if header.cohort else 0
-        label = f"{header.type} {header.step or header.round}" + f" attempt {attempt}" * bool(attempt)
+        label = f"{header.type} {header.step or header.round}" + (f" attempt {attempt}" if attempt else "")
         if header.type in (RequestType.HELLO, RequestType.EXPORT):
             return answer(request)
         if header.scratch:

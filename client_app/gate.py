@@ -77,7 +77,7 @@ class ConcealedError(FedAtlasError):
 
 @contextmanager
 def watching(context: PrivacyContext) -> Iterator[None]:
-    """Around all work on the data. With privacy on, not even a simulation sends a text that could quote it."""
+    """Wrap all work on the data. With privacy on, not even a simulation sends a text that could quote it."""
     try:
         try:
             yield

@@ -59,7 +59,7 @@ class Host(ABC):
 
     @abstractmethod
     def roster(self) -> Callable[[str], str | None]:
-        """From a site's name to its public signing key, if this site's owner vouches for one."""
+        """Return a function from a site's name to its pinned public signing key, or to None."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class SimulatedHost(Host):
         return dataset, replace(super().locate(dataset, settings)[1], disk=self.disk)
 
     def policy(self, settings: Settings) -> Path | None:
-        """The one in the site's own data folder, or else the one that `privacy.policy` names."""
+        """Return the policy in the site's own data folder, or else the one that `privacy.policy` names."""
         dataset, privacy = settings.dataset, settings.privacy
         if isinstance(dataset, OwnDataSettings) and (paths := dataset.paths(Path(settings.data_root))):
             own = PrivacyPaths.of(paths[min(self.index, len(paths) - 1)]).policy

@@ -13,7 +13,8 @@ def with_label_notes(data: SiteData) -> SiteData:
         return data
     notes = []
     if not are_classes(data.train.labels):
-        notes += ["The training labels are all alike, so nothing can be learnt."] * (not rare_count(data.train.labels))
+        if not rare_count(data.train.labels):
+            notes.append("The training labels are all alike, so nothing can be learnt.")
     elif len(np.unique(np.concatenate([split.labels for split in (data.train, data.val, data.test)]))) == 1:
         notes.append(
             "All labels are of one class, so the scores mean nothing. A blank or negative label counts as unlabelled."

@@ -114,7 +114,7 @@ def conclude_links(
 
 
 def _item_to_item_models(val: _Rankings, metric: RankMetric) -> dict[str, ItemToItem]:
-    """By itself, added to the site's own network, and added to the joint one. Each is the best on validation data."""
+    """Return the best item-to-item model by itself, with the site's network, and with the joint one."""
     merit = partial(val.score, metric=metric)
     own = max((ItemToItem(penalty, WEIGHTS[1]) for penalty in PENALTIES), key=merit)
     blends = {

@@ -12,13 +12,13 @@ from fedatlas.storage.packing import as_array
 
 
 def check_roster(host: Host, site: str) -> None:
-    """So that a site that is not ready says so before anyone spends budget."""
+    """Refuse a job whose roster lacks this site's own key, before any site spends budget on it."""
     if host.roster()(site) != public_hex(host.identity(site)):
         raise Refusal("no_roster", f"The pinned roster does not hold the key of {site} itself. Pin it again.")
 
 
 def new_job_secret(settings: Settings) -> Arrays:
-    """To keep with the job."""
+    """Return a new secret and the hash of the settings, to be stored with the job."""
     return {"secret": as_array(new_secret()), "terms": as_array(config_hash(settings).encode())}
 
 

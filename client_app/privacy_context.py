@@ -126,7 +126,7 @@ class PrivacyContext:
                 entries.all += [one.model_copy(update={"payload_hash": payload_hash(sent["letters"])}) for one in told]
 
     def spent(self) -> Guarantee | None:
-        """By this job alone: the server has no business with the others."""
+        """Return what this job alone has spent. The server is not told of the site's other jobs."""
         if self.ledger is None or self.plan is None:
             return None
         return self.plan.guarantee(self.ledger.read().charges(self.header.job))

@@ -24,7 +24,7 @@ class Snapshot:
 
 
 def steadier(best: Snapshot, last: Snapshot, val_count: int) -> Snapshot:
-    """The last, unless the best is ahead by two standard errors of a share: on few labels it may just be lucky."""
+    """Return the last snapshot, unless the best is ahead by two standard errors. On few labels it may be lucky."""
     if best.val is None or last.val is None:
         return last if best.val is None else best
     return best if best.val - last.val > 2 * np.sqrt(max(last.val * (1 - last.val), 0.01) / val_count) else last
@@ -55,7 +55,7 @@ class Snapshots:
             self._store.move(f"{_LATEST}.label", f"{_BEST}.label")
 
     def chosen(self, best_round: int | None) -> Snapshot | None:
-        """That of the best round. A site that missed that round takes the better of the two that it holds."""
+        """Return the best round's snapshot. A site that missed that round takes the better of the two it holds."""
         held = filter(None, map(self._held, (_BEST, _LATEST)))
         return max(held, key=lambda one: (one.round == best_round, one.val or 0, one.round), default=None)
 

@@ -20,7 +20,7 @@ def own_terms(privacy: DpSettings, folder: Path | None, policy: Policy | None, s
 
 
 def _coefficients(folder: Path) -> int | None:
-    """None for a graph, which needs a network, and for an unreadable folder, whose next reader says why."""
+    """Return the size of a linear model of the folder's tables, or None for a graph or an unreadable folder."""
     try:
         schema, mapping = read_folder(folder)
     except DataError:

@@ -206,7 +206,7 @@ def launch(settings: Settings, watcher: Watcher) -> Run:
 
 
 def _refuse_unfit_folders(settings: Settings) -> None:
-    """For simulated sites. A real one checks its own folder as it starts."""
+    """Check the folders of simulated sites. A real site checks its own as it starts."""
     dataset = settings.dataset
     paths = dataset.paths(Path(settings.data_root)) if isinstance(dataset, OwnDataSettings) else ()
     for folder in (path for path in paths if (path / SCHEMA_FILE).is_file()):

@@ -41,7 +41,7 @@ def brier_merit(probabilities: np.ndarray, labels: np.ndarray, balance: float) -
 
 
 def mean_over_labels(metric: Metric, probabilities: np.ndarray, labels: np.ndarray) -> float | None:
-    """Of several labels: each is scored on the rows that have it, and counts if those hold both a yes and a no."""
+    """Return the mean score of several labels. Each is scored on its own rows, if they hold a yes and a no."""
     scores = [by_rows(np.ones((len(labels), 1)))[0] for by_rows in label_scores(metric, probabilities, labels)]
     return min(1.0, float(np.mean(scores))) if scores else None
 

@@ -56,7 +56,7 @@ class _Account:
 
 
 def print_plan(overrides: Sequence[str], folder: Path | None, *, rehearse: bool = False) -> None:
-    """Raises the refusal that a site would give, after the plan is shown."""
+    """Print the plan, and then raise the refusal that a site would give, if any."""
     console = Console()
 
     def say(*sentences: str) -> None:
@@ -160,7 +160,7 @@ def _retrains(account: _Account, plan: Plan, sites: int) -> str:
 
 
 def _notes_on_data(settings: Settings, folder: Path | None, policy: Policy | None) -> list[str]:
-    """What the run trusts, and any warnings. Every site is taken to be as large as the first."""
+    """Return what the run trusts, and any warnings. Every site is taken to be as large as the first."""
     try:
         data = _first_site(settings, folder, policy)
     except DataError as error:
@@ -173,7 +173,7 @@ def _notes_on_data(settings: Settings, folder: Path | None, policy: Policy | Non
 
 
 def _first_site(settings: Settings, folder: Path | None, policy: Policy | None) -> SiteData:
-    """Nothing is downloaded."""
+    """Load the first site's data, without downloading anything."""
     dataset, count = dataset_to_load(settings), settings.site_count
     changes = {"download": False, **({"sites": (str(folder),)} if folder else {})}
     dataset = dataset.model_copy(update={key: one for key, one in changes.items() if key in type(dataset).model_fields})

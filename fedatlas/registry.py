@@ -36,7 +36,7 @@ class Registry(Mapping[str, type[Section]]):
         self._loaded: dict[str, type[Section]] = {}
 
     def plugins(self) -> list[metadata.EntryPoint]:
-        """None can take a built-in name, which every site's policy allows."""
+        """Return the installed plug-ins. None may take a built-in name, since every site's policy allows those."""
         return [
             entry
             for entry in _entry_points(tuple(sys.path)).select(group=self.group)
@@ -45,7 +45,7 @@ class Registry(Mapping[str, type[Section]]):
 
     @contextmanager
     def offering(self, name: str, settings: type[Section]) -> Iterator[None]:
-        """Within it, a class of the calling program's own counts as built in."""
+        """Treat a class of the calling program as built in until the block ends."""
         if name in self:
             raise ConfigError(f"The name '{name}' is taken in {self.group}: give your class another.")
         built_in, self.built_in, self._loaded[name] = self.built_in, {**self.built_in, name: ""}, settings

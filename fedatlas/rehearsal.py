@@ -76,7 +76,7 @@ def rehearse(settings: Settings, data: SiteData) -> tuple[Table, list[str]]:
 
 
 def part_count(settings: Settings, data: SiteData) -> int:
-    """Into how many parts the labels are cut. Raises if there is nothing to rehearse."""
+    """Return how many parts the labels are cut into. Raise if there is nothing to rehearse."""
     if not (settings.unit and settings.strategy.shared_roles() and settings.site_count > 1):
         raise ConfigError("--rehearse needs privacy=dp, a strategy that shares a model, and sites=2 or more.")
     if data.spec.level == "link":
@@ -116,7 +116,7 @@ def forecasts(settings: Settings, data: SiteData) -> list[Forecast]:
 
 
 def _shared_model(release: ReleaseTrainer, epsilon: float) -> np.ndarray:
-    """As one group, whatever the strategy."""
+    """Train the shared model at this ε as one group, whatever the strategy."""
     settings, sites = release.settings, release.settings.site_count
     plan = plan_for(settings.replaced(privacy=settings.privacy.model_copy(update={"epsilon": epsilon})))
     update = plan.allowance("update")
@@ -136,7 +136,7 @@ def _shared_model(release: ReleaseTrainer, epsilon: float) -> np.ndarray:
 def _outcomes(
     release: ReleaseTrainer, data: SiteData, models: Sequence[np.ndarray]
 ) -> Iterator[tuple[float, float, float]]:
-    """For each shared model: its score, the score alone, and the gain, found as at the end of a run."""
+    """Yield for each shared model its score, the score alone and the gain, found as at the end of a run."""
     track = PrivateTrack(release, data)
     fitter = Fitter(release.settings, data)
     fitter.add_own(track.alone())

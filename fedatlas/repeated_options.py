@@ -17,7 +17,7 @@ def named_files(option: str, texts: list[str] | None) -> Path | dict[str, Path] 
         else:
             plain.append(text)
     if len(plain) > 1 or (plain and named):
-        advice = " Labels in a file of their own go with --labels of `fedatlas init`." * (option == "nodes")
+        advice = " Labels in a file of their own go with --labels of `fedatlas init`." if option == "nodes" else ""
         raise ConfigError(
             f"--{option} is given twice, as {texts and texts[0]!r} and {texts and texts[-1]!r}. For a typed graph, "
             f"write each as NAME=FILE.{advice}"

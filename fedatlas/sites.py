@@ -88,7 +88,7 @@ class Site:
         return [_without(self.folder, f"{'error' if one.is_error else 'warning'}: {one}") for one in faults]
 
     def _move_to(self, folder: Path, *, force: bool) -> None:
-        """Only now, so that a mistake leaves nothing there."""
+        """Copy the finished site into `folder`. It comes last, so that a mistake leaves nothing there."""
         files = sorted(self.folder.iterdir())
         for file in files:
             if (folder / file.name).exists() and not force:
@@ -113,7 +113,7 @@ class Site:
         return folder
 
     def _mapping(self, copied: Sequence[Path]) -> str:
-        """For another folder, from which the files that are not copied along need their whole paths."""
+        """Return the mapping's text for another folder, with whole paths for the files that are not `copied`."""
         mapping = read_folder(self.folder)[1]
 
         def placed(file: FileMapping) -> FileMapping:
@@ -153,7 +153,7 @@ def site_folders(
 
 
 def by_name(data: Any) -> dict[str, Any]:
-    """What `fedatlas.run` was given for each site."""
+    """Return the data that `fedatlas.run` was given, by each site's name."""
     if (is_hetero(data) or hasattr(data, "edge_index")) and not isinstance(data, Sequence):
         raise DataError("data needs one graph for each site: put this one in a list, or cut it with sites=N.")
     if not isinstance(data, Mapping):
@@ -181,7 +181,7 @@ def are_sites(data: Mapping[str, Any]) -> bool:
 
 @contextmanager
 def _in_python(folder: Path, start: str = "") -> Iterator[None]:
-    """The messages are those of the command line."""
+    """Reword the command line's errors for a caller in Python."""
     try:
         yield
     except (ConfigError, DataError) as error:

@@ -41,7 +41,7 @@ class Added(Stored):
 
 
 def periods_for(settings: Settings, infos: list[SiteInfo]) -> Periods | None:
-    """Those that are closed at every site, and have not been added up yet."""
+    """Return the periods that are closed at every site and have not been added up yet."""
     if not settings.across.sums:
         return None
     calendars = [info.calendar for info in infos if info.calendar]
@@ -128,7 +128,7 @@ def _add_up(federation: Federation, periods: Periods) -> None:
 
 
 def _delivered(federation: Federation, step: AcrossStep, inboxes: Inboxes) -> Inboxes:
-    """For each site that wrote letters, those that the others wrote to it."""
+    """Take a step, and return for each site that wrote letters those that the others wrote to it."""
     places = {site: place for place, site in enumerate(inboxes)}
     letters = {site: arrays.get(LETTERS_FIELD, np.empty(0)) for site, arrays in _ask(federation, step, inboxes).items()}
     letters = {site: rows for site, rows in letters.items() if rows.ndim == 2 and len(rows) == len(places)}

@@ -36,7 +36,7 @@ class Checkpoints:
         self._latest_is_sound = True
 
     def latest(self, say: Callable[[str], None]) -> Tree | None:
-        """None if the run stopped before its first."""
+        """Return the latest sound checkpoint, or None if the run stopped before its first."""
         latest, previous = self._paths(with_sites=self._any_of(_WITH_SITES))
         if not self.exist:
             return None
@@ -58,7 +58,7 @@ class Checkpoints:
         return _read(self._folder / FINAL)
 
     def keep_only_final(self) -> None:
-        """The others, and the simulated sites' state beside them, serve only to resume."""
+        """Delete the other checkpoints and the simulated sites' state, which serve only to resume."""
         for pattern in ("server*.safetensors", "site-*.safetensors", ".*.partial"):
             for file in self._folder.glob(pattern):
                 file.unlink()

@@ -45,7 +45,7 @@ _hydra_lock = threading.Lock()
 
 def group_options(group: str) -> list[str]:
     """A registered name needs no file of its own."""
-    return sorted({*files_of(group), *REGISTRIES.get(group, ()), *[AUTO] * (group == "strategy")})
+    return sorted({*files_of(group), *REGISTRIES.get(group, ()), *([AUTO] if group == "strategy" else [])})
 
 
 #: To Hydra a bare comma or bar is syntax.
@@ -82,14 +82,15 @@ def compose_settings(overrides: Sequence[str], literals: Mapping[str, Any] | Non
             ConfigStore.instance().store(groups[group], {"name": groups[group]}, group=group, provider="fedatlas")
     # The schema holds the defaults and refuses unknown keys, so Hydra may add any key.
     given = [f"++{key}={value}" for key, value in values.items() if key != "tuned"]
-    given += [NOT_TUNED] * is_off(stated, "tuned")
+    if is_off(stated, "tuned"):
+        given.append(NOT_TUNED)
 
     def composition() -> dict[str, Any]:
         return _with_literals(_compose([*map("=".join, groups.items()), *given]), literals)
 
     composed = composition()
     names_model = "name" in (composed.get("model") or {})
-    for follow in (kind_of_tables, unit_of_tables, *[strategy_without_graphs] * auto, *FOLLOWING):
+    for follow in (kind_of_tables, unit_of_tables, *([strategy_without_graphs] if auto else []), *FOLLOWING):
         if following := follow(composed):
             literals |= {key: value for key, value in following.items() if "." in key}
             groups |= {key: value for key, value in following.items() if "." not in key}

@@ -33,7 +33,7 @@ def enrol(
     roster: Roster,
     before_join: Callable[[Settings], object],
 ) -> Federation:
-    """No site has joined what this gives, so nothing is spent until `before_join` has been called."""
+    """Greet the sites and check that they fit. None has joined the result yet, so nothing has been spent."""
     if len(nodes) > MAX_LISTED_SITES and not exchange.sites_recover:
         # Data that cannot fill so many sites fails at each alike, so one is asked before all are.
         first, silent = nodes[:1], Roster(lambda _: None)
@@ -66,8 +66,9 @@ def enrol(
     for note in fixed_rule:
         roster.say(note)
     if earlier:
-        spent = " What that run spent is not in this one's ε, but a real site's ledger adds the two."
-        notes.append(f"This run trained on from job {settings.earlier_job}.{spent * settings.privacy.is_on}")
+        notes.append(f"This run trained on from job {settings.earlier_job}.")
+        if settings.privacy.is_on:
+            notes[-1] += " What that run spent is not in this one's ε, but a real site's ledger adds the two."
 
     arrays = welcome_arrays(settings, hellos, roster)
     federation = Federation(settings, job, exchange, roster, earlier["welcome_arrays"] if earlier else arrays, notes)
@@ -83,20 +84,20 @@ def enrol(
 
 
 def _without_what_needs_scores(settings: Settings, infos: list[SiteInfo]) -> tuple[Settings, list[str]]:
-    """Under privacy, a simulation's scores are for research, and steer nothing. Also gives what to say of that."""
-    withheld = "a site withholds its scores" * any(info.scores not in ("simulation", "exact") for info in infos)
+    """Turn off early stopping and the probe where scores may not steer. Also return any note."""
+    withheld = any(info.scores not in ("simulation", "exact") for info in infos)
     if withheld or settings.privacy.is_on or settings.aggregation == "async" or not settings.model.by_gradient:
         settings = settings.replaced(patience=None)
-    if not (reason := settings.bars_probe or withheld):
+    if not (reason := settings.bars_probe or ("a site withholds its scores" if withheld else None)):
         can_choose = {"strategy", *FORM_KEYS} & {*settings.adapt} or adapts_model(settings)
         return settings if can_choose else settings.replaced(adapt=()), []
     note = f"strategy=auto has no probe, since {reason}. Its fixed rule is {settings.strategy.name}."
     is_news = "strategy" in settings.adapt and settings.rounds >= FEWEST_ROUNDS
-    return settings.replaced(adapt=()), [note] * is_news
+    return settings.replaced(adapt=()), [note] if is_news else []
 
 
 def _announce_limits(settings: Settings, hellos: Mapping[str, Reply], roster: Roster) -> list[str]:
-    """Of the privacy and of the data. Gives the sentences that the results keep."""
+    """Say the limits of the privacy and of the data, and return those sentences for the results."""
     if settings.privacy.is_on and (unprotected := settings.privacy.unprotected):
         roster.say(NO_GUARANTEE[unprotected])
     notes = [*run_notes(settings), *settings.dataset.notes(), *settings.form.notes]
@@ -112,7 +113,7 @@ def _announce_limits(settings: Settings, hellos: Mapping[str, Reply], roster: Ro
 
 
 def _site_notes(hellos: Mapping[str, Reply]) -> list[str]:
-    """Each once, with its sites unless all have it."""
+    """Return each note once, with the names of its sites unless all sites have it."""
     sites: dict[str, list[str]] = {}
     for name, reply in hellos.items():
         for note in reply.header.notes or ():

@@ -160,7 +160,7 @@ class Federation:
         return met
 
     def welcome_newcomers(self) -> None:
-        """Between rounds: take in the sites that have connected since."""
+        """Take in the sites that have connected since the last round."""
         if nodes := self.exchange.new_nodes(self.sites):
             newcomers = [site for site in self.meet(nodes) if site not in self.strategy.groups]
             self.take_in(newcomers)

@@ -26,7 +26,7 @@ def kind_of_tables(composed: Composed) -> dict[str, str]:
 
 
 def groups_for(folder: Path, *, with_task: bool = True) -> dict[str, str]:
-    """What a folder made by `fedatlas init` says of a run on it. A real site's coordinator must type these."""
+    """Return the config groups that a site's folder calls for. A real site's coordinator must type these."""
     groups = {"dataset": "transactions"} if holds_a_log(folder) else {}
     if stated_in(folder / "mapping.yaml", "nodes", "graph") is not None:
         groups["dataset"] = "tu"
@@ -61,7 +61,7 @@ def _model_for_transactions(composed: Composed) -> dict[str, str]:
 
 
 def _trees_for_a_database(composed: Composed) -> dict[str, str]:
-    """Wherever trees can run, without privacy. Their sums grow with the classes."""
+    """Choose trees for a database without privacy, wherever they can run and the classes are few."""
     folder, model = _first_folder(composed), _value(composed, "model.name")
     if not (folder and stated_in(folder / SCHEMA_FILE, "database")) or _value(composed, "privacy.name") != "off":
         return {}
@@ -78,14 +78,14 @@ def _trees_for_a_database(composed: Composed) -> dict[str, str]:
 
 
 def _is_a_graph_of_texts(schema: Path) -> bool:
-    """Such as a bibliography. A tree reads one word at a time, and learns little from a few labels."""
+    """Whether the inputs are words with no times, as in a bibliography. Trees learn little from those."""
     if stated_in(schema, "database", "time_type"):
         return False
     return any(isinstance(one, dict) and one.get("tokens") == "words" for one in stated_in(schema, "columns") or ())
 
 
 def strategy_without_graphs(composed: Composed) -> dict[str, str]:
-    """For `auto`: FedStar needs a graph, and under privacy one whose nodes are the examples."""
+    """Choose `auto`'s strategy where FedStar cannot run. It needs a graph, and under privacy nodes."""
     kind, is_private = (
         DATASET_KINDS.get(str(_value(composed, "dataset.kind"))),
         _value(composed, "privacy.name") == "dp",

@@ -78,7 +78,7 @@ def greet(
 
 
 def _label_those_that_failed(replies: Mapping[int, Reply], exchange: Exchange) -> None:
-    """By the name that each gave, unless the coordinator knows better or another site has it."""
+    """Label each failed node by the name that it gave, unless that name is taken or known otherwise."""
     taken = {*exchange.nodes, *exchange.names_of(replies)}
     taken |= {reply.header.info.name for reply in replies.values() if reply.header.info}
     for node, reply in replies.items():

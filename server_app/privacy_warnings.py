@@ -36,7 +36,7 @@ def noise_ratio(settings: Settings, spec: DataSpec, sizes: Sequence[float]) -> f
 
 
 def _noised_values(settings: Settings, spec: DataSpec) -> int:
-    """How many a round sends."""
+    """Return how many noised values a site sends in a round."""
     if isinstance(settings.model, TreesSettings):
         return TREES_A_ROUND * spec.num_classes * 2**settings.model.max_depth
     if isinstance(settings.model, RulesSettings):

@@ -13,7 +13,7 @@ from fedatlas.storage.results import SiteFailure
 
 
 def needed(share: float, count: int) -> int:
-    """How many of `count` make that share, and at least one."""
+    """Return how many of `count` make that share, and at least one."""
     return min(count, max(1, math.ceil(share * count - 1e-9)))
 
 

@@ -1,4 +1,4 @@
-"""The coordinator's watch on its real sites: whose key each node has, and what each site's ledger has come to."""
+"""The coordinator's record of its real sites: the key of each node, and the receipts of each site's ledger."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -35,8 +35,10 @@ class Witness:
         self._begun = False
 
     def meet(self, nodes: Iterable[Any]) -> set[int]:
-        """The ids of those of Flower's nodes that may take part."""
-        met = {one.node_id: Credential(one.name, fingerprint(one.public_key) * bool(one.public_key)) for one in nodes}
+        """Note the credentials of Flower's nodes, and return the ids of those that may take part."""
+        met = {
+            one.node_id: Credential(one.name, fingerprint(one.public_key) if one.public_key else "") for one in nodes
+        }
         self._credentials |= met
         # Where keys are admitted by name, one that was registered by hand could call itself anything.
         return {node for node, credential in met.items() if credential.name or not (self.records and credential.key)}

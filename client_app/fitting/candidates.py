@@ -46,7 +46,7 @@ def beside_network(
 
 
 def beside_sums(settings: Settings, data: SiteData, shared: Member | None) -> "Fitter":
-    """For a run of trees or of a linear model. A log's windows leave a network nothing to add."""
+    """Fit the site's own models for a run of trees or a linear model. A log's windows need no network."""
     fitter = Fitter(settings, data)
     if shared:
         fitter.add(Candidate.SHARED, shared)
@@ -61,7 +61,7 @@ def beside_sums(settings: Settings, data: SiteData, shared: Member | None) -> "F
 
 
 def with_network(settings: Settings) -> Settings:
-    """For a run that has no network, the one that goes with the same data."""
+    """Return the settings of a run that has no network, with a GCN as the model."""
     model = GcnSettings(**settings.model.model_dump(include=set(ModelSettings.model_fields)) | {"name": "gcn"})
     return settings.model_copy(update={"model": model})
 

@@ -85,7 +85,7 @@ def train_alone(settings: Settings, data: SiteData, twin: Trainer | None = None)
 
 
 def finetune(shared: Trainer, data: SiteData, settings: Settings | None = None, kept: float = 1.0) -> Fitted[Trainer]:
-    """A copy at its best round, which may be the start. With `kept` below 1 it starts nearer to a fresh network."""
+    """Train a copy and return it at its best round. With `kept` below 1 it starts nearer to a fresh network."""
     settings, share = settings or shared.settings, 1 - kept * (1 - _FINE_SHARE)
     tuner = LocalTrainer(_unshared(settings, share * settings.alone_lr, shared), data, shared.centre, shared)
     fresh = tuner.parameters.values.clone()
@@ -142,7 +142,7 @@ def _at_best(trainer: Trainer, attempts: Iterator[Fitted[np.ndarray]], patience:
 
 
 def _attempt(trainer: Trainer) -> Fitted[np.ndarray]:
-    """Links have a score and no outputs."""
+    """Return the trainer's parameters with its validation outputs, or for links its validation score."""
     trainer.recalibrate()
     val, is_of_links = trainer.data.val, trainer.data.spec.level == "link"
     return Fitted(

@@ -54,7 +54,7 @@ def reading(split: Split, sources: Collection[str], spec: DataSpec) -> tuple[Gra
 
 
 def tree_sample(split: Split, seed: int, limit: int | None = None) -> tuple[Split, np.ndarray | None]:
-    """At most `limit` rows, and the weight of each. The commonest classes are thinned, so a rare one stays whole."""
+    """Return at most `limit` rows and their weights. The commonest classes are thinned first."""
     if len(split) <= (limit := limit or MOST_ROWS):
         return split, None
     classes = strata(split.labels)
@@ -75,7 +75,7 @@ def fit_forest(
     settings: Settings,
     weights: np.ndarray | None,
 ) -> Fitted[Forest]:
-    """The first so many trees that do best on the validation rows."""
+    """Fit boosted trees, and keep as many of them as does best on the validation rows."""
     (inputs, labels), task = val, build_task(settings.chosen_task, settings.dataset.metric)
     growers = {"classification": _forest_of_classes, "survival": _forest_of_hazards}
     grow = growers.get(settings.chosen_task.target, _forest_by_output)
@@ -96,7 +96,7 @@ def fit_forest(
 def _forest_of_classes(
     train: Labelled, num_classes: int, settings: Settings, weights: np.ndarray | None
 ) -> tuple[Forest, int]:
-    """Also gives how many trees an iteration grows."""
+    """Fit boosted trees to classes. Return the forest, and how many trees each iteration grows."""
     from sklearn.ensemble import HistGradientBoostingClassifier
 
     inputs, labels = train
@@ -130,7 +130,7 @@ def _forest_of_classes(
 def _forest_by_output(
     train: Labelled, outputs: int, settings: Settings, weights: np.ndarray | None
 ) -> tuple[Forest, int]:
-    """For an amount, or for several labels: each output has its own trees, from the rows that have it."""
+    """Fit trees for an amount or for several labels. Each output is fitted to the rows that have it."""
     from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
     (inputs, labels), is_amount = train, settings.chosen_task.target == "regression"
@@ -162,7 +162,7 @@ def _forest_by_output(
 def _forest_of_hazards(
     train: Labelled, times: int, settings: Settings, weights: np.ndarray | None
 ) -> tuple[Forest, int]:
-    """For survival: trees of the log hazard ratio, each of which adds to every interval."""
+    """Fit trees of the log hazard ratio for survival. Each tree adds to every interval."""
     from sklearn.ensemble import HistGradientBoostingRegressor
 
     (inputs, labels), forest = train, _constant(np.arange(times), times)
@@ -197,7 +197,7 @@ def _usual_options(settings: Settings) -> dict[str, Any]:
 
 
 def telling_columns(train: Split) -> np.ndarray | None:
-    """Of sparse features, those that go most with the labels, in a node or around it. Trees would hold all as dense."""
+    """Return the sparse columns that correlate most with the labels, or None if trees can take them all."""
     features = train.graph.features
     if isinstance(features, np.ndarray) or features.shape[1] <= _MOST_COLUMNS or train.graph.sizes is not None:
         return None

@@ -62,7 +62,7 @@ class SumsLearner(Learner):
 
     @abstractmethod
     def member(self, values: np.ndarray) -> Trees | Linear:
-        """The server's `model` array, as one of the site's models."""
+        """Turn the server's `model` array into one of the site's models."""
 
     def join(self, turn: Turn, earlier_model: Path | None) -> Arrays:
         """A strategy's summary describes the data, so any network will do to hold it."""
@@ -107,7 +107,7 @@ class SumsLearner(Learner):
     @staticmethod
     @abstractmethod
     def _input_count(spec: DataSpec) -> int:
-        """How many inputs the model has if it may read them all."""
+        """Return how many inputs the model has if it may read them all."""
 
     @abstractmethod
     def _checked(self, values: np.ndarray) -> np.ndarray:
@@ -115,18 +115,18 @@ class SumsLearner(Learner):
 
     @abstractmethod
     def _sums(self, values: np.ndarray) -> np.ndarray:
-        """Exact, over the training examples."""
+        """Return the exact sums over the training examples."""
 
     @abstractmethod
     def _contributions(self, values: np.ndarray, owners: np.ndarray | None) -> Contributions:
-        """What each unit adds to the sums under differential privacy. The mechanism cuts each to a length of 1."""
+        """Return what each unit adds to the sums under privacy. The mechanism clips each to a length of 1."""
 
     @abstractmethod
     def _kept(self, values: np.ndarray, best_round: int | None) -> tuple[np.ndarray, int]:
-        """From the last values: those of the model to keep, and its round."""
+        """Return the values of the model to keep and its round, given the last values."""
 
     def files(self, values: np.ndarray) -> dict[str, bytes]:
-        """What the site writes of the joint model, besides the model itself."""
+        """Return the files that the site writes about the joint model, besides the model itself."""
         return {}
 
     def _validation_score(self, values: np.ndarray) -> float | None:

@@ -21,7 +21,7 @@ def dataset_to_load(settings: Settings) -> DatasetSettings:
 
 
 def refuse_unfit(settings: Settings, data: SiteData) -> None:
-    """It goes by the site's mapping, and not by any row."""
+    """Refuse data that the task or the privacy unit does not fit. It reads the mapping, and no row."""
     if (target := data.spec.target) != settings.chosen_task.target:
         raise Refusal("other_task", f"The labels of {data.name} are for task={target}, and the run has another task.")
     if data.spec.level == "link" and settings.unit in EDGELESS_UNITS and not data.spec.vocabulary[0]:
@@ -40,7 +40,7 @@ def refuse_unfit(settings: Settings, data: SiteData) -> None:
 
 
 def unit_count(settings: Settings, data: SiteData) -> int:
-    """How many gradients a private step adds up."""
+    """Return how many gradients a private step adds up."""
     if data.spec.level == "link" and settings.unit in EDGELESS_UNITS:
         return units_of(data.train, settings.unit).num_units
     owners = owners_of(data.train, settings.unit)

@@ -35,7 +35,7 @@ class PerExampleGradients(ABC):
 
     @abstractmethod
     def batches(self, split: Split) -> Batches:
-        """In them, one unit changes one example's loss and no other."""
+        """Return batches in which one unit changes one example's loss and no other."""
 
     @abstractmethod
     def of(self, batch: Batch, losses: Losses) -> Iterator[UnitBatch]:

@@ -56,12 +56,13 @@ class LinkGradients(PerExampleGradients):
         for table in self._embeddings(trained):
             table.fill_(True)
         blind = self.no_weights()
-        for name in {"activity", "structure.weight", *["mixers"] * (self.unit != "entity")} & spans.keys():
+        unseen = {"activity", "structure.weight"} | (set() if self.unit == "entity" else {"mixers"})
+        for name in unseen & spans.keys():
             blind[spans[name]] = True
         return trained, blind & ~trained
 
     def _embeddings(self, flat: Tensor) -> Embeddings:
-        """Views of it. The last of a node's features is always 1."""
+        """Return the embedding tables as views of `flat`. The last of a node's features is always 1."""
         terms, relations, activity = (
             flat[self.parameters.spans[name]].view(-1, self.trainer.settings.model.width)
             for name in ("terms.agreed", "relations.agreed", "activity")

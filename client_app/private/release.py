@@ -46,7 +46,7 @@ class ReleaseTrainer(Trainer):
         return replace(super().view(), training_loss=_no_exact_loss, mechanisms=self.mechanisms_for(self.data.train))
 
     def mechanisms_for(self, split: Split) -> Mechanisms:
-        """For figures to which each of the split's examples adds a row."""
+        """Return the mechanism for figures to which each of the split's examples adds a row."""
         is_of_links = self.data.spec.level == "link"  # those have no such figures
         return ExampleSums(self.mechanism, None if is_of_links else owners_of(split, self.privacy.unit))
 
@@ -58,7 +58,7 @@ class ReleaseTrainer(Trainer):
 
     @torch.no_grad()
     def release_logits(self, split: Split) -> Tensor:
-        """From inputs that are valid for the unit, so that one unit changes one row."""
+        """Return logits from inputs that are valid for the unit, so that one unit changes one row."""
         return self.logits(split.graph)[split.nodes]
 
 

@@ -99,7 +99,7 @@ def track_for(release: ReleaseTrainer, data: SiteData) -> PrivateTrack:
 
 
 def noised_score(release: ReleaseTrainer) -> Arrays:
-    """Of the release model on the test examples."""
+    """Return the noised histogram of the release model's scores on the test examples."""
     test, metric = release.data.test, release.settings.dataset.metric
     probabilities = release.task.probabilities(release.release_logits(test).double()).cpu().numpy()
     rows = torch.from_numpy(scores.example_rows(metric, probabilities, test.labels))

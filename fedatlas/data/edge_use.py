@@ -22,14 +22,14 @@ class EdgeUse:
     notes: tuple[str, ...] = ()
 
     def applied_to(self, graph: Graph) -> Graph:
-        """Where other sites have weights, a graph without them has ones."""
+        """Return the graph with only the edge values that the model reads. Missing weights become ones."""
         weight = np.ones(graph.edges.shape[1], np.float32) if graph.edge_weight is None else graph.edge_weight
         attr = None if self.edge_shape is None else graph.edge_attr
         return replace(graph, edge_attr=attr, edge_weight=weight if self.weighted else None)
 
 
 def plan_edge_use(sites: Mapping[str, PygGraph], classes: int, reads: EdgeInputs, directed: bool | None) -> EdgeUse:
-    """One choice for all sites. `directed` is the user's, if they made one."""
+    """Choose what the model reads of the edges, for all sites alike. `directed` is the user's choice or None."""
     graphs = {name: site.graph for name, site in sites.items()}
     shapes = {name: None if one.edge_attr is None else one.edge_attr.shape[1:] for name, one in graphs.items()}
     weights = {name: one.edge_weight for name, one in graphs.items() if one.edge_weight is not None}

@@ -109,7 +109,7 @@ class Graph:
         return replace(self, features=features, patches={})
 
     def rows(self, chosen: slice | np.ndarray) -> "Graph":
-        """Of a graph that has no edges."""
+        """Return the chosen rows of a graph that has no edges."""
         return Graph(
             self.features[chosen],
             self.edges,
@@ -137,7 +137,7 @@ class Graph:
         )
 
     def with_edges(self, chosen: np.ndarray) -> "Graph":
-        """Of a graph made from tables."""
+        """Return a graph that was made from tables with only the chosen edges."""
         relations = self.relations and self.relations._replace(of_edges=self.relations.of_edges[chosen])
         return replace(self, edges=self.edges[:, chosen], relations=relations)
 
@@ -145,7 +145,7 @@ class Graph:
         return self if isinstance(self.features, np.ndarray) else replace(self, features=self.features.toarray())
 
     def members(self, chosen: np.ndarray) -> "Graph":
-        """These of the small graphs, in this order."""
+        """Return the chosen small graphs, in the order given."""
         assert self.sizes is not None
         sizes = self.sizes[chosen]
         shifts = (np.cumsum(self.sizes) - self.sizes)[chosen] - (np.cumsum(sizes) - sizes)
@@ -239,7 +239,7 @@ class Place:
 
 
 def grouped(graph: Graph, owners: np.ndarray) -> Graph:
-    """As many small graphs, in the order of their names. `owners` names each node's."""
+    """Return the graph as many small graphs, in the order of their names. `owners` names each node's graph."""
     names, numbers, sizes = np.unique(owners, return_inverse=True, return_counts=True)
     order = np.argsort(numbers, kind="stable")
     return Graph(graph.features[order], np.argsort(order)[graph.edges], names, sizes)
@@ -256,7 +256,7 @@ def simple_adjacency(edges: np.ndarray, num_nodes: int, *, symmetric: bool = Tru
 
 
 def adjacency_of(edges: np.ndarray, num_nodes: int, weights: np.ndarray | None, *, symmetric: bool) -> sparse.csr_array:
-    """The same with weights, if there are any. Repeats add up, and an undirected pair takes its larger direction."""
+    """Return the adjacency matrix with any weights. Repeats add up; an undirected pair takes the larger weight."""
     if weights is None:
         return simple_adjacency(edges, num_nodes, symmetric=symmetric)
     adjacency = sparse.csr_array((weights * (edges[0] != edges[1]), (edges[1], edges[0])), (num_nodes, num_nodes))

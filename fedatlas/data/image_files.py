@@ -50,7 +50,7 @@ def read_pictures(path: Path, size: Size) -> Pictures:
 
 
 def _is_own(entry: Path, folder: Path) -> bool:
-    """Not what a file manager left behind, nor the models that a real site keeps beside its data."""
+    """Whether an entry is the user's, and neither a file manager's leftover nor among a real site's runs."""
     parts = entry.relative_to(folder).parts
     return parts[0] != RUNS_FOLDER and not any(part.startswith((".", "__")) for part in parts)
 

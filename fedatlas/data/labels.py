@@ -24,7 +24,7 @@ def is_labelled(labels: np.ndarray) -> np.ndarray:
 
 
 def with_unlabelled(labels: np.ndarray, count: int) -> np.ndarray:
-    """So many more rows, which have no label."""
+    """Append `count` rows that have no label."""
     rest = np.full((count, *labels.shape[1:]), -1 if are_classes(labels) else np.nan, labels.dtype)
     return np.concatenate([labels, rest])
 
@@ -44,7 +44,7 @@ def strata(labels: np.ndarray) -> np.ndarray:
 
 
 def rare_count(labels: np.ndarray) -> int:
-    """What limits a comparison: the labels outside the commonest class, such as rare positives, or every amount."""
+    """Count the labels that limit a comparison: those outside the commonest class, or every amount."""
     if are_classes(labels):
         return len(labels) - int(np.bincount(labels).max(initial=0))
     if labels.shape[1] == 1:

@@ -24,7 +24,7 @@ class _PublicLayouts(Document):
 
 
 def declared_layout(settings: ImagesSettings | GraphSetSettings, path: Path, needed: Sequence[str]) -> GraphLayout:
-    """From the site's own file, or else the settings, or else conf/. A private run must have the keys `needed`."""
+    """Read the layout from the site's file, the settings or conf/. A private run must have the keys `needed`."""
     values: dict[str, Any] = {}
     if settings.protected_unit and not (settings.sites or settings.path):
         public = _PublicLayouts.read(package.folder("conf") / "layouts.yaml").datasets
@@ -49,5 +49,5 @@ def class_numbers(labels: np.ndarray, found: Sequence[object], declared: Sequenc
 
 
 def undeclared(count: int, what: str) -> tuple[str, ...]:
-    """A note for the site."""
+    """Return a note that `count` values lie outside the declared layout, if any do."""
     return (f"{count:,} {what} lie outside the declared layout, and are not used.",) if count else ()

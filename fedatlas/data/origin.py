@@ -28,7 +28,7 @@ class Origin:
         return self.parts > 1
 
     def owners(self, count: int, what: str) -> np.ndarray:
-        """For each of so many things, the part that it is dealt to. The parts are equal in size."""
+        """Deal `count` things out to parts of equal size, and return the part of each."""
         if count < self.parts:
             raise DataError(f"{self.path} has {count} {what}, too few for {self.parts} sites.")
         return np.random.default_rng(derive_seed(self.seed, "parts")).permutation(count) % self.parts
@@ -66,7 +66,7 @@ def safe_names(names: list[str]) -> list[str]:
 
 
 def stamps(*paths: Path) -> tuple[tuple[int, ...], ...]:
-    """It changes when one of these files does, or anything directly in one of these folders."""
+    """Return a cache key that changes with any of these files, or with anything directly in these folders."""
     entries = [entry for path in paths for entry in ([path, *sorted(path.iterdir())] if path.is_dir() else [path])]
     states = [entry.stat() for entry in entries if entry.exists()]
     return tuple((state.st_ino, state.st_size, state.st_mtime_ns, state.st_ctime_ns) for state in states)

@@ -54,7 +54,8 @@ def _kit_lines(kit: Path, expected_key: str | None) -> Iterable[str]:
         if key != (key := event.key):
             yield f"Signed from here on with the key {fingerprint(key)}:"
         details = ", ".join(f"{name} {value}" for name, value in event.details.items())
-        yield f"{event.number:4} {event.time} {event.operator}: {event.action}" + f" ({details})" * bool(details)
+        line = f"{event.number:4} {event.time} {event.operator}: {event.action}"
+        yield f"{line} ({details})" if details else line
     _check_signer(chain.events[-1] if chain.events else None, expected_key)
     found = {file.resolve().parent for file in (home / RUNS_FOLDER).rglob(Audit.file_name)}
     audits = {folder: Audit.read(folder) for folder in sorted(found)}

@@ -61,7 +61,7 @@ class Manifest(BaseModel):
 
 
 def back_up(kit: Path, out: Path, passphrase_file: Path | None = None) -> int:
-    """Returns the number of files. The kit may be running. Nothing is written to disk before it is encrypted."""
+    """Back up a kit, which may be running, and return the number of files. Only encrypted bytes reach the disk."""
     if out.exists():
         raise ConfigError(f"{out} already exists. A backup never replaces another.")
     if kit.resolve() == Path("/"):
@@ -95,7 +95,7 @@ def back_up(kit: Path, out: Path, passphrase_file: Path | None = None) -> int:
 
 
 def restore(backup: Path, kit: Path, passphrase_file: Path | None = None) -> Iterator[str]:
-    """Says what is left to do. Nothing in the folder is replaced, and a damaged backup leaves nothing there."""
+    """Restore a kit, and yield what is left to do. Nothing is replaced, and a damaged backup leaves nothing."""
     try:
         with zipfile.ZipFile(io.BytesIO(encryption.decrypted(backup, passphrase_file))) as archive:
             manifest = _manifest(archive, backup)

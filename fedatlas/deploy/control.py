@@ -44,7 +44,7 @@ def connections(path: Path | None = None) -> dict[str, Any]:
 
 
 def require_connection(name: str) -> None:
-    """Flower's fallback would be to start a SuperLink of its own."""
+    """Refuse an unknown connection, for which Flower would start a SuperLink of its own."""
     if name not in connections():
         raise ConfigError(
             f"{flower_config()} has no connection named '{name}'. Type this in the coordinator's container, "
@@ -80,7 +80,7 @@ def admit(keys: Path, authority: Path, control: str, database: Path | None = Non
 
 
 def admit_if_reachable(kit: Path) -> Iterator[str]:
-    """From the host, a container's control port is out of reach."""
+    """Admit the kit's keys now if the control port answers. From the host, a container's does not."""
     records, authority = Records.of_kit(kit).begun(), kit / "tls" / CA_FILE
     ours = connections(records.folder.with_name("config.toml")).get(CONNECTION, {})
     trusted = Path(ours.get("root-certificates", ""))
@@ -91,7 +91,7 @@ def admit_if_reachable(kit: Path) -> Iterator[str]:
 
 
 def synchronise(registry: "NodeRegistry", keys: Path, records: Records, database: Path) -> Iterator[str]:
-    """One key's fault keeps no other site out, and no site in. The faults are raised at the end."""
+    """Make the SuperLink's nodes match the keys. One key's fault stops no other change, and is raised last."""
     with FileLock(records.folder / ".admit.lock"):
         wanted, faults = admitted_keys(keys)
         registered = {(node.name, node.public_key): node.node_id for node in registry.nodes()}

@@ -36,7 +36,7 @@ def encrypt(content: bytes, passphrase: str) -> bytes:
 
 
 def decrypted(file: Path, passphrase_file: Path | None) -> bytes:
-    """A file that is not encrypted, as the backups of release 0.1.0 are not, is returned as it is."""
+    """Return the file's plain content. Backups of release 0.1.0 are not encrypted, and come back as they are."""
     content = file.read_bytes()
     if not (line := _FIRST_LINE.match(content)):
         return content
@@ -67,7 +67,7 @@ def new_passphrase(file: Path | None) -> str:
 
 
 def _passphrase(file: Path | None, prompt: str) -> str:
-    """What was saved in a file must open the backup when it is typed, on any system."""
+    """Read or ask for a passphrase, and normalise it so that a saved one and a typed one agree on any system."""
     if line := read_passphrase(file):
         text = line.decode(errors="replace").strip()
         if "\N{REPLACEMENT CHARACTER}" in text or "\0" in text:
@@ -86,6 +86,6 @@ def _cipher(passphrase: str, salt_and_nonce: bytes) -> Cipher[modes.GCM]:
 
 
 def _pass_through(context: CipherContext, content: memoryview, out: io.BytesIO) -> None:
-    """In parts, so that no third copy of a large backup is in memory."""
+    """Pass the content through the cipher in parts, so that no third copy of a large backup is in memory."""
     for start in range(0, len(content), _PART_BYTES):
         out.write(context.update(content[start : start + _PART_BYTES]))

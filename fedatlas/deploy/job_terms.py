@@ -35,7 +35,7 @@ def _lines(site: Path, approval: Approval, settings: Settings) -> Iterator[str]:
     fields: dict[str, Outgoing] = {}
     for kind in RequestType:
         fields |= outgoing_fields(settings, kind, noised_score=noised_score)
-    exact = ["exact scores and counts"] * (policy.metrics == "exact" and not settings.privacy.is_on)
+    exact = ["exact scores and counts"] if policy.metrics == "exact" and not settings.privacy.is_on else []
     yield f"Sends: {'; '.join([*(one.meaning for one in fields.values()), *exact])}"
     for told in disclosures.asked_for(settings):
         verb = "Discloses" if told.what in policy.across else "Sits out, as the policy does not allow it to disclose"
@@ -49,7 +49,7 @@ def _work(settings: Settings) -> str:
         return f"a refresh of job {settings.earlier_job}, with {settings.site_count} sites. Nothing trains."
     if settings.describe:
         return f"a description of the cohorts of {settings.site_count} sites. Nothing trains."
-    steps = f" of {settings.strategy.local_steps} local steps" * settings.model.by_gradient
+    steps = f" of {settings.strategy.local_steps} local steps" if settings.model.by_gradient else ""
     return (
         f"{settings.strategy.name} with {settings.model.name} on {settings.dataset.name}, {settings.site_count} sites, "
         f"{settings.rounds} rounds{steps}"

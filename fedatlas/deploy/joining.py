@@ -11,7 +11,7 @@ from fedatlas.storage.files import write_atomically
 
 
 def request(kit: Path, name: str | None) -> str:
-    """The key's fingerprint. A key that is there is kept, so the command also repeats a fingerprint."""
+    """Write the site's request, and return its key's fingerprint. An existing key is kept."""
     config, link = SiteConfig.of(kit / "site"), kit / "link"
     name = checked_name(name) if name else None
     if is_coordinator(kit):

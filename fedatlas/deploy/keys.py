@@ -52,7 +52,7 @@ class Authority:
 
     @classmethod
     def in_folder(cls, folder: Path, passphrase: bytes | None = None) -> Self:
-        """The authority that is there, or a new one."""
+        """Read the folder's authority, and make one first if there is none."""
         if not (folder / CA_KEY_FILE).exists() and not (folder / CA_FILE).exists():
             key = ec.generate_private_key(ec.SECP256R1())
             name = _name("FedAtlas consortium")
@@ -77,7 +77,8 @@ class Authority:
         try:
             key = serialization.load_pem_private_key(content, passphrase)
         except (ValueError, UnsupportedAlgorithm):
-            raise DataError(f"{file} is damaged{', or the passphrase is wrong' * bool(passphrase)}.") from None
+            cause = "is damaged, or the passphrase is wrong" if passphrase else "is damaged"
+            raise DataError(f"{file} {cause}.") from None
         chain = sorted(read_certificates(folder / CA_FILE), key=lambda one: one.public_key() != key.public_key())
         if not isinstance(key, ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey) or (
             chain[0].public_key() != key.public_key()
@@ -148,7 +149,7 @@ def read_passphrase(path: Path | None) -> bytes | None:
 
 
 def refuse_if_readable(key: Path) -> None:
-    """Its group may read it, since that is how Kubernetes hands a Secret to a pod."""
+    """Refuse a key that others can read. Its group may, since Kubernetes hands a Secret to a pod that way."""
     if key.exists() and key.stat().st_mode & 0o007:
         raise ConfigError(f"Other users can read {key}. Run: chmod 600 {shlex.quote(str(key))}")
 
@@ -174,7 +175,7 @@ def make_node_key(folder: Path) -> bytes:
 
 
 def own_public_key(folder: Path) -> bytes:
-    """From the private key, since that is what the relay uses."""
+    """Derive the public key from the private one, since that is what the relay uses."""
     with contextlib.suppress(ValueError, TypeError, UnsupportedAlgorithm):
         key = serialization.load_ssh_private_key(read_small(folder / NODE_KEY_FILE), None)
         if isinstance(key, ec.EllipticCurvePrivateKey):

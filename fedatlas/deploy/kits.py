@@ -91,7 +91,7 @@ def provision(
 
 
 def coordinator_files(server: Server) -> dict[str, str]:
-    """Those that a release writes, and an upgrade replaces."""
+    """Return the coordinator's files that a release writes and an upgrade replaces."""
     text = compose.compose_text("See README.md.", "coordinator", compose.coordinator_services(server.port))
     return {"README.md": guides.coordinator_guide(str(server)), COMPOSE_FILE: text, SERVER_FILE: f"{server}\n"}
 
@@ -121,7 +121,7 @@ def write_site_kit(kit: Path, name: str, welcome: Welcome, schema: Path | None =
 
 
 def _found(kit: Path, authority: Path, server: Server, own_ca: Path | None, passphrase: bytes | None) -> None:
-    """With `own_ca`, the certificate is left for that authority to sign."""
+    """Write the coordinator's kit and the authority. With `own_ca`, the certificate is left for that one to sign."""
     signer = None if own_ca else keys.Authority.in_folder(authority, passphrase)
     trusted = keys.pem_of(keys.read_certificates(own_ca or authority / keys.CA_FILE))
     _write_kit(authority, {keys.CA_FILE: trusted, SERVER_FILE: f"{server}\n"})
@@ -174,7 +174,7 @@ def _check_trust(coordinator: Path, authority: Path, own_ca: Path | None) -> Non
 
 
 def _new_sites(sites: Mapping[str, bytes | None], coordinator: Path, out: Path) -> dict[str, bytes | None]:
-    """The authority's list serves once the coordinator's kit is handed out."""
+    """Return the sites that have no kit yet. Without the coordinator's kit, the authority's list says who has."""
     if is_coordinator(coordinator):
         files = [member.file for member in members.members(coordinator).values()]
     else:
@@ -206,13 +206,13 @@ def _write_kit(kit: Path, files: Mapping[str, bytes | str], *folders: str) -> No
 
 
 def keep_out_of_git(kit: Path) -> None:
-    """A kit may be made inside any checkout, under any name."""
+    """Write a .gitignore for the whole kit, since it may be made inside any checkout."""
     if not (file := kit / ".gitignore").exists():
         write_new(file, "# This folder holds keys.\n*\n")
 
 
 def make_folders(kit: Path, *folders: str) -> None:
-    """Docker would make a missing one for root."""
+    """Make the kit's folders now, since Docker would make a missing one for root."""
     for name in folders:
         (kit / name).mkdir(exist_ok=True)
         if name in OWNER_ONLY:

@@ -46,7 +46,7 @@ class Server:
 
     @classmethod
     def of(cls, folder: Path) -> Self:
-        """As a kit or the authority's folder has it."""
+        """Read the server's address from a kit or from the authority's folder."""
         if (folder / SERVER_FILE).exists():
             return cls.parse((folder / SERVER_FILE).read_text("utf-8-sig", "replace"))
         if not is_coordinator(folder):
@@ -61,7 +61,7 @@ class Server:
 
 
 def checked_name(name: str) -> str:
-    """macOS can write an accent as a letter of its own."""
+    """Return a site's name in its composed Unicode form, or refuse it. macOS may store an accent apart."""
     if not re.fullmatch(SITE_NAME_PATTERN, name := unicodedata.normalize("NFC", name)):
         raise ConfigError(f"{name!r} cannot name a site: use up to 100 letters, digits, spaces and . _ -")
     return name
@@ -78,12 +78,12 @@ def coordinator_kit(folder: Path) -> Path:
 
 
 def is_site(folder: Path) -> bool:
-    """A kit's site has its name before it has a policy."""
+    """Whether a folder is a site's. In a kit it has site.yaml before it has a policy."""
     return any((folder / mark).is_file() for mark in (SITE_FILE, POLICY_FILE, f"{POLICY_FOLDER}/{POLICY_FILE}"))
 
 
 def site_in(folder: Path) -> Path | None:
-    """Given a site's kit, or the folder itself."""
+    """Return the site's folder, given that folder or its kit, or None."""
     return next(filter(is_site, (folder, folder / "site")), None)
 
 
@@ -94,7 +94,7 @@ def site_folder(folder: Path) -> Path:
 
 
 def note(kit: Path, action: str, **details: str) -> None:
-    """In the journal of a coordinator or a site."""
+    """Add an event to the journal of a coordinator or a site."""
     if is_coordinator(kit):
         Records.of_kit(kit).begun().note(action, **details)
     else:
@@ -103,7 +103,7 @@ def note(kit: Path, action: str, **details: str) -> None:
 
 
 def readdress(kit: Path, old: Server, new: Server) -> None:
-    """In place, which keeps whatever else the owner has changed in these files."""
+    """Change the server's address in a kit's files, and keep whatever else the owner has changed in them."""
     variable, value = (compose.FLEET_PORT, new.port) if is_coordinator(kit) else (compose.SERVER, new)
     text = _placeholder(variable).sub(lambda _: f"${{{variable}:-{value}}}", _compose_text(kit))
     write_atomically(kit / COMPOSE_FILE, text, public=True)

@@ -68,17 +68,17 @@ class Service:
         self._process = self._family.start(self.command, self.log)
 
     def execute(self, command: Sequence[str], log: Path) -> subprocess.Popen[bytes]:
-        """As `docker compose exec` does: it ends with the service."""
+        """Start a command that ends with the service, as `docker compose exec` does."""
         assert self._family
         return self._family.start(command, log)
 
     def kill(self) -> None:
-        """The service and all that it started, as when a container dies."""
+        """Kill the service and all that it started, as when a container dies."""
         if self._family:
             self._family.end()
 
     def stop(self) -> None:
-        """As `docker compose stop` does: ask, and then kill."""
+        """Ask the service to end and then kill it, as `docker compose stop` does."""
         if self._process:
             self._process.terminate()
             with contextlib.suppress(subprocess.TimeoutExpired):
@@ -159,7 +159,7 @@ def run_until_stopped(file: Path) -> None:
 
 
 def kit_variables(kit: Path) -> dict[str, str]:
-    """As Compose has them: the shell's, over those in the kit's `.env`."""
+    """Return the variables as Compose has them: the shell's, over those in the kit's `.env`."""
     try:
         saved = dotenv_values(kit / ".env", encoding="utf-8-sig")
     except UnicodeError:

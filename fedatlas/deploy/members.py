@@ -22,7 +22,7 @@ class Member(NamedTuple):
 
 
 def members(kit: Path) -> dict[str, Member]:
-    """A file that is put back in `keys/` by hand counts, as it does for `fedatlas admit`."""
+    """Return the sites by name. A file that is put back in `keys/` by hand counts, as it does for `fedatlas admit`."""
     found = {
         file.stem: Member(file.stem, state, file)
         for state in (REMOVED, SUSPENDED, ACTIVE)
@@ -44,7 +44,7 @@ def check_key(kit: Path, name: str, key: bytes) -> None:
 
 
 def add(kit: Path, name: str, key: bytes, *, replace: bool = False) -> str:
-    """What was done. A suspended site stays so with its new key."""
+    """Admit a site's key, and return a sentence that says what was done. A suspended site stays suspended."""
     known, details = members(kit).get(name), {"site": name, "key": keys.node_fingerprint(key)}
     check_key(kit, name, key)
     if known is None and replace:

@@ -119,7 +119,7 @@ def serve_metrics(address: str, read: Callable[[], Overview]) -> ThreadingHTTPSe
 
 
 def fetch_overview(url: str) -> Overview:
-    """From the metrics port of a coordinator or a relay. No proxy is used: that port is on a network of one's own."""
+    """Fetch the status from a coordinator's or a relay's metrics port. That is local, so no proxy is used."""
     kind = http.client.HTTPSConnection if url.startswith("https:") else http.client.HTTPConnection
     try:
         with closing(kind(urlsplit(url).netloc, timeout=30)) as connection:

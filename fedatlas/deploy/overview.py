@@ -37,7 +37,7 @@ def overview(folder: Path | None) -> Overview:
 
 
 def coordinator_overview(kit: Path) -> Overview:
-    """In the coordinator's container the kit is the root, but for its runs."""
+    """Return the coordinator's state. In its container the kit is the root, and the runs lie elsewhere."""
     latest = latest_job(runs_of(kit))
     return Overview(
         kind="coordinator",
@@ -52,7 +52,7 @@ def runs_of(kit: Path) -> Path:
 
 
 def members(kit: Path) -> list[Member]:
-    """From the SuperLink's database, which can be read outside its container, where the control port is not."""
+    """Read the admitted sites from the SuperLink's database. Unlike the control port, the host can reach that."""
     if not (kit / DATABASE).exists():
         return []
     try:
@@ -69,7 +69,7 @@ def members(kit: Path) -> list[Member]:
 
 
 def certificates(*files: Path) -> list[Certificate]:
-    """Of a chain, the one that ends first."""
+    """Return for each file the certificate of its chain that ends first."""
     ends = {file: min(one.not_valid_after_utc for one in read_certificates(file)) for file in files if file.exists()}
     return [
         Certificate(

@@ -60,7 +60,7 @@ class SiteRecord(BaseModel):
 
 
 def write_record(kit: Path, site: str, out: Path) -> str:
-    """The fingerprint of the key that signed it."""
+    """Write the signed record of a site, and return the fingerprint of the key that signed it."""
     if site not in (known := members.members(kit)):
         raise ConfigError(f"There is no site {site}. {suggest(site, known)}")
     records = Records.of_kit(kit).begun()
@@ -71,7 +71,7 @@ def write_record(kit: Path, site: str, out: Path) -> str:
 
 
 def reconcile(folder: Path, file: Path, typed_fingerprint: str | None, lost_runs: int | None) -> list[str]:
-    """What was done. The hold is lifted last, and a second try adds nothing twice but the lost runs."""
+    """Bring the ledger up to the record, and say what was done. A second try adds only the lost runs again."""
     site, record = site_folder(folder), SiteRecord.read(file)
     if not 0 <= (lost_runs or 0) <= MAX_LOST_RUNS:
         raise ConfigError(f"--lost-runs is a count, from 0 to {MAX_LOST_RUNS}.")
@@ -125,12 +125,13 @@ def _check_record(record: SiteRecord, file: Path, site: Path, recovery: Recovery
 
 
 def _take_receipts(entries: Entries, account: Account, site: Path, recovery: Recovery) -> list[str]:
-    """Gives the marks of the receipts that are needed and do not open."""
+    """Add the receipts' entries, and return the marks of the receipts that are needed and do not open."""
     cipher, ledger = receipts.cipher_of(site), receipts.mark_of(entries.dataset, []).ledger
     wanted, unopened = Counter[str](), []
     for receipt in (one for one in account.receipts if one.mark.ledger == ledger):
         if (lines := receipts.opened(receipt, cipher)) is None:
-            unopened += [receipt.mark] * (receipt.mark.last not in recovery.written_off)
+            if receipt.mark.last not in recovery.written_off:
+                unopened.append(receipt.mark)
         else:
             wanted |= lines
     try:
@@ -150,7 +151,7 @@ def _doubt(account: Account, recovery: Recovery, unopened: list[str]) -> str | N
 
 
 def _forfeit(entries: Entries, expected: Opening, policy: Policy, cohort: int) -> bool:
-    """Charge what is left of the job's plan, since any of it may have left. Whether anything was."""
+    """Charge what is left of the job's plan, since any of it may have been sent. Return whether any was left."""
     known = len(entries.all)
     if expected.job not in entries.openings and (not expected.unprotected or policy.unprotected):
         entries.all.append(expected)
@@ -167,7 +168,7 @@ def _forfeit(entries: Entries, expected: Opening, policy: Policy, cohort: int) -
 
 
 def _presume_told(entries: Entries, job: str, kinds: Collection[str], policy: Policy) -> None:
-    """To whom, and how much, went with the disk."""
+    """Record the disclosures that the job may have made. Their recipients and counts were lost with the disk."""
     known = {one.what for one in entries.disclosures(job)}
     for what in policy.across:
         if what != "sums" and what in kinds and what not in known and job in entries.openings:

@@ -133,7 +133,7 @@ class Relay:
         self.connected, self._trouble = True, None
 
     def _note_trouble(self, error: RunError) -> None:
-        """Once for each outage."""
+        """Log an outage once, and wait a second."""
         if type(error) is not self._trouble:
             logger.warning("%s", error)
         self._trouble = type(error)

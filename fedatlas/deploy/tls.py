@@ -22,7 +22,7 @@ _LOOPBACK = "127.0.0.1"
 
 
 def request(kit: Path, *hosts: str) -> x509.CertificateSigningRequest:
-    """For a new key, which waits beside the one in use. Asking again keeps it, so an earlier request stays good."""
+    """Write a request for a new key, which waits beside the one in use. A second request keeps that key."""
     if not (kit / NEXT_KEY_FILE).exists():
         write_new(kit / NEXT_KEY_FILE, keys.private_pem(ec.generate_private_key(ec.SECP256R1())), secret=True)
     made = keys.signing_request(_key(kit / NEXT_KEY_FILE), hosts)
@@ -36,7 +36,7 @@ def renew(
     server: Server | None = None,
     trusted: list[x509.Certificate] | None = None,
 ) -> datetime:
-    """When the new certificate runs out. Ours also names the old host, so that the sites can move one by one."""
+    """Install a new certificate and return its end. Ours also names the old host, so sites can move one by one."""
     old = Server.of(kit)
     server = server or old
     chain = issued.sign(request(kit, server.host, old.host)) if isinstance(issued, keys.Authority) else issued
@@ -50,7 +50,7 @@ def renew(
 def install(
     kit: Path, chain: list[x509.Certificate], host: str, trusted: list[x509.Certificate] | None = None
 ) -> x509.Certificate:
-    """Nothing is replaced unless a site, and the coordinator itself, could connect."""
+    """Put a certificate in place, but only if a site and the coordinator itself could connect with it."""
     own = [(file, _key(file).public_key()) for file in (kit / NEXT_KEY_FILE, kit / KEY_FILE) if file.exists()]
     matches = [(file, one) for file, public in own for one in chain if one.public_key() == public]
     if not matches:
@@ -76,7 +76,7 @@ def _key(path: Path) -> ec.EllipticCurvePrivateKey:
 
 
 def shake_hands(served: bytes, key_file: Path, authority: bytes, host: str) -> None:
-    """In memory, so that OpenSSL judges the chain, the dates and the names."""
+    """Try a TLS handshake in memory, so that OpenSSL judges the chain, the dates and the names."""
     server, client = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     up, down = ssl.MemoryBIO(), ssl.MemoryBIO()
     try:

@@ -19,7 +19,7 @@ from fedatlas.storage.files import write_atomically
 
 
 def upgrade(kit: Path) -> Iterator[str]:
-    """Says what it changes."""
+    """Bring a kit up to this release, and yield a sentence for each change."""
     if is_coordinator(kit):
         files = kits.coordinator_files(Server.of(kit))
     elif site_folder(kit) == kit:
@@ -53,7 +53,7 @@ def upgrade(kit: Path) -> Iterator[str]:
 
 
 def _move_policy(site: Path) -> Iterator[str]:
-    """Into the folder that the containers mount read-only."""
+    """Move the policy into the folder that the containers mount read-only."""
     earlier, file = site / POLICY_FILE, site / POLICY_FOLDER / POLICY_FILE
     try:
         file.parent.mkdir(exist_ok=True)
@@ -73,7 +73,7 @@ def _move_policy(site: Path) -> Iterator[str]:
 
 
 def _close_to_others(folder: Path) -> Iterator[str]:
-    """The site's data files are not ours to change, and neither is what a link leads to."""
+    """Take other users' permissions off a folder's content, except the site's data files and links."""
     if not folder.is_dir() or folder.is_symlink():
         return
     try:

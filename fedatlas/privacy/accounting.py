@@ -33,7 +33,7 @@ class Gaussian(NamedTuple):
 
 
 def epsilon(releases: Iterable[Gaussian], delta: float) -> float:
-    """For releases that were planned in advance: exact without sampling, and otherwise an upper bound."""
+    """Return the ε of releases that were planned in advance. It is exact without sampling, and else an upper bound."""
     releases = merged(releases)
     unsampled = gaussian_epsilon(strength(releases), delta)
     return unsampled if all(one.rate == 1 for one in releases) else min(unsampled, rdp_epsilon(releases, delta))

@@ -49,7 +49,7 @@ class Contributions:
 
     @classmethod
     def of_vector(cls, vector: Tensor) -> Self:
-        """For the unit `site`, of which there is only one."""
+        """Take a vector as the only contribution, as under the unit `site`."""
         return cls(len(vector), [UnitBatch.of_dense(vector.double()[None])], device=vector.device)
 
     @classmethod
@@ -77,7 +77,10 @@ class Contributions:
         return cls(size, [UnitBatch(torch.from_numpy(squares).sqrt(), add_to)], diameter)
 
     def clipped_sum(self, bound: float) -> Tensor:
-        """In float64, with each contribution cut to an L2 norm of `bound`. One that is not finite counts as zero."""
+        """Add up the contributions in float64, each cut to an L2 norm of `bound`.
+
+        One that is not finite counts as 0.
+        """
         total = torch.zeros(self.size, dtype=torch.float64, device=self.device)
         for norms, add_to in self.batches:
             add_to(total, torch.where(norms < _MAX_NORM, (bound / norms).clamp_max_(1), 0).float())

@@ -14,14 +14,14 @@ _MEANINGS = {
 
 
 def asked_for(settings: Settings) -> list[Told]:
-    exact = ["sums"] * (settings.across.sums and not settings.unit)
+    exact = ["sums"] if settings.across.sums and not settings.unit else []
     return [Told(what=what) for what in [*exact, settings.across.edges] if what != "off"]
 
 
 def recorded(entries: Entries, job: str) -> list[Told]:
     exact = any(one.purpose == "sums" and one.noise is None for one in entries.releases(job))
     letters = [Told(what=one.what, recipients=one.recipients) for one in entries.disclosures(job)]
-    return letters + [Told(what="sums")] * exact
+    return [*letters, Told(what="sums")] if exact else letters
 
 
 def told_text(told: Told) -> str:

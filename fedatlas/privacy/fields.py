@@ -59,6 +59,6 @@ def _is_planned(settings: Settings, purpose: Purpose) -> bool:
 
 
 def unmasked_fields(settings: Settings) -> list[str]:
-    """What the server still sees of each site by itself."""
+    """Return the fields that the server still sees of each site by itself."""
     fields = (outgoing_fields(settings, kind, noised_score=True) for kind in RequestType)
     return sorted({name for named in fields for name in named} - {MASKED_FIELD, GAIN_FIELD, LETTERS_FIELD, *_TABLES})

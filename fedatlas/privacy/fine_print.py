@@ -45,7 +45,7 @@ def what_is_unmasked(fields: Sequence[str], *, noised: bool) -> str:
 
 
 def fine_print(settings: Settings) -> list[str]:
-    """For all that the job may release."""
+    """Return the sentences that qualify the guarantee of all that the job may release."""
     sentences, private = [], isinstance(settings.privacy, DpSettings)
     if private and not settings.privacy.unprotected:
         sentences += limits_of(planned_guarantee(settings))
@@ -66,12 +66,12 @@ def fine_print(settings: Settings) -> list[str]:
 
 
 def run_notes(settings: Settings) -> list[str]:
-    """What a run prints beside its headline. With a guarantee, that is only what leaves outside it."""
+    """Return what a run prints beside its headline. With a guarantee, that is only what leaves outside it."""
     return fine_print(settings) if settings.privacy.unprotected else disclosures(settings)
 
 
 def disclosures(settings: Settings) -> list[str]:
-    """What the other sites learn with no noise."""
+    """Return sentences on what the other sites learn with no noise."""
     sentences = []
     if settings.across.sums and not settings.unit:
         who = "every site and the server learn" if settings.across.cells == "list" else "every site learns"

@@ -35,7 +35,7 @@ class JobSecret:
         return json.dumps(["fedatlas job key", self.job, self.terms, name, public]).encode()
 
     def key_with(self, peer: Peer, context: bytes) -> bytes:
-        """Only this site and that peer can derive it."""
+        """Derive a key that only this site and that peer can know."""
         return HKDF(SHA256(), 32, None, context).derive(_agreed(self.secret, peer.key.public))
 
     def derived(self, purpose: str) -> bytes:
@@ -43,7 +43,7 @@ class JobSecret:
         return HKDF(SHA256(), 32, None, f"fedatlas {purpose}".encode()).derive(self.secret)
 
     def check(self, cohort: Cohort, smallest: int, pinned: Callable[[str], str | None]) -> Peer:
-        """This site's own entry. A peer that the server made up would tell it that peer's mask."""
+        """Check the cohort's keys, and return this site's entry. A peer that the server made up would reveal a mask."""
         peers = {peer.name: peer for peer in cohort.peers}
         if len(peers) < max(smallest, len(cohort.peers)):
             raise Refusal("bad_cohort", f"The cohort has {len(peers)} different sites, and must have {smallest}.")
@@ -73,7 +73,7 @@ class Masks:
 
     @cached_property
     def cohort_hash(self) -> str:
-        """Of what decides the sum: who is in it, and with which weight."""
+        """A hash of what decides the sum: who is in it, and with which weight."""
         members = sorted((peer.name, peer.weight) for peer in self.cohort.peers)
         return hashlib.sha256(json.dumps(members).encode()).hexdigest()
 

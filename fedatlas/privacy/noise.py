@@ -30,11 +30,11 @@ class Noise:
 
     @classmethod
     def repeatable(cls, *seed: str | int) -> Self:
-        """For tests. Whoever knows the seed can subtract this noise."""
+        """Return seeded noise for tests. Whoever knows the seed can subtract it."""
         return cls(hashlib.sha256(repr(seed).encode()).digest())
 
     def uniform(self, count: int) -> Tensor:
-        """float64 in [0, 1)."""
+        """Draw `count` float64 values in [0, 1)."""
         values = torch.empty(count, dtype=torch.float64)
         for block in values.split(_BLOCK_WORDS):
             torch.sub(self._one_to_two(len(block)), 1, out=block)
@@ -57,7 +57,7 @@ class Noise:
         return pairs.view(-1)[:count]
 
     def laplace(self, count: int) -> Tensor:
-        """float64 of scale 1."""
+        """Draw `count` float64 values from the Laplace distribution of scale 1."""
         first, second = self.uniform(2 * count).neg_().log1p_().view(2, count)
         return first - second
 

@@ -61,18 +61,18 @@ class Plan(StrictModel):
         return [one.gaussian for one in self.allowances]
 
     def variance_of_sum(self, sites: float) -> float:
-        """Of the noise in the sum of that many sites' updates, in multiples of the planned variance."""
+        """Return the noise's variance in the sum of so many sites' updates, in multiples of the planned one."""
         cohort = max(round(sites), 1)
         return sites / (cohort - colluders_among(self.colluders, cohort))
 
     def noise_in_mean_gain(self, sites: int) -> float:
-        """Its standard deviation. A site's gain may move from one end of its bound to the other."""
+        """Return the noise's standard deviation in the mean gain. A gain can move across its whole range."""
         gain = self.allowance("gain")
         assert gain
         return float(gain.noise * self.rows_a_unit * 2 * GAIN_BOUND * self.variance_of_sum(sites) ** 0.5 / sites)
 
     def charges(self, sites: int) -> list[Charge]:
-        """All that is planned. Noise is spread thinnest when all the sites are in one cohort."""
+        """Return the charges of the whole plan. Noise is spread thinnest when all the sites are in one cohort."""
         cohort = max(sites, smallest_cohort(self.colluders))
         colluders = None if self.colluders is None else colluders_among(self.colluders, cohort)
         charges = []

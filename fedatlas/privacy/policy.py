@@ -95,7 +95,7 @@ class Policy(Document):
 
     @classmethod
     def default(cls, dataset: str, declared_size: int, unit: Unit = "node", **changes: Any) -> Self:
-        """It allows `unit`, and the stronger ones."""
+        """Return the usual policy, which allows `unit` and the stronger units."""
         values = {
             "dataset": dataset,
             "declared_size": declared_size,

@@ -57,7 +57,7 @@ def reaches(dataset: str, lines: list[str], mark: LedgerMark) -> bool:
 
 
 def with_receipt(reply: Reply, site: Path, held: LedgerMark | None) -> Reply:
-    """For all that the coordinator lacks, so one that was restored catches up with the next reply."""
+    """Add a receipt for every entry that the coordinator lacks, so that a restored one catches up at once."""
     if held is None:
         return reply
     entries = Ledger(site / LEDGER_FILE).read()
@@ -73,7 +73,7 @@ def with_receipt(reply: Reply, site: Path, held: LedgerMark | None) -> Reply:
 
 
 def opened(receipt: Receipt, cipher: ChaCha20Poly1305) -> Counter[str] | None:
-    """None if another key sealed it, or it was changed."""
+    """Return the receipt's ledger lines, or None if another key sealed it or it was changed."""
     try:
         sealed = base64.b64decode(receipt.sealed)
         content = cipher.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], receipt.mark.model_dump_json().encode())

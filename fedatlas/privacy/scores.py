@@ -12,7 +12,7 @@ _BIN_EDGES = expit(np.linspace(-5, 5, 15))
 
 
 def histogram_shape(metric: Metric, classes: int) -> tuple[int, int, int]:
-    """For accuracy: wrong or right. For a ranking metric and each ranked class: outside or inside it, by score."""
+    """Return the histogram's shape. Accuracy counts wrong and right; a ranking counts by class and score."""
     if metric == "macro_f1":
         return classes, classes, 1  # true class by predicted class
     return (1, 2, 1) if metric == "accuracy" else (1 if classes == 2 else classes, 2, len(_BIN_EDGES) + 1)
@@ -35,7 +35,7 @@ def example_rows(metric: Metric, probabilities: np.ndarray, labels: np.ndarray) 
 
 
 def score_of(metric: Metric, histogram: np.ndarray) -> float | None:
-    """None if the noise has left nothing to score."""
+    """Return the metric from a noised histogram, or None if the noise has left nothing to score."""
     counts = histogram.clip(0).astype(np.float64)
     if metric == "accuracy":
         return float(counts[0, 1, 0] / counts.sum()) if counts.any() else None

@@ -34,13 +34,13 @@ class PlainGrid(Grid):
 
 
 def filled(record: Record, entries: Mapping[str, Any]) -> Record:
-    """For entries that are known to be sound. Flower's checks of them are a good part of a small site's round."""
+    """Add entries that are known to be sound without Flower's checks, which slow a small site's round."""
     record.__dict__["_data"].update(entries)
     return record
 
 
 def array_of(dtype: str, shape: tuple[int, ...], npy: bytes) -> Array:
-    """What `Array(...)` gives, without its checks."""
+    """Build a Flower `Array` without its checks."""
     array = Array.__new__(Array)
     array.__dict__.update(_EMPTY_ARRAY, dtype=dtype, shape=shape, data=npy)
     return array
@@ -52,7 +52,7 @@ def claim_server_identity(run_id: int) -> None:
 
 
 def give_id(message: Message) -> str:
-    """The SuperLink's job, and so without a public setter."""
+    """Give a message its id. That is the SuperLink's job, so Flower has no public setter."""
     message.metadata.__dict__["_message_id"] = message_id = str(next(_MESSAGE_NUMBERS))
     return message_id
 

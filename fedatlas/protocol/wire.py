@@ -53,7 +53,7 @@ def decode_reply(content: RecordDict) -> Reply:
 
 @lru_cache(maxsize=2)
 def _request_header(text: str) -> RequestHeader:
-    """A round's requests all have the same."""
+    """Parse a request's header. It is cached, since a round's requests all have the same one."""
     return RequestHeader.model_validate_json(text)
 
 
@@ -83,7 +83,7 @@ def to_npy(values: np.ndarray) -> bytes:
 
 
 def from_npy(content: bytes) -> np.ndarray:
-    """Only for bytes that `to_npy` gave."""
+    """Read an array from bytes that `to_npy` gave. It checks nothing, so no others may be passed."""
     header = content[: _NPY_PREFIX + int.from_bytes(content[_NPY_PREFIX - 2 : _NPY_PREFIX], "little")]
     dtype, shape = _described(header)
     return np.ndarray(shape, dtype, content, len(header)).copy()

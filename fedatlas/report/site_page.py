@@ -124,7 +124,7 @@ def model_table(verdict: Comparison) -> Table:
     header = ["Model", "Name", "Needs joining", "Validation", f"Test {metric_name(verdict.metric)}", "95% interval"]
     rows = [
         [
-            model_label(name) + " (kept)" * (name == verdict.chosen),
+            model_label(name) + (" (kept)" if name == verdict.chosen else ""),
             name.value,
             "no" if name.is_local else "yes",
             score_text(scores.val),

@@ -18,7 +18,7 @@ NO_CALLING_OUT = {
 
 
 def quieten_flower() -> None:
-    """Before it is imported into this process. gRPC would write each failed connection in a format of its own."""
+    """Stop Flower's calls out and gRPC's own log. It must be called before Flower is imported."""
     os.environ.update(NO_CALLING_OUT)
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 

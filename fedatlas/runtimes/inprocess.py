@@ -67,7 +67,7 @@ class VirtualClock:
         return self.now
 
     def sleep(self, seconds: float) -> None:
-        """Until the next reply, however soon the server meant to look again."""
+        """Advance the clock to the next reply, however soon the server meant to look again."""
         self.now = max(self.now, min(self.arrivals.values(), default=self.now + seconds))
 
 

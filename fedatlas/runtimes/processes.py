@@ -24,7 +24,10 @@ class ProcessFamily:
         self._children: list[subprocess.Popen[bytes]] = []
 
     def start(self, command: Sequence[str], log: Path) -> subprocess.Popen[bytes]:
-        """In a session of its own, so that Ctrl-C reaches us alone and we do the ending. It adds to `log`."""
+        """Start a command in its own session, so that Ctrl-C reaches only this process.
+
+        Its output is added to `log`.
+        """
         with log.open("ab") as output:
             child = subprocess.Popen(
                 command,
@@ -39,7 +42,7 @@ class ProcessFamily:
         return child
 
     def end(self) -> None:
-        """Kill, not ask: they keep nothing that we need, and Ray takes up to a minute to leave politely."""
+        """Kill every process of the family. They keep nothing that we need, and Ray takes a minute to stop if asked."""
         while members := self._members():
             for member in members:
                 with contextlib.suppress(psutil.Error):

@@ -178,12 +178,12 @@ class Settings(StrictModel):
 
     @property
     def unit(self) -> Unit | None:
-        """None without differential privacy."""
+        """The protected unit, or None without differential privacy."""
         return self.privacy.unit if isinstance(self.privacy, DpSettings) else None
 
     @property
     def is_masked(self) -> bool:
-        """With nothing shared there is nothing to mask."""
+        """Whether updates are masked. A strategy that shares nothing has nothing to mask."""
         return self.privacy.is_masked and bool(self.strategy.shared_roles())
 
     @property
@@ -207,7 +207,7 @@ class Settings(StrictModel):
 
     @property
     def bars_probe(self) -> str | None:
-        """What, of the settings alone, rules out trying several models on the sites."""
+        """The reason why these settings rule out trying several models on the sites, or None."""
         reasons = {
             "privacy is on": self.privacy.is_on,
             "the sites' updates are masked, or something crosses between them": self.needs_keys,
@@ -247,7 +247,7 @@ class Settings(StrictModel):
 
     @property
     def form(self) -> PrivateForm:
-        """The strategy as it runs in this job."""
+        """The strategy's classes and fields as it runs in this job."""
         if self.refresh:
             return PLAIN_FORM
         if self.unit and self.dataset.level == "link":

@@ -59,7 +59,7 @@ class StrategySettings(StrictModel):
         return PrivateForm(self.server_class, self.client_class)
 
     def own_form(self, unit: Unit | None) -> PrivateForm:
-        """As it runs with a network, with differential privacy or without."""
+        """Return the strategy's form with a network. `unit` is None without differential privacy."""
         if unit:
             return self.private_form(unit)
         summaries = dict.fromkeys(sorted(self.summary_fields), f"{self.name}'s summary of the data")
@@ -67,13 +67,13 @@ class StrategySettings(StrictModel):
         return PrivateForm(self.server_class, self.client_class, summaries, uploads)
 
     def link_form(self, unit: Unit) -> PrivateForm:
-        """As it runs on links under differential privacy, where no summary of them is bounded."""
+        """Return the strategy's form on links under differential privacy, where no summary of them is bounded."""
         if not ((form := self.private_form(unit)).summary_fields or form.upload_fields):
             return form
         return replace(PLAIN_FORM, notes=(f"On links with privacy=dp, {self.name} keeps all sites in one group.",))
 
     def tree_form(self, unit: Unit | None) -> PrivateForm | None:
-        """As it runs with `model=trees`, if it can. Those need each group's plain sum, and have no loss to add to."""
+        """Return the strategy's form with `model=trees`, or None. Trees need plain sums, and have no loss to add to."""
         shares_all_or_none = self.shared_roles() in (frozenset(), StrategySettings.shared_roles(self))
         return PLAIN_FORM if self.own_form(None) == PLAIN_FORM and shares_all_or_none else None
 
@@ -91,7 +91,7 @@ class StrategySettings(StrictModel):
             )
 
     def fitted_to(self, specs: Sequence[DataSpec]) -> Self:
-        """These settings with every choice made that depends on the shapes of the sites' data."""
+        """Return these settings with every choice made that depends on the shapes of the sites' data."""
         return self
 
 

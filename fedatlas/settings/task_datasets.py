@@ -153,7 +153,7 @@ class LinkFormat(CellFormat):
         return LinkFormat.checked({key: values[key] for key in LinkFormat.model_fields if key in values})
 
     def over(self, other: "LinkFormat") -> "LinkFormat":
-        """With the values of `other` for what this one leaves unstated."""
+        """Return this format with the values of `other` for what it leaves unstated."""
         return other.model_copy(update=self.model_dump(include=set(LinkFormat.model_fields), exclude_defaults=True))
 
 

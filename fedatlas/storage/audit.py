@@ -62,7 +62,7 @@ class Audit(Stored):
         return digest_of(canonical(self.model_dump(mode="json", exclude={"signed"})))
 
     def sign(self, note: Callable[..., Event], folder: Path) -> None:
-        """`note` adds to a journal."""
+        """Sign the record by `note`, which adds an event to a journal."""
         self.signed = note(FINISHED, self.operator, job=self.job, folder=folder.name, record=self.digest)
 
     def changed_files(self, folder: Path) -> list[str]:
@@ -88,7 +88,7 @@ def file_hash(path: Path) -> str:
 
 @cache
 def code_hash() -> str:
-    """Of the source of both apps, so that a site and a server with the same release have the same."""
+    """Hash the source of both apps. A site and a server with the same release get the same hash."""
     return source_hash((name, file.read_bytes()) for name, file in app_files().items() if file.suffix == ".py")
 
 
@@ -100,7 +100,7 @@ def source_hash(files: Iterable[tuple[str, bytes]]) -> str:
 
 
 def config_hash(settings: Settings) -> str:
-    """Of what is trained, and not of where: it is the same at the server, at each site and in a simulation."""
+    """Hash what is trained, and not where. It is the same at the server, at each site and in a simulation."""
     values: dict[str, Any] = settings.model_dump(mode="json", exclude={*PLACEMENT_KEYS, "sites"})
     values["extend"] = None  # a path, where `earlier_job` says which run it is
     if settings.refresh:

@@ -51,7 +51,7 @@ class ReceiptBook:
         self.path = folder / RECEIPTS_FILE
 
     def begin(self) -> None:
-        """Also after a restore."""
+        """Note the time from which the book is complete: its start, or its last restore."""
         with self._open() as book:
             book.execute("INSERT INTO beginnings VALUES (?)", [time.time()])
 
@@ -69,7 +69,7 @@ class ReceiptBook:
             return book.execute("SELECT site, key FROM joins WHERE job = ? ORDER BY rowid", [job]).fetchall()
 
     def asking(self, site: str, job: str) -> int | None:
-        """Before a request leaves, since its reply may be lost together with the site's disk."""
+        """Note a request before it leaves, since its reply may be lost together with the site's disk."""
         with self._open() as book:
             return book.execute("INSERT INTO unanswered VALUES (NULL, ?, ?, ?)", [site, job, time.time()]).lastrowid
 

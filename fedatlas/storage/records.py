@@ -34,7 +34,7 @@ class Records:
 
     @classmethod
     def here(cls) -> Self | None:
-        """Those of the SuperLink that started this process, if `fedatlas admit` has set it up."""
+        """Return the records of the SuperLink that started this process, if `fedatlas admit` has set them up."""
         records = cls(Path(os.environ.get("FLWR_HOME") or Path.home() / ".flwr"))
         return records if records.exist else None
 

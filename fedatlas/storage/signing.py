@@ -28,7 +28,7 @@ def sign(key: Ed25519PrivateKey, purpose: str, values: Mapping[str, Any]) -> dic
 
 
 def is_signed(purpose: str, values: Mapping[str, Any]) -> bool:
-    """By the key that the values name. Whose that is, the caller must check."""
+    """Whether the key that the values name has signed them. The caller must check whose key that is."""
     keyed = {name: value for name, value in values.items() if name != "signature"}
     try:
         key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(values["key"]))

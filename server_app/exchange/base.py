@@ -70,11 +70,11 @@ class Exchange(ABC):
         return sorted(self._online())
 
     def new_nodes(self, inside: Iterable[str]) -> list[int]:
-        """Those to greet between rounds, given the sites that are in the job."""
+        """Return the nodes to greet between rounds, given the sites that are in the job."""
         return []
 
     def knock_later(self, node: int, *, soon: bool) -> None:  # noqa: B027
-        """For a node that has just turned the job down, or with `soon` has yet to decide."""
+        """Put off greeting a node that has turned the job down, or with `soon` one that has yet to decide."""
 
     def ask(
         self, requests: Mapping[str, Request], quorum: float = 0, voters: Iterable[str] | None = None
@@ -119,11 +119,11 @@ class Exchange(ABC):
         return {node: self._or_failure(replies.get(node) or _failed(self.too_late)) for node in requests}
 
     def send(self, requests: Mapping[str, Request]) -> None:
-        """Without waiting, to sites that are `idle`."""
+        """Send requests to sites that are `idle`, without waiting for the replies."""
         self._push(self._by_node(requests))
 
     def first_replies(self, sites: Collection[str], count: int) -> dict[str, Reply]:
-        """What these sites have answered to `send`, once `count` of them have, or at the deadline."""
+        """Return these sites' replies to `send`, once `count` of them have answered or the deadline has passed."""
         started = self.clock.monotonic()
         while True:
             self._collect()
@@ -139,7 +139,7 @@ class Exchange(ABC):
         return self._sites_at(self._online() - self._busy())
 
     def occupied(self) -> set[str]:
-        """Those that are busy, or whose reply has not been read."""
+        """Return the sites that are busy, or whose reply has not been read."""
         return self._sites_at(self._busy() | self._unread.keys())
 
     def names_of(self, nodes: Iterable[int]) -> list[str]:
@@ -149,7 +149,7 @@ class Exchange(ABC):
         ]
 
     def bind(self, site: str, node: int | None) -> None:
-        """The site's count of bytes moves with it. With None, it is at no node."""
+        """Move a site to a node, or with None to no node. Its count of bytes moves with it."""
         node = no_node(list(self.nodes).index(site)) if node is None else node
         for counts in (self._bytes_up, self._bytes_down):
             counts.update({node: counts.pop(self.nodes.get(site, node), 0)})

@@ -28,7 +28,7 @@ class FileStager:
         self._staged.setdefault(site, []).extend(paths)
 
     def take_back(self, site: int, files: Mapping[str, bytes | None]) -> None:
-        """Before the reply is read. The ledger goes first, so that no crash leaves a stored reply uncharged."""
+        """Write a site's changed files, the ledger first, so that no crash leaves a stored reply uncharged."""
         self._staged[site] = list(files)
         for path in sorted(files, key=lambda path: Path(path).name != LEDGER_FILE):
             if (content := files[path]) is not None:

@@ -22,7 +22,7 @@ class Puller:
         self._replies: dict[str, Future[Message]] = {}
 
     def pull_messages(self, message_ids: Collection[str]) -> list[Message]:
-        """Those that have arrived. An id that is no longer named is given up."""
+        """Return the replies that have arrived. An id that is no longer named is given up."""
         for message_id in self._replies.keys() - set(message_ids):
             del self._replies[message_id]
         for message_id in message_ids:

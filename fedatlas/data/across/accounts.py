@@ -1,4 +1,4 @@
-"""Accounts at the border. An outside counterparty is a node with no columns of its own, until its bank fills them."""
+"""Accounts under `across.edges`. An outside counterparty is a node whose columns its own bank fills in."""
 
 from dataclasses import dataclass, replace
 

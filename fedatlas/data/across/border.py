@@ -1,4 +1,4 @@
-"""The seam between a kind of data and what crosses: which rows a site can tell of, and where it puts what it hears."""
+"""The interface between a kind of data and `across`: what a site exports, and where it puts what it receives."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -28,7 +28,7 @@ class Holding(ABC):
 
     @abstractmethod
     def hear(self, received: Received) -> list[str]:
-        """Fill the graph's patches in place, as a large graph cannot be held twice. Gives any warnings."""
+        """Fill the graph's patches in place, since a large graph cannot be held twice. Return any warnings."""
 
     @property
     def outsiders(self) -> np.ndarray:
@@ -58,7 +58,7 @@ class Border:
         return 3 * int(self.holdings[-1].records.edges.shape[1])
 
     def teller(self, scorer: Scorer | None) -> Callable[[np.ndarray], Told]:
-        """From the ids of the counterparties that are at one other site, to what that site is told."""
+        """Return a function from the ids of one other site's accounts to the features that go to that site."""
         scores = [scorer(holding.graph) if scorer else None for holding in self.holdings]
 
         def tell(ids: np.ndarray) -> Told:

@@ -1,4 +1,4 @@
-"""What one site tells another of its own accounts."""
+"""The features of its own accounts that one site sends to another."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -45,7 +45,7 @@ class Told(NamedTuple):
         return Told.of(self.ids, self.pairs[:, rows], self.times[rows], self.values[rows])
 
     def latest(self, ids: np.ndarray, pairs: np.ndarray, times: np.ndarray, oldest: float = np.inf) -> np.ndarray:
-        """For each pair of positions in `ids`, its last row up to that time and at most so old, or -1."""
+        """Return for each pair of positions in `ids` its last row up to its time and within `oldest`, or -1."""
         own = positions_of(self.ids, ids)[self.pairs]
         rows = np.flatnonzero((own >= 0).all(axis=0))
         keys = np.concatenate([one[0].astype(np.int64) * len(ids) + one[1] for one in (own[:, rows], pairs)])

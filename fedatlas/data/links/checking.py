@@ -18,7 +18,7 @@ _KINDS = {"triples": triples.COLUMNS, "interactions": interactions.COLUMNS, "eve
 
 
 def kind_by_header(file: Path) -> str:
-    """Triples have all the columns of events, less the time."""
+    """Tell the kind of a link file from its header. Triples have all the columns of events but the time."""
     rows = first_rows(file)
     kinds = [kind for kind, wanted in _KINDS.items() if header_of(rows, wanted)]
     if "triples" in kinds and not any(events.TIME.among(row.names) for row in rows):
@@ -48,7 +48,7 @@ def pin_links(settings: LinksSettings, data_root: Path) -> list[str]:
 
 
 def check_links(settings: LinksSettings, data_root: Path) -> tuple[list[str], list[str], list[str]]:
-    """What was found, the errors and the warnings, of each file or folder as one site."""
+    """Load each file or folder as one site, and return the facts, the errors and the warnings."""
     if reason := settings.missing_for_simulation():
         raise ConfigError(reason)
     facts, errors, warnings, count = [], [], [], len(settings.paths(data_root))

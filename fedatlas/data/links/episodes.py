@@ -19,7 +19,7 @@ def episodes(train: LinkSplit, seed: int) -> list[LinkSplit]:
 
 
 def progress(users: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For links in order of time: whether each is its user's first, and how far through the user's links it is."""
+    """Return for links in order of time whether each is its user's first, and how far through their links it is."""
     counts, order = np.bincount(users), np.argsort(users, kind="stable")
     earlier = np.empty(len(users))
     earlier[order] = np.arange(len(users)) - (np.cumsum(counts) - counts)[users[order]]

@@ -73,7 +73,7 @@ def read_new(preprocessing: Mapping[str, Any], path: Path) -> tuple[LinkGraph, l
 def _read(
     path: Path, stated: LinkFormat, is_new: bool, row_by_row: bool, _stamps: object
 ) -> tuple[Named, np.ndarray, Reading]:
-    """In order of time. A hash settles ties, so the rows' order has no say."""
+    """Read the events in order of time. A hash settles ties, so the order of the rows does not matter."""
     file = read_link_file(path, COLUMNS, stated, needs_time=True, is_new=is_new, row_by_row=row_by_row)
     named, times = Named.untyped(file.ids["source"], file.ids["target"]), file.times
     assert times is not None

@@ -84,7 +84,7 @@ def _stem(file: Path) -> str:
 
 
 def distinct(*columns: np.ndarray) -> list[str]:
-    """In their order of appearance."""
+    """Return the distinct texts in their order of appearance."""
     return pc.unique(pa.chunked_array(list(columns), pa.string())).to_pylist()
 
 
@@ -197,7 +197,7 @@ def with_totals(reading: Reading, rows: int, named: Named, kind: Kind) -> Readin
     if kind == "triples":
         parts.append(counted(len(distinct(named.relations)), "relation"))
     links = counted(len(named), {"triples": "fact", "interactions": "pair", "events": "event"}[kind])
-    repeats = f" The other {rows - len(named):,} of the rows repeat one." * (rows > len(named))
+    repeats = f" The other {rows - len(named):,} of the rows repeat one." if rows > len(named) else ""
     return replace(reading, notes=(*reading.notes, f"Found {', '.join(parts)} and {links}.{repeats}"))
 
 

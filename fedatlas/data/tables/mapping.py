@@ -185,7 +185,11 @@ class NodeMapping(Stackable):
 
     @property
     def reserved(self) -> tuple[str | None, ...]:
-        typing = (self.type_column, *(part.id for part in self.tables.values()), *[NODE_TYPE] * self.is_typed)
+        typing = (
+            self.type_column,
+            *(part.id for part in self.tables.values()),
+            *([NODE_TYPE] if self.is_typed else []),
+        )
         return (*self.id, self.label, *self.more_labels, self.label_time, self.graph, self.entity, *typing)
 
     @property

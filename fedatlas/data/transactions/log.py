@@ -33,7 +33,7 @@ class Layout:
             "totals": list(total_inputs(self.across.tables(noised=False), horizon)),
             "parties": party_names(schema),
             "history": history.history_names(horizon),
-            "score": ["the other site's score"] * (self.across.edges == "scores"),
+            "score": ["the other site's score"] if self.across.edges == "scores" else [],
         }
         self.names = [name for names in blocks.values() for name in names]
         ends = np.cumsum([len(names) for names in blocks.values()])
@@ -149,7 +149,7 @@ class Log(Holding):
 
     @property
     def _shortest_window(self) -> float:
-        return self.layout.horizon.window / 7
+        return self.layout.horizon.length("short")
 
     def _stale(self, after: float, what: str) -> list[str]:
         if not np.isfinite(after) or not (late := int((self.times > after).sum())):

@@ -40,8 +40,9 @@ def check_versions(kit: Path) -> str:
     tags = set(re.findall(r"image: \S*fedatlas-[\w-]+:([\w.-]+)", text or ""))
     if text and (tags - {own} or not re.search(r"fedatlas[\s,-]+(relay|coordinate)\b", text)):
         raise CautionError(f"{kit / COMPOSE_FILE} is of another release than this one. Run: fedatlas upgrade {kit}")
+    more = f" and {others} more" if others else ""
     return (
-        f"FedAtlas {own} with Flower {version('flwr')}, code {code_hash()[:12]}{f' and {others} more' * bool(others)}. "
+        f"FedAtlas {own} with Flower {version('flwr')}, code {code_hash()[:12]}{more}. "
         "`fedatlas releases` must print the same at the coordinator and at each site."
     )
 
@@ -125,7 +126,7 @@ def check_policy(site: Path) -> str:
             read_roster(site)
         except Refusal as refusal:
             raise CautionError(f"{text} Secure aggregation and `across` will be refused: {refusal}") from None
-    return text + f" {len(state.held_jobs)} job(s) wait for `fedatlas jobs`." * bool(state.held_jobs)
+    return f"{text} {len(state.held_jobs)} job(s) wait for `fedatlas jobs`." if state.held_jobs else text
 
 
 def check_disk(*folders: Path) -> str:

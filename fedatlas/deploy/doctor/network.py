@@ -125,7 +125,7 @@ class Line:
         return "The coordinator has admitted it."
 
     def check_own_route(self) -> str:
-        """At the coordinator, which may not reach itself by its public name."""
+        """Check the route at the coordinator. It only warns, since a host may not reach its own public name."""
         with suppress(OSError), socket.create_connection((self._server.host, self._server.port), WAIT_SECONDS):
             return f"{self._server} takes connections from this host."
         raise CautionError(
