@@ -14,6 +14,8 @@ _WHOLE_NUMBER_WITH_POINT = re.compile(r"(-?\d+)[.,]0{1,2}")
 
 def fold(text: str) -> str:
     """One spelling for texts that differ only in case, spacing, Unicode form, a full stop, or 1.0 for 1."""
+    if text.isascii() and text.isalnum():  # most ids and codes
+        return text.lower()
     text = " ".join(unicodedata.normalize("NFKC", text).casefold().replace("−", "-").split())
     whole = _WHOLE_NUMBER_WITH_POINT.fullmatch(text)
     return whole[1] if whole else text.rstrip(".。") or text

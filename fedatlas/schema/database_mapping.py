@@ -78,6 +78,13 @@ class DatabaseMappingDraft(MappingDraft):
             raise DataError(f"{table.path} has column names but no rows. Export it again.")
         return name, [column for _, column in cells]
 
+    def _place_shapes(self) -> None:
+        """Keep each table with its shapes undone, so that `open` is quick, unless that would rename columns twice."""
+        super()._place_shapes()
+        self._tables |= {
+            name: one.table for name, one in self.open().parsers.items() if not self.sources[name]["columns"]
+        }
+
     def open(self) -> SiteTables:
         database = DatabaseMapping.checked({"tables": self.sources, **self._entries})
         mapping = SiteMapping.checked({"database": database, "time_zone": self.asked.time_zone})

@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 from scipy import sparse
@@ -10,9 +11,9 @@ from scipy import sparse
 from fedatlas.data.tables.schema import Column
 from fedatlas.io.cells import matches
 from fedatlas.io.spelling import fold, words
-from fedatlas.schema.columns.base import CLIP, ColumnType, Numeric, Parser, Sample, standardised
+from fedatlas.schema.columns.base import CLIP, ColumnType, Numeric, Parser, Sample, commonest_spellings, standardised
 from fedatlas.schema.columns.boolean import Boolean
-from fedatlas.schema.columns.category import Category, commonest_spellings, positions_in, widely_held
+from fedatlas.schema.columns.category import Category, positions_in, widely_held
 from fedatlas.schema.columns.date import Date
 from fedatlas.schema.columns.number import Number, why_no_number
 from fedatlas.schema.columns.text import LONG_TEXT, WORD, Text, by_words
@@ -89,7 +90,10 @@ def encode(column: Column, values: np.ndarray) -> sparse.csr_array:
 def encoded_columns(column: Column, values: np.ndarray) -> Iterator[np.ndarray]:
     """The same as `encode`, dense and one column at a time."""
     block = encode(column, values).tocsc()
-    return (block[:, [index]].toarray().ravel() for index in range(block.shape[1]))
+    for first, end in pairwise(block.indptr):
+        dense = np.zeros(len(values), block.dtype)
+        dense[block.indices[first:end]] = block.data[first:end]
+        yield dense
 
 
 def scaled(column: Column, values: np.ndarray) -> np.ndarray:

@@ -2,18 +2,22 @@
 
 import shlex
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from scipy import sparse
 
 from fedatlas.data.tables.schema import Column
-from fedatlas.io.cells import Cells, as_numpy, blank, distinct, evenly, matches, text_of
+from fedatlas.io.cells import Cells, as_numpy, blank, distinct, evenly, is_numeric, matches, text_of
 from fedatlas.io.faults import Fault
-from fedatlas.io.numbers import MARKS, SPREADSHEET_ERROR, Parsed, missing_cells, parse_numbers
+from fedatlas.io.numbers import BOUND, MARKS, SPREADSHEET_ERROR, Parsed, missing_cells, parse_numbers
+from fedatlas.io.spelling import fold
 from fedatlas.schema.scales import signed_log
 
 if TYPE_CHECKING:
@@ -27,6 +31,8 @@ Entry: TypeAlias = dict[str, Any] | str
 CLIP = 6.0
 OR_MISSING = "or name what means 'missing' with --missing, or under `missing` in mapping.yaml."
 _SAMPLE = 100_000
+#: Letters stand only in an exponent, or before a dollar sign.
+_COULD_BE_A_NUMBER = r"^[^A-Za-z:]*([eE][-+]?\d+[^A-Za-z]*|[A-Z]{1,3}\$.*)?$"
 
 
 class Sample:
@@ -50,10 +56,17 @@ class Sample:
     @cached_property
     def no_number(self) -> np.ndarray:
         """Which filled cells are no number under either decimal mark."""
-        bad = parse_numbers(self.stored, ".").bad
-        for mark in MARKS if bad.any() else ():
-            bad &= parse_numbers(self.stored, mark, pinned=True).bad
-        return bad
+        if is_numeric(self.stored):
+            return parse_numbers(self.stored, None).bad
+        texts = pc.unique(self.filled)
+        numbers = open_texts = pa.chunked_array([texts.filter(matches(texts, f"{_COULD_BE_A_NUMBER}|{BOUND}"))])
+        for mark in MARKS:
+            open_texts = open_texts.filter(parse_numbers(open_texts, mark, pinned=True).bad)
+        return as_numpy(pc.or_(pc.invert(pc.is_in(self.filled, numbers)), pc.is_in(self.filled, open_texts)))
+
+    @cached_property
+    def spellings(self) -> Counter[str]:
+        return commonest_spellings(self.cells)
 
     @property
     def has_missing(self) -> bool:
@@ -165,6 +178,17 @@ class Written(Numeric):
                 f"{shlex.quote(f'{source}={way}')}, or name it under `formats` in mapping.yaml.",
             )
         yield from table.fault(source, bad, f"{problem}: {{}}.", f"{remedy}, {OR_MISSING}")
+
+
+def commonest_spellings(cells: Cells) -> Counter[str]:
+    """How often each value occurs, under the commonest of its spellings."""
+    texts, positions = distinct(cells)
+    counts = np.bincount(positions, minlength=len(texts)).tolist()
+    spelling: dict[str, str] = {}
+    totals: Counter[str] = Counter()
+    for text, count in sorted(zip(texts, counts, strict=True), key=lambda item: (-item[1], item[0])):
+        totals[spelling.setdefault(fold(text), " ".join(text.split()))] += count
+    return totals
 
 
 def questions(faults: Iterable[Fault]) -> list[Fault]:

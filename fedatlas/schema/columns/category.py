@@ -1,7 +1,6 @@
 """Columns with a few values that the schema lists."""
 
 import shlex
-from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -9,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from fedatlas.data.tables.schema import Column
-from fedatlas.io.cells import Cells, blank, convert, distinct, matches, text_of
+from fedatlas.io.cells import Cells, blank, convert, matches, text_of
 from fedatlas.io.faults import Fault
 from fedatlas.io.numbers import Parsed
 from fedatlas.io.spelling import MISSING_WORDS, fold, truth
@@ -28,7 +27,7 @@ class Category(ColumnType):
     name = "category"
 
     def infer(self, sample: Sample) -> Entry | None:
-        counts, size, table = commonest_spellings(sample.cells), len(sample.cells), sample.parser.table
+        counts, size, table = sample.spellings, len(sample.cells), sample.parser.table
         if not sample.is_stated and len(sample.filled) and (reason := unread_quantities(sample.name, sample.filled)):
             word = shlex.quote(sample.name)
             remedy = f"Correct the file, or give --missing VALUE, --type {word}=category or --ignore {word}."
@@ -73,17 +72,6 @@ def widely_held(texts: Sequence[str], cells: Cells, people: np.ndarray) -> list[
     """Those of `texts` that enough people have, in any spelling, for a public schema to list them."""
     counts = count_people(positions_in(cells, tuple(texts)), people, len(texts))
     return [text for text, count in zip(texts, counts, strict=True) if count >= FEWEST_PEOPLE]
-
-
-def commonest_spellings(cells: Cells) -> Counter[str]:
-    """How often each value occurs, under the commonest of its spellings."""
-    texts, positions = distinct(cells)
-    counts = np.bincount(positions, minlength=len(texts)).tolist()
-    spelling: dict[str, str] = {}
-    totals: Counter[str] = Counter()
-    for text, count in sorted(zip(texts, counts, strict=True), key=lambda item: (-item[1], item[0])):
-        totals[spelling.setdefault(fold(text), " ".join(text.split()))] += count
-    return totals
 
 
 @lru_cache(maxsize=256)

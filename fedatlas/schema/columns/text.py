@@ -29,7 +29,7 @@ class Text(ColumnType):
 
     def infer(self, sample: Sample) -> Entry:
         cells = sample.cells
-        all_differ = len(set(map(fold, sample.texts))) > 0.9 * len(cells)
+        all_differ = len(sample.spellings) > 0.9 * len(cells)
         if not sample.is_stated and len(list_lengths(filled(cells, 2000))) > 1:
             return str(why_no_number(sample.parser, sample.name))
         if sample.is_stated or not (all_differ and matches(cells, r"^[[:graph:]]*\d[[:graph:]]*$").mean() > 0.8):

@@ -20,7 +20,7 @@ from fedatlas.io.table import RawTable
 from fedatlas.schema import names
 from fedatlas.schema.shapes.base import Hints, Parser, Shape
 
-_SAMPLE = 1_000
+_SAMPLE, _FEW = 1_000, 100
 _MIDNIGHT = r"[ T]0?0:00(:00(\.0+)?)?Z?$"
 #: A spreadsheet or pandas puts its own first day before a clock that has no date.
 _NO_DAY = r"^(1899-12-3[01]|1900-01-0[01]|1970-01-01|0 days)[ T]"
@@ -56,6 +56,8 @@ class TimeParts(Shape):
     def find(self, parser: Parser, hints: Hints) -> dict[str, Any]:
         table, stated = parser.table, hints.times(parser.table)
         named = {column for columns in stated for column in columns}
+        if not (named or hints.table):
+            return {}
         free = [name for name in hints.free_columns(parser) if hints.type_of(name) in (None, "date")]
         roles = {name: role for name in table.columns if name in {*free, *named} and (role := time_part(parser, name))}
         found = [stated_parts(parser, columns) for columns in stated if len(columns) > 1]
@@ -101,16 +103,12 @@ def time_part(parser: Parser, name: str) -> TimePart | None:
             return role
     if own & {"day", "tag"} and matches(cells, r"^\d{1,4}$").all():
         return "day"
-    if (
-        not matches(days := _without(cells, _MIDNIGHT), r"^[^:]*\d[^:]*$").mean() > 0.9
-        or matches(days, r"^\d{9}").any()
-    ):
+    days = _without(cells[:_FEW], _MIDNIGHT)
+    if matches(days, r"^[^:]*\d[^:]*$").mean() <= 0.9 or matches(days, r"^\d{9}").any():
         return None
-    is_day = parse_dates(days, None).bad.mean() < 0.1 and (names.is_time(name) or not matches(days, r"^[\d.,]+$").all())
-    is_dotted = matches(days, r"^\d+\.\d+\.\d+$").mean() > 0.9
-    return (
-        "date" if is_day or is_dotted or (parser.guess_time_type(name) == "date" and own & {"day", "datum"}) else None
-    )
+    is_named = names.is_time(name) or bool(own & {"day", "datum", "tag"})
+    could_be_numbers = matches(days, r"^\d+([.,]\d+)?$").all()
+    return "date" if (is_named or not could_be_numbers) and parse_dates(days, None).bad.mean() < 0.1 else None
 
 
 def _event(name: str) -> str:
