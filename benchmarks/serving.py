@@ -30,7 +30,7 @@ from threadpoolctl import threadpool_limits
 import fedatlas
 from benchmarks.across import IBM_OPTIONS, quietly
 from benchmarks.protocol import print_table
-from fedatlas.data.tables.table import number_repeats
+from fedatlas.io.table import number_repeats
 from fedatlas.serving import web
 from fedatlas.serving.journal import Journal
 from fedatlas.serving.messages import Transactions

@@ -26,7 +26,7 @@ _INIT = (
 _LOAD = """
 from pathlib import Path
 from fedatlas.data.graph import Place
-from fedatlas.data.tables.source import load_site
+from fedatlas.datasets.source import load_site
 from fedatlas.settings.tables import TablesSettings
 load_site(TablesSettings(sites=("site",)), Place(0, 1, 0, Path()))
 """

@@ -12,7 +12,7 @@ from fedatlas.client_app.learners.sums import SumsLearner
 from fedatlas.client_app.loaded_site import SUMS_LEARNERS
 from fedatlas.client_app.remembering import remembered
 from fedatlas.data.graph import SiteData
-from fedatlas.data.tables.recipe import Recipe, class_names, label_of, own_ids
+from fedatlas.datasets.recipe import Recipe, class_names, label_of, own_ids
 from fedatlas.evaluation.comparison import Assessment
 from fedatlas.evaluation.weighing import FittedCandidates, Weighing
 from fedatlas.model_file import SiteModel, model_files, packed_members, unpacked_members

@@ -9,8 +9,7 @@ from typing import Any
 from fedatlas.client_app.site import stored_settings
 from fedatlas.client_app.store import Store
 from fedatlas.data.across.received import REFRESHED_FILE
-from fedatlas.data.tables.loading import file_path, read_folder
-from fedatlas.data.tables.mapping import MAPPING_FILE
+from fedatlas.datasets.opening import file_path, read_folder
 from fedatlas.errors import RunError
 from fedatlas.privacy import disclosures
 from fedatlas.privacy.fine_print import run_notes
@@ -18,6 +17,7 @@ from fedatlas.privacy.identity import public_hex, signing_key
 from fedatlas.privacy.ledger import LEDGER_FILE, Ledger
 from fedatlas.privacy.refusal import Refusal
 from fedatlas.protocol.messages import FinalMetrics, Reply, Request, RequestType
+from fedatlas.schema.mapping import MAPPING_FILE
 from fedatlas.settings.run import Settings
 from fedatlas.settings.site import LATEST_LINK
 from fedatlas.storage.audit import Audit, code_hash, config_hash, digest_of, file_hash

@@ -4,10 +4,10 @@ import numpy as np
 
 from fedatlas.data.graph import Graph, SiteData
 from fedatlas.data.labels import rare_count
-from fedatlas.data.tables.profile import evenly
-from fedatlas.data.tables.recipe import Recipe
+from fedatlas.datasets.recipe import Recipe
 from fedatlas.evaluation.comparison import Assessment
 from fedatlas.features.groups import feature_groups
+from fedatlas.features.profile import evenly
 from fedatlas.inference.memory import AlertRate, Memory, Review
 from fedatlas.inference.reasons import Typical
 from fedatlas.inference.review import Tested, drivers

@@ -14,7 +14,7 @@ from fedatlas.data.across.border import Border
 from fedatlas.data.across.totals import Cells
 from fedatlas.data.graph import AccountRows, Graph, Parties, SiteData, Split
 from fedatlas.data.links.graph import LinkGraph, LinkSplit
-from fedatlas.data.transactions.source import LogBorder
+from fedatlas.datasets.logs import LogBorder
 
 logger = logging.getLogger(__name__)
 

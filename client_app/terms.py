@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from fedatlas.data.tables.features import spec_of
 from fedatlas.datasets.opening import read_folder
 from fedatlas.errors import DataError
+from fedatlas.features.inputs import spec_of
 from fedatlas.privacy.policy import Policy
 from fedatlas.privacy.units import unit_of_folder
 from fedatlas.settings.privacy import DpSettings, Terms, safe_delta

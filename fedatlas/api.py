@@ -220,6 +220,6 @@ def _site_count(settings: Settings) -> int:
     dataset = settings.dataset
     if not (isinstance(dataset, TablesSettings) and dataset.owner):
         return settings.site_count
-    from fedatlas.data.tables.source import sites_by_owner
+    from fedatlas.datasets.source import sites_by_owner
 
     return sites_by_owner(dataset.protecting(settings.unit) if settings.unit else dataset, settings.sites)

@@ -11,7 +11,6 @@ import numpy as np
 from rich.console import Console
 
 from fedatlas.api import RunRequest, launch
-from fedatlas.data.tables.schema import Column, Schema
 from fedatlas.description import page
 from fedatlas.description.statistics import FEWEST_SHOWN, POOLED, Figure, Tally, figures_of, tallies_of
 from fedatlas.description.variables import Number, Variables
@@ -21,6 +20,7 @@ from fedatlas.report.console import plain, print_table
 from fedatlas.report.site_scores import csv_bytes
 from fedatlas.report.tables import Table, privacy_sentences
 from fedatlas.report.watchers import ConsoleWatcher, Watcher
+from fedatlas.schema.definition import Column, Schema
 from fedatlas.schema.scales import rounded
 from fedatlas.server_app.run_folder import fresh_name
 from fedatlas.settings.run import Settings

@@ -13,8 +13,7 @@ from fedatlas.client_app.private.own_columns import TRUST_NOTE, as_confirmed
 from fedatlas.client_app.terms import own_terms
 from fedatlas.data import sources
 from fedatlas.data.graph import Place, SiteData
-from fedatlas.data.tables.mapping import MAPPING_FILE
-from fedatlas.data.tables.source import sites_by_owner
+from fedatlas.datasets.source import sites_by_owner
 from fedatlas.errors import DataError
 from fedatlas.privacy import budget
 from fedatlas.privacy.fields import outgoing_fields
@@ -26,6 +25,7 @@ from fedatlas.privacy.wording import NO_GUARANTEE, epsilon_text, guarantee_text
 from fedatlas.protocol.messages import RequestType
 from fedatlas.report.console import plain, print_table
 from fedatlas.report.tables import Table
+from fedatlas.schema.mapping import MAPPING_FILE
 from fedatlas.server_app.auto_model import on_terms
 from fedatlas.server_app.compose import compose_settings
 from fedatlas.server_app.following import groups_for

@@ -5,8 +5,8 @@ from datetime import date, timedelta
 
 import numpy as np
 
-from fedatlas.data.tables.loading import read_folder
 from fedatlas.datasets.loading import load_examples
+from fedatlas.datasets.opening import read_folder
 from tests.tables_support import command
 
 CLINIC = ("--label", "visit.worse", "--as-of", "visit.day")

@@ -8,10 +8,10 @@ import numpy as np
 from fedatlas.data.across.received import Received
 from fedatlas.data.across.told import Told
 from fedatlas.data.across.totals import Cells, Table
-from fedatlas.data.tables.features import spec_of
-from fedatlas.data.tables.loading import read_folder
-from fedatlas.data.tables.recipe import Recipe
 from fedatlas.data.transactions.log import Layout
+from fedatlas.datasets.opening import read_folder
+from fedatlas.datasets.recipe import Recipe
+from fedatlas.features.inputs import spec_of
 from fedatlas.inference.memory import Memory, Review
 from fedatlas.inference.model import Model
 from fedatlas.inference.reasons import Typical

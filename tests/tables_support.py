@@ -11,7 +11,7 @@ from unittest.mock import patch
 import fedatlas
 from fedatlas.cli import main
 from fedatlas.data.graph import Place
-from fedatlas.data.tables.source import load_site
+from fedatlas.datasets.source import load_site
 from fedatlas.settings.tables import TablesSettings
 
 KEYS = ("--id", "account", "--label", "is_fraud", "--source", "payer", "--target", "payee", "--edge-time", "time")

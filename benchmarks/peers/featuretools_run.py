@@ -44,8 +44,8 @@ def theirs(folder: Path) -> None:
 def compare(python: str, rows: int) -> None:
     from benchmarks.across import quietly
     from benchmarks.databases import write_generated
-    from fedatlas.data.tables.loading import read_folder
     from fedatlas.datasets.loading import load_examples
+    from fedatlas.datasets.opening import read_folder
     from fedatlas.features.aggregates import Aggregator
     from fedatlas.schema.layout import Feature
 

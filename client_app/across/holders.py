@@ -13,10 +13,10 @@ from fedatlas.client_app.host import Host
 from fedatlas.client_app.private.data_rules import dataset_to_load
 from fedatlas.data.across.told import positions_of
 from fedatlas.data.graph import Place, SiteData
-from fedatlas.data.tables.cells import matches
-from fedatlas.data.tables.recipe import Recipe
-from fedatlas.data.tables.source import site_records
+from fedatlas.datasets.recipe import Recipe
+from fedatlas.datasets.source import site_records
 from fedatlas.errors import FedAtlasError
+from fedatlas.io.cells import matches
 from fedatlas.privacy.identity import read_roster
 from fedatlas.privacy.refusal import Refusal
 from fedatlas.settings.run import Settings

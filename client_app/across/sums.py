@@ -9,7 +9,7 @@ import numpy as np
 from fedatlas.client_app.across.step import Step, received_in
 from fedatlas.client_app.masking import layout_of
 from fedatlas.data.across.totals import Cells, Table
-from fedatlas.data.transactions.source import LogBorder
+from fedatlas.datasets.logs import LogBorder
 from fedatlas.errors import RunError
 from fedatlas.privacy.fine_print import takes_own_noise_off
 from fedatlas.privacy.fixed_point import STEPS_PER_COUNT, UNITS_PER_COUNT

@@ -6,7 +6,7 @@ import numpy as np
 
 from fedatlas.client_app.learners.base import Learner, Outcome, Turn
 from fedatlas.data.graph import Place
-from fedatlas.data.tables.source import site_records
+from fedatlas.datasets.source import site_records
 from fedatlas.description.variables import Variables, examples_of
 from fedatlas.privacy.contributions import RIGHT_ANGLE, Contributions
 from fedatlas.privacy.fixed_point import MASKED_FIELD, as_limbs

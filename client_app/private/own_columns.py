@@ -11,11 +11,11 @@ import numpy as np
 
 from fedatlas.client_app.private.release import own_rows
 from fedatlas.data.graph import SiteData
-from fedatlas.data.tables.faults import listed
-from fedatlas.data.tables.features import input_names
-from fedatlas.data.tables.schema import NODE_TYPE, RELATION, Column, Schema
 from fedatlas.data.transactions.own_columns import own_names
+from fedatlas.features.inputs import input_names
+from fedatlas.io.faults import listed
 from fedatlas.privacy.policy import Policy
+from fedatlas.schema.definition import NODE_TYPE, RELATION, Column, Schema
 from fedatlas.settings.dataset import DatasetSettings
 from fedatlas.settings.privacy import EDGELESS_UNITS, OWN_ROW_UNITS
 

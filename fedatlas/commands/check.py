@@ -38,7 +38,7 @@ def check(arguments: argparse.Namespace) -> int:
 def _link_overrides(arguments: argparse.Namespace) -> list[str] | None:
     """The settings of a run on these links, or None for a site of tables."""
     from fedatlas.data.links.checking import kind_by_header
-    from fedatlas.data.tables.mapping import MAPPING_FILE
+    from fedatlas.schema.mapping import MAPPING_FILE
     from fedatlas.settings.site import SiteConfig
 
     site, overrides = arguments.site, arguments.overrides

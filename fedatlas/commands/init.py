@@ -19,8 +19,8 @@ def register(subparsers: argparse._SubParsersAction) -> None:
 
 
 def init(arguments: argparse.Namespace) -> None:
-    from fedatlas.data.tables.document import read_yaml
     from fedatlas.schema.description import describe, remarks
+    from fedatlas.schema.document import read_yaml
     from fedatlas.schema.init import init_site
 
     in_file = read_yaml(arguments.options) if arguments.options else {}

@@ -109,9 +109,9 @@ def _refuse_unfit_outputs(arguments: argparse.Namespace) -> None:
 
 def _refuse_to_overwrite_inputs(arguments: argparse.Namespace, flag: str, out: Path) -> None:
     from fedatlas.data.origin import visible_files
-    from fedatlas.data.tables.loading import file_path, read_mapping
-    from fedatlas.data.tables.mapping import MAPPING_FILE
+    from fedatlas.datasets.opening import file_path, read_mapping
     from fedatlas.io.sources import find_tables
+    from fedatlas.schema.mapping import MAPPING_FILE
     from fedatlas.settings.tables import SCHEMA_FILE
 
     site, model = arguments.site, arguments.model

@@ -77,8 +77,8 @@ def start(arguments: argparse.Namespace) -> None:
 
 
 def confirm(arguments: argparse.Namespace) -> None:
-    from fedatlas.data.tables.faults import quoted
     from fedatlas.deploy.policies import confirm_columns
+    from fedatlas.io.faults import quoted
 
     folder = arguments.site.expanduser()
     confirmed = ", ".join(map(quoted, confirm_columns(folder, arguments.columns))) or "no column"
@@ -88,8 +88,8 @@ def confirm(arguments: argparse.Namespace) -> None:
 
 
 def _name_unconfirmed(folder: Path) -> None:
-    from fedatlas.data.tables.faults import quoted
     from fedatlas.deploy.policies import unconfirmed_columns
+    from fedatlas.io.faults import quoted
 
     if names := unconfirmed_columns(folder):
         print(f"These columns are not confirmed, so they stay out of shared training: {', '.join(map(quoted, names))}.")

@@ -39,7 +39,7 @@ def register(subparsers: argparse._SubParsersAction) -> None:
 
 def serve(arguments: argparse.Namespace) -> None:
     _refuse_unfit(arguments)
-    from fedatlas.data.tables.loading import read_mapping
+    from fedatlas.datasets.opening import read_mapping
     from fedatlas.inference.model import load
     from fedatlas.model_file import KEPT
     from fedatlas.serving import web

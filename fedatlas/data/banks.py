@@ -4,12 +4,12 @@ import numpy as np
 
 from fedatlas.data import banks_traffic as traffic
 from fedatlas.data.graph import Place, SiteData
-from fedatlas.data.tables.mapping import EdgeMapping, NodeMapping, SiteMapping
-from fedatlas.data.tables.recipe import Recipe
-from fedatlas.data.tables.records import UNLABELLED, Records
-from fedatlas.data.tables.schema import Column, Edges, EdgeTime, Label, Schema
+from fedatlas.datasets.recipe import Recipe
 from fedatlas.datasets.site_data import build_site
 from fedatlas.datasets.splits import SplitRule
+from fedatlas.features.records import UNLABELLED, Records
+from fedatlas.schema.definition import Column, Edges, EdgeTime, Label, Schema
+from fedatlas.schema.mapping import EdgeMapping, NodeMapping, SiteMapping
 from fedatlas.settings.tables import BanksSettings
 
 FIRST_DAY = 19_723  # 1 January 2024, in days from 1970

@@ -7,9 +7,9 @@ import pyarrow as pa
 from pyarrow import csv
 
 from fedatlas.data.banks import MAPPING, SCHEMA
-from fedatlas.data.tables.dates import DAY
-from fedatlas.data.tables.records import UNLABELLED, Records, Values
-from fedatlas.data.tables.schema import Column
+from fedatlas.features.records import UNLABELLED, Records, Values
+from fedatlas.io.dates import DAY
+from fedatlas.schema.definition import Column
 
 
 def bank_files(bank: Records) -> dict[str, bytes]:

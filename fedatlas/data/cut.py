@@ -6,7 +6,7 @@ import numpy as np
 
 from fedatlas.data.graph import Graph, Place, SiteData
 from fedatlas.data.partition import induced_edges
-from fedatlas.data.splits import TRAIN, UNUSED, make_splits
+from fedatlas.datasets.splits import TRAIN, UNUSED, make_splits
 from fedatlas.settings.dataset import DataSpec
 
 

@@ -8,7 +8,7 @@ import networkx
 import numpy as np
 
 from fedatlas.data.graph import Graph, Place, SiteData, simple_adjacency
-from fedatlas.data.splits import make_splits, random_parts
+from fedatlas.datasets.splits import make_splits, random_parts
 from fedatlas.seeds import derive_seed
 from fedatlas.settings.dataset import DataSpec
 from fedatlas.settings.graph_datasets import FamiliesSettings, Family

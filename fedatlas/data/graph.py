@@ -14,7 +14,7 @@ from fedatlas.storage.files import Disk
 
 if TYPE_CHECKING:
     from fedatlas.data.across.border import Border
-    from fedatlas.data.tables.profile import Profile
+    from fedatlas.features.profile import Profile
 
 Features: TypeAlias = np.ndarray | sparse.csr_array
 

@@ -13,17 +13,17 @@ from fedatlas.data.labels import is_labelled, strata
 from fedatlas.data.layouts import class_numbers, declared_layout, undeclared
 from fedatlas.data.origin import origin_of, stamps, visible_files
 from fedatlas.data.saved import SMALL_GRAPHS_FILE, load_small_graphs, small_graphs_to_score
-from fedatlas.data.splits import TEST, TRAIN, VAL, content_id, hashed_parts, stratified_parts
-from fedatlas.data.tables.features import spec_of
-from fedatlas.data.tables.graph_sets import read_graphs
-from fedatlas.data.tables.limits import MAX_CATEGORIES
-from fedatlas.data.tables.loading import file_path, read_folder, read_mapping
-from fedatlas.data.tables.mapping import MAPPING_FILE
-from fedatlas.data.tables.recipe import label_of
-from fedatlas.data.tables.schema import Schema
 from fedatlas.data.tu_files import TuFolder
+from fedatlas.datasets.graph_tables import read_graphs
+from fedatlas.datasets.opening import file_path, read_folder, read_mapping
+from fedatlas.datasets.recipe import label_of
 from fedatlas.datasets.site_data import with_label_counts
+from fedatlas.datasets.splits import TEST, TRAIN, VAL, content_id, hashed_parts, stratified_parts
 from fedatlas.errors import DataError
+from fedatlas.features.inputs import spec_of
+from fedatlas.io.limits import MAX_CATEGORIES
+from fedatlas.schema.definition import Schema
+from fedatlas.schema.mapping import MAPPING_FILE
 from fedatlas.seeds import derive_seed
 from fedatlas.settings.dataset import DataSpec
 from fedatlas.settings.task_datasets import GraphSetSettings

@@ -9,8 +9,8 @@ from scipy import sparse
 from fedatlas.data.graph import Features, Graph, Relations, simple_adjacency
 from fedatlas.data.pyg_data import MASKS, PygGraph, as_array, read_features, read_mask
 from fedatlas.data.storage import compact
-from fedatlas.data.tables.faults import listed
-from fedatlas.data.tables.limits import MAX_TYPES
+from fedatlas.io.faults import listed
+from fedatlas.io.limits import MAX_TYPES
 from fedatlas.settings.base import StrictModel
 
 EdgeType = tuple[str, str, str]

@@ -12,9 +12,9 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from fedatlas.data.origin import visible_files
-from fedatlas.data.tables.faults import listed
-from fedatlas.data.tables.limits import MAX_CATEGORIES
 from fedatlas.errors import DataError
+from fedatlas.io.faults import listed
+from fedatlas.io.limits import MAX_CATEGORIES
 from fedatlas.settings.site import RUNS_FOLDER
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp")

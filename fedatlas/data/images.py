@@ -12,7 +12,7 @@ from fedatlas.data.graph import Graph, Place, SiteData
 from fedatlas.data.image_files import Pictures, read_pictures
 from fedatlas.data.layouts import class_numbers, declared_layout, undeclared
 from fedatlas.data.origin import Origin, origin_of, stamps
-from fedatlas.data.splits import NO_EDGES, content_id, hashed_parts, names_hash, record_splits
+from fedatlas.datasets.splits import NO_EDGES, content_id, hashed_parts, names_hash, record_splits
 from fedatlas.errors import DataError
 from fedatlas.seeds import derive_seed
 from fedatlas.settings.dataset import DataSpec

@@ -8,8 +8,8 @@ import numpy as np
 from pydantic import Field
 
 from fedatlas import package
-from fedatlas.data.tables.document import Document
 from fedatlas.errors import ConfigError
+from fedatlas.schema.document import Document
 from fedatlas.settings.task_datasets import LAYOUT_FILE, GraphLayout, GraphSetSettings, ImagesSettings
 
 _EXAMPLES = {"classes": "[cat,dog], or a count for the numbers from 0", "node_labels": "[7] for the values 0 to 6"}

@@ -10,7 +10,7 @@ from fedatlas.data.cut import Cut, subgraph
 from fedatlas.data.graph import Place, SiteData, simple_adjacency
 from fedatlas.data.partition import partition
 from fedatlas.data.public_files import raw_files, read_graph, stamp
-from fedatlas.data.splits import random_parts
+from fedatlas.datasets.splits import random_parts
 from fedatlas.errors import DataError
 from fedatlas.seeds import derive_seed
 from fedatlas.settings.dataset import DataSpec

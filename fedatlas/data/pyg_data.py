@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from fedatlas.data.graph import Features, Graph, adjacency_of
-from fedatlas.data.splits import TEST, TRAIN, UNUSED, VAL
 from fedatlas.data.storage import compact, dense
+from fedatlas.datasets.splits import TEST, TRAIN, UNUSED, VAL
 
 _PARTS = {"train": TRAIN, "val": VAL, "valid": VAL, "test": TEST}
 #: The attributes that may hold a split, each with its part.

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fedatlas.data.pyg_data import read_amounts, read_labels, read_several_labels
-from fedatlas.data.splits import UNUSED
-from fedatlas.data.tables.schema import Label
+from fedatlas.datasets.splits import UNUSED
 from fedatlas.errors import DataError
+from fedatlas.schema.definition import Label
 from fedatlas.settings.dataset import Target
 from fedatlas.settings.pyg import PygLabelSettings
 from fedatlas.targets.amounts import amount_label, as_labels, scale_notes

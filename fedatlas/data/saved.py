@@ -26,8 +26,8 @@ from fedatlas.data.pyg_data import (
 )
 from fedatlas.data.pyg_labels import Given, count_labels, read_all_labels
 from fedatlas.data.sources import side_by_side
-from fedatlas.data.splits import make_splits, random_parts
 from fedatlas.data.storage import graph_from_arrays, graph_to_arrays
+from fedatlas.datasets.splits import make_splits, random_parts
 from fedatlas.errors import DataError
 from fedatlas.seeds import derive_seed
 from fedatlas.settings.dataset import DataSpec, Target

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fedatlas.data.graph import Place, SiteData
-from fedatlas.data.splits import random_parts, record_splits
+from fedatlas.datasets.splits import random_parts, record_splits
 from fedatlas.seeds import derive_seed
 from fedatlas.settings.dataset import DataSpec
 from fedatlas.settings.task_datasets import SyntheticSettings

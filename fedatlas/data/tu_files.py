@@ -9,11 +9,11 @@ import numpy as np
 
 from fedatlas.data.graph import Graph, grouped, simple_adjacency
 from fedatlas.data.origin import visible_files
-from fedatlas.data.tables.cells import matches
-from fedatlas.data.tables.limits import MAX_CATEGORIES
-from fedatlas.data.tables.numbers import COMMA
-from fedatlas.data.tables.plain import PlainTable, read_numbered
 from fedatlas.errors import DataError
+from fedatlas.io.cells import matches
+from fedatlas.io.limits import MAX_CATEGORIES
+from fedatlas.io.numbers import COMMA
+from fedatlas.schema.plain import PlainTable, read_numbered
 
 
 class TuFolder:

@@ -8,19 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedatlas.data.tables.cells import as_numpy, cells_of, convert
-from fedatlas.data.tables.faults import counted, listed, quoted
-from fedatlas.data.tables.features import columns_in_order
-from fedatlas.data.tables.owners import Owners, numbered
-from fedatlas.data.tables.parsing import positions_in
-from fedatlas.data.tables.recipe import Recipe, Rehearsal
-from fedatlas.data.tables.records import UNLABELLED, LinkedRow, Records, without_labels
-from fedatlas.data.tables.rehearsal import hashed_parts, parts_of_owners
-from fedatlas.data.tables.schema import TIME_EXAMPLES, Column, Schema
-from fedatlas.data.tables.spelling import fold
-from fedatlas.datasets import examples as base
+from fedatlas.datasets.examples import SiteExamples
 from fedatlas.datasets.keys import key_cells, one_spelling
+from fedatlas.datasets.owners import Owners, numbered
 from fedatlas.datasets.parsing import parse_database, read_labels
+from fedatlas.datasets.recipe import Recipe, Rehearsal
+from fedatlas.datasets.rehearsal import hashed_parts, parts_of_owners
 from fedatlas.datasets.splits import NO_EDGES, TEST, TRAIN, VAL, Clock, show_time
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.datasets.unseen import Unseen
@@ -28,7 +21,14 @@ from fedatlas.errors import ConfigError, DataError
 from fedatlas.features.aggregates import Aggregator
 from fedatlas.features.database import NO_ROW, Database, Examples, at_rows
 from fedatlas.features.graph import linked_rows
+from fedatlas.features.inputs import columns_in_order
+from fedatlas.features.records import UNLABELLED, LinkedRow, Records, without_labels
 from fedatlas.features.words import words_of
+from fedatlas.io.cells import as_numpy, cells_of, convert
+from fedatlas.io.faults import counted, listed, quoted
+from fedatlas.io.spelling import fold
+from fedatlas.schema.columns import positions_in
+from fedatlas.schema.definition import TIME_EXAMPLES, Column, Schema
 from fedatlas.schema.layout import Feature, Layout, LinkPath
 
 _SPLITS = {"train": TRAIN, "training": TRAIN, "test": TEST, "testing": TEST, "": UNLABELLED}
@@ -38,7 +38,7 @@ _MOST_CITED = 5
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class LinkedExamples(base.SiteExamples):
+class LinkedExamples(SiteExamples):
     #: By `--split`.
     parts: np.ndarray | None
     zone: str
@@ -179,9 +179,6 @@ class LinkedExamples(base.SiteExamples):
             is_mine = hashed_parts(names, rehearsal) == index
             rows = rows[hashed_parts(self.people(rows), rehearsal) == index]
         return database.part(layout.end_of(path), is_mine), rows
-
-
-SiteExamples = LinkedExamples  # moved
 
 
 def features_of(aggregator: Aggregator, columns: Sequence[Column]) -> dict[str, np.ndarray]:

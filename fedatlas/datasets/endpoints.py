@@ -4,12 +4,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedatlas.data.tables.cells import Cells, as_numpy, blank, matches
-from fedatlas.data.tables.faults import Fault, counted, listed
-from fedatlas.data.tables.mapping import TURNED, EdgeMapping
-from fedatlas.data.tables.parsing import TableParser
 from fedatlas.datasets.keys import bare_ids, key_fault, note_rounded_ids
 from fedatlas.features.database import NO_ROW, Table
+from fedatlas.io.cells import Cells, as_numpy, blank, matches
+from fedatlas.io.faults import Fault, counted, listed
+from fedatlas.schema.mapping import TURNED, EdgeMapping
+from fedatlas.schema.parser import TableParser
 
 NO_OWN_PARTY, UNKNOWN_ENDPOINT = "No party is this site's own", "Unknown endpoint:"
 _MOST_COMPARED = 200_000

@@ -8,13 +8,13 @@ from typing import Self
 
 import numpy as np
 
-from fedatlas.data.tables.owners import Owners
-from fedatlas.data.tables.recipe import Recipe, Rehearsal
-from fedatlas.data.tables.records import Records
-from fedatlas.data.tables.schema import Schema
+from fedatlas.datasets.owners import Owners
+from fedatlas.datasets.recipe import Recipe, Rehearsal
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.datasets.unseen import Unseen
 from fedatlas.features.database import Database, Examples
+from fedatlas.features.records import Records
+from fedatlas.schema.definition import Schema
 from fedatlas.targets import target_of
 
 

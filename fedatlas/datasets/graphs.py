@@ -10,24 +10,25 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedatlas.data.labels import is_labelled
-from fedatlas.data.tables.cells import as_numpy, cells_of
-from fedatlas.data.tables.encoded_columns import encodings_of
-from fedatlas.data.tables.faults import Fault, quoted
-from fedatlas.data.tables.money import convert_amounts, currencies_apart
-from fedatlas.data.tables.owners import read_owners
-from fedatlas.data.tables.parsing import TableParser, missing_values
-from fedatlas.data.tables.recipe import Recipe, Rehearsal
-from fedatlas.data.tables.records import UNLABELLED, Records, Values
-from fedatlas.data.tables.rehearsal import Cut, cut
-from fedatlas.data.tables.schema import NODE_TYPE, RELATION, Column, Label, Schema
 from fedatlas.datasets import endpoints
 from fedatlas.datasets.examples import SiteExamples
 from fedatlas.datasets.keys import key_fault, one_spelling, unique_keys
+from fedatlas.datasets.owners import read_owners
+from fedatlas.datasets.recipe import Recipe, Rehearsal
+from fedatlas.datasets.rehearsal import Cut, cut
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.datasets.unseen import Unseen
 from fedatlas.errors import DataError
 from fedatlas.features.database import NO_ROW, Database, Table
+from fedatlas.features.encoded_columns import encodings_of
+from fedatlas.features.records import UNLABELLED, Records, Values
+from fedatlas.io.cells import as_numpy, cells_of
+from fedatlas.io.faults import Fault, quoted
+from fedatlas.schema.columns import missing_values
+from fedatlas.schema.definition import NODE_TYPE, RELATION, Column, Label, Schema
 from fedatlas.schema.layout import Feature, Layout, TableLayout
+from fedatlas.schema.money import convert_amounts, currencies_apart
+from fedatlas.schema.parser import TableParser
 
 #: The column that holds an edge's time, whatever the file calls it.
 TIME = "(time)"

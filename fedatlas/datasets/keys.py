@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedatlas.data.tables.cells import Cells, as_numpy, blank, distinct, matches
-from fedatlas.data.tables.faults import Fault, quoted
-from fedatlas.data.tables.parsing import TableParser
-from fedatlas.data.tables.schema import NODE_TYPE, RELATION
+from fedatlas.io.cells import Cells, as_numpy, blank, distinct, matches
+from fedatlas.io.faults import Fault, quoted
+from fedatlas.schema.definition import NODE_TYPE, RELATION
+from fedatlas.schema.parser import TableParser
 
 _ROUNDED = r"^\d([.,]\d+)?[Ee]\+\d+$"
 #: As becomes of the gene SEPT2, or of 3-12.

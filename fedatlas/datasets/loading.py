@@ -5,30 +5,25 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 
-from fedatlas.data.tables.faults import listed, raise_errors
-from fedatlas.data.tables.mapping import SiteMapping
-from fedatlas.data.tables.recipe import Recipe
-from fedatlas.data.tables.records import Records
-from fedatlas.data.tables.schema import Schema
 from fedatlas.datasets.database import LinkedExamples
 from fedatlas.datasets.examples import SiteExamples
 from fedatlas.datasets.graphs import GraphExamples
 from fedatlas.datasets.opening import open_tables
+from fedatlas.datasets.recipe import Recipe
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.datasets.unseen import Unseen
 from fedatlas.errors import DataError
+from fedatlas.features.records import Records
+from fedatlas.io.faults import listed, raise_errors
+from fedatlas.schema.definition import Schema
+from fedatlas.schema.mapping import SiteMapping
 
 
 def parse_examples(tables: SiteTables, schema: Schema, *, labelled: bool = True) -> SiteExamples:
     """A bad cell reads as missing, and its fault is noted in `tables`."""
     return (LinkedExamples if schema.database else GraphExamples).parse(tables, schema, labelled=labelled)
-
-
-def parse_tables(tables: SiteTables, schema: Schema, *, labelled: bool = True) -> tuple[Records, np.ndarray]:
-    return parse_examples(tables, schema, labelled=labelled).records()
 
 
 def load_examples(

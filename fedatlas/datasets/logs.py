@@ -10,18 +10,18 @@ from fedatlas.data import sources
 from fedatlas.data.across.border import Border
 from fedatlas.data.across.totals import read_list
 from fedatlas.data.graph import AccountRows, Graph, Place, SiteData, Split
-from fedatlas.data.tables.profile import Profile
-from fedatlas.data.tables.recipe import Recipe
-from fedatlas.data.tables.records import UNLABELLED, Records
-from fedatlas.data.tables.schema import EdgeTime, stated_time
-from fedatlas.data.tables.summaries import end_of
-from fedatlas.data.tables.unit_rules import refuse_unfit_to_cross, require_own_parties
 from fedatlas.data.transactions.log import Log
+from fedatlas.datasets.recipe import Recipe
 from fedatlas.datasets.site_data import with_label_counts
 from fedatlas.datasets.source import read_whole, site_records
 from fedatlas.datasets.splits import Clock, log_cutoffs, show_time
+from fedatlas.datasets.unit_rules import refuse_unfit_to_cross, require_own_parties
 from fedatlas.errors import ConfigError
+from fedatlas.features.profile import Profile
+from fedatlas.features.records import UNLABELLED, Records
+from fedatlas.features.summaries import end_of
 from fedatlas.protocol.messages import Calendar
+from fedatlas.schema.definition import EdgeTime, stated_time
 from fedatlas.settings.tables import TransactionsSettings
 from fedatlas.storage.audit import digest_of
 

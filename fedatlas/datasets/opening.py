@@ -5,9 +5,18 @@ from pathlib import Path
 
 import numpy as np
 
-from fedatlas.data.tables.cells import blank
-from fedatlas.data.tables.faults import listed, quoted
-from fedatlas.data.tables.mapping import (
+from fedatlas.datasets.node_types import stacked, with_types
+from fedatlas.datasets.tables import SiteTables
+from fedatlas.errors import DataError, suggest
+from fedatlas.io.cells import blank
+from fedatlas.io.faults import listed, quoted
+from fedatlas.io.reading import read_table
+from fedatlas.io.sources import read_source
+from fedatlas.io.spelling import fold
+from fedatlas.io.table import RawTable
+from fedatlas.schema.definition import NODE_TYPE, RELATION, Column, Label, Schema
+from fedatlas.schema.layout import Layout, TableLayout
+from fedatlas.schema.mapping import (
     MAPPING_FILE,
     EdgeMapping,
     EdgePart,
@@ -16,17 +25,8 @@ from fedatlas.data.tables.mapping import (
     Stackable,
     TableSource,
 )
-from fedatlas.data.tables.node_types import stacked, with_types
-from fedatlas.data.tables.parsing import TableParser
-from fedatlas.data.tables.schema import NODE_TYPE, RELATION, Column, Label, Schema
-from fedatlas.data.tables.shapes import reshaped
-from fedatlas.data.tables.spelling import fold
-from fedatlas.data.tables.table import RawTable
-from fedatlas.datasets.tables import SiteTables
-from fedatlas.errors import DataError, suggest
-from fedatlas.io.reading import read_table
-from fedatlas.io.sources import read_source
-from fedatlas.schema.layout import Layout, TableLayout
+from fedatlas.schema.parser import TableParser
+from fedatlas.schema.shapes import reshaped
 from fedatlas.settings.tables import SCHEMA_FILE
 
 

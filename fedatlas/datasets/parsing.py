@@ -6,19 +6,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedatlas.data.tables.mapping import TableSource
-from fedatlas.data.tables.parsing import TableParser
-from fedatlas.data.tables.schema import Column, Label
 from fedatlas.datasets.keys import key_cells, note_repeats, note_rounded_ids
-from fedatlas.datasets.opening import as_parser, columns_needed  # noqa: F401  moved
-from fedatlas.datasets.opening import open_tables as open_database  # noqa: F401  moved
-from fedatlas.datasets.tables import Cell, SiteTables  # noqa: F401  moved
+from fedatlas.datasets.tables import SiteTables
 from fedatlas.features.database import Database, Table
 from fedatlas.io.cells import Cells, cells_of
+from fedatlas.schema.definition import Column, Label
 from fedatlas.schema.layout import CellType, Layout, TableLayout
+from fedatlas.schema.mapping import TableSource
+from fedatlas.schema.parser import TableParser
 from fedatlas.targets import target_of
-
-OpenTables = SiteTables  # moved
 
 
 def read_labels(tables: SiteTables, table: str, label: Label, *, labelled: bool = True) -> np.ndarray:

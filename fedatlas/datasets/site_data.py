@@ -7,17 +7,17 @@ import numpy as np
 from fedatlas.data.across.accounts import Accounts, with_room
 from fedatlas.data.across.border import Border
 from fedatlas.data.graph import AccountRows, Graph, SiteData, Split
-from fedatlas.data.tables.features import account_columns, build_graph, spec_of
-from fedatlas.data.tables.own_links import edges_of_one_entity
-from fedatlas.data.tables.profile import Profile
-from fedatlas.data.tables.recipe import Recipe
-from fedatlas.data.tables.records import UNLABELLED, Records, without_labels
-from fedatlas.data.tables.schema import Schema
-from fedatlas.data.tables.summaries import end_of
-from fedatlas.data.tables.unit_rules import refuse_linked_rows
+from fedatlas.datasets.recipe import Recipe
 from fedatlas.datasets.splits import TEST, TRAIN, VAL, Clock, SplitRule, assign, show_time
+from fedatlas.datasets.unit_rules import refuse_linked_rows
 from fedatlas.errors import ConfigError
 from fedatlas.features.future import AS_OF_NOTE
+from fedatlas.features.inputs import account_columns, build_graph, spec_of
+from fedatlas.features.own_links import edges_of_one_entity
+from fedatlas.features.profile import Profile
+from fedatlas.features.records import UNLABELLED, Records, without_labels
+from fedatlas.features.summaries import end_of
+from fedatlas.schema.definition import Schema
 from fedatlas.settings.dataset import DatasetSettings
 from fedatlas.settings.privacy import OWN_ROW_UNITS
 from fedatlas.settings.tables import RecordsSettings

@@ -7,21 +7,21 @@ from pathlib import Path
 
 from fedatlas.data.graph import Place, SiteData
 from fedatlas.data.origin import safe_names, site_names, stamps
-from fedatlas.data.tables.faults import counted, listed
-from fedatlas.data.tables.mapping import MAPPING_FILE
-from fedatlas.data.tables.owners import Owners
-from fedatlas.data.tables.recipe import Recipe, Rehearsal
-from fedatlas.data.tables.records import Records
-from fedatlas.data.tables.rehearsal import with_values
-from fedatlas.data.tables.unit_rules import refuse_unfit_run
 from fedatlas.datasets.examples import SiteExamples
 from fedatlas.datasets.loading import load_examples
 from fedatlas.datasets.opening import file_path, read_folder, read_mapping
+from fedatlas.datasets.owners import Owners
+from fedatlas.datasets.recipe import Recipe, Rehearsal
+from fedatlas.datasets.rehearsal import with_values
 from fedatlas.datasets.site_data import build_site, with_label_counts
 from fedatlas.datasets.splits import Clock, SplitRule
+from fedatlas.datasets.unit_rules import refuse_unfit_run
 from fedatlas.errors import ConfigError
 from fedatlas.features.future import guarded
+from fedatlas.features.records import Records
+from fedatlas.io.faults import counted, listed
 from fedatlas.privacy.refusal import Refusal
+from fedatlas.schema.mapping import MAPPING_FILE
 from fedatlas.settings.tables import SCHEMA_FILE, TablesSettings
 
 #: With more values than this, `dataset.owner` is likelier to name customers than banks.

@@ -11,11 +11,11 @@ import numpy as np
 
 from fedatlas.data.graph import Graph, Split
 from fedatlas.data.labels import are_classes, is_labelled
-from fedatlas.data.tables.records import UNLABELLED, Records
-from fedatlas.data.tables.schema import TIME_EXAMPLES, TimeType, stated_time
 from fedatlas.errors import ConfigError, DataError
+from fedatlas.features.records import UNLABELLED, Records
 from fedatlas.io.zones import instants, local_clock
 from fedatlas.protocol.messages import Calendar
+from fedatlas.schema.definition import TIME_EXAMPLES, TimeType, stated_time
 from fedatlas.settings.tables import TablesSettings, TransactionsSettings
 
 TRAIN, VAL, TEST, UNUSED = range(4)

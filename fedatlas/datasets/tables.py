@@ -10,18 +10,17 @@ from pathlib import Path
 import numpy as np
 import pyarrow.compute as pc
 
-from fedatlas.data.tables.cells import as_numpy
-from fedatlas.data.tables.faults import Fault, counted, listed, quoted
-from fedatlas.data.tables.formats import read_off_the_file, steps_or_dates, undecided
-from fedatlas.data.tables.mapping import MAPPING_FILE, NodeMapping, SiteMapping, Stackable
-from fedatlas.data.tables.parsing import TableParser
-from fedatlas.data.tables.schema import NODE_TYPE, Label, Schema, TimeType
-from fedatlas.data.tables.shapes import reshaped
-from fedatlas.data.tables.spelling import fold
-from fedatlas.data.tables.table import TextTable, find_name, nearest_column
 from fedatlas.datasets.keys import key_fault, spelt_like, unique_keys
 from fedatlas.errors import DataError, suggest
-from fedatlas.io.cells import distinct
+from fedatlas.io.cells import as_numpy, distinct
+from fedatlas.io.faults import Fault, counted, listed, quoted
+from fedatlas.io.spelling import fold
+from fedatlas.io.table import RawTable, find_name, nearest_column
+from fedatlas.schema.definition import NODE_TYPE, Label, Schema, TimeType
+from fedatlas.schema.mapping import MAPPING_FILE, NodeMapping, SiteMapping, Stackable
+from fedatlas.schema.parser import TableParser
+from fedatlas.schema.pins import read_off_the_file, steps_or_dates, undecided
+from fedatlas.schema.shapes import reshaped
 from fedatlas.targets import target_of
 
 #: A table and one of its columns.
@@ -34,7 +33,7 @@ class SiteTables:
     parsers: Mapping[str, TableParser]
 
     @classmethod
-    def of_graph(cls, tables: Mapping[str, TextTable], mapping: SiteMapping) -> "SiteTables":
+    def of_graph(cls, tables: Mapping[str, RawTable], mapping: SiteMapping) -> "SiteTables":
         zone = mapping.time_zone
         return cls(mapping, {key: TableParser(table, getattr(mapping, key), zone) for key, table in tables.items()})
 
@@ -53,9 +52,6 @@ class SiteTables:
     @property
     def faults(self) -> list[Fault]:
         return list(dict.fromkeys(fault for parser in self.parsers.values() for fault in parser.faults))
-
-    def sections(self) -> Mapping[str, TableParser]:
-        return self.parsers
 
     def afresh(self) -> "SiteTables":
         """The same tables, for a reading whose faults are not to be noted in these."""

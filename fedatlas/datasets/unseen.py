@@ -7,16 +7,16 @@ from pathlib import Path
 import numpy as np
 
 from fedatlas.data.graph import Graph
-from fedatlas.data.tables.faults import listed, quoted
-from fedatlas.data.tables.features import build_graph
-from fedatlas.data.tables.mapping import SiteMapping, Stackable
-from fedatlas.data.tables.owners import Owners
-from fedatlas.data.tables.recipe import Recipe
-from fedatlas.data.tables.records import Records
-from fedatlas.data.tables.rehearsal import cut
-from fedatlas.data.tables.table import find_name
+from fedatlas.datasets.owners import Owners
+from fedatlas.datasets.recipe import Recipe
+from fedatlas.datasets.rehearsal import cut
 from fedatlas.errors import ConfigError
+from fedatlas.features.inputs import build_graph
+from fedatlas.features.records import Records
+from fedatlas.io.faults import listed, quoted
 from fedatlas.io.sources import find_tables
+from fedatlas.io.table import find_name
+from fedatlas.schema.mapping import SiteMapping, Stackable
 
 #: One file, or one for each type or relation.
 Files = Path | Mapping[str, Path]

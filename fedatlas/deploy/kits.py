@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from fedatlas.data.tables.schema import Schema
 from fedatlas.deploy import compose, guides, keys, members, tls
 from fedatlas.deploy.layout import (
     CERTIFICATE_FILE,
@@ -18,6 +17,7 @@ from fedatlas.deploy.layout import (
 from fedatlas.deploy.welcome import WELCOME_FILE, CoordinatorKey, Welcome
 from fedatlas.errors import ConfigError
 from fedatlas.privacy.policy import POLICY_FILE, POLICY_FOLDER
+from fedatlas.schema.definition import Schema
 from fedatlas.settings.site import SITE_FILE, SiteConfig
 from fedatlas.storage.files import write_new
 from fedatlas.storage.records import Records

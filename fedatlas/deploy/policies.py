@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from fedatlas.client_app.private.own_columns import columns_to_confirm
-from fedatlas.data.tables.faults import quoted
-from fedatlas.data.tables.schema import Schema
 from fedatlas.errors import ConfigError, suggest
+from fedatlas.io.faults import quoted
 from fedatlas.privacy.ledger import LEDGER_FILE, Ledger
 from fedatlas.privacy.policy import POLICY_FOLDER, Policy, policy_file, read_policy
 from fedatlas.privacy.units import unit_of_folder
+from fedatlas.schema.definition import Schema
 from fedatlas.settings.site import SiteConfig
 from fedatlas.settings.tables import SCHEMA_FILE
 from fedatlas.storage.files import write_atomically

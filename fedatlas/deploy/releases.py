@@ -9,8 +9,8 @@ from typing import Annotated, Self
 
 from pydantic import StringConstraints, ValidationError
 
-from fedatlas.data.tables.document import Document
 from fedatlas.errors import ConfigError
+from fedatlas.schema.document import Document
 from fedatlas.storage.audit import code_hash, source_hash
 
 RELEASES_FILE = "releases.yaml"

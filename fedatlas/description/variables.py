@@ -8,10 +8,10 @@ from typing import ClassVar, cast
 
 import numpy as np
 
-from fedatlas.data.tables.encoding import signed_log
-from fedatlas.data.tables.records import Records
-from fedatlas.data.tables.schema import NODE_TYPE, Column, Label, Schema
 from fedatlas.errors import ConfigError, suggest
+from fedatlas.features.records import Records
+from fedatlas.schema.definition import NODE_TYPE, Column, Label, Schema
+from fedatlas.schema.scales import signed_log
 from fedatlas.targets import target_of
 from fedatlas.targets.amounts import as_amounts
 

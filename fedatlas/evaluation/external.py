@@ -8,9 +8,9 @@ import numpy as np
 from pydantic import BaseModel
 
 from fedatlas.data.labels import is_labelled, rare_count
-from fedatlas.data.tables.recipe import Recipe
 from fedatlas.datasets.loading import read_unseen
 from fedatlas.datasets.opening import read_mapping
+from fedatlas.datasets.recipe import Recipe
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.evaluation.bootstrap import interval, resampled_scores

@@ -6,10 +6,10 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from fedatlas.data.tables.spelling import fold
 from fedatlas.errors import DataError
 from fedatlas.features.database import NO_ROW, Database, Examples, Table, at_rows
 from fedatlas.features.ranges import Ranges, Timeline, fold_ranges, rows_in_ranges
+from fedatlas.io.spelling import fold
 from fedatlas.schema.layout import Feature, LinkPath, Step
 
 #: Of an example and a row on the way to the rows that it aggregates. Each pair takes about 50 bytes.

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedatlas.data.tables.cells import Cells, as_numpy, blank
+from fedatlas.io.cells import Cells, as_numpy, blank
 from fedatlas.schema.layout import Layout, LinkPath
 
 #: In place of a row: the link is blank, or its row is not known.

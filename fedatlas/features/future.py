@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fedatlas.data.labels import is_labelled, strata
-from fedatlas.data.tables.own_links import entities_of, within_an_entity
-from fedatlas.data.tables.records import Records
-from fedatlas.data.tables.schema import NODE_TYPE, Schema
-from fedatlas.data.tables.summaries import end_of, summarise
+from fedatlas.features.own_links import entities_of, within_an_entity
+from fedatlas.features.records import Records
+from fedatlas.features.summaries import end_of, summarise
+from fedatlas.schema.definition import NODE_TYPE, Schema
 
 AS_OF_NOTE = "Each example reads only the edges up to its own time, and no message passes between examples."
 _MOST_OF_A_CLASS = 1000

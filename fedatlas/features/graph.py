@@ -14,12 +14,12 @@ import numpy as np
 from scipy import sparse
 
 from fedatlas.data.graph import LinkedRows, Messages
-from fedatlas.data.tables.encoding import encode, feature_names, scaled
-from fedatlas.data.tables.schema import Column
-from fedatlas.data.tables.spelling import fold
 from fedatlas.errors import DataError
 from fedatlas.features.aggregates import Aggregator, hash_of
 from fedatlas.features.database import Database, Examples, at_rows
+from fedatlas.io.spelling import fold
+from fedatlas.schema.columns import encode, feature_names, scaled
+from fedatlas.schema.definition import Column
 from fedatlas.schema.layout import Feature, Layout, LinkPath
 
 #: A node hears from at most so many rows along each path, the latest ones.

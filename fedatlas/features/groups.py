@@ -8,16 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from fedatlas.data.tables.encoding import feature_names
-from fedatlas.data.tables.features import columns_in_order, empty_summaries
-from fedatlas.data.tables.own_links import lent_columns
-from fedatlas.data.tables.recipe import Recipe
-from fedatlas.data.tables.schema import Column, Schema
-from fedatlas.data.tables.summaries import Summary
 from fedatlas.data.transactions.history import history_phrases
 from fedatlas.data.transactions.log import Layout
 from fedatlas.data.transactions.own_columns import plain_inputs
 from fedatlas.data.transactions.total_columns import total_inputs
+from fedatlas.datasets.recipe import Recipe
+from fedatlas.features.inputs import columns_in_order, empty_summaries
+from fedatlas.features.own_links import lent_columns
 from fedatlas.features.phrases import (
     EvidenceQuery,
     FeatureGroup,
@@ -33,7 +30,10 @@ from fedatlas.features.phrases import (
     unscaled,
     yes_or_no,
 )
+from fedatlas.features.summaries import Summary
 from fedatlas.io.faults import listed
+from fedatlas.schema.columns import feature_names
+from fedatlas.schema.definition import Column, Schema
 
 
 def feature_groups(recipe: Recipe, period: float | None = None) -> list[FeatureGroup]:

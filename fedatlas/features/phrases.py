@@ -9,11 +9,11 @@ from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
-from fedatlas.data.tables.encoding import CLIP, feature_names
-from fedatlas.data.tables.faults import quoted
-from fedatlas.data.tables.mapping import EdgeMapping, FileMapping
-from fedatlas.data.tables.recipe import Recipe
-from fedatlas.data.tables.schema import Column
+from fedatlas.datasets.recipe import Recipe
+from fedatlas.io.faults import quoted
+from fedatlas.schema.columns import CLIP, feature_names
+from fedatlas.schema.definition import Column
+from fedatlas.schema.mapping import EdgeMapping, FileMapping
 
 Side = Literal["in", "out", "all", "pair", "path"]
 Pick = Literal["latest", "value", "code", "fraud", "nearest", "outside", "burst", "partners", "two-way"]

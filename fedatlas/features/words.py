@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from fedatlas.data.tables.encoding import encode
-from fedatlas.data.tables.schema import Column
 from fedatlas.features.aggregates import Aggregator
+from fedatlas.schema.columns import encode
+from fedatlas.schema.definition import Column
 
 #: An example reads the texts of at most so many rows, the latest ones.
 _MOST_TEXTS = 64

@@ -10,15 +10,15 @@ from typing import Self
 import numpy as np
 
 from fedatlas.data.labels import is_labelled
-from fedatlas.data.tables.faults import quoted
-from fedatlas.data.tables.mapping import SiteMapping
-from fedatlas.data.tables.schema import TIME_EXAMPLES, TimeType, stated_time
 from fedatlas.datasets.unseen import Unseen
 from fedatlas.errors import ConfigError
 from fedatlas.inference.cases import Case, reason_columns
 from fedatlas.inference.page import alerts_page
+from fedatlas.io.faults import quoted
 from fedatlas.io.zones import instants
 from fedatlas.report.site_scores import Scores, write_output
+from fedatlas.schema.definition import TIME_EXAMPLES, TimeType, stated_time
+from fedatlas.schema.mapping import SiteMapping
 
 #: Limits on the alerts that get reasons, on those of one page, and on the reasons of one alert.
 MOST_ALERTS, MOST_ON_A_PAGE, MOST_REASONS = 10_000, 2_000, 10

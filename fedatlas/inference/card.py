@@ -3,13 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from fedatlas.data.tables.profile import ColumnProfile, TableProfile, columns_read, file_of
-from fedatlas.data.tables.recipe import Recipe
-from fedatlas.data.tables.schema import NODE_TYPE, RELATION
+from fedatlas.datasets.recipe import Recipe
 from fedatlas.datasets.splits import show_time
 from fedatlas.errors import ConfigError
 from fedatlas.features.groups import graph_words
 from fedatlas.features.phrases import number, own_name, percent
+from fedatlas.features.profile import ColumnProfile, TableProfile, columns_read, file_of
 from fedatlas.inference.memory import Slice
 from fedatlas.inference.reasons import COUNTERPARTIES
 from fedatlas.inference.review import FEWEST_TO_RANK
@@ -20,6 +19,7 @@ from fedatlas.report.html import Section, page
 from fedatlas.report.site_page import model_label, model_table, reading_notes, split_table, summary
 from fedatlas.report.site_verdict import ENOUGH_TO_JUDGE, Comparison
 from fedatlas.report.tables import Table, metric_name, score_text
+from fedatlas.schema.definition import NODE_TYPE, RELATION
 from fedatlas.storage.audit import Audit, file_hash
 from fedatlas.tasks.calibration import Bin, Interval, calibration_error
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fedatlas.data.across.border import Holding
-from fedatlas.data.tables.recipe import Recipe
-from fedatlas.data.tables.records import LinkedRow, Records
+from fedatlas.datasets.recipe import Recipe
+from fedatlas.features.records import LinkedRow, Records
 from fedatlas.inference.evidence import Evidence, Lanes, Neighbourhood, Subject, Transaction
 from fedatlas.inference.reasons import Explainer, Reason
 

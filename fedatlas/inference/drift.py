@@ -11,7 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedatlas.data.tables.profile import (
+from fedatlas.data.transactions.log import Layout
+from fedatlas.datasets.recipe import Recipe
+from fedatlas.datasets.splits import show_time
+from fedatlas.datasets.tables import SiteTables
+from fedatlas.features.phrases import duration, number, own_name, percent
+from fedatlas.features.profile import (
     ColumnProfile,
     IdProfile,
     Profile,
@@ -21,16 +26,11 @@ from fedatlas.data.tables.profile import (
     file_of,
     week_of,
 )
-from fedatlas.data.tables.recipe import Recipe
-from fedatlas.data.tables.schema import Schema
-from fedatlas.data.transactions.log import Layout
-from fedatlas.datasets.splits import show_time
-from fedatlas.datasets.tables import SiteTables
-from fedatlas.features.phrases import duration, number, own_name, percent
 from fedatlas.inference.memory import AlertRate
 from fedatlas.io.cells import distinct
 from fedatlas.io.faults import counted, listed, quoted
 from fedatlas.io.spelling import fold
+from fedatlas.schema.definition import Schema
 
 _SCALE_TIMES = 2.5
 _RATE_TIMES = 3.0

@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fedatlas.data.tables.recipe import Recipe
-from fedatlas.data.tables.records import Records
-from fedatlas.data.tables.schema import Column
 from fedatlas.data.transactions.patterns import LONGEST_CHAIN
+from fedatlas.datasets.recipe import Recipe
 from fedatlas.datasets.splits import show_time
 from fedatlas.features.future import Visibility
 from fedatlas.features.phrases import Cell, EvidenceQuery, day, in_full, own_codes, own_name, yes_or_no
+from fedatlas.features.records import Records
 from fedatlas.inference.reasons import MOST_SHOWN, Reason
 from fedatlas.io.zones import local_clock
+from fedatlas.schema.definition import Column
 
 MOST_DRAWN = 14
 _MOST_COLUMNS = 4

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from fedatlas.data.tables.profile import Profile
+from fedatlas.features.profile import Profile
 from fedatlas.inference.reasons import Typical
 from fedatlas.report.site_verdict import Comparison
 from fedatlas.settings.base import StrictModel

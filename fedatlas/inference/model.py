@@ -16,19 +16,20 @@ from fedatlas.data.hetero_data import HeteroLayout, flattened, is_hetero
 from fedatlas.data.links.graph import LinkGraph, Links
 from fedatlas.data.links.named import saved_terms
 from fedatlas.data.pyg_data import read_graph
-from fedatlas.data.tables.faults import listed
-from fedatlas.data.tables.frames import is_frame, mapped_like
-from fedatlas.data.tables.mapping import SiteMapping
-from fedatlas.data.tables.recipe import class_names, label_of
 from fedatlas.datasets.opening import read_mapping
+from fedatlas.datasets.recipe import class_names, label_of
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.inference.alerts import MOST_REASONS, Alerts, refuse_too_many, start_time, waiting_rows, with_known_labels
 from fedatlas.inference.drift import rate_drift
 from fedatlas.inference.predictor import Predictor
+from fedatlas.io.faults import listed
+from fedatlas.io.frames import is_frame
 from fedatlas.model_file import LINKS_FILE, MODEL_FILE, SiteModel, read_model
 from fedatlas.models.ensemble import Gnn
 from fedatlas.models.pyg.settings import Build, custom_model
 from fedatlas.report.site_scores import TRANSACTION_ID, Scores, Suggestions, write_output
+from fedatlas.schema.given_tables import mapped_like
+from fedatlas.schema.mapping import SiteMapping
 from fedatlas.settings.run import DATASET_KINDS
 
 __all__ = ["Alerts", "Model", "Scores", "Suggestions", "load"]

@@ -7,10 +7,10 @@ import numpy as np
 
 from fedatlas.data.across.accounts import Accounts, with_room
 from fedatlas.data.across.border import Holding
-from fedatlas.data.tables.recipe import own_ids
-from fedatlas.data.tables.records import Records
 from fedatlas.data.transactions.log import Log
+from fedatlas.datasets.recipe import own_ids
 from fedatlas.datasets.unseen import Unseen
+from fedatlas.features.records import Records
 
 
 class ScoredRows(NamedTuple):

@@ -13,15 +13,13 @@ from fedatlas.data.across.received import RECEIVED_FILE, Received
 from fedatlas.data.across.told import Told
 from fedatlas.data.graph import Graph
 from fedatlas.data.labels import is_labelled
-from fedatlas.data.tables.mapping import SiteMapping
-from fedatlas.data.tables.profile import Profile
-from fedatlas.data.tables.recipe import Recipe, class_names, label_of
-from fedatlas.data.tables.schema import Label
 from fedatlas.datasets.loading import read_unseen
+from fedatlas.datasets.recipe import Recipe, class_names, label_of
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.datasets.unseen import Unseen
 from fedatlas.errors import ConfigError, DataError, suggest
 from fedatlas.features.groups import feature_groups
+from fedatlas.features.profile import Profile
 from fedatlas.inference.cases import Case, Past, cases_in
 from fedatlas.inference.drift import ExportCheck, unknown_codes
 from fedatlas.inference.parts import Part, examples_of, parts_of
@@ -32,6 +30,8 @@ from fedatlas.model_file import SiteModel
 from fedatlas.models.ensemble import Scorer
 from fedatlas.report.site_scores import Scores
 from fedatlas.report.site_verdict import Candidate
+from fedatlas.schema.definition import Label
+from fedatlas.schema.mapping import SiteMapping
 
 #: A log is scored in blocks, since a model may need its own copy of the rows.
 _ROWS_AT_ONCE = 200_000

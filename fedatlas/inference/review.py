@@ -10,9 +10,9 @@ import numpy as np
 from fedatlas.data.graph import Graph, Split
 from fedatlas.data.labels import rare_count, strata
 from fedatlas.data.storage import dense
-from fedatlas.data.tables.profile import evenly
 from fedatlas.datasets.splits import show_time
 from fedatlas.features.phrases import Cell, FeatureGroup, unscaled
+from fedatlas.features.profile import evenly
 from fedatlas.inference.memory import Slice
 from fedatlas.inference.occlusion import Occlusion
 from fedatlas.inference.reasons import COUNTERPARTIES, Typical

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fedatlas.data.origin import visible_files
-from fedatlas.data.tables.mapping import TableSource
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.io.faults import quoted
 from fedatlas.io.reading import Header, first_rows, format_of, read_table, refuse_long_cells
 from fedatlas.io.sql import Declared, declared_tables, is_sqlite, is_url, public_url, read_sql
 from fedatlas.io.table import RawTable, number_repeats
 from fedatlas.io.workbook import filled_sheets
+from fedatlas.schema.mapping import TableSource
 
 _TABLE_FILE = re.compile(
     r"\.(csv|tsv|tab|psv|txt|dat|parquet|pq|jsonl|ndjson|xls[xmb]?|ods|sqlite3?|db)(\.gz)?$", re.IGNORECASE

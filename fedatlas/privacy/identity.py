@@ -11,10 +11,10 @@ from typing import Annotated, Self
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from pydantic import Field, model_validator
 
-from fedatlas.data.tables.document import Document
 from fedatlas.errors import DataError, suggest
 from fedatlas.privacy.refusal import Refusal
 from fedatlas.protocol.messages import SITE_NAME_PATTERN
+from fedatlas.schema.document import Document
 from fedatlas.settings.base import omissible
 from fedatlas.storage.files import write_atomically, write_new
 from fedatlas.storage.journal import Journal

@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from fedatlas.data.tables.document import Document
 from fedatlas.errors import DataError
 from fedatlas.privacy.refusal import Refusal
 from fedatlas.registry import plugins_named
+from fedatlas.schema.document import Document
 from fedatlas.settings.across import Consent
 from fedatlas.settings.base import omissible
 from fedatlas.settings.privacy import (

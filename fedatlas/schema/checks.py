@@ -9,15 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from fedatlas.data.labels import is_labelled
-from fedatlas.data.tables.features import input_names
-from fedatlas.data.tables.graph_sets import graph_faults
 from fedatlas.datasets.examples import SiteExamples
+from fedatlas.datasets.graph_tables import graph_faults
 from fedatlas.datasets.loading import parse_examples
 from fedatlas.datasets.logs import calendar_of
 from fedatlas.datasets.opening import open_tables, read_folder
 from fedatlas.datasets.splits import PART_NAMES, Clock, SplitRule, assign, log_cutoffs
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.errors import ConfigError, DataError
+from fedatlas.features.inputs import input_names
 from fedatlas.io.faults import Fault, counted, listed, raise_errors
 from fedatlas.schema.derived import derived_columns
 from fedatlas.schema.inputs import bare_records, example_labels, is_trusted, read_columns

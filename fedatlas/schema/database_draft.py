@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedatlas.data.tables.schema import Column, Edges, Label, Schema
 from fedatlas.datasets.database import LinkedExamples, fixed_time
 from fedatlas.datasets.examples import SiteExamples
 from fedatlas.datasets.parsing import parse_database
@@ -14,6 +13,7 @@ from fedatlas.errors import DataError
 from fedatlas.features.database import Database
 from fedatlas.io.faults import quoted
 from fedatlas.schema.database_mapping import DatabaseMappingDraft
+from fedatlas.schema.definition import Column, Edges, Label, Schema
 from fedatlas.schema.feature_draft import FeatureDraft, people_of
 from fedatlas.schema.layout import Layout
 from fedatlas.schema.leaks import Leak, Source, source_of

@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from fedatlas.data.tables.mapping import DatabaseMapping, SiteMapping, TableSource
-from fedatlas.data.tables.schema import Schema
 from fedatlas.datasets.opening import as_parser, columns_needed
 from fedatlas.datasets.tables import Cell, SiteTables
 from fedatlas.errors import ConfigError, DataError
@@ -16,7 +14,9 @@ from fedatlas.io.faults import listed, quoted
 from fedatlas.io.sources import find_tables, read_source
 from fedatlas.io.spelling import loosely
 from fedatlas.io.table import RawTable, find_name
+from fedatlas.schema.definition import Schema
 from fedatlas.schema.layout import Layout
+from fedatlas.schema.mapping import DatabaseMapping, SiteMapping, TableSource
 from fedatlas.schema.mapping_draft import MappingDraft
 from fedatlas.schema.sketch import NONE
 

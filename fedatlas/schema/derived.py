@@ -7,9 +7,9 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from fedatlas.data.graph import simple_adjacency
-from fedatlas.data.tables.records import Records
-from fedatlas.data.tables.schema import NODE_TYPE, Edges, Schema
-from fedatlas.data.tables.summaries import summarise
+from fedatlas.features.records import Records
+from fedatlas.features.summaries import summarise
+from fedatlas.schema.definition import NODE_TYPE, Edges, Schema
 
 #: The rank correlation from which a column is taken to follow from a figure of the edges.
 _ALIKE = 0.95

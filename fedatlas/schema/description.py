@@ -6,23 +6,23 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fedatlas.data.tables.features import input_names
-from fedatlas.data.tables.mapping import ANY_RELATION, EdgeMapping, NodeMapping, SiteMapping
-from fedatlas.data.tables.records import Records
-from fedatlas.data.tables.schema import NODE_TYPE, RELATION, Schema
-from fedatlas.data.tables.shapes import vector_parts
 from fedatlas.datasets.endpoints import UNKNOWN_ENDPOINT
 from fedatlas.datasets.splits import Clock
 from fedatlas.features.future import AS_OF_NOTE
+from fedatlas.features.inputs import input_names
+from fedatlas.features.records import Records
 from fedatlas.io.cells import as_numpy, blank, distinct
 from fedatlas.io.faults import counted, listed, quoted
 from fedatlas.io.numbers import MARKS
 from fedatlas.io.table import RawTable
+from fedatlas.schema.definition import NODE_TYPE, RELATION, Schema
 from fedatlas.schema.init import NewSite
 from fedatlas.schema.inputs import bare_records, example_labels, option_name, read_columns
 from fedatlas.schema.layout import Layout
 from fedatlas.schema.leaks import source_of
+from fedatlas.schema.mapping import ANY_RELATION, EdgeMapping, NodeMapping, SiteMapping
 from fedatlas.schema.parser import TableParser
+from fedatlas.schema.shapes.cells import vector_parts
 from fedatlas.targets import target_of
 
 #: A column's name, what it was taken for, and what it holds.

@@ -9,20 +9,19 @@ import numpy as np
 import pyarrow as pa
 from scipy.stats import rankdata
 
-from fedatlas.data.tables.cells import cells_of
-from fedatlas.data.tables.column_draft import by_words, commonest_spellings, widely_held
-from fedatlas.data.tables.encoding import feature_names
-from fedatlas.data.tables.profile import evenly
-from fedatlas.data.tables.scales import number_scale, rounded, scale_of
-from fedatlas.data.tables.schema import Column
-from fedatlas.data.tables.spelling import fold
 from fedatlas.datasets.tables import Cell
 from fedatlas.features.aggregates import Aggregator, TooManyRowsError
 from fedatlas.features.database import Database, Examples
+from fedatlas.features.profile import evenly
+from fedatlas.io.cells import cells_of
+from fedatlas.io.spelling import fold
 from fedatlas.schema import names
+from fedatlas.schema.columns import by_words, commonest_spellings, feature_names, widely_held
+from fedatlas.schema.definition import Column
 from fedatlas.schema.layout import Aggregate, Feature, LinkPath
 from fedatlas.schema.paths import detail_of, paths_of, route_of
 from fedatlas.schema.people import FEWEST_PEOPLE, are_many, count_people
+from fedatlas.schema.scales import number_scale, rounded, scale_of
 
 #: A draft looks at a sample of the examples, which may each pass through so many rows on the way to those it reads.
 _SAMPLE, _MOST_FAN_OUT = 20_000, 200

@@ -9,13 +9,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from fedatlas.data.tables.mapping import SiteMapping, Stackable
-from fedatlas.data.tables.recipe import Recipe
+from fedatlas.datasets.recipe import Recipe
 from fedatlas.datasets.unseen import mapping_for, mapping_for_database
 from fedatlas.errors import DataError
 from fedatlas.io.frames import are_tables, as_file, as_files, as_sources
 from fedatlas.io.numbers import MARKS
 from fedatlas.io.table import find_name
+from fedatlas.schema.mapping import SiteMapping, Stackable
 
 
 @contextmanager

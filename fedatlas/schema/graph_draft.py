@@ -5,21 +5,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedatlas.data.tables.column_draft import by_words, draft_column
-from fedatlas.data.tables.pretrained import pretrained
-from fedatlas.data.tables.profile import evenly
-from fedatlas.data.tables.records import Records
-from fedatlas.data.tables.schema import NODE_TYPE, RELATION, Column, Edges, EdgeTime, Scale, Schema, TimeType
-from fedatlas.data.tables.summaries import end_of, summarise
 from fedatlas.datasets.examples import SiteExamples
 from fedatlas.datasets.loading import parse_examples
 from fedatlas.datasets.splits import show_time
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.features.future import guarded
+from fedatlas.features.pretrained import pretrained
+from fedatlas.features.profile import evenly
+from fedatlas.features.records import Records
+from fedatlas.features.summaries import end_of, summarise
 from fedatlas.io.cells import distinct, sample
 from fedatlas.io.faults import listed, quoted, raise_errors
 from fedatlas.io.spelling import fold
+from fedatlas.schema.columns import by_words, draft_column
+from fedatlas.schema.definition import NODE_TYPE, RELATION, Column, Edges, EdgeTime, Scale, Schema, TimeType
 from fedatlas.schema.derived import derived_columns
 from fedatlas.schema.graph_mapping import GraphMappingDraft
 from fedatlas.schema.graph_people import People, find_people

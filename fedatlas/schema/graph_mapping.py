@@ -4,23 +4,23 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from fedatlas.data.tables.mapping import ANY_RELATION, SiteMapping
-from fedatlas.data.tables.node_types import evident_ends
-from fedatlas.data.tables.pretrained import model_at
-from fedatlas.data.tables.schema import NODE_TYPE, RELATION, Column, Edges, Schema, TimeType
-from fedatlas.data.tables.shapes import vector_parts
 from fedatlas.datasets.endpoints import banks_of_every_row
+from fedatlas.datasets.node_types import evident_ends
 from fedatlas.datasets.opening import as_site_tables, read_tables
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.errors import ConfigError, DataError, suggest
+from fedatlas.features.pretrained import model_at
 from fedatlas.io.cells import blank
 from fedatlas.io.faults import listed, quoted
 from fedatlas.io.reading import ReadOptions, first_rows, format_of
 from fedatlas.io.spelling import fold
 from fedatlas.io.table import RawTable, find_name, nearest_column
+from fedatlas.schema.definition import NODE_TYPE, RELATION, Column, Edges, Schema, TimeType
 from fedatlas.schema.log_draft import choose_currencies
+from fedatlas.schema.mapping import ANY_RELATION, SiteMapping
 from fedatlas.schema.mapping_draft import MappingDraft
 from fedatlas.schema.options import InitOptions
+from fedatlas.schema.shapes.cells import vector_parts
 from fedatlas.settings.formats import TextFormat
 
 

@@ -5,15 +5,15 @@ from pathlib import Path
 
 import pyarrow.compute as pc
 
-from fedatlas.data.tables.mapping import FileMapping
-from fedatlas.data.tables.schema import Schema
 from fedatlas.io.limits import MAX_FEATURES
 from fedatlas.io.reading import ReadOptions, first_rows, read_table
 from fedatlas.io.spelling import loosely
 from fedatlas.io.table import find_name
 from fedatlas.schema import names
+from fedatlas.schema.definition import Schema
 from fedatlas.schema.graph_mapping import columns_of_each
 from fedatlas.schema.links import ANY_TABLE
+from fedatlas.schema.mapping import FileMapping
 from fedatlas.schema.options import (
     DatabaseOptions,
     FormatOptions,

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedatlas.data.tables.records import Records
-from fedatlas.data.tables.schema import NODE_TYPE, Column, Edges, Label, NodeType, Schema
-from fedatlas.datasets.loading import parse_tables
+from fedatlas.datasets.loading import parse_examples
 from fedatlas.datasets.tables import SiteTables
+from fedatlas.features.records import Records
 from fedatlas.io.cells import blank, distinct
+from fedatlas.schema.definition import NODE_TYPE, Column, Edges, Label, NodeType, Schema
 from fedatlas.targets.base import label_columns
 
 _UNKNOWN = np.iinfo(np.int32).max
@@ -85,7 +85,7 @@ def _bare_records(tables: SiteTables, edges: Edges) -> tuple[Records, np.ndarray
         edges=edges,
         entity=bool(nodes and nodes.entity),
     )
-    return parse_tables(tables.remapped(tables.mapping), schema, labelled=False)
+    return parse_examples(tables.remapped(tables.mapping), schema, labelled=False).records()
 
 
 def _with_nearest_person(people: np.ndarray, is_person: np.ndarray, edges: np.ndarray) -> np.ndarray:

@@ -4,22 +4,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from fedatlas.data.tables.features import input_names
-from fedatlas.data.tables.mapping import MAPPING_COMMENT, MAPPING_FILE, SiteMapping
-from fedatlas.data.tables.schema import Schema
 from fedatlas.datasets.examples import SiteExamples
 from fedatlas.datasets.loading import parse_examples
 from fedatlas.datasets.opening import columns_needed
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.errors import ConfigError
+from fedatlas.features.inputs import input_names
 from fedatlas.io.faults import Fault, raise_errors
 from fedatlas.schema.checks import open_site
 from fedatlas.schema.database_draft import DatabaseDraft
 from fedatlas.schema.database_mapping import DatabaseMappingDraft
+from fedatlas.schema.definition import Schema
 from fedatlas.schema.graph_draft import GraphDraft, refuse_needed_leaks
 from fedatlas.schema.graph_mapping import GraphMappingDraft
 from fedatlas.schema.graph_options import as_database, needs_a_database
 from fedatlas.schema.leaks import Leak, Source, find_leaks
+from fedatlas.schema.mapping import MAPPING_COMMENT, MAPPING_FILE, SiteMapping
 from fedatlas.schema.mapping_draft import MappingDraft
 from fedatlas.schema.misfits import cell_faults, misfits
 from fedatlas.schema.option_rules import refuse_contradictions

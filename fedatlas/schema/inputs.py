@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from fedatlas.data.labels import is_labelled
-from fedatlas.data.tables.records import Records
-from fedatlas.data.tables.schema import Column, Schema
 from fedatlas.datasets.database import LinkedExamples
 from fedatlas.datasets.examples import SiteExamples
 from fedatlas.datasets.tables import SiteTables
+from fedatlas.features.records import Records
 from fedatlas.io.cells import distinct
+from fedatlas.schema.definition import Column, Schema
 from fedatlas.schema.parser import TableParser
 
 

@@ -8,14 +8,14 @@ import numpy as np
 from scipy.stats import hypergeom
 
 from fedatlas.data.labels import is_labelled
-from fedatlas.data.tables.profile import evenly
-from fedatlas.data.tables.records import UNLABELLED, Records
-from fedatlas.data.tables.schema import NODE_TYPE, Column, Schema
 from fedatlas.datasets.database import LinkedExamples
 from fedatlas.datasets.examples import SiteExamples
 from fedatlas.datasets.tables import SiteTables
+from fedatlas.features.profile import evenly
+from fedatlas.features.records import UNLABELLED, Records
 from fedatlas.io.faults import Fault, listed, quoted
 from fedatlas.io.spelling import loosely, names_an_amount
+from fedatlas.schema.definition import NODE_TYPE, Column, Schema
 from fedatlas.schema.inputs import is_trusted, option_name
 from fedatlas.schema.leak_search import NEARLY_ALL, covering, follows, leak_in
 from fedatlas.schema.money import amount_paid

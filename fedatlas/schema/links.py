@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping
 from itertools import combinations, islice
 from typing import NamedTuple
 
-from fedatlas.data.tables.cells import matches
-from fedatlas.data.tables.faults import quoted
-from fedatlas.data.tables.spelling import loosely, words
-from fedatlas.data.tables.table import find_name
-from fedatlas.datasets.parsing import key_cells
+from fedatlas.datasets.keys import key_cells
 from fedatlas.errors import DataError, suggest
+from fedatlas.io.cells import matches
+from fedatlas.io.faults import quoted
+from fedatlas.io.spelling import loosely, words
 from fedatlas.io.sql import Declared
+from fedatlas.io.table import find_name
 from fedatlas.schema import names
 from fedatlas.schema.layout import Link
 from fedatlas.schema.options import InitOptions

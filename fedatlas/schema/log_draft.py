@@ -6,18 +6,18 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from fedatlas.data.tables.schema import Column, Edges, EdgeTime, TimeType
-from fedatlas.data.tables.shapes import units_of
 from fedatlas.datasets.splits import show_time
 from fedatlas.errors import ConfigError
 from fedatlas.io.cells import distinct, sample
 from fedatlas.io.faults import listed, quoted
 from fedatlas.io.spelling import names_an_amount
 from fedatlas.io.table import find_name
+from fedatlas.schema.definition import Column, Edges, EdgeTime, TimeType
 from fedatlas.schema.money import amount_paid, currency_columns, currency_of
 from fedatlas.schema.parser import TableParser
 from fedatlas.schema.people import are_many
 from fedatlas.schema.scales import rounded
+from fedatlas.schema.shapes.cells import units_of
 
 _DAYS = {"min": 1 / 1440, "minute": 1 / 1440, "h": 1 / 24, "hour": 1 / 24, "d": 1.0, "day": 1.0, "w": 7.0, "week": 7.0}
 _MOST_TEXTS = 200_000

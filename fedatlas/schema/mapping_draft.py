@@ -12,15 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from fedatlas.data.tables.column_draft import commonest_spellings
-from fedatlas.data.tables.schema import Edges, Label, Schema
 from fedatlas.datasets.tables import Cell, SiteTables
 from fedatlas.errors import ConfigError
 from fedatlas.io.cells import blank, cells_of
 from fedatlas.io.faults import listed, quoted
 from fedatlas.io.spelling import fold, loosely
 from fedatlas.io.table import find_name, nearest_column
-from fedatlas.schema.columns import positions_in
+from fedatlas.schema.columns import commonest_spellings, positions_in
+from fedatlas.schema.definition import Edges, Label, Schema
 from fedatlas.schema.inputs import is_trusted, option_name
 from fedatlas.schema.options import InitOptions
 from fedatlas.schema.shapes import Hints, find_shapes

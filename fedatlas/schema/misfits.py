@@ -7,17 +7,16 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from fedatlas.data.tables.column_draft import commonest_spellings
-from fedatlas.data.tables.encoding import CLIP, scaled
 from fedatlas.datasets.examples import SiteExamples
 from fedatlas.datasets.keys import spelt_like
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.features.database import Database
 from fedatlas.io.cells import as_numpy
 from fedatlas.io.faults import Fault, counted, listed, quoted
+from fedatlas.schema.columns import CLIP, commonest_spellings, positions_in, scaled
 from fedatlas.schema.inputs import ReadColumn, option_name, read_columns
 from fedatlas.schema.layout import Link
-from fedatlas.schema.parser import TableParser, positions_in
+from fedatlas.schema.parser import TableParser
 from fedatlas.schema.people import FEWEST_PEOPLE
 from fedatlas.targets.several import NO_KNOWN_LABEL
 

@@ -7,8 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from fedatlas.data.tables.mapping import EdgeMapping, FileMapping
-from fedatlas.data.tables.schema import Edges
 from fedatlas.errors import DataError
 from fedatlas.io.cells import Cells, convert, distinct
 from fedatlas.io.faults import listed, quoted, raise_errors
@@ -16,6 +14,8 @@ from fedatlas.io.limits import MAX_CATEGORIES
 from fedatlas.io.reading import ReadOptions, first_rows, read_table
 from fedatlas.io.spelling import AMOUNT_WORDS, fold, names_an_amount, words
 from fedatlas.io.table import RawTable
+from fedatlas.schema.definition import Edges
+from fedatlas.schema.mapping import EdgeMapping, FileMapping
 from fedatlas.schema.parser import TableParser
 from fedatlas.schema.shapes.cells import units_of
 

@@ -2,7 +2,7 @@
 
 import re
 
-from fedatlas.data.tables.spelling import loosely, words
+from fedatlas.io.spelling import loosely, words
 
 _ID_WORDS = frozenset({"id", "key", "no", "nr", "num", "number", "code", "ref", "uuid", "guid", "fk", "pk", "mrn"})
 _WORDS_IN_ID = r"(paid|valid|fluid|acid|lipid|void|grid|covid|roid|opioid|liquid|rapid|solid|brid|humid|^[mba]id)$"

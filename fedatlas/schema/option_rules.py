@@ -1,8 +1,8 @@
 """Which options of `fedatlas init` go together, and with an agreed schema."""
 
-from fedatlas.data.tables.schema import Schema
 from fedatlas.errors import ConfigError
 from fedatlas.io.spelling import fold
+from fedatlas.schema.definition import Schema
 from fedatlas.schema.log_draft import label_delay
 from fedatlas.schema.money import read_rates
 from fedatlas.schema.options import DatabaseOptions, GraphOptions, InitOptions, LogOptions, TypedGraphOptions, flag_of

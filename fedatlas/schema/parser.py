@@ -9,8 +9,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedatlas.data.tables.mapping import FileMapping
-from fedatlas.data.tables.schema import NODE_TYPE, Column, TimeType
 from fedatlas.io.cells import Cells, as_numpy, cells_of, distinct, is_text, text_of
 from fedatlas.io.dates import ORDERS, proven_order
 from fedatlas.io.faults import Fault, quoted
@@ -19,6 +17,8 @@ from fedatlas.io.spelling import fold
 from fedatlas.io.table import RawTable, find_name, nearest_column
 from fedatlas.schema.columns import DATE, NUMBER, TYPES, ColumnType, missing_values, positions_in  # noqa: F401  moved
 from fedatlas.schema.columns.date import Date
+from fedatlas.schema.definition import NODE_TYPE, Column, TimeType
+from fedatlas.schema.mapping import FileMapping
 from fedatlas.schema.shapes.cells import vector_parts, without_units
 from fedatlas.settings.formats import DateOrder, DecimalMark
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import pyarrow.compute as pc
 
-from fedatlas.data.tables.cells import matches
-from fedatlas.data.tables.spelling import loosely
-from fedatlas.data.tables.table import find_name
 from fedatlas.datasets.keys import key_cells
+from fedatlas.io.cells import matches
+from fedatlas.io.spelling import loosely
+from fedatlas.io.table import find_name
 from fedatlas.schema import names
 from fedatlas.schema.layout import Link, LinkPath
 from fedatlas.schema.people import FEWEST_PEOPLE

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
-from fedatlas.data.tables.mapping import FileMapping
 from fedatlas.errors import DataError
 from fedatlas.io.cells import Cells, as_numpy, blank
 from fedatlas.io.faults import listed, raise_errors
 from fedatlas.io.reading import Header, ReadOptions, first_rows, read_table
 from fedatlas.io.spelling import loosely
 from fedatlas.io.table import RawTable
+from fedatlas.schema.mapping import FileMapping
 from fedatlas.schema.parser import TableParser
 
 _TITLE_LINES = 2

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fedatlas.data.tables.schema import Scale
+from fedatlas.schema.definition import Scale
 from fedatlas.schema.people import FEWEST_PEOPLE, are_many
 
 #: How far a value may lie beyond the range that many people span, in lengths of that range.

@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedatlas.data.tables.column_draft import draft_column, why_no_number
-from fedatlas.data.tables.schema import Column
 from fedatlas.datasets.keys import key_cells
 from fedatlas.datasets.tables import Cell, SiteTables
 from fedatlas.errors import ConfigError
 from fedatlas.io.cells import Cells, blank, matches, sample
 from fedatlas.schema import names
+from fedatlas.schema.columns import draft_column, why_no_number
+from fedatlas.schema.definition import Column
 from fedatlas.schema.layout import CellType, Layout, Link
 from fedatlas.schema.parser import TableParser
 

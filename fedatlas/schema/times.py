@@ -4,12 +4,12 @@ import shlex
 
 import numpy as np
 
-from fedatlas.data.tables.cells import sample
-from fedatlas.data.tables.faults import quoted
-from fedatlas.data.tables.schema import stated_time
-from fedatlas.data.tables.spelling import loosely
 from fedatlas.errors import ConfigError, DataError
+from fedatlas.io.cells import sample
+from fedatlas.io.faults import quoted
+from fedatlas.io.spelling import loosely
 from fedatlas.schema import names
+from fedatlas.schema.definition import stated_time
 from fedatlas.schema.inputs import is_trusted
 from fedatlas.schema.layout import CellType, Feature
 from fedatlas.schema.leak_search import follows

@@ -8,18 +8,18 @@ from pathlib import Path
 import numpy as np
 
 from fedatlas.data.labels import is_labelled
-from fedatlas.data.tables.column_draft import widely_held
-from fedatlas.data.tables.mapping import NodeMapping
-from fedatlas.data.tables.records import Records
-from fedatlas.data.tables.schema import NODE_TYPE, RELATION, Column, NodeType
 from fedatlas.errors import ConfigError, DataError, suggest
+from fedatlas.features.records import Records
 from fedatlas.io.cells import blank, distinct
 from fedatlas.io.faults import listed, quoted
 from fedatlas.io.limits import MAX_FEATURES
 from fedatlas.io.spelling import fold, loosely
 from fedatlas.io.table import find_name
+from fedatlas.schema.columns import widely_held
+from fedatlas.schema.definition import NODE_TYPE, RELATION, Column, NodeType
 from fedatlas.schema.graph_mapping import GraphMappingDraft
 from fedatlas.schema.graph_people import People, labelled_rows
+from fedatlas.schema.mapping import NodeMapping
 from fedatlas.schema.parser import TableParser
 from fedatlas.schema.people import FEWEST_PEOPLE, count_people
 from fedatlas.schema.plain import Wanted, read_plain

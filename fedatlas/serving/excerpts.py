@@ -8,12 +8,12 @@ import numpy as np
 
 from fedatlas.data.across.received import Received
 from fedatlas.data.across.told import Told
-from fedatlas.data.tables.owners import Owners
-from fedatlas.data.tables.recipe import Recipe
-from fedatlas.data.tables.records import Records
 from fedatlas.data.transactions.index import Index
 from fedatlas.data.transactions.log import Layout
+from fedatlas.datasets.owners import Owners
+from fedatlas.datasets.recipe import Recipe
 from fedatlas.datasets.unseen import Unseen
+from fedatlas.features.records import Records
 from fedatlas.serving.history import Growing, History, Numbering
 from fedatlas.serving.reading import Names
 

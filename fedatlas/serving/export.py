@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from fedatlas.data.tables.faults import raise_errors
-from fedatlas.data.tables.mapping import FileMapping
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.datasets.unseen import Unseen
 from fedatlas.errors import ConfigError
 from fedatlas.inference.predictor import Predictor, transaction_ids
+from fedatlas.io.faults import raise_errors
+from fedatlas.schema.mapping import FileMapping
 from fedatlas.serving.form import Form
 from fedatlas.serving.reading import Batch, Names, Reading, currencies_in
 

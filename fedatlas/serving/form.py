@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from fedatlas.data.tables.faults import listed, quoted
-from fedatlas.data.tables.limits import MAX_CELL_CHARACTERS
-from fedatlas.data.tables.numbers import MARKS
-from fedatlas.data.tables.parsing import TableParser
-from fedatlas.data.tables.schema import Schema
-from fedatlas.data.tables.table import TextTable, find_name, nearest_column
 from fedatlas.errors import DataError
+from fedatlas.io.faults import listed, quoted
 from fedatlas.io.json_lines import as_text
+from fedatlas.io.limits import MAX_CELL_CHARACTERS
+from fedatlas.io.numbers import MARKS
 from fedatlas.io.reading import composed
+from fedatlas.io.table import RawTable, find_name, nearest_column
+from fedatlas.schema.definition import Schema
+from fedatlas.schema.parser import TableParser
 from fedatlas.serving.reading import Reading, Row
 
 Value = str | bool | int | float | list[float] | None
@@ -27,7 +27,7 @@ class Form:
     decimal_commas: frozenset[str]
 
     @classmethod
-    def of(cls, table: TextTable, reading: Reading, schema: Schema, owner: tuple[str, ...]) -> "Form":
+    def of(cls, table: RawTable, reading: Reading, schema: Schema, owner: tuple[str, ...]) -> "Form":
         mapping, parser = reading.mapping, TableParser(table, reading.mapping)
         inputs = {parser.source_of(column): column.type for column in schema.edges.columns}
         numbers = [name for name, kind in inputs.items() if name and kind == "number"]

@@ -9,14 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedatlas.data.labels import with_unlabelled
-from fedatlas.data.tables.cells import as_numpy
-from fedatlas.data.tables.limits import MAX_CATEGORIES
-from fedatlas.data.tables.owners import Owners
-from fedatlas.data.tables.parsing import missing_values
-from fedatlas.data.tables.records import Records
-from fedatlas.data.tables.schema import Schema
 from fedatlas.data.transactions.transfers import Transfers
+from fedatlas.datasets.owners import Owners
 from fedatlas.errors import DataError
+from fedatlas.features.records import Records
+from fedatlas.io.cells import as_numpy
+from fedatlas.io.limits import MAX_CATEGORIES
+from fedatlas.schema.columns import missing_values
+from fedatlas.schema.definition import Schema
 from fedatlas.serving.reading import Batch, Names
 
 

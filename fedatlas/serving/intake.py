@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedatlas.data.tables.faults import counted, listed, quoted
-from fedatlas.data.tables.records import UNLABELLED
 from fedatlas.errors import DataError
 from fedatlas.features.phrases import own_name
+from fedatlas.features.records import UNLABELLED
+from fedatlas.io.faults import counted, listed, quoted
 from fedatlas.io.spelling import fold
 from fedatlas.io.table import find_name
 from fedatlas.serving.doubts import Doubts

@@ -6,22 +6,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedatlas.data.tables.cells import cells_of, distinct
-from fedatlas.data.tables.faults import raise_errors
-from fedatlas.data.tables.formats import pins, undecided
-from fedatlas.data.tables.mapping import EdgeMapping, FileMapping, SiteMapping
-from fedatlas.data.tables.money import unconverted_currencies
-from fedatlas.data.tables.owners import Owners, read_owners
-from fedatlas.data.tables.parsing import TableParser
-from fedatlas.data.tables.records import Records
-from fedatlas.data.tables.schema import Label, Schema
-from fedatlas.data.tables.shapes import reshaped
-from fedatlas.data.tables.spelling import fold
-from fedatlas.data.tables.table import TextTable
 from fedatlas.datasets.endpoints import NO_OWN_PARTY
-from fedatlas.datasets.loading import parse_tables
+from fedatlas.datasets.loading import parse_examples
+from fedatlas.datasets.owners import Owners, read_owners
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.errors import DataError
+from fedatlas.features.records import Records
+from fedatlas.io.cells import cells_of, distinct
+from fedatlas.io.faults import raise_errors
+from fedatlas.io.spelling import fold
+from fedatlas.io.table import RawTable
+from fedatlas.schema.definition import Label, Schema
+from fedatlas.schema.mapping import EdgeMapping, FileMapping, SiteMapping
+from fedatlas.schema.money import unconverted_currencies
+from fedatlas.schema.parser import TableParser
+from fedatlas.schema.pins import pins, undecided
+from fedatlas.schema.shapes import reshaped
 from fedatlas.settings.base import StrictModel
 from fedatlas.targets import target_of
 
@@ -77,7 +77,9 @@ class Reading(StrictModel):
             raise DataError("The request holds both sides of one transfer between two holders. Send only one.")
         parser = TableParser(table, self.mapping, self.time_zone)
         tables = SiteTables(SiteMapping(edges=self.mapping, time_zone=self.time_zone), {"edges": parser})
-        records, _ = parse_tables(tables, schema, labelled=schema.predict == "edges" and bool(self.mapping.label))
+        records, _ = parse_examples(
+            tables, schema, labelled=schema.predict == "edges" and bool(self.mapping.label)
+        ).records()
         # What holds of a whole file, such as that one of its parties is the site's own, need not hold of a few rows.
         faults = [fault for fault in parser.faults if not fault.problem.startswith(NO_OWN_PARTY)]
         raise_errors([*faults, *undecided(parser, _PIN)])
@@ -107,7 +109,7 @@ def read_labels(texts: Sequence[str], mapping: FileMapping, label: Label) -> np.
     return labels
 
 
-def _table(rows: Sequence[Row], separator: str | None) -> TextTable:
+def _table(rows: Sequence[Row], separator: str | None) -> RawTable:
     names = dict.fromkeys(name for row in rows for name in row)
     columns = {name: cells_of([row.get(name, "") for row in rows]) for name in names}
-    return TextTable(Path("request"), columns, np.arange(1, len(rows) + 1), separator)
+    return RawTable(Path("request"), columns, np.arange(1, len(rows) + 1), separator)

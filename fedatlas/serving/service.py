@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fedatlas.data.tables.faults import listed, quoted
 from fedatlas.datasets.opening import read_mapping
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.inference.alerts import MOST_ALERTS, Alerts
 from fedatlas.inference.model import Model
+from fedatlas.io.faults import listed, quoted
 from fedatlas.serving.answers import AccountAnswerer, Answerer, TransactionAnswerer, figures_of, reasons_of
 from fedatlas.serving.doubts import Doubts
 from fedatlas.serving.export import Export

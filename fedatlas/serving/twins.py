@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from fedatlas.data.tables.records import Records
+from fedatlas.features.records import Records
 from fedatlas.io.spelling import fold
 from fedatlas.serving.reading import Batch
 

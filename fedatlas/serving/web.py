@@ -17,8 +17,8 @@ from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
 
-from fedatlas.data.tables.faults import quoted
 from fedatlas.errors import ConfigError, FedAtlasError, RunError
+from fedatlas.io.faults import quoted
 from fedatlas.io.json_lines import once_each
 from fedatlas.serving.errors import ConflictError, UnknownIdError
 from fedatlas.serving.guard import Guard

@@ -6,9 +6,9 @@ from typing import Any, Literal, Self
 from pydantic import Field
 
 from fedatlas.data.origin import site_names
-from fedatlas.data.tables.document import Document
 from fedatlas.errors import DataError
 from fedatlas.protocol.messages import SITE_NAME_PATTERN
+from fedatlas.schema.document import Document
 from fedatlas.settings.base import omissible
 from fedatlas.settings.run import DEVICE_PATTERN
 

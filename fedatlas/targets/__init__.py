@@ -3,7 +3,7 @@
 The tasks themselves, in `fedatlas.tasks`, need torch. `init` and `check` do without it.
 """
 
-from fedatlas.data.tables.schema import Label
+from fedatlas.schema.definition import Label
 from fedatlas.targets.amounts import Amount
 from fedatlas.targets.base import Target
 from fedatlas.targets.classes import Classes

@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 import pyarrow as pa
 
-from fedatlas.data.tables.encoding import signed_log
-from fedatlas.data.tables.schema import Label, stated_time
 from fedatlas.errors import DataError
 from fedatlas.io.faults import quoted, raise_errors
+from fedatlas.schema.definition import Label, stated_time
 from fedatlas.schema.layout import CellType
 from fedatlas.schema.parser import TableParser
-from fedatlas.schema.scales import log_unit, number_scale, scale_of
+from fedatlas.schema.scales import log_unit, number_scale, scale_of, signed_log
 from fedatlas.targets.base import Doubt, LabelHints, Outcome, Splits, Target, label_columns, refusal
 
 if TYPE_CHECKING:

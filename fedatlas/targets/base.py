@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from fedatlas.data.labels import is_labelled
-from fedatlas.data.tables.schema import Label
 from fedatlas.errors import DataError
 from fedatlas.io.faults import quoted
 from fedatlas.io.spelling import fold
+from fedatlas.schema.definition import Label
 from fedatlas.schema.layout import CellType
 from fedatlas.schema.options import InitOptions
 from fedatlas.schema.parser import TableParser

@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from fedatlas.data.tables.column_draft import commonest_spellings, widely_held
-from fedatlas.data.tables.records import UNLABELLED
-from fedatlas.data.tables.schema import Label
 from fedatlas.errors import DataError
+from fedatlas.features.records import UNLABELLED
 from fedatlas.io.cells import blank, cells_of
 from fedatlas.io.faults import listed, quoted
 from fedatlas.io.limits import MAX_CATEGORIES
 from fedatlas.io.spelling import MISSING_WORDS, fold, loosely, truth
+from fedatlas.schema.columns import commonest_spellings, positions_in, widely_held
+from fedatlas.schema.definition import Label
 from fedatlas.schema.layout import CellType
-from fedatlas.schema.parser import TableParser, positions_in
+from fedatlas.schema.parser import TableParser
 from fedatlas.schema.people import FEWEST_PEOPLE
 from fedatlas.targets.base import (
     FEWEST_IN_A_SPLIT,

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from fedatlas.data.tables.schema import Label
 from fedatlas.errors import DataError
 from fedatlas.io.cells import Cells, as_numpy, convert, distinct
 from fedatlas.io.faults import listed, quoted
@@ -17,6 +16,7 @@ from fedatlas.io.limits import MAX_CATEGORIES
 from fedatlas.io.numbers import missing_cells
 from fedatlas.io.spelling import MISSING_WORDS, fold, truth
 from fedatlas.io.table import find_name
+from fedatlas.schema.definition import Label
 from fedatlas.schema.layout import CellType
 from fedatlas.schema.parser import TableParser
 from fedatlas.schema.people import FEWEST_PEOPLE

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from fedatlas.data.tables.schema import FEWEST_TIMES, Label
 from fedatlas.errors import DataError
 from fedatlas.io.cells import as_numpy, convert
 from fedatlas.io.faults import listed, quoted, raise_errors
 from fedatlas.io.numbers import missing_cells
 from fedatlas.io.spelling import fold, truth
+from fedatlas.schema.definition import FEWEST_TIMES, Label
 from fedatlas.schema.layout import CellType
 from fedatlas.schema.parser import TableParser
 from fedatlas.schema.people import FEWEST_PEOPLE
@@ -27,7 +27,7 @@ from fedatlas.targets.base import (
 )
 
 if TYPE_CHECKING:
-    from fedatlas.data.tables.site_tables import SiteTables
+    from fedatlas.datasets.tables import SiteTables
 
 #: A drafted grid has only these, times a power of ten, so that it holds nobody's own time.
 _ROUND_TIMES = np.array([float(f"{digits}e{power}") for power in range(-6, 13) for digits in (1, 1.5, 2, 3, 5, 7)])

@@ -24,9 +24,9 @@ from fedatlas.tasks.calibration import Bin, Calibration, Fit, log_odds, reliabil
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from fedatlas.data.tables.schema import Label
     from fedatlas.models.base import Network
     from fedatlas.models.inputs import GraphInputs
+    from fedatlas.schema.definition import Label
     from fedatlas.tasks.loaders import Examples, Loader
 
 SettingsT = TypeVar("SettingsT", bound=TaskSettings)

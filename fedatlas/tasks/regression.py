@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fedatlas import metrics
-from fedatlas.data.tables.schema import Label
 from fedatlas.report.site_scores import Scores
+from fedatlas.schema.definition import Label
 from fedatlas.settings.task import RegressionSettings
 from fedatlas.targets.amounts import as_amounts, as_written
 from fedatlas.tasks.base import Task

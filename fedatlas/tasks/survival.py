@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 
 from fedatlas import metrics
-from fedatlas.data.tables.schema import Label
 from fedatlas.errors import ConfigError
 from fedatlas.report.site_scores import Scores
+from fedatlas.schema.definition import Label
 from fedatlas.settings.task import SurvivalSettings
 from fedatlas.targets.survival import events_and_times, positions_of
 from fedatlas.tasks.base import Task

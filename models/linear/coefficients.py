@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from fedatlas.data.tables.encoding import feature_names
-from fedatlas.data.tables.features import input_names
-from fedatlas.data.tables.recipe import Recipe, class_names, label_of
-from fedatlas.data.tables.schema import Column
 from fedatlas.data.transactions.log import Layout
+from fedatlas.datasets.recipe import Recipe, class_names, label_of
+from fedatlas.features.inputs import input_names
 from fedatlas.models.linear.newton import Estimates, LinearSolver, State
+from fedatlas.schema.columns import feature_names
+from fedatlas.schema.definition import Column
 
 COEFFICIENTS_FILE = "coefficients.csv"
 _Z = float(special.ndtri(0.975))

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from fedatlas.data.tables.spelling import words
+from fedatlas.io.spelling import words
 from fedatlas.models.links.context import LinkInputs, Queries
 from fedatlas.models.links.network import LinkNetwork
 

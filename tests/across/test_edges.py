@@ -11,7 +11,6 @@ from fedatlas.client_app.deployed_site import DeployedSite
 from fedatlas.client_app.host import PrivacyPaths, RealHost
 from fedatlas.data.across.received import Received
 from fedatlas.data.across.told import Told
-from fedatlas.data.tables.mapping import SiteMapping
 from fedatlas.errors import ConfigError
 from fedatlas.privacy.fixed_point import UNITS_PER_COUNT
 from fedatlas.privacy.identity import make_identity, pin_roster
@@ -19,6 +18,7 @@ from fedatlas.privacy.ledger import Ledger
 from fedatlas.privacy.letters import Post
 from fedatlas.privacy.policy import read_policy
 from fedatlas.protocol.messages import Request
+from fedatlas.schema.mapping import SiteMapping
 from fedatlas.server_app.compose import compose_settings
 from fedatlas.storage.packing import pack, unpack
 from tests.across_support import BANKS, IBM_OPTIONS, does, enrol, enrol_banks, log_run, read_rows, write_rows

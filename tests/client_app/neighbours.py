@@ -4,9 +4,9 @@ import shutil
 
 import numpy as np
 
-from fedatlas.data.tables.schema import Schema
 from fedatlas.privacy.ledger import Ledger
 from fedatlas.privacy.policy import Policy
+from fedatlas.schema.definition import Schema
 from fedatlas.settings.privacy import UNITS
 from tests import hospital_support as hospital
 from tests import task_support as made

@@ -16,7 +16,6 @@ from fedatlas.client_app import host, site
 from fedatlas.client_app.deployed_site import DeployedSite
 from fedatlas.client_app.private.data_rules import dataset_to_load
 from fedatlas.data import sources
-from fedatlas.data.tables.schema import Schema
 from fedatlas.data.transactions.log import Log
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.growers import build_solver
@@ -29,6 +28,7 @@ from fedatlas.privacy.noise import Noise
 from fedatlas.privacy.receipts import LedgerKey
 from fedatlas.protocol.messages import Request, RequestHeader, RequestType
 from fedatlas.registry import MODELS, STRATEGIES, parse_settings
+from fedatlas.schema.definition import Schema
 from fedatlas.server_app.compose import compose_settings
 from fedatlas.settings.allow_list import SERVER_MAY_SET
 from fedatlas.settings.privacy import UNITS

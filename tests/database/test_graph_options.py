@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fedatlas
-from fedatlas.data.tables.loading import read_folder
+from fedatlas.datasets.opening import read_folder
 from tests.database_support import clinic, day, inputs_of, reviews, write_database
 from tests.tables_support import command, run_tables, site_data
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import yaml
 
-from fedatlas.data.tables.loading import read_folder
-from fedatlas.data.tables.schema import Schema
+from fedatlas.datasets.opening import read_folder
 from fedatlas.errors import ConfigError, DataError
+from fedatlas.schema.definition import Schema
 from tests.database_support import CLINIC, clinic, day, init_clinic, init_database, inputs_of, write_database
 from tests.tables_support import command, run_tables, site_data
 

@@ -9,8 +9,8 @@ from fastapi.testclient import TestClient
 import fedatlas
 from fedatlas.data.graph import Place
 from fedatlas.data.sources import load_pooled, load_site
-from fedatlas.data.tables.features import input_names
 from fedatlas.datasets.opening import read_folder
+from fedatlas.features.inputs import input_names
 from fedatlas.models.ensemble import Gnn
 from fedatlas.serving.service import TableService
 from fedatlas.serving.web import build_app

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fedatlas.data.tables.loading import read_folder
-from fedatlas.data.tables.summaries import end_of
+from fedatlas.datasets.opening import read_folder
+from fedatlas.features.summaries import end_of
 from tests.across_support import CARD_OPTIONS, card_rows, enrol
 from tests.task_support import write_rows
 

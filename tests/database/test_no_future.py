@@ -10,10 +10,10 @@ import torch
 
 import fedatlas
 from fedatlas.data.storage import dense
-from fedatlas.data.tables.features import build_graph, spec_of
 from fedatlas.datasets.loading import load_examples
 from fedatlas.datasets.opening import read_folder
 from fedatlas.features import database, graph
+from fedatlas.features.inputs import build_graph, spec_of
 from fedatlas.features.ranges import fold_ranges
 from fedatlas.models.build import build_network
 from fedatlas.models.inputs import GraphInputs

@@ -10,11 +10,11 @@ import fedatlas
 from fedatlas.data.graph import Place
 from fedatlas.data.links import events
 from fedatlas.data.storage import dense
-from fedatlas.data.tables.features import input_names
-from fedatlas.data.tables.recipe import Recipe
 from fedatlas.datasets import logs, source
 from fedatlas.datasets.loading import read_unseen
 from fedatlas.datasets.opening import read_folder
+from fedatlas.datasets.recipe import Recipe
+from fedatlas.features.inputs import input_names
 from fedatlas.settings.tables import TransactionsSettings
 from fedatlas.settings.task_datasets import EventsSettings
 from tests import tables_support

@@ -13,7 +13,7 @@ import pytest
 import sqlalchemy
 
 import fedatlas
-from fedatlas.data.tables.loading import read_folder
+from fedatlas.datasets.opening import read_folder
 from fedatlas.io import sql
 from tests.database_support import CLINIC, clinic, init_clinic, inputs_of
 from tests.tables_support import command

@@ -6,10 +6,10 @@ import pytest
 from scipy.stats.contingency import association
 
 import fedatlas
-from fedatlas.data.tables.schema import Schema
 from fedatlas.description.statistics import hidden_cells
 from fedatlas.privacy.ledger import Ledger
 from fedatlas.runtimes import inprocess
+from fedatlas.schema.definition import Schema
 from tests.deploy_support import OPEN_POLICY, RealGrid, deployed_run, make_sites
 from tests.tables_support import command
 

@@ -16,7 +16,8 @@ import pytest
 from nbclient import NotebookClient
 
 import fedatlas
-from fedatlas.data.tables.loading import load_records, read_folder
+from fedatlas.datasets.loading import load_records
+from fedatlas.datasets.opening import read_folder
 from tests.tables_support import as_text, bank_rows, command, few_trees, make_site, run_tables, site_data
 
 KEYS = {"id": "account", "label": "is_fraud", "source": "payer", "target": "payee", "edge_time": "time"}

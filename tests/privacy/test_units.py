@@ -1,7 +1,7 @@
 import pytest
 
-from fedatlas.data.tables.schema import RELATION
 from fedatlas.privacy.units import unit_of_schema
+from fedatlas.schema.definition import RELATION
 
 
 @pytest.mark.parametrize(

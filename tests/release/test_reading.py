@@ -9,7 +9,7 @@ import pytest
 
 import fedatlas
 from fedatlas.cli import main
-from fedatlas.data.tables.loading import read_folder
+from fedatlas.datasets.opening import read_folder
 from fedatlas.privacy import accounting
 from fedatlas.privacy.ledger import Ledger, charges_of
 from tests.release import uses

@@ -15,8 +15,8 @@ from fedatlas.data import sources
 from fedatlas.data.graph import Place
 from fedatlas.data.links import events, interactions, triples
 from fedatlas.data.links.link_file import read_link_file
-from fedatlas.data.tables.plain import Wanted, read_plain
 from fedatlas.errors import DataError
+from fedatlas.schema.plain import Wanted, read_plain
 from fedatlas.settings.task_datasets import InteractionsSettings, LinkFormat
 from tests.task_support import facts, messages, run, tastes, write_rows
 

@@ -6,10 +6,10 @@ import pytest
 from statsmodels.duration.hazard_regression import PHReg
 
 import fedatlas
-from fedatlas.data.tables.schema import Schema
 from fedatlas.errors import ConfigError
 from fedatlas.models.linear.families import Rows
 from fedatlas.report.tables import mean_score
+from fedatlas.schema.definition import Schema
 from fedatlas.tasks.concordance import concordance
 from tests.deploy_support import launch
 from tests.linear_support import (

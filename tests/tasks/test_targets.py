@@ -9,7 +9,8 @@ from sklearn.metrics import average_precision_score, r2_score
 
 import fedatlas
 from fedatlas.data.labels import strata
-from fedatlas.data.tables.loading import load_records, read_folder
+from fedatlas.datasets.loading import load_records
+from fedatlas.datasets.opening import read_folder
 from fedatlas.errors import ConfigError
 from fedatlas.registry import TASKS
 from fedatlas.server_app.compose import compose_settings

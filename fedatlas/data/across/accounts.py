@@ -8,8 +8,8 @@ from fedatlas.data.across.border import Holding, as_input
 from fedatlas.data.across.received import Received
 from fedatlas.data.across.told import Told
 from fedatlas.data.graph import Graph, Patch
-from fedatlas.data.tables.records import Records
 from fedatlas.errors import ConfigError
+from fedatlas.features.records import Records
 from fedatlas.settings.across import AcrossSettings
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from fedatlas.data.across.received import Received
 from fedatlas.data.across.told import Told, positions_of
 from fedatlas.data.graph import Graph
-from fedatlas.data.tables.records import Records
+from fedatlas.features.records import Records
 from fedatlas.protocol.messages import Calendar
 
 #: The chance that each row of a graph is positive, from what the site knows by itself.

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from fedatlas.data.across.told import positions_of
-from fedatlas.data.tables.linking import note_rounded_ids
-from fedatlas.data.tables.mapping import FileMapping
-from fedatlas.data.tables.parsing import TableParser
+from fedatlas.datasets.keys import note_rounded_ids
 from fedatlas.errors import DataError
 from fedatlas.io.reading import read_table
 from fedatlas.privacy.fixed_point import UNITS_PER_COUNT
+from fedatlas.schema.mapping import FileMapping
+from fedatlas.schema.parser import TableParser
 from fedatlas.settings.across import TableName
 
 LIST_FILE, LIST_COLUMN = "counterparties.csv", "id"

@@ -9,9 +9,9 @@ from fedatlas.data.links.link_file import read_link_file
 from fedatlas.data.links.named import data_file
 from fedatlas.data.links.pins import FORMATS_FILE, pin_format, pinned_format
 from fedatlas.data.origin import origin_of
-from fedatlas.data.tables.plain import header_of
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.io.reading import first_rows
+from fedatlas.schema.plain import header_of
 from fedatlas.settings.task_datasets import LinksSettings
 
 _KINDS = {"triples": triples.COLUMNS, "interactions": interactions.COLUMNS, "events": events.COLUMNS}

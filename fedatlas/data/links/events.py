@@ -15,8 +15,8 @@ from fedatlas.data.links.link_file import Reading, read_link_file
 from fedatlas.data.links.named import Named, Names
 from fedatlas.data.links.pins import pinned_format
 from fedatlas.data.origin import origin_of, stamps
-from fedatlas.data.splits import hash_fractions
-from fedatlas.data.tables.plain import Wanted
+from fedatlas.datasets.splits import hash_fractions
+from fedatlas.schema.plain import Wanted
 from fedatlas.settings.task_datasets import EventsSettings, LinkFormat
 
 COLUMNS = (

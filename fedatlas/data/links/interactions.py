@@ -16,8 +16,8 @@ from fedatlas.data.links.link_file import Reading, read_link_file
 from fedatlas.data.links.named import Named, Names
 from fedatlas.data.links.pins import pinned_format
 from fedatlas.data.origin import origin_of, stamps
-from fedatlas.data.splits import TEST, TRAIN, VAL, hash_fractions
-from fedatlas.data.tables.plain import Wanted, read_plain
+from fedatlas.datasets.splits import TEST, TRAIN, VAL, hash_fractions
+from fedatlas.schema.plain import Wanted, read_plain
 from fedatlas.settings.task_datasets import InteractionsSettings, LinkFormat
 
 ITEM = Wanted("item", ("movie", "product", "film", "book", "track", "song", "video", "article", "sku", "iid"))

@@ -15,7 +15,6 @@ import pyarrow.compute as pc
 from fedatlas.data.links import columns as choosing
 from fedatlas.data.links.columns import AND, TIME, Names, flat, setting
 from fedatlas.data.links.doubts import doubt_about, has_words_over_figures
-from fedatlas.data.tables.mapping import FileMapping
 from fedatlas.datasets.keys import bare_ids, note_rounded_ids
 from fedatlas.datasets.splits import show_time
 from fedatlas.errors import DataError
@@ -24,6 +23,7 @@ from fedatlas.io.faults import Fault, counted, listed, quoted, raise_errors
 from fedatlas.io.numbers import MARKS
 from fedatlas.io.reading import Header, first_rows, read_table
 from fedatlas.io.table import RawTable, number_repeats
+from fedatlas.schema.mapping import FileMapping
 from fedatlas.schema.parser import TableParser
 from fedatlas.schema.pins import read_off_the_file
 from fedatlas.schema.plain import Wanted, header_of

@@ -14,10 +14,10 @@ from fedatlas.data.graph import SiteData
 from fedatlas.data.links.graph import NUM_FEATURES, Kind, Links, LinkSplit, Terms, Triples
 from fedatlas.data.links.link_file import Reading
 from fedatlas.data.origin import Origin, visible_files
-from fedatlas.data.splits import names_hash
-from fedatlas.data.tables.cells import as_numpy
-from fedatlas.data.tables.faults import counted, listed
+from fedatlas.datasets.splits import names_hash
 from fedatlas.errors import DataError
+from fedatlas.io.cells import as_numpy
+from fedatlas.io.faults import counted, listed
 from fedatlas.settings.dataset import DataSpec
 from fedatlas.settings.task_datasets import LinksSettings
 

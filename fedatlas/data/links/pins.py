@@ -5,7 +5,7 @@ from typing import Self
 
 from pydantic import Field
 
-from fedatlas.data.tables.document import Document
+from fedatlas.schema.document import Document
 from fedatlas.settings.task_datasets import LinkFormat
 from fedatlas.storage.files import write_atomically
 

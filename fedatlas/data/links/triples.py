@@ -17,11 +17,11 @@ from fedatlas.data.links.named import Named, Names
 from fedatlas.data.links.pins import pinned_format
 from fedatlas.data.links.vocabulary import read_synonyms, read_term_names, read_vocabulary, translated
 from fedatlas.data.origin import Origin, origin_of, stamps
-from fedatlas.data.splits import TEST, TRAIN, VAL, hash_fractions, hashed_parts
-from fedatlas.data.tables.faults import counted
-from fedatlas.data.tables.plain import Wanted
-from fedatlas.data.tables.spelling import fold
+from fedatlas.datasets.splits import TEST, TRAIN, VAL, hash_fractions, hashed_parts
 from fedatlas.errors import DataError
+from fedatlas.io.faults import counted
+from fedatlas.io.spelling import fold
+from fedatlas.schema.plain import Wanted
 from fedatlas.seeds import derive_seed
 from fedatlas.settings.task_datasets import LinkFormat, TriplesSettings
 

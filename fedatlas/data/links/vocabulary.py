@@ -7,11 +7,11 @@ import numpy as np
 
 from fedatlas.data.links import named as naming
 from fedatlas.data.links.named import Named, Names
-from fedatlas.data.tables.cells import convert
-from fedatlas.data.tables.plain import Wanted, header_of, read_plain
-from fedatlas.data.tables.spelling import fold
 from fedatlas.errors import DataError
+from fedatlas.io.cells import convert
 from fedatlas.io.reading import first_rows
+from fedatlas.io.spelling import fold
+from fedatlas.schema.plain import Wanted, header_of, read_plain
 
 _TERM = Wanted("term", ("code", "concept", "entity", "id", "name"))
 _CODE = Wanted("term", ("code", "concept", "entity", "id"))

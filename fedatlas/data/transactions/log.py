@@ -9,15 +9,15 @@ from fedatlas.data.across.received import Received
 from fedatlas.data.across.told import Told
 from fedatlas.data.across.totals import Cells, counted
 from fedatlas.data.graph import Graph, Parties, Patch
-from fedatlas.data.tables.limits import MAX_FEATURE_CELLS
-from fedatlas.data.tables.recipe import Recipe
-from fedatlas.data.tables.records import Records
-from fedatlas.data.tables.schema import Schema
-from fedatlas.data.tables.splits import show_time
 from fedatlas.data.transactions import history
 from fedatlas.data.transactions.own_columns import own_columns, own_names, party_columns, party_names
 from fedatlas.data.transactions.total_columns import total_columns, total_inputs
+from fedatlas.datasets.recipe import Recipe
+from fedatlas.datasets.splits import show_time
 from fedatlas.errors import DataError
+from fedatlas.features.records import Records
+from fedatlas.io.limits import MAX_FEATURE_CELLS
+from fedatlas.schema.definition import Schema
 from fedatlas.settings.across import Source, TableName
 from fedatlas.settings.dataset import DataSpec
 

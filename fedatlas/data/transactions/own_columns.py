@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fedatlas.data.tables.encoding import encoded_columns, feature_names
-from fedatlas.data.tables.records import Records
-from fedatlas.data.tables.schema import Schema
 from fedatlas.features.phrases import Phrase, clock, yes_or_no
+from fedatlas.features.records import Records
 from fedatlas.io.zones import local_clock
+from fedatlas.schema.columns import encoded_columns, feature_names
+from fedatlas.schema.definition import Schema
 
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 _CLOCK = {

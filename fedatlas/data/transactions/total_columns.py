@@ -7,10 +7,10 @@ from functools import partial
 import numpy as np
 
 from fedatlas.data.across.totals import RunningTotals, Table
-from fedatlas.data.tables.encoding import CLIP
 from fedatlas.data.transactions.history import Horizon
 from fedatlas.data.transactions.scales import read_share
 from fedatlas.features.phrases import EvidenceQuery, Phrase, duration, percent, whole
+from fedatlas.schema.columns import CLIP
 from fedatlas.settings.across import TableName
 
 #: In sevenths of the window, which are days for a window of a week.

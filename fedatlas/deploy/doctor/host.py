@@ -9,13 +9,13 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from fedatlas.client_app.site_state import site_state
-from fedatlas.data.tables.faults import counted, listed
 from fedatlas.deploy.control import admitted_keys
 from fedatlas.deploy.doctor.verdicts import CautionError, NotCheckedError
 from fedatlas.deploy.layout import COMPOSE_FILE
 from fedatlas.deploy.policies import unconfirmed_columns
 from fedatlas.deploy.releases import Releases
 from fedatlas.errors import ConfigError, DataError, RunError
+from fedatlas.io.faults import counted, listed
 from fedatlas.privacy import budget
 from fedatlas.privacy.identity import read_key, read_roster
 from fedatlas.privacy.ledger import LEDGER_FILE, Ledger
@@ -71,9 +71,9 @@ def check_data(site: Path) -> str:
 
 
 def _check_tables(site: Path) -> str:
-    from fedatlas.data.tables.loading import read_folder
-    from fedatlas.data.tables.schema import Schema
+    from fedatlas.datasets.opening import read_folder
     from fedatlas.schema.checks import check_folder
+    from fedatlas.schema.definition import Schema
 
     schema, agreed = read_folder(site)[0], site.parent / "agreed-schema.yaml"
     if agreed.exists() and Schema.read(agreed).digest != schema.digest:

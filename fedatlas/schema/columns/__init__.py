@@ -8,7 +8,6 @@ from itertools import pairwise
 import numpy as np
 from scipy import sparse
 
-from fedatlas.data.tables.schema import Column
 from fedatlas.io.cells import matches
 from fedatlas.io.spelling import fold, words
 from fedatlas.schema.columns.base import CLIP, ColumnType, Numeric, Parser, Sample, commonest_spellings, standardised
@@ -17,6 +16,7 @@ from fedatlas.schema.columns.category import Category, positions_in, widely_held
 from fedatlas.schema.columns.date import Date
 from fedatlas.schema.columns.number import Number, why_no_number
 from fedatlas.schema.columns.text import LONG_TEXT, WORD, Text, by_words
+from fedatlas.schema.definition import Column
 
 __all__ = [
     "BOOLEAN", "CLIP", "DATE", "LONG_TEXT", "NUMBER", "TYPES", "WORD", "ColumnType", "by_words", "commonest_spellings",

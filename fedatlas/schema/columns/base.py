@@ -13,11 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from fedatlas.data.tables.schema import Column
 from fedatlas.io.cells import Cells, as_numpy, blank, distinct, evenly, is_numeric, matches, text_of
 from fedatlas.io.faults import Fault
 from fedatlas.io.numbers import BOUND, MARKS, SPREADSHEET_ERROR, Parsed, missing_cells, parse_numbers
 from fedatlas.io.spelling import fold
+from fedatlas.schema.definition import Column
 from fedatlas.schema.scales import signed_log
 
 if TYPE_CHECKING:

@@ -3,12 +3,12 @@
 import numpy as np
 import pyarrow as pa
 
-from fedatlas.data.tables.schema import Column
 from fedatlas.io.cells import as_numpy, convert, text_of
 from fedatlas.io.faults import Fault
 from fedatlas.io.numbers import Parsed, missing_cells
 from fedatlas.io.spelling import truth
 from fedatlas.schema.columns.base import OR_MISSING, Entry, Numeric, Parser, Sample, sound
+from fedatlas.schema.definition import Column
 
 
 class Boolean(Numeric):

@@ -7,13 +7,13 @@ from functools import lru_cache
 import numpy as np
 from scipy import sparse
 
-from fedatlas.data.tables.schema import Column
 from fedatlas.io.cells import Cells, blank, convert, matches, text_of
 from fedatlas.io.faults import Fault
 from fedatlas.io.numbers import Parsed
 from fedatlas.io.spelling import MISSING_WORDS, fold, truth
 from fedatlas.schema.columns.base import ColumnType, Entry, Parser, Sample, one_entry_each, sound
 from fedatlas.schema.columns.number import unread_quantities
+from fedatlas.schema.definition import Column
 from fedatlas.schema.people import FEWEST_PEOPLE, count_people
 
 UNKNOWN = -2

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from fedatlas.data.tables.schema import Column, TimeType
 from fedatlas.io.cells import Cells, is_dated, matches, sample, text_of
 from fedatlas.io.dates import LAST_YEAR, ORDERS, parse_dates
 from fedatlas.io.faults import Fault, listed
@@ -20,6 +19,7 @@ from fedatlas.io.zones import DAY, instants
 from fedatlas.schema import names
 from fedatlas.schema.columns.base import Entry, Parser, Sample, Written, mostly_fit, questions
 from fedatlas.schema.columns.number import holds_codes
+from fedatlas.schema.definition import Column, TimeType
 from fedatlas.schema.scales import scale_of
 
 _SAMPLE, _YEAR = 5_000, 365.25

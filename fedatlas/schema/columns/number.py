@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from fedatlas.data.tables.schema import Column
 from fedatlas.io.cells import Cells, distinct, is_numeric, matches
 from fedatlas.io.faults import Fault, listed
 from fedatlas.io.numbers import BOUND, MARKS, Parsed, filled, parse_numbers
 from fedatlas.io.spelling import names_an_amount, words
 from fedatlas.schema import names
 from fedatlas.schema.columns.base import Entry, Parser, Sample, Written, mostly_fit, questions
+from fedatlas.schema.definition import Column
 from fedatlas.schema.scales import number_scale
 from fedatlas.schema.shapes.cells import list_lengths
 

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fedatlas.data.tables.schema import Column
 from fedatlas.io.cells import Cells, blank, convert, matches, sample
 from fedatlas.io.faults import listed
 from fedatlas.io.numbers import Parsed, filled
 from fedatlas.io.spelling import fold
 from fedatlas.schema.columns.base import ColumnType, Entry, Parser, Sample, sound
 from fedatlas.schema.columns.number import why_no_number
+from fedatlas.schema.definition import Column
 from fedatlas.schema.shapes.cells import list_lengths
 
 #: The length of the inputs for a long text or an image.

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from fedatlas.data.tables.mapping import FileMapping
 from fedatlas.io.table import RawTable
+from fedatlas.schema.mapping import FileMapping
 from fedatlas.schema.shapes.base import Hints, Shape
 from fedatlas.schema.shapes.cells import Clocks, Quotes, Vectors
 from fedatlas.schema.shapes.repeats import Repeats

@@ -5,11 +5,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
-from fedatlas.data.tables.mapping import FileMapping
 from fedatlas.errors import DataError
 from fedatlas.io.faults import listed
 from fedatlas.io.non_data import NO_HEADER, is_data_in_place_of_names
 from fedatlas.io.table import RawTable, find_name
+from fedatlas.schema.mapping import FileMapping
 from fedatlas.schema.options import InitOptions
 
 if TYPE_CHECKING:

@@ -10,13 +10,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedatlas.data.tables.mapping import FileMapping, LabelMapping
 from fedatlas.io.cells import LISTS, Cells, as_numpy, blank, is_text, matches, text_of
 from fedatlas.io.dates import parse_dates
 from fedatlas.io.limits import refuse_columns
 from fedatlas.io.numbers import filled, missing_cells, parse_numbers
 from fedatlas.io.spelling import names_an_amount
 from fedatlas.io.table import RawTable, find_name
+from fedatlas.schema.mapping import FileMapping, LabelMapping
 from fedatlas.schema.shapes.base import Hints, Parser, Shape
 
 _SAMPLE, _VECTOR_SAMPLE = 5_000, 300

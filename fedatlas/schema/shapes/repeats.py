@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedatlas.data.tables.mapping import EdgeMapping, FileMapping, NodeMapping
 from fedatlas.errors import DataError
 from fedatlas.io.cells import Cells, as_numpy, blank, is_dated, matches, text_of
 from fedatlas.io.faults import listed
@@ -17,6 +16,7 @@ from fedatlas.io.numbers import filled
 from fedatlas.io.spelling import loosely
 from fedatlas.io.table import RawTable
 from fedatlas.schema import names
+from fedatlas.schema.mapping import EdgeMapping, FileMapping, NodeMapping
 from fedatlas.schema.shapes.base import Hints, Parser, Shape
 
 #: So many rows on end, each with a copy, are an overlap and no coincidence.

@@ -10,13 +10,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedatlas.data.tables.mapping import TURNED, EdgeMapping, FileMapping, Statement
 from fedatlas.errors import DataError
 from fedatlas.io.cells import Cells, as_numpy, cells_of, convert, matches, rewrite_non_ascii
 from fedatlas.io.faults import listed, quoted
 from fedatlas.io.numbers import filled
 from fedatlas.io.spelling import AMOUNT_WORDS, fold, loosely, names_an_amount, plain_digits, truth, words
 from fedatlas.io.table import RawTable
+from fedatlas.schema.mapping import TURNED, EdgeMapping, FileMapping, Statement
 from fedatlas.schema.shapes.base import Hints, Parser, Shape
 from fedatlas.schema.shapes.repeats import equal_rows, ranks_within
 

@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedatlas.data.tables.mapping import FileMapping, TimePart
 from fedatlas.errors import DataError
 from fedatlas.io.cells import Cells, blank, cells_of, distinct, matches
 from fedatlas.io.dates import LAST_YEAR, full_year, parse_dates
@@ -18,6 +17,7 @@ from fedatlas.io.numbers import filled, parse_numbers
 from fedatlas.io.spelling import words
 from fedatlas.io.table import RawTable
 from fedatlas.schema import names
+from fedatlas.schema.mapping import FileMapping, TimePart
 from fedatlas.schema.shapes.base import Hints, Parser, Shape
 
 _SAMPLE, _FEW = 1_000, 100

@@ -9,10 +9,10 @@ from fedatlas.client_app.private.data_rules import dataset_to_load
 from fedatlas.client_app.private.own_columns import as_confirmed
 from fedatlas.data import sources
 from fedatlas.data.graph import Place
-from fedatlas.data.tables.schema import Schema
 from fedatlas.data.transactions.own_columns import own_names
 from fedatlas.errors import ConfigError
 from fedatlas.privacy.policy import Policy
+from fedatlas.schema.definition import Schema
 from fedatlas.testing.runs import WatchedGrid
 from tests.account_support import MAPPING, SCHEMA, bank_lines, write_lines
 from tests.across_support import CARD_OPTIONS, card_rows, enrol

@@ -11,7 +11,8 @@ from fedatlas.cli import main
 from fedatlas.client_app.private.data_rules import dataset_to_load
 from fedatlas.data import sources
 from fedatlas.data.graph import Place
-from fedatlas.data.tables.loading import load_records, read_folder
+from fedatlas.datasets.loading import load_records
+from fedatlas.datasets.opening import read_folder
 from fedatlas.errors import DataError
 from fedatlas.io.reading import read_table
 from tests.client_app.private.test_sensitivity import armed

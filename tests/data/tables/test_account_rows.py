@@ -5,9 +5,9 @@ import pytest
 
 from fedatlas.data import sources
 from fedatlas.data.graph import Place
-from fedatlas.data.tables.features import input_names
-from fedatlas.data.tables.schema import Schema
 from fedatlas.errors import ConfigError, DataError
+from fedatlas.features.inputs import input_names
+from fedatlas.schema.definition import Schema
 from fedatlas.schema.init import init_site
 from fedatlas.schema.options import InitOptions
 from fedatlas.settings.tables import BanksSettings, TablesSettings

@@ -9,9 +9,9 @@ import torch
 from PIL import Image
 
 import fedatlas
-from fedatlas.data.tables import encoding_cache
-from fedatlas.data.tables.loading import read_folder
+from fedatlas.datasets.opening import read_folder
 from fedatlas.errors import DataError
+from fedatlas.features import encoding_cache
 from tests.hospital_support import written
 from tests.tables_support import command, read_csv, run_tables, site_data
 

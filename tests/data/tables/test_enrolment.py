@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import yaml
 
-from fedatlas.data.tables.features import input_names
-from fedatlas.data.tables.schema import Schema
 from fedatlas.errors import DataError
+from fedatlas.features.inputs import input_names
+from fedatlas.schema.definition import Schema
 from tests.tables_support import KEYS, bank_rows, changed, command, make_site, site_data, without, write_tables
 
 NODES, EDGES = bank_rows(100)

@@ -7,11 +7,12 @@ import pytest
 
 import fedatlas
 from fedatlas.data.graph import Place
-from fedatlas.data.tables.loading import load_records, read_folder
-from fedatlas.data.tables.money import read_rates
-from fedatlas.data.tables.unseen import mapping_for, read_unseen
+from fedatlas.datasets.loading import load_records, read_unseen
+from fedatlas.datasets.opening import read_folder
 from fedatlas.datasets.source import read_whole, site_records, sites_by_owner
+from fedatlas.datasets.unseen import mapping_for
 from fedatlas.errors import ConfigError, DataError
+from fedatlas.schema.money import read_rates
 from fedatlas.settings.tables import TablesSettings, TransactionsSettings
 from tests.tables_support import as_text, command, run_tables
 

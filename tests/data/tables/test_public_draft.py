@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import fedatlas
-from fedatlas.data.tables.loading import load_records, read_folder
-from fedatlas.data.tables.scales import scale_of
+from fedatlas.datasets.loading import load_records
+from fedatlas.datasets.opening import read_folder
+from fedatlas.schema.scales import scale_of
 from tests.hospital_support import CODES, hospital_rows, make_hospital, written
 from tests.tables_support import command
 

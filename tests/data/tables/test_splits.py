@@ -8,7 +8,7 @@ import pytest
 from fedatlas.data.banks import SCHEMA
 from fedatlas.data.banks import load_site as load_bank
 from fedatlas.data.graph import Place
-from fedatlas.data.tables.source import load_site
+from fedatlas.datasets.source import load_site
 from fedatlas.settings.tables import BanksSettings, TablesSettings
 from tests.tables_support import KEYS, bank_rows, changed, command, make_site, site_data
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import yaml
 
-from fedatlas.data.tables.loading import read_folder
+from fedatlas.datasets.opening import read_folder
 from fedatlas.errors import DataError
 from tests.tables_support import as_text, command, run_tables
 

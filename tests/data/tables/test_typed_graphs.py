@@ -12,10 +12,10 @@ from torch_geometric.transforms import ToUndirected
 import fedatlas
 from fedatlas.data.graph import Place
 from fedatlas.data.storage import dense
-from fedatlas.data.tables.features import input_names
-from fedatlas.data.tables.loading import read_folder
-from fedatlas.data.tables.source import site_records
+from fedatlas.datasets.opening import read_folder
+from fedatlas.datasets.source import site_records
 from fedatlas.errors import ConfigError, DataError
+from fedatlas.features.inputs import input_names
 from fedatlas.settings.tables import TablesSettings
 from fedatlas.testing.runs import graphs_run
 from tests.hospital_support import CODES, LABELS, hospital_rows, hospitals, make_hospital, written

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fedatlas.data.tables.loading import read_folder
+from fedatlas.datasets.opening import read_folder
 from fedatlas.errors import DataError
 from tests.database_support import clinic, init_clinic, write_database
 from tests.tables_support import KEYS, bank_rows, changed, command, make_site, run_tables, write_tables

@@ -8,12 +8,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
-from fedatlas.data.tables.cells import cells_of
-from fedatlas.data.tables.dates import parse_dates
-from fedatlas.data.tables.document import Document
-from fedatlas.data.tables.limits import MAX_CATEGORIES, MAX_FEATURES, MAX_TYPES
-from fedatlas.data.tables.numbers import parse_numbers
-from fedatlas.data.tables.spelling import fold
+from fedatlas.io.cells import cells_of
+from fedatlas.io.dates import parse_dates
+from fedatlas.io.limits import MAX_CATEGORIES, MAX_FEATURES, MAX_TYPES
+from fedatlas.io.numbers import parse_numbers
+from fedatlas.io.spelling import fold
+from fedatlas.schema.document import Document
 from fedatlas.schema.layout import Feature, Layout
 from fedatlas.settings.base import StrictModel, omissible
 from fedatlas.settings.dataset import Target as LabelTask

@@ -6,16 +6,16 @@ import numpy as np
 
 from fedatlas.data.graph import Graph, grouped
 from fedatlas.data.labels import are_classes, with_unlabelled
-from fedatlas.data.tables.cells import as_numpy, blank
-from fedatlas.data.tables.faults import Fault, listed, raise_errors
-from fedatlas.data.tables.features import build_graph
-from fedatlas.data.tables.mapping import SiteMapping
-from fedatlas.data.tables.records import UNLABELLED, Records
-from fedatlas.data.tables.schema import Schema
 from fedatlas.datasets.loading import parse_checked
 from fedatlas.datasets.opening import open_tables
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.errors import DataError
+from fedatlas.features.inputs import build_graph
+from fedatlas.features.records import UNLABELLED, Records
+from fedatlas.io.cells import as_numpy, blank
+from fedatlas.io.faults import Fault, listed, raise_errors
+from fedatlas.schema.definition import Schema
+from fedatlas.schema.mapping import SiteMapping
 
 
 def read_graphs(

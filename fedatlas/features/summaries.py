@@ -8,9 +8,6 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from fedatlas.data.tables.encoding import encode, feature_names, scaled, signed_log
-from fedatlas.data.tables.records import Records
-from fedatlas.data.tables.schema import Column, Edges, EdgeTime
 from fedatlas.features.phrases import (
     EvidenceQuery,
     Phrase,
@@ -24,7 +21,11 @@ from fedatlas.features.phrases import (
     unscaled,
     whole,
 )
+from fedatlas.features.records import Records
 from fedatlas.io.zones import local_clock
+from fedatlas.schema.columns import encode, feature_names, scaled
+from fedatlas.schema.definition import Column, Edges, EdgeTime
+from fedatlas.schema.scales import signed_log
 
 _TICKS_PER_WINDOW = 1024
 _TICK_BITS = 34

@@ -9,10 +9,10 @@ from scipy import sparse
 from fedatlas.data.graph import simple_adjacency
 from fedatlas.data.labels import strata
 from fedatlas.data.partition import induced_edges, partition
-from fedatlas.data.tables.owners import Owners
-from fedatlas.data.tables.recipe import Rehearsal
-from fedatlas.data.tables.records import Records
+from fedatlas.datasets.owners import Owners
+from fedatlas.datasets.recipe import Rehearsal
 from fedatlas.datasets.splits import hash_fractions
+from fedatlas.features.records import Records
 from fedatlas.seeds import derive_seed
 
 

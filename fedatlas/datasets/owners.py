@@ -6,13 +6,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedatlas.data.tables.cells import Cells, as_numpy, blank
-from fedatlas.data.tables.faults import quoted, raise_errors
-from fedatlas.data.tables.mapping import EdgeMapping
-from fedatlas.data.tables.spelling import words
-from fedatlas.data.tables.table import TextTable, nearest_column
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.errors import DataError
+from fedatlas.io.cells import Cells, as_numpy, blank
+from fedatlas.io.faults import quoted, raise_errors
+from fedatlas.io.spelling import words
+from fedatlas.io.table import RawTable, nearest_column
+from fedatlas.schema.mapping import EdgeMapping
 
 _END_WORDS = {
     "from": "to",
@@ -63,7 +63,7 @@ def read_owners(tables: SiteTables, rows: np.ndarray, names: tuple[str, ...], *,
     return Owners(values, None, of_ends, columns)
 
 
-def _column_of_each_end(table: TextTable, mapping: EdgeMapping, named: list[str], two_types: bool) -> list[str | None]:
+def _column_of_each_end(table: RawTable, mapping: EdgeMapping, named: list[str], two_types: bool) -> list[str | None]:
     """One named column stands for both ends if the other has its like: To Bank for From Bank."""
     source, target = ([table.require(part) for part in key] for key in (mapping.source, mapping.target))
     if len(named) == 2:

@@ -10,17 +10,17 @@ import pyarrow.compute as pc
 from pydantic import Field
 
 from fedatlas.data.labels import is_labelled
-from fedatlas.data.tables.mapping import FileMapping, SiteMapping
-from fedatlas.data.tables.recipe import Recipe
-from fedatlas.data.tables.records import Records
-from fedatlas.data.tables.schema import NODE_TYPE, RELATION, Column, Schema
-from fedatlas.data.tables.summaries import end_of
 from fedatlas.datasets.keys import bare_ids
+from fedatlas.datasets.recipe import Recipe
 from fedatlas.features.database import Database, Table
+from fedatlas.features.records import Records
+from fedatlas.features.summaries import end_of
 from fedatlas.io.cells import Cells
 from fedatlas.io.faults import quoted
 from fedatlas.io.spelling import fold
 from fedatlas.io.zones import local_clock
+from fedatlas.schema.definition import NODE_TYPE, RELATION, Column, Schema
+from fedatlas.schema.mapping import FileMapping, SiteMapping
 from fedatlas.settings.base import StrictModel
 
 _SAMPLE = 20_000

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from fedatlas.data.tables.mapping import SiteMapping
-from fedatlas.data.tables.schema import Label, Schema
+from fedatlas.schema.definition import Label, Schema
+from fedatlas.schema.mapping import SiteMapping
 from fedatlas.settings.across import AcrossSettings
 from fedatlas.settings.base import StrictModel
 from fedatlas.settings.dataset import Partition

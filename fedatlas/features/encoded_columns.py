@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from fedatlas.data.tables.encoding_cache import cached_encodings
-from fedatlas.data.tables.parsing import TableParser
-from fedatlas.data.tables.schema import Column
+from fedatlas.features.encoding_cache import cached_encodings
+from fedatlas.schema.definition import Column
+from fedatlas.schema.parser import TableParser
 
 
 def encodings_of(parser: TableParser | None, column: Column, cells: np.ndarray) -> np.ndarray:

@@ -8,21 +8,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedatlas.data.tables.cells import Cells, as_numpy, blank, cells_of, distinct
-from fedatlas.data.tables.faults import Fault, listed, quoted
-from fedatlas.data.tables.limits import MAX_TYPES
-from fedatlas.data.tables.mapping import ANY_RELATION, EdgeMapping, FileMapping, NodeMapping, SiteMapping
-from fedatlas.data.tables.parsing import TableParser
-from fedatlas.data.tables.schema import NODE_TYPE, RELATION
-from fedatlas.data.tables.spelling import fold, loosely, words
-from fedatlas.data.tables.table import TextTable, find_name
 from fedatlas.errors import DataError
+from fedatlas.io.cells import Cells, as_numpy, blank, cells_of, distinct
+from fedatlas.io.faults import Fault, listed, quoted
+from fedatlas.io.limits import MAX_TYPES
+from fedatlas.io.spelling import fold, loosely, words
+from fedatlas.io.table import RawTable, find_name
+from fedatlas.schema.definition import NODE_TYPE, RELATION
+from fedatlas.schema.mapping import ANY_RELATION, EdgeMapping, FileMapping, NodeMapping, SiteMapping
+from fedatlas.schema.parser import TableParser
 
 #: By type, the ids of its nodes.
 Ids = Mapping[str, Cells]
 
 
-def stacked(parts: Mapping[str, TextTable], keys: Mapping[str, Mapping[str, str]], kind: str) -> TextTable:
+def stacked(parts: Mapping[str, RawTable], keys: Mapping[str, Mapping[str, str]], kind: str) -> RawTable:
     """Columns of one name become one. `keys` has, for each part, what to copy to the stack's id columns."""
     own: dict[str, dict[str, Cells]] = {}
     names: list[str] = []
@@ -49,7 +49,7 @@ def stacked(parts: Mapping[str, TextTable], keys: Mapping[str, Mapping[str, str]
     )
 
 
-def with_types(tables: Mapping[str, TextTable], mapping: SiteMapping) -> dict[str, TextTable]:
+def with_types(tables: Mapping[str, RawTable], mapping: SiteMapping) -> dict[str, RawTable]:
     typed, ids = dict(tables), dict[str, Cells]()
     if mapping.nodes and mapping.nodes.is_typed:
         nodes, column = tables["nodes"], tables["nodes"].require(mapping.nodes.id[0])
@@ -64,7 +64,7 @@ def with_types(tables: Mapping[str, TextTable], mapping: SiteMapping) -> dict[st
     return typed
 
 
-def evident_ends(tables: Mapping[str, TextTable], mapping: SiteMapping) -> dict[str, tuple[str, str]]:
+def evident_ends(tables: Mapping[str, RawTable], mapping: SiteMapping) -> dict[str, tuple[str, str]]:
     """Where an id is of several types: the relations whose ends can be of one type only, by column name or by ids."""
     nodes, edges = mapping.nodes, mapping.edges
     if not (nodes and nodes.is_typed and edges) or ANY_RELATION in edges.ends:
@@ -97,7 +97,7 @@ def evident_ends(tables: Mapping[str, TextTable], mapping: SiteMapping) -> dict[
     return evident
 
 
-def _typed_edges(table: TextTable, mapping: EdgeMapping, ids: Ids) -> TextTable:
+def _typed_edges(table: RawTable, mapping: EdgeMapping, ids: Ids) -> RawTable:
     relations, columns, faults = _relations(table, mapping), dict[str, Cells](), list[Fault]()
     for kind in {fold(kind) for pair in mapping.ends.values() for kind in pair} - ids.keys():
         faults.append(Fault(table.path, f"No node is of the type {quoted(kind)}.", "See --ends.", is_error=False))
@@ -123,7 +123,7 @@ def _typed_edges(table: TextTable, mapping: EdgeMapping, ids: Ids) -> TextTable:
     return _changed(table, columns | {RELATION: relations}, faults)
 
 
-def _typed_labels(table: TextTable, mapping: NodeMapping, ids: Ids, type_column: str | None) -> TextTable:
+def _typed_labels(table: RawTable, mapping: NodeMapping, ids: Ids, type_column: str | None) -> RawTable:
     column = table.require(mapping.id[0])
     own = _ids(table, column, mapping)
     if stated := table.find(type_column or NODE_TYPE):
@@ -134,19 +134,19 @@ def _typed_labels(table: TextTable, mapping: NodeMapping, ids: Ids, type_column:
     return _changed(table, {column: _prefixed(found, own)}, faults)
 
 
-def _node_types(table: TextTable, mapping: NodeMapping) -> Cells:
+def _node_types(table: RawTable, mapping: NodeMapping) -> Cells:
     types = _folded(table.columns[table.require(mapping.type_column or NODE_TYPE)], mapping.codes.get(NODE_TYPE, {}))
     return _few(types, table, "types of node", "--node-type")
 
 
-def _relations(table: TextTable, mapping: EdgeMapping) -> Cells | None:
+def _relations(table: RawTable, mapping: EdgeMapping) -> Cells | None:
     if not (mapping.type_column or mapping.tables):
         return None
     column = table.require(mapping.type_column or RELATION)
     return _few(_folded(table.columns[column], mapping.codes.get(RELATION, {})), table, "relations", "--edge-type")
 
 
-def _few(kinds: Cells, table: TextTable, what: str, option: str) -> Cells:
+def _few(kinds: Cells, table: RawTable, what: str, option: str) -> Cells:
     if len(found := pc.unique(kinds)) > MAX_TYPES:
         raise DataError(
             f"{table.path} has {len(found):,} {what}, such as {listed(found[:3].to_pylist())}, and the limit is "
@@ -169,7 +169,7 @@ def _by_type(ids: Cells, types: Cells) -> dict[str, Cells]:
     return {kind: ids.filter(pc.equal(types, kind)) for kind in sorted(distinct(types)[0]) if kind}
 
 
-def _ids(table: TextTable, column: str, mapping: FileMapping) -> Cells:
+def _ids(table: RawTable, column: str, mapping: FileMapping) -> Cells:
     return TableParser(table, mapping).key((column,))
 
 
@@ -186,7 +186,7 @@ def _repeated(text: str, count: int) -> Cells:
     return pa.chunked_array([pa.repeat(text, count)], pa.string())
 
 
-def _changed(table: TextTable, columns: Mapping[str, Cells], faults: list[Fault]) -> TextTable:
+def _changed(table: RawTable, columns: Mapping[str, Cells], faults: list[Fault]) -> RawTable:
     return replace(table, columns={**table.columns, **columns}, warnings=(*table.warnings, *faults))
 
 

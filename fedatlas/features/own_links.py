@@ -10,11 +10,11 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from fedatlas.data.graph import simple_adjacency
-from fedatlas.data.tables.cells import as_numpy
-from fedatlas.data.tables.encoding import feature_names
-from fedatlas.data.tables.records import Records
-from fedatlas.data.tables.schema import NODE_TYPE, Column, Schema
 from fedatlas.features.ranges import Timeline, rows_in_ranges
+from fedatlas.features.records import Records
+from fedatlas.io.cells import as_numpy
+from fedatlas.schema.columns import feature_names
+from fedatlas.schema.definition import NODE_TYPE, Column, Schema
 
 #: A node with more codes than this has each count for less, so that they do not swamp its other inputs.
 _USUAL_CODES = 8

@@ -1,11 +1,11 @@
 """Mappings under which one unit would decide other rows, or would count at two sites. No row has a say here."""
 
-from fedatlas.data.tables.mapping import ANY_RELATION, EdgeMapping
-from fedatlas.data.tables.recipe import Recipe
-from fedatlas.data.tables.records import Records
-from fedatlas.data.tables.spelling import fold
+from fedatlas.datasets.recipe import Recipe
 from fedatlas.errors import ConfigError
+from fedatlas.features.records import Records
+from fedatlas.io.spelling import fold
 from fedatlas.schema.layout import Layout
+from fedatlas.schema.mapping import ANY_RELATION, EdgeMapping
 from fedatlas.settings.dataset import DatasetSettings
 from fedatlas.settings.privacy import ACCOUNT_UNITS, EDGELESS_UNITS
 from fedatlas.settings.tables import TablesSettings

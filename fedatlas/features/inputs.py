@@ -8,14 +8,14 @@ from scipy import sparse
 
 from fedatlas.data.graph import Features, Graph, Relations
 from fedatlas.data.storage import dense
-from fedatlas.data.tables.encoding import LONG_TEXT, encode, feature_names, standardised
-from fedatlas.data.tables.limits import MAX_FEATURE_CELLS, MAX_FEATURES
-from fedatlas.data.tables.own_links import lent_columns, own_link_inputs, own_link_names
-from fedatlas.data.tables.records import Records
-from fedatlas.data.tables.schema import NODE_TYPE, RELATION, Column, Schema
-from fedatlas.data.tables.summaries import Summary, summarise
 from fedatlas.errors import DataError
 from fedatlas.features.future import Visibility
+from fedatlas.features.own_links import lent_columns, own_link_inputs, own_link_names
+from fedatlas.features.records import Records
+from fedatlas.features.summaries import Summary, summarise
+from fedatlas.io.limits import MAX_FEATURE_CELLS, MAX_FEATURES
+from fedatlas.schema.columns import LONG_TEXT, encode, feature_names, standardised
+from fedatlas.schema.definition import NODE_TYPE, RELATION, Column, Schema
 from fedatlas.settings.dataset import DataSpec
 
 _SHRINK = "Remove columns from the schema, or shorten their `values` or `buckets`, or a list of `codes`."

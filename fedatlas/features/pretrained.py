@@ -11,8 +11,8 @@ from typing import Any, Literal
 import numpy as np
 from PIL import Image, ImageOps
 
-from fedatlas.data.tables.schema import Encoder
 from fedatlas.errors import ConfigError, DataError
+from fedatlas.schema.definition import Encoder
 
 _BATCH = 32
 _MOST_TOKENS = 512

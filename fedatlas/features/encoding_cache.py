@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from fedatlas.data.tables.pretrained import files_of, pretrained
-from fedatlas.data.tables.schema import Encoder
 from fedatlas.errors import DataError
+from fedatlas.features.pretrained import files_of, pretrained
+from fedatlas.schema.definition import Encoder
 
 FORMAT_VERSION = 2
 CACHE_VARIABLE = "FEDATLAS_CACHE"

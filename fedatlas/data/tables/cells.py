@@ -1,3 +1,0 @@
-"""This module has moved."""
-
-from fedatlas.io.cells import *  # noqa: F403

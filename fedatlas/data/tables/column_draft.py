@@ -1,3 +1,0 @@
-"""This module has moved."""
-
-from fedatlas.schema.columns import *  # noqa: F403

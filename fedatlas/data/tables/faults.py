@@ -1,3 +1,0 @@
-"""This module has moved."""
-
-from fedatlas.io.faults import *  # noqa: F403

@@ -1,3 +1,0 @@
-"""This module has moved."""
-
-from fedatlas.io.limits import *  # noqa: F403

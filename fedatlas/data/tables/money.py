@@ -1,3 +1,0 @@
-"""This module has moved."""
-
-from fedatlas.schema.money import *  # noqa: F403

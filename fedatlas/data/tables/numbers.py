@@ -1,3 +1,0 @@
-"""This module has moved."""
-
-from fedatlas.io.numbers import *  # noqa: F403

@@ -1,3 +1,0 @@
-"""This module has moved."""
-
-from fedatlas.schema.plain import *  # noqa: F403
