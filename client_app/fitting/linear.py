@@ -12,11 +12,11 @@ from fedatlas.client_app.fitting.trees import reading, training_sample
 from fedatlas.data.graph import Features, SiteData
 from fedatlas.evaluation.folds import folds_of
 from fedatlas.models.forest import own_inputs
+from fedatlas.models.hazard_grid import baseline_for, poisson_targets
 from fedatlas.models.linear.member import Linear
 from fedatlas.settings.dataset import DataSpec
 from fedatlas.settings.run import Settings
 from fedatlas.tasks.base import Task
-from fedatlas.tasks.survival import baseline_for, poisson_targets
 
 TARGETS = ("classification", "regression", "multilabel", "survival")
 #: Strongest first, since each fit starts from the one before.

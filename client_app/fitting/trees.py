@@ -16,11 +16,11 @@ from fedatlas.data.graph import Graph, SiteData, Split, simple_adjacency
 from fedatlas.data.labels import are_classes, strata
 from fedatlas.errors import ConfigError
 from fedatlas.models.forest import Forest, tree_inputs
+from fedatlas.models.hazard_grid import baseline_for, poisson_targets
 from fedatlas.seeds import derive_seed
 from fedatlas.settings.dataset import DataSpec
 from fedatlas.settings.run import Settings
 from fedatlas.tasks.base import build_task
-from fedatlas.tasks.survival import baseline_for, poisson_targets
 
 _ITERATIONS = 120
 _STOPPING_POINTS = 12

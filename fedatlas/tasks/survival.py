@@ -6,7 +6,7 @@ constant. Its outputs are the risks of the event by the end of each interval.
 
 import copy
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from torch import Tensor
 
 from fedatlas import metrics
 from fedatlas.errors import ConfigError
+from fedatlas.models.hazard_grid import USUAL_HAZARD, hazards_of, intervals, intervals_from, logits_of
 from fedatlas.report.site_scores import Scores
 from fedatlas.schema.definition import Label
 from fedatlas.settings.task import SurvivalSettings
@@ -23,15 +24,11 @@ from fedatlas.tasks.calibration import BINS, Bin, HazardFactor
 from fedatlas.tasks.concordance import concordance
 from fedatlas.tasks.loaders import Examples, Loader
 
-#: With all logits at zero, the hazards add up to this over the grid.
-_USUAL_HAZARD = 0.3
 #: Above this log-hazard a network's loss goes on in a straight line, so that one wild row cannot overflow it.
 _STEEPEST = 3.0
 #: A network's logits gain this many times their mean, so that what holds at all times is learnt first.
 _SHARED_PART = 2.0
 _LEAST = 1e-12
-
-Array = TypeVar("Array", np.ndarray, Tensor)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -82,7 +79,7 @@ class Survival(Task[SurvivalSettings]):
 
     def losses(self, logits: Tensor, labels: Tensor) -> Tensor:
         log_hazards = _network_log_hazards(logits)
-        events, exposures = _intervals(labels, torch.arange(logits.shape[1], device=logits.device))
+        events, exposures = intervals_from(labels, torch.arange(logits.shape[1], device=logits.device))
         hazards = log_hazards.clamp_max(_STEEPEST).exp() * (1 + (log_hazards - _STEEPEST).relu())
         return (exposures * hazards - events * log_hazards).sum(dim=1)
 
@@ -166,38 +163,6 @@ class Survival(Task[SurvivalSettings]):
         return np.asarray(-np.expm1(-(_hazards_behind(outputs) * np.exp(shift)).cumsum(axis=1)))
 
 
-def intervals(labels: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """For each row and each interval: 1 if its event fell there, and the share of the interval that it was at risk."""
-    return _intervals(labels.astype(np.float64), np.arange(count))
-
-
-def hazards_of(logits: np.ndarray) -> np.ndarray:
-    return np.asarray(np.exp(logits.clip(max=50)) * (_USUAL_HAZARD / logits.shape[-1]))
-
-
-def logits_of(hazards: np.ndarray) -> np.ndarray:
-    return np.asarray(np.log(hazards * (hazards.shape[-1] / _USUAL_HAZARD)))
-
-
-def baseline_for(log_ratios: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
-    """The logits to which the rows' log hazard ratios are added: Breslow's estimate, on a grid of `count` times.
-
-    Half an event in each interval draws it towards a constant hazard.
-    """
-    events, exposures = intervals(labels, count)
-    middle = log_ratios.mean() if len(labels) else 0.0
-    observed, expected = events.sum(axis=0), np.exp((log_ratios - middle).clip(max=50)) @ exposures
-    rate = (observed.sum() + 0.5) / (expected.sum() + 0.5 * count / _USUAL_HAZARD)
-    return np.asarray(logits_of((observed + 0.5) / (expected + 0.5 / rate)) - middle)
-
-
-def poisson_targets(baseline: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The targets and weights with which Poisson regression fits the rows' hazard ratios to this baseline."""
-    events, exposures = intervals(labels, len(baseline))
-    expected = exposures @ hazards_of(baseline)
-    return events.sum(axis=1) / expected, expected
-
-
 def risks_by(outputs: np.ndarray, position: float) -> np.ndarray:
     """The risks by a time, which is given as its position on the grid."""
     if position == outputs.shape[1]:
@@ -206,14 +171,8 @@ def risks_by(outputs: np.ndarray, position: float) -> np.ndarray:
     return np.asarray(-np.expm1(-_hazards_behind(outputs) @ exposures))
 
 
-def _intervals(labels: Array, starts: Array) -> tuple[Array, Array]:
-    """An event at time 0 is taken to come a little later, since no hazard could give it."""
-    elapsed = (-labels[:, 1:]).clip(1e-3) - starts
-    return labels[:, :1] * ((elapsed > 0) & (elapsed <= 1)), elapsed.clip(0, 1)
-
-
 def _network_log_hazards(logits: Tensor) -> Tensor:
-    return logits + _SHARED_PART * logits.mean(dim=1, keepdim=True) + float(np.log(_USUAL_HAZARD / logits.shape[1]))
+    return logits + _SHARED_PART * logits.mean(dim=1, keepdim=True) + float(np.log(USUAL_HAZARD / logits.shape[1]))
 
 
 def _cumulative(risks: np.ndarray) -> np.ndarray:

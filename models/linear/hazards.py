@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from fedatlas.models.hazard_grid import baseline_for, hazards_of, intervals
 from fedatlas.models.linear.families import Derivatives, Family, Rows, grouping
 from fedatlas.models.linear.member import Linear
-from fedatlas.tasks.survival import baseline_for, hazards_of, intervals
 
 
 class GridHazards(Family):

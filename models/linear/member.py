@@ -6,6 +6,9 @@ import numpy as np
 
 from fedatlas.data.graph import Features
 
+#: A product in float64 copies its rows.
+_ROWS_AT_ONCE = 65_536
+
 
 @dataclass(frozen=True, eq=False)
 class Linear:
@@ -16,4 +19,5 @@ class Linear:
 
     def logits(self, rows: Features) -> np.ndarray:
         """(rows, outputs), in float64."""
-        return np.asarray(rows @ self.weights.astype(np.float64) + self.intercepts)
+        weights, starts = self.weights.astype(np.float64), range(0, max(rows.shape[0], 1), _ROWS_AT_ONCE)
+        return np.concatenate([rows[start : start + _ROWS_AT_ONCE] @ weights for start in starts]) + self.intercepts
