@@ -17,6 +17,7 @@ from fedatlas.io.table import RawTable
 NO_HEADER = "If the file has no row of column names, give --no-header, and number its columns from 1."
 
 _SAMPLE = 1_000
+_FIGURE = re.compile(r"[-+]?\d[\d.,:/ T-]*")
 _TOTAL = r"(?i)^((grand|sub) ?)?(totals?|sum|summe|gesamt|合计|总计)\s*:?$"
 
 
@@ -31,17 +32,24 @@ def _looks_like_data(cells: Sequence[str], table: RawTable) -> bool:
 
 
 def is_data_in_place_of_names(table: RawTable) -> bool:
-    """Whether the row that was taken for the header has figures where its columns do, and is like them throughout."""
+    """Whether the row that was taken for the header is all figures, or has a value and the forms of its columns."""
     names = [re.sub(r" \(\d+\)$|^\(column \d+\)$", "", name) for name in table.columns]
-    has_figures = any(re.fullmatch(r"[-+\d][\d.,:/ T-]*", name) for name in names)
-    comes_again = any(name in table.sample(own, _SAMPLE).to_pylist() for name, own in zip(names, table.columns) if name)  # noqa: B905
-    return (has_figures or comes_again) and _looks_like_data(names, table) and not _counts_upwards(names)
+    figures = list(filter(_FIGURE.fullmatch, names))
+    if _number_their_columns(figures):
+        return False
+    columns = (table.sample(name, _SAMPLE).to_pylist() for name in table.columns)
+    is_like_a_value = figures or any(name and name in column for name, column in zip(names, columns, strict=True))
+    return len(figures) == len(names) or bool(is_like_a_value and _looks_like_data(names, table))
 
 
 def _counts_upwards(cells: Sequence[str]) -> bool:
-    """Whether three or more cells number their columns, as in 0, 1, 2 or 2019, 2020, 2021."""
     numbers = [int(cell) for cell in cells if cell.isascii() and cell.isdigit() and len(cell) < 5]
     return len(numbers) > 2 and numbers == list(range(numbers[0], numbers[0] + len(numbers)))
+
+
+def _number_their_columns(figures: Sequence[str]) -> bool:
+    """As 0, 1, 2 and 2019, 2020, 2021 do. A short run from 1 may well be an edge and its weight."""
+    return _counts_upwards(figures) and (figures[0] != "1" or len(figures) > 4)
 
 
 def _form(cell: str) -> str:
@@ -56,7 +64,7 @@ def with_rows_above(table: RawTable, rows: list[Header], has_header: bool) -> Ra
     if has_header and len(data) == 1 and _counts_upwards(data[0].names):
         data = []
     above = replace(table, lines=np.array([row.line for row in data]))
-    if has_header and data and is_data_in_place_of_names(table):
+    if has_header and data and (all(map(_FIGURE.fullmatch, table.columns)) or is_data_in_place_of_names(table)):
         names = f"the row that has the names given, {listed(table.columns, 4)}, looks like data"
         raise DataError(f"{table.path}, line {table.header_line}: {names}, and so do those above it. {NO_HEADER}")
     if data and table.row_by_row:

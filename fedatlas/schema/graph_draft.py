@@ -15,7 +15,7 @@ from fedatlas.features.pretrained import pretrained
 from fedatlas.features.profile import evenly
 from fedatlas.features.records import Records
 from fedatlas.features.summaries import end_of, summarise
-from fedatlas.io.cells import distinct, sample
+from fedatlas.io.cells import distinct, is_text, sample
 from fedatlas.io.faults import listed, quoted, raise_errors
 from fedatlas.io.spelling import fold
 from fedatlas.schema.columns import by_words, draft_column
@@ -170,7 +170,7 @@ def _with_end(time: EdgeTime | None, records: Records, people: People) -> EdgeTi
 
 def _says_undirected(parser: TableParser | None) -> bool:
     """Gephi exports a column that says so in every row."""
-    columns = parser.table.columns.values() if parser else ()
+    columns = filter(is_text, parser.table.stored.values()) if parser else ()
     return any(
         all({*map(fold, distinct(some)[0])} == {"undirected"} for some in (cells[:1], cells)) for cells in columns
     )

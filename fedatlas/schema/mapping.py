@@ -263,7 +263,7 @@ class SiteMapping(Document):
     nodes: NodeMapping | None = None
     edges: EdgeMapping | None = None
     labels: LabelMapping | None = omissible(None)
-    #: Times that name a zone are moved to this one. Those that name none are taken to be in it.
+    #: The site's clock. It gives the hour of the day, and the zone of times that name none.
     time_zone: str = "UTC"
 
     @model_validator(mode="after")

@@ -15,7 +15,7 @@ from fedatlas.io.faults import Fault, quoted
 from fedatlas.io.numbers import MARKS, Parsed, proven_mark
 from fedatlas.io.spelling import fold
 from fedatlas.io.table import RawTable, find_name, nearest_column
-from fedatlas.schema.columns import DATE, NUMBER, TYPES, ColumnType, missing_values, positions_in  # noqa: F401  moved
+from fedatlas.schema.columns import DATE, NUMBER, TYPES, ColumnType
 from fedatlas.schema.columns.date import Date
 from fedatlas.schema.definition import NODE_TYPE, Column, TimeType
 from fedatlas.schema.mapping import FileMapping
@@ -58,7 +58,8 @@ class TableParser:
 
     def within(self, node_type: str, column: str) -> "TableParser":
         """With the column blank in the rows of other types. It notes faults and formats where this one does."""
-        view, own = copy.copy(self), pc.if_else(self.rows_of(node_type), self.table.columns[column], "")
+        view, cells = copy.copy(self), self.table.stored[column]
+        own = pc.if_else(self.rows_of(node_type), cells, "" if is_text(cells) else pa.scalar(None, cells.type))
         view.table = self.table.changed({column: own})
         return view
 

@@ -33,7 +33,7 @@ _MEASURES = frozenset(
 
 
 class Number(Written):
-    name, ways, misfit = "number", MARKS, ("Not a number", "Correct it")
+    name, ways, misfit = "number", MARKS, ("Not a number", "Correct it or give it a value under `codes`")
 
     def infer(self, sample: Sample) -> Entry | None:
         is_figures = mostly_fit(sample.no_number) or _has_placeholders(sample)

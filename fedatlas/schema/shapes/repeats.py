@@ -88,8 +88,8 @@ def _ascends(ids: Cells) -> bool:
 
 def _content(table: RawTable) -> list[str]:
     """The columns by which two rows are compared, the most varied first. An export numbers its rows anew."""
-    own = [name for name in table.columns if not names.is_row_number(name)] or list(table.columns)
-    return sorted(own, key=lambda name: -len(pc.unique(text_of(table.stored[name][:1000]))))
+    own = [name for name in table.columns if not (names.is_row_number(name) or name.startswith("__index_level_"))]
+    return sorted(own or table.columns, key=lambda name: -len(pc.unique(text_of(table.stored[name][:1000]))))
 
 
 def _place_of_an_edge(table: RawTable, mapping: FileMapping) -> list[str]:

@@ -148,7 +148,11 @@ def test_rounded_links_of_a_database_stop_init(desk):
     assert "line 2, column 'account': A spreadsheet has rounded the id" in said
 
 
-@pytest.mark.parametrize("rows", ["3,4\n5,6\n1,2\n7,3\n", "1,2\n3,4\n5,6\n7,3\n"], ids=["later", "first"])
+@pytest.mark.parametrize(
+    "rows",
+    ["3,4\n5,6\n1,2\n7,3\n", "1,2\n3,4\n5,6\n7,3\n", "3,x\n1,2\n5,y\n7,z\n", "1,2,3\n3,4,1\n5,6,2\n7,3,1\n"],
+    ids=["later", "first", "among words", "with a weight"],
+)
 def test_a_row_that_equals_the_column_numbers_is_no_header(rows, desk):
     desk.write("n.csv", [["id", "y"], *([at, at % 2] for at in range(1, 8))])
     desk.write("e.csv", rows)
