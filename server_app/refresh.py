@@ -27,5 +27,6 @@ def refresh(settings: Settings, job: str, exchange: Exchange, roster: Roster, fo
     results.notes.append(
         f"Nothing was trained. The models in {run} now score with what crossed today, at {len(done)} sites."
     )
+    roster.say(results.notes[-1])
     close(federation, results, folder)
     return results

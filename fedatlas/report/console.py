@@ -11,7 +11,8 @@ from rich.text import Text
 from fedatlas.report import tables
 from fedatlas.storage.results import REPORT_FILE, Results
 
-MAX_SITE_ROWS = 40
+MAX_SITE_ROWS = 12
+_COLUMNS = ("Site", "Score", "Shared", "Chosen", "Alone", "Gain", "Popularity", "Repeats", "Noised score")
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -33,16 +34,23 @@ def print_table(console: Console, table: tables.Table) -> None:
 
 
 def print_results(console: Console, results: Results, folder: Path) -> None:
+    """One screen. The report has every site and column, and what the run chose."""
     table = tables.site_table(results)
-    lines = tables.facts(results)
-    if len(table.rows) > MAX_SITE_ROWS:
-        lines.insert(0, f"The table shows {MAX_SITE_ROWS} of {len(table.rows)} sites; the mean is over all.")
-    if any((folder / "sites" / site.name / REPORT_FILE).exists() for site in results.sites):
-        lines.append(f"Each site's own report and verdict: {folder / 'sites' / 'NAME' / REPORT_FILE}")
+    shown = [
+        index
+        for index, heading in enumerate(table.header)
+        if heading in _COLUMNS or (heading == "Group" and len({row[index] for row in table.rows}) > 1)
+    ]
+    header, footer, *rows = ([row[index] for index in shown] for row in (table.header, table.footer or [], *table.rows))
+    if len(rows) > MAX_SITE_ROWS:
+        rows[MAX_SITE_ROWS:] = [[f"and {len(rows) - MAX_SITE_ROWS:,} more"]]
+    lines = [tables.gain_sentence(results), tables.privacy_sentence(results)]
+    if left_out := len({failure.site for failure in results.failures}):
+        lines.append(f"{left_out} of the sites missed all or part of the run.")
     report = folder / REPORT_FILE
     lines.append(f"Report: {report}" if report.exists() else f"Results: {folder}")
     console.print()
     console.print(plain(tables.title(results)), style="bold", soft_wrap=True)
-    print_table(console, tables.Table(table.header, table.rows[:MAX_SITE_ROWS], table.footer))
-    for line in lines:
+    print_table(console, tables.Table(header, rows, footer))
+    for line in filter(None, lines):
         console.print(plain(line), soft_wrap=True)

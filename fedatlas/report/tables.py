@@ -197,6 +197,25 @@ def facts(results: Results) -> list[str]:
     return sentences
 
 
+def gain_sentence(results: Results) -> str:
+    """Empty if nothing was compared."""
+    if results.pooled_gain and not (results.pooled_gain.noised and gains(results)):
+        return pooled_sentence(results.pooled_gain, results.metric)
+    if not (found := gains(results).values()):
+        return ""
+    better = sum(gain > 0 for gain in found)
+    return (
+        f"Joining changed the mean test {metric_name(results.metric)} by {gain_text(mean_gain(results))}, "
+        f"and {better} of {len(found)} sites scored higher than alone."
+    )
+
+
+def privacy_sentence(results: Results) -> str:
+    first = privacy_sentences(results)[0]
+    is_simulated = results.privacy and results.scores_from == "simulation"
+    return f"{first[:-1]}; a simulation's scores and sites/ are outside that." if is_simulated else first
+
+
 def privacy_sentences(results: Results) -> list[str]:
     if results.privacy is None:
         sentences = [NO_GUARANTEE[results.unprotected or "off"]]

@@ -33,7 +33,7 @@ class Watcher:
 
 
 class ConsoleWatcher(Watcher):
-    """A live bar on a terminal or in a notebook. Elsewhere, as in Flower's log, a line for each tenth of the run."""
+    """A live bar on a terminal or in a notebook. Elsewhere, as in Flower's log, a line for each quarter of the run."""
 
     def __init__(self, console: Console | None = None, prefix: str = "") -> None:
         self._console, self._prefix = console or Console(), prefix
@@ -43,8 +43,12 @@ class ConsoleWatcher(Watcher):
             self._console = Console(force_jupyter=False, force_terminal=False)
         self._progress: Progress | None = None
         self._score, self._line_is_open = "", False
+        self._said: set[str] = set()
 
     def say(self, text: str) -> None:
+        if text in self._said:
+            return
+        self._said.add(text)
         self._end_line()
         for line in text.splitlines():
             self._console.print(plain(self._prefix + line), soft_wrap=True)
@@ -59,7 +63,7 @@ class ConsoleWatcher(Watcher):
             self._line_is_open = True
         elif self._console.is_terminal:
             self._move_bar(record.round, rounds, status)
-        elif record.round * 10 // rounds > (record.round - 1) * 10 // rounds:
+        elif record.round * 4 // rounds > (record.round - 1) * 4 // rounds:
             self._console.print(plain(line))
         if record.round == rounds:
             self.close()

@@ -14,7 +14,16 @@ def test_a_run_shows_progress_and_each_site_beside_its_score_alone(tmp_path, cap
     site = fedatlas.open_run(tmp_path).results.sites[0]
     row = next(line for line in shown.splitlines() if line.strip().startswith(site.name))
     assert f"{site.test:.3f}" in row and f"{site.alone:.3f}" in row
-    assert all(text in shown for text in ("round 4/4", "On cpu", str(tmp_path), "generated data", "Privacy was off"))
+    assert all(text in shown for text in ("round 4/4", str(tmp_path), "generated data", "Privacy was off"))
+
+
+def test_a_private_run_ends_in_one_screen_and_says_nothing_twice(tmp_path, capsys):
+    given = ["sites=3", "rounds=2", "dataset.accounts=200", "privacy=dp", "privacy.tuning_steps=2"]
+    assert main(["run", *given, f"output={tmp_path}"]) == 0
+    lines = [line for line in capsys.readouterr().out.splitlines() if line.strip(" ─")]
+    gain, privacy, report = lines[1 + next(at for at, line in enumerate(lines) if line.startswith(" Mean")) :]
+    assert "Joining changed" in gain and "ε = " in privacy and report == f"Report: {tmp_path / 'report.html'}"
+    assert len(set(lines)) == len(lines) <= 16
 
 
 def test_an_existing_run_is_never_overwritten(tmp_path, capsys):
