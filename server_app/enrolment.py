@@ -63,8 +63,6 @@ def enrol(
     asked = settings
     settings, fixed_rule = _without_what_needs_scores(settings, infos)
     notes = _announce_limits(settings, hellos, roster) + fixed_rule
-    for note in fixed_rule:
-        roster.say(note)
     if earlier:
         notes.append(f"This run trained on from job {settings.earlier_job}.")
         if settings.privacy.is_on:
@@ -100,7 +98,7 @@ def _announce_limits(settings: Settings, hellos: Mapping[str, Reply], roster: Ro
     """Say the limits of the privacy and of the data, and return those sentences for the results."""
     if settings.privacy.is_on and (unprotected := settings.privacy.unprotected):
         roster.say(NO_GUARANTEE[unprotected])
-    notes = [*run_notes(settings), *settings.dataset.notes(), *settings.form.notes]
+    notes = [*run_notes(settings), *settings.dataset.notes()]
     infos = list(roster.members.values())
     if settings.private_form and not (settings.refresh or settings.describe):
         # A simulation knows the true sizes.
@@ -109,7 +107,7 @@ def _announce_limits(settings: Settings, hellos: Mapping[str, Reply], roster: Ro
     notes += _site_notes(hellos)
     for note in notes:
         roster.say(note)
-    return notes
+    return [*notes, *settings.form.notes]
 
 
 def _site_notes(hellos: Mapping[str, Reply]) -> list[str]:
@@ -132,7 +130,7 @@ def announce_run(federation: Federation) -> None:
     by_device: dict[str, list[str]] = {}
     for site in federation.sites:
         by_device.setdefault(roster.members[site].device, []).append(site)
-    for device, sites in by_device.items():
+    for device, sites in by_device.items() if set(by_device) != {"cpu"} else ():
         roster.say(f"On {device}: {', '.join(sites) if len(sites) <= MAX_LISTED_SITES else f'{len(sites)} sites'}")
 
 

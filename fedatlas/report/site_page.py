@@ -1,5 +1,6 @@
 """A site's own report, in plain words. It stays at the site."""
 
+from fedatlas.report import plots
 from fedatlas.report.html import Section, page
 from fedatlas.report.site_verdict import (
     PREDICTIONS_FILE,
@@ -50,7 +51,9 @@ def site_page(verdict: Comparison) -> str:
     meanings = [meaning for name, meaning in _MEANINGS.items() if name in verdict.models]
     if verdict.example == "transaction":
         meanings = [_ON_A_LOG if meaning is _MEANINGS[Candidate.TREES] else meaning for meaning in meanings]
-    sections = [Section("Models", model_table(verdict), [*meanings, *reading_notes(verdict)])]
+    scores = {model_label(name): model.test for name, model in verdict.models.items() if model.test is not None}
+    chart = plots.bars("This site's models", f"test {metric_name(verdict.metric)}", scores)
+    sections = [Section("Scores", charts=[chart])]
     if verdict.differences:
         rule = (
             "Each difference is measured on the same resamples of the test set. The verdict also rests on the "
@@ -65,6 +68,7 @@ def site_page(verdict: Comparison) -> str:
         f"This page stays at the site. {VERDICT_FILE} holds its figures, and {PREDICTIONS_FILE} the scores behind "
         "them. Do not share those or model.safetensors: they are as sensitive as the data."
     )
+    sections.append(Section("Models", model_table(verdict), [*meanings, *reading_notes(verdict)]))
     sections.append(Section("Data", split_table(verdict), [*verdict.notes, files]))
     generated = ", generated data" if verdict.generated else ""
     title = f"Does joining help {verdict.site}? ({verdict.strategy} on {verdict.dataset}{generated})"
