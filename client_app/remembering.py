@@ -7,10 +7,10 @@ from fedatlas.data.labels import rare_count
 from fedatlas.datasets.recipe import Recipe
 from fedatlas.evaluation.comparison import Assessment
 from fedatlas.features.groups import feature_groups
-from fedatlas.features.profile import evenly
 from fedatlas.inference.memory import AlertRate, Memory, Review
 from fedatlas.inference.reasons import Typical
 from fedatlas.inference.review import Tested, drivers
+from fedatlas.io.cells import evenly
 from fedatlas.models.ensemble import Blend, Ensemble, Scorer
 from fedatlas.privacy.fine_print import fine_print
 from fedatlas.privacy.plan import planned_guarantee

@@ -25,9 +25,8 @@ from fedatlas.schema.scales import rounded
 from fedatlas.server_app.run_folder import fresh_name
 from fedatlas.settings.run import Settings
 from fedatlas.settings.tables import SCHEMA_FILE, TablesSettings
-from fedatlas.storage.cohort_sums import CohortSums
 from fedatlas.storage.files import write_atomically, write_new
-from fedatlas.storage.results import Results
+from fedatlas.storage.results import CohortSums, Results
 from fedatlas.storage.rows import data_frame
 
 PAGE_FILE, TABLE_FILE = "description.html", "description.csv"

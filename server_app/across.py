@@ -21,6 +21,7 @@ from fedatlas.protocol.messages import (
     SiteInfo,
 )
 from fedatlas.server_app.federation import Federation
+from fedatlas.settings.across import window_length
 from fedatlas.settings.run import Settings
 from fedatlas.storage.versioned import Stored
 
@@ -65,7 +66,7 @@ def periods_for(settings: Settings, infos: list[SiteInfo]) -> Periods | None:
 
 
 def _usual_length(calendar: Calendar, *, noised: bool) -> float:
-    seventh = calendar.window / 7
+    seventh = window_length(calendar.window, "short")
     fewest = math.ceil((calendar.as_of - calendar.since) / seventh / _MOST_PERIODS)
     return seventh * max(_NOISED_SEVENTHS if noised else _EXACT_SEVENTHS, fewest)
 

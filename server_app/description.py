@@ -15,8 +15,7 @@ from fedatlas.server_app.history import History
 from fedatlas.server_app.roster import Roster
 from fedatlas.server_app.run_folder import RunFolder
 from fedatlas.settings.run import Settings
-from fedatlas.storage.cohort_sums import CohortSums
-from fedatlas.storage.results import Results
+from fedatlas.storage.results import CohortSums, Results
 
 
 def describe(settings: Settings, job: str, exchange: Exchange, roster: Roster, folder: RunFolder) -> Results:

@@ -31,12 +31,12 @@ def register(subparsers: argparse._SubParsersAction) -> None:
 
 def relay(arguments: argparse.Namespace) -> int:
     quieten_flower()
-    from fedatlas.deploy.keys import pem_of, read_certificates, refuse_if_readable
+    from fedatlas.deploy.keys import pem_of, read_certificates, read_node_key, refuse_if_readable
     from fedatlas.deploy.layout import Server
     from fedatlas.deploy.metrics import serve_metrics
     from fedatlas.deploy.overview import certificates
     from fedatlas.deploy.relaying import Relay
-    from fedatlas.protocol.fleet import Fleet, read_node_key
+    from fedatlas.protocol.fleet import Fleet
     from fedatlas.protocol.proxies import proxy_for
     from fedatlas.protocol.sockets import answers
     from fedatlas.storage.overview import Overview, SiteState

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 from scipy import sparse
 
+from fedatlas.features.ranges import rows_in_ranges
 from fedatlas.settings.across import Source
 from fedatlas.settings.dataset import DataSpec
 from fedatlas.storage.files import Disk
@@ -147,9 +148,8 @@ class Graph:
     def members(self, chosen: np.ndarray) -> "Graph":
         """Return the chosen small graphs, in the order given."""
         assert self.sizes is not None
-        sizes = self.sizes[chosen]
-        shifts = (np.cumsum(self.sizes) - self.sizes)[chosen] - (np.cumsum(sizes) - sizes)
-        nodes = np.arange(sizes.sum()) + np.repeat(shifts, sizes)
+        sizes, ends = self.sizes[chosen], np.cumsum(self.sizes)[chosen]
+        nodes = rows_in_ranges(ends - sizes, ends)
         new_row = np.full(self.num_nodes, -1)
         new_row[nodes] = np.arange(len(nodes))
         edges = new_row[self.edges[:, new_row[self.edges[0]] >= 0]]

@@ -1,7 +1,6 @@
 """What goes to the control port on the coordinator's loopback: `flwr` commands, and the admission of keys."""
 
 import json
-import os
 import re
 import subprocess
 import time
@@ -21,7 +20,7 @@ from fedatlas.protocol.messages import SITE_NAME_PATTERN
 from fedatlas.protocol.sockets import answers
 from fedatlas.runtimes.environment import flower_environment
 from fedatlas.storage.files import write_atomically
-from fedatlas.storage.records import Records
+from fedatlas.storage.records import Records, flower_home
 from fedatlas.storage.signing import fingerprint
 
 if TYPE_CHECKING:
@@ -32,7 +31,7 @@ DATABASE_FILE = "superlink.db"
 
 
 def flower_config() -> Path:
-    return Path(os.environ.get("FLWR_HOME") or Path.home() / ".flwr") / "config.toml"
+    return flower_home() / "config.toml"
 
 
 def connections(path: Path | None = None) -> dict[str, Any]:

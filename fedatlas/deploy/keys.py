@@ -174,13 +174,16 @@ def make_node_key(folder: Path) -> bytes:
     return public
 
 
+def read_node_key(path: Path) -> ec.EllipticCurvePrivateKey:
+    with contextlib.suppress(ValueError, TypeError, UnsupportedAlgorithm):
+        if isinstance(key := serialization.load_ssh_private_key(read_small(path), None), ec.EllipticCurvePrivateKey):
+            return key
+    raise DataError(f"{path} is not a private key as `fedatlas site keygen` makes one. Move it away to make a new one.")
+
+
 def own_public_key(folder: Path) -> bytes:
     """Derive the public key from the private one, since that is what the relay uses."""
-    with contextlib.suppress(ValueError, TypeError, UnsupportedAlgorithm):
-        key = serialization.load_ssh_private_key(read_small(folder / NODE_KEY_FILE), None)
-        if isinstance(key, ec.EllipticCurvePrivateKey):
-            return _openssh(key.public_key())
-    raise DataError(f"{folder / NODE_KEY_FILE} is not a node key. Move it away to have a new one made.")
+    return _openssh(read_node_key(folder / NODE_KEY_FILE).public_key())
 
 
 def read_public_key(path: Path) -> bytes:

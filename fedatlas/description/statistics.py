@@ -8,7 +8,7 @@ import numpy as np
 
 from fedatlas.description.variables import MISSING, Category, FollowUp, Number, Variable, Variables
 from fedatlas.errors import RunError
-from fedatlas.storage.cohort_sums import CohortSums
+from fedatlas.storage.results import CohortSums
 
 #: Without noise, no count from 1 up to one less than this is shown.
 FEWEST_SHOWN = 11

@@ -10,7 +10,7 @@ from fedatlas.data.graph import SiteData
 from fedatlas.evaluation.blending import blend_weights, covariance_with_labels, error_products, own_intercepts
 from fedatlas.evaluation.folds import folds_of
 from fedatlas.evaluation.pooling import own_share_given, starting_weights
-from fedatlas.features.profile import evenly
+from fedatlas.io.cells import evenly
 from fedatlas.models.ensemble import Blend, Ensemble, Scorer
 from fedatlas.protocol.evidence import Evidence, ValidationSums
 from fedatlas.report.site_verdict import Candidate

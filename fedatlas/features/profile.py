@@ -15,7 +15,7 @@ from fedatlas.datasets.recipe import Recipe
 from fedatlas.features.database import Database, Table
 from fedatlas.features.records import Records
 from fedatlas.features.summaries import end_of
-from fedatlas.io.cells import Cells
+from fedatlas.io.cells import Cells, evenly
 from fedatlas.io.faults import quoted
 from fedatlas.io.spelling import fold
 from fedatlas.io.zones import local_clock
@@ -23,7 +23,6 @@ from fedatlas.schema.definition import NODE_TYPE, RELATION, Column, Schema
 from fedatlas.schema.mapping import FileMapping, SiteMapping
 from fedatlas.settings.base import StrictModel
 
-_SAMPLE = 20_000
 #: A gap is judged by the pace of so many rows beside it.
 _NEIGHBOURS = 20
 #: In weeks: how far beyond all others a stray time lies, and how far behind its neighbours in a sorted file.
@@ -203,11 +202,6 @@ def week_of(schema: Schema) -> float:
 
 def at_midnight(times: np.ndarray, zone: str) -> np.ndarray:
     return np.asarray(local_clock(times, zone) % 1 == 0)
-
-
-def evenly(count: int, most: int = _SAMPLE) -> np.ndarray:
-    """At most `most` of so many rows, the same every time."""
-    return np.arange(count) if count <= most else np.sort(np.random.default_rng(0).choice(count, most, replace=False))
 
 
 def _title(kind: str, name: str) -> str:

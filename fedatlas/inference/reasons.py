@@ -9,8 +9,8 @@ import numpy as np
 from fedatlas.data.graph import Graph
 from fedatlas.data.storage import dense
 from fedatlas.features.phrases import Cell, EvidenceQuery, FeatureGroup
-from fedatlas.features.profile import evenly
 from fedatlas.inference.occlusion import Occlusion
+from fedatlas.io.cells import evenly
 from fedatlas.io.faults import quoted
 from fedatlas.models.ensemble import Ensemble
 from fedatlas.settings.base import StrictModel

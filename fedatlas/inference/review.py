@@ -12,10 +12,10 @@ from fedatlas.data.labels import rare_count, strata
 from fedatlas.data.storage import dense
 from fedatlas.datasets.splits import show_time
 from fedatlas.features.phrases import Cell, FeatureGroup, unscaled
-from fedatlas.features.profile import evenly
 from fedatlas.inference.memory import Slice
 from fedatlas.inference.occlusion import Occlusion
 from fedatlas.inference.reasons import COUNTERPARTIES, Typical
+from fedatlas.io.cells import evenly
 from fedatlas.models.ensemble import Ensemble
 from fedatlas.tasks.base import Task
 

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import numpy as np
-from cryptography.exceptions import InvalidSignature
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.hashes import SHA256
@@ -16,6 +15,7 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from fedatlas.privacy.refusal import Refusal
 from fedatlas.protocol.messages import Cohort, JobKey, Peer
+from fedatlas.storage.signing import verifies
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class JobSecret:
         for name, peer in peers.items():
             if (identity := pinned(name)) is None:
                 raise Refusal("bad_cohort", f"{name} is not on the pinned roster.")
-            if not _verifies(identity, peer.key.signature, self.signed_text(name, peer.key.public)):
+            if not verifies(identity, peer.key.signature, self.signed_text(name, peer.key.public)):
                 raise Refusal(
                     "bad_cohort", f"{name} did not sign its key in the cohort, for this job and its settings."
                 )
@@ -106,12 +106,3 @@ def _agreed(secret: bytes, public: str) -> bytes:
     return X25519PrivateKey.from_private_bytes(secret).exchange(
         X25519PublicKey.from_public_bytes(bytes.fromhex(public))
     )
-
-
-@lru_cache(maxsize=2**12)
-def _verifies(identity: str, signature: str, text: bytes) -> bool:
-    try:
-        Ed25519PublicKey.from_public_bytes(bytes.fromhex(identity)).verify(bytes.fromhex(signature), text)
-    except InvalidSignature:
-        return False
-    return True

@@ -7,14 +7,11 @@ import functools
 import threading
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 from typing import Any
 from urllib.parse import SplitResult
 
 import grpc
-from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.serialization import load_ssh_private_key
 from flwr.app import Message
 from flwr.app.message import array as flower_arrays
 from flwr.app.message import remove_content_from_message
@@ -34,7 +31,7 @@ from flwr.supercore.inflatable import inflatable_utils as transfer
 from flwr.supercore.interceptors import RuntimeVersionClientInterceptor
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes, sign_message
 
-from fedatlas.errors import DataError, RunError
+from fedatlas.errors import RunError
 from fedatlas.protocol.proxies import without_password
 
 #: Flower takes a signed time from 5 s ahead of its own to 305 s behind. Signing the middle allows this much each way.
@@ -238,15 +235,3 @@ class Fleet:
             return UnreachableError(f"Cannot reach the coordinator at {self.server}{way}: {details}")
         known = FlowerError.from_json(details)
         return CallError(known.message, known.code) if known else CallError(f"{code.name}: {details}")
-
-
-def read_node_key(path: Path) -> ec.EllipticCurvePrivateKey:
-    try:
-        key = load_ssh_private_key(path.read_bytes(), None)
-    except OSError as error:
-        raise DataError(f"Cannot read the site's key {path}: {error.strerror}.") from None
-    except (ValueError, TypeError, UnsupportedAlgorithm):
-        key = None
-    if not isinstance(key, ec.EllipticCurvePrivateKey):
-        raise DataError(f"{path} is not a private key as `fedatlas site keygen` makes one.")
-    return key

@@ -1,8 +1,9 @@
-"""One self-contained page from tables, charts and sentences. Every value is escaped."""
+"""A self-contained page or a notebook's cell, from tables, charts and sentences. Every value is escaped."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from fedatlas.report.console import MAX_SITE_ROWS
 from fedatlas.report.plots import Chart
 from fedatlas.report.tables import Table
 
@@ -56,6 +57,24 @@ _PAGE = (
 </html>
 """
 )
+# The two classes keep a name with dollar signs from becoming a formula.
+_CELL = """<div class="tex2jax_ignore mathjax_ignore">
+<p><b>{{ title }}</b></p>
+<p>{{ lead }}</p>
+<table>
+<thead><tr>{% for text in table.header %}<th>{{ text }}</th>{% endfor %}</tr></thead>
+<tbody>
+{% for row in table.rows[:most] %}<tr>{% for text in row %}<td>{{ text }}</td>{% endfor %}</tr>
+{% endfor %}
+</tbody>
+<tfoot><tr>{% for text in table.footer or () %}<th>{{ text }}</th>{% endfor %}</tr></tfoot>
+</table>
+{% if table.rows | length > most %}<p>The table shows {{ most }} of {{ table.rows | length }} rows.</p>{% endif %}
+{% for chart in charts %}<img alt="{{ chart.title }}" src="{{ chart.source }}">{% endfor %}
+{% for sentence in sentences %}<p>{{ sentence }}</p>
+{% endfor %}
+</div>
+"""
 
 
 @dataclass(frozen=True)
@@ -74,3 +93,8 @@ def rendered(template: str, **values: object) -> str:
     from jinja2 import Environment
 
     return Environment(autoescape=True, trim_blocks=True).from_string(template).render(**values)
+
+
+def cell(title: str, lead: str, table: Table, sentences: Sequence[str], charts: Sequence[Chart]) -> str:
+    """Return HTML for a notebook's cell, which takes the notebook's style."""
+    return rendered(_CELL, title=title, lead=lead, table=table, most=MAX_SITE_ROWS, sentences=sentences, charts=charts)

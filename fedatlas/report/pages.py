@@ -6,8 +6,7 @@ from typing import NamedTuple, cast
 from fedatlas.privacy.fine_print import limits_of
 from fedatlas.protocol.messages import FinalMetrics
 from fedatlas.report import plots, tables
-from fedatlas.report.cell import cell
-from fedatlas.report.html import Section, page
+from fedatlas.report.html import Section, cell, page
 from fedatlas.report.site_verdict import ENOUGH_TO_JUDGE
 from fedatlas.report.summary import Group
 from fedatlas.settings.dataset import RankMetric

@@ -12,8 +12,7 @@ from scipy.stats import rankdata
 from fedatlas.datasets.tables import Cell
 from fedatlas.features.aggregates import Aggregator, TooManyRowsError
 from fedatlas.features.database import Database, Examples
-from fedatlas.features.profile import evenly
-from fedatlas.io.cells import cells_of
+from fedatlas.io.cells import cells_of, evenly
 from fedatlas.io.spelling import fold
 from fedatlas.schema import names
 from fedatlas.schema.columns import by_words, commonest_spellings, feature_names, widely_held

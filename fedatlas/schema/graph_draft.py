@@ -12,10 +12,9 @@ from fedatlas.datasets.tables import SiteTables
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.features.future import guarded
 from fedatlas.features.pretrained import pretrained
-from fedatlas.features.profile import evenly
 from fedatlas.features.records import Records
 from fedatlas.features.summaries import end_of, summarise
-from fedatlas.io.cells import distinct, is_text, sample
+from fedatlas.io.cells import distinct, evenly, is_text, sample
 from fedatlas.io.faults import listed, quoted, raise_errors
 from fedatlas.io.spelling import fold
 from fedatlas.schema.columns import by_words, draft_column

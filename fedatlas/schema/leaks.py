@@ -11,8 +11,8 @@ from fedatlas.data.labels import is_labelled
 from fedatlas.datasets.database import LinkedExamples
 from fedatlas.datasets.examples import SiteExamples
 from fedatlas.datasets.tables import SiteTables
-from fedatlas.features.profile import evenly
 from fedatlas.features.records import UNLABELLED, Records
+from fedatlas.io.cells import evenly
 from fedatlas.io.faults import Fault, listed, quoted
 from fedatlas.io.spelling import loosely, names_an_amount
 from fedatlas.schema.definition import NODE_TYPE, Column, Schema

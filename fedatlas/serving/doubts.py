@@ -9,10 +9,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 from fedatlas.datasets.keys import bare_ids
 from fedatlas.datasets.recipe import Recipe
 from fedatlas.features.phrases import duration, own_name
-from fedatlas.features.profile import ColumnProfile, Profile, at_midnight, evenly, week_of
+from fedatlas.features.profile import ColumnProfile, Profile, at_midnight, week_of
 from fedatlas.features.records import Records
 from fedatlas.features.summaries import end_of
 from fedatlas.inference.drift import FEWEST_VALUES, column_drift
+from fedatlas.io.cells import evenly
 from fedatlas.io.faults import quoted
 from fedatlas.serving.history import History
 from fedatlas.serving.reading import Row

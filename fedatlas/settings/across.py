@@ -16,6 +16,12 @@ Consent = Literal["sums", "scores", "summaries"]
 TableName = Literal["frauds", "counts"]
 #: At four bytes each, in one message.
 MAX_TABLE_CELLS = 2**26
+Span = Literal["short", "mid", "long"]
+
+
+def window_length(window: float, span: Span) -> float:
+    """Return the length of one of a log's three windows. They are 1, 7 and 30 days if the schema's `window` is 7."""
+    return {"short": window / 7, "mid": window, "long": window * 30 / 7}[span]
 
 
 class AcrossSettings(StrictModel):

@@ -16,6 +16,10 @@ from fedatlas.storage.versioned import Stored
 RECORDS_FOLDER, KIT_FLOWER_HOME = "records", "state/flower"
 
 
+def flower_home() -> Path:
+    return Path(os.environ.get("FLWR_HOME") or Path.home() / ".flwr")
+
+
 class _SigningKey(Stored):
     file_name = "signing.key"
 
@@ -23,8 +27,8 @@ class _SigningKey(Stored):
 
 
 class Records:
-    def __init__(self, flower_home: Path) -> None:
-        self.folder = flower_home / RECORDS_FOLDER
+    def __init__(self, home: Path) -> None:
+        self.folder = home / RECORDS_FOLDER
         self.journal, self.receipts = Journal(self.folder), ReceiptBook(self.folder)
         self._key_file = self.folder / _SigningKey.file_name
 
@@ -35,7 +39,7 @@ class Records:
     @classmethod
     def here(cls) -> Self | None:
         """Return the records of the SuperLink that started this process, if `fedatlas admit` has set them up."""
-        records = cls(Path(os.environ.get("FLWR_HOME") or Path.home() / ".flwr"))
+        records = cls(flower_home())
         return records if records.exist else None
 
     @property

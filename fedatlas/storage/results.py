@@ -152,6 +152,18 @@ class Results(Stored):
         )
 
 
+class CohortSums(Stored):
+    """What the server of a description keeps. The command makes its table of them, and deletes the file."""
+
+    file_name = "sums.json"
+
+    #: Over all the sites that answered.
+    pooled: list[float]
+    sites: int
+    #: Of the sites whose policies let their own figures be shown.
+    by_site: dict[str, list[float]]
+
+
 def config_text(settings: Settings, job: str) -> str:
     config = {"format_version": FORMAT_VERSION, "job": job, **settings.model_dump(mode="json")}
     return yaml.safe_dump(config, sort_keys=False, allow_unicode=True)

@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Annotated, Any
 
 from cryptography.exceptions import InvalidSignature
@@ -30,10 +31,15 @@ def sign(key: Ed25519PrivateKey, purpose: str, values: Mapping[str, Any]) -> dic
 def is_signed(purpose: str, values: Mapping[str, Any]) -> bool:
     """Whether the key that the values name has signed them. The caller must check whose key that is."""
     keyed = {name: value for name, value in values.items() if name != "signature"}
+    return verifies(str(values.get("key")), str(values.get("signature")), canonical([purpose, keyed]))
+
+
+@lru_cache(maxsize=2**12)
+def verifies(key: str, signature: str, text: bytes) -> bool:
+    """Whether the public `key` has signed `text`. The key and the signature are in hexadecimal."""
     try:
-        key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(values["key"]))
-        key.verify(bytes.fromhex(values["signature"]), canonical([purpose, keyed]))
-    except (InvalidSignature, KeyError, TypeError, ValueError):
+        Ed25519PublicKey.from_public_bytes(bytes.fromhex(key)).verify(bytes.fromhex(signature), text)
+    except (InvalidSignature, ValueError):
         return False
     return True
 

@@ -11,6 +11,7 @@ import pytest
 from flwr.app import Array, ArrayRecord, Message, Metadata, RecordDict
 from flwr.proto import fleet_pb2, fleet_pb2_grpc, heartbeat_pb2, message_pb2
 
+from fedatlas.deploy.keys import read_node_key
 from fedatlas.protocol import fleet
 from tests.consortium_support import does
 
@@ -64,7 +65,7 @@ def link(tmp_path):
     pair = ((tls / "server.key").read_bytes(), (tls / "server.crt").read_bytes())
     forwarder = Forwarder(server.add_secure_port("127.0.0.1:0", grpc.ssl_server_credentials([pair])))
     server.start()
-    key = fleet.read_node_key(tmp_path / "kits/sites/north/link/node.key")
+    key = read_node_key(tmp_path / "kits/sites/north/link/node.key")
     client = fleet.Fleet(f"127.0.0.1:{forwarder.listener.getsockname()[1]}", (tls / "ca.crt").read_bytes(), key, None)
     yield client, superlink, forwarder
     for one in (client, forwarder.listener, *forwarder.open):

@@ -14,9 +14,10 @@ import numpy as np
 from fedatlas.data.transactions import scales
 from fedatlas.data.transactions.lanes import Book
 from fedatlas.data.transactions.patterns import NO_SOURCE, PATTERNS, BookTrails, Patterns, chunks, cycle_phrase
-from fedatlas.data.transactions.transfers import SPANS, Horizon, Span, Transfers
+from fedatlas.data.transactions.transfers import SPANS, Horizon, Transfers
 from fedatlas.data.transactions.windows import Windows
 from fedatlas.features.phrases import EvidenceQuery, Phrase, duration, number, percent, whole
+from fedatlas.settings.across import Span
 
 __all__ = ["Horizon", "Transfers", "end_columns", "history_names", "history_phrases", "partner_counts", "write_history"]
 

@@ -14,6 +14,7 @@ from fedatlas.data.transactions import scales
 from fedatlas.data.transactions.lanes import Book
 from fedatlas.data.transactions.transfers import Horizon, Transfers
 from fedatlas.features.phrases import EvidenceQuery, Phrase, percent, whole
+from fedatlas.features.ranges import rows_in_ranges
 
 FAN = 8
 LONGEST_CHAIN = 8
@@ -81,9 +82,7 @@ class BookTrails:
 
     def followed(self, rows: np.ndarray, way: int) -> tuple[np.ndarray, np.ndarray]:
         first, stop = self._ranges[way].take(rows, axis=0).T
-        sizes = stop - first
-        positions = np.arange(sizes.sum()) + np.repeat(stop - np.cumsum(sizes), sizes)
-        return sizes, self._events[WAYS[way][1]].take(positions, axis=0).T
+        return stop - first, self._events[WAYS[way][1]].take(rows_in_ranges(first, stop), axis=0).T
 
 
 class Patterns:

@@ -1,11 +1,11 @@
 """A log as plain arrays, and how far back its inputs look."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
-Span = Literal["short", "mid", "long"]
+from fedatlas.settings.across import Span, window_length
+
 SPANS: tuple[Span, ...] = ("short", "mid", "long")
 
 
@@ -36,8 +36,7 @@ class Horizon:
     dated: bool = True  # times are days, and not steps
 
     def length(self, span: Span) -> float:
-        """1, 7 and 30 days for a window of 7."""
-        return {"short": self.window / 7, "mid": self.window, "long": self.window * 30 / 7}[span]
+        return window_length(self.window, span)
 
     @property
     def reach(self) -> float:

@@ -9,7 +9,8 @@ import numpy as np
 
 from fedatlas.data.transactions import scales
 from fedatlas.data.transactions.lanes import Lanes, running
-from fedatlas.data.transactions.transfers import Horizon, Span, Transfers
+from fedatlas.data.transactions.transfers import Horizon, Transfers
+from fedatlas.settings.across import Span
 
 #: Amounts are summed as whole steps of the unit, since a sum of floats depends on what was added before.
 _STEPS = 1 << 14

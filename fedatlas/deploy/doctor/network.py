@@ -15,11 +15,11 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from fedatlas.deploy import compose
 from fedatlas.deploy.doctor.verdicts import CautionError, NotCheckedError
-from fedatlas.deploy.keys import pem_of, read_certificates, refuse_if_readable
+from fedatlas.deploy.keys import pem_of, read_certificates, read_node_key, refuse_if_readable
 from fedatlas.deploy.layout import CERTIFICATE_FILE, Server
 from fedatlas.deploy.tls import KEY_FILE, shake_hands
 from fedatlas.errors import DataError, RunError
-from fedatlas.protocol.fleet import CLOCK_SECONDS, Fleet, read_node_key
+from fedatlas.protocol.fleet import CLOCK_SECONDS, Fleet
 from fedatlas.protocol.proxies import proxy_for, without_password
 
 WAIT_SECONDS, RENEW_DAYS = 10, 30

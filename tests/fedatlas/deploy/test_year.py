@@ -17,6 +17,7 @@ import fedatlas
 from benchmarks.consortium import Consortium
 from fedatlas.deploy import compose, keys, overview
 from fedatlas.deploy.doctor import examine
+from fedatlas.deploy.keys import read_node_key
 from fedatlas.deploy.local import local_services
 from fedatlas.protocol import fleet
 from fedatlas.protocol.flower_internals import NodeRegistry
@@ -279,7 +280,7 @@ def check_the_doctor(year, proxy, monkeypatch):
     assert proxy.asked == []
     assert "Connect by the name" in faults(kit, "other.invalid:9092")["TLS"]
     assert set(proxy.asked) == {"other.invalid:9092"}
-    server, key = "{}:{}".format(*proxy.target), fleet.read_node_key(kit / "link/node.key")
+    server, key = "{}:{}".format(*proxy.target), read_node_key(kit / "link/node.key")
     with contextlib.closing(
         fleet.Fleet(server, (kit / "link/ca.crt").read_bytes(), key, urlsplit(proxy.url))
     ) as tunnelled:
