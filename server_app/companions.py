@@ -16,7 +16,8 @@ _MOST_WEIGHTS = 2048
 
 def train_companions(given: Federation) -> Arrays:
     """Each one's last values. No site has joined `given`. One that does not fit the data, or fails, is left out."""
-    specs, trained = {info.spec for info in given.roster.members.values()}, {}
+    specs = {info.spec for info in given.roster.members.values()}
+    trained: Arrays = {}
     for name in given.settings.companions if len(specs) == 1 else ():
         (spec,) = specs
         inputs = spec.num_features if name == "linear" else input_count(spec)
@@ -37,5 +38,4 @@ def train_companions(given: Federation) -> Arrays:
     if trained:
         names = " and ".join(f"model={name}" for name in trained)
         given.notes.append(f"The sites also trained {names} together, and each weighs all that they share.")
-        given.roster.say(given.notes[-1])
     return trained

@@ -77,7 +77,7 @@ def _path(
     for penalty in penalties:
         weights, intercepts = np.zeros((rows.shape[1], outputs)), np.zeros(outputs)
         for at, (column, fit) in enumerate(zip(columns, fits, strict=True)):
-            known, fitted = ~np.isnan(column), [at]
+            known, fitted = ~np.isnan(column), np.array([at])
             values = np.unique(column[known])
             if target == "classification":
                 intercepts[:], fitted = _UNSEEN, values[1:] if len(values) == 2 else values

@@ -91,7 +91,7 @@ class Assessment:
             pooled_gain=self._pooled,
             gain=differences.get(self.baseline) if self.baseline else None,
             differences=[one for one in differences.values() if one.local != one.joint],
-            shared_gain=self._difference(Candidate.SHARED, twin) if has_twins else None,
+            shared_gain=self._difference(Candidate.SHARED, twin) if twin and has_twins else None,
             credits=self._credits() if measured else {},
             models=self._models,
             splits={"train": self._size(data.train), "val": self._size(data.val), "test": self._size(data.test)},

@@ -1,7 +1,7 @@
 """Folds for cross-validation, within a site and across sites."""
 
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -31,16 +31,12 @@ def left_out(data: SiteData) -> SiteData:
 
 
 def _all_for_testing(splits: Splits) -> Splits:
-    def joined(graph_of: Split, parts: list[Split]) -> Split:
-        arrays = {key: getattr(graph_of, key) for key in ("nodes", "labels", "times", "entities")}
-        return replace(
-            graph_of,
-            **{
-                key: np.concatenate([own[:0], *(getattr(part, key) for part in parts)])
-                for key, own in arrays.items()
-                if own is not None
-            },
-        )
+    def joined(like: Split, parts: list[Split]) -> Split:
+        arrays: dict[str, Any] = {}
+        for key in ("nodes", "labels", "times", "entities"):
+            if (own := getattr(like, key)) is not None:
+                arrays[key] = np.concatenate([own[:0], *(getattr(part, key) for part in parts)])
+        return replace(like, **arrays)
 
     tested = [split for split in (splits.train, splits.val, splits.test) if split.graph is splits.test.graph]
     return replace(splits, train=joined(splits.train, []), val=joined(splits.val, []), test=joined(splits.test, tested))

@@ -150,7 +150,8 @@ class Weighing:
         for outputs in (fitted.train, fitted.val, fitted.test):
             outputs[name] = blend.of(self._task, outputs.__getitem__)
         for fold in folds_of(self.data.val):
-            fitted.val[name][fold] = blend_on(~fold).of(self._task, lambda part, fold=fold: fitted.val[part][fold])
+            in_fold: Outputs = {part: fitted.val[part][fold] for part in parts}
+            fitted.val[name][fold] = blend_on(~fold).of(self._task, in_fold.__getitem__)
         return name
 
     def _shifted(self, outputs: Outputs, parts: Sequence[Candidate]) -> list[np.ndarray]:
