@@ -90,7 +90,7 @@ def _site(name: str, recipe: Recipe, records: Records, settings: TransactionsSet
         account_rows=released,
         site_warnings=tuple(warnings),
         border=_border(log, calendar, recipe, settings, place) if settings.across.sources else None,
-        profile=Profile.of(recipe, records),
+        profile=Profile.of(recipe, records) if records.database else None,  # generated records have no tables
         times_are_dates=records.times_are_dates,
     )
 

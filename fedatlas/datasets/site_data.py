@@ -83,7 +83,7 @@ def build_site(name: str, recipe: Recipe, records: Records, rule: SplitRule, set
         account_rows=rows,
         site_notes=tuple(warnings),
         border=_border(splits, views) if recipe.across.sources else None,
-        profile=Profile.of(recipe, records),
+        profile=Profile.of(recipe, records) if records.database else None,  # generated records have no tables
         times_are_dates=records.times_are_dates,
         scored=None if records.is_scored is None else np.flatnonzero(records.is_scored),
     )
