@@ -52,7 +52,7 @@ def scores(journal: Journal, task: str, job: Sequence[str], seed: int) -> dict[s
 
 def against_statsmodels(root: Path, scratch: Path) -> list[float]:
     """The largest differences of Cox's coefficients, and of their errors, under masks and on all rows."""
-    from statsmodels.duration.hazard_regression import PHReg
+    from statsmodels.duration.hazard_regression import PHReg  # type: ignore[import-untyped]
 
     table = patients(root, "survival")
     job = ["model=linear", "privacy.aggregation=secure", "compare_alone=false"]

@@ -142,3 +142,11 @@ def test_private_steps_do_not_swing_about_an_amount_that_the_inputs_nearly_give(
     inputs = rng.normal(size=(2000, 4)).astype(np.float32)
     state = fitted(solver, [Rows(inputs, inputs[:, :1] + rng.normal(0, 0.15, (2000, 1)), None)], 8, rng)
     assert slopes_and_errors(solver, state)[0] == pytest.approx([1, 0, 0, 0], abs=0.05)
+
+
+@pytest.mark.parametrize(("target", "outputs"), TARGETS)
+def test_a_private_site_with_no_rows_sends_zeros_and_noise_alone_gives_a_finite_model(target, outputs):
+    rng, solver = np.random.default_rng(0), private_solver(target, outputs)
+    rows = generated(rng, target, outputs, 0)._replace(owners=np.empty(0, int))
+    state = fitted(solver, [rows], 1, rng, 4)
+    assert not solver.contributions(state, rows).clipped_sum(1).any() and np.isfinite(state.values).all()

@@ -85,6 +85,15 @@ def test_a_log_is_fitted_at_real_sites_though_the_server_dies(tmp_path):
     assert pd.read_csv(sites[0] / "runs" / unbroken.results.job / "coefficients.csv").std_error.notna().all()
 
 
+def test_real_sites_get_their_coefficients_under_split_noise(tmp_path):
+    sites = card_banks(tmp_path, card_rows(count=1500, terminals=40), unit="transaction", colluders="half")
+    job = ("model=linear", "privacy=dp", "privacy.aggregation=secure", "compare_alone=false", "rounds=4")
+    results = log_run(tmp_path / "run", sites, *job, grid=RealGrid(sites)).results
+    tables = {(site / "runs" / results.job / "coefficients.csv").read_text() for site in sites}
+    assert not results.failures and 6 < results.privacy["epsilon"] <= 8
+    assert len(tables) == 1 and ",amount," in tables.pop()
+
+
 @pytest.mark.parametrize("privacy", [(), ("privacy=dp", "privacy.epsilon=50", "privacy.test_noise_seed=0")])
 def test_feddk_fits_a_model_for_each_group(tmp_path, privacy):
     graphs = [community_graph(seed, nodes=180, shift=seed % 2) for seed in range(4)]
