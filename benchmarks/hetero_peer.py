@@ -104,7 +104,11 @@ def measure(case: str, root: Path, job: Sequence[str], seed: int, scratch: Path)
     """On one split: the shared model's test accuracy through the typed options and through --tables, and the peer's."""
     name, train_share, val_share = CASES[case]
     tables = GENERATED[name](np.random.default_rng(seed)) if name in GENERATED else acm(root / name)
-    typed = {"sites": [init_site(tables, scratch / "typed")], "train_share": train_share, "val_share": val_share}
+    typed: dict[str, Any] = {
+        "sites": [init_site(tables, scratch / "typed")],
+        "train_share": train_share,
+        "val_share": val_share,
+    }
     site, (kind, labelled) = (
         load_site(TablesSettings.checked(typed), Place(0, 1, seed)),
         next(iter(tables.nodes.items())),
@@ -113,7 +117,7 @@ def measure(case: str, root: Path, job: Sequence[str], seed: int, scratch: Path)
     for part in ("train", "val", "test"):
         parts[_rows(tables, getattr(site, part))] = part
     with_parts = tables._replace(nodes=tables.nodes | {kind: labelled.assign(split=parts)})
-    database = {"sites": [init_site(with_parts, scratch / "database", "--split", f"{kind}.split")]}
+    database: dict[str, Any] = {"sites": [init_site(with_parts, scratch / "database", "--split", f"{kind}.split")]}
     scores = []
     for place, dataset in enumerate((typed, database)):
         dataset = {**dataset, "name": "tables", "metric": "accuracy"}

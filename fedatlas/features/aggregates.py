@@ -125,23 +125,19 @@ class Aggregator:
 
     def ranges(self, path: LinkPath, known: np.ndarray, own_only: bool) -> Ranges:
         """Of the rows that the path's last step widens to. `known` says from when each of them may be read."""
-        database, layout = self.database, self.database.layout
-        (examples, parents), targets = (
-            self._leaving(path[:-1], own_only),
-            database.targets[self.steps(path)[-1].link.name],
-        )
+        layout, targets = self.database.layout, self.database.targets[self.steps(path)[-1].link.name]
+        examples, parents = self._leaving(path[:-1], own_only)
         if not layout.passes_over_own_examples(path):
             timeline, times = Timeline(targets, known), self.times[examples]
-            spans = timeline.starts(parents), timeline.ends(parents, times)
-            return Ranges(
-                timeline.rows, examples, len(self.examples), *spans, lambda back: timeline.ends(parents, times - back)
-            )
+
+            def since(window: float) -> np.ndarray:
+                return timeline.ends(parents, times - window)
+
+            return Ranges(timeline.rows, examples, len(self.examples), timeline.starts(parents), since(0), since)
         # With no times the rows are sorted by person, and an example reads those before and after its own person's.
-        people = database.follow(np.arange(len(known)), layout.person or ())
-        timeline, own = (
-            Timeline(targets, np.where(known < np.inf, people, np.inf)),
-            people[self.examples.rows[examples]],
-        )
+        people = self.database.follow(np.arange(len(known)), layout.person or ())
+        timeline = Timeline(targets, np.where(known < np.inf, people, np.inf))
+        own = people[self.examples.rows[examples]]
         starts = np.column_stack([timeline.starts(parents), timeline.ends(parents, own)]).ravel()
         ends = np.column_stack([timeline.ends(parents, own - 1), timeline.starts(parents + 1)]).ravel()
         return Ranges(timeline.rows, examples.repeat(2), len(self.examples), starts, ends, lambda _: starts)
