@@ -77,15 +77,15 @@ def count_labels(labels: np.ndarray, *, is_classes: bool) -> str:
 
 def _minus_means_no(given: Mapping[str, Given], unlabelled: int | None) -> bool:
     """Among -1, 0 and +1, either of the first two may mean unknown, unless the masks leave out every -1."""
-    ys = [one for one in given.values() if one.y is not None]
-    values = {value for one in ys for value in np.unique(one.y).tolist() if value == value}
+    ys = [(y, size, parts) for y, size, parts in given.values() if y is not None]
+    values = {value for y, _, _ in ys for value in np.unique(y).tolist() if value == value}
     if unlabelled == -1 or not {-1, 1} <= values <= {-1, 0, 1}:
         return False
     if unlabelled == 0 or 0 not in values:
         return True
     if all(parts is not None and len(y) == size and not (y[parts != UNUSED] == -1).any() for y, size, parts in ys):
         return False
-    minus, zero, plus = (sum(int((one.y == value).sum()) for one in ys) for value in (-1, 0, 1))
+    minus, zero, plus = (sum(np.count_nonzero(y == value) for y, _, _ in ys) for value in (-1, 0, 1))
     raise DataError(
         f"y holds -1 ({minus:,} times), 0 ({zero:,}) and +1 ({plus:,}). If -1 is unknown and 0 is no, give "
         "dataset.unlabelled=-1. If 0 is unknown and -1 is no, give dataset.unlabelled=0."

@@ -61,7 +61,7 @@ class Date(Written):
 
     def parse(self, parser: Parser, source: str, column: Column) -> Parsed:
         parsed = super().parse(parser, source, column)
-        if parser.zone == "UTC":
+        if parser.zone == "UTC" or parsed.in_utc is None:
             return parsed
         local = instants(
             np.where(parsed.in_utc, np.nan, parsed.values), parser.zone, by_order=not parser.table.row_by_row

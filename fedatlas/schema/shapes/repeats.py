@@ -135,7 +135,7 @@ def _row_id(parser: Parser, hints: Hints) -> str | None:
 def _one_of_each(table: RawTable, mapping: FileMapping, key: str, rows: np.ndarray, groups: np.ndarray) -> RawTable:
     """Of the rows with one id, the fullest stays if the others agree with it wherever they are filled."""
     columns = {name: table.stored[name].take(rows) for name in _content(table)}
-    gaps = sum(blank(cells).astype(np.int16) for cells in columns.values())
+    gaps = np.sum([blank(cells) for cells in columns.values()], axis=0)
     order = np.lexsort((rows, {"first": rows, "last": -rows}.get(mapping.repeats or "", gaps), groups))
     chosen = order[np.searchsorted(groups[order], groups)]
     differs = {name: (codes != codes[chosen]) & ~blank(one) for name, one in columns.items() for codes in [_codes(one)]}
