@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedatlas.errors import DataError
-from fedatlas.io.cells import Cells, as_numpy, blank, cells_of, distinct
+from fedatlas.io.cells import Cells, as_numpy, blank, cells_of, distinct, is_text, joined
 from fedatlas.io.faults import Fault, listed, quoted
 from fedatlas.io.limits import MAX_TYPES
 from fedatlas.io.spelling import fold, loosely, words
@@ -27,17 +27,19 @@ def stacked(parts: Mapping[str, RawTable], keys: Mapping[str, Mapping[str, str]]
     own: dict[str, dict[str, Cells]] = {}
     names: list[str] = []
     for name, part in parts.items():
-        own[name] = {find_name(column, names) or column: cells for column, cells in part.columns.items()}
+        own[name] = {find_name(column, names) or column: cells for column, cells in part.stored.items()}
         own[name] |= {key: part.columns[part.require(column)] for key, column in keys[name].items()}
         own[name][kind] = _repeated(name, len(part))
         names = list(dict.fromkeys([*names, *own[name]]))
-    columns = {
-        column: pa.chunked_array(
-            [chunk for name, part in parts.items() for chunk in own[name].get(column, _repeated("", len(part))).chunks],
-            pa.string(),
-        )
-        for column in names
-    }
+
+    def whole(column: str) -> Cells:
+        """It keeps its stored type if all the parts that have it agree on one."""
+        first = next(one[column] for one in own.values() if column in one)
+        empty = pa.scalar("" if is_text(first) else None, first.type)
+        pieces = (own[name].get(column) or pa.chunked_array([pa.repeat(empty, len(parts[name]))]) for name in parts)
+        return joined([chunk for piece in pieces for chunk in piece.chunks])
+
+    columns = {column: whole(column) for column in names}
     return replace(
         # The one whose numbers are most open to doubt stands for them all.
         max(parts.values(), key=lambda part: (part.separator is not None, part.separator != ",")),
@@ -55,7 +57,7 @@ def with_types(tables: Mapping[str, RawTable], mapping: SiteMapping) -> dict[str
         nodes, column = tables["nodes"], tables["nodes"].require(mapping.nodes.id[0])
         types, own = _node_types(nodes, mapping.nodes), _ids(nodes, column, mapping.nodes)
         untyped = nodes.fault(column, blank(types), "The type of {} is blank.", "Fill it in.")
-        typed["nodes"] = _changed(nodes, {column: _prefixed(types, own), NODE_TYPE: types}, untyped)
+        typed["nodes"] = nodes.changed({column: _prefixed(types, own), NODE_TYPE: types}, untyped)
         ids = _by_type(own, types)
     if mapping.edges:
         typed["edges"] = _typed_edges(tables["edges"], mapping.edges, ids)
@@ -120,18 +122,18 @@ def _typed_edges(table: RawTable, mapping: EdgeMapping, ids: Ids) -> RawTable:
         faults += table.fault(column, blank(relations), "The relation is blank.", remedy, is_error=False)
     if relations is None:
         relations = pc.if_else(blank(types[0]) | blank(types[1]), "", pc.binary_join_element_wise(*types, "-"))
-    return _changed(table, columns | {RELATION: relations}, faults)
+    return table.changed(columns | {RELATION: relations}, faults)
 
 
 def _typed_labels(table: RawTable, mapping: NodeMapping, ids: Ids, type_column: str | None) -> RawTable:
     column = table.require(mapping.id[0])
     own = _ids(table, column, mapping)
     if stated := table.find(type_column or NODE_TYPE):
-        return _changed(table, {column: _prefixed(_folded(table.columns[stated], {}), own)}, [])
+        return table.changed({column: _prefixed(_folded(table.columns[stated], {}), own)}, [])
     found, is_open = _types_of(own, ids)
     remedy = "Put the labels in the table of their own type."
     faults = _questions(table.fault(column, is_open, "Nodes of several types have the id {}.", remedy))
-    return _changed(table, {column: _prefixed(found, own)}, faults)
+    return table.changed({column: _prefixed(found, own)}, faults)
 
 
 def _node_types(table: RawTable, mapping: NodeMapping) -> Cells:
@@ -184,10 +186,6 @@ def _prefixed(types: Cells, ids: Cells) -> Cells:
 
 def _repeated(text: str, count: int) -> Cells:
     return pa.chunked_array([pa.repeat(text, count)], pa.string())
-
-
-def _changed(table: RawTable, columns: Mapping[str, Cells], faults: list[Fault]) -> RawTable:
-    return replace(table, columns={**table.columns, **columns}, warnings=(*table.warnings, *faults))
 
 
 def _questions(faults: list[Fault]) -> list[Fault]:

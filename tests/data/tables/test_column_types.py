@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
-from fedatlas.datasets.opening import read_folder
+from fedatlas.datasets.opening import open_tables, read_folder
 from fedatlas.errors import DataError
 from fedatlas.io import table as raw
 from fedatlas.io.limits import MAX_CELL_CHARACTERS
@@ -99,6 +99,18 @@ def test_stored_types_are_read_without_becoming_text(desk, monkeypatch):
     )
     np.testing.assert_array_equal(read.values["flag"], np.array(columns["flag"], float)[rows])
     np.testing.assert_array_equal(read.values["on"], 19723 + rows % 28)
+
+
+def test_a_typed_graph_keeps_the_types_of_its_files(desk):
+    parquet.write_table(
+        pa.table({"id": ["a", "b", "c"], "y": [0, 1, 0], "x": [0.5, 1.5, None]}), desk.folder / "p.parquet"
+    )
+    desk.write("d.csv", "id,dose\nd1,2.5\nd2,3.5\n")
+    desk.init(keys="--nodes patient=p.parquet --nodes drug=d.csv --id id --label y")
+    schema, mapping = read_folder(desk.folder / "site")
+    assert open_tables(desk.folder / "site", mapping).nodes.table.stored["x"].type == pa.float64()
+    found = {one.plain_name: desk.values(one.name) for one in schema.columns if one.type == "number"}
+    assert found == {"dose": [2.5, 3.5, None, None, None], "x": [None, None, 0.5, 1.5, None]}
 
 
 def test_a_database_keeps_its_types_and_a_mixed_column_is_text(tmp_path):
