@@ -63,7 +63,7 @@ class FileStore:
         return reply
 
     def _probe_once(self, request: Request, answer: Callable[[Request], Reply]) -> Reply:
-        """A throwaway round leaves the state alone, and its number recurs with other models."""
+        """Answer a throwaway round. It leaves the state alone, and its stored reply is found by the request's hash."""
         work = {"header": request.header.model_dump_json(exclude={"held"}), "arrays": request.arrays}
         path, asked = self._path.with_name(PROBE_FILE), hashlib.sha256(pack(work)).hexdigest()
         with contextlib.suppress(DamagedError):

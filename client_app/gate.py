@@ -41,7 +41,7 @@ _last_logged = [""]
 
 
 def release(reply: Reply, context: PrivacyContext, *, resent: bool = False) -> Reply:
-    """`resent` is for a stored reply that has passed here before, and was charged then."""
+    """Check and charge a reply. `resent` marks a stored one, which was charged when it first passed."""
     kind = context.header.type
     allowed = {"info", "terms"} if kind is RequestType.HELLO else set()
     allowed |= {"key"} if kind is RequestType.JOIN else set()
@@ -95,7 +95,7 @@ def watching(context: PrivacyContext) -> Iterator[None]:
 
 
 def guarded(answer: Callable[[], Reply], *, simulated: bool) -> Reply:
-    """Flower would send an exception's text to the server, and that can quote data. Only a simulation sends it."""
+    """Turn an exception into a failure's code. Its text may quote data, so only a simulation sends that."""
     try:
         return answer()
     except Exception as error:

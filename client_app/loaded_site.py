@@ -47,7 +47,7 @@ class LoadedSite:
     heard: bytes = b""
 
     def take_in(self, store: Store) -> None:
-        """Any worker may have to load the site again, and the store alone knows what has crossed."""
+        """Apply what has crossed from the other sites, if the store has something newer than the loaded data."""
         stored = store.get(RECEIVED_KEY) if self.data.border else {}
         if self.data.border and stored and stored["digest"].tobytes() != self.heard:
             self.learner, self.heard = None, stored["digest"].tobytes()

@@ -39,7 +39,7 @@ def note_round(store: Store, request: Request, reply: Reply) -> Reply:
 
 
 def keep_outcome(folder: Path, store: Store, request: Request, reply: Reply, name: str) -> None:
-    """It only copies from the store, so a repeated request writes the files again if a crash cut them short."""
+    """Copy the job's status and files from the store. A repeated request rewrites any that a crash cut short."""
     header = request.header
     if header.type is RequestType.HELLO or header.scratch:
         return

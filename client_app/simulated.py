@@ -43,7 +43,7 @@ def answer_simulated(index: int, store: ContextStore, request: Request, disk: Di
 
 
 def files_needed(index: int, store: ContextStore, request: Request) -> list[Path]:
-    """Every path that answering may pass to its `disk`."""
+    """Return every path that answering the request may pass to its `disk`."""
     header, settings = request.header, _settings(store, request)
     if settings is None or header.type in (RequestType.SAVE, RequestType.RESTORE):
         return []

@@ -24,7 +24,10 @@ class SiteCache(threading.local):
         return self._sites.get(key, (None, 0))[0]
 
     def keep(self, key: Hashable, site: "LoadedSite", budget: float) -> None:
-        """The newest go first. Sites come round in turn, so dropping the oldest would drop each just before its use."""
+        """Cache a site, and drop the newest others if over budget.
+
+        The oldest would be needed next, as sites take turns.
+        """
         size = site.size_in_bytes()
         self._size += size - self._sites.get(key, (None, 0))[1]
         self._sites[key] = site, size

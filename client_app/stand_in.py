@@ -29,7 +29,7 @@ def log_hidden(error: Exception) -> None:
 
 
 def without_rows(data: SiteData) -> SiteData:
-    """A link site keeps its own terms, since its stored state has an embedding for each."""
+    """Return the site's data with no rows. A link site keeps its own terms, since its state embeds each."""
     split, rows = _empty_split(data.train), data.account_rows
     return SiteData(
         data.name,
@@ -58,7 +58,7 @@ def _empty_split(split: Split) -> Split:
 
 
 def _empty_graph(graph: Graph) -> Graph:
-    """It has one blank node, as not every model can read a graph with none."""
+    """Return a graph of one blank node, since not every model can read a graph with none."""
     return Graph(
         np.zeros((1, graph.features.shape[1]), np.float32),
         np.empty((2, 0), np.int64),

@@ -74,7 +74,7 @@ def _plan_run(
     base: RunRequest, choices: list[Choice], swept: set[str]
 ) -> tuple[PlannedRun, dict[str, UnknownKeyError]]:
     """The run without the keys that its strategy, model or dataset lacks, and the errors that those would give."""
-    lacking = {}
+    lacking: dict[str, UnknownKeyError] = {}
     while True:
         texts = tuple(choice for choice in choices if isinstance(choice, str))
         request = replace(base, overrides=texts, values=dict(one for one in choices if isinstance(one, tuple)))

@@ -24,7 +24,7 @@ class Adam:
 
     @classmethod
     def starting(cls, values: Tensor, stored: Mapping[str, np.ndarray] | None = None) -> Self:
-        """Fresh state for `values`, or the state that `to_arrays` gave."""
+        """Return fresh state for `values`, or the state that `to_arrays` gave."""
         if not len(values):
             return cls(values, values)
         if not stored:

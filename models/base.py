@@ -54,7 +54,7 @@ class Declaring(nn.Module):
         self._declarations[name] = Declaration(role, decays)
 
     def declared_parameters(self) -> Iterator[tuple[str, nn.Parameter, Declaration]]:
-        """All but the frozen ones."""
+        """Yield each parameter that is not frozen, with its name and its declaration."""
         declarations = {
             f"{path}.{name}".lstrip("."): declaration
             for path, module in self.named_modules()
@@ -74,11 +74,11 @@ class Network(Declaring):
         raise NotImplementedError
 
     def edgeless_part(self) -> "Network":
-        """What of the network can learn when every node's only neighbour is itself."""
+        """Return the part of the network that can learn when every node's only neighbour is itself."""
         return self
 
     def personal_figures(self) -> dict[str, float]:
-        """What a site's report says of its personal parameters."""
+        """Return figures about the personal parameters, for the site's report."""
         return {}
 
 
@@ -125,7 +125,7 @@ def glorot(inputs: int, outputs: int, generator: torch.Generator, parts: int = 1
 
 
 def first_rows(rows: Tensor, count: int) -> Tensor:
-    """In a sampled batch a layer gives fewer rows than it reads, and they are the first ones."""
+    """Return the first `count` rows, which in a sampled batch are the ones that a layer gives an output for."""
     return rows if len(rows) == count else rows[:count]
 
 

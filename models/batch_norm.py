@@ -29,7 +29,7 @@ class BatchNorm(Declaring):
 
 
 def batch_norms(network: Network) -> list[Any]:
-    """Ours and torch's."""
+    """Return the network's batch normalisation layers, both ours and torch's."""
     return [
         one for one in network.modules() if isinstance(one, BatchNorm) or getattr(one, "track_running_stats", False)
     ]
@@ -37,7 +37,7 @@ def batch_norms(network: Network) -> list[Any]:
 
 @torch.no_grad()
 def recalibrate(network: Network, batches: Sequence[Any], rng: StepRng) -> None:
-    """Take the figures afresh. Those from local steps do not fit a model that the server has moved since."""
+    """Recompute the running means and variances, which no longer fit once the server has moved the model."""
     momenta = {norm: norm.momentum for norm in batch_norms(network)}
     for count, batch in enumerate(batches, 1):
         for norm in momenta:

@@ -21,7 +21,7 @@ class AsyncLoop(RoundLoop):
         self._latest: dict[str, Update] = {}
 
     def _sample(self, round_number: int) -> list[str]:
-        """Idle sites, as many as bring those at work up to `fraction`."""
+        """Draw as many idle sites as bring those at work up to `fraction`."""
         reachable, idle = self.exchange.idle(), []
         for site in self.federation.trainers:
             if site not in self._at_work and site in reachable:
@@ -46,7 +46,7 @@ class AsyncLoop(RoundLoop):
         return scores
 
     def _counted(self, round_number: int, updates: list[Update]) -> list[Update]:
-        """A site that is still at work counts with its last update. Else the model would forget the slow sites."""
+        """Return the updates of a round. A site still at work counts with its last, so slow sites are not forgotten."""
         fresh = {update.site: update for update in updates}
         self._latest = {site: one for site, one in self._latest.items() if site in self._at_work} | fresh
         counted = [self._latest[site] for site in self.federation.sites if site in self._latest]

@@ -94,7 +94,7 @@ class Federation:
         roster.require_quorum(roster.members, self.settings.quorum, "at the start")
 
     def take_in(self, sites: Iterable[str], *, founding: bool = False) -> None:
-        """A founder's refusal stops a run that has no quorum without it. A later site's only keeps that site out."""
+        """Have the sites join. A founder's refusal may stop the run, and a later site's only keeps that site out."""
         settings = self.settings.model_dump(mode="json")
         header = RequestHeader(type=RequestType.JOIN, job=self.job, settings=settings, trial=self.trial)
         requests = dict.fromkeys(sites, Request(header, self.welcome_arrays))

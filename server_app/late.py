@@ -18,7 +18,7 @@ from fedatlas.storage.results import Results
 def serve_late_sites(
     settings: Settings, job: str, run: Path, exchange: Exchange, roster: Roster, folder: RunFolder
 ) -> Results:
-    """They are new sites, and those that were away when the run ended. A new one gets its group's last model."""
+    """Give a model to new sites, and to those that were away at the end. A new one gets its group's last."""
     final = Checkpoints(run).final()
     federation = Federation.restored(final, settings, job, exchange, roster)
     history = History(lambda record: None, exchange.clock.monotonic)

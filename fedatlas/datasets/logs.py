@@ -22,6 +22,7 @@ from fedatlas.features.records import UNLABELLED, Records
 from fedatlas.features.summaries import end_of
 from fedatlas.protocol.messages import Calendar
 from fedatlas.schema.definition import EdgeTime, stated_time
+from fedatlas.settings.across import window_length
 from fedatlas.settings.tables import TransactionsSettings
 from fedatlas.storage.audit import digest_of
 
@@ -97,7 +98,7 @@ def _site(name: str, recipe: Recipe, records: Records, settings: TransactionsSet
 
 def calendar_of(time: EdgeTime, times: np.ndarray, settings: TransactionsSettings) -> tuple[Calendar, list[str]]:
     """The schema's dates. Unless privacy needs them public, they give way to an export that has moved on."""
-    step, warnings = time.window / 7, []
+    step, warnings = window_length(time.window, "short"), []
     as_of = Clock(time.type).setting(settings.as_of, "dataset.as_of")
     since, end = (math.nan if text is None else stated_time(text, time.type) for text in (time.since, time.as_of))
     first, last = (-end_of(-times), end_of(times)) if len(times) else (since, end)

@@ -25,7 +25,7 @@ class _Limit(NamedTuple):
 
 
 def lifetime_epsilon(releases: Iterable[Gaussian], policy: Policy) -> float:
-    """Later runs are chosen after seeing earlier ones, so the method must be fixed beforehand, by the policy.
+    """Return the ε of all runs by the policy's own method. It is fixed beforehand, since runs are adaptive.
 
     A Rényi filter (Feldman and Zrnic 2021) and a Gaussian one (Smith and Thakurta 2022) both allow for that.
     """
@@ -57,7 +57,7 @@ def spent(entries: Entries, policy: Policy) -> float:
 
 
 def claim_holds(entries: Entries, unit: Unit) -> bool:
-    """A release under a weaker unit, or with no guarantee, ends the claim: its ε is infinite."""
+    """Whether ε is finite for `unit`. A release under a weaker unit, or with no guarantee, makes it infinite."""
     if any(opening.unprotected for opening in entries.openings.values()):
         return False
     return all(one.charge is not None and math.isfinite(one.charge.reach(unit)) for one in entries.releases())
@@ -75,7 +75,7 @@ def retrains_left(entries: Entries, plan: Plan, policy: Policy, sites: int) -> i
 
 
 def check_opening(entries: Entries, opening: Opening, policy: Policy | None, sites: int) -> None:
-    """The whole of what the job has yet to release must fit. A job that is resumed must keep its plan."""
+    """Refuse a job unless all that it has yet to release fits. A resumed job must keep its plan."""
     if policy and entries.dataset != policy.dataset:
         raise Refusal("bad_ledger", f"The ledger is of '{entries.dataset}', but the policy is of '{policy.dataset}'.")
     _check_same_terms(entries.openings.get(opening.job, opening), opening)
@@ -139,7 +139,7 @@ def _check_same_terms(recorded: Opening, asked: Opening) -> None:
 
 
 def _terms(opening: Opening) -> object:
-    """All but the noise, since a job that began before ledger format 4 goes on with more of it."""
+    """Return a job's terms without its noise, since a job that began before ledger format 4 goes on with more."""
     plan = opening.plan
     return opening.unprotected, plan and plan.model_dump(
         exclude={"covers_changes": True, "allowances": {"__all__": {"noise"}}}
@@ -147,7 +147,7 @@ def _terms(opening: Opening) -> object:
 
 
 def policy_can_be_kept(entries: Entries, policy: Policy) -> bool:
-    """A policy promises its lifetime ε for the weakest thing that it allows."""
+    """Whether the ledger still supports a finite ε for the weakest unit that the policy allows."""
     return bool(policy.unprotected) or claim_holds(entries, bound_unit(entries.charges(), policy))
 
 

@@ -128,7 +128,7 @@ class Entries:
 
 
 def charges_of(releases: Iterable[Release]) -> list[Charge]:
-    """A transaction is in one period, so like tables cost only as often as any one time has been in them."""
+    """Return the releases' charges. A transaction is in one period, so like tables add up only where they overlap."""
     charges, tables = [], dict[object, list[tuple[Charge, tuple[float, float]]]]()
     for release in releases:
         if (charge := release.charge) and release.span:
@@ -147,7 +147,7 @@ class Ledger:
         self.path = path
 
     def create(self, dataset: str) -> None:
-        """An existing ledger is never replaced, even a damaged one."""
+        """Start an empty ledger. An existing one is never replaced, even if it is damaged."""
         with self._locked(create=True):
             if self.path.exists():
                 raise ConfigError(f"{self.path} already exists. A ledger is never replaced.")
@@ -240,7 +240,7 @@ def _seal(body: bytes) -> bytes:
 
 
 def _sync_folder(folder: Path) -> None:
-    """A rename is safe from a power cut only once its folder is synced. Windows has no such call."""
+    """Sync a folder, so that a rename in it survives a power cut. Windows has no such call."""
     if os.name == "posix":
         descriptor = os.open(folder, os.O_RDONLY)
         try:

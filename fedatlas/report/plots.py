@@ -43,7 +43,7 @@ class Chart:
 
 @contextmanager
 def drawing(chart: Chart) -> Iterator["Axes"]:
-    """Axes to draw on. When the block ends, the picture is in `chart.source`."""
+    """Yield axes to draw on. When the block ends, the picture is in `chart.source`."""
     import matplotlib
     from matplotlib.figure import Figure
 
@@ -57,7 +57,7 @@ def drawing(chart: Chart) -> Iterator["Axes"]:
 
 
 def legend(axes: "Axes", labels: Sequence[str] | None = None) -> None:
-    """Under the axes, where it covers no curve. The figure grows by its rows. `labels` are those of all lines."""
+    """Draw a legend under the axes, and enlarge the figure by its rows. `labels` are those of all lines."""
     lines, labels = (list(axes.lines), list(labels)) if labels else axes.get_legend_handles_labels()
     labels = [textwrap.fill(label, _LEGEND_CHARACTERS) for label in labels]
     columns = max(1, _LEGEND_CHARACTERS // (max(map(len, labels), default=0) + _SAMPLE_CHARACTERS))

@@ -57,7 +57,7 @@ class Group:
 
     @property
     def data(self) -> Hashable:
-        """Scores rank groups only where this is equal."""
+        """A key for the group's data. Scores can be compared only between groups with the same key."""
         dataset = {key: value for key, value in self.settings.items() if key.startswith("dataset.")}
         return repr(dataset), self.first.metric, len(self.first.sites)
 
@@ -79,7 +79,7 @@ class Group:
         return ", ".join(words) or str(self.settings["strategy.name"])
 
     def by_seed(self, score: str) -> dict[int, float]:
-        """Runs that repeat a seed count as one, with their mean."""
+        """Return the score of each seed. Runs that repeat a seed count as one, with their mean."""
         scored = [(run.seed, value) for run in self.runs.values() if (value := _SCORES[score](run)) is not None]
         return {seed: float(np.mean([v for _, v in same])) for seed, same in _by(scored, lambda one: one[0]).items()}
 
@@ -88,7 +88,7 @@ class Group:
 
 
 def flat_settings(values: Mapping[str, Any]) -> dict[str, Any]:
-    """What a run was asked to train, by dotted key, without its seed and the keys that say where it ran."""
+    """Return what a run was asked to train, by dotted key, without its seed and where it ran."""
 
     def leaves(prefix: str, section: Mapping[str, Any]) -> Iterable[tuple[str, Any]]:
         for key, value in section.items():
@@ -111,7 +111,7 @@ def _without_scratch(value: Any) -> Any:
 def grouped(
     runs: Mapping[str, tuple[dict[str, Any], Results]], baseline: str | None = None, swept: Sequence[str] = ()
 ) -> list[Group]:
-    """`runs` has each run's flat settings and results. The keys in `swept` are preferred for the groups' names."""
+    """Group runs, given as flat settings and results, by their settings. Keys in `swept` lead the groups' names."""
     same = _by(runs, lambda label: repr(sorted(runs[label][0].items())))
     groups = [Group(runs[labels[0]][0], {label: runs[label][1] for label in labels}) for labels in same.values()]
     keys = dict.fromkeys([*swept, *_LEADING_KEYS, *(key for group in groups for key in group.settings)])
@@ -151,7 +151,7 @@ def _word(key: str, value: Any) -> str:
 
 
 def _mark_best(block: list[Group]) -> None:
-    """On the seeds that all groups share, since the seed decides the split."""
+    """Mark the group with the best validation score on the seeds that all share, since a seed decides the split."""
     scores = [group.by_seed("validation") for group in block]
     if len(block) > 1 and all(scores):
         shared = set.intersection(*map(set, scores))
@@ -172,7 +172,7 @@ def check_baseline(baseline: str, settings: Sequence[Mapping[str, Any]]) -> None
 
 
 def _pair(block: list[Group], baselines: list[Group]) -> None:
-    """Of several groups that the baseline names, each other group is paired with the one most like it."""
+    """Set each group's difference from the baseline. Of several baselines, the one most like it is taken."""
     for group in block if baselines else ():
         if group not in baselines:
             nearest = max(baselines, key=lambda other: len(other.label.items() & group.label.items()))
@@ -246,7 +246,7 @@ def summary_table(groups: Sequence[Group], baseline: str | None) -> tables.Table
 
 
 def summary_note(groups: Sequence[Group]) -> str:
-    """How to read the table."""
+    """Return the sentences that say how to read the table."""
     runs = [run for group in groups for run in group.runs.values()]
     sentences = ["Each figure is a mean over sites, given as its mean and standard deviation over seeds."]
     if any(group.is_best for group in groups):

@@ -93,7 +93,7 @@ class DeployedExchange(Exchange):
     def ask(
         self, requests: Mapping[str, Request], quorum: float = 0, voters: Iterable[str] | None = None
     ) -> dict[str, Reply]:
-        """A real site keeps its files and its state, so the requests for those are dropped."""
+        """Ask the sites. Requests for a site's files or state are dropped, since a real site keeps those itself."""
         allowed = {site: one for site, one in requests.items() if one.header.type not in SIMULATION_REQUESTS}
         return super().ask(allowed, quorum, voters)
 

@@ -17,14 +17,14 @@ Scorer = Callable[[Graph], np.ndarray]
 
 
 class Holding(ABC):
-    """Records, and the graph that is made of them."""
+    """A site's records, and the graph that is made of them."""
 
     records: Records
     graph: Graph
 
     @abstractmethod
     def tell(self, theirs: np.ndarray, scores: np.ndarray | None) -> Told:
-        """Of the own ends of the edges whose other end `theirs` marks: their scores if given, or else their inputs."""
+        """Export the scores, or else the inputs, of the own ends of the edges whose other end `theirs` marks."""
 
     @abstractmethod
     def hear(self, received: Received) -> list[str]:

@@ -20,7 +20,7 @@ class Told(NamedTuple):
 
     @classmethod
     def of(cls, ids: np.ndarray, pairs: np.ndarray, times: np.ndarray, values: np.ndarray) -> "Told":
-        """It keeps only the ids that its rows name."""
+        """Build it from rows, keeping only the ids that they name."""
         named, positions = np.unique(pairs, return_inverse=True)
         return cls(ids[named], positions.reshape(pairs.shape).astype(np.int32), times, values.astype(np.float32))
 
@@ -88,6 +88,6 @@ class Told(NamedTuple):
 
 
 def positions_of(ids: np.ndarray, among: np.ndarray) -> np.ndarray:
-    """-1 for an id that is not among them."""
+    """Return the position of each id in `among`, or -1."""
     found = pc.index_in(pa.array(ids, pa.large_string()), pa.array(among, pa.large_string()))
     return np.asarray(found.fill_null(-1))

@@ -32,7 +32,7 @@ class Triples:
 
 
 class Links(Triples):
-    """By number."""
+    """Links whose nodes and relations are given by number."""
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:

@@ -89,7 +89,7 @@ def distinct(*columns: np.ndarray) -> list[str]:
 
 
 def positions(texts: np.ndarray | Sequence[str], among: Sequence[str]) -> np.ndarray:
-    """-1 for a text that is not there."""
+    """Return the position of each text in `among`, or -1."""
     found = pc.index_in(pa.array(texts, pa.string()), pa.array(among, pa.string()))
     return as_numpy(found.fill_null(-1)).astype(np.int64)
 
