@@ -26,6 +26,8 @@ FAIR_GAIN = 0.5
 MIN_SILHOUETTE = 0.4
 #: The descriptor's weight beside a site's agreement with the others. It parts sites that all agree.
 _DESCRIPTOR_WEIGHT = 0.3
+#: What one more cluster must add to the silhouette. Sites that label alike still differ a little by their classes.
+_CLUSTER_COST = 0.1
 _THREAD_POOLS = ThreadpoolController()
 
 
@@ -85,7 +87,8 @@ class FedDKServer(ServerStrategy[FedDKSettings]):
         if gain <= max(self.settings.probe_margin, CLEAR_GAIN * one_model.error):
             return 1
         fair = [k for k, score in self.probe_scores.items() if score >= one_model.score + FAIR_GAIN * gain]
-        return max(fair, key=self._silhouette)
+        cost = _CLUSTER_COST if self.agreement else 0
+        return max(fair, key=lambda k: self._silhouette(k) - cost * k)
 
     def _probed_sites(self) -> list[str]:
         sites = list(self.descriptors)
