@@ -66,6 +66,7 @@ class Probe:
         start: Changes = {}
         for changes in starting_changes(given, self._sites):
             start = self._fitting(start, changes) or start
+        self._given.roster.say("Trying a few settings first.")
         best, told = self._try(start, None), []
         for stage in stages(given) if best.scored else ():
             base = best
@@ -75,7 +76,7 @@ class Probe:
                     told.append(f"{_as_typed(changes)[0]} {outcome}")
         self._return_to(best)
         if best.changes or told:
-            self._announce(best, told)
+            self._note_choice(best, told)
         return best
 
     def _fitting(self, before: Changes, changes: Changes) -> Changes | None:
@@ -139,7 +140,7 @@ class Probe:
         for site in federation.roster.failing.keys() & sites:
             del federation.strategy.groups[site]
 
-    def _announce(self, best: Tried, told: list[str]) -> None:
+    def _note_choice(self, best: Tried, told: list[str]) -> None:
         chosen = " ".join(_as_typed(best.changes)) or "the settings as given"
         notes = [f"The probe chose {chosen}."]
         if told:
@@ -149,8 +150,6 @@ class Probe:
                 f"{settings.strategy.name} gained nothing clear over its special case, so it trains as fedadam does. "
                 "adapt=false gives its source's form."
             )
-        for note in notes:
-            self._given.roster.say(note)
         self._given.notes.extend(notes)
 
 

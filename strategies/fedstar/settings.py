@@ -70,7 +70,7 @@ class FedStarSettings(StrategySettings):
         super().validate_for(run)
 
     def tree_form(self, unit: Unit | None) -> PrivateForm:
-        note = "Trees have no structure encoder, so FedStar grows one forest for all. strategy=feddk groups the sites."
+        note = "This model has no structure encoder, so FedStar fits one for all. strategy=feddk groups the sites."
         return replace(PLAIN_FORM, notes=(note,))
 
     def private_form(self, unit: Unit) -> PrivateForm:
