@@ -38,8 +38,10 @@ class Case(NamedTuple):
 
 def _card(banks: int) -> Case:
     ways = {"joint": (), "exact sums": ("across.sums=true",), "sums at ε = 8": NOISED_SUMS}
-    ways |= {"own noise left on": (*NOISED_SUMS, "across.denoise=false"), "random trees": (*NOISED_SUMS, "model=trees")}
-    ways |= {"no sums at ε = 8": NOISED_SUMS[1:]}
+    ways |= {
+        "own noise left on": (*NOISED_SUMS, "across.denoise=false"),
+        "random trees": (*NOISED_SUMS, "across.denoise=false", "model=trees"),
+    }
     return Case("CardHandbook", ("dataset.owner=CUSTOMER_ID", f"sites={banks}"), (), ways)
 
 
