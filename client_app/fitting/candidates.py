@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fedatlas.client_app.fitting.best import Fitted
-from fedatlas.client_app.fitting.linear import TARGETS, fit_linear
+from fedatlas.client_app.fitting.linear import TARGETS, fit_linear, rescaled
 from fedatlas.client_app.fitting.networks import GENTLE, SCORE_EVERY, finetune, pulled, train_alone
 from fedatlas.client_app.fitting.trees import fit_forest, reading, telling_columns, training_sample
 from fedatlas.client_app.trainer import Trainer
@@ -15,6 +15,7 @@ from fedatlas.data.graph import SiteData, Split
 from fedatlas.evaluation.folds import folds_of
 from fedatlas.evaluation.weighing import FittedCandidates, Outputs
 from fedatlas.models.ensemble import Ensemble, Member, Scorer, Trees
+from fedatlas.models.linear.member import Linear
 from fedatlas.models.settings import GcnSettings, PerceptronSettings
 from fedatlas.report.site_verdict import TREES_READING, Candidate
 from fedatlas.settings.across import Source
@@ -50,6 +51,14 @@ def beside_sums(settings: Settings, data: SiteData, shared: Member | None) -> "F
     fitter = Fitter(settings, data)
     if shared:
         fitter.add(Candidate.SHARED, shared)
+    if (
+        isinstance(shared, Linear)
+        and settings.unit
+        and settings.compare_alone
+        and data.spec.is_binary
+        and len(data.train)
+    ):
+        fitter.add(Candidate.FINETUNED, *rescaled(shared, data, build_task(settings.chosen_task)))
     if settings.compare_alone:
         fitter.add_own(None if data.spec.transactions else train_alone(with_network(settings), data.reading(())))
     elif shared is None and settings.model.name == "linear":

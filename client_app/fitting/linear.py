@@ -57,6 +57,27 @@ def fit_linear(data: SiteData, task: Task[Any], settings: Settings) -> Fitted[Li
     return Fitted(next(_path(rows, labels, spec, [best.model])), best.outputs)
 
 
+def rescaled(shared: Linear, data: SiteData, task: Task[Any]) -> Fitted[Linear]:
+    """A shared model of a yes/no label with the site's own slope and intercept, from both splits.
+
+    Under much noise its penalty leaves it almost flat. It still ranks well, but would count for nothing in a blend.
+    """
+    splits = (data.val, data.train)
+    scores = np.concatenate([np.diff(shared.logits(own_inputs(split.graph, split.nodes))) for split in splits])
+    labels, spread = np.concatenate([split.labels for split in splits]), scores.std() or 1.0
+
+    def fitted_on(rows: np.ndarray | slice) -> Linear:
+        own = next(_path(scores[rows] / spread, labels[rows], data.spec, [1.0]))
+        return Linear(own.weights / spread, own.intercepts)
+
+    logits = np.zeros((len(labels), 2))
+    for fold in folds_of(*splits):
+        logits[fold] = fitted_on(~fold).logits(scores[fold])
+    own = fitted_on(slice(None))
+    model = Linear(np.diff(shared.weights) @ own.weights, np.diff(shared.intercepts) @ own.weights + own.intercepts)
+    return Fitted(model, task.of_trees(logits[: len(data.val)]))
+
+
 def _path(
     rows: Features, labels: np.ndarray, spec: DataSpec, penalties: Sequence[float], counts: np.ndarray | None = None
 ) -> Iterator[Linear]:

@@ -12,16 +12,20 @@ from sklearn.metrics import roc_auc_score
 
 import fedatlas
 from fedatlas.cli import main
+from fedatlas.client_app.fitting.linear import rescaled
 from fedatlas.evaluation.weighing import Weighing
+from fedatlas.models.linear.member import Linear
 from fedatlas.privacy.ledger import Ledger
 from fedatlas.privacy.plan import plan_for
 from fedatlas.privacy.policy import Policy
 from fedatlas.protocol.evidence import GAIN_BOUND
 from fedatlas.registry import parse_settings
 from fedatlas.server_app.compose import compose_settings
+from fedatlas.settings.task import usual_task
 from fedatlas.storage.results import read_config
+from fedatlas.tasks.base import build_task
 from tests.evaluation.test_site_report import verdict_of
-from tests.tables_support import few_trees, read_csv
+from tests.tables_support import few_trees, read_csv, site_data
 
 QUICK = ("dataset=tables", "dataset.metric=roc_auc", "report=false", "device=cpu")
 PRIVATE = ("privacy=dp", "privacy.test_noise_seed=0", "privacy.tuning_steps=5")
@@ -77,6 +81,16 @@ def test_only_a_plain_auto_has_companions(override):
 def test_a_few_validation_rows_hardly_move_a_blends_probabilities(run, sites):
     scores = fedatlas.load(run.folder / "sites/h0").predict(sites[4])
     assert 0 < np.abs(scores.calibrated - scores.scores).mean() < 0.06
+
+
+def test_a_flat_shared_model_gets_the_sites_own_slope(sites):
+    data, task = site_data(sites[4]), build_task(usual_task("node"))
+    rows = data.test.graph.features[data.test.nodes]
+    weights = np.zeros((data.spec.num_features, 2))
+    weights[:, 1] = 1e-5 * LogisticRegression().fit(rows, data.test.labels).coef_
+    model, held_out = rescaled(Linear(weights, np.array([0, 0.3])), data, task)
+    assert np.diff(model.logits(rows)).std() > 1 and held_out[:, 1].std() > 0.15
+    assert task.of_trees(model.logits(rows))[:, 1].mean() == pytest.approx(data.test.labels.mean(), abs=0.05)
 
 
 def test_evaluate_agrees_with_scikit_learn(run, sites):
