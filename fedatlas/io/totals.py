@@ -88,6 +88,8 @@ def _adding_up(values: np.ndarray, suspects: np.ndarray, ends: np.ndarray, is_un
         if adds_up(row, running[row] - running[start], terms[row] - terms[start]):
             found.append(row)
     for row in set(ends.tolist()) - set(found):
-        if adds_up(row, running[-1] - values[row] - values[found].sum(), terms[-1] - 1):
+        # Each of two equal, vast values is the sum of the rest, to the digits that a float has.
+        is_alone = (np.delete(values, found) == values[row]).sum() == 1
+        if is_alone and adds_up(row, running[-1] - values[row] - values[found].sum(), terms[-1] - 1):
             found.append(row)
     return found

@@ -100,7 +100,8 @@ def test_the_policy_limits_the_epsilon_if_all_collude():
 
 def test_a_short_trial_spends_its_part_of_the_planned_rounds():
     whole, trial = (
-        compose_settings([*SPLIT, "rounds=50", *more]) for more in ([], ["rounds=1", "privacy.planned_rounds=50"])
+        compose_settings([*SPLIT, "rounds=50", "privacy.gain_share=0", *more])
+        for more in ([], ["rounds=1", "privacy.planned_rounds=50"])
     )
     assert plan_for(trial).allowance("update").noise == plan_for(whole).allowance("update").noise
     assert planned_guarantee(trial).epsilon == pytest.approx(by_opacus(plan_for(whole).releases[0].noise, 4), abs=0.02)
