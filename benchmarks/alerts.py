@@ -18,8 +18,8 @@ from benchmarks import planted
 from benchmarks.across import CARD_FILE, enrolled, quietly
 from benchmarks.kept import FILES
 from benchmarks.protocol import journal_of, parser_for, print_table, spread
-from fedatlas.data import sources
 from fedatlas.data.graph import Graph, Place
+from fedatlas.datasets import sources
 from fedatlas.inference.model import Alerts, Model
 from fedatlas.inference.occlusion import without
 from fedatlas.inference.reasons import COUNTERPARTIES, Explainer

@@ -20,9 +20,9 @@ from benchmarks.across import quietly
 from benchmarks.journal import Journal
 from benchmarks.protocol import journal_of, parser_for, print_table, spread
 from benchmarks.speed.memory import peak_gb, run_python
+from fedatlas.data.arrays import dense
 from fedatlas.data.graph import Place, SiteData, Split
-from fedatlas.data.sources import load_site
-from fedatlas.data.storage import dense
+from fedatlas.datasets.sources import load_site
 from fedatlas.settings.tables import TablesSettings
 
 #: By folder: the column that gives the sites, and the options of `fedatlas init`.

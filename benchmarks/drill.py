@@ -20,13 +20,13 @@ from safetensors.numpy import load_file
 import fedatlas
 from benchmarks.consortium import Consortium
 from benchmarks.protocol import print_table
-from fedatlas.model_file import MODEL_FILE
+from fedatlas.inference.model_file import MODEL_FILE
 from fedatlas.privacy import budget
 from fedatlas.privacy.ledger import LEDGER_FILE, Ledger
 from fedatlas.privacy.policy import policy_file, read_policy
 from fedatlas.protocol.sockets import answers
 from fedatlas.runtimes.superlink import log_tail
-from fedatlas.server_app.run_folder import is_running
+from fedatlas.server_app.lifecycle.run_folder import is_running
 from fedatlas.storage.results import CONFIG_FILE, RESULTS_FILE
 from fedatlas.storage.status import Status
 

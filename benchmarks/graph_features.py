@@ -19,8 +19,8 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import average_precision_score
 from threadpoolctl import threadpool_limits
 
-from fedatlas.data.transactions.generated import MINUTES_A_DAY, TRANSACTIONS, GeneratedLog, generate_log
-from fedatlas.data.transactions.history import Horizon, Transfers, history_names, write_history
+from fedatlas.datasets.generated.log import MINUTES_A_DAY, TRANSACTIONS, GeneratedLog, generate_log
+from fedatlas.features.transactions.history import Horizon, Transfers, history_names, write_history
 
 HORIZON = Horizon(window=7, label_delay=7, one_kind=True, amount_unit=10)
 TRAINING_DAYS, FIRST_TEST_DAY = (14, 35), 42

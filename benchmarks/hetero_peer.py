@@ -19,7 +19,7 @@ from benchmarks.across import quietly
 from benchmarks.generated_graphs import GENERATED, LABEL, TypedTables, acm
 from benchmarks.protocol import journal_of, parser_for, print_table, spread
 from fedatlas.data.graph import Place, SiteData, Split
-from fedatlas.data.sources import load_site
+from fedatlas.datasets.sources import load_site
 from fedatlas.settings.tables import TablesSettings
 
 _WIDTH, _EPOCHS = 64, 60

@@ -12,7 +12,7 @@ from benchmarks.journal import Journal
 from benchmarks.protocol import journal_of, parser_for, print_table, spread
 from benchmarks.reworded import write_reworded
 from fedatlas.client_app.link_metrics import MATCHES_FILE
-from fedatlas.data.hospitals import PATIENTS, hospital_files
+from fedatlas.datasets.generated.hospitals import PATIENTS, hospital_files
 
 ENDS: dict[str, Any] = {"id": "id", "source": "source", "target": "target"}
 FEW_LABELS = ("dataset.train_share=0.02", "dataset.val_share=0.02")

@@ -21,9 +21,9 @@ from benchmarks.journal import Journal, require
 from benchmarks.natural_sites import webkb
 from benchmarks.protocol import journal_of, parser_for, print_table, spread
 from fedatlas.api import RunRequest, launch
+from fedatlas.data.arrays import dense
 from fedatlas.data.graph import Place, SiteData, Split
-from fedatlas.data.sources import load_site
-from fedatlas.data.storage import dense
+from fedatlas.datasets.sources import load_site
 from fedatlas.models.forest import input_count, own_inputs, tree_inputs
 from fedatlas.registry import parse_settings
 from fedatlas.report.site_verdict import VERDICT_FILE, Comparison

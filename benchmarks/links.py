@@ -11,7 +11,7 @@ import fedatlas
 from benchmarks.journal import Journal
 from benchmarks.protocol import journal_of, parser_for, print_table, spread
 from fedatlas.client_app.link_metrics import MATCHES_FILE
-from fedatlas.data.links.triples import HIDDEN
+from fedatlas.datasets.links.triples import HIDDEN
 from fedatlas.report.tables import mean_measure, mean_score
 from fedatlas.storage.results import Results
 

@@ -11,10 +11,10 @@ from pathlib import Path
 import torch
 
 from benchmarks.protocol import parser_for, print_table
-from fedatlas.client_app.private.release import release_trainer
+from fedatlas.client_app.dp.release import release_trainer
 from fedatlas.client_app.trainer import Trainer
-from fedatlas.data import sources
 from fedatlas.data.graph import Place
+from fedatlas.datasets import sources
 from fedatlas.privacy.mechanism import GaussianMechanism
 from fedatlas.privacy.noise import Noise
 from fedatlas.privacy.plan import plan_for

@@ -12,10 +12,10 @@ from fedatlas.client_app.learners.sums import SumsLearner
 from fedatlas.client_app.loaded_site import SUMS_LEARNERS
 from fedatlas.client_app.remembering import remembered
 from fedatlas.data.graph import SiteData
-from fedatlas.datasets.recipe import Recipe, class_names, label_of, own_ids
+from fedatlas.datasets.preprocessor import Preprocessor, class_names, label_of, own_ids
 from fedatlas.evaluation.comparison import Assessment
 from fedatlas.evaluation.weighing import FittedCandidates, Weighing
-from fedatlas.model_file import SiteModel, model_files, packed_members, unpacked_members
+from fedatlas.inference.model_file import SiteModel, model_files, packed_members, unpacked_members
 from fedatlas.models.ensemble import Ensemble
 from fedatlas.privacy.contributions import Contributions
 from fedatlas.privacy.fixed_point import payload
@@ -144,7 +144,7 @@ def _predictions(found: Assessment, data: SiteData) -> bytes:
     ids = test.nodes if test.graph.ids is None else test.graph.ids[test.nodes]
     types: dict[str, np.ndarray] = {}
     if data.scored is not None:
-        ids, types = own_ids(Recipe.checked(data.preprocessing).agreed, ids)
+        ids, types = own_ids(Preprocessor.checked(data.preprocessing).agreed, ids)
     classes = class_names(data.preprocessing, data.spec.num_classes)
     scores = found.task.scores(ids, kept, classes, label_of(data.preprocessing))
     scores = replace(scores, threshold=found.thresholds.get(found.chosen), extra={**scores.extra, **types})

@@ -15,8 +15,8 @@ from fedatlas.client_app.gate import guarded
 from fedatlas.client_app.host import PrivacyPaths, RealHost, read_row_by_row
 from fedatlas.client_app.outcome import keep_outcome, note_round
 from fedatlas.client_app.site import Site
-from fedatlas.data import sources
 from fedatlas.data.graph import Place
+from fedatlas.datasets import sources
 from fedatlas.errors import ConfigError
 from fedatlas.privacy.ledger import Ledger
 from fedatlas.privacy.policy import read_policy

@@ -13,10 +13,10 @@ from typing import Any, ClassVar, Self
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from fedatlas.client_app.stand_in import log_hidden, without_rows
-from fedatlas.data import sources
 from fedatlas.data.graph import Place, SiteData
+from fedatlas.datasets import sources
 from fedatlas.errors import ConfigError
-from fedatlas.model_file import MODEL_FILE
+from fedatlas.inference.model_file import MODEL_FILE
 from fedatlas.privacy.identity import public_hex, read_key, read_roster
 from fedatlas.privacy.ledger import LEDGER_FILE
 from fedatlas.privacy.policy import policy_file

@@ -8,9 +8,9 @@ from fedatlas.client_app.fitting.networks import finetune, train_alone
 from fedatlas.client_app.snapshots import Snapshot
 from fedatlas.client_app.trainer import Trainer
 from fedatlas.data.graph import Split
-from fedatlas.data.links.graph import LinkGraph, Links, LinkSplit
+from fedatlas.data.link_graph import LinkGraph, Links, LinkSplit
 from fedatlas.evaluation.bootstrap import interval, resampled_ratios
-from fedatlas.model_file import SiteModel, model_files
+from fedatlas.inference.model_file import SiteModel, model_files
 from fedatlas.models.ensemble import Ensemble
 from fedatlas.models.links import ranking
 from fedatlas.models.links.context import LinkInputs

@@ -6,6 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from fedatlas.client_app.across.step import RECEIVED_KEY, received_in
+from fedatlas.client_app.dp.blog_noise import PerturbedTrainer
+from fedatlas.client_app.dp.data_rules import dataset_to_load, refuse_unfit
+from fedatlas.client_app.dp.own_columns import as_confirmed
+from fedatlas.client_app.dp.release import release_trainer
 from fedatlas.client_app.host import Host
 from fedatlas.client_app.label_notes import with_label_notes
 from fedatlas.client_app.learners.base import Learner
@@ -17,15 +21,11 @@ from fedatlas.client_app.learners.refresher import Refresher
 from fedatlas.client_app.learners.rules import RulesLearner
 from fedatlas.client_app.learners.sums import SumsLearner
 from fedatlas.client_app.learners.trees import TreeLearner
-from fedatlas.client_app.private.blog_noise import PerturbedTrainer
-from fedatlas.client_app.private.data_rules import dataset_to_load, refuse_unfit
-from fedatlas.client_app.private.own_columns import as_confirmed
-from fedatlas.client_app.private.release import release_trainer
 from fedatlas.client_app.site_cache import cache
 from fedatlas.client_app.store import Store
 from fedatlas.client_app.trainer import Trainer
-from fedatlas.data import sources
 from fedatlas.data.graph import Graph, Place, SiteData
+from fedatlas.datasets import sources
 from fedatlas.evaluation.folds import left_out
 from fedatlas.privacy.policy import Policy
 from fedatlas.settings.dataset import DatasetSettings, DataSpec
@@ -48,10 +48,10 @@ class LoadedSite:
 
     def take_in(self, store: Store) -> None:
         """Apply what has crossed from the other sites, if the store has something newer than the loaded data."""
-        stored = store.get(RECEIVED_KEY) if self.data.border else {}
-        if self.data.border and stored and stored["digest"].tobytes() != self.heard:
+        stored = store.get(RECEIVED_KEY) if self.data.cross_site else {}
+        if self.data.cross_site and stored and stored["digest"].tobytes() != self.heard:
             self.learner, self.heard = None, stored["digest"].tobytes()
-            self.data.border.hear(received_in(store))
+            self.data.cross_site.apply(received_in(store))
 
     def new_learner(self, settings: Settings, centre: np.ndarray | None) -> Learner:
         self.learner = None  # its memory goes first

@@ -8,9 +8,9 @@ from typing import Any
 
 from fedatlas.client_app.site import stored_settings
 from fedatlas.client_app.store import Store
-from fedatlas.data.across.received import REFRESHED_FILE
 from fedatlas.datasets.opening import file_path, read_folder
 from fedatlas.errors import RunError
+from fedatlas.features.across.received import REFRESHED_FILE
 from fedatlas.privacy import disclosures
 from fedatlas.privacy.fine_print import run_notes
 from fedatlas.privacy.identity import public_hex, signing_key

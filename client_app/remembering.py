@@ -4,7 +4,7 @@ import numpy as np
 
 from fedatlas.data.graph import Graph, SiteData
 from fedatlas.data.labels import rare_count
-from fedatlas.datasets.recipe import Recipe
+from fedatlas.datasets.preprocessor import Preprocessor
 from fedatlas.evaluation.comparison import Assessment
 from fedatlas.features.groups import feature_groups
 from fedatlas.inference.memory import AlertRate, Memory, Review
@@ -43,8 +43,8 @@ def remembered(
     if data.profile is None:
         return memory
 
-    recipe = Recipe.checked(data.preprocessing)
-    factors, (graph, count) = feature_groups(recipe), _all_rows(data)
+    preprocessor = Preprocessor.checked(data.preprocessing)
+    factors, (graph, count) = feature_groups(preprocessor), _all_rows(data)
     scored = np.arange(count) if data.scored is None else data.scored
     typical, tested = (
         Typical.of(graph, count, factors, data.scored),

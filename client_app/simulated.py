@@ -7,8 +7,8 @@ from fedatlas.client_app.file_store import FileStore
 from fedatlas.client_app.host import SimulatedHost
 from fedatlas.client_app.site import Site, stored_settings
 from fedatlas.client_app.site_cache import cache
-from fedatlas.data.across.received import stored_files
-from fedatlas.model_file import LINKS_FILE
+from fedatlas.features.across.received import stored_files
+from fedatlas.inference.model_file import LINKS_FILE
 from fedatlas.protocol.messages import Reply, Request, RequestType
 from fedatlas.registry import parse_settings
 from fedatlas.settings.graph_datasets import SavedSettings

@@ -12,18 +12,18 @@ from fedatlas.client_app import gate, masking
 from fedatlas.client_app.across.step import RECEIVED_KEY, as_stored
 from fedatlas.client_app.across.steps import answer_across
 from fedatlas.client_app.conclusion import FITTED_KEY, compare, conclude
+from fedatlas.client_app.dp.data_rules import unit_count
 from fedatlas.client_app.host import Host
 from fedatlas.client_app.learners.base import Turn
 from fedatlas.client_app.loaded_site import LoadedSite, load_site, spec_for
 from fedatlas.client_app.privacy_context import PrivacyContext
-from fedatlas.client_app.private.data_rules import unit_count
 from fedatlas.client_app.snapshots import Snapshots
 from fedatlas.client_app.stand_in import log_hidden, without_rows
 from fedatlas.client_app.store import Store
 from fedatlas.client_app.terms import own_terms
 from fedatlas.client_app.trials import switch_trial
-from fedatlas.data.across.received import RECEIVED_FILE, REFRESHED_FILE, Received
 from fedatlas.errors import ConfigError
+from fedatlas.features.across.received import RECEIVED_FILE, REFRESHED_FILE, Received
 from fedatlas.models.devices import pick_device
 from fedatlas.models.features import mean_row
 from fedatlas.models.memory import refuse_too_large_for_site
@@ -140,7 +140,7 @@ class Site:
             case RequestType.CONCLUDE:
                 learner = site.learner_for(turn.context.settings, job.get("centre"))
                 reply = learner.conclude(turn, partial(conclude, turn, site.data, learner))
-                if "files" in turn.state and site.data.border:
+                if "files" in turn.state and site.data.cross_site:
                     name = REFRESHED_FILE if turn.context.settings.refresh else RECEIVED_FILE
                     turn.state["files"][name] = (self._store.get(RECEIVED_KEY) or as_stored(Received()))["content"]
                 return reply
@@ -163,7 +163,7 @@ class Site:
             device=str(pick_device(context.settings.device)),
             scores=context.scores,
             sends_gain=context.sends_noised_gain,
-            calendar=data.border.calendar if context.settings.across.sums and data.border else None,
+            calendar=data.cross_site.calendar if context.settings.across.sums and data.cross_site else None,
         )
         # For the warning that the noise will drown the signal. A real site's declared size serves there.
         is_told = context.plan and context.sends_exact_scores

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedatlas.client_app.store import Store
-from fedatlas.metrics import is_better
+from fedatlas.tasks.metrics import is_better
 
 _LATEST, _BEST = "latest", "best"
 

@@ -10,11 +10,11 @@ from typing import Any, cast
 
 import numpy as np
 
-from fedatlas.data.across.border import Border
-from fedatlas.data.across.totals import Cells
 from fedatlas.data.graph import AccountRows, Graph, Parties, SiteData, Split
-from fedatlas.data.links.graph import LinkGraph, LinkSplit
-from fedatlas.datasets.logs import LogBorder
+from fedatlas.data.link_graph import LinkGraph, LinkSplit
+from fedatlas.datasets.logs import LogCrossSiteData
+from fedatlas.features.across.cross_site import CrossSiteData
+from fedatlas.features.across.totals import Cells
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ def without_rows(data: SiteData) -> SiteData:
         data.preprocessing,
         own_rows=data.own_rows,
         account_rows=rows and AccountRows(rows.columns, *[_empty_split(rows.train)] * 3),
-        border=_empty_border(data.border),
+        cross_site=_empty_cross_site(data.cross_site),
         times_are_dates=data.times_are_dates,
     )
 
@@ -73,6 +73,6 @@ class _EmptyLog:
         return np.zeros((end - first, cells.size), np.int32)
 
 
-def _empty_border(border: Border | None) -> Border | None:
+def _empty_cross_site(cross_site: CrossSiteData | None) -> CrossSiteData | None:
     """Only the sums are noised. What `across.edges` tells is a disclosure that the site's policy has consented to."""
-    return replace(border, log=cast(Any, _EmptyLog())) if isinstance(border, LogBorder) else border
+    return replace(cross_site, log=cast(Any, _EmptyLog())) if isinstance(cross_site, LogCrossSiteData) else cross_site

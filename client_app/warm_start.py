@@ -5,8 +5,8 @@ from pathlib import Path
 import torch
 
 from fedatlas.client_app.trainer import Trainer
-from fedatlas.data.links.named import names_in, positions, saved_terms
-from fedatlas.model_file import read_model
+from fedatlas.datasets.links.named import names_in, positions, saved_terms
+from fedatlas.inference.model_file import read_model
 from fedatlas.models.ensemble import Gnn
 from fedatlas.report.site_verdict import Candidate
 

@@ -8,12 +8,12 @@ from fedatlas.errors import ConfigError, DataError, FedAtlasError, RunError
 
 if TYPE_CHECKING:
     from fedatlas.api import Run, open_run, run
-    from fedatlas.comparison import compare
-    from fedatlas.describing import describe
+    from fedatlas.api.comparison import compare
+    from fedatlas.api.describing import describe
+    from fedatlas.api.sites import Site
+    from fedatlas.api.sweeps import sweep
     from fedatlas.evaluation.external import evaluate
     from fedatlas.inference.model import Alerts, Model, Scores, Suggestions, load
-    from fedatlas.sites import Site
-    from fedatlas.sweeps import sweep
 
 # Flower's bundle leaves links out, so there `fedatlas.models` and its like are found beside this folder.
 # It never has `conf` in here, even if it was made from a copy that followed the links.
@@ -43,12 +43,12 @@ __all__ = [
 # Imported on first use, so that the command line starts at once.
 _HOMES = {
     "api": ("Run", "open_run", "run"),
-    "comparison": ("compare",),
-    "describing": ("describe",),
+    "api.comparison": ("compare",),
+    "api.describing": ("describe",),
     "evaluation.external": ("evaluate",),
     "inference.model": ("Alerts", "Model", "Scores", "Suggestions", "load"),
-    "sites": ("Site",),
-    "sweeps": ("sweep",),
+    "api.sites": ("Site",),
+    "api.sweeps": ("sweep",),
 }
 
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Union
 
 import numpy as np
 
+from fedatlas.data.arrays import dense
 from fedatlas.data.graph import Graph
-from fedatlas.data.storage import dense
 from fedatlas.models.forest import Forest, own_inputs, tree_inputs
 from fedatlas.models.linear.member import Linear
 from fedatlas.settings.dataset import DataSpec

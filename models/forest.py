@@ -9,8 +9,8 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse, special
 
+from fedatlas.data.arrays import dense
 from fedatlas.data.graph import Features, Graph, simple_adjacency
-from fedatlas.data.storage import dense
 from fedatlas.settings.dataset import DataSpec
 
 _ROWS_AT_ONCE = 32_768

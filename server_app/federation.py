@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from pkgutil import resolve_name
 
 from fedatlas.errors import FedAtlasError
-from fedatlas.growers import build_solver, scale_of_sums
 from fedatlas.protocol.evidence import Evidence
 from fedatlas.protocol.messages import (
     Arrays,
@@ -21,10 +20,11 @@ from fedatlas.protocol.messages import (
     Trial,
 )
 from fedatlas.server_app.exchange.base import Exchange
-from fedatlas.server_app.greeting import greet, refuse_unlike_specs
-from fedatlas.server_app.refusals import stop_on_refusal
+from fedatlas.server_app.lifecycle.greeting import greet, refuse_unlike_specs
+from fedatlas.server_app.lifecycle.refusals import stop_on_refusal
 from fedatlas.server_app.roster import Roster, check_arrays
 from fedatlas.settings.run import Settings
+from fedatlas.solvers import build_solver, scale_of_sums
 from fedatlas.storage.packing import Tree
 from fedatlas.storage.results import SiteFailure
 from fedatlas.strategies.server import ModelFactory, ServerStrategy

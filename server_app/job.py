@@ -13,26 +13,26 @@ from fedatlas.errors import OUT_OF_MEMORY, RunError, is_out_of_memory
 from fedatlas.privacy.plan import epsilon_after
 from fedatlas.protocol.flower_internals import PlainGrid
 from fedatlas.report.watchers import Watcher
-from fedatlas.server_app.across import let_cross
-from fedatlas.server_app.async_loop import AsyncLoop
-from fedatlas.server_app.closing import close, gather_results
-from fedatlas.server_app.companions import train_companions
-from fedatlas.server_app.description import describe
-from fedatlas.server_app.enrolment import announce_run, enrol
 from fedatlas.server_app.exchange.base import Exchange
 from fedatlas.server_app.exchange.deployed import DeployedExchange
 from fedatlas.server_app.exchange.hosting import ray_grid
 from fedatlas.server_app.exchange.simulated import SimulatedExchange
 from fedatlas.server_app.federation import Federation
-from fedatlas.server_app.history import History
-from fedatlas.server_app.late import serve_late_sites
-from fedatlas.server_app.loop import RoundLoop
-from fedatlas.server_app.probe import Probe
-from fedatlas.server_app.progress import Progress
-from fedatlas.server_app.refresh import refresh
+from fedatlas.server_app.lifecycle.across import let_cross
+from fedatlas.server_app.lifecycle.closing import close, gather_results
+from fedatlas.server_app.lifecycle.description import describe
+from fedatlas.server_app.lifecycle.enrolment import announce_run, enrol
+from fedatlas.server_app.lifecycle.late import serve_late_sites
+from fedatlas.server_app.lifecycle.progress import Progress
+from fedatlas.server_app.lifecycle.refresh import refresh
+from fedatlas.server_app.lifecycle.run_folder import RunFolder, with_output
 from fedatlas.server_app.roster import Roster
-from fedatlas.server_app.run_folder import RunFolder, with_output
-from fedatlas.server_app.secure_dispatcher import SecureDispatcher
+from fedatlas.server_app.rounds.async_loop import AsyncLoop
+from fedatlas.server_app.rounds.companions import train_companions
+from fedatlas.server_app.rounds.history import History
+from fedatlas.server_app.rounds.loop import RoundLoop
+from fedatlas.server_app.rounds.probe import Probe
+from fedatlas.server_app.rounds.secure_dispatcher import SecureDispatcher
 from fedatlas.settings.run import Settings
 from fedatlas.storage.results import RESULTS_FILE, Results, RoundRecord, read_config, read_results
 

@@ -16,7 +16,7 @@ from fedatlas.privacy import budget
 from fedatlas.privacy.ledger import LEDGER_FILE, Ledger
 from fedatlas.privacy.policy import policy_file, read_policy
 from fedatlas.storage.journal import Journal
-from fedatlas.storage.records import Records
+from fedatlas.storage.records import CoordinatorRecords
 from tests.deploy_support import BANKS, RealGrid
 
 NAMES = ("north", "south", "west")
@@ -76,7 +76,7 @@ def restore(kit, folder):
 
 
 def events(kit):
-    return (Journal(kit / "site") if (kit / "site").exists() else Records.of_kit(kit).journal).read()
+    return (Journal(kit / "site") if (kit / "site").exists() else CoordinatorRecords.of_kit(kit).journal).read()
 
 
 def actions(kit):

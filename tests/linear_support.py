@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from fedatlas.growers import build_linear_solver
 from fedatlas.privacy.accounting import gaussian_noise
 from fedatlas.server_app.compose import compose_settings
 from fedatlas.settings.dataset import DataSpec
+from fedatlas.solvers import build_linear_solver
 from tests.deploy_support import launch
 from tests.tables_support import command
 

@@ -1,7 +1,7 @@
 import gzip
 
-from fedatlas.data import sources
 from fedatlas.data.graph import Place
+from fedatlas.datasets import sources
 from fedatlas.server_app.compose import compose_settings
 
 

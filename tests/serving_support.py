@@ -5,17 +5,17 @@ from contextlib import closing, contextmanager
 
 import numpy as np
 
-from fedatlas.data.across.received import Received
-from fedatlas.data.across.told import Told
-from fedatlas.data.across.totals import Cells, Table
-from fedatlas.data.transactions.log import Layout
 from fedatlas.datasets.opening import read_folder
-from fedatlas.datasets.recipe import Recipe
+from fedatlas.datasets.preprocessor import Preprocessor
+from fedatlas.features.across.counterparties import CounterpartyFeatures
+from fedatlas.features.across.received import Received
+from fedatlas.features.across.totals import Cells, Table
 from fedatlas.features.inputs import spec_of
+from fedatlas.features.transactions.log import Layout
 from fedatlas.inference.memory import Memory, Review
 from fedatlas.inference.model import Model
+from fedatlas.inference.model_file import SiteModel
 from fedatlas.inference.reasons import Typical
-from fedatlas.model_file import SiteModel
 from fedatlas.models.ensemble import Ensemble, Trees
 from fedatlas.models.forest import Forest, input_count
 from fedatlas.privacy.fixed_point import UNITS_PER_COUNT
@@ -72,8 +72,10 @@ def site_of(folder, rows, *options):
 def touchy_model(site, rehearsal=None, across=None):
     """Trees of one split each, several for every input, with whatever crossed from other sites made up."""
     rng, (schema, mapping) = np.random.default_rng(0), read_folder(site)
-    recipe = Recipe.checked({"agreed": schema, "mapping": mapping, "rehearsal": rehearsal, "across": across or {}})
-    layout = Layout(recipe) if schema.predict == "edges" else None
+    preprocessor = Preprocessor.checked(
+        {"agreed": schema, "mapping": mapping, "rehearsal": rehearsal, "across": across or {}}
+    )
+    layout = Layout(preprocessor) if schema.predict == "edges" else None
     spec = layout.spec if layout else spec_of(schema)
     features = np.repeat(np.arange(input_count(spec)), 6)
     roots, nodes = 3 * np.arange(len(features)), np.arange(3 * len(features))
@@ -87,18 +89,18 @@ def touchy_model(site, rehearsal=None, across=None):
         review=Review(privacy=[], hashes={}, score_bins=[], probability_bins=[]),
         typical=Typical(row=[-1] * spec.num_features),
     )
-    saved = SiteModel("bank", ensemble, "trees", {"trees": 0.5}, recipe.model_dump(mode="json"), memory=memory)
-    return Model(saved, _received(recipe, layout, rng) if recipe.across.sources else None)
+    saved = SiteModel("bank", ensemble, "trees", {"trees": 0.5}, preprocessor.model_dump(mode="json"), memory=memory)
+    return Model(saved, _received(preprocessor, layout, rng) if preprocessor.across.sources else None)
 
 
-def _received(recipe, layout, rng):
+def _received(preprocessor, layout, rng):
     first, tables, told = int(START.astype("datetime64[D]").astype(int)), [], None
-    for name in recipe.across.tables(noised=False):
+    for name in preprocessor.across.tables(noised=False):
         tables.append(Table(name, Cells(16), 1.0, first, rng.poisson(1, (30, 16)).astype(np.int32) * UNITS_PER_COUNT))
-    if recipe.across.edges != "off":
+    if preprocessor.across.edges != "off":
         ids = np.array([f"B{party % 3}:a{party}" for party in range(14)], object)
         pairs, times = rng.integers(14, size=(2, 900)), first + rng.integers(240, size=900) / 6
-        told = Told.of(ids, pairs, times, rng.normal(size=(900, max(map(len, layout.told)))))
+        told = CounterpartyFeatures.of(ids, pairs, times, rng.normal(size=(900, max(map(len, layout.told)))))
     return Received(tuple(tables), told)
 
 

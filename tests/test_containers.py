@@ -16,8 +16,8 @@ from importlib.metadata import version
 
 import pytest
 
-from fedatlas.data.banks import generate_bank
-from fedatlas.data.banks_files import bank_files
+from fedatlas.datasets.generated.banks import generate_bank
+from fedatlas.datasets.generated.banks_files import bank_files
 from fedatlas.settings.tables import BanksSettings
 from tests.consortium_support import does, read_out
 from tests.support import program

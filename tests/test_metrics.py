@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fedatlas.metrics import score
+from fedatlas.tasks.metrics import score
 
 TWO = np.array([[0.1, 0.9], [0.2, 0.8], [0.3, 0.7], [0.9, 0.1]])
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
+from fedatlas.data.arrays import dense
 from fedatlas.data.graph import Place, SiteData, simple_adjacency
-from fedatlas.data.sources import load_site
-from fedatlas.data.storage import dense
+from fedatlas.datasets.sources import load_site
 from fedatlas.settings.run import Settings
 
 

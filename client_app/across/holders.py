@@ -9,13 +9,13 @@ from functools import lru_cache, partial
 import numpy as np
 import pyarrow as pa
 
+from fedatlas.client_app.dp.data_rules import dataset_to_load
 from fedatlas.client_app.host import Host
-from fedatlas.client_app.private.data_rules import dataset_to_load
-from fedatlas.data.across.told import positions_of
 from fedatlas.data.graph import Place, SiteData
-from fedatlas.datasets.recipe import Recipe
+from fedatlas.datasets.preprocessor import Preprocessor
 from fedatlas.datasets.source import site_records
 from fedatlas.errors import FedAtlasError
+from fedatlas.features.across.counterparties import positions_of
 from fedatlas.io.cells import matches
 from fedatlas.privacy.identity import read_roster
 from fedatlas.privacy.refusal import Refusal
@@ -52,15 +52,15 @@ def holders_for(host: Host, settings: Settings, data: SiteData, job: str) -> Hol
             "across.edges needs to know which site holds which accounts. Run `fedatlas site pin` again, with "
             "--bank SITE=CODE for each other site.",
         )
-    recipe = Recipe.checked(data.preprocessing)
-    return Holders({site: partial(_fit, _pattern(codes, recipe)) for site, codes in banks.items()})
+    preprocessor = Preprocessor.checked(data.preprocessing)
+    return Holders({site: partial(_fit, _pattern(codes, preprocessor)) for site, codes in banks.items()})
 
 
-def _pattern(codes: Sequence[str], recipe: Recipe) -> str:
+def _pattern(codes: Sequence[str], preprocessor: Preprocessor) -> str:
     """A code is the first part of an id in parts, or a whole id. It follows the party's type, if ids have one."""
-    if recipe.mapping.edges and recipe.mapping.edges.ignore_leading_zeros:
+    if preprocessor.mapping.edges and preprocessor.mapping.edges.ignore_leading_zeros:
         codes = [re.sub(r"^0+(.)", r"\1", code) for code in codes]
-    types = "|".join(map(re.escape, recipe.agreed.edges.prefixes))
+    types = "|".join(map(re.escape, preprocessor.agreed.edges.prefixes))
     banks = "|".join("".join(_WILDCARDS.get(char) or re.escape(char) for char in code) for code in codes)
     return f"^({types})({banks})(:|$)"
 

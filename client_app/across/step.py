@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from fedatlas.client_app.host import Host
 from fedatlas.client_app.learners.base import Turn
 from fedatlas.client_app.store import Store
-from fedatlas.data.across.border import Border
-from fedatlas.data.across.received import Received
 from fedatlas.data.graph import SiteData
+from fedatlas.features.across.cross_site import CrossSiteData
+from fedatlas.features.across.received import Received
 from fedatlas.privacy.fields import LETTERS_FIELD
 from fedatlas.privacy.ledger import Disclosed, Disclosure
 from fedatlas.privacy.letters import Post
@@ -27,9 +27,9 @@ class Step:
     host: Host
 
     @property
-    def border(self) -> Border:
-        assert self.data.border
-        return self.data.border
+    def cross_site(self) -> CrossSiteData:
+        assert self.data.cross_site
+        return self.data.cross_site
 
     def send(self, what: Disclosed, texts: Mapping[str, bytes], counts: dict[str, int]) -> Arrays:
         context = self.turn.context

@@ -15,8 +15,8 @@ from fedatlas.settings.across import Source
 
 _STEPS: Mapping[AcrossStep, tuple[Source, Callable[[Step], Arrays]]] = {
     "ask": ("edges", edges.ask),
-    "tell": ("edges", edges.tell),
-    "hear": ("edges", edges.hear),
+    "tell": ("edges", edges.export),
+    "hear": ("edges", edges.apply),
     "deal": ("sums", sums.deal),
     "add": ("sums", sums.add),
     "keep": ("sums", sums.keep),

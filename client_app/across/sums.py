@@ -8,9 +8,9 @@ import numpy as np
 
 from fedatlas.client_app.across.step import Step, received_in
 from fedatlas.client_app.masking import layout_of
-from fedatlas.data.across.totals import Cells, Table
-from fedatlas.datasets.logs import LogBorder
+from fedatlas.datasets.logs import LogCrossSiteData
 from fedatlas.errors import RunError
+from fedatlas.features.across.totals import Cells, Table
 from fedatlas.privacy.fine_print import takes_own_noise_off
 from fedatlas.privacy.fixed_point import STEPS_PER_COUNT, UNITS_PER_COUNT
 from fedatlas.privacy.masks import Masks
@@ -29,21 +29,23 @@ def deal(step: Step) -> Arrays:
 
 def add(step: Step) -> Arrays:
     """One array for each table. Its last entry is a 1, by which the server sees that the masks have cancelled."""
-    own, context, periods, border = step.post.own, step.turn.context, _periods(step), _border(step)
+    own, context, periods, cross_site = step.post.own, step.turn.context, _periods(step), _cross_site(step)
     shares = step.inbox("key shares") | {own.name: _key_share(step)}
     key = hashlib.sha256(b"".join(shares[site] for site in sorted(shares))).digest()
     cells, cohort = _cells(step, key), step.post.cohort
     context.settings.across.refuse_large(cells.size, periods.count)
     for name, (_, end) in periods.spans.items():
-        if end > periods.closed(name, border.calendar):
+        if end > periods.closed(name, cross_site.calendar):
             raise Refusal("less_privacy", f"The server asks for {name} of a period that is not closed at this site.")
     step.turn.state[_KEY] = {"key": as_array(key), "periods": as_array(periods.model_dump_json().encode())}
     # The key is in the masks' context, so they cancel only if every site counts into the same cells.
-    shown = digest_of(json.dumps([periods.model_dump(), border.calendar.list_hash, key.hex()], sort_keys=True).encode())
+    shown = digest_of(
+        json.dumps([periods.model_dump(), cross_site.calendar.list_hash, key.hex()], sort_keys=True).encode()
+    )
     context.masks = Masks(own, context.header.round, cohort, shown, 1, layout_of(context.settings, step.data))
     arrays: Arrays = {}
     for name, (first, end) in periods.spans.items():
-        counts = border.log.table(name, cells, periods.length, first, end)
+        counts = cross_site.log.table(name, cells, periods.length, first, end)
         sent = context.mechanism.noised_counts(counts, len(cohort.peers)) if context.mechanism else counts
         arrays[name] = context.masked(np.append(sent, 1), width=4, label=name)
         if takes_own_noise_off(context.settings):
@@ -74,7 +76,7 @@ def _key_share(step: Step) -> bytes:
     settings, own = step.turn.context.settings, step.post.own
     if settings.unit:
         return own.derived(_KEY)
-    terms = json.dumps([_KEY, settings.seed, sorted(step.post.others), _border(step).calendar.model_dump()])
+    terms = json.dumps([_KEY, settings.seed, sorted(step.post.others), _cross_site(step).calendar.model_dump()])
     return hmac.digest(step.host.identity(own.name).private_bytes_raw(), terms.encode(), "sha256")
 
 
@@ -83,7 +85,7 @@ def _periods(step: Step) -> Periods:
     if periods is None or not set(periods.spans) <= set(settings.across.tables(noised=bool(settings.unit))):
         raise Refusal("less_privacy", "The server asks for a table that the job's settings do not name.")
     # A length that the server picked could cut out one transaction's moment.
-    shortest = settings.across.period or _border(step).calendar.window / 7
+    shortest = settings.across.period or _cross_site(step).calendar.window / 7
     if periods.length < shortest or (settings.across.period and periods.length != shortest):
         raise Refusal("less_privacy", "The server asks for periods of another length than the job's settings give.")
     return periods
@@ -91,12 +93,12 @@ def _periods(step: Step) -> Periods:
 
 def _cells(step: Step, key: bytes) -> Cells:
     """Under noise a transaction must be in one cell only."""
-    settings, listed = step.turn.context.settings, _border(step).listed
+    settings, listed = step.turn.context.settings, _cross_site(step).listed
     if listed is not None:
         return Cells(len(listed), listed)
     return Cells(settings.across.hashed_cells(noised=bool(settings.unit)), key=key, hashes=1 if settings.unit else 2)
 
 
-def _border(step: Step) -> LogBorder:
-    assert isinstance(step.border, LogBorder)
-    return step.border
+def _cross_site(step: Step) -> LogCrossSiteData:
+    assert isinstance(step.cross_site, LogCrossSiteData)
+    return step.cross_site

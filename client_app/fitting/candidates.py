@@ -87,7 +87,7 @@ class Fitter:
         """`held_out` is from `fit_best`, if the site's validation rows picked the model."""
         self._ensemble.members[name] = model
         self._held_out |= {} if held_out is None else {name: held_out}
-        if name.is_local and self._data.border:
+        if name.is_local and self._data.cross_site:
             self._ensemble.reads[name] = ()
 
     def add_network(self, name: Candidate, fitted: Fitted[Trainer]) -> None:
@@ -98,7 +98,7 @@ class Fitter:
         if alone:
             self.add_network(Candidate.ALONE, alone)
         if alone and self._settings.compare_alone and not self._data.spec.transactions:
-            for name, rival in _rivals(alone.model, alone.model.data if self._data.border else self._data).items():
+            for name, rival in _rivals(alone.model, alone.model.data if self._data.cross_site else self._data).items():
                 self.add_network(name, rival)
         if self._settings.compare_alone and self._data.spec.target in TARGETS:
             self.add_linear()

@@ -10,11 +10,11 @@ from scipy.special import logit
 from threadpoolctl import threadpool_limits
 
 from fedatlas.client_app.fitting.best import Fitted, fit_best
-from fedatlas.data.across.border import Scorer
-from fedatlas.data.across.told import positions_of
 from fedatlas.data.graph import Graph, SiteData, Split, simple_adjacency
 from fedatlas.data.labels import are_classes, strata
 from fedatlas.errors import ConfigError
+from fedatlas.features.across.counterparties import positions_of
+from fedatlas.features.across.cross_site import Scorer
 from fedatlas.models.forest import Forest, tree_inputs
 from fedatlas.models.hazard_grid import baseline_for, poisson_targets
 from fedatlas.seeds import derive_seed

@@ -22,8 +22,8 @@ class Describer(Learner):
     def __init__(self, settings: Settings, dataset: DatasetSettings, place: Place) -> None:
         assert isinstance(dataset, TablesSettings) and settings.describe
         self.settings = settings
-        _, recipe, self._records = site_records(dataset, place)
-        self._variables = Variables(recipe.agreed, bool(settings.unit), settings.describe.by)
+        _, preprocessor, self._records = site_records(dataset, place)
+        self._variables = Variables(preprocessor.agreed, bool(settings.unit), settings.describe.by)
 
     def join(self, turn: Turn, earlier_model: Path | None) -> Arrays:
         return {}

@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from fedatlas.client_app.dp.track import Trained
 from fedatlas.client_app.fitting.candidates import Fitter, beside_network
 from fedatlas.client_app.fitting.networks import fit_personal
 from fedatlas.client_app.learners.base import Learner, Outcome, Turn
 from fedatlas.client_app.link_metrics import conclude_links
-from fedatlas.client_app.private.track import Trained
 from fedatlas.client_app.snapshots import Snapshot, Snapshots, steadier
 from fedatlas.client_app.trainer import Optimisers, Trainer
 from fedatlas.client_app.warm_start import warm_start

@@ -5,9 +5,8 @@ from functools import cached_property
 import numpy as np
 
 from fedatlas.client_app.learners.sums import SumsLearner
+from fedatlas.data.arrays import dense
 from fedatlas.data.graph import SiteData
-from fedatlas.data.storage import dense
-from fedatlas.growers import build_linear_solver
 from fedatlas.models.linear.coefficients import COEFFICIENTS_FILE, coefficients_csv
 from fedatlas.models.linear.families import Rows
 from fedatlas.models.linear.member import Linear
@@ -16,6 +15,7 @@ from fedatlas.models.linear.private import PrivateNewton
 from fedatlas.privacy.contributions import Contributions
 from fedatlas.settings.dataset import DataSpec
 from fedatlas.settings.run import Settings
+from fedatlas.solvers import build_linear_solver
 
 
 class LinearLearner(SumsLearner):

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
+from fedatlas.client_app.dp.release import ReleaseTrainer
+from fedatlas.client_app.dp.track import Trained, noised_score, track_for
 from fedatlas.client_app.learners.base import Outcome, Turn
 from fedatlas.client_app.learners.gradient import GradientLearner
-from fedatlas.client_app.private.release import ReleaseTrainer
-from fedatlas.client_app.private.track import Trained, noised_score, track_for
 from fedatlas.client_app.trainer import Optimisers
 from fedatlas.data.graph import SiteData
 from fedatlas.privacy.masks import Masks

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from fedatlas.client_app.across.step import RECEIVED_KEY, as_stored
 from fedatlas.client_app.learners.base import Learner, Outcome, Turn
-from fedatlas.data.across.received import Received
 from fedatlas.errors import DataError
+from fedatlas.features.across.received import Received
 from fedatlas.privacy.refusal import Refusal
 from fedatlas.protocol.messages import Arrays, FinalMetrics, Reply
 from fedatlas.settings.run import Settings

@@ -4,11 +4,11 @@ import numpy as np
 
 from fedatlas.client_app.learners.sums import SumsLearner
 from fedatlas.data.graph import SiteData
-from fedatlas.growers import build_rule_solver
 from fedatlas.models.ensemble import Trees
 from fedatlas.privacy.contributions import Contributions
 from fedatlas.settings.dataset import DataSpec
 from fedatlas.settings.run import Settings
+from fedatlas.solvers import build_rule_solver
 
 
 class RulesLearner(SumsLearner):

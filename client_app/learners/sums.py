@@ -7,14 +7,13 @@ from typing import ClassVar
 
 import numpy as np
 
+from fedatlas.client_app.dp.gradients import owners_of
+from fedatlas.client_app.dp.release import release_trainer, released
 from fedatlas.client_app.fitting.candidates import Fitter, beside_sums, with_network
 from fedatlas.client_app.learners.base import Learner, Outcome, Turn
-from fedatlas.client_app.private.gradients import owners_of
-from fedatlas.client_app.private.release import release_trainer, released
 from fedatlas.client_app.trainer import Trainer
 from fedatlas.data.graph import SiteData, Split
 from fedatlas.errors import ConfigError, RunError
-from fedatlas.growers import scale_of_sums
 from fedatlas.models.ensemble import Ensemble, Scorer, Trees
 from fedatlas.models.linear.member import Linear
 from fedatlas.privacy.contributions import Contributions
@@ -23,6 +22,7 @@ from fedatlas.protocol.messages import LEAST_SCORE, Arrays, FinalMetrics, Reply,
 from fedatlas.report.site_verdict import Candidate
 from fedatlas.settings.dataset import DataSpec
 from fedatlas.settings.run import Settings
+from fedatlas.solvers import scale_of_sums
 from fedatlas.tasks.base import build_task
 
 #: The sums grow with the classes, or labels.

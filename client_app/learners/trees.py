@@ -6,7 +6,6 @@ import numpy as np
 
 from fedatlas.client_app.learners.sums import SumsLearner
 from fedatlas.data.graph import SiteData, Split
-from fedatlas.growers import build_grower
 from fedatlas.models.ensemble import Trees
 from fedatlas.models.forest import input_count, tree_inputs
 from fedatlas.models.trees.boosting import BinnedRows
@@ -15,6 +14,7 @@ from fedatlas.models.trees.random_splits import RandomGrower
 from fedatlas.privacy.contributions import Contributions
 from fedatlas.settings.dataset import DataSpec
 from fedatlas.settings.run import Settings
+from fedatlas.solvers import build_grower
 
 
 class TreeLearner(SumsLearner):

@@ -14,7 +14,7 @@ from fedatlas.settings.dataset import DataSpec
 from fedatlas.storage.files import Disk
 
 if TYPE_CHECKING:
-    from fedatlas.data.across.border import Border
+    from fedatlas.features.across.cross_site import CrossSiteData
     from fedatlas.features.profile import Profile
 
 Features: TypeAlias = np.ndarray | sparse.csr_array
@@ -203,7 +203,7 @@ class SiteData:
     #: The same, but these may quote the data, so with privacy on a simulated site only logs them too.
     site_warnings: tuple[str, ...] = ()
     #: What the site has in common with others, if the run lets anything cross.
-    border: "Border | None" = None
+    cross_site: "CrossSiteData | None" = None
     #: Of tables: what the site's model remembers of them, and whether the splits' times are dates.
     profile: "Profile | None" = None
     times_are_dates: bool = True

@@ -1,1 +1,1 @@
-"""Site folders as the data that training and scoring read."""
+"""Every kind of dataset, loaded as a site's data: site folders, link files, images, and public or generated data."""

@@ -12,7 +12,7 @@ from fedatlas.datasets.examples import SiteExamples
 from fedatlas.datasets.keys import key_cells, one_spelling
 from fedatlas.datasets.owners import Owners, numbered
 from fedatlas.datasets.parsing import parse_database, read_labels
-from fedatlas.datasets.recipe import Recipe, Rehearsal
+from fedatlas.datasets.preprocessor import Preprocessor, Rehearsal
 from fedatlas.datasets.rehearsal import hashed_parts, parts_of_owners
 from fedatlas.datasets.splits import NO_EDGES, TEST, TRAIN, VAL, Clock, show_time
 from fedatlas.datasets.tables import SiteTables
@@ -87,11 +87,11 @@ class LinkedExamples(SiteExamples):
         owners = self.database.owners[self.database.layout.examples][self.examples.rows]
         return replace(self, labels=without_labels(self.labels, owners < 0))
 
-    def to_score(self, recipe: Recipe) -> Unseen:
+    def to_score(self, preprocessor: Preprocessor) -> Unseen:
         """A rehearsed site sees the tables as it did then. With an owner, it scores only its own examples."""
-        rehearsal = recipe.rehearsal
+        rehearsal = preprocessor.rehearsal
         if rehearsal is None or (rehearsal.owner and not self.owners):
-            return Unseen(recipe.model_copy(update={"rehearsal": None}), *self.records(), self.notes)
+            return Unseen(preprocessor.model_copy(update={"rehearsal": None}), *self.records(), self.notes)
         parts = [
             self.records(rehearsal, one) for one in ([rehearsal.part or 0] if self.owners else range(rehearsal.parts))
         ]
@@ -104,7 +104,7 @@ class LinkedExamples(SiteExamples):
         order = np.argsort(places[in_parts])
         values = {name: np.concatenate([one.values[name] for one, _ in parts])[order] for name in parts[0][0].values}
         cut = [(part, places[own]) for part, own in parts]
-        return Unseen(recipe, replace(records, values=values), rows, self.notes, cut_already=cut)
+        return Unseen(preprocessor, replace(records, values=values), rows, self.notes, cut_already=cut)
 
     def owned_by(self, tables: SiteTables, owner: Sequence[str]) -> Self:
         layout = self.database.layout

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from fedatlas.datasets.owners import Owners
-from fedatlas.datasets.recipe import Recipe, Rehearsal
+from fedatlas.datasets.preprocessor import Preprocessor, Rehearsal
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.datasets.unseen import Unseen
 from fedatlas.features.database import Database, Examples
@@ -63,7 +63,7 @@ class SiteExamples(ABC):
         """All that the site holds, or that one part of a rehearsal would, and each account's row in its table."""
 
     @abstractmethod
-    def to_score(self, recipe: Recipe) -> Unseen:
+    def to_score(self, preprocessor: Preprocessor) -> Unseen:
         """As a saved model reads them."""
 
     def in_one_unit(self) -> Self:

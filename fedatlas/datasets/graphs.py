@@ -14,7 +14,7 @@ from fedatlas.datasets import endpoints
 from fedatlas.datasets.examples import SiteExamples
 from fedatlas.datasets.keys import key_fault, one_spelling, unique_keys
 from fedatlas.datasets.owners import read_owners
-from fedatlas.datasets.recipe import Recipe, Rehearsal
+from fedatlas.datasets.preprocessor import Preprocessor, Rehearsal
 from fedatlas.datasets.rehearsal import Cut, cut
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.datasets.unseen import Unseen
@@ -100,12 +100,16 @@ class GraphExamples(SiteExamples):
         parts = self._cut(rehearsal)
         return parts.part(index), self.rows[parts.own(index)[: len(self.rows)]]
 
-    def to_score(self, recipe: Recipe) -> Unseen:
+    def to_score(self, preprocessor: Preprocessor) -> Unseen:
         whole, notes = self.whole, self.notes
-        if recipe.agreed.as_of_examples and (column := recipe.mapping.label_time) and whole.label_times is None:
+        if (
+            preprocessor.agreed.as_of_examples
+            and (column := preprocessor.mapping.label_time)
+            and whole.label_times is None
+        ):
             whole = replace(whole, label_times=np.full(whole.num_accounts, np.nan))
             notes = (*notes, f"These files have no {quoted(column)}, so every node is scored as of now.")
-        return Unseen(recipe, whole, self.rows, notes, self.owners)
+        return Unseen(preprocessor, whole, self.rows, notes, self.owners)
 
     @cached_property
     def _cut(self) -> Callable[[Rehearsal], Cut]:

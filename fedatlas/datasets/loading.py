@@ -11,7 +11,7 @@ from fedatlas.datasets.database import LinkedExamples
 from fedatlas.datasets.examples import SiteExamples
 from fedatlas.datasets.graphs import GraphExamples
 from fedatlas.datasets.opening import open_tables
-from fedatlas.datasets.recipe import Recipe
+from fedatlas.datasets.preprocessor import Preprocessor
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.datasets.unseen import Unseen
 from fedatlas.errors import DataError
@@ -51,14 +51,14 @@ def parse_checked(
 
 
 def read_unseen(
-    recipe: Recipe, folder: Path, mapping: SiteMapping, look: Callable[[SiteTables], None] = lambda _: None
+    preprocessor: Preprocessor, folder: Path, mapping: SiteMapping, look: Callable[[SiteTables], None] = lambda _: None
 ) -> Unseen:
     """New files, as a model's own schema reads them. `look` is shown the tables before they are dropped.
 
     Labels are read if the files have them. A fault in them is an error only where a score depends on them.
     """
-    schema, rehearsal, warnings = recipe.agreed, recipe.rehearsal, list[str]()
-    if recipe.mapping.edges and not mapping.edges:
+    schema, rehearsal, warnings = preprocessor.agreed, preprocessor.rehearsal, list[str]()
+    if preprocessor.mapping.edges and not mapping.edges:
         raise DataError(
             f"The model was trained with an edge table, and {folder} names none. Run `fedatlas init` with --edges; "
             "a table with only its column names will do if there are no edges."
@@ -97,5 +97,5 @@ def read_unseen(
             warnings.append(f"The rehearsal was cut by {owner}. These files lack it, and are one site's.")
     del tables, with_labels, timed
     pa.default_memory_pool().release_unused()
-    unseen = site.to_score(recipe)
+    unseen = site.to_score(preprocessor)
     return replace(unseen, warnings=(*unseen.warnings, *warnings))

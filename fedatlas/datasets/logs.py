@@ -6,20 +6,20 @@ from pathlib import Path
 
 import numpy as np
 
-from fedatlas.data import sources
-from fedatlas.data.across.border import Border
-from fedatlas.data.across.totals import read_list
 from fedatlas.data.graph import AccountRows, Graph, Place, SiteData, Split
-from fedatlas.data.transactions.log import Log
-from fedatlas.datasets.recipe import Recipe
+from fedatlas.datasets import sources
+from fedatlas.datasets.preprocessor import Preprocessor
 from fedatlas.datasets.site_data import with_label_counts
 from fedatlas.datasets.source import read_whole, site_records
 from fedatlas.datasets.splits import Clock, log_cutoffs, show_time
 from fedatlas.datasets.unit_rules import refuse_unfit_to_cross, require_own_parties
 from fedatlas.errors import ConfigError
+from fedatlas.features.across.cross_site import CrossSiteData
+from fedatlas.features.across.totals import read_list
 from fedatlas.features.profile import Profile
 from fedatlas.features.records import UNLABELLED, Records
 from fedatlas.features.summaries import end_of
+from fedatlas.features.transactions.log import Log
 from fedatlas.protocol.messages import Calendar
 from fedatlas.schema.definition import EdgeTime, stated_time
 from fedatlas.settings.across import window_length
@@ -28,7 +28,7 @@ from fedatlas.storage.audit import digest_of
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class LogBorder(Border):
+class LogCrossSiteData(CrossSiteData):
     log: Log
     calendar: Calendar
     #: The public list of counterparties, if the run has one.
@@ -36,19 +36,19 @@ class LogBorder(Border):
 
 
 def load_site(settings: TransactionsSettings, place: Place) -> SiteData:
-    name, recipe, records = site_records(settings, place)
+    name, preprocessor, records = site_records(settings, place)
     refuse_unfit_to_cross(name, records, settings)
     if settings.protected_unit:
         require_own_parties(name, records)
-    return with_label_counts(_site(name, recipe, records, settings, place), records.label_counts, settings)
+    return with_label_counts(_site(name, preprocessor, records, settings, place), records.label_counts, settings)
 
 
 def load_pooled(settings: TransactionsSettings, place: Place) -> SiteData:
     """A rehearsal's windows are then over the whole log, and each site is scored on its own transactions."""
     if len(settings.sites) > 1 or place.count == 1:
         return sources.side_by_side(settings, place)
-    name, recipe, own = site_records(settings, place)
-    whole = _site(name, recipe, read_whole(settings).records()[0], settings, place)
+    name, preprocessor, own = site_records(settings, place)
+    whole = _site(name, preprocessor, read_whole(settings).records()[0], settings, place)
     assert own.edge_rows is not None
 
     def narrowed(split: Split, lines: np.ndarray) -> Split:
@@ -61,12 +61,14 @@ def load_pooled(settings: TransactionsSettings, place: Place) -> SiteData:
     )
 
 
-def _site(name: str, recipe: Recipe, records: Records, settings: TransactionsSettings, place: Place) -> SiteData:
-    time = recipe.agreed.edges.time
+def _site(
+    name: str, preprocessor: Preprocessor, records: Records, settings: TransactionsSettings, place: Place
+) -> SiteData:
+    time = preprocessor.agreed.edges.time
     assert time is not None
     assert records.edge_times is not None
     calendar, warnings = calendar_of(time, records.edge_times, settings)
-    cutoffs, log = log_cutoffs(Clock.of(records), calendar, settings), Log(recipe, records)
+    cutoffs, log = log_cutoffs(Clock.of(records), calendar, settings), Log(preprocessor, records)
     labelled, parts = log.labels != UNLABELLED, cutoffs.slices(log.times)
 
     def split(graph: Graph, part: slice, rows: np.ndarray) -> Split:
@@ -86,12 +88,12 @@ def _site(name: str, recipe: Recipe, records: Records, settings: TransactionsSet
         train,
         val,
         test,
-        recipe.model_dump(mode="json"),
+        preprocessor.model_dump(mode="json"),
         (cutoffs.note(Clock.of(records)), *records.notes, *warnings),
         account_rows=released,
         site_warnings=tuple(warnings),
-        border=_border(log, calendar, recipe, settings, place) if settings.across.sources else None,
-        profile=Profile.of(recipe, records) if records.database else None,  # generated records have no tables
+        cross_site=_cross_site(log, calendar, preprocessor, settings, place) if settings.across.sources else None,
+        profile=Profile.of(preprocessor, records) if records.database else None,  # generated records have no tables
         times_are_dates=records.times_are_dates,
     )
 
@@ -118,10 +120,14 @@ def calendar_of(time: EdgeTime, times: np.ndarray, settings: TransactionsSetting
     return Calendar(since=since, as_of=end, label_delay=time.label_delay, window=time.window), warnings
 
 
-def _border(log: Log, calendar: Calendar, recipe: Recipe, settings: TransactionsSettings, place: Place) -> LogBorder:
+def _cross_site(
+    log: Log, calendar: Calendar, preprocessor: Preprocessor, settings: TransactionsSettings, place: Place
+) -> LogCrossSiteData:
     listed = None
     if settings.across.cells == "list":
-        listed = recipe.agreed.edges.prefixes[1] + read_list(Path(settings.sites[place.index % len(settings.sites)]))
+        listed = preprocessor.agreed.edges.prefixes[1] + read_list(
+            Path(settings.sites[place.index % len(settings.sites)])
+        )
         digest = digest_of("\n".join(listed).encode())
         calendar = calendar.model_copy(update={"list_hash": digest, "list_size": len(listed)})
-    return LogBorder([log], calendar=calendar, log=log, listed=listed)
+    return LogCrossSiteData([log], calendar=calendar, log=log, listed=listed)

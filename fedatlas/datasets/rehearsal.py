@@ -8,9 +8,9 @@ from scipy import sparse
 
 from fedatlas.data.graph import simple_adjacency
 from fedatlas.data.labels import strata
-from fedatlas.data.partition import induced_edges, partition
 from fedatlas.datasets.owners import Owners
-from fedatlas.datasets.recipe import Rehearsal
+from fedatlas.datasets.partition import induced_edges, partition
+from fedatlas.datasets.preprocessor import Rehearsal
 from fedatlas.datasets.splits import hash_fractions
 from fedatlas.features.records import Records
 from fedatlas.seeds import derive_seed

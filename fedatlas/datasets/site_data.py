@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedatlas.data.across.accounts import Accounts, with_room
-from fedatlas.data.across.border import Border
 from fedatlas.data.graph import AccountRows, Graph, SiteData, Split
-from fedatlas.datasets.recipe import Recipe
+from fedatlas.datasets.preprocessor import Preprocessor
 from fedatlas.datasets.splits import TEST, TRAIN, VAL, Clock, SplitRule, assign, show_time
 from fedatlas.datasets.unit_rules import refuse_linked_rows
 from fedatlas.errors import ConfigError
+from fedatlas.features.across.accounts import Accounts, with_room
+from fedatlas.features.across.cross_site import CrossSiteData
 from fedatlas.features.future import AS_OF_NOTE
 from fedatlas.features.inputs import account_columns, build_graph, spec_of
 from fedatlas.features.own_links import edges_of_one_entity
@@ -26,14 +26,16 @@ from fedatlas.targets.amounts import scale_notes
 _UNMATCHED = ", and is not matched with any other site's accounts"
 
 
-def build_site(name: str, recipe: Recipe, records: Records, rule: SplitRule, settings: RecordsSettings) -> SiteData:
-    refuse_linked_rows(name, recipe, records, settings)
-    schema = recipe.agreed
+def build_site(
+    name: str, preprocessor: Preprocessor, records: Records, rule: SplitRule, settings: RecordsSettings
+) -> SiteData:
+    refuse_linked_rows(name, preprocessor, records, settings)
+    schema = preprocessor.agreed
     if schema.as_of_examples and records.label_times is not None:  # with no time, it would be read as of now
         records = replace(records, labels=without_labels(records.labels, np.isnan(records.label_times)))
     parts, cutoffs, notes = assign(records, rule)
     notes += [AS_OF_NOTE] if schema.as_of_examples else []
-    whole = with_room(build_graph(schema, records), recipe.across)
+    whole = with_room(build_graph(schema, records), preprocessor.across)
     splits, views = [], []
     for part in (TRAIN, VAL, TEST):
         graph, visible, known = whole, records, np.ones(records.num_accounts, bool)
@@ -44,7 +46,7 @@ def build_site(name: str, recipe: Recipe, records: Records, rule: SplitRule, set
             seen = np.bincount(records.edges[:, past].ravel(), minlength=len(records.ids)) > 0
             known = seen[: records.num_accounts] | ((parts != UNLABELLED) & (parts <= part))
             visible = records.subset(known, past)
-            graph = with_room(build_graph(schema, visible), recipe.across)
+            graph = with_room(build_graph(schema, visible), preprocessor.across)
         views.append(visible)
         times = None if records.label_times is None else records.label_times[parts == part]
         people = (
@@ -68,9 +70,9 @@ def build_site(name: str, recipe: Recipe, records: Records, rule: SplitRule, set
     if outsiders:
         notes.append(
             f"{outsiders:,} counterparties are not in the node table. Each is kept as an unlabelled node "
-            f"with its edges{'' if recipe.across.sources else _UNMATCHED}."
+            f"with its edges{'' if preprocessor.across.sources else _UNMATCHED}."
         )
-    preprocessing = recipe.model_dump(mode="json")
+    preprocessing = preprocessor.model_dump(mode="json")
     train, val, test = splits
     return SiteData(
         name,
@@ -82,8 +84,8 @@ def build_site(name: str, recipe: Recipe, records: Records, rule: SplitRule, set
         (*notes, *scale_notes(schema.label), *records.notes),
         account_rows=rows,
         site_notes=tuple(warnings),
-        border=_border(splits, views) if recipe.across.sources else None,
-        profile=Profile.of(recipe, records) if records.database else None,  # generated records have no tables
+        cross_site=_cross_site(splits, views) if preprocessor.across.sources else None,
+        profile=Profile.of(preprocessor, records) if records.database else None,  # generated records have no tables
         times_are_dates=records.times_are_dates,
         scored=None if records.is_scored is None else np.flatnonzero(records.is_scored),
     )
@@ -96,9 +98,9 @@ def with_label_counts(data: SiteData, counts: str, settings: DatasetSettings) ->
     return replace(data, site_notes=(*data.site_notes, counts)) if counts else data
 
 
-def _border(splits: list[Split], views: list[Records]) -> Border:
+def _cross_site(splits: list[Split], views: list[Records]) -> CrossSiteData:
     stages = [TRAIN] if views[TRAIN] is views[TEST] else [TRAIN, VAL, TEST]
-    return Border(
+    return CrossSiteData(
         [Accounts(views[stage], splits[stage].graph, stage, stage if stages[1:] else TEST) for stage in stages]
     )
 

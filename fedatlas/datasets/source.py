@@ -6,12 +6,12 @@ from functools import lru_cache
 from pathlib import Path
 
 from fedatlas.data.graph import Place, SiteData
-from fedatlas.data.origin import safe_names, site_names, stamps
 from fedatlas.datasets.examples import SiteExamples
 from fedatlas.datasets.loading import load_examples
 from fedatlas.datasets.opening import file_path, read_folder, read_mapping
+from fedatlas.datasets.origin import stamps
 from fedatlas.datasets.owners import Owners
-from fedatlas.datasets.recipe import Recipe, Rehearsal
+from fedatlas.datasets.preprocessor import Preprocessor, Rehearsal
 from fedatlas.datasets.rehearsal import with_values
 from fedatlas.datasets.site_data import build_site, with_label_counts
 from fedatlas.datasets.splits import Clock, SplitRule
@@ -22,6 +22,7 @@ from fedatlas.features.records import Records
 from fedatlas.io.faults import counted, listed
 from fedatlas.privacy.refusal import Refusal
 from fedatlas.schema.mapping import MAPPING_FILE
+from fedatlas.settings.site import safe_names, site_names
 from fedatlas.settings.tables import SCHEMA_FILE, TablesSettings
 
 #: With more values than this, `dataset.owner` is likelier to name customers than banks.
@@ -31,14 +32,14 @@ _SERVER_SECONDS = 60
 
 
 def load_site(settings: TablesSettings, place: Place) -> SiteData:
-    name, recipe, records = site_records(settings, place)
+    name, preprocessor, records = site_records(settings, place)
     rule = SplitRule.of(settings, Clock.of(records), place.seed)
-    schema = guarded(recipe.agreed, records, private=settings.protected_unit not in (None, "site"))
-    data = build_site(name, recipe.model_copy(update={"agreed": schema}), records, rule, settings)
+    schema = guarded(preprocessor.agreed, records, private=settings.protected_unit not in (None, "site"))
+    data = build_site(name, preprocessor.model_copy(update={"agreed": schema}), records, rule, settings)
     return with_label_counts(data, records.label_counts, settings)
 
 
-def site_records(settings: TablesSettings, place: Place) -> tuple[str, Recipe, Records]:
+def site_records(settings: TablesSettings, place: Place) -> tuple[str, Preprocessor, Records]:
     """The site's name, how its files are read, and what they hold."""
     if reason := settings.missing_for_simulation():
         raise ConfigError(reason)
@@ -53,10 +54,10 @@ def site_records(settings: TablesSettings, place: Place) -> tuple[str, Recipe, R
         raise Refusal("other_dataset", f"{folder} has its labels on {held}: use dataset={kind}, and only such folders.")
     if schema.database:
         refuse_unfit_run(name, schema.database, settings)
-    recipe = Recipe(agreed=schema, mapping=mapping, across=settings.across)
+    preprocessor = Preprocessor(agreed=schema, mapping=mapping, across=settings.across)
     if not is_rehearsal:
         whole = load_examples(folder, schema, mapping, row_by_row=settings.row_by_row)
-        return name, recipe, replace(whole.records()[0], label_counts=whole.label_counts)
+        return name, preprocessor, replace(whole.records()[0], label_counts=whole.label_counts)
     if schema.predict == "edges" and settings.partition != "random":
         raise ConfigError("dataset.partition does not apply to a log of transactions. Cut it with dataset.owner.")
 
@@ -74,7 +75,7 @@ def site_records(settings: TablesSettings, place: Place) -> tuple[str, Recipe, R
     counts = "" if place.index and settings.protected_unit else whole.label_counts  # one log needs it only once
     return (
         part_name,
-        recipe.model_copy(update={"rehearsal": rehearsal}),
+        preprocessor.model_copy(update={"rehearsal": rehearsal}),
         replace(records, notes=notes, label_counts=counts),
     )
 

@@ -1,6 +1,6 @@
 """Mappings under which one unit would decide other rows, or would count at two sites. No row has a say here."""
 
-from fedatlas.datasets.recipe import Recipe
+from fedatlas.datasets.preprocessor import Preprocessor
 from fedatlas.errors import ConfigError
 from fedatlas.features.records import Records
 from fedatlas.io.spelling import fold
@@ -54,9 +54,9 @@ def refuse_unfit_run(name: str, layout: Layout, settings: TablesSettings) -> Non
         )
 
 
-def refuse_linked_rows(name: str, recipe: Recipe, records: Records, settings: DatasetSettings) -> None:
+def refuse_linked_rows(name: str, preprocessor: Preprocessor, records: Records, settings: DatasetSettings) -> None:
     """For tables with a label for each node."""
-    unit, nodes, edges = settings.protected_unit, recipe.mapping.nodes, recipe.mapping.edges
+    unit, nodes, edges = settings.protected_unit, preprocessor.mapping.nodes, preprocessor.mapping.edges
     refuse_unfit_to_cross(name, records, settings)
     if edges and nodes and nodes.is_typed and unit in ACCOUNT_UNITS and _reads_ends_off_nodes(edges):
         raise ConfigError(

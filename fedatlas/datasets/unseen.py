@@ -8,7 +8,7 @@ import numpy as np
 
 from fedatlas.data.graph import Graph
 from fedatlas.datasets.owners import Owners
-from fedatlas.datasets.recipe import Recipe
+from fedatlas.datasets.preprocessor import Preprocessor
 from fedatlas.datasets.rehearsal import cut
 from fedatlas.errors import ConfigError
 from fedatlas.features.inputs import build_graph
@@ -24,7 +24,7 @@ Files = Path | Mapping[str, Path]
 
 @dataclass(frozen=True, eq=False)
 class Unseen:
-    recipe: Recipe
+    preprocessor: Preprocessor
     records: Records
     #: Each account's row in the node table.
     rows: np.ndarray
@@ -48,14 +48,14 @@ class Unseen:
         for part, accounts in self._parts():
             left[accounts] = False
             if len(accounts):
-                yield part, build_graph(self.recipe.agreed, part), accounts
+                yield part, build_graph(self.preprocessor.agreed, part), accounts
         if left.any():
             source, target = np.isin(self.records.edges, np.flatnonzero(left))
             part = self.records.subset(left, source | target)
-            yield part, build_graph(self.recipe.agreed, part), np.flatnonzero(left)
+            yield part, build_graph(self.preprocessor.agreed, part), np.flatnonzero(left)
 
     def _parts(self) -> Iterator[tuple[Records, np.ndarray]]:
-        records, rehearsal = self.records, self.recipe.rehearsal
+        records, rehearsal = self.records, self.preprocessor.rehearsal
         if self.cut_already:
             yield from self.cut_already
             return
@@ -68,21 +68,21 @@ class Unseen:
             yield parts.part(index), np.flatnonzero(parts.own(index))
 
 
-def mapping_for(recipe: Recipe, nodes: Files | None, edges: Files | None) -> SiteMapping:
+def mapping_for(preprocessor: Preprocessor, nodes: Files | None, edges: Files | None) -> SiteMapping:
     """The mapping of the files that the model was trained on, turned to new files of the same form."""
     files = {}
     for key, table, path in (("nodes", "a node table", nodes), ("edges", "an edge table", edges)):
-        file = getattr(recipe.mapping, key)
+        file = getattr(preprocessor.mapping, key)
         if (path is None) != (file is None):
             state = f"with {table}, so it needs one" if file else f"without {table}, so it takes none"
             raise ConfigError(f"The model was trained {state} (--{key}).")
         files[key] = file and path and _turned_to(path, file, key)
-    return recipe.mapping.model_copy(update={**files, "labels": None})
+    return preprocessor.mapping.model_copy(update={**files, "labels": None})
 
 
-def mapping_for_database(recipe: Recipe, places: Sequence[str]) -> SiteMapping:
+def mapping_for_database(preprocessor: Preprocessor, places: Sequence[str]) -> SiteMapping:
     """The same for a database. `places` are as `--tables` takes them."""
-    if not (database := recipe.mapping.database):
+    if not (database := preprocessor.mapping.database):
         raise ConfigError("The model was trained on nodes and edges, so it takes no --tables.")
     found, sources = find_tables(places), {}
     for name, source in database.tables.items():
@@ -93,7 +93,7 @@ def mapping_for_database(recipe: Recipe, places: Sequence[str]) -> SiteMapping:
             )
         place = found[own].source.model_dump(include={"file", "url", "table"}) | {"sheet": found[own].source.sheet}
         sources[name] = source.model_copy(update=place)
-    return recipe.mapping.model_copy(update={"database": database.model_copy(update={"tables": sources})})
+    return preprocessor.mapping.model_copy(update={"database": database.model_copy(update={"tables": sources})})
 
 
 def _turned_to(paths: Files, file: Stackable, key: str) -> Stackable:

@@ -16,7 +16,7 @@ from fedatlas.report.console import plain
 from fedatlas.settings.site import RUNS_FOLDER
 from fedatlas.storage.audit import FINISHED, Audit, file_hash
 from fedatlas.storage.journal import Event, Journal
-from fedatlas.storage.records import Records
+from fedatlas.storage.records import CoordinatorRecords
 from fedatlas.storage.signing import fingerprint, same_fingerprint
 
 
@@ -49,7 +49,10 @@ def _run_lines(folder: Path, expected_key: str | None) -> Iterable[str]:
 
 def _kit_lines(kit: Path, expected_key: str | None) -> Iterable[str]:
     home = kit if is_coordinator(kit) else site_folder(kit)
-    chain, key = _coordinators_chain(Records.of_kit(kit)) if is_coordinator(kit) else _sites_chain(home), None
+    chain, key = (
+        _coordinators_chain(CoordinatorRecords.of_kit(kit)) if is_coordinator(kit) else _sites_chain(home),
+        None,
+    )
     for event in chain.events:
         if key != (key := event.key):
             yield f"Signed from here on with the key {fingerprint(key)}:"
@@ -108,13 +111,13 @@ def _chain_near(folder: Path, audit: Audit) -> Chain | None:
         site = folder.parent.parent
         return _sites_chain(site) if is_site(site) else None
     if kit := next(filter(is_coordinator, folder.parents), None):
-        return _coordinators_chain(Records.of_kit(kit))
+        return _coordinators_chain(CoordinatorRecords.of_kit(kit))
     # In its container the coordinator sees no kit, and it may be shown the record of another.
-    chain = _coordinators_chain(records) if (records := Records.here()) else None
+    chain = _coordinators_chain(records) if (records := CoordinatorRecords.here()) else None
     return chain if chain and any(event.details.get("job") == audit.job for event in chain.events) else None
 
 
-def _coordinators_chain(records: Records) -> Chain:
+def _coordinators_chain(records: CoordinatorRecords) -> Chain:
     return _chain(records.journal, [records.public_key] if records.exist else [])
 
 

@@ -26,7 +26,7 @@ from fedatlas.privacy.recovery import HOW_TO_RECONCILE, Recovery
 from fedatlas.settings.site import LATEST_LINK, RUNS_FOLDER
 from fedatlas.storage.files import for_owner, write_atomically
 from fedatlas.storage.journal import JOURNAL_FILE
-from fedatlas.storage.records import Records
+from fedatlas.storage.records import CoordinatorRecords
 from fedatlas.storage.results import CONFIG_FILE, ENDED_FILE, RESULTS_FILE
 from fedatlas.storage.versioned import refuse_newer
 
@@ -75,7 +75,7 @@ def back_up(kit: Path, out: Path, passphrase_file: Path | None = None) -> int:
             manifest.latest = link.resolve().name
     passphrase = encryption.new_passphrase(passphrase_file)
     note(kit, "backed up", file=out.name)
-    packed, records = io.BytesIO(), Records.of_kit(kit)
+    packed, records = io.BytesIO(), CoordinatorRecords.of_kit(kit)
     try:
         files = list(_files(kit, kit))
         files += _files(records.folder, kit) if manifest.of == "coordinator" else []
@@ -194,7 +194,7 @@ def _settle_site(kit: Path, manifest: Manifest) -> list[str]:
 
 def _settle_coordinator(kit: Path, manifest: Manifest) -> list[str]:
     kits.make_folders(kit, "keys", RUNS_FOLDER, "state", "tls")
-    Records.of_kit(kit).receipts.begin()
+    CoordinatorRecords.of_kit(kit).receipts.begin()
     runs = [file.parent for file in (kit / RUNS_FOLDER).rglob(CONFIG_FILE)]
     ended = [run for run in runs if not (run / RESULTS_FILE).exists()]
     for run in ended:

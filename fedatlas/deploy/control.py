@@ -20,7 +20,7 @@ from fedatlas.protocol.messages import SITE_NAME_PATTERN
 from fedatlas.protocol.sockets import answers
 from fedatlas.runtimes.environment import flower_environment
 from fedatlas.storage.files import write_atomically
-from fedatlas.storage.records import Records, flower_home
+from fedatlas.storage.records import CoordinatorRecords, flower_home
 from fedatlas.storage.signing import fingerprint
 
 if TYPE_CHECKING:
@@ -75,12 +75,14 @@ def admit(keys: Path, authority: Path, control: str, database: Path | None = Non
         if time.monotonic() > deadline:
             raise RunError(f"No SuperLink answers at {control}.")
         time.sleep(0.5)
-    yield from synchronise(_registry(ours), keys, Records(home).begun(), database or home.parent / DATABASE_FILE)
+    yield from synchronise(
+        _registry(ours), keys, CoordinatorRecords(home).begun(), database or home.parent / DATABASE_FILE
+    )
 
 
 def admit_if_reachable(kit: Path) -> Iterator[str]:
     """Admit the kit's keys now if the control port answers. From the host, a container's does not."""
-    records, authority = Records.of_kit(kit).begun(), kit / "tls" / CA_FILE
+    records, authority = CoordinatorRecords.of_kit(kit).begun(), kit / "tls" / CA_FILE
     ours = connections(records.folder.with_name("config.toml")).get(CONNECTION, {})
     trusted = Path(ours.get("root-certificates", ""))
     if trusted.is_file() and trusted.samefile(authority) and answers(ours["address"]):
@@ -89,7 +91,7 @@ def admit_if_reachable(kit: Path) -> Iterator[str]:
         yield "It takes effect when the coordinator starts, or if that is running, with: docker compose up admit"
 
 
-def synchronise(registry: "NodeRegistry", keys: Path, records: Records, database: Path) -> Iterator[str]:
+def synchronise(registry: "NodeRegistry", keys: Path, records: CoordinatorRecords, database: Path) -> Iterator[str]:
     """Make the SuperLink's nodes match the keys. One key's fault stops no other change, and is raised last."""
     with FileLock(records.folder / ".admit.lock"):
         wanted, faults = admitted_keys(keys)

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from fedatlas.data.banks import MAPPING, generate_bank
-from fedatlas.data.banks_files import bank_files
+from fedatlas.datasets.generated.banks import MAPPING, generate_bank
+from fedatlas.datasets.generated.banks_files import bank_files
 from fedatlas.deploy.compose import DEMO_HOST, DEMO_PORT, DEMO_SITES
 from fedatlas.deploy.kits import Server, provision
 from fedatlas.deploy.policies import confirm_columns, write_policy
 from fedatlas.privacy.identity import make_identity, pin_roster
 from fedatlas.schema.init import init_site
 from fedatlas.schema.options import InitOptions
-from fedatlas.server_app.run_folder import refuse_taken
+from fedatlas.server_app.lifecycle.run_folder import refuse_taken
 from fedatlas.settings.tables import SCHEMA_FILE, BanksSettings, TablesSettings
 from fedatlas.storage.files import write_new
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from fedatlas.deploy import keys, kits
 from fedatlas.deploy.layout import Server, checked_name, is_coordinator, note, readdress
-from fedatlas.deploy.welcome import REQUEST_FILE, SiteRequest, Welcome, compare
+from fedatlas.deploy.welcome import REQUEST_FILE, EnrolmentResponse, SiteRequest, compare
 from fedatlas.errors import ConfigError
 from fedatlas.settings.site import SITE_FILE, SiteConfig
 from fedatlas.storage.files import write_atomically
@@ -31,7 +31,7 @@ def request(kit: Path, name: str | None) -> str:
 
 def accept(kit: Path, file: Path, typed_fingerprint: str) -> Server:
     """In a kit that is complete, it changes only the server's address, the authority and the coordinator's key."""
-    welcome, name = Welcome.read(file), SiteConfig.of(kit / "site").name
+    welcome, name = EnrolmentResponse.read(file), SiteConfig.of(kit / "site").name
     if not name:
         raise ConfigError(f"{kit} is not a site's kit. `fedatlas site request` begins one.")
     compare(typed_fingerprint, welcome.fingerprint, file)

@@ -14,13 +14,13 @@ from fedatlas.deploy.layout import (
     coordinator_kit,
     is_coordinator,
 )
-from fedatlas.deploy.welcome import WELCOME_FILE, CoordinatorKey, Welcome
+from fedatlas.deploy.welcome import WELCOME_FILE, CoordinatorKey, EnrolmentResponse
 from fedatlas.errors import ConfigError
 from fedatlas.privacy.policy import POLICY_FILE, POLICY_FOLDER
 from fedatlas.schema.definition import Schema
 from fedatlas.settings.site import SITE_FILE, SiteConfig
 from fedatlas.storage.files import write_new
-from fedatlas.storage.records import Records
+from fedatlas.storage.records import CoordinatorRecords
 
 AGREED_SCHEMA = "agreed-schema.yaml"
 #: They hold keys, data, models or updates, whichever program writes there.
@@ -106,7 +106,7 @@ def site_files(name: str, server: Server) -> dict[str, str]:
     }
 
 
-def write_site_kit(kit: Path, name: str, welcome: Welcome, schema: Path | None = None) -> None:
+def write_site_kit(kit: Path, name: str, welcome: EnrolmentResponse, schema: Path | None = None) -> None:
     """A file that is there is kept. The policy is left to `privacy init`, since it needs the size and the schema."""
     files: dict[str, bytes | str] = {
         **site_files(name, Server.parse(welcome.server)),
@@ -129,14 +129,16 @@ def _found(kit: Path, authority: Path, server: Server, own_ca: Path | None, pass
     request = tls.request(kit, server.host)
     if signer:
         tls.install(kit, signer.sign(request), server.host)
-    Welcome.hand_out(kit)
-    CoordinatorKey(ed25519=Records.of_kit(kit).public_key).pin(authority)
+    EnrolmentResponse.hand_out(kit)
+    CoordinatorKey(ed25519=CoordinatorRecords.of_kit(kit).public_key).pin(authority)
 
 
-def _welcome(server: Server, coordinator: Path, authority: Path) -> Welcome:
+def _welcome(server: Server, coordinator: Path, authority: Path) -> EnrolmentResponse:
     if is_coordinator(coordinator):
-        return Welcome.of(server, coordinator / "tls" / keys.CA_FILE, Records.of_kit(coordinator).begun().public_key)
-    return Welcome.of(server, authority / keys.CA_FILE, CoordinatorKey.pinned(authority))
+        return EnrolmentResponse.of(
+            server, coordinator / "tls" / keys.CA_FILE, CoordinatorRecords.of_kit(coordinator).begun().public_key
+        )
+    return EnrolmentResponse.of(server, authority / keys.CA_FILE, CoordinatorKey.pinned(authority))
 
 
 def _first_server(server: Server | None, out: Path) -> Server:

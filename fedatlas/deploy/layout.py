@@ -19,7 +19,7 @@ from fedatlas.protocol.messages import SITE_NAME_PATTERN
 from fedatlas.settings.site import SITE_FILE, site_name
 from fedatlas.storage.files import write_atomically
 from fedatlas.storage.journal import Journal
-from fedatlas.storage.records import Records
+from fedatlas.storage.records import CoordinatorRecords
 
 DEFAULT_PORT = 9092
 COMPOSE_FILE, SERVER_FILE, CERTIFICATE_FILE = "compose.yaml", "server.txt", "tls/server.crt"
@@ -96,7 +96,7 @@ def site_folder(folder: Path) -> Path:
 def note(kit: Path, action: str, **details: str) -> None:
     """Add an event to the journal of a coordinator or a site."""
     if is_coordinator(kit):
-        Records.of_kit(kit).begun().note(action, **details)
+        CoordinatorRecords.of_kit(kit).begun().note(action, **details)
     else:
         site = site_folder(kit)
         Journal(site).add(signing_key(site, site_name(site)), action, **details)

@@ -12,7 +12,7 @@ from fedatlas.deploy.compose import APP_FOLDER
 from fedatlas.deploy.keys import read_certificates
 from fedatlas.deploy.layout import site_in
 from fedatlas.errors import DataError
-from fedatlas.server_app.run_folder import is_running
+from fedatlas.server_app.lifecycle.run_folder import is_running
 from fedatlas.settings.privacy import DpSettings
 from fedatlas.settings.run import Settings
 from fedatlas.settings.site import RUNS_FOLDER

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from fedatlas.client_app.private.own_columns import columns_to_confirm
+from fedatlas.client_app.dp.own_columns import columns_to_confirm
 from fedatlas.errors import ConfigError, suggest
 from fedatlas.io.faults import quoted
 from fedatlas.privacy.ledger import LEDGER_FILE, Ledger

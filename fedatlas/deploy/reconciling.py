@@ -26,7 +26,7 @@ from fedatlas.settings.site import RUNS_FOLDER, site_name
 from fedatlas.storage.audit import code_hash, file_hash
 from fedatlas.storage.files import write_new
 from fedatlas.storage.receipt_book import REQUEST_SECONDS, Account
-from fedatlas.storage.records import Records
+from fedatlas.storage.records import CoordinatorRecords
 from fedatlas.storage.signing import fingerprint, is_signed, sign
 from fedatlas.storage.versioned import refuse_newer
 
@@ -63,7 +63,7 @@ def write_record(kit: Path, site: str, out: Path) -> str:
     """Write the signed record of a site, and return the fingerprint of the key that signed it."""
     if site not in (known := members.members(kit)):
         raise ConfigError(f"There is no site {site}. {suggest(site, known)}")
-    records = Records.of_kit(kit).begun()
+    records = CoordinatorRecords.of_kit(kit).begun()
     record = SiteRecord(site=site, time=time.time(), account=records.receipts.account(site))
     write_new(out, json.dumps(sign(records.key, _PURPOSE, record.model_dump(mode="json")), indent=1))
     note(kit, "record given", site=site, file=file_hash(out))

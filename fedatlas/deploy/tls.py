@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, load_pem_priv
 
 from fedatlas.deploy import keys
 from fedatlas.deploy.layout import CERTIFICATE_FILE, Server, note, readdress
-from fedatlas.deploy.welcome import Welcome
+from fedatlas.deploy.welcome import EnrolmentResponse
 from fedatlas.errors import DataError
 from fedatlas.storage.files import write_atomically, write_new
 
@@ -42,7 +42,7 @@ def renew(
     chain = issued.sign(request(kit, server.host, old.host)) if isinstance(issued, keys.Authority) else issued
     until = install(kit, chain, server.host, trusted).not_valid_after_utc
     readdress(kit, old, server)
-    welcome = Welcome.hand_out(kit)
+    welcome = EnrolmentResponse.hand_out(kit)
     note(kit, "certificate renewed", server=str(server), until=f"{until:%Y-%m-%d}", welcome=welcome.fingerprint)
     return until
 

@@ -10,7 +10,7 @@ from fedatlas.deploy import backups, kits
 from fedatlas.deploy.doctor.host import check_policy
 from fedatlas.deploy.doctor.verdicts import CautionError
 from fedatlas.deploy.layout import Server, is_coordinator, note, site_folder
-from fedatlas.deploy.welcome import WELCOME_FILE, CoordinatorKey, Welcome
+from fedatlas.deploy.welcome import WELCOME_FILE, CoordinatorKey, EnrolmentResponse
 from fedatlas.errors import ConfigError, FedAtlasError
 from fedatlas.privacy.policy import POLICY_FILE, POLICY_FOLDER
 from fedatlas.settings.site import site_name
@@ -42,7 +42,7 @@ def upgrade(kit: Path) -> Iterator[str]:
         yield from _close_to_others(kit / name)
     note(kit, "upgraded", release=version("fedatlas"), code=code_hash())
     if is_coordinator(kit):
-        yield f"Send {kit / WELCOME_FILE} to each site. Its fingerprint: {Welcome.hand_out(kit).fingerprint}"
+        yield f"Send {kit / WELCOME_FILE} to each site. Its fingerprint: {EnrolmentResponse.hand_out(kit).fingerprint}"
         return
     if not CoordinatorKey.pinned(kit / "site"):
         yield f"Give the coordinator's {WELCOME_FILE} to `fedatlas site accept`, which pins its signing key."

@@ -13,7 +13,7 @@ from fedatlas.deploy.layout import Server, checked_name
 from fedatlas.errors import ConfigError
 from fedatlas.privacy.identity import KeyDocument
 from fedatlas.storage.files import write_atomically
-from fedatlas.storage.records import Records
+from fedatlas.storage.records import CoordinatorRecords
 from fedatlas.storage.signing import HexKey, canonical, fingerprint, same_fingerprint
 
 REQUEST_FILE, WELCOME_FILE = "request.yaml", "welcome.yaml"
@@ -43,7 +43,7 @@ class CoordinatorKey(KeyDocument):
         write_atomically(folder / COORDINATOR_KEY_FILE, text, public=True)
 
 
-class Welcome(KeyDocument):
+class EnrolmentResponse(KeyDocument):
     """All that a site takes from the coordinator. The rest of its kit comes from its own copy of FedAtlas."""
 
     server: str
@@ -67,7 +67,7 @@ class Welcome(KeyDocument):
     @classmethod
     def hand_out(cls, kit: Path) -> Self:
         """Bring the file in the coordinator's kit up to date."""
-        welcome = cls.of(Server.of(kit), kit / "tls" / keys.CA_FILE, Records.of_kit(kit).begun().public_key)
+        welcome = cls.of(Server.of(kit), kit / "tls" / keys.CA_FILE, CoordinatorRecords.of_kit(kit).begun().public_key)
         write_atomically(kit / WELCOME_FILE, welcome.as_yaml("For `fedatlas site accept`."), public=True)
         return welcome
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from fedatlas.data.labels import is_labelled, rare_count
 from fedatlas.datasets.loading import read_unseen
 from fedatlas.datasets.opening import read_mapping
-from fedatlas.datasets.recipe import Recipe
+from fedatlas.datasets.preprocessor import Preprocessor
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.evaluation.bootstrap import interval, resampled_scores
@@ -53,14 +53,14 @@ def evaluate(
     `use` and `since` are as for `Model.predict`.
     """
     model = _as_one_site(model if isinstance(model, Model) else load(model))
-    task, spec, recipe = model.saved.ensemble.task, model.saved.ensemble.spec, model.predictor(use).trained
+    task, spec, preprocessor = model.saved.ensemble.task, model.saved.ensemble.spec, model.predictor(use).trained
     if against and not spec.is_binary:
         raise ConfigError("--against compares two scores of a yes/no label, and this model has another kind of label.")
     scores, folder = model.predict(site, use=use, since=since), Path(site).expanduser()
     if scores.labels is None or not is_labelled(scores.labels).any():
         raise DataError(f"{site} has no labelled rows to evaluate on. Name the label's column in its mapping.yaml.")
     scores, warnings = scores.rows(np.flatnonzero(is_labelled(scores.labels))), list(scores.warnings)
-    existing = _column(recipe, folder, against, scores.ids) if against else None
+    existing = _column(preprocessor, folder, against, scores.ids) if against else None
     if existing is not None and (blank := np.isnan(existing)).any():
         warnings.append(f"'{against}' is blank for {blank.sum():,} labelled rows. Both scores leave those out.")
         scores, existing = scores.rows(np.flatnonzero(~blank)), existing[~blank]
@@ -80,7 +80,7 @@ def evaluate(
             warnings.append(f"'{against}' is lower for the positive class. A higher value is taken as a higher risk.")
     if (rare := rare_count(labels)) < ENOUGH_TO_JUDGE:
         warnings.append(f"There are only {rare} {task.scarce}, so the intervals are too narrow.")
-    if read_mapping(folder) == recipe.mapping:
+    if read_mapping(folder) == preprocessor.mapping:
         warnings.append("These files have the names of those that the model learnt from. Rows that it saw flatter it.")
     return found.model_copy(update={"warnings": warnings})
 
@@ -115,9 +115,9 @@ def _as_one_site(model: Model) -> Model:
     return Model(replace(model.saved, preprocessing={**preprocessing, "rehearsal": None}))
 
 
-def _column(recipe: Recipe, folder: Path, name: str, ids: np.ndarray) -> np.ndarray:
+def _column(preprocessor: Preprocessor, folder: Path, name: str, ids: np.ndarray) -> np.ndarray:
     """The numbers in a column of the examples' table, for these ids. A blank is NaN."""
-    schema, found = recipe.agreed, []
+    schema, found = preprocessor.agreed, []
 
     def read(tables: SiteTables) -> None:
         own = schema.database.examples if schema.database else "edges" if schema.predict == "edges" else "nodes"
@@ -127,7 +127,7 @@ def _column(recipe: Recipe, folder: Path, name: str, ids: np.ndarray) -> np.ndar
         found.append(fresh.parsers[own].numbers(cells[0], cells[0]))
         raise_errors(fresh.faults)
 
-    unseen = read_unseen(recipe, folder, read_mapping(folder), read)
+    unseen = read_unseen(preprocessor, folder, read_mapping(folder), read)
     examples = examples_of(unseen)
     rows = examples.numbers if schema.predict == "edges" else unseen.rows[examples.numbers]
     row_of = dict(zip(examples.ids.tolist(), rows.tolist(), strict=True))

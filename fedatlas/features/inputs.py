@@ -6,8 +6,8 @@ from functools import lru_cache
 import numpy as np
 from scipy import sparse
 
+from fedatlas.data.arrays import dense
 from fedatlas.data.graph import Features, Graph, Relations
-from fedatlas.data.storage import dense
 from fedatlas.errors import DataError
 from fedatlas.features.future import Visibility
 from fedatlas.features.own_links import lent_columns, own_link_inputs, own_link_names

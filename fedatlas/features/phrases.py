@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
-from fedatlas.datasets.recipe import Recipe
+from fedatlas.datasets.preprocessor import Preprocessor
 from fedatlas.io.faults import quoted
 from fedatlas.schema.columns import CLIP, feature_names
 from fedatlas.schema.definition import Column
@@ -189,13 +189,16 @@ def grouped(groups: Iterable[FeatureGroup], phrases: Iterable[Phrase]) -> list[F
 
 
 def column_groups(
-    columns: Iterable[Column], start: int, holder: Holder, recipe: Recipe, prefix: str = ""
+    columns: Iterable[Column], start: int, holder: Holder, preprocessor: Preprocessor, prefix: str = ""
 ) -> list[FeatureGroup]:
     """A group for each column, whose inputs lie side by side from `start`. The parts of a vector make one."""
     groups, parts = list[FeatureGroup](), list[Phrase]()
-    mapping = recipe.mapping.edges if holder == "transaction" else recipe.mapping.nodes
+    mapping = preprocessor.mapping.edges if holder == "transaction" else preprocessor.mapping.nodes
     for column in columns:
-        cell, name = Cell(holder, column, start, own_codes(column, mapping)), own_name(column.name, mapping, recipe)
+        cell, name = (
+            Cell(holder, column, start, own_codes(column, mapping)),
+            own_name(column.name, mapping, preprocessor),
+        )
         name = column.plain_name if name == column.name and _VECTOR_PART.search(name) else name
         if mapping and (vector := _VECTOR_PART.sub("", name)) in mapping.vectors:
             parts.append(Phrase(prefix + vector, f"{{}} in {name}", unscaled(column), place=start))
@@ -206,9 +209,9 @@ def column_groups(
     return grouped(groups, parts)
 
 
-def own_name(name: str, mapping: FileMapping | None, recipe: Recipe) -> str:
+def own_name(name: str, mapping: FileMapping | None, preprocessor: Preprocessor) -> str:
     """A schema column's name in the site's file. Its values may have been turned into the common currency."""
-    converted = recipe.agreed.edges.rates and isinstance(mapping, EdgeMapping) and name in mapping.currencies
+    converted = preprocessor.agreed.edges.rates and isinstance(mapping, EdgeMapping) and name in mapping.currencies
     own = mapping.columns.get(name, name) if mapping else name
     return f"{own} (converted)" if converted else own
 
@@ -232,7 +235,7 @@ def unlogged(value: float, unit: float) -> float:
 
 
 def as_score(value: float) -> float:
-    """The inverse of `border.as_input`."""
+    """The inverse of `as_input`."""
     return 1 / (1 + math.exp(-2 * value))
 
 

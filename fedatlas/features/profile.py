@@ -11,7 +11,7 @@ from pydantic import Field
 
 from fedatlas.data.labels import is_labelled
 from fedatlas.datasets.keys import bare_ids
-from fedatlas.datasets.recipe import Recipe
+from fedatlas.datasets.preprocessor import Preprocessor
 from fedatlas.features.database import Database, Table
 from fedatlas.features.records import Records
 from fedatlas.features.summaries import end_of
@@ -146,11 +146,11 @@ class Profile(StrictModel):
     labelled: float | None = None
 
     @classmethod
-    def of(cls, recipe: Recipe, records: Records) -> Self:
-        schema, database = recipe.agreed, records.database
+    def of(cls, preprocessor: Preprocessor, records: Records) -> Self:
+        schema, database = preprocessor.agreed, records.database
         assert database
         if database not in _PROFILED:
-            _PROFILED[database] = dict(_profiled_tables(recipe, database))
+            _PROFILED[database] = dict(_profiled_tables(preprocessor, database))
         tables, labels = _PROFILED[database], records.labels if records.edge_labels is None else records.edge_labels
         scored = [_title("type", kind) for kind in schema.scored_types]
         examples = sum(tables[title].rows for title in scored) or database.tables[database.layout.examples].present
@@ -208,8 +208,8 @@ def _title(kind: str, name: str) -> str:
     return f"{kind} {quoted(name)}"
 
 
-def _profiled_tables(recipe: Recipe, database: Database) -> Iterator[tuple[str, TableProfile]]:
-    schema, mapping, read = recipe.agreed, recipe.mapping, columns_read(recipe.agreed)
+def _profiled_tables(preprocessor: Preprocessor, database: Database) -> Iterator[tuple[str, TableProfile]]:
+    schema, mapping, read = preprocessor.agreed, preprocessor.mapping, columns_read(preprocessor.agreed)
     for source, columns in read.items():
         file = file_of(mapping, source)
         if database.layout.tables[source].implied or not (file or mapping.database):
@@ -217,18 +217,18 @@ def _profiled_tables(recipe: Recipe, database: Database) -> Iterator[tuple[str, 
         table, columns = database.tables[source], [one for one in columns if not (file and one.name in file.absent)]
         if not (kinds := next((one for one in columns if one.name in (NODE_TYPE, RELATION)), None)):
             title = _title("table", source) if schema.database else f"{source[:-1]} table"
-            yield title, _profiled(recipe, database, source, np.arange(table.present), columns)
+            yield title, _profiled(preprocessor, database, source, np.arange(table.present), columns)
             continue
         texts, positions = table.codes(kinds.name)
         for kind in kinds.values:
             rows = np.flatnonzero(positions[: table.present] == texts.index(kind))
             own = [column for column in columns if column is not kinds and column.of in (None, kind)]
             title = _title("type" if kinds.name == NODE_TYPE else "relation", kind)
-            yield title, _profiled(recipe, database, source, rows, own)
+            yield title, _profiled(preprocessor, database, source, rows, own)
 
 
 def _profiled(
-    recipe: Recipe, database: Database, source: str, rows: np.ndarray, columns: Sequence[Column]
+    preprocessor: Preprocessor, database: Database, source: str, rows: np.ndarray, columns: Sequence[Column]
 ) -> TableProfile:
     layout, table, sample = database.layout, database.tables[source], rows[evenly(len(rows))]
     if not len(rows):
@@ -242,9 +242,9 @@ def _profiled(
         found = None if layout.tables[link.target].implied else np.mean((named >= 0) & (named < target.present))
         ids[link.column] = IdProfile.of(target.keys.take(named[named >= 0]), found)
     # A database's offsets count from each example's own start, so they show no calendar.
-    if spec.time and ((is_dated := layout.time_type == "date") or recipe.agreed.edges.time):
-        zone = recipe.mapping.time_zone if is_dated else None
-        time = TimeProfile.of(table.numbers(spec.time)[rows], week_of(recipe.agreed), zone)
+    if spec.time and ((is_dated := layout.time_type == "date") or preprocessor.agreed.edges.time):
+        zone = preprocessor.mapping.time_zone if is_dated else None
+        time = TimeProfile.of(table.numbers(spec.time)[rows], week_of(preprocessor.agreed), zone)
     profiles = {column.name: ColumnProfile.of(column, table, sample) for column in columns}
     return TableProfile(source=source, rows=len(rows), columns=profiles, ids=ids, time=time)
 

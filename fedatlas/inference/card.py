@@ -3,17 +3,17 @@
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from fedatlas.datasets.recipe import Recipe
+from fedatlas.datasets.preprocessor import Preprocessor
 from fedatlas.datasets.splits import show_time
 from fedatlas.errors import ConfigError
 from fedatlas.features.groups import graph_words
 from fedatlas.features.phrases import number, own_name, percent
 from fedatlas.features.profile import ColumnProfile, TableProfile, columns_read, file_of
 from fedatlas.inference.memory import Slice
+from fedatlas.inference.model_file import SiteModel
 from fedatlas.inference.reasons import COUNTERPARTIES
 from fedatlas.inference.review import FEWEST_TO_RANK
 from fedatlas.io.faults import counted, quoted
-from fedatlas.model_file import SiteModel
 from fedatlas.report import plots
 from fedatlas.report.html import Section, page
 from fedatlas.report.site_page import model_label, model_table, reading_notes, split_table, summary
@@ -34,9 +34,9 @@ class Card:
         self.site, self.chosen, self.task, self.memory = saved.site, saved.chosen, saved.ensemble.task, saved.memory
         self.review = saved.memory.review
         self.verdict = self.review.verdict and _without_lucky_figures(self.review.verdict)
-        self.recipe = Recipe.checked(saved.preprocessing) if "agreed" in saved.preprocessing else None
+        self.preprocessor = Preprocessor.checked(saved.preprocessing) if "agreed" in saved.preprocessing else None
         self.hashes = _file_hashes(file) if file else {}
-        self.hashes |= {"Schema": self.recipe.agreed.digest} if self.recipe else {}
+        self.hashes |= {"Schema": self.preprocessor.agreed.digest} if self.preprocessor else {}
 
     def page(self) -> str:
         verdict, generated = self.verdict, " (generated data)" if self.verdict and self.verdict.generated else ""
@@ -65,19 +65,21 @@ class Card:
         return page(f"Model card of {self.site}{generated}", lead, sections)
 
     def _missing(self, heading: str, otherwise: str) -> Section:
-        cause = _ONLY_TABLES if self.recipe is None else otherwise if self.memory.profile else str(self.memory.lacks)
+        cause = (
+            _ONLY_TABLES if self.preprocessor is None else otherwise if self.memory.profile else str(self.memory.lacks)
+        )
         return Section(heading, sentences=[cause])
 
     def _data(self) -> Section:
-        if self.recipe is None:
+        if self.preprocessor is None:
             return Section("Data", sentences=[_ONLY_TABLES])
-        schema, profile, label = self.recipe.agreed, self.memory.profile, self.recipe.agreed.label
+        schema, profile, label = self.preprocessor.agreed, self.memory.profile, self.preprocessor.agreed.label
         goal = self.task.goal.format(example=self._example, name=label.name, count=len(label.classes))
         if label.positive:
             goal = f"scores each {self._example} for whether its label '{label.name}' is '{label.positive}'"
         sentences = [f"The model {goal}.", *filter(None, [self.memory.lacks])]
         tables = profile.tables if profile else {}
-        if tables and self.recipe.rehearsal:
+        if tables and self.preprocessor.rehearsal:
             sentences.append("These figures are of the whole folder that the rehearsal cut into sites.")
         dated = not schema.edges.time or schema.edges.time.type == "date"
         for title, table in tables.items():
@@ -90,7 +92,10 @@ class Card:
             sentences.append(f"The {title} had {counted(table.rows, 'row')}{when}.")
         if schema.database and schema.database.time_type:
             sentences.append("Each input is computed from the rows that were known at an example's time.")
-        rows, header = list(self._columns(self.recipe, tables)), ["Column", "Of", "Type", "Blank", "Unknown codes"]
+        rows, header = (
+            list(self._columns(self.preprocessor, tables)),
+            ["Column", "Of", "Type", "Blank", "Unknown codes"],
+        )
         return Section(
             "Data", Table([*header, "Quartiles of its size, without zeros"], rows) if rows else None, sentences
         )
@@ -98,21 +103,21 @@ class Card:
     @property
     def _example(self) -> str:
         """What one scored row is, in the words of the site's own tables."""
-        if self.recipe is None:
+        if self.preprocessor is None:
             return "example"
-        schema = self.recipe.agreed
+        schema = self.preprocessor.agreed
         if schema.database:
             return f"row of {quoted(schema.database.examples)}"
         if schema.predict == "edges":
             return "transaction"
-        is_bank = self.recipe.mapping.edges and (schema.edges.amount or schema.edges.time) and not schema.is_typed
+        is_bank = self.preprocessor.mapping.edges and (schema.edges.amount or schema.edges.time) and not schema.is_typed
         return " or ".join(schema.scored_types) or (
-            "account" if is_bank else "node" if self.recipe.mapping.edges else "row"
+            "account" if is_bank else "node" if self.preprocessor.mapping.edges else "row"
         )
 
-    def _columns(self, recipe: Recipe, tables: Mapping[str, TableProfile]) -> Iterator[list[str]]:
+    def _columns(self, preprocessor: Preprocessor, tables: Mapping[str, TableProfile]) -> Iterator[list[str]]:
         """A type or relation of a typed graph is shown with the columns that it has."""
-        for source, columns in columns_read(recipe.agreed).items():
+        for source, columns in columns_read(preprocessor.agreed).items():
             for column in (one for one in columns if one.name not in (NODE_TYPE, RELATION)):
                 found = {
                     title: table.columns[column.name]
@@ -120,7 +125,7 @@ class Card:
                     if table.source == source and column.name in table.columns
                 }
                 filled = {title: profile for title, profile in found.items() if profile.blank < 1} or found
-                name = own_name(column.name, file_of(recipe.mapping, source), recipe)
+                name = own_name(column.name, file_of(preprocessor.mapping, source), preprocessor)
                 for title, profile in filled.items() or [(source, None)]:
                     yield [column.plain_name if name == column.name else name, title, column.type, *_profiled(profile)]
 
@@ -165,7 +170,7 @@ class Card:
             "Each factor was set to its typical value in a sample of validation rows, with rare labels weighted up. "
             f"The change is the mean size of what that did to {self.task.weight_scale}."
         )
-        others = graph_words(self.recipe.agreed)["Partners"] if self.recipe else COUNTERPARTIES
+        others = graph_words(self.preprocessor.agreed)["Partners"] if self.preprocessor else COUNTERPARTIES
         total = sum(drivers.values()) or 1.0
         rows = [
             [others if name == COUNTERPARTIES else name, f"{change:.2f}", percent(change / total)]
@@ -198,13 +203,13 @@ class Card:
         verdict, memory = self.verdict, self.memory
         if verdict and verdict.generated:
             yield "The data is generated, so these figures say nothing of real data."
-        if self.recipe and self.recipe.rehearsal:
-            yield f"This is a rehearsal, on one of {self.recipe.rehearsal.parts} parts of one folder."
+        if self.preprocessor and self.preprocessor.rehearsal:
+            yield f"This is a rehearsal, on one of {self.preprocessor.rehearsal.parts} parts of one folder."
         if verdict and (rare := verdict.splits["test"].rare) < ENOUGH_TO_JUDGE:
             yield f"The test set has only {rare} {self.task.scarce}, so these scores are mostly luck."
         if verdict and (rare := verdict.splits["val"].rare) < ENOUGH_TO_JUDGE:
             yield f"Validation has only {rare} {self.task.scarce}, so the calibration and any threshold are rough."
-        if self.recipe and self.recipe.across.sources:
+        if self.preprocessor and self.preprocessor.across.sources:
             yield "The model reads what crossed from other sites, which goes stale unless it is refreshed."
         yield (
             "All figures are of labelled rows. If those were picked for review, and not at random, the model learns "

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedatlas.data.across.border import Holding
-from fedatlas.datasets.recipe import Recipe
+from fedatlas.datasets.preprocessor import Preprocessor
+from fedatlas.features.across.cross_site import SiteGraph
 from fedatlas.features.records import LinkedRow, Records
 from fedatlas.inference.evidence import Evidence, Lanes, Neighbourhood, Subject, Transaction
 from fedatlas.inference.reasons import Explainer, Reason
@@ -42,10 +42,15 @@ class Past(NamedTuple):
 
 
 def cases_in(
-    holding: Holding, recipe: Recipe, explainer: Explainer, rows: np.ndarray, count: int, past: Past | None = None
+    site_graph: SiteGraph,
+    preprocessor: Preprocessor,
+    explainer: Explainer,
+    rows: np.ndarray,
+    count: int,
+    past: Past | None = None,
 ) -> Iterator[Case]:
-    """The reasons for these rows of the holding's graph, with the rows and counterparties that they cite."""
-    evidence, graph = Evidence(recipe, holding.records), holding.graph
+    """The reasons for these rows of the site's graph, with the rows and counterparties that they cite."""
+    evidence, graph = Evidence(preprocessor, site_graph.records), site_graph.graph
 
     def subject_of(row: int) -> Subject:
         is_log = explainer.ensemble.spec.transactions
@@ -53,14 +58,14 @@ def cases_in(
 
     found = explainer.reasons(graph, rows, count, lambda cell, row: evidence.cell(cell, subject_of(row)))
     explained = list(zip(rows.tolist(), found, strict=True))
-    if rows_behind := holding.records.rows_behind:
+    if rows_behind := site_graph.records.rows_behind:
         wanted = {(one.query.column, row) for row, reasons in explained for one in reasons if one.query}
         cited = {key: tuple(rows_behind(*key)) for key in sorted(wanted)}  # so that each table is sorted once
         for row, reasons in explained:
             behind = (cited[one.query.column, row] if one.query else () for one in reasons)
             yield Case(tuple(Finding(*one[:3], (), (), own) for one, own in zip(reasons, behind, strict=True)))
     elif past:
-        whole = Evidence(recipe, past.records, past.lanes)
+        whole = Evidence(preprocessor, past.records, past.lanes)
         for row, reasons in explained:
             edge = int(past.edges[np.asarray(graph.ids)[row] - 1])
             yield Case(_findings(whole, Subject(tuple(past.records.edges[:, edge].tolist()), edge), reasons)[0])

@@ -11,8 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedatlas.data.transactions.log import Layout
-from fedatlas.datasets.recipe import Recipe
+from fedatlas.datasets.preprocessor import Preprocessor
 from fedatlas.datasets.splits import show_time
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.features.phrases import duration, number, own_name, percent
@@ -26,6 +25,7 @@ from fedatlas.features.profile import (
     file_of,
     week_of,
 )
+from fedatlas.features.transactions.log import Layout
 from fedatlas.inference.memory import AlertRate
 from fedatlas.io.cells import distinct
 from fedatlas.io.faults import counted, listed, quoted
@@ -63,7 +63,7 @@ def unknown_codes(schema: Schema, tables: SiteTables) -> dict[tuple[str, str], l
 
 @dataclass(frozen=True)
 class ExportCheck:
-    recipe: Recipe
+    preprocessor: Preprocessor
     then: Profile
     now: Profile
     codes: Codes
@@ -81,7 +81,7 @@ class ExportCheck:
 
     def _size(self, title: str, then: TableProfile, now: TableProfile) -> Iterator[Drift]:
         """A table may be small because the examples are few, or stay as it was while they grow."""
-        schema, growth = self.recipe.agreed, self.now.examples / max(self.then.examples, 1)
+        schema, growth = self.preprocessor.agreed, self.now.examples / max(self.then.examples, 1)
         short = None if schema.database else self._shorter(title, then.time, now.time)
         left = now.rows / max(then.rows * min(growth, 1), 1)
         is_telling = self.now.examples >= FEWEST_VALUES and then.rows * min(growth, 1) >= FEWEST_VALUES
@@ -97,10 +97,10 @@ class ExportCheck:
             yield Drift(f"The {title} is thinner: {sizes}. Check that it is whole.")
 
     def _shorter(self, title: str, then: TimeProfile | None, now: TimeProfile | None) -> Drift | None:
-        is_log = self.recipe.agreed.predict == "edges"
+        is_log = self.preprocessor.agreed.predict == "edges"
         if not (then and now and (is_log or self.now.examples >= FEWEST_VALUES)):
             return None
-        trained, reach = then.last - then.first, Layout(self.recipe).horizon.reach if is_log else math.inf
+        trained, reach = then.last - then.first, Layout(self.preprocessor).horizon.reach if is_log else math.inf
         if now.last - now.first >= min(trained, reach) / 2:
             return None
         basis = "looks back" if reach < trained else "was trained on"
@@ -110,7 +110,7 @@ class ExportCheck:
         )
 
     def _times(self, title: str, trained: TableProfile, table: TableProfile) -> Iterator[Drift]:
-        then, now, week = trained.time, table.time, week_of(self.recipe.agreed)
+        then, now, week = trained.time, table.time, week_of(self.preprocessor.agreed)
         if then and then.pause is not None and table.rows >= FEWEST_VALUES and not now:
             yield Drift(f"The times of the {title} are all blank.", is_damage=True)
         if not (then and now) or then.at_midnight is None or then.pause is None or then.strays is None:
@@ -181,8 +181,8 @@ class ExportCheck:
                 )
 
     def _column(self, title: str, trained: TableProfile, table: TableProfile, name: str) -> Iterator[Drift]:
-        schema, mapping, source = self.recipe.agreed, self.recipe.mapping, table.source
-        own = own_name(name, file_of(mapping, source), self.recipe)
+        schema, mapping, source = self.preprocessor.agreed, self.preprocessor.mapping, table.source
+        own = own_name(name, file_of(mapping, source), self.preprocessor)
         shown = quoted(f"{source}.{own}" if schema.database else own)
         shown = f"{shown} of the {title}" if schema.is_typed and "." not in name else shown
         then, now, codes = trained.columns[name], table.columns[name], self.codes.get((source, name), ())
@@ -197,7 +197,7 @@ class ExportCheck:
         return column_drift(shown, then, now, codes, known)
 
     def _labels(self) -> Iterator[Drift]:
-        then, now, schema = self.then.labelled, self.now.labelled, self.recipe.agreed
+        then, now, schema = self.then.labelled, self.now.labelled, self.preprocessor.agreed
         if not then or now is None or now >= then / 10 or self.now.examples < FEWEST_VALUES:
             return
         delay = schema.edges.time.label_delay if schema.edges.time else schema.database and schema.database.label_delay
@@ -213,12 +213,12 @@ class ExportCheck:
 
     def _id_column(self, source: str, name: str) -> str:
         """A graph's key and links have other names in the site's files."""
-        file = None if self.recipe.mapping.database else getattr(self.recipe.mapping, source)
+        file = None if self.preprocessor.mapping.database else getattr(self.preprocessor.mapping, source)
         return "+".join(getattr(file, name)) if file and not file.tables else name
 
     @property
     def _dated(self) -> bool:
-        return not self.recipe.agreed.edges.time or self.recipe.agreed.edges.time.type == "date"
+        return not self.preprocessor.agreed.edges.time or self.preprocessor.agreed.edges.time.type == "date"
 
     def _length(self, length: float) -> str:
         return duration(round(length) if length > 7 else length, dated=self._dated)

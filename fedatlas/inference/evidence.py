@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fedatlas.data.transactions.patterns import LONGEST_CHAIN
-from fedatlas.datasets.recipe import Recipe
+from fedatlas.datasets.preprocessor import Preprocessor
 from fedatlas.datasets.splits import show_time
 from fedatlas.features.future import Visibility
 from fedatlas.features.phrases import Cell, EvidenceQuery, day, in_full, own_codes, own_name, yes_or_no
 from fedatlas.features.records import Records
+from fedatlas.features.transactions.patterns import LONGEST_CHAIN
 from fedatlas.inference.reasons import MOST_SHOWN, Reason
 from fedatlas.io.zones import local_clock
 from fedatlas.schema.definition import Column
@@ -65,11 +65,11 @@ class Neighbourhood(NamedTuple):
 class Evidence:
     """For a transaction, or a node that is read as of its own time, only what was known by then counts."""
 
-    def __init__(self, recipe: Recipe, records: Records, lanes: Lanes | None = None) -> None:
-        self._recipe, self._records, self._edges = recipe, records, recipe.agreed.edges
+    def __init__(self, preprocessor: Preprocessor, records: Records, lanes: Lanes | None = None) -> None:
+        self._preprocessor, self._records, self._edges = preprocessor, records, preprocessor.agreed.edges
         self._lanes, count = lanes or _lanes_of(records.edges), records.edges.shape[1]
         self._times = np.zeros(count) if records.edge_times is None else records.edge_times
-        self._reads = Visibility.of(recipe.agreed, records).reads
+        self._reads = Visibility.of(preprocessor.agreed, records).reads
         self._rows = np.arange(count) if records.edge_rows is None else records.edge_rows
 
     def transaction_at(self, row: int) -> Subject:
@@ -108,12 +108,12 @@ class Evidence:
         return str(self._records.ids[party]) or "(blank)"
 
     def transaction(self, edge: int) -> Transaction:
-        records, mapping, cells = self._records, self._recipe.mapping.edges, {}
+        records, mapping, cells = self._records, self._preprocessor.mapping.edges, {}
         if mapping and mapping.time and records.edge_times is not None:
             time = float(local_clock(self._times[[edge]], records.zone if self._dated else "UTC")[0])
             cells[mapping.time] = "" if np.isnan(time) else show_time(time, self._dated)
         for column in sorted(self._edges.columns, key=lambda one: one.name != self._edges.amount)[:_MOST_COLUMNS]:
-            name = own_name(column.name, mapping, self._recipe)
+            name = own_name(column.name, mapping, self._preprocessor)
             cells[name] = self._text(column, records.edge_values[column.name][edge])
         source, target = map(self.name, records.edges[:, edge])
         return Transaction(int(self._rows[edge]) + 1, source, target, cells)
@@ -151,7 +151,7 @@ class Evidence:
         if column.type == "text":
             return str(value)
         if column.type == "category":
-            return "" if value < 0 else own_codes(column, self._recipe.mapping.edges)[value]
+            return "" if value < 0 else own_codes(column, self._preprocessor.mapping.edges)[value]
         if np.isnan(value):
             return ""
         if column.type == "boolean":

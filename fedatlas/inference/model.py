@@ -10,21 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from fedatlas.data.across.received import Received
-from fedatlas.data.edge_use import as_trained
-from fedatlas.data.hetero_data import HeteroLayout, flattened, is_hetero
-from fedatlas.data.links.graph import LinkGraph, Links
-from fedatlas.data.links.named import saved_terms
-from fedatlas.data.pyg_data import read_graph
+from fedatlas.data.link_graph import LinkGraph, Links
+from fedatlas.datasets.links.named import saved_terms
 from fedatlas.datasets.opening import read_mapping
-from fedatlas.datasets.recipe import class_names, label_of
+from fedatlas.datasets.preprocessor import class_names, label_of
+from fedatlas.datasets.pyg.data import read_graph
+from fedatlas.datasets.pyg.edge_use import as_trained
+from fedatlas.datasets.pyg.hetero_data import HeteroLayout, flattened, is_hetero
 from fedatlas.errors import ConfigError, DataError
+from fedatlas.features.across.received import Received
 from fedatlas.inference.alerts import MOST_REASONS, Alerts, refuse_too_many, start_time, waiting_rows, with_known_labels
 from fedatlas.inference.drift import rate_drift
+from fedatlas.inference.model_file import LINKS_FILE, MODEL_FILE, SiteModel, read_model
 from fedatlas.inference.predictor import Predictor
 from fedatlas.io.faults import listed
 from fedatlas.io.frames import is_frame
-from fedatlas.model_file import LINKS_FILE, MODEL_FILE, SiteModel, read_model
 from fedatlas.models.ensemble import Gnn
 from fedatlas.models.pyg.settings import Build, custom_model
 from fedatlas.report.site_scores import TRANSACTION_ID, Scores, Suggestions, write_output
@@ -117,8 +117,8 @@ class Model:
         with mapped as mapping:
             predictor = self.predictor(use, mapping, horizon)
             unseen, found, own_ids = predictor.read(folder, allow_damage=allow_damage)
-        if unseen.recipe.rehearsal and unseen.owners:
-            unseen = replace(unseen, only=unseen.recipe.rehearsal.part)
+        if unseen.preprocessor.rehearsal and unseen.owners:
+            unseen = replace(unseen, only=unseen.preprocessor.rehearsal.part)
         if unlabelled_only and predictor.trained.mapping.labels and not mapping.labels:
             raise ConfigError("This site's labels are in a file of their own, so --unlabelled-only needs its folder.")
         start = None if since is None else start_time(since, unseen, mapping)

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedatlas.data.across.accounts import Accounts, with_room
-from fedatlas.data.across.border import Holding
-from fedatlas.data.transactions.log import Log
-from fedatlas.datasets.recipe import own_ids
+from fedatlas.datasets.preprocessor import own_ids
 from fedatlas.datasets.unseen import Unseen
+from fedatlas.features.across.accounts import Accounts, with_room
+from fedatlas.features.across.cross_site import SiteGraph
 from fedatlas.features.records import Records
+from fedatlas.features.transactions.log import Log
 
 
 class ScoredRows(NamedTuple):
@@ -28,7 +28,7 @@ class ScoredRows(NamedTuple):
 class Part(NamedTuple):
     """What one site holds. A real site's files are one part, and a rehearsal's are several."""
 
-    holding: Holding
+    site_graph: SiteGraph
     #: The example in each of the graph's first rows.
     numbers: np.ndarray
     #: Whether this part's score counts if another part holds the example too, as the payer's does.
@@ -36,7 +36,7 @@ class Part(NamedTuple):
 
 
 def examples_of(unseen: Unseen) -> ScoredRows:
-    records, schema = unseen.records, unseen.recipe.agreed
+    records, schema = unseen.records, unseen.preprocessor.agreed
     if records.edge_labels is not None:
         assert records.edge_rows is not None
         columns = {
@@ -52,13 +52,13 @@ def examples_of(unseen: Unseen) -> ScoredRows:
 
 
 def parts_of(unseen: Unseen) -> Iterator[Part]:
-    recipe = unseen.recipe
-    if recipe.agreed.predict == "edges":
-        for log in (Log(recipe, part) for part in unseen.parts() if part.edges.size):
+    preprocessor = unseen.preprocessor
+    if preprocessor.agreed.predict == "edges":
+        for log in (Log(preprocessor, part) for part in unseen.parts() if part.edges.size):
             yield Part(log, np.asarray(log.graph.ids) - 1, ~log.outsiders[log.ends[0]])
         return
     for part, graph, accounts in unseen.graphs():
-        yield Part(Accounts(part, with_room(graph, recipe.across)), accounts, np.ones(len(accounts), bool))
+        yield Part(Accounts(part, with_room(graph, preprocessor.across)), accounts, np.ones(len(accounts), bool))
 
 
 def _latest_times(records: Records) -> np.ndarray | None:

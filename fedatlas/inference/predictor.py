@@ -9,24 +9,24 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
-from fedatlas.data.across.received import RECEIVED_FILE, Received
-from fedatlas.data.across.told import Told
 from fedatlas.data.graph import Graph
 from fedatlas.data.labels import is_labelled
 from fedatlas.datasets.loading import read_unseen
-from fedatlas.datasets.recipe import Recipe, class_names, label_of
+from fedatlas.datasets.preprocessor import Preprocessor, class_names, label_of
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.datasets.unseen import Unseen
 from fedatlas.errors import ConfigError, DataError, suggest
+from fedatlas.features.across.counterparties import CounterpartyFeatures
+from fedatlas.features.across.received import RECEIVED_FILE, Received
 from fedatlas.features.groups import feature_groups
 from fedatlas.features.profile import Profile
 from fedatlas.inference.cases import Case, Past, cases_in
 from fedatlas.inference.drift import ExportCheck, unknown_codes
+from fedatlas.inference.model_file import SiteModel
 from fedatlas.inference.parts import Part, examples_of, parts_of
 from fedatlas.inference.reasons import Explainer
 from fedatlas.io.cells import as_numpy
 from fedatlas.io.table import RawTable
-from fedatlas.model_file import SiteModel
 from fedatlas.models.ensemble import Scorer
 from fedatlas.report.site_scores import Scores
 from fedatlas.report.site_verdict import Candidate
@@ -68,51 +68,51 @@ class Predictor:
         self.calibration = saved.memory.calibrations.get(self.member) if saved.memory else None
 
     @cached_property
-    def trained(self) -> Recipe:
+    def trained(self) -> Preprocessor:
         """How the files of training were read."""
         if "agreed" not in self.saved.preprocessing:
             raise DataError(
                 f"The model of {self.saved.site} was trained on a graph, so it has no schema to read tables by. "
                 "Score a PyG Data in Python: fedatlas.load(...).predict(data)."
             )
-        recipe = Recipe.checked(self.saved.preprocessing)
-        if recipe.across.sources and not self._has_received:
+        preprocessor = Preprocessor.checked(self.saved.preprocessing)
+        if preprocessor.across.sources and not self._has_received:
             raise DataError(f"This model reads what crossed from the other sites: copy {RECEIVED_FILE} along with it.")
-        return recipe
+        return preprocessor
 
     @cached_property
-    def recipe(self) -> Recipe:
+    def preprocessor(self) -> Preprocessor:
         return self.trained.model_copy(update={"mapping": self._mapping}) if self._mapping else self.trained
 
     @cached_property
     def explainer(self) -> Explainer:
         memory, tables = self.saved.memory, self.received.tables
-        groups = feature_groups(self.recipe, tables[0].length if tables else None)
+        groups = feature_groups(self.preprocessor, tables[0].length if tables else None)
         return Explainer(self._ensemble, self.member, groups, memory.typical if memory else None)
 
     def read(
         self, folder: Path, look: Callable[[SiteTables], None] = lambda _: None, *, allow_damage: bool = False
     ) -> NewFiles:
         """Read the mapping's files, and compare them with those of training. `look` is shown their text."""
-        recipe, notes = self.recipe, dict[str, Any]()
+        preprocessor, notes = self.preprocessor, dict[str, Any]()
 
         def note(tables: SiteTables) -> None:
             look(tables)
-            notes.update(codes=unknown_codes(recipe.agreed, tables), has_labels=tables.has_labels)
-            columns = _id_columns(recipe.mapping) or _id_columns(self.trained.mapping)
+            notes.update(codes=unknown_codes(preprocessor.agreed, tables), has_labels=tables.has_labels)
+            columns = _id_columns(preprocessor.mapping) or _id_columns(self.trained.mapping)
             if (
-                recipe.agreed.predict == "edges"
+                preprocessor.agreed.predict == "edges"
                 and columns
                 and tables.edges
                 and all(map(tables.edges.table.find, columns))
             ):
                 notes["ids"] = transaction_ids(tables.edges.table, columns)
 
-        unseen, drift = read_unseen(self.trained, folder, recipe.mapping, note), []
+        unseen, drift = read_unseen(self.trained, folder, preprocessor.mapping, note), []
         if self.profile:
-            now = Profile.of(recipe, unseen.records)
+            now = Profile.of(preprocessor, unseen.records)
             now = now if notes["has_labels"] else now.model_copy(update={"labelled": None})  # that has its own warning
-            drift = list(ExportCheck(recipe, self.profile, now, notes["codes"]).findings())
+            drift = list(ExportCheck(preprocessor, self.profile, now, notes["codes"]).findings())
         if not allow_damage and (damage := [one.text for one in drift if one.is_damage]):
             remedy = (
                 "Export them again. If they are right, go on with --allow-damage, or in Python and JSON allow_damage."
@@ -127,17 +127,17 @@ class Predictor:
 
         def build_parts() -> Iterator[Part]:
             for part in parts_of(unseen):
-                stale = part.holding.hear(received) if unseen.recipe.across.sources else []
+                stale = part.site_graph.apply(received) if unseen.preprocessor.across.sources else []
                 warnings[:] = warnings or stale
                 yield part
 
-        parts = build_parts if unseen.recipe.rehearsal else cache(lambda: list(build_parts()))
+        parts = build_parts if unseen.preprocessor.rehearsal else cache(lambda: list(build_parts()))
         count = int(examples.numbers.max(initial=-1)) + 1
         outputs, places = np.zeros((count, len(self._classes))), np.full((2, count), -1, np.int32)
-        for index, (holding, numbers, decides) in enumerate(parts()):
+        for index, (site_graph, numbers, decides) in enumerate(parts()):
             rows = np.flatnonzero(numbers < count)
             rows = rows[decides[rows] | (places[0, numbers[rows]] < 0)]
-            outputs[numbers[rows]] = self._outputs(holding.graph, rows, self.member)
+            outputs[numbers[rows]] = self._outputs(site_graph.graph, rows, self.member)
             places[0, numbers[rows]], places[1, numbers[rows]] = index, rows
         scores = self._scores(examples.ids, outputs[examples.numbers], (*unseen.warnings, *warnings))
         labels = examples.labels if is_labelled(examples.labels).any() else None
@@ -155,7 +155,7 @@ class Predictor:
         for index, part in enumerate(prediction.parts() if len(rows) else ()):
             if len(own := np.flatnonzero(parts == index)):
                 past = pasts[index] if pasts else None
-                found = cases_in(part.holding, self.recipe, self.explainer, graph_rows[own], count, past)
+                found = cases_in(part.site_graph, self.preprocessor, self.explainer, graph_rows[own], count, past)
                 cases.update(zip(own.tolist(), found, strict=True))
         return [cases[place] for place in range(len(rows))]
 
@@ -187,15 +187,17 @@ class Predictor:
 
     def _with_rehearsed(self, unseen: Unseen, received: Received) -> Received:
         """A rehearsal's sites are all in these files, so they tell each other afresh."""
-        recipe, told = unseen.recipe, []
-        if recipe.across.edges == "off" or recipe.rehearsal is None or received.told is None:
+        preprocessor, told = unseen.preprocessor, []
+        if preprocessor.across.edges == "off" or preprocessor.rehearsal is None or received.told is None:
             return received
         teller = Candidate.TREES if Candidate.TREES in self._ensemble.members else self.member
-        for holding, *_ in parts_of(replace(unseen, only=None)):
-            rows = np.arange(holding.graph.num_nodes)
-            scores = self._outputs(holding.graph, rows, teller)[:, 1] if recipe.across.edges == "scores" else None
-            told.append(holding.tell(holding.outsiders, scores))
-        return replace(received, told=Told.joined([*told, received.told]))
+        for site_graph, *_ in parts_of(replace(unseen, only=None)):
+            rows = np.arange(site_graph.graph.num_nodes)
+            scores = (
+                self._outputs(site_graph.graph, rows, teller)[:, 1] if preprocessor.across.edges == "scores" else None
+            )
+            told.append(site_graph.export(site_graph.outsiders, scores))
+        return replace(received, told=CounterpartyFeatures.joined([*told, received.told]))
 
 
 def _id_columns(mapping: SiteMapping) -> tuple[str, ...]:

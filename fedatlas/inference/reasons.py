@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from fedatlas.data.arrays import dense
 from fedatlas.data.graph import Graph
-from fedatlas.data.storage import dense
 from fedatlas.features.phrases import Cell, EvidenceQuery, FeatureGroup
 from fedatlas.inference.occlusion import Occlusion
 from fedatlas.io.cells import evenly

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from fedatlas.data.arrays import dense
 from fedatlas.data.graph import Graph, Split
 from fedatlas.data.labels import rare_count, strata
-from fedatlas.data.storage import dense
 from fedatlas.datasets.splits import show_time
 from fedatlas.features.phrases import Cell, FeatureGroup, unscaled
 from fedatlas.inference.memory import Slice

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from fedatlas.data.origin import visible_files
+from fedatlas.datasets.origin import visible_files
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.io.faults import quoted
 from fedatlas.io.reading import Header, first_rows, format_of, read_table, refuse_long_cells

@@ -2,7 +2,7 @@
 
 from fedatlas.privacy.ledger import Entries
 from fedatlas.settings.run import Settings
-from fedatlas.storage.audit import Told
+from fedatlas.storage.audit import AuditedDisclosure
 
 _MEANINGS = {
     "sums": "the exact totals of transactions and frauds for each counterparty (across.sums)",
@@ -13,18 +13,18 @@ _MEANINGS = {
 }
 
 
-def asked_for(settings: Settings) -> list[Told]:
+def asked_for(settings: Settings) -> list[AuditedDisclosure]:
     exact = ["sums"] if settings.across.sums and not settings.unit else []
-    return [Told(what=what) for what in [*exact, settings.across.edges] if what != "off"]
+    return [AuditedDisclosure(what=what) for what in [*exact, settings.across.edges] if what != "off"]
 
 
-def recorded(entries: Entries, job: str) -> list[Told]:
+def recorded(entries: Entries, job: str) -> list[AuditedDisclosure]:
     exact = any(one.purpose == "sums" and one.noise is None for one in entries.releases(job))
-    letters = [Told(what=one.what, recipients=one.recipients) for one in entries.disclosures(job)]
-    return [*letters, Told(what="sums")] if exact else letters
+    letters = [AuditedDisclosure(what=one.what, recipients=one.recipients) for one in entries.disclosures(job)]
+    return [*letters, AuditedDisclosure(what="sums")] if exact else letters
 
 
-def told_text(told: Told) -> str:
+def told_text(told: AuditedDisclosure) -> str:
     counts = ", ".join(f"{count:,} to {site}" for site, count in told.recipients.items())
     meaning = _MEANINGS.get(told.what, told.what)
     return f"{meaning}: {counts}" if counts else meaning

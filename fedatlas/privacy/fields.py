@@ -4,13 +4,12 @@ from typing import NamedTuple
 
 from fedatlas.privacy.fixed_point import MASKED_FIELD
 from fedatlas.privacy.plan import plan_for
-from fedatlas.privacy.scores import HISTOGRAM_FIELD
 from fedatlas.protocol.evidence import GAIN_BOUND, GAIN_FIELD
 from fedatlas.protocol.messages import RequestType
 from fedatlas.settings.privacy import Purpose
 from fedatlas.settings.run import Settings
 
-LETTERS_FIELD = "letters"
+LETTERS_FIELD, HISTOGRAM_FIELD = "letters", "score_histogram"
 _TABLES = {"frauds": "the confirmed frauds", "counts": "the transactions"}
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from fedatlas.datasets.recipe import Recipe
+from fedatlas.datasets.preprocessor import Preprocessor
 from fedatlas.datasets.unseen import mapping_for, mapping_for_database
 from fedatlas.errors import DataError
 from fedatlas.io.frames import are_tables, as_file, as_files, as_sources
@@ -19,7 +19,7 @@ from fedatlas.schema.mapping import SiteMapping, Stackable
 
 
 @contextmanager
-def mapped_like(recipe: Recipe, nodes: Any, edges: Any, tables: Any = None) -> Iterator[SiteMapping]:
+def mapped_like(preprocessor: Preprocessor, nodes: Any, edges: Any, tables: Any = None) -> Iterator[SiteMapping]:
     """The mapping that a model was trained with, turned to these tables or files."""
     given = {"nodes": nodes, "edges": edges}
     with tempfile.TemporaryDirectory(prefix="fedatlas-tables-") as folder:
@@ -28,12 +28,12 @@ def mapped_like(recipe: Recipe, nodes: Any, edges: Any, tables: Any = None) -> I
             for key, one in given.items()
             if one is not None
         }
-        if tables is not None or recipe.agreed.database:
+        if tables is not None or preprocessor.agreed.database:
             named = [one if isinstance(one, dict) else {key: one} for key, one in paths.items()]
             places = [f"{name}={file}" for files in named for name, file in files.items()]
-            mapping = mapping_for_database(recipe, places + as_sources(tables or [], Path(folder)))
+            mapping = mapping_for_database(preprocessor, places + as_sources(tables or [], Path(folder)))
         else:
-            mapping = mapping_for(recipe, paths.get("nodes"), paths.get("edges"))
+            mapping = mapping_for(preprocessor, paths.get("nodes"), paths.get("edges"))
             typed = {key: _with_marks_on_text(getattr(mapping, key), Path(folder)) for key in paths}
             mapping = mapping.model_copy(update=typed)
         try:

@@ -14,7 +14,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from fedatlas.errors import ConfigError
 from fedatlas.io.spelling import fold
-from fedatlas.repeated_options import named_files, once_each
+from fedatlas.schema.repeated_options import named_files, once_each
 from fedatlas.settings.base import StrictModel
 from fedatlas.settings.dataset import Target as LabelTask
 from fedatlas.settings.formats import CellFormat, DateOrder, DecimalMark, option

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fedatlas.data.across.told import positions_of
 from fedatlas.datasets.unseen import Unseen
+from fedatlas.features.across.counterparties import positions_of
 from fedatlas.inference.cases import Case, Past
 from fedatlas.inference.predictor import Prediction, Predictor
 from fedatlas.report.site_scores import Scores
@@ -67,7 +67,7 @@ class TransactionAnswerer(Answerer):
 
     def __init__(self, predictor: Predictor, intake: Intake) -> None:
         super().__init__(predictor, intake)
-        self._excerpts = Excerpts(predictor.recipe, intake.history, predictor.received)
+        self._excerpts = Excerpts(predictor.preprocessor, intake.history, predictor.received)
 
     def add(self, rows: np.ndarray) -> None:
         if len(rows):
@@ -94,7 +94,7 @@ class AccountAnswerer(Answerer):
     @cached_property
     def _all(self) -> Prediction:
         records, owners = self._history.whole()
-        unseen = Unseen(self._predictor.recipe, records, np.arange(records.num_accounts), (), owners)
+        unseen = Unseen(self._predictor.preprocessor, records, np.arange(records.num_accounts), (), owners)
         return self._predictor.predict(unseen)
 
     def answer(self, ids: Sequence[str], new: Collection[str], reasons: int) -> messages.AccountAnswer:

@@ -7,7 +7,7 @@ import pyarrow as pa
 from numpy.lib.stride_tricks import sliding_window_view
 
 from fedatlas.datasets.keys import bare_ids
-from fedatlas.datasets.recipe import Recipe
+from fedatlas.datasets.preprocessor import Preprocessor
 from fedatlas.features.phrases import duration, own_name
 from fedatlas.features.profile import ColumnProfile, Profile, at_midnight, week_of
 from fedatlas.features.records import Records
@@ -27,8 +27,8 @@ _COMPARED = 1_000
 
 
 class Doubts:
-    def __init__(self, recipe: Recipe, export: Records, trained: Profile | None) -> None:
-        self._recipe, self._dated, self._week = recipe, export.times_are_dates, week_of(recipe.agreed)
+    def __init__(self, preprocessor: Preprocessor, export: Records, trained: Profile | None) -> None:
+        self._preprocessor, self._dated, self._week = preprocessor, export.times_are_dates, week_of(preprocessor.agreed)
         self._exported = export.edges.shape[1]
         self._columns = (
             next((one.columns for one in trained.tables.values() if one.source == "edges"), {}) if trained else {}
@@ -71,13 +71,14 @@ class Doubts:
 
     def of_columns(self, history: History) -> list[str]:
         """How the number columns of the latest arrivals differ from those of training, once there are enough."""
-        first, recipe, warnings = max(len(history) - _COMPARED, self._exported), self._recipe, list[str]()
-        for column in recipe.agreed.edges.columns if len(history) - first >= FEWEST_VALUES else ():
+        first, preprocessor, warnings = max(len(history) - _COMPARED, self._exported), self._preprocessor, list[str]()
+        for column in preprocessor.agreed.edges.columns if len(history) - first >= FEWEST_VALUES else ():
             if column.type == "number" and (then := self._columns.get(column.name)):
                 now = ColumnProfile.of_numbers(history.values(column.name)[first:], is_quantity=True)
-                name = f"{quoted(own_name(column.name, recipe.mapping.edges, recipe))} in the latest transactions"
+                own = own_name(column.name, preprocessor.mapping.edges, preprocessor)
+                name = f"{quoted(own)} in the latest transactions"
                 warnings += [drift.text for drift in column_drift(name, then, now)]
         return warnings
 
     def _at_midnight(self, times: np.ndarray) -> np.ndarray:
-        return at_midnight(times, self._recipe.mapping.time_zone)
+        return at_midnight(times, self._preprocessor.mapping.time_zone)

@@ -6,14 +6,14 @@ from functools import partial
 
 import numpy as np
 
-from fedatlas.data.across.received import Received
-from fedatlas.data.across.told import Told
-from fedatlas.data.transactions.index import Index
-from fedatlas.data.transactions.log import Layout
 from fedatlas.datasets.owners import Owners
-from fedatlas.datasets.recipe import Recipe
+from fedatlas.datasets.preprocessor import Preprocessor
 from fedatlas.datasets.unseen import Unseen
+from fedatlas.features.across.counterparties import CounterpartyFeatures
+from fedatlas.features.across.received import Received
 from fedatlas.features.records import Records
+from fedatlas.features.transactions.index import Index
+from fedatlas.features.transactions.log import Layout
 from fedatlas.serving.history import Growing, History, Numbering
 from fedatlas.serving.reading import Names
 
@@ -46,10 +46,10 @@ class _Part:
 
 
 class Excerpts:
-    def __init__(self, recipe: Recipe, history: History, received: Received) -> None:
-        self._recipe, self._history, self._horizon = recipe, history, Layout(recipe).horizon
+    def __init__(self, preprocessor: Preprocessor, history: History, received: Received) -> None:
+        self._preprocessor, self._history, self._horizon = preprocessor, history, Layout(preprocessor).horizon
         self._received, self._told = received, _ByPair(received.told) if received.told else None
-        self._parts_tell = recipe.rehearsal is not None and received.told is not None
+        self._parts_tell = preprocessor.rehearsal is not None and received.told is not None
         self._build()
 
     def _build(self) -> None:
@@ -86,8 +86,12 @@ class Excerpts:
         told = self._told.about(history.ids[history.ends[:, rows]]) if self._told else None
         received = replace(self._received, told=told)
         # It is cut already, and a scorer has no other use for the rehearsal unless the parts tell each other.
-        recipe = self._recipe if self._parts_tell else self._recipe.model_copy(update={"rehearsal": None})
-        return Excerpt(recipe, whole, rows[:0], (), in_history=rows, held=held, indexes=indexes, received=received)
+        preprocessor = (
+            self._preprocessor if self._parts_tell else self._preprocessor.model_copy(update={"rehearsal": None})
+        )
+        return Excerpt(
+            preprocessor, whole, rows[:0], (), in_history=rows, held=held, indexes=indexes, received=received
+        )
 
     def _needed(self, rows: np.ndarray) -> np.ndarray:
         """(parts, rows). Where the payer's part has a row, the payee's is needed only for what it tells."""
@@ -109,7 +113,7 @@ class Excerpts:
         return np.concatenate(found)
 
     def _cut(self, records: Records, owners: Owners | None) -> Iterator[Records]:
-        return Unseen(self._recipe, records, np.arange(records.num_accounts), (), owners).parts()
+        return Unseen(self._preprocessor, records, np.arange(records.num_accounts), (), owners).parts()
 
 
 def _past(index: Index, in_history: np.ndarray, rows: np.ndarray, out: np.ndarray) -> np.ndarray:
@@ -119,7 +123,7 @@ def _past(index: Index, in_history: np.ndarray, rows: np.ndarray, out: np.ndarra
 class _ByPair:
     """What the other sites told, so that a pair's rows are found without reading the rest."""
 
-    def __init__(self, told: Told) -> None:
+    def __init__(self, told: CounterpartyFeatures) -> None:
         self._told, self._numbers = told, Numbering()
         self._latest = np.argsort(told.times)[-1:]
         payers, payees = self._numbers.of(Names(told.ids.tolist(), told.pairs)).astype(np.int64)
@@ -127,7 +131,7 @@ class _ByPair:
         self._rows = np.argsort(keys, kind="stable")
         self._keys = keys[self._rows]
 
-    def about(self, pairs: np.ndarray) -> Told:
+    def about(self, pairs: np.ndarray) -> CounterpartyFeatures:
         """With the latest row of all, which says how stale it is."""
         told, numbers, found = self._told, self._numbers.numbers, [self._latest]
         for payer, payee in pairs.T:
@@ -135,4 +139,4 @@ class _ByPair:
                 key = numbers[payer] << 32 | numbers[payee]
                 found.append(self._rows[slice(*self._keys.searchsorted([key, key + 1]))])
         rows = np.unique(np.concatenate(found))
-        return Told.of(told.ids, told.pairs[:, rows], told.times[rows], told.values[rows])
+        return CounterpartyFeatures.of(told.ids, told.pairs[:, rows], told.times[rows], told.values[rows])

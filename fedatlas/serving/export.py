@@ -35,7 +35,11 @@ class Export:
 
     @classmethod
     def read(cls, predictor: Predictor, folder: Path, id_columns: tuple[str, ...], *, allow_damage: bool) -> "Export":
-        mapping, schema, rehearsal = predictor.recipe.mapping, predictor.recipe.agreed, predictor.recipe.rehearsal
+        mapping, schema, rehearsal = (
+            predictor.preprocessor.mapping,
+            predictor.preprocessor.agreed,
+            predictor.preprocessor.rehearsal,
+        )
         if not mapping.edges:
             raise ConfigError(f"The model was trained with an edge table, and {folder} names none.")
         seen: list[SiteTables] = []

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedatlas.data.labels import with_unlabelled
-from fedatlas.data.transactions.transfers import Transfers
 from fedatlas.datasets.owners import Owners
 from fedatlas.errors import DataError
 from fedatlas.features.records import Records
+from fedatlas.features.transactions.transfers import Transfers
 from fedatlas.io.cells import as_numpy
 from fedatlas.io.limits import MAX_CATEGORIES
 from fedatlas.schema.columns import missing_values

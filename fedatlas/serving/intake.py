@@ -39,7 +39,7 @@ class Checked(NamedTuple):
 
 class Intake:
     def __init__(self, export: Export, journal: Journal, doubts: Doubts) -> None:
-        self._export, self._journal, self._schema = export, journal, export.unseen.recipe.agreed
+        self._export, self._journal, self._schema = export, journal, export.unseen.preprocessor.agreed
         self.history = History(self._schema, export.batch, has_node_table=export.has_node_table)
         self._twins, self.exported, self._doubts = Twins(export.batch), len(self.history), doubts
         #: The row in the history of each id that is known, and the other way round.
@@ -106,20 +106,22 @@ class Intake:
 
     def _changed_columns(self, checked: Checked, at: int, row: Row) -> list[str]:
         """The columns in which a known id's row differs from the one that it has, by values and not by spelling."""
-        name, records, recipe = checked.ids[at], checked.batch.records, self._export.unseen.recipe
+        name, records, preprocessor = checked.ids[at], checked.batch.records, self._export.unseen.preprocessor
         mapping, number = self._export.reading.mapping, self._rows[name]
         first_print, first_label = self._sent.get(name, (None, UNLABELLED))
         if checked.fingerprints[at] != first_print and number not in self._twins.in_export(checked.fingerprints[at]):
             known = hashed_cells(self.history.excerpt(np.array([number]), self.history.own)[0])
             keys = [key for key, cells in hashed_cells(records).items() if key in known and cells[at] != known[key][0]]
-            names = (getattr(mapping, key) if kind == "role" else own_name(key, mapping, recipe) for kind, key in keys)
+            names = (
+                getattr(mapping, key) if kind == "role" else own_name(key, mapping, preprocessor) for kind, key in keys
+            )
             return [one if isinstance(one, str) else "+".join(one) for one in names] or list(
                 mapping.currencies.values()
             )
         first, changed = self._journal.row_of(name) or row, []
         for column in self._schema.edges.columns:  # the values take all unknown codes for one
             if column.type == "category" and records.edge_values[column.name][at] == len(column.values):
-                own = find_name(own_name(column.name, mapping, recipe), list(row)) or ""
+                own = find_name(own_name(column.name, mapping, preprocessor), list(row)) or ""
                 changed += [own] if fold(first.get(own, "")) != fold(row.get(own, "")) else []
         label = _label_of(checked.batch, at)
         if label not in (UNLABELLED, first_label) and self._label(name) not in (UNLABELLED, label):

@@ -132,8 +132,8 @@ class Service(TableService):
         assert self.follows_transactions
         self._predictor, self._journal = model.predictor(use, read_mapping(site)), journal
         self._export = Export.read(self._predictor, site, id_columns, allow_damage=allow_damage)
-        self._doubts = Doubts(self._predictor.recipe, self._export.unseen.records, self._predictor.profile)
-        self.scores_transactions = self._predictor.recipe.agreed.predict == "edges"
+        self._doubts = Doubts(self._predictor.preprocessor, self._export.unseen.records, self._predictor.profile)
+        self.scores_transactions = self._predictor.preprocessor.agreed.predict == "edges"
         self._warnings += [*self._export.warnings, *self._state.intake.unmatched()]
         self._waiting: deque[_Waiting] = deque()
 

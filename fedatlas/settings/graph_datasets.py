@@ -26,7 +26,7 @@ Family = Literal["scale_free", "small_world", "bipartite"]
 class PublicSettings(DatasetSettings):
     """One public graph, cut into sites."""
 
-    source = "fedatlas.data.public"
+    source = "fedatlas.datasets.public.source"
 
     reader: Literal["planetoid", "amazon", "heterophilous", "webkb", "actor", "ogb"]
     folder: str = Field(pattern=r"^\w[\w.-]*$")
@@ -44,7 +44,7 @@ class PublicSettings(DatasetSettings):
 class FamiliesSettings(DatasetSettings):
     """Generated sites whose graphs come from different random-graph families."""
 
-    source = "fedatlas.data.families"
+    source = "fedatlas.datasets.generated.families"
     generated = True
 
     #: Site i is of family i mod the length of this list.
@@ -56,7 +56,7 @@ class FamiliesSettings(DatasetSettings):
 class SavedSettings(PygLabelSettings, DatasetSettings):
     """Graphs that the Python API has put in a folder for the sites to read."""
 
-    source = "fedatlas.data.saved"
+    source = "fedatlas.datasets.pyg.saved"
 
     path: str
     count: int = Field(ge=1)

@@ -1,11 +1,12 @@
 """`site.yaml`: what a real site's owner decides besides privacy. The file is optional."""
 
+import re
+import unicodedata
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import Field
 
-from fedatlas.data.origin import site_names
 from fedatlas.errors import DataError
 from fedatlas.protocol.messages import SITE_NAME_PATTERN
 from fedatlas.schema.document import Document
@@ -16,6 +17,7 @@ SITE_FILE = "site.yaml"
 SOCKET_FILE = "site.sock"
 #: In a site's folder: one folder for each job, and a link to the last that ended.
 RUNS_FOLDER, LATEST_LINK = "runs", "latest"
+_LONGEST_NAME = 48
 
 
 class SiteConfig(Document):
@@ -44,3 +46,17 @@ def site_name(folder: Path) -> str:
     if not folder.is_dir():
         raise DataError(f"{folder} is not a site's folder. `fedatlas init` makes one.")
     return SiteConfig.of(folder).name or site_names((str(folder.resolve()),))[0]
+
+
+def site_names(paths: tuple[str, ...]) -> list[str]:
+    """The folders' or files' names, made safe, and numbered if any two would be the same."""
+    found = [Path(path).resolve() for path in paths]
+    return safe_names([path.name.partition(".")[0] if path.is_file() else path.name for path in found])
+
+
+def safe_names(names: list[str]) -> list[str]:
+    names = [unicodedata.normalize("NFC", name) for name in names]  # macOS stores an accent apart from its letter
+    names = [re.sub(r"[^\w .-]", "_", name)[:_LONGEST_NAME].strip(" .-") or "site" for name in names]
+    if len({name.casefold() for name in names}) == len(names):
+        return names
+    return [f"{name}-{number}" for number, name in enumerate(names, 1)]

@@ -32,7 +32,7 @@ class RecordsSettings(DatasetSettings):
 
 
 class BanksSettings(RecordsSettings):
-    source: ClassVar[str] = "fedatlas.data.banks"
+    source: ClassVar[str] = "fedatlas.datasets.generated.banks"
     generated: ClassVar[bool] = True
 
     kind: Literal["banks"] = "banks"

@@ -21,7 +21,7 @@ Text = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(val
 class SyntheticSettings(DatasetSettings):
     """Synthetic(α, β) of Li et al. 2020: α sets how far the sites' labelling rules differ, and β their inputs."""
 
-    source = "fedatlas.data.synthetic"
+    source = "fedatlas.datasets.generated.synthetic"
     level = "record"
     generated = True
 
@@ -95,7 +95,7 @@ class GraphLayout(Layout):
 
 
 class ImagesSettings(Layout, FilesSettings):
-    source = "fedatlas.data.images"
+    source = "fedatlas.datasets.images"
     level = "record"
 
     split: Shares = (0.7, 0.1, 0.2)
@@ -108,7 +108,7 @@ class ImagesSettings(Layout, FilesSettings):
 
 
 class GraphSetSettings(GraphLayout, FilesSettings):
-    source = "fedatlas.data.graph_sets"
+    source = "fedatlas.datasets.graph_sets"
     level = "graph"
 
     split: Shares = (0.8, 0.1, 0.1)
@@ -183,7 +183,7 @@ class LinksSettings(LinkFormat, FilesSettings):
 
 
 class InteractionsSettings(LinksSettings):
-    source = "fedatlas.data.links.interactions"
+    source = "fedatlas.datasets.links.interactions"
     units = ("entity", "site")
     why_no_other_unit = "A user is known by their other items, so one of them cannot be protected apart."
 
@@ -193,7 +193,7 @@ class InteractionsSettings(LinksSettings):
 
 
 class TriplesSettings(LinksSettings):
-    source = "fedatlas.data.links.triples"
+    source = "fedatlas.datasets.links.triples"
     units = ("record", "entity", "site")
     why_no_other_unit = "A record is one fact, and an entity is a term outside the vocabulary, such as a patient."
 
@@ -204,7 +204,7 @@ class TriplesSettings(LinksSettings):
 
 
 class EventsSettings(LinksSettings):
-    source = "fedatlas.data.links.events"
+    source = "fedatlas.datasets.links.events"
     units = ("site",)
     why_no_other_unit = "Both ends of an event are people, and neither has a shared embedding."
 

@@ -20,7 +20,7 @@ from fedatlas.storage.versioned import Stored, now_in_utc
 FINISHED = "run finished"
 
 
-class Told(StrictModel):
+class AuditedDisclosure(StrictModel):
     """What other sites learned, which no ε covers: `sums`, or a kind of the ledger's disclosures."""
 
     what: str
@@ -47,7 +47,7 @@ class Audit(Stored):
     #: At a site only: its tables, by file name.
     data_hashes: dict[str, str] = Field(default_factory=dict)
     #: At the server, what the run asked for. At a site, what its ledger has.
-    disclosures: list[Told] = omissible([])
+    disclosures: list[AuditedDisclosure] = omissible([])
     #: The job for whose models this one only renewed what crosses between sites.
     refreshes: str | None = omissible(None)
     #: Who asked for a run at real sites.

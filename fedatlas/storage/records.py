@@ -26,7 +26,7 @@ class _SigningKey(Stored):
     ed25519: HexKey
 
 
-class Records:
+class CoordinatorRecords:
     def __init__(self, home: Path) -> None:
         self.folder = home / RECORDS_FOLDER
         self.journal, self.receipts = Journal(self.folder), ReceiptBook(self.folder)

@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 import numpy as np
 from scipy import special
 
-from fedatlas import metrics
 from fedatlas.data.graph import Split
 from fedatlas.errors import ConfigError, DivergedError
 from fedatlas.report.site_scores import Scores
 from fedatlas.settings.dataset import Metric, TaskLevel
 from fedatlas.settings.task import TaskSettings
+from fedatlas.tasks import metrics
 from fedatlas.tasks.calibration import Bin, Calibration, Fit, log_odds, reliability, scores_and_hits
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fedatlas import metrics
 from fedatlas.settings.task import ClassificationSettings
+from fedatlas.tasks import metrics
 from fedatlas.tasks.base import Task
 
 if TYPE_CHECKING:

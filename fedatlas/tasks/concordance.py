@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fedatlas.metrics import WeightedScore
+from fedatlas.tasks.metrics import WeightedScore
 
 
 def concordance(risks: np.ndarray, had_event: np.ndarray, times: np.ndarray) -> WeightedScore:

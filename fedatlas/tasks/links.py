@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fedatlas.data.episodes import episodes
 from fedatlas.data.graph import Split
-from fedatlas.data.links.episodes import episodes
-from fedatlas.data.links.graph import LinkSplit
+from fedatlas.data.link_graph import LinkSplit
 from fedatlas.models.base import Network
 from fedatlas.models.inputs import GraphInputs
 from fedatlas.models.links import ranking

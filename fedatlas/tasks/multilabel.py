@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import special
 
-from fedatlas import metrics
 from fedatlas.report.site_scores import Scores
 from fedatlas.settings.task import MultilabelSettings
+from fedatlas.tasks import metrics
 from fedatlas.tasks.base import Task
 from fedatlas.tasks.calibration import Bin, LabelCalibrations, reliability
 

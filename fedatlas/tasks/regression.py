@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fedatlas import metrics
 from fedatlas.report.site_scores import Scores
 from fedatlas.schema.definition import Label
 from fedatlas.settings.task import RegressionSettings
 from fedatlas.targets.amounts import as_amounts, as_written
+from fedatlas.tasks import metrics
 from fedatlas.tasks.base import Task
 from fedatlas.tasks.calibration import COVERAGE, Bin, Interval
 

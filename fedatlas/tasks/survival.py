@@ -12,13 +12,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedatlas import metrics
 from fedatlas.errors import ConfigError
 from fedatlas.models.hazard_grid import USUAL_HAZARD, hazards_of, intervals, intervals_from, logits_of
 from fedatlas.report.site_scores import Scores
 from fedatlas.schema.definition import Label
 from fedatlas.settings.task import SurvivalSettings
 from fedatlas.targets.survival import events_and_times, positions_of
+from fedatlas.tasks import metrics
 from fedatlas.tasks.base import Task
 from fedatlas.tasks.calibration import BINS, Bin, HazardFactor
 from fedatlas.tasks.concordance import concordance

@@ -19,7 +19,7 @@ from flwr.app import Message
 
 from fedatlas.client_app import site_cache
 from fedatlas.client_app.app import app as client_app
-from fedatlas.model_file import MODEL_FILE
+from fedatlas.inference.model_file import MODEL_FILE
 from fedatlas.protocol import wire
 from fedatlas.protocol.messages import Reply, Request, RequestType
 from fedatlas.report.watchers import Watcher

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from fedatlas.data.transactions.log import Layout
-from fedatlas.datasets.recipe import Recipe, class_names, label_of
+from fedatlas.datasets.preprocessor import Preprocessor, class_names, label_of
 from fedatlas.features.inputs import input_names
+from fedatlas.features.transactions.log import Layout
 from fedatlas.models.linear.newton import Estimates, LinearSolver, State
 from fedatlas.schema.columns import feature_names
 from fedatlas.schema.definition import Column
@@ -65,8 +65,8 @@ def _inputs(preprocessing: Mapping[str, Any], count: int) -> tuple[Sequence[str]
     """The name of each input, and the columns that they come from. A graph with no schema has only numbers."""
     if "agreed" not in preprocessing:
         return [f"input {index}" for index in range(count)], []
-    recipe = Recipe.model_validate(preprocessing)
-    schema = recipe.agreed
+    preprocessor = Preprocessor.model_validate(preprocessing)
+    schema = preprocessor.agreed
     if schema.predict == "nodes":
         scales = schema.edges.summaries.items()
         summaries = [Column(name=name, type="number", spread=scale.spread) for name, scale in scales]
@@ -74,7 +74,7 @@ def _inputs(preprocessing: Mapping[str, Any], count: int) -> tuple[Sequence[str]
     ends = [
         one.model_copy(update={"name": f"{end} {one.name}"}) for end in ("payer", "payee") for one in schema.columns
     ]
-    return Layout(recipe).names, [*schema.edges.columns, *ends]
+    return Layout(preprocessor).names, [*schema.edges.columns, *ends]
 
 
 def _contrasts(

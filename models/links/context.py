@@ -8,7 +8,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from fedatlas.data.links.graph import HALF_LIVES, LinkGraph, Links, recency
+from fedatlas.data.link_graph import HALF_LIVES, LinkGraph, Links, recency
 from fedatlas.models.inputs import GraphInputs
 from fedatlas.models.sparse import SparseMatrix
 

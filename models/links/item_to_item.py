@@ -7,7 +7,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from fedatlas.data.links.graph import LinkGraph
+from fedatlas.data.link_graph import LinkGraph
 from fedatlas.models.links.context import Queries
 from fedatlas.models.links.ranking import Ranker
 

@@ -8,7 +8,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from fedatlas.data.links.graph import Links, LinkSplit
+from fedatlas.data.link_graph import Links, LinkSplit
 from fedatlas.errors import DivergedError
 from fedatlas.models.links.context import Answers, LinkInputs, Queries, fixed_sample
 from fedatlas.models.links.network import LinkNetwork

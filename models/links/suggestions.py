@@ -8,7 +8,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from fedatlas.data.links.graph import LinkGraph
+from fedatlas.data.link_graph import LinkGraph
 from fedatlas.models.ensemble import Ensemble, Gnn
 from fedatlas.models.links import ranking
 from fedatlas.models.links.context import LinkInputs, Queries

@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from fedatlas.data.links.graph import Links, Terms
+from fedatlas.data.link_graph import Links, Terms
 
 
 class UnitLinks(NamedTuple):

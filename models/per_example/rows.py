@@ -7,8 +7,8 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from fedatlas.data.arrays import dense
 from fedatlas.data.graph import Features
-from fedatlas.data.storage import dense
 from fedatlas.models.features import squared_lengths
 from fedatlas.models.per_example.stand_ins import StandIn
 from fedatlas.models.rng import StepRng

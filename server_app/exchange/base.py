@@ -14,8 +14,8 @@ from fedatlas.errors import FedAtlasError
 from fedatlas.protocol import wire
 from fedatlas.protocol.channel import OTHER_RELEASE
 from fedatlas.protocol.messages import SIMULATION_REQUESTS, Failure, ProtocolError, Reply, ReplyHeader, Request
+from fedatlas.server_app.exchange.receipts import ReceiptRecorder
 from fedatlas.server_app.roster import needed
-from fedatlas.server_app.witness import Witness
 from fedatlas.settings.run import Settings
 from fedatlas.storage.audit import code_hash
 
@@ -55,7 +55,7 @@ class Exchange(ABC):
         self._in_flight: dict[int, Flight] = {}
         self._unread: dict[int, Reply | Error] = {}
         #: At real sites only.
-        self.witness: Witness | None = None
+        self.recorder: ReceiptRecorder | None = None
 
     @property
     @abstractmethod
@@ -143,7 +143,7 @@ class Exchange(ABC):
         return self._sites_at(self._busy() | self._unread.keys())
 
     def names_of(self, nodes: Iterable[int]) -> list[str]:
-        names, admitted = {node: site for site, node in self.nodes.items()}, self.witness and self.witness.name_of
+        names, admitted = {node: site for site, node in self.nodes.items()}, self.recorder and self.recorder.name_of
         return [
             names.get(node) or (admitted and admitted(node)) or self.labels.get(node, f"node {node}") for node in nodes
         ]
@@ -165,8 +165,8 @@ class Exchange(ABC):
 
     def _push(self, requests: Mapping[int, Request]) -> None:
         made: dict[object, Array] = {}
-        if self.witness:
-            requests = {node: self.witness.sending(node, request) for node, request in requests.items()}
+        if self.recorder:
+            requests = {node: self.recorder.sending(node, request) for node, request in requests.items()}
         messages = [
             Message(wire.encode(one, made), node, wire.message_type(one.header.type), group_id=str(one.header.round))
             for node, one in requests.items()
@@ -186,7 +186,7 @@ class Exchange(ABC):
             node = nodes[message.metadata.reply_to_message_id]
             if flight := self._in_flight.pop(node, None):
                 reply = message.error if message.has_error() else _reply_in(message)
-                heard = self.witness.heard(node, reply) if self.witness and isinstance(reply, Reply) else reply
+                heard = self.recorder.heard(node, reply) if self.recorder and isinstance(reply, Reply) else reply
                 self._unread[node] = heard
                 if flight.request.header.type not in SIMULATION_REQUESTS and message.has_content():
                     self._bytes_up[node] += wire.size_in_bytes(message.content)

@@ -11,13 +11,13 @@ from fedatlas.errors import ConfigError, RunError
 from fedatlas.protocol.channel import SITE_UNREACHABLE
 from fedatlas.protocol.messages import SIMULATION_REQUESTS, Reply, Request
 from fedatlas.server_app.exchange.base import CANNOT_MOVE, Exchange
+from fedatlas.server_app.exchange.receipts import ReceiptRecorder
 from fedatlas.server_app.exchange.unblocking import Puller
 from fedatlas.server_app.roster import needed
-from fedatlas.server_app.witness import Witness
 from fedatlas.settings.allow_list import refuse_unlisted
 from fedatlas.settings.run import Settings
 from fedatlas.storage.journal import current_operator
-from fedatlas.storage.records import Records
+from fedatlas.storage.records import CoordinatorRecords
 
 #: Flower can lose a message without a word when a process dies. A real site answers a repeat from its store.
 #: The wait doubles, to spare a slow site's line.
@@ -32,7 +32,7 @@ KNOCK_SECONDS, HELD_SECONDS = 300, 20
 
 
 class DeployedExchange(Exchange):
-    witness: Witness
+    recorder: ReceiptRecorder
     sites_keep_state = sites_recover = True
     retry_seconds = 2
     how_to_add_a_site = "Admit the new site's key, and start it"
@@ -52,7 +52,7 @@ class DeployedExchange(Exchange):
         # Threads cannot keep a virtual clock's time.
         self._source = Puller(grid) if self.clock is time else grid
         self._knocked: dict[int, float] = {}
-        self.witness = Witness(settings, Records.here())
+        self.recorder = ReceiptRecorder(settings, CoordinatorRecords.here())
 
     def placed(self) -> Settings:
         settings = self._settings
@@ -103,7 +103,7 @@ class DeployedExchange(Exchange):
     def _online(self) -> set[int]:
         nodes = list(self._grid.get_nodes())
         self._sessions, self._looked_at = {one.node_id: one.last_activated_at for one in nodes}, self.clock.monotonic()
-        return self.witness.meet(nodes)
+        return self.recorder.meet(nodes)
 
     def _push(self, requests: Mapping[int, Request]) -> None:
         super()._push(requests)

@@ -3,13 +3,12 @@
 import numpy as np
 import pytest
 
-from fedatlas.data import sources
-from fedatlas.data.across.received import Received
-from fedatlas.data.across.totals import Cells
+from fedatlas.data.arrays import dense
 from fedatlas.data.graph import Place
-from fedatlas.data.storage import dense
-from fedatlas.datasets import site_data
+from fedatlas.datasets import site_data, sources
 from fedatlas.errors import ConfigError, DataError
+from fedatlas.features.across.received import Received
+from fedatlas.features.across.totals import Cells
 from fedatlas.privacy.fixed_point import UNITS_PER_COUNT
 from fedatlas.settings.across import AcrossSettings
 from fedatlas.settings.tables import TablesSettings, TransactionsSettings
@@ -64,7 +63,7 @@ def counted(folder, parts=1, **keys):
         site = sources.load_site(settings, Place(index, parts, 0, folder))
         train = site.account_rows.train
         rows |= {(index, train.graph.ids[node]): train.graph.features[node].tobytes() for node in train.nodes}
-        tables.append(site.border.log.table("counts", Cells(64), 1.0, 19_700, 19_800))
+        tables.append(site.cross_site.log.table("counts", Cells(64), 1.0, 19_700, 19_800))
     return rows, np.array(tables)
 
 

@@ -9,9 +9,9 @@ import fedatlas
 from fedatlas.client_app.across.holders import holders_for
 from fedatlas.client_app.deployed_site import DeployedSite
 from fedatlas.client_app.host import PrivacyPaths, RealHost
-from fedatlas.data.across.received import Received
-from fedatlas.data.across.told import Told
 from fedatlas.errors import ConfigError
+from fedatlas.features.across.counterparties import CounterpartyFeatures
+from fedatlas.features.across.received import Received
 from fedatlas.privacy.fixed_point import UNITS_PER_COUNT
 from fedatlas.privacy.identity import make_identity, pin_roster
 from fedatlas.privacy.ledger import Ledger
@@ -188,7 +188,7 @@ def test_a_bad_or_long_letter_does_not_stop_the_others_being_heard(rows, tmp_pat
 
     def cheating(post, subject, texts):
         if post.own.name == "south" and subject == "summaries":
-            long = Told.joined([Told.from_tree(unpack(texts["west"]))] * 100)
+            long = CounterpartyFeatures.joined([CounterpartyFeatures.from_tree(unpack(texts["west"]))] * 100)
             texts = {"north": b"no letter", "west": pack(long.as_tree())}
         return seal(post, subject, texts)
 
@@ -216,10 +216,12 @@ def test_a_bad_or_long_letter_does_not_stop_the_others_being_heard(rows, tmp_pat
     ],
 )
 def test_a_misshapen_letter_is_not_read(change):
-    tree = Told.of(np.array(["a", "b"], object), np.array([[0], [1]]), np.ones(1), np.ones((1, 2))).as_tree()
-    assert Told.of_letter(pack(tree), 2).values.shape == (1, 2)
+    tree = CounterpartyFeatures.of(
+        np.array(["a", "b"], object), np.array([[0], [1]]), np.ones(1), np.ones((1, 2))
+    ).as_tree()
+    assert CounterpartyFeatures.of_letter(pack(tree), 2).values.shape == (1, 2)
     with pytest.raises(ValueError, match=r"letter|surrogate"):
-        Told.of_letter(pack(tree | change), 2)
+        CounterpartyFeatures.of_letter(pack(tree | change), 2)
 
 
 def test_a_site_that_pinned_no_banks_sits_out_and_an_id_that_fits_two_goes_to_neither(rows, tmp_path):

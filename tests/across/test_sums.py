@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import fedatlas
-from fedatlas.data.across.received import Received
-from fedatlas.data.across.totals import Cells, counted
 from fedatlas.errors import DataError, FedAtlasError
+from fedatlas.features.across.received import Received
+from fedatlas.features.across.totals import Cells, counted
 from fedatlas.privacy import budget
 from fedatlas.privacy.fixed_point import UNITS_PER_COUNT
 from fedatlas.privacy.ledger import Ledger
@@ -193,7 +193,7 @@ def test_a_second_cohort_gets_no_exact_totals_for_the_same_time_in_any_job(tmp_p
 
 def test_periods_that_are_shorter_than_the_settings_give_are_refused(tmp_path, monkeypatch):
     sites = card_banks(tmp_path, EARLY, **CONSENTS)
-    monkeypatch.setattr("fedatlas.server_app.across._usual_length", lambda *_, **__: 0.25)
+    monkeypatch.setattr("fedatlas.server_app.lifecycle.across._usual_length", lambda *_, **__: 0.25)
     with pytest.raises(FedAtlasError, match="less_privacy"):
         log_run(tmp_path / "run", sites, *SUMS, *QUICK, grid=RealGrid(sites))
 

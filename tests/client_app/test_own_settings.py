@@ -6,7 +6,7 @@ import pytest
 
 from fedatlas.cli import main
 from fedatlas.client_app.deployed_site import DeployedSite
-from fedatlas.client_app.private.data_rules import dataset_to_load
+from fedatlas.client_app.dp.data_rules import dataset_to_load
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.privacy.ledger import Ledger
 from fedatlas.privacy.policy import Policy

@@ -1,6 +1,6 @@
 import numpy as np
 
-from fedatlas.data import sources
+from fedatlas.datasets import sources
 from fedatlas.testing.runs import site_weights, small_run
 
 

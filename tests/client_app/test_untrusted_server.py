@@ -14,11 +14,10 @@ import torch
 
 from fedatlas.client_app import host, site
 from fedatlas.client_app.deployed_site import DeployedSite
-from fedatlas.client_app.private.data_rules import dataset_to_load
-from fedatlas.data import sources
-from fedatlas.data.transactions.log import Log
+from fedatlas.client_app.dp.data_rules import dataset_to_load
+from fedatlas.datasets import sources
 from fedatlas.errors import ConfigError, DataError
-from fedatlas.growers import build_solver
+from fedatlas.features.transactions.log import Log
 from fedatlas.models import memory
 from fedatlas.models.build import build_network
 from fedatlas.models.flat import FlatParameters
@@ -32,6 +31,7 @@ from fedatlas.schema.definition import Schema
 from fedatlas.server_app.compose import compose_settings
 from fedatlas.settings.allow_list import SERVER_MAY_SET
 from fedatlas.settings.privacy import UNITS
+from fedatlas.solvers import build_solver
 from tests.client_app.neighbours import WRITERS, make_pair
 from tests.deploy_support import RealGrid, launch, pin_all
 
@@ -234,7 +234,7 @@ def quick():
     """A site's own models would take most of the time. Their failure is one more that must not show."""
     with (
         mock.patch("fedatlas.client_app.conclusion._fitted", side_effect=RuntimeError),
-        mock.patch("fedatlas.client_app.private.track.PrivateTrack.trained", side_effect=RuntimeError),
+        mock.patch("fedatlas.client_app.dp.track.PrivateTrack.trained", side_effect=RuntimeError),
         mock.patch("os.fsync"),
     ):
         logging.disable(logging.CRITICAL)

@@ -16,8 +16,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from fedatlas.data import public_files
-from fedatlas.data.public_pins import PINS
+from fedatlas.datasets.public import public_files
+from fedatlas.datasets.public.pins import PINS
 from fedatlas.errors import DataError
 from tests.public_support import load, write_ogb
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fedatlas.client_app.private.data_rules import dataset_to_load
-from fedatlas.data import sources
+from fedatlas.client_app.dp.data_rules import dataset_to_load
 from fedatlas.data.graph import Place
+from fedatlas.datasets import sources
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.server_app.compose import compose_settings
 from tests.task_support import bars, rings_and_chains, write_image_folder, write_tu

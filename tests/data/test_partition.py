@@ -2,7 +2,7 @@ import networkx
 import numpy as np
 import pytest
 
-from fedatlas.data.partition import induced_edges, partition
+from fedatlas.datasets.partition import induced_edges, partition
 from fedatlas.errors import DataError
 
 METHODS = ["metis", "louvain", "label_skew", "random"]

@@ -12,8 +12,8 @@ from torch_geometric.utils import to_dense_adj, to_undirected
 
 import fedatlas
 from fedatlas.data.graph import Place
-from fedatlas.data.pyg_data import read_graph
-from fedatlas.data.saved import load_site, save_sites
+from fedatlas.datasets.pyg.data import read_graph
+from fedatlas.datasets.pyg.saved import load_site, save_sites
 from fedatlas.errors import DataError
 from fedatlas.models.inputs import GraphInputs
 from fedatlas.settings.graph_datasets import SavedSettings

@@ -8,8 +8,8 @@ from fastapi.testclient import TestClient
 
 import fedatlas
 from fedatlas.data.graph import Place
-from fedatlas.data.sources import load_pooled, load_site
 from fedatlas.datasets.opening import read_folder
+from fedatlas.datasets.sources import load_pooled, load_site
 from fedatlas.features.inputs import input_names
 from fedatlas.models.ensemble import Gnn
 from fedatlas.serving.service import TableService

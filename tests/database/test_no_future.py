@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import fedatlas
-from fedatlas.data.storage import dense
+from fedatlas.data.arrays import dense
 from fedatlas.datasets.loading import load_examples
 from fedatlas.datasets.opening import read_folder
 from fedatlas.features import database, graph

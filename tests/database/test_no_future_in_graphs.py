@@ -7,13 +7,13 @@ import pytest
 import yaml
 
 import fedatlas
+from fedatlas.data.arrays import dense
 from fedatlas.data.graph import Place
-from fedatlas.data.links import events
-from fedatlas.data.storage import dense
 from fedatlas.datasets import logs, source
+from fedatlas.datasets.links import events
 from fedatlas.datasets.loading import read_unseen
 from fedatlas.datasets.opening import read_folder
-from fedatlas.datasets.recipe import Recipe
+from fedatlas.datasets.preprocessor import Preprocessor
 from fedatlas.features.inputs import input_names
 from fedatlas.settings.tables import TransactionsSettings
 from fedatlas.settings.task_datasets import EventsSettings
@@ -213,11 +213,11 @@ def test_a_transaction_reads_no_later_row_and_no_label_that_is_not_yet_known(see
 def test_new_files_may_lack_labels_and_times_but_not_have_a_bad_time(tmp_path):
     tables = bank(0, closes=True)
     site = init(tmp_path, tables, "--edge-time time --label-time at")
-    recipe = Recipe.checked(tables_support.site_data(site).preprocessing)
+    preprocessor = Preprocessor.checked(tables_support.site_data(site).preprocessing)
 
     def unseen(nodes):
         write_database(site / "data", tables | {"nodes": nodes})
-        return read_unseen(recipe, site, recipe.mapping)
+        return read_unseen(preprocessor, site, preprocessor.mapping)
 
     header, first, *others = tables["nodes"]
     odd = unseen([header, [*first[:2], "perhaps", first[3]], *others]).records

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from sklearn.ensemble import HistGradientBoostingClassifier
 
-from fedatlas import metrics
 from fedatlas.client_app.fitting.best import Fitted, fit_best
 from fedatlas.client_app.fitting.trees import as_forest, fit_forest, tree_sample
 from fedatlas.data.graph import Graph, Split
@@ -12,13 +11,14 @@ from fedatlas.evaluation.bootstrap import interval, resampled_scores
 from fedatlas.evaluation.comparison import outcome
 from fedatlas.evaluation.folds import folds_of
 from fedatlas.inference import thresholds as alerts
-from fedatlas.metrics import weighted_score
 from fedatlas.models.forest import neighbour_aggregates
 from fedatlas.protocol.evidence import Gain
 from fedatlas.report.site_verdict import Candidate, Difference
 from fedatlas.server_app.compose import compose_settings
 from fedatlas.settings.task import usual_task
+from fedatlas.tasks import metrics
 from fedatlas.tasks.base import build_task
+from fedatlas.tasks.metrics import weighted_score
 
 
 def labels_with(positives, rows=200):

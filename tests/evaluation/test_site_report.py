@@ -13,7 +13,7 @@ from fedatlas.client_app.conclusion import kept_outcome
 from fedatlas.client_app.fitting.candidates import beside_network
 from fedatlas.client_app.fitting.networks import finetune
 from fedatlas.client_app.trainer import Trainer
-from fedatlas.model_file import model_files, read_model
+from fedatlas.inference.model_file import model_files, read_model
 from fedatlas.protocol.evidence import Evidence
 from fedatlas.protocol.messages import FinalMetrics
 from fedatlas.report.site_verdict import TREES_READING, Candidate, Comparison

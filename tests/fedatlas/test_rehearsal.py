@@ -3,12 +3,11 @@
 import numpy as np
 import pytest
 
-from fedatlas import rehearsal
-from fedatlas.cli import main
-from fedatlas.client_app.private.release import release_trainer
+from fedatlas.cli import main, rehearsal
+from fedatlas.client_app.dp.release import release_trainer
 from fedatlas.privacy.plan import plan_for
 from fedatlas.server_app.compose import compose_settings
-from fedatlas.server_app.privacy_warnings import noise_ratio
+from fedatlas.server_app.lifecycle.privacy_warnings import noise_ratio
 from fedatlas.settings.dataset import DataSpec
 from tests.tables_support import KEYS, few_trees, make_site, site_data
 

@@ -11,7 +11,7 @@ from safetensors.numpy import load_file, save_file
 from sklearn.metrics import average_precision_score
 
 import fedatlas
-from fedatlas.model_file import FORMAT_VERSION
+from fedatlas.inference.model_file import FORMAT_VERSION
 from fedatlas.server_app.compose import group_options
 from fedatlas.testing.runs import community_graph, graphs_run
 from tests.support import for_few_sites

@@ -9,12 +9,11 @@ import torch
 from sklearn.metrics import f1_score
 
 import fedatlas
-from fedatlas import metrics
 from fedatlas.cli import main
 from fedatlas.plugins import ClientStrategy, ServerStrategy, StrategySettings
-from fedatlas.privacy import scores
 from fedatlas.report import formats
 from fedatlas.report.tables import Table
+from fedatlas.tasks import metrics, score_histograms
 
 TINY = ["dataset=families", "dataset.nodes=40", "sites=3", "rounds=2", "report=false", "compare_alone=false"]
 
@@ -138,8 +137,10 @@ def test_macro_f1_is_scikit_learns_in_every_form():
     predicted = probabilities.argmax(axis=1)
     expected = f1_score(labels, predicted, average="macro")
     assert metrics.score("macro_f1", probabilities, labels) == pytest.approx(expected)
-    counts = scores.example_rows("macro_f1", probabilities, labels).sum(axis=0)
-    assert scores.score_of("macro_f1", counts.reshape(scores.histogram_shape("macro_f1", 5))) == pytest.approx(expected)
+    counts = score_histograms.example_rows("macro_f1", probabilities, labels).sum(axis=0)
+    assert score_histograms.score_of(
+        "macro_f1", counts.reshape(score_histograms.histogram_shape("macro_f1", 5))
+    ) == pytest.approx(expected)
     weighted = f1_score(labels, predicted, average="macro", sample_weight=weights[:, 0])
     assert metrics.weighted_score("macro_f1", probabilities, labels)(weights) == pytest.approx(weighted)
 

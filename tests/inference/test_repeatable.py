@@ -1,7 +1,7 @@
 import numpy as np
 
 import fedatlas
-from fedatlas.data.across.received import Received
+from fedatlas.features.across.received import Received
 from tests.across_support import CARD_OPTIONS, card_rows, enrol, log_run
 
 

@@ -5,7 +5,7 @@ from scipy import sparse
 
 from fedatlas.client_app.trainer import Trainer
 from fedatlas.data.graph import Graph, Place
-from fedatlas.data.sources import load_site
+from fedatlas.datasets.sources import load_site
 from fedatlas.models import neighbour_draws, sampling
 from fedatlas.models.inputs import GraphInputs
 from fedatlas.models.rng import StepRng

@@ -3,12 +3,12 @@ import pytest
 import torch
 from scipy import stats
 
-from fedatlas import metrics
 from fedatlas.data.graph import simple_adjacency
-from fedatlas.privacy import degrees, scores
+from fedatlas.privacy import degrees
 from fedatlas.privacy.mechanism import GaussianMechanism
 from fedatlas.privacy.noise import Noise
 from fedatlas.privacy.plan import Allowance, Plan
+from fedatlas.tasks import metrics, score_histograms
 
 
 @pytest.mark.parametrize(("kind", "law"), [("gaussian", "norm"), ("laplace", "laplace"), ("uniform", "uniform")])
@@ -58,8 +58,10 @@ def test_a_histogram_without_noise_gives_nearly_the_exact_score(metric, classes)
     rng = np.random.default_rng(0)
     labels = rng.integers(classes, size=2000)
     probabilities = torch.tensor(rng.normal(size=(2000, classes)) + 2 * np.eye(classes)[labels]).softmax(1).numpy()
-    rows = scores.example_rows(metric, probabilities, labels)
+    rows = score_histograms.example_rows(metric, probabilities, labels)
     np.testing.assert_allclose(np.linalg.norm(rows, axis=1), 1, rtol=1e-6)
-    histogram = rows.sum(axis=0).reshape(scores.histogram_shape(metric, classes))
-    assert scores.score_of(metric, histogram) == pytest.approx(metrics.score(metric, probabilities, labels), abs=0.03)
-    assert scores.score_of(metric, -histogram) is None
+    histogram = rows.sum(axis=0).reshape(score_histograms.histogram_shape(metric, classes))
+    assert score_histograms.score_of(metric, histogram) == pytest.approx(
+        metrics.score(metric, probabilities, labels), abs=0.03
+    )
+    assert score_histograms.score_of(metric, -histogram) is None

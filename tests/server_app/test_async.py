@@ -3,8 +3,8 @@ import pytest
 
 from fedatlas.client_app.app import app as client_app
 from fedatlas.runtimes.inprocess import VirtualGrid
-from fedatlas.server_app import async_loop
 from fedatlas.server_app.compose import compose_settings
+from fedatlas.server_app.rounds import async_loop
 from fedatlas.storage.status import Status
 from fedatlas.testing.runs import SMALL, small_run
 from tests.deploy_support import PRIVATE

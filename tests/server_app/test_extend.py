@@ -5,7 +5,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from fedatlas.cli import main
-from fedatlas.data import families
+from fedatlas.datasets.generated import families
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.protocol.messages import RequestType
 from fedatlas.testing.runs import WatchedGrid, site_weights, small_run

@@ -6,8 +6,8 @@ import pytest
 from fedatlas import FedAtlasError, RunError, open_run
 from fedatlas.client_app import hosting
 from fedatlas.client_app.app import app as client_app
-from fedatlas.data.across.received import Received
-from fedatlas.data.saved import save_sites
+from fedatlas.datasets.pyg.saved import save_sites
+from fedatlas.features.across.received import Received
 from fedatlas.report.watchers import Watcher
 from fedatlas.runtimes import inprocess
 from fedatlas.server_app.compose import compose_settings

@@ -8,7 +8,7 @@ from fedatlas.client_app.deployed_site import DeployedSite
 from fedatlas.client_app.gate import guarded
 from fedatlas.protocol.messages import Request, RequestHeader, RequestType, Trial
 from fedatlas.server_app.compose import compose_settings
-from fedatlas.server_app.trials import changed
+from fedatlas.server_app.rounds.trials import changed
 from fedatlas.settings.adapt import PATIENCE, TRIAL_ROUNDS
 from fedatlas.storage.results import read_config
 from fedatlas.testing.runs import ShuffledGrid, WatchedGrid, community_graph, graphs_run, site_weights, small_run

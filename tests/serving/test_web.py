@@ -12,7 +12,7 @@ import httpx
 import pytest
 
 from fedatlas.cli import main
-from fedatlas.model_file import MODEL_FILE, model_files
+from fedatlas.inference.model_file import MODEL_FILE, model_files
 from fedatlas.serving import web
 from fedatlas.serving.journal import Journal
 from tests.serving_support import ENDS, LOG, arrivals, batch, body_of, serving, site_of, touchy_model

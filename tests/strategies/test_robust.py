@@ -8,7 +8,7 @@ from fedatlas.errors import ConfigError, RunError
 from fedatlas.protocol.messages import Failure, Reply, ReplyHeader, RequestType
 from fedatlas.runtimes import inprocess
 from fedatlas.server_app.compose import compose_settings
-from fedatlas.server_app.updates import Update, aggregate
+from fedatlas.server_app.rounds.updates import Update, aggregate
 from fedatlas.settings.dataset import DataSpec
 from fedatlas.strategies.server import ModelFactory, ServerStrategy, Upload
 from fedatlas.testing.runs import SMALL, WatchedGrid, community_graph, graphs_run, small_run

@@ -5,10 +5,10 @@ import yaml
 
 import fedatlas
 from fedatlas.cli import main
-from fedatlas.client_app.private.release import release_trainer
+from fedatlas.client_app.dp.release import release_trainer
 from fedatlas.client_app.trainer import Trainer
-from fedatlas.data import sources
 from fedatlas.data.graph import Place, simple_adjacency
+from fedatlas.datasets import sources
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.models.topology import small_graph_columns
 from fedatlas.server_app.compose import compose_settings

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import fedatlas
-from fedatlas.data.links.graph import LinkGraph, Links, Terms
+from fedatlas.data.link_graph import LinkGraph, Links, Terms
 from fedatlas.models.links import item_to_item
 from fedatlas.models.links.context import LinkInputs, Queries
 from fedatlas.models.links.item_to_item import ItemWeights

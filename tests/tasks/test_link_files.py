@@ -11,10 +11,10 @@ from pyarrow import parquet
 
 import fedatlas
 from fedatlas.cli import main
-from fedatlas.data import sources
 from fedatlas.data.graph import Place
-from fedatlas.data.links import events, interactions, triples
-from fedatlas.data.links.link_file import read_link_file
+from fedatlas.datasets import sources
+from fedatlas.datasets.links import events, interactions, triples
+from fedatlas.datasets.links.link_file import read_link_file
 from fedatlas.errors import DataError
 from fedatlas.schema.plain import Wanted, read_plain
 from fedatlas.settings.task_datasets import InteractionsSettings, LinkFormat

@@ -6,8 +6,8 @@ import xlsxwriter
 from pyarrow import parquet
 
 from fedatlas.cli import main
-from fedatlas.data import sources
 from fedatlas.data.graph import Place
+from fedatlas.datasets import sources
 from fedatlas.errors import DataError
 from fedatlas.settings.run import DATASET_KINDS
 from tests.task_support import facts, tastes, write_rows

@@ -6,10 +6,10 @@ import torch
 
 import fedatlas
 from fedatlas.cli import main
-from fedatlas.data import sources
+from fedatlas.data.episodes import episodes
 from fedatlas.data.graph import Place
-from fedatlas.data.links.episodes import episodes
-from fedatlas.data.links.graph import LinkGraph, Links, LinkSplit, Terms
+from fedatlas.data.link_graph import LinkGraph, Links, LinkSplit, Terms
+from fedatlas.datasets import sources
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.models.links import ranking
 from fedatlas.models.links.context import LinkInputs

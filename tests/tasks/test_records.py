@@ -5,9 +5,9 @@ from PIL import Image
 
 import fedatlas
 from fedatlas.cli import main
-from fedatlas.client_app.private.release import release_trainer
-from fedatlas.data import sources
+from fedatlas.client_app.dp.release import release_trainer
 from fedatlas.data.graph import Place
+from fedatlas.datasets import sources
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.server_app.compose import compose_settings
 from fedatlas.strategies.client import ClientStrategy

@@ -88,7 +88,7 @@ def _check_tables(site: Path) -> str:
 
 def _check_files(site: Path, kind: str) -> str:
     from fedatlas.data.graph import Place
-    from fedatlas.data.sources import load_site
+    from fedatlas.datasets.sources import load_site
     from fedatlas.server_app.compose import compose_settings
 
     dataset = compose_settings([f"dataset={kind}"], {"dataset.sites": [str(site.resolve())]}).dataset

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from fedatlas.data import sources
 from fedatlas.data.graph import AccountRows, Graph, Place, SiteData, Split
+from fedatlas.datasets import sources
 from fedatlas.privacy.mechanism import GaussianMechanism
 from fedatlas.privacy.noise import Noise
 from fedatlas.privacy.plan import plan_for

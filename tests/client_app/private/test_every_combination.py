@@ -12,20 +12,19 @@ import numpy as np
 import pytest
 import torch
 
+from fedatlas.client_app.dp import gradients, release
+from fedatlas.client_app.dp.data_rules import dataset_to_load, refuse_unfit
+from fedatlas.client_app.dp.track import noised_score
 from fedatlas.client_app.learners import sums
 from fedatlas.client_app.learners.base import Turn
 from fedatlas.client_app.loaded_site import LoadedSite, spec_for
 from fedatlas.client_app.privacy_context import PrivacyContext
-from fedatlas.client_app.private import gradients, release
-from fedatlas.client_app.private.data_rules import dataset_to_load, refuse_unfit
-from fedatlas.client_app.private.track import noised_score
-from fedatlas.data import sources
-from fedatlas.data.across.received import Received
-from fedatlas.data.across.totals import Cells, Table
 from fedatlas.data.graph import Place
-from fedatlas.data.transactions.log import Log
+from fedatlas.datasets import sources
 from fedatlas.errors import ConfigError
-from fedatlas.growers import build_solver
+from fedatlas.features.across.received import Received
+from fedatlas.features.across.totals import Cells, Table
+from fedatlas.features.transactions.log import Log
 from fedatlas.models.topology import NUM_BANDS
 from fedatlas.privacy.masks import JobSecret, Masks
 from fedatlas.privacy.mechanism import GaussianMechanism
@@ -34,6 +33,7 @@ from fedatlas.protocol.messages import Cohort, JobKey, Peer, Request, RequestHea
 from fedatlas.registry import STRATEGIES, parse_settings
 from fedatlas.server_app.compose import compose_settings
 from fedatlas.settings.privacy import UNITS
+from fedatlas.solvers import build_solver
 from tests.client_app.private import neighbours
 from tests.privacy_support import JOB, MemoryStore
 
@@ -128,7 +128,7 @@ def hear_totals(site):
     """The same totals at a site and its neighbours, of which each has added other noise. None of that may leave."""
     totals, own_noise = np.random.default_rng(0).integers(-20, 40, (9, 64)), np.random.default_rng(next(_NOISES))
     table = Table("frauds", CELLS, 7, 2817, totals, own_noise.integers(-20, 20, totals.shape))
-    site.data.border.hear(Received((table,)))
+    site.data.cross_site.apply(Received((table,)))
 
 
 def all_that_leaves(settings, site):
@@ -154,7 +154,7 @@ def all_that_leaves(settings, site):
     if settings.privacy.metrics and settings.strategy.shared_roles():
         replies.append(noised_score(learner.trainer))
     if settings.across.sums:
-        counts = site.data.border.log.table("frauds", CELLS, 7, 2817, 2826)
+        counts = site.data.cross_site.log.table("frauds", CELLS, 7, 2817, 2826)
         assert counts.any()
         replies.append({"frauds": joining.context.mechanism.noised_counts(counts, 3)})
     return replies

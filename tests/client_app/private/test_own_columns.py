@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 
 from fedatlas.cli import main
-from fedatlas.client_app.private.data_rules import dataset_to_load
-from fedatlas.client_app.private.own_columns import as_confirmed
-from fedatlas.data import sources
+from fedatlas.client_app.dp.data_rules import dataset_to_load
+from fedatlas.client_app.dp.own_columns import as_confirmed
 from fedatlas.data.graph import Place
-from fedatlas.data.transactions.own_columns import own_names
+from fedatlas.datasets import sources
 from fedatlas.errors import ConfigError
+from fedatlas.features.transactions.own_columns import own_names
 from fedatlas.privacy.policy import Policy
 from fedatlas.schema.definition import Schema
 from fedatlas.testing.runs import WatchedGrid

@@ -10,9 +10,9 @@ import pytest
 
 import fedatlas
 from fedatlas.cli import main
+from fedatlas.client_app.dp.track import PrivateTrack
 from fedatlas.client_app.privacy_context import payload_hash
-from fedatlas.client_app.private.track import PrivateTrack
-from fedatlas.data import sources
+from fedatlas.datasets import sources
 from fedatlas.errors import ConfigError, DataError, FedAtlasError
 from fedatlas.privacy import accounting
 from fedatlas.privacy.ledger import Ledger

@@ -10,7 +10,7 @@ from torch.nn import functional
 from torch_geometric import nn as pyg
 
 import fedatlas
-from fedatlas.client_app.private.release import release_trainer
+from fedatlas.client_app.dp.release import release_trainer
 from fedatlas.data.graph import Graph
 from fedatlas.models.per_example.clipping import clipping_weights
 from fedatlas.models.pyg.settings import custom_model

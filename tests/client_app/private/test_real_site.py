@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from fedatlas.client_app import privacy_context
-from fedatlas.client_app.private import track
-from fedatlas.client_app.private.release import PerExampleTrainer
+from fedatlas.client_app.dp import track
+from fedatlas.client_app.dp.release import PerExampleTrainer
 from fedatlas.errors import ConfigError, DivergedError
 from fedatlas.privacy.ledger import Ledger
 from fedatlas.protocol.messages import Failure, RequestType

@@ -8,9 +8,9 @@ import pytest
 from pyarrow import parquet
 
 from fedatlas.cli import main
-from fedatlas.client_app.private.data_rules import dataset_to_load
-from fedatlas.data import sources
+from fedatlas.client_app.dp.data_rules import dataset_to_load
 from fedatlas.data.graph import Place
+from fedatlas.datasets import sources
 from fedatlas.datasets.loading import load_records
 from fedatlas.datasets.opening import read_folder
 from fedatlas.errors import DataError

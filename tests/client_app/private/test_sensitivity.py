@@ -9,12 +9,12 @@ from scipy import sparse, stats
 from torch import nn
 from torch.nn import functional
 
-from fedatlas.client_app.private import release
-from fedatlas.client_app.private.data_rules import dataset_to_load
-from fedatlas.client_app.private.release import release_trainer
-from fedatlas.client_app.private.track import noised_score
-from fedatlas.data import sources
+from fedatlas.client_app.dp import release
+from fedatlas.client_app.dp.data_rules import dataset_to_load
+from fedatlas.client_app.dp.release import release_trainer
+from fedatlas.client_app.dp.track import noised_score
 from fedatlas.data.graph import Graph, Place, SiteData, Split
+from fedatlas.datasets import sources
 from fedatlas.errors import ConfigError, RunError
 from fedatlas.models.euclidean import EuclideanGNN
 from fedatlas.models.per_example.clipping import clipping_weights

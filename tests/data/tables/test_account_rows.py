@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from fedatlas.data import sources
 from fedatlas.data.graph import Place
+from fedatlas.datasets import sources
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.features.inputs import input_names
 from fedatlas.schema.definition import Schema

@@ -116,8 +116,8 @@ def test_a_transfer_between_two_banks_is_in_both_parts(tmp_path, ends, owner):
         assert part.knows_own and part.num_accounts == 20
 
     (tmp_path / "new.csv").write_text(as_text([*rows, ["2022/09/12 00:00", "001", "X", "001", "Y", *rows[1][5:]]]))
-    recipe = cut[0][1]
-    new = list(read_unseen(recipe, tmp_path, mapping_for(recipe, None, tmp_path / "new.csv")).parts())
+    preprocessor = cut[0][1]
+    new = list(read_unseen(preprocessor, tmp_path, mapping_for(preprocessor, None, tmp_path / "new.csv")).parts())
     assert [[row for row in part.edge_rows if row < 300] for part in new] == [list(one[2].edge_rows) for one in cut]
     assert sum(300 in part.edge_rows for part in new) == 1
 

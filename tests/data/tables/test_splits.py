@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fedatlas.data.banks import SCHEMA
-from fedatlas.data.banks import load_site as load_bank
 from fedatlas.data.graph import Place
+from fedatlas.datasets.generated.banks import SCHEMA
+from fedatlas.datasets.generated.banks import load_site as load_bank
 from fedatlas.datasets.source import load_site
 from fedatlas.settings.tables import BanksSettings, TablesSettings
 from tests.tables_support import KEYS, bank_rows, changed, command, make_site, site_data

@@ -10,8 +10,8 @@ from torch_geometric.data import HeteroData
 from torch_geometric.transforms import ToUndirected
 
 import fedatlas
+from fedatlas.data.arrays import dense
 from fedatlas.data.graph import Place
-from fedatlas.data.storage import dense
 from fedatlas.datasets.opening import read_folder
 from fedatlas.datasets.source import site_records
 from fedatlas.errors import ConfigError, DataError

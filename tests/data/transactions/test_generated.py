@@ -7,8 +7,8 @@ import pytest
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import average_precision_score
 
-from fedatlas.data.transactions.generated import MINUTES_A_DAY, PATTERNS, generate_log
-from fedatlas.data.transactions.history import Horizon, history_names, write_history
+from fedatlas.datasets.generated.log import MINUTES_A_DAY, PATTERNS, generate_log
+from fedatlas.features.transactions.history import Horizon, history_names, write_history
 from tests.tables_support import command
 
 HEADER = (

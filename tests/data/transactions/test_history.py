@@ -7,8 +7,8 @@ from math import log
 import numpy as np
 import pytest
 
-from fedatlas.data.transactions import lanes, patterns
-from fedatlas.data.transactions.history import (
+from fedatlas.features.transactions import lanes, patterns
+from fedatlas.features.transactions.history import (
     Horizon,
     Transfers,
     end_columns,
@@ -16,7 +16,7 @@ from fedatlas.data.transactions.history import (
     partner_counts,
     write_history,
 )
-from fedatlas.data.transactions.index import Index
+from fedatlas.features.transactions.index import Index
 
 ACCOUNTS = Horizon(window=7, label_delay=3, one_kind=True, amount_unit=10)
 CARDS = replace(ACCOUNTS, one_kind=False)

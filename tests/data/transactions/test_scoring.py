@@ -5,9 +5,9 @@ import pytest
 
 import fedatlas
 from fedatlas.cli import main
-from fedatlas.client_app.private.data_rules import dataset_to_load
-from fedatlas.data import sources
+from fedatlas.client_app.dp.data_rules import dataset_to_load
 from fedatlas.data.graph import Place
+from fedatlas.datasets import sources
 from fedatlas.report.tables import mean_score
 from fedatlas.server_app.compose import compose_settings
 from tests.across_support import CARD_OPTIONS, NOISED, card_rows, does, enrol, log_run, read_rows, write_rows

@@ -5,9 +5,9 @@ import shutil
 import pytest
 
 from fedatlas.client_app import approvals
-from fedatlas.data.across.received import RECEIVED_FILE, REFRESHED_FILE
+from fedatlas.features.across.received import RECEIVED_FILE, REFRESHED_FILE
 from fedatlas.registry import parse_settings
-from fedatlas.storage.audit import Audit, Told
+from fedatlas.storage.audit import Audit, AuditedDisclosure
 from tests.across_support import CARD_OPTIONS, NOISED, card_rows, write_rows
 from tests.consortium_support import (
     NAMES,
@@ -64,7 +64,7 @@ def desks(originals, tmp_path, monkeypatch):
 
 def test_the_operator_is_shown_what_would_be_disclosed_and_the_records_list_it(desks, originals):
     assert "Discloses to the other sites, with no ε: summaries" in originals[1] and "from 0 to" in originals[1]
-    assert Audit.read(desks.coordinator / "runs/first").disclosures == [Told(what="summaries")]
+    assert Audit.read(desks.coordinator / "runs/first").disclosures == [AuditedDisclosure(what="summaries")]
     north, west = (Audit.read(kit / "site/runs/latest").disclosures for kit in (desks.north, desks.west))
     assert [(one.what, list(one.recipients)) for one in north[-2:]] == [
         ("summaries", ["south"]),

@@ -16,7 +16,7 @@ from fedatlas.deploy import control, keys
 from fedatlas.deploy.layout import Server
 from fedatlas.errors import RunError
 from fedatlas.protocol.flower_internals import NodeRegistry
-from fedatlas.storage.records import Records
+from fedatlas.storage.records import CoordinatorRecords
 from tests.consortium_support import Node, actions, ask_and_approve, contents, does, enrol, events, read_out, refuses
 
 SERVER = "fed.example.org:9092"
@@ -136,7 +136,7 @@ def test_admit_follows_the_folder_whatever_is_wrong_with_one_file(coordinator, t
     registry, folder = Registry(tmp_path / "superlink.db"), coordinator / "keys"
 
     def admit():
-        list(control.synchronise(registry, folder, Records.of_kit(coordinator), registry.database))
+        list(control.synchronise(registry, folder, CoordinatorRecords.of_kit(coordinator), registry.database))
 
     for name in ("north", "south"):
         (folder / f"{name}.pub").write_bytes(keys.make_node_key(tmp_path / name))
@@ -173,7 +173,7 @@ def test_provision_adds_a_site_with_kits_handed_out_and_makes_no_new_authority(t
         assert "fedatlas consortium add KIT west=west.pub" in said
         does("consortium", "add", coordinator, f"west={kits / 'authority/sites/west.pub'}")
     assert admitted(coordinator) == ["north", "west"]
-    assert Records.of_kit(coordinator).public_key in (kits / "sites/west/site/coordinator.pub").read_text()
+    assert CoordinatorRecords.of_kit(coordinator).public_key in (kits / "sites/west/site/coordinator.pub").read_text()
 
 
 def test_provision_finds_the_coordinator_elsewhere_and_says_what_it_lacks(coordinator, tmp_path):

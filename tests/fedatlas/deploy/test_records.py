@@ -16,7 +16,7 @@ from fedatlas.privacy.ledger import LEDGER_FILE, Ledger
 from fedatlas.protocol.messages import Reply, RequestType
 from fedatlas.storage.audit import Audit
 from fedatlas.storage.journal import Journal
-from fedatlas.storage.records import Records
+from fedatlas.storage.records import CoordinatorRecords
 from tests.consortium_support import (
     FINGERPRINT,
     NAMES,
@@ -81,7 +81,7 @@ def test_a_changed_record_or_journal_is_found(desks):
         return json.dumps(json.loads(original) | values)
 
     for kit, run, journal in [
-        (desks.coordinator, desks.coordinator / "runs/first", Records.of_kit(desks.coordinator).journal),
+        (desks.coordinator, desks.coordinator / "runs/first", CoordinatorRecords.of_kit(desks.coordinator).journal),
         (desks.north, (desks.north / "site/runs/latest").resolve(), Journal(desks.north / "site")),
     ]:
         original, lines = (run / "audit.json").read_text(), journal.path.read_text().splitlines(keepends=True)
@@ -248,7 +248,7 @@ def test_receipts_that_do_not_open_are_not_passed_over(desks):
 
 
 def test_two_entries_that_are_alike_both_come_back(desks):
-    site, book = desks.north / "site", Records.of_kit(desks.coordinator).receipts
+    site, book = desks.north / "site", CoordinatorRecords.of_kit(desks.coordinator).receipts
     desks.back_up(desks.north)
     for _ in range(2):
         with Ledger(site / LEDGER_FILE).appending() as entries:

@@ -1,0 +1,57 @@
+"""Per-example gradients of our own networks, layer by layer: by ghost clipping, or for records by Opacus."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedatlas.client_app.dp.gradients import PerExampleGradients
+from fedatlas.client_app.trainer import Trainer
+from fedatlas.data.graph import Graph, Relations, Split
+from fedatlas.models.per_example.batches import Batch, Batches, Neighbourhoods, WholeGraphs, finite_scaled
+from fedatlas.models.per_example.clipping import GhostClipping, Losses
+from fedatlas.models.per_example.validation import probe_batch, refuse_mixing
+from fedatlas.privacy.contributions import UnitBatch
+
+
+class LayerGradients(PerExampleGradients):
+    def __init__(self, trainer: Trainer) -> None:
+        super().__init__(trainer)
+        refuse_mixing(self.network, self.spec, self.unit)
+        self._ghost = GhostClipping(self.network, self.parameters, edgeless=self.edgeless)
+        self._of = self._ghost.gradients
+        if self.unit == "record" and self.spec.level != "graph":  # Opacus would take a graph's nodes for examples
+            from fedatlas.client_app.dp.opacus_clipping import OpacusClipping
+
+            self._of = OpacusClipping(self.network, self.parameters).gradients
+
+    def batches(self, split: Split) -> Batches:
+        model = self.trainer.settings.model
+        if split.graph.sizes is not None:
+            graphs = split.graph.members(split.nodes)
+            scaled = finite_scaled(graphs.features, model.scaling)
+            return WholeGraphs(graphs, scaled, directed=self.spec.directed, device=self.device)
+        if self.edgeless:
+            return self.isolated(split, self.gradients_that_fit if self.unit == "record" else len(split))
+        scaled = finite_scaled(split.graph.features, model.scaling)
+        return Neighbourhoods(self.trainer.inputs(split.graph), scaled, split.nodes, model.layers)
+
+    def of(self, batch: Batch, losses: Losses) -> Iterator[UnitBatch]:
+        yield self._of(batch, losses)
+
+    def masks(self, own_columns: np.ndarray | None) -> tuple[Tensor, Tensor]:
+        trained, blind = self.no_weights(), self.no_weights()
+        for name, reads_features in self._ghost.trained(self._probe()).items():
+            span = self.parameters.spans[name]
+            trained[span] = True
+            if reads_features and own_columns is not None:
+                blind[span].view(self.spec.num_features, -1)[torch.from_numpy(~own_columns)] = True
+        return trained, blind
+
+    def _probe(self) -> Batch:
+        if self.edgeless:
+            return probe_batch(self.spec, self.device)
+        relations = Relations(np.zeros(1, np.int64), self.spec.relations) if self.spec.relations else None
+        pair = Graph(np.ones((2, self.spec.num_features), np.float32), np.array([[0], [1]]), relations=relations)
+        return next(self.batches(Split(pair, np.arange(2), np.zeros(2, np.int64))).of())

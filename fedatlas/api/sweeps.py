@@ -1,0 +1,146 @@
+"""Sweeps: every combination of the listed values, each run in a folder of its own."""
+
+import itertools
+import os
+import re
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from fedatlas.api import RunRequest, launch
+from fedatlas.api.comparison import PAGE_NAME, RunTable, checked_out, finished_in
+from fedatlas.errors import ConfigError, FedAtlasError, RunError, UnknownKeyError
+from fedatlas.report.summary import check_baseline, flat_settings, run_rows
+from fedatlas.report.watchers import ConsoleWatcher, Watcher
+from fedatlas.server_app.compose import GROUPS, sweep_choices
+from fedatlas.server_app.lifecycle.run_folder import fresh_name, refuse_taken
+from fedatlas.settings.run import Settings
+from fedatlas.storage.results import CONFIG_FILE, read_request
+from fedatlas.storage.rows import data_frame
+
+MAX_LABEL_LENGTH = 120
+#: An override as it is typed, or a dotted key with its value from Python.
+Choice = str | tuple[str, Any]
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    request: RunRequest
+    settings: Settings
+    #: The values that tell it from the sweep's other runs.
+    swept: tuple[Choice, ...]
+
+
+def sweep(
+    *overrides: str | Iterable[Any],
+    data: Any = None,
+    baseline: str | None = None,
+    out: str | os.PathLike[str] | None = None,
+    quiet: bool = False,
+    **settings: Any,
+) -> Any:
+    """Run every combination, as `fedatlas run --multirun` does, and give a DataFrame with a row for each run.
+
+    The arguments are those of `run`, and a list or a range is swept, as in `seed=range(3)`.
+    `baseline` and `out` are those of `compare`.
+    """
+    data_frame([])  # without pandas, say so before the first run
+    planned = plan_sweep(RunRequest.of(overrides, data, settings))
+    return data_frame(run_rows(run_sweep(planned, baseline, out, quiet=quiet).groups))
+
+
+def plan_sweep(request: RunRequest) -> list[PlannedRun]:
+    """Every run is checked here, so that a mistake in the last does not wait for the first to finish."""
+    axes: list[Sequence[Choice]] = [sweep_choices(override) for override in request.overrides]
+    axes += [[(key, one) for one in _listed(key, value)] for key, value in request.values.items()]
+    if not all(axes):
+        raise ConfigError("The sweep has no runs: one of its lists is empty.")
+    swept = {_key(axis[0]) for axis in axes if len(axis) > 1}
+    planned: dict[str, PlannedRun] = {}
+    skipped: list[dict[str, UnknownKeyError]] = []
+    for combination in itertools.product(*axes):
+        one, lacking = _plan_run(request, list(combination), swept)
+        planned.setdefault(_identity(_values(one.settings)), one)
+        skipped.append(lacking)
+    for key, error in skipped[0].items():
+        if all(key in lacking for lacking in skipped):
+            raise error
+    return list(planned.values())
+
+
+def _plan_run(
+    base: RunRequest, choices: list[Choice], swept: set[str]
+) -> tuple[PlannedRun, dict[str, UnknownKeyError]]:
+    """The run without the keys that its strategy, model or dataset lacks, and the errors that those would give."""
+    lacking: dict[str, UnknownKeyError] = {}
+    while True:
+        texts = tuple(choice for choice in choices if isinstance(choice, str))
+        request = replace(base, overrides=texts, values=dict(one for one in choices if isinstance(one, tuple)))
+        try:
+            with request.composed() as settings:
+                return PlannedRun(request, settings, tuple(one for one in choices if _key(one) in swept)), lacking
+        except UnknownKeyError as error:
+            if error.key not in map(_key, choices):
+                raise
+            lacking[error.key] = error
+            choices = [choice for choice in choices if _key(choice) != error.key]
+
+
+def _listed(key: str, value: Any) -> Sequence[Any]:
+    """A tuple is one value, for the keys that hold several. So is a list of sites' folders."""
+    is_one = key == "dataset.sites" and not any(isinstance(one, list | tuple) for one in value)
+    return value if isinstance(value, list | range) and not is_one else [value]
+
+
+def _key(choice: Choice) -> str:
+    return choice.partition("=")[0].lstrip("+") if isinstance(choice, str) else choice[0]
+
+
+def _values(settings: Settings) -> dict[str, Any]:
+    return settings.anchored(Path.cwd()).model_dump(mode="json")
+
+
+def _identity(values: Mapping[str, Any]) -> str:
+    return repr((sorted(flat_settings(values).items()), values["seed"]))
+
+
+def run_sweep(
+    planned: Sequence[PlannedRun], baseline: str | None, out: str | os.PathLike[str] | None, *, quiet: bool = False
+) -> RunTable:
+    """Runs that the sweep's folder holds already are not repeated. A failed run fails the sweep, after the others."""
+    root = Path(planned[0].settings.output or fresh_name("sweep")).expanduser().resolve()
+    earlier = len(list(root.glob(f"*/{CONFIG_FILE}")))
+    if not earlier:
+        refuse_taken(root)
+    paths = [root / PAGE_NAME, *([] if out is None else [checked_out(out)])]
+    done = [read_request(run.folder) for run in finished_in(root)]
+    if baseline is not None:
+        check_baseline(baseline, [flat_settings(one) for one in (*done, *(_values(run.settings) for run in planned))])
+    finished = set(map(_identity, done))
+    waiting = [run for run in planned if _identity(_values(run.settings)) not in finished]
+    watcher, failures = Watcher() if quiet else ConsoleWatcher(), 0
+    for number, run in enumerate(waiting):
+        label = re.sub(r"[^\w.=-]+", "_", "-".join([f"{earlier + number:03d}", *map(_text, run.swept)]))
+        watcher.say(f"Run {number + 1} of {len(waiting)}: {' '.join(map(_text, run.swept))}")
+        try:
+            with run.request.composed() as settings:
+                launch(settings.replaced(output=str(root / label[:MAX_LABEL_LENGTH])), Watcher())
+        except FedAtlasError as error:
+            failures += 1
+            print(f"error in {label}: {error}", file=sys.stderr)
+    if runs := finished_in(root):
+        keys = [f"{key}.name" if key in GROUPS else key for run in planned for key in map(_key, run.swept)]
+        table = RunTable.of(runs, None if failures else baseline, keys)
+        for path in paths:
+            table.write(path)
+        if not quiet:
+            table.show(*paths)
+    if failures:
+        raise RunError(f"{failures} of {len(waiting)} runs failed. To try those again, repeat this with output={root}")
+    return table
+
+
+def _text(choice: Choice) -> str:
+    return choice if isinstance(choice, str) else f"{choice[0]}={getattr(choice[1], '__name__', choice[1])}"

@@ -1,0 +1,87 @@
+"""The `fedatlas` command."""
+
+import argparse
+import importlib
+import io
+import pkgutil
+import sys
+import textwrap
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Any
+
+from fedatlas.cli import commands
+from fedatlas.errors import FedAtlasError, RunError, suggest
+
+FAILED, REFUSED, INTERRUPTED = 1, 2, 130
+GROUPS = {
+    "Prepare data, as an analyst": "generate init check",
+    "Train and compare, as a researcher or a coordinator": "run describe resume extend join refresh compare",
+    "Use a model, as an analyst": "predict evaluate card serve",
+    "Guard a site, as its privacy officer or operator": "privacy jobs site releases",
+    "Run a consortium, as its coordinator": "provision consortium authority",
+    "Keep a kit running, as any operator": "doctor status audit backup restore upgrade up",
+    "Started by the containers": "coordinate relay admit ping",
+}
+
+
+class _Once(argparse._StoreAction):
+    """argparse would keep the last of two values, and drop the first without a word."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, given: argparse.Namespace, value: Any, flag: Any = None
+    ) -> None:
+        if (first := vars(given).setdefault("_first_values", {}).setdefault(self.dest, value)) != value:
+            parser.error(f"{flag} is given twice, as '{first}' and '{value}', and takes one value. Give one.")
+        super().__call__(parser, given, value, flag)
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.register("action", None, _Once)
+
+
+def _grouped_commands(subparsers: argparse._SubParsersAction) -> str:
+    """The commands under their users, in place of argparse's one list."""
+    summaries = {action.dest: str(action.help) for action in subparsers._choices_actions}
+    subparsers._choices_actions.clear()
+    lines = []
+    for users, names in GROUPS.items():
+        lines += ["", f"{users}:"]
+        for name in filter(summaries.__contains__, names.split()):
+            lines += textwrap.wrap(summaries[name], 100, initial_indent=f"  {name:<12}", subsequent_indent=" " * 14)
+    return "\n".join([*lines[1:], "", "`fedatlas COMMAND --help` says more."])
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = list(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # the data may hold letters that the terminal lacks
+    parser = _Parser(
+        prog="fedatlas",
+        description="Train one model across sites whose data may not be shared.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"fedatlas {version('fedatlas')}")
+    subparsers = parser.add_subparsers(metavar="COMMAND", required=True, help="one of those below")
+    for module in pkgutil.iter_modules(commands.__path__):
+        importlib.import_module(f"{commands.__name__}.{module.name}").register(subparsers)
+    parser.epilog = _grouped_commands(subparsers)
+    if argv and not argv[0].startswith("-") and argv[0] not in subparsers.choices:
+        parser.error(f"unknown command '{argv[0]}'. {suggest(argv[0], subparsers.choices)}")
+
+    arguments, leftover = parser.parse_known_args(argv)
+    # Hydra overrides may stand on both sides of a flag.
+    if hasattr(arguments, "overrides") and not any(word.startswith("-") for word in leftover):
+        arguments.overrides += leftover
+    elif leftover:
+        parser.error(f"unrecognized arguments: {' '.join(leftover)}")
+    try:
+        return int(arguments.handler(arguments) or 0)
+    except FedAtlasError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return FAILED if isinstance(error, RunError) else REFUSED
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return INTERRUPTED

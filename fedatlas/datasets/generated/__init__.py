@@ -1,0 +1,1 @@
+"""Generated banks, hospitals, logs, graphs and vectors, which need no download."""

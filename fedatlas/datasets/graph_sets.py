@@ -1,0 +1,98 @@
+"""`dataset=tu`: many small graphs with a label each, from a TU folder, from tables or from PyG."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedatlas.data.graph import Graph, Place, SiteData, Split
+from fedatlas.data.labels import is_labelled, strata
+from fedatlas.datasets.graph_tables import read_graphs
+from fedatlas.datasets.layouts import class_numbers, declared_layout, undeclared
+from fedatlas.datasets.opening import file_path, read_folder, read_mapping
+from fedatlas.datasets.origin import origin_of, stamps, visible_files
+from fedatlas.datasets.preprocessor import label_of
+from fedatlas.datasets.pyg.saved import SMALL_GRAPHS_FILE, load_small_graphs, small_graphs_to_score
+from fedatlas.datasets.site_data import with_label_counts
+from fedatlas.datasets.splits import TEST, TRAIN, VAL, content_id, hashed_parts, stratified_parts
+from fedatlas.datasets.tu_files import TuFolder
+from fedatlas.errors import DataError
+from fedatlas.features.inputs import spec_of
+from fedatlas.io.limits import MAX_CATEGORIES
+from fedatlas.schema.definition import Schema
+from fedatlas.schema.mapping import MAPPING_FILE
+from fedatlas.seeds import derive_seed
+from fedatlas.settings.dataset import DataSpec
+from fedatlas.settings.task_datasets import GraphSetSettings
+from fedatlas.targets import target_of
+from fedatlas.targets.amounts import scale_notes
+
+
+@dataclass(frozen=True)
+class _GraphSet:
+    graphs: Graph
+    labels: np.ndarray
+    spec: DataSpec
+    preprocessing: dict[str, Any]
+    notes: tuple[str, ...] = ()
+    label_counts: str = ""
+
+
+def load_site(settings: GraphSetSettings, place: Place) -> SiteData:
+    origin = origin_of(settings, place)
+    whole = _read(origin.path, settings, stamps(*_files(origin.path)))
+    own = np.flatnonzero((origin.owners(len(whole.labels), "graphs") == origin.part) & is_labelled(whole.labels))
+    seed = place.seed if place.is_secret else derive_seed(place.seed, "split")  # which has only 32 bits
+    if settings.stratified:
+        parts = stratified_parts(strata(whole.labels[own]), settings.split, seed)
+    else:
+        rows = np.split(whole.graphs.features, np.cumsum(np.asarray(whole.graphs.sizes))[:-1])
+        parts = hashed_parts((content_id(rows[index]) for index in own), settings.split, seed)
+    chosen = [own[parts == part] for part in (TRAIN, VAL, TEST)]
+    train, val, test = (Split(whole.graphs.members(one), np.arange(len(one)), whole.labels[one]) for one in chosen)
+    notes = scale_notes(label_of(whole.preprocessing))
+    data = SiteData(origin.name, whole.spec, train, val, test, whole.preprocessing, notes, site_notes=whole.notes)
+    return with_label_counts(data, whole.label_counts, settings)
+
+
+def read_new(preprocessing: Mapping[str, Any], spec: DataSpec, path: Any) -> Graph:
+    """A model that was trained on PyG graphs takes such graphs in place of a path."""
+    if preprocessing.get("pyg"):
+        return small_graphs_to_score(path, spec)
+    if "agreed" in preprocessing:
+        return read_graphs(path, Schema.checked(preprocessing["agreed"]), read_mapping(path), labelled=False)[0]
+    return TuFolder(path).graph(preprocessing)
+
+
+def _files(folder: Path) -> list[Path]:
+    if not (folder / MAPPING_FILE).is_file():
+        return visible_files(folder)
+    mapping = read_mapping(folder)
+    return [folder, *(file_path(folder, file) for file in mapping.files)]
+
+
+@lru_cache(maxsize=1)
+def _read(folder: Path, settings: GraphSetSettings, _stamps: object) -> _GraphSet:
+    if (folder / SMALL_GRAPHS_FILE).is_file():
+        return _GraphSet(*load_small_graphs(folder))
+    if (folder / MAPPING_FILE).is_file():
+        schema, mapping = read_folder(folder)
+        spec = spec_of(schema).model_copy(update={"level": "graph", "num_own_features": None})
+        recipe = {"kind": "tu", "classes": list(schema.label.outcomes), "agreed": schema.model_dump(mode="json")}
+        graphs, labels = read_graphs(folder, schema, mapping, labelled=True, row_by_row=settings.row_by_row)
+        return _GraphSet(graphs, labels, spec, recipe, label_counts=target_of(schema.label).counts(labels))
+    files = TuFolder(folder, row_by_row=settings.row_by_row)
+    layout = declared_layout(settings, folder, ("classes", "node_labels") if files.has("node_labels") else ("classes",))
+    found, labels = np.unique(files.labels(), return_inverse=True)
+    classes: list[Any] = list(layout.classes or found.tolist())
+    if not 2 <= len(classes) <= MAX_CATEGORIES:
+        raise DataError(f"{folder} has {len(classes):,} classes of graph, and needs 2 to {MAX_CATEGORIES:,}.")
+    recipe = {"kind": "tu", "classes": classes, **files.recipe(settings.attributes, layout.node_labels)}
+    graphs = files.graph(recipe)
+    spec = DataSpec(num_features=graphs.features.shape[1], num_classes=len(classes), level="graph")
+    labels = class_numbers(labels, found.tolist(), classes)
+    notes = undeclared(int((labels < 0).sum()), "graphs") + undeclared(files.labels_outside(recipe), "node labels")
+    return _GraphSet(graphs, labels, spec, recipe, notes)

@@ -1,0 +1,1 @@
+"""Public graphs: their pinned downloads, and their cut into sites."""

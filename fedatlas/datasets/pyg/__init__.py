@@ -1,0 +1,1 @@
+"""PyG graphs that a caller gives in Python."""

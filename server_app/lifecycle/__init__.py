@@ -1,0 +1,1 @@
+"""What a job does around its rounds: enrolment, checkpoints, closing, and the jobs that train nothing."""

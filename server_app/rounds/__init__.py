@@ -1,0 +1,1 @@
+"""The round loop, and the trials that come before it."""
