@@ -88,8 +88,8 @@ def site_estimate(own: Gain | None, pooled: PooledGain | None) -> Gain | None:
     """A site's own measure, drawn towards the pooled one. Sites are taken to differ by at least half the mean gain."""
     if pooled is None:
         return own
-    usual = min(abs(pooled.value), GAIN_BOUND) if pooled.noised else abs(pooled.value)
-    prior = pooled.value, float(np.hypot(pooled.error, max(pooled.spread, usual / 2, TRAINING_LUCK)))
+    mean = float(np.clip(pooled.value, -GAIN_BOUND, GAIN_BOUND)) if pooled.noised else pooled.value  # more is noise
+    prior = mean, float(np.hypot(pooled.error, max(pooled.spread, abs(mean) / 2, TRAINING_LUCK)))
     value, error = _combined((own.value, own.error), prior) if own else prior
     return Gain(value=value, error=error)
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from fedatlas.privacy.wording import NO_GUARANTEE, epsilon_text, guarantee_text
-from fedatlas.protocol.evidence import GAIN_BOUND, Gain, PooledGain
+from fedatlas.protocol.evidence import GAIN_BOUND, Z95, Gain, PooledGain
 from fedatlas.settings.privacy import Guarantee
 from fedatlas.storage.results import Results
 
@@ -159,8 +159,7 @@ def pooled_sentence(gain: PooledGain, metric: str) -> str:
     subject = f"The mean gain in {metric_name(metric)} over {gain.sites} sites"
     if not gain.noised:
         return f"{subject} is {estimate_text(gain)}, on their test rows."
-    low, high = (min(max(end, -GAIN_BOUND), GAIN_BOUND) for end in gain.interval)
-    if (low, high) == (-GAIN_BOUND, GAIN_BOUND):
+    if Z95 * gain.error >= GAIN_BOUND:
         return f"{subject} is hidden by the noise, {estimate_text(gain)}: it takes more sites or a larger ε."
     how = f"Each site's was cut to ±{GAIN_BOUND} and noised."
     return f"{subject} is {estimate_text(gain)}, on their validation rows. {how}"

@@ -97,6 +97,10 @@ def test_a_small_site_goes_by_the_others_and_a_large_one_by_itself():
     assert site_estimate(None, pooled).value == pooled.value and site_estimate(None, None) is None
 
 
+def test_noise_beyond_the_bound_is_no_evidence_of_gain():
+    assert site_estimate(None, noised_gain(0.64, 0.21, 8)).interval[0] < 0
+
+
 def test_a_noised_gain_moves_the_prior_only_as_far_as_it_can_be_trusted():
     drowned, loss, gain = (own_share_given(noised_gain(*one, 100)) for one in ((-1, 2), (-0.08, 0.01), (0.08, 0.01)))
     assert drowned == pytest.approx(own_share_given(None), abs=0.01) and loss > 0.95 and gain < 0.16
