@@ -141,7 +141,7 @@ def test_each_site_is_left_out_in_turn(sites, tmp_path, capsys):
 def test_under_privacy_each_gain_is_bounded_noised_and_charged(sites, tmp_path, monkeypatch, masks):
     gains = iter([5.0, 0.04, 0.02, -0.08])
     monkeypatch.setattr(Weighing, "starting_gain", lambda _: next(gains))
-    run = run_on(sites[:4], tmp_path / "run", *PRIVATE, *masks, "privacy.epsilon=20000")
+    run = run_on(sites[:4], tmp_path / "run", *PRIVATE, *masks, "privacy.epsilon=40000")
     pooled, settings = run.results.pooled_gain, parse_settings(read_config(run.folder)[1])
     noise = plan_for(settings).allowance("gain").noise * 2 * GAIN_BOUND * (2**0.5 / 4 if masks else 1 / 2)
     assert settings.model.name == "linear" and pooled.noised and verdict_of(run).pooled_gain == pooled

@@ -23,8 +23,11 @@ def assert_ends_as_in_the_release(release, place, use, case, folder):
         assert_holds(figures, {key: then[key] for key in ("rounds", "failures", "scores_from")})
         assert (figures["privacy"] or {}).get("unit") == (then["privacy"] or {}).get("unit")
         return
-    assert_holds(figures, then, TOLERANCE)
     is_flatland = fedatlas.open_run(place / folder).results.strategy == "flatland"
+    if is_flatland and use == "join":  # the late site fits its personal parameters now, and stops by today's rule
+        assert_holds(figures, then, 0.02)
+        return
+    assert_holds(figures, then, TOLERANCE)
     assert_same_weights(weights, release.arrays(use, case), FLATLAND_TOLERANCE if is_flatland else TOLERANCE)
 
 

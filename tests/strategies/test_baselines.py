@@ -16,8 +16,9 @@ def test_fedavg_is_the_mean_weighted_by_training_examples(tmp_path):
 
 
 def test_alone_is_what_strategy_local_scores(tmp_path):
-    joined = small_run(tmp_path, "strategy=fedadam", "compare_alone=true", "rounds=10")
-    local = small_run(tmp_path, "strategy=local", "rounds=10")
+    """Each picks its best round in its own way, so only the last is scored."""
+    joined = small_run(tmp_path, "strategy=fedadam", "compare_alone=true", "rounds=10", "eval_every=10")
+    local = small_run(tmp_path, "strategy=local", "rounds=10", "eval_every=10")
     files = (joined.folder / "sites" / site.name / "verdict.json" for site in joined.results.sites)
     alone = [json.loads(file.read_text())["models"]["alone"]["test"] for file in files]
     assert alone == [site.test for site in local.results.sites]
