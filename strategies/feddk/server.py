@@ -84,11 +84,17 @@ class FedDKServer(ServerStrategy[FedDKSettings]):
             if validation := probe(self._copy_split(k), sites, rounds):
                 self.probe_scores[k] = validation.score
         gain = max(self.probe_scores.values()) - one_model.score
-        if gain <= max(self.settings.probe_margin, CLEAR_GAIN * one_model.error):
+        if gain <= (margin := max(self.settings.probe_margin, CLEAR_GAIN * one_model.error)):
             return 1
         fair = [k for k, score in self.probe_scores.items() if score >= one_model.score + FAIR_GAIN * gain]
         cost = _CLUSTER_COST if self.agreement else 0
-        return max(fair, key=lambda k: self._silhouette(k) - cost * k)
+        k = max(fair, key=lambda k: self._silhouette(k) - cost * k)
+        # While one model is still young, any clusters learn sooner. So a shortened warm-up is made up for in a probe.
+        missed = min(self.settings.warmup_rounds, self.factory.rounds // 2) + 1 - self.clustering_round
+        if missed > 0 and self.factory.model.by_gradient:
+            whole, split = (probe(self._copy_split(count), sites, rounds + missed) for count in (1, k))
+            return 1 if whole and split and split.score - whole.score <= margin else k
+        return k
 
     def _probed_sites(self) -> list[str]:
         sites = list(self.descriptors)

@@ -161,7 +161,7 @@ def test_sites_with_no_positives_or_no_labels_still_get_a_report(tmp_path):
     assert not run.results.failures
     assert [site.chosen is None for site in run.results.sites] == [False, True, True]
     assert all(verdict_of(run, index).outcome != "not_compared" for index in range(3))
-    assert verdict_of(run, 2).chosen == Candidate.BLEND and verdict_of(run, 2).gain is None
+    assert verdict_of(run, 2).chosen == Candidate.SHARED and verdict_of(run, 2).gain is None
 
 
 def test_unlike_schemas_stop_a_default_run(tmp_path):
