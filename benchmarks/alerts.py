@@ -135,7 +135,9 @@ def _calibration(folders: list[Path], models: list[Model], seed: int) -> dict[st
         with (folder / "predictions.csv").open() as file:
             rows = list(csv.DictReader(file))
         scores, hits = np.array([[float(row["score"]), row["label"] == model.classes[1]] for row in rows]).T
-        sites.append(np.stack([scores, np.asarray(model.predictor().calibration(scores)), hits]))
+        calibrated = model.predictor().calibration
+        assert callable(calibrated)
+        sites.append(np.stack([scores, np.asarray(calibrated(scores)), hits]))
 
     def error(stated: np.ndarray, hits: np.ndarray) -> float:
         return calibration_error(reliability(stated, hits))

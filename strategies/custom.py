@@ -59,7 +59,9 @@ def custom_strategy(given: Any) -> Iterator[str]:
             f"fedatlas.plugins. Give the class itself, not {given!r}."
         )
     settings = given if issubclass(given, StrategySettings) else StrategySettings
-    parts = {key: given if issubclass(given, base) else getattr(settings, key) for key, base in _BASES.items()}
+    parts: dict[str, Any] = {
+        key: given if issubclass(given, base) else getattr(settings, key) for key, base in _BASES.items()
+    }
     own = {key: part for key, part in parts.items() if not isinstance(part, str)}
     server = own.get("server_class") or resolve_name(parts["server_class"])
     token = _classes.set({key: _checked(part, _BASES[key]) for key, part in own.items()})

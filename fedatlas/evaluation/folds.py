@@ -31,12 +31,14 @@ def left_out(data: SiteData) -> SiteData:
 
 
 def _all_for_testing(splits: Splits) -> Splits:
-    def joined(like: Split, parts: list[Split]) -> Split:
-        arrays: dict[str, Any] = {}
-        for key in ("nodes", "labels", "times", "entities"):
-            if (own := getattr(like, key)) is not None:
-                arrays[key] = np.concatenate([own[:0], *(getattr(part, key) for part in parts)])
-        return replace(like, **arrays)
-
     tested = [split for split in (splits.train, splits.val, splits.test) if split.graph is splits.test.graph]
-    return replace(splits, train=joined(splits.train, []), val=joined(splits.val, []), test=joined(splits.test, tested))
+    train, val, test = _joined(splits.train, []), _joined(splits.val, []), _joined(splits.test, tested)
+    return replace(splits, train=train, val=val, test=test)
+
+
+def _joined(like: Split, parts: list[Split]) -> Split:
+    arrays: dict[str, Any] = {}
+    for key in ("nodes", "labels", "times", "entities"):
+        if (own := getattr(like, key)) is not None:
+            arrays[key] = np.concatenate([own[:0], *(getattr(part, key) for part in parts)])
+    return replace(like, **arrays)

@@ -48,7 +48,7 @@ class MappingDraft(ABC):
             self.label_table, (first, *others) = label
             entries = {"label": first, "more_labels": others, "label_separator": asked.label_separator}
             if duration := asked.duration or (agreed and agreed.label.duration):
-                entries |= {"more_labels": [self._duration_column(duration)], "events": asked.event}
+                entries |= {"more_labels": [self._duration_column(duration)], "events": list(asked.event)}
             self.sources[self.label_table] |= entries
         self._place_shapes()
         self.types = {cell: kind for text, kind in asked.type.items() for cell in self.named("--type", [text])}

@@ -56,11 +56,15 @@ def test_a_run_without_a_guarantee_states_no_epsilon(privacy):
 def test_a_links_interval_is_over_queries_and_a_gains_is_paired():
     hits, ones = np.random.default_rng(0).random(400) < 0.5, np.ones(400)
     sums = {"shared": {"mrr": (5 * (0.8 * hits + 0.01), 5 * ones)}, "alone": {"mrr": (5 * 0.8 * hits, 5 * ones)}}
-    intervals = link_intervals(sums, "mrr", seed=0)
+    intervals = link_intervals(sums, "mrr", seed=0, compared=("shared", "alone"))
     half = 1.96 * 0.8 * hits.std() / 20  # five answers of one query are no more evidence than one
     assert intervals.scores["alone"]["mrr"] == pytest.approx(0.8 * hits.mean() + np.array([-half, half]), abs=0.006)
     assert intervals.gain == pytest.approx((0.01, 0.01))
-    assert link_intervals({"shared": {}, "alone": {}}, "mrr", seed=0) == (0, {"shared": {}, "alone": {}}, None)
+    assert link_intervals({"shared": {}, "alone": {}}, "mrr", 0, ("shared", "alone")) == (
+        0,
+        {"shared": {}, "alone": {}},
+        None,
+    )
 
 
 def test_a_link_sites_report_has_intervals(tmp_path):
@@ -69,9 +73,9 @@ def test_a_link_sites_report_has_intervals(tmp_path):
     done = run(tmp_path, *links, "rounds=2", "report=true", "compare_alone=true")
     page = (done.folder / "sites" / "a-1" / "report.html").read_text()
     cells = re.findall(r"<td>([\d.]+) \(([\d.]+) to ([\d.]+)\)</td>", page)
-    assert len(cells) == 12 and all(low <= score <= high for score, low, high in cells)
+    assert len(cells) == 21 and all(low <= score <= high for score, low, high in cells)
     site = done.results.sites[0]
-    assert f"by {gain_text(site.test - site.alone)} (95% interval" in page
+    assert f"by {gain_text(site.chosen - site.alone)} (95% interval" in page
 
 
 def test_no_legend_lies_on_a_charts_axes_or_outside_its_picture(monkeypatch):
