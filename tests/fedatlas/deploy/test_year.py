@@ -153,7 +153,7 @@ class Year(Consortium):
         assert (audit.operator, audit.participants) == (operator, ["north", "south"])
         for kit in (self.north, self.south):
             assert audit.site_keys[kit.name] == [keys.node_fingerprint(keys.own_public_key(kit / "link"))]
-            assert {one.round for one in ledger(kit).releases(audit.job)} == {0, 1}
+            assert {one.round for one in ledger(kit).releases(audit.job)} == {0, 1, 2}  # the last is the gain
             own, alike = Audit.read(kit / "site/runs/latest"), {"job", "operator", "code_hash", "config_hash"}
             assert own.signed and own.model_dump(include=alike) == audit.model_dump(include=alike)
             assert own.schema_hashes == audit.schema_hashes
