@@ -1,4 +1,4 @@
-# Later entries win. Every key and its default is in docs/configuration.md; these files hold what differs.
+# Later entries win. Every key and its default is in docs/reference.md; these files hold what differs.
 defaults:
   - _self_
   # The default is auto, which starts from these files and is FedStar where it cannot probe.

@@ -1,4 +1,4 @@
-"""Every kind of data with every feature. The cases are the cells of the table in docs/combinations.md."""
+"""Every kind of data with every feature. The cases are the cells of the last table in docs/training.md."""
 
 import json
 import re
@@ -23,7 +23,7 @@ from tests.database_support import clinic, reviews, write_database
 from tests.hospital_support import hospital_rows, make_hospital, written
 from tests.tables_support import KEYS, bank_rows, changed, command, without
 
-PAGE = (Path(__file__).resolve().parents[1] / "docs" / "combinations.md").read_text()
+PAGE = (Path(__file__).resolve().parents[1] / "docs" / "training.md").read_text().split("## What combines")[1]
 (_, *FEATURES), _, *ROWS = (line[2:-2].split(" | ") for line in re.search(r"(^\|.*\n)+", PAGE, re.M)[0].splitlines())
 REASONS = dict(re.findall(r'^(\d+)\. "(.*)"$', PAGE, re.M))
 SHORT = ("sites=3", "device=cpu", "report=false", "compare_alone=false", "model.width=8")

@@ -1,31 +1,45 @@
 import re
+import runpy
+import subprocess
 from pathlib import Path
 
 import pytest
 
-from fedatlas.registry import MODELS, STRATEGIES
-from fedatlas.server_app.compose import GROUPS, group_options
-from fedatlas.settings.run import RuntimeSettings, Settings
-
 CHECKOUT = Path(__file__).resolve().parents[1]
-PAGES = [CHECKOUT / "README.md", CHECKOUT / "CHANGELOG.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
+MANUAL = sorted((CHECKOUT / "docs").glob("*.md"))
+PAGES = [CHECKOUT / "README.md", CHECKOUT / "CHANGELOG.md", CHECKOUT / "examples/fedatlas-example/README.md", *MANUAL]
 
 
-def test_the_configuration_page_names_every_key_and_option():
-    sections = [("", Settings), ("runtime.", RuntimeSettings)]
-    sections += [("strategy.", settings) for settings in STRATEGIES.values()]
-    sections += [("model.", settings) for settings in MODELS.values()]
-    keys = {prefix + name for prefix, settings in sections for name in settings.model_fields if name != "name"}
-    options = {option for group in GROUPS for option in group_options(group)} - {"graphs"}  # the Python API's own
-    named = set(re.findall(r"`([^`]+)`", (CHECKOUT / "docs/configuration.md").read_text()))
-    assert (keys | options) - named == set()
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_reference_is_what_the_code_gives():
+    script = runpy.run_path(str(CHECKOUT / "scripts/reference.py"))
+    assert script["PAGE"].read_text(encoding="utf-8") == script["page"](), "Run python scripts/reference.py."
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(CHECKOUT)))
+def test_links_lead_to_one_place(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose(page)):
         target = page.parent / path if path else page
         assert target.exists(), path
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings]
+        assert not anchor or anchors(target).count(anchor) == 1, f"{path}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    assert [page.name for page in MANUAL if f"(docs/{page.name})" not in prose(CHECKOUT / "README.md")] == []
+
+
+def test_the_pages_that_the_code_names_exist():
+    search = ["git", "grep", "-ohE", r"docs/[a-z-]+\.md", "--", ":!docs"]
+    found = subprocess.run(search, cwd=CHECKOUT, capture_output=True, text=True, check=False)
+    if found.returncode > 1:
+        pytest.skip("not a git checkout")
+    named = set(found.stdout.split())
+    assert named and {name for name in named if not (CHECKOUT / name).exists()} == set()

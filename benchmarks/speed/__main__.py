@@ -1,4 +1,4 @@
-"""Measure speed, traffic and memory beside the peers. Each table is written into docs/speed.md as its part ends."""
+"""Measure speed, traffic and memory beside the peers. Each table is written into docs/results.md as it ends."""
 
 import argparse
 import os
@@ -40,7 +40,7 @@ PARTS: dict[str, Callable[[Bench], Table]] = {
     "thousand": many_sites.memory_on_ray,
     "server": many_sites.server_time,
 }
-PAGE = CHECKOUT / "docs" / "speed.md"
+PAGE = CHECKOUT / "docs" / "results.md"
 
 
 def with_table(page: str, part: str, table: Table) -> str:

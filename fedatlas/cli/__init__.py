@@ -6,7 +6,7 @@ import io
 import pkgutil
 import sys
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from typing import Any
 
@@ -36,10 +36,18 @@ class _Once(argparse._StoreAction):
         super().__call__(parser, given, value, flag)
 
 
+class _Commands(argparse._SubParsersAction):
+    """A command's summary also opens its own help, unless it has a description."""
+
+    def add_parser(self, name: str, **options: Any) -> Any:
+        return super().add_parser(name, **{"description": options.get("help"), **options})
+
+
 class _Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self.register("action", None, _Once)
+        self.register("action", "parsers", _Commands)
 
 
 def _grouped_commands(subparsers: argparse._SubParsersAction) -> str:
@@ -54,10 +62,11 @@ def _grouped_commands(subparsers: argparse._SubParsersAction) -> str:
     return "\n".join([*lines[1:], "", "`fedatlas COMMAND --help` says more."])
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    argv = list(sys.argv[1:] if argv is None else argv)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # the data may hold letters that the terminal lacks
+def subcommands(parser: argparse.ArgumentParser) -> Mapping[str, argparse.ArgumentParser]:
+    return next((one.choices for one in parser._actions if isinstance(one, argparse._SubParsersAction)), {})
+
+
+def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="fedatlas",
         description="Train one model across sites whose data may not be shared.",
@@ -68,8 +77,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     for module in pkgutil.iter_modules(commands.__path__):
         importlib.import_module(f"{commands.__name__}.{module.name}").register(subparsers)
     parser.epilog = _grouped_commands(subparsers)
-    if argv and not argv[0].startswith("-") and argv[0] not in subparsers.choices:
-        parser.error(f"unknown command '{argv[0]}'. {suggest(argv[0], subparsers.choices)}")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = list(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # the data may hold letters that the terminal lacks
+    parser = build_parser()
+    names = subcommands(parser)
+    if argv and not argv[0].startswith("-") and argv[0] not in names:
+        parser.error(f"unknown command '{argv[0]}'. {suggest(argv[0], names)}")
 
     arguments, leftover = parser.parse_known_args(argv)
     # Hydra overrides may stand on both sides of a flag.

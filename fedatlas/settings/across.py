@@ -25,17 +25,19 @@ def window_length(window: float, span: Span) -> float:
 
 
 class AcrossSettings(StrictModel):
-    #: Add up each counterparty's transactions and confirmed frauds by period, over all sites.
+    #: Whether the sites add up each counterparty's transactions and confirmed frauds, by period.
     sums: bool = False
     #: What a site tells another of an account that has a transaction with it.
     edges: Literal["off", "scores", "summaries"] = "off"
-    #: The size of the hashed table, or `list` for the public list in each site's folder.
+    #: The size of the hashed table, or `list` for the public list `counterparties.csv`, with a column `id`, in each
+    #: site's folder. By default it is 65,536, or 131,072 if the sums are noised.
     cells: Annotated[int, Field(ge=2, le=2**24, strict=True)] | Literal["list"] | None = None
-    #: In days, or steps of a numeric time. By default it follows from the schema's window.
+    #: In days, or steps of a numeric time. By default it is a seventh of the schema's window, or two sevenths if the
+    #: sums are noised, and it grows so that a log has at most 128 periods.
     period: float | None = Field(None, gt=0)
     #: Whether all transactions are counted beside the frauds. By default they are, unless the sums are noised.
     counts: bool | None = None
-    #: If there is joint training too: the sums' part of what the budget has for the two.
+    #: Under `dp`: the sums' part of the budget that they share with joint training.
     share: float = Field(0.95, ge=0.01, le=0.99)
     #: Whether a site takes its own share of the noise off the totals that its own models read.
     denoise: bool = omissible(True)

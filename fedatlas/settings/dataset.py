@@ -35,6 +35,7 @@ class DatasetSettings(StrictModel):
 
     kind: str
     name: str
+    #: The score that is reported, and that picks the best round.
     metric: Metric = "accuracy"
     _protected_unit: Unit | None = PrivateAttr(None)
     _across: AcrossSettings = PrivateAttr(AcrossSettings())

@@ -27,17 +27,22 @@ def _known_encoding(name: str) -> str:
 class TextFormat(StrictModel):
     """How a text file is parted into cells. What is not stated is found from the file."""
 
+    #: The file's encoding. By default it is detected.
     encoding: Annotated[str, AfterValidator(_known_encoding)] | None = option(
         "NAME", "for a file that is not Unicode, such as cp1250 (default: detected)"
     )
+    #: The mark between the columns. By default it is detected.
     separator: Separator | None = option("MARK", "for columns parted by an unusual mark, such as '::'")
 
 
 class CellFormat(TextFormat):
     """How its numbers and dates are written."""
 
+    #: The decimal mark, where the numbers do not show it.
     decimal: DecimalMark | None = option("MARK", "'.' or ',', where the numbers do not show it")
+    #: The order of day, month and year, where the dates do not show it.
     date_order: DateOrder | None = option("", "where the dates do not show it")
+    #: The latest year that two digits can mean.
     last_year: Annotated[int, Field(ge=1900, le=2200)] | None = option(
         "YEAR", "the latest year that two digits can mean (default: 2049)"
     )

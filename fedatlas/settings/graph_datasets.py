@@ -28,14 +28,21 @@ class PublicSettings(DatasetSettings):
 
     source = "fedatlas.datasets.public.source"
 
+    #: The format of the dataset's files. Its file in `conf/dataset/` sets it.
     reader: Literal["planetoid", "amazon", "heterophilous", "webkb", "actor", "ogb"]
+    #: The dataset's folder under `data_root`.
     folder: str = Field(pattern=r"^\w[\w.-]*$")
+    #: Whether missing files are downloaded.
     download: bool = True
     #: Downloads to accept besides the pinned ones.
     sha256: Annotated[tuple[Sha256, ...], BeforeValidator(as_texts)] = omissible(())
+    #: Whether only the largest connected component is used.
     largest_component: bool = True
+    #: The random shares for training, validation and testing.
     split: Shares = (0.2, 0.4, 0.4)
+    #: How the graph is cut into sites.
     partition: Partition = "metis"
+    #: `label_skew`: the Dirichlet parameter. A lower one gives more skew.
     concentration: float = Field(0.5, gt=0)
     #: Site i adds i mod this to every class number, so that groups of sites disagree on the labels.
     label_groups: int = Field(1, ge=1)
@@ -49,7 +56,9 @@ class FamiliesSettings(DatasetSettings):
 
     #: Site i is of family i mod the length of this list.
     families: tuple[Family, ...] = Field(("scale_free", "small_world", "bipartite"), min_length=1)
+    #: About how many nodes a site has.
     nodes: int = Field(400, ge=40, le=1_000_000)
+    #: The random shares for training, validation and testing.
     split: Shares = (0.2, 0.4, 0.4)
 
 
@@ -58,17 +67,21 @@ class SavedSettings(PygLabelSettings, DatasetSettings):
 
     source = "fedatlas.datasets.pyg.saved"
 
+    #: Where the graphs are stored. `fedatlas.run` sets it.
     path: str
+    #: How many graphs are stored. `fedatlas.run` sets it.
     count: int = Field(ge=1)
     #: How a single graph is cut, if `sites` is more than 1.
     partition: Partition = omissible("metis")
+    #: `label_skew`: the Dirichlet parameter. A lower one gives more skew.
     concentration: float = omissible(0.5, gt=0)
+    #: The random shares for training, validation and testing.
     split: Shares = (0.2, 0.4, 0.4)
-    #: By default a PyG model gets the edges as they are, and ours take each both ways.
+    #: Whether edges have a direction. By default a PyG model gets them as they are, and ours take each both ways.
     directed: bool | None = omissible(None)
     #: For `HeteroData`: the types of node that are a public code list.
     codes: Annotated[tuple[str, ...], BeforeValidator(as_texts)] = omissible(())
-    #: What the API found in the graphs, for the run to say.
+    #: What `fedatlas.run` found in the graphs, for the run to say. It sets this itself.
     findings: tuple[str, ...] = omissible(())
 
     def file_of(self, index: int) -> Path:

@@ -45,24 +45,35 @@ class ModelSettings(StrictModel):
     adapts: ClassVar[bool] = False
 
     name: str
+    #: The units of a hidden layer.
     width: int = Field(64, ge=1, le=4096)
+    #: The number of layers.
     layers: int = Field(2, ge=1, le=16)
+    #: Whether a plain layer follows the graph layers.
     head: bool = False
+    #: Whether each layer has a term for the node itself. Try it when neighbours often differ in class.
     root: bool = False
-    #: Without them each layer reads the node alone, which suits a graph whose edges say nothing of the classes.
+    #: Whether layers read a node's neighbours. If not, each reads the node alone, which suits a graph whose edges say
+    #: nothing of the classes. For `gcn`, `sage` and `lorentz` on nodes.
     neighbours: bool = omissible(True)
+    #: The share of hidden units that is dropped in training. By default it is width / 128, and at most 0.5.
     dropout: float = Field(0.5, ge=0, le=0.99)
     #: Under FedStar, for nodes: the structure channel's weight in the logits. On few labels it overfits at 1.
     vote: float = omissible(1.0, ge=0, le=100)
+    #: The share of inputs that is dropped in training.
     input_dropout: float = Field(0.0, ge=0, le=0.99)
+    #: Whether each layer has a bias that stays at the site.
     personal_bias: bool = False
     #: The last layer stays at the site, so that sites may mean different things by a class.
     personal_head: bool = omissible(False)
-    #: The first and last layers stay at the site, so that sites may differ in columns and classes.
+    #: For whole graphs: the first and last layers stay at the site, so that sites may differ in columns and classes.
     personal_ends: bool = False
-    #: Standardise by the batch, in place of node by node.
+    #: For whole graphs and PyG models: standardise by the batch. `dataset=tu` turns it on, and `privacy=dp` off.
     batch_norm: bool = False
+    #: How inputs are scaled. `auto` is `unit_rows` from 100 columns up, and otherwise `signed_log`. `ranks` is each
+    #: value's rank in its column, for graphs with no schema and with privacy off. `none` leaves them.
     scaling: Literal["auto", "unit_rows", "signed_log", "ranks", "none"] = "auto"
+    #: Whether the mean row of all sites is subtracted. Each site sends its mean, so privacy refuses it.
     centre: bool = False
 
     @model_validator(mode="before")

@@ -69,10 +69,10 @@ class PrivacySettings(StrictModel):
     is_on: ClassVar[bool] = False
 
     name: str = "off"
-    #: `secure`: the sites mask their updates, so that the server learns only each group's sum.
+    #: With `secure` the sites mask their updates, so that the server learns only each group's sum.
     aggregation: Literal["plain", "secure"] = omissible("plain")
-    #: `secure`: how many sites may side with the server. With None, each site adds all of its noise itself.
-    #: Under `dp`, `conf/privacy/masks` makes it `half`.
+    #: `secure`: how many sites of a cohort may side with the server, as a number or `half`, rounded down. With null,
+    #: each site adds all of its noise itself. By default it is `half` under `dp`, and otherwise 1.
     colluders: Colluders = omissible(1)
 
     @field_validator("colluders", mode="before")
@@ -139,7 +139,8 @@ class PrivacySettings(StrictModel):
 class NoisedSettings(PrivacySettings):
     is_on = True
 
-    #: A policy file for every simulated site. A real site reads only its own.
+    #: A policy file for every simulated site. A `policy.yaml` in a site's own folder comes first, and binds
+    #: `privacy=off` too. A real site reads only its own.
     policy: str | None = None
 
     def anchored(self, folder: Path) -> Self:
@@ -150,7 +151,9 @@ class BlogNoiseSettings(NoisedSettings):
     """Noise of a fixed size on values that nothing bounds. It gives no guarantee."""
 
     name: str = "blog-noise"
+    #: The standard deviation of the Gaussian noise on updates.
     update_std: float = Field(0.01, ge=0, le=1e6)
+    #: The scale of the Laplace noise on structure features, and on FedDK's descriptor.
     structure_scale: float = Field(0.1, ge=0, le=1e6)
 
     @property
@@ -169,29 +172,39 @@ class Terms(StrictModel):
 
 class DpSettings(NoisedSettings):
     name: str = "dp"
+    #: The total for the run at each site, for adding, removing or changing one unit. The noise follows from it.
     epsilon: float = Field(8.0, gt=0, le=1e9)
+    #: By default it is the smallest δ that any site's policy asks for. A simulated site with no policy goes by its true
+    #: size.
     delta: float = Field(DEFAULT_DELTA, gt=0, lt=1)
+    #: What ε protects. By default it follows from the schema, and real sites are asked for theirs.
     unit: Unit = "node"
-    #: The keys that the user left to the sites' own terms. It is empty once the server has asked for those.
+    #: The keys that the user left to the sites' own terms. The run sets it, and empties it once it has asked them.
     open: tuple[Literal["unit", "delta", "model", "gain_share"], ...] = omissible(())
-    #: The L2 bound on one example's gradient, or under `site` on the whole update.
+    #: The L2 bound on one example's or one entity's gradient, or under `site` on the whole update. By default it is
+    #: 0.5, or 0.25 under `transaction`, and 0.05 or 0.1 for links.
     clip: float = Field(0.5, ge=1e-3, le=1e6)
-    #: With two classes and a ranking metric: the weight of a negative example's loss, before clipping.
+    #: With two classes and a ranking metric: the weight of a negative example's loss, before clipping. By default it is
+    #: 1, or 0.03 under `account` and `transaction`, and 0.3 under `entity`.
     negative_weight: float | None = omissible(None, ge=1e-6, le=1)
     #: Each example takes part in a step with this chance, by Poisson sampling.
     sample_rate: float = Field(1.0, ge=1e-6, le=1)
     #: The part of the budget for a strategy's summaries, if it has any.
     summary_share: float = Field(0.1, ge=1e-3, le=0.5)
-    #: Ask each site for one noised test score. Its policy decides whether it is sent.
+    #: Whether each site is asked for one noised test score. Its policy decides whether it is sent. With rare positives
+    #: it is mostly noise.
     metrics: bool = False
+    #: The part of the budget for that score.
     metrics_share: float = Field(0.05, ge=1e-3, le=0.4)
-    #: The part of the budget for each site's gain from joining. `conf/privacy/dp.yaml` has the default.
+    #: The part of the budget for each site's gain from joining. At 0 none is sent. By default it is from 0.01 to 0.25,
+    #: by ε and the number of sites.
     gain_share: float = omissible(0, ge=0, le=0.3)
     #: What a simulated site declares when it has no policy. It is not the true count, which would leak.
     declared_size: int = Field(1000, ge=1, le=10**12)
-    #: The steps of each try at fine-tuning, and at training alone, on the private track.
+    #: The steps of each try at fine-tuning, and at training alone, at the site.
     tuning_steps: int = Field(60, ge=1, le=100_000)
-    #: Size the noise for this many rounds, so that a shorter trial spends only its part of `epsilon`.
+    #: The noise is sized for this many rounds, so that a shorter trial spends only its part of `epsilon`. By default it
+    #: is `rounds`.
     planned_rounds: int | None = omissible(None, ge=1, le=1_000_000)
     #: `secure`: how many rounds may be repeated after a site drops out. Each is charged, so the noise allows for them.
     spare_attempts: int = omissible(3, ge=0, le=1_000_000)

@@ -8,6 +8,7 @@ from fedatlas.settings.base import StrictModel
 
 
 class PygLabelSettings(StrictModel):
+    #: The number of classes. By default it is read off `y`.
     num_classes: int | None = Field(None, ge=2, le=10_000, exclude_if=lambda count: count is None)
     #: What an amount is fitted on. By default a log scale if it is skewed.
     label_scale: Literal["linear", "log"] | None = Field(None, exclude_if=lambda scale: scale is None)

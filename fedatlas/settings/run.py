@@ -56,18 +56,21 @@ Section = TypeVar("Section", bound=StrictModel)
 
 class RuntimeSettings(StrictModel):
     name: Literal["inprocess", "ray", "deployed"] = "inprocess"
-    #: Ray workers. By default there are as many as the CPUs allow.
+    #: `ray`: the number of workers. By default there are as many as CPU affinity and a container's quota allow.
     workers: int | None = Field(None, ge=1)
     #: `ray`: an existing cluster to run on, as HOST:PORT, or `auto` for the one that this machine is in.
     address: str | None = Field(None, pattern=r"^(auto|\S+:\d{1,5})$")
-    #: The memory in which the workers of one machine keep loaded sites between rounds.
+    #: The memory in which the workers of one machine keep loaded sites between rounds. Other sites are loaded again for
+    #: each round, which is slow for a log: it gets 7, and needs about 1 for a million rows.
     cache_gb: float = Field(4, ge=0)
     #: `deployed`: the connection in Flower's config.
     connection: str = Field("consortium", pattern=r"^\w[\w-]*$")
-    #: `deployed`: who asks for the run, in their own words. The sites are told, and the audit records name them.
+    #: `deployed`: who asks for the run. The sites are told, and the audit records name them. By default it is
+    #: `FEDATLAS_OPERATOR`, or the login name.
     operator: str | None = omissible(None, pattern=r"^[^\p{C}]{1,100}$")
     #: `inprocess`: run on a virtual clock, on which this share of the sites takes `slowdown` times as long.
     slow_share: float = Field(0, ge=0, le=1)
+    #: `inprocess`: how many times as long a slow site takes.
     slowdown: float = Field(10, ge=1, le=1e6)
 
     @model_validator(mode="after")
@@ -89,50 +92,78 @@ class Settings(StrictModel):
     across: AcrossSettings = Field(AcrossSettings(), exclude_if=lambda across: not across.sources)
     runtime: RuntimeSettings = RuntimeSettings()
 
+    #: The number of sites. By default it is 5, or 3 for links, or under a bare `flwr run` the number of nodes. In
+    #: deployment it is the number to wait for.
     sites: int | None = Field(None, ge=1, le=100_000)
+    #: The most rounds, or the exact number if you give it.
     rounds: int = Field(100, ge=1, le=1_000_000)
-    #: The run ends once so many rounds have brought no better validation score.
+    #: The run ends once so many rounds have brought no better validation score. By default it is 30, or null if
+    #: `rounds` is given.
     patience: int | None = omissible(None, ge=1)
-    #: The keys that the probe may still change. It is empty once the run has begun.
+    #: Whether a probe chooses the keys that were left open. By default it does, unless there is a tuned file or an
+    #: experiment. Once composed, this lists those keys, and it is empty after the run has begun.
     adapt: tuple[OpenKey, ...] = omissible(())
-    #: Joint models that are trained before the run's own, for each site to weigh beside it.
+    #: Joint models that are trained before the run's own, for each site to weigh beside it. By default there are none,
+    #: but `auto` on tables has `linear`, and `trees` beside a network.
     companions: tuple[Literal["linear", "trees"], ...] = omissible(())
     #: For a rehearsal: the site, from 0, that trains nothing and is scored on all its labels.
     leave_out: int | None = omissible(None, ge=0)
+    #: It moves the split, the partition, the weights and the dropout, but never the privacy noise.
     seed: int = Field(0, ge=0, lt=2**32)
+    #: The share of the sites that train in a round.
     fraction: float = Field(1.0, gt=0, le=1)
+    #: The rounds between validation scores. By default it is 1, or 5 if `fraction` is below 1.
     eval_every: int | None = Field(None, ge=1)
-    #: The examples of one step. For nodes, it turns neighbour sampling on.
+    #: The examples of one step. By default a step has all. For nodes, setting it turns neighbour sampling on.
     batch_size: int | None = Field(None, ge=1)
-    #: A site with more nodes than this samples by itself, and draws `fanout` neighbours of a node at each hop.
+    #: A site with more nodes than this, or 20 times as many edges, samples by itself, with 2,048 nodes a step.
     sample_above: int = Field(200_000, ge=0)
+    #: Under sampling: the neighbours that are drawn for a node at each hop.
     fanout: int = Field(10, ge=1, le=1000)
     #: The sites' learning rates fall in a straight line, and lose this share by the last round.
     lr_decay: float = Field(0, ge=0, le=1)
+    #: The strength of the penalty on large weights.
     weight_decay: float = Field(5e-4, ge=0, le=MAX_RATE)
+    #: The rounds over which the decay rises from 0. Under Adam it can drown the first rounds' gradients.
     weight_decay_warmup: int = Field(0, ge=0)
+    #: The power of the inverse class frequency that weights the loss. By default it is 0, or 0.5 under a ranking
+    #: metric.
     class_balance: float | None = Field(None, ge=0, le=1)
+    #: Whether each site also trains alone, and keeps a blend of its own and the shared models.
     compare_alone: bool = True
+    #: Adam's learning rate for training alone.
     alone_lr: float = Field(0.01, gt=0, le=MAX_RATE)
+    #: With `sync` a round waits for all its sites, and with `async` it does not.
     aggregation: Literal["sync", "async"] = "sync"
-    #: `async`: the share of the training sites whose updates make a round, and how fast a late update fades.
+    #: `async`: the share of the training sites whose updates end a round. Lower it if over a fifth are slow.
     buffer: float = Field(0.8, gt=0, le=1)
+    #: `async`: how fast a late update fades.
     staleness_power: float = Field(0.25, ge=0, le=10)
 
+    #: `cpu`, `cuda` or `cuda:N`. `auto` is CUDA if a trial kernel runs on it. Ray's workers share the GPUs equally.
     device: str = Field("auto", pattern=DEVICE_PATTERN)
+    #: The CPU threads of each site.
     threads: int = Field(1, ge=1, le=1024)
+    #: The deadline of each exchange, in seconds.
     round_timeout: float = Field(3600, gt=0)
-    #: The share of a round's sites that must send an update. At 0, any one will do.
+    #: The share of a round's sites that must send an update. At 0, any one will do. Above 0, a run also starts without
+    #: a real site that refuses it.
     quorum: float = Field(0, ge=0, le=1)
+    #: The rounds between checkpoints. With privacy or masks on, and in deployment, every round has one.
     checkpoint_every: int = Field(25, ge=1)
+    #: Whether the HTML reports are written.
     report: bool = True
+    #: The folder in which public datasets are, or to which public graphs are downloaded.
     data_root: str = "data"
+    #: The run folder. By default it is a new one under `runs/`.
     output: str | None = None
-    #: The folder of a stopped run to go on with, or of a finished one whose model new sites are to get.
+    #: The folder of a stopped run to go on with.
     resume: str | None = None
+    #: The folder of a finished run, whose model new sites are to get.
     join: str | None = None
-    #: The folder and the job id of a finished run, whose models this one trains on.
+    #: The folder of a finished run, whose models this one trains on.
     extend: str | None = None
+    #: The job id of that run. `extend` sets it.
     earlier_job: str | None = Field(None, pattern=JOB_PATTERN)
     #: The folder of a finished run, for whose models this job only renews what crosses between sites.
     refresh: str | None = omissible(None)

@@ -40,12 +40,19 @@ class StrategySettings(StrictModel):
     needs_each_update: ClassVar[bool] = False
 
     name: str
+    #: The optimiser of the shared parameters at a site.
     local_optimizer: Literal["sgd", "adam"] = "sgd"
+    #: The learning rate of the shared parameters at a site.
     local_lr: float = Field(1.0, gt=0, le=MAX_RATE)
+    #: A site's steps in a round.
     local_steps: int = Field(1, ge=1, le=10_000)
+    #: Adam's learning rate for the parameters that stay at the site.
     personal_lr: float = Field(0.01, gt=0, le=MAX_RATE)
+    #: How the server applies the mean update: by `adam`, or by `average`, as in the papers.
     server_optimizer: Literal["adam", "average"] = "adam"
+    #: The learning rate of the server's Adam.
     server_lr: float = Field(0.02, gt=0, le=MAX_RATE)
+    #: The share of an update's entries that is sent.
     top_k: float = Field(1.0, gt=0, le=1)
 
     def shared_roles(self) -> frozenset[Role]:

@@ -37,9 +37,9 @@ class BanksSettings(RecordsSettings):
 
     kind: Literal["banks"] = "banks"
     name: str = "banks"
-    #: Accounts of a typical bank. Each has between 0.6 and 1.6 times as many.
+    #: The accounts of a typical bank. Each has between 0.6 and 1.6 times as many.
     accounts: int = Field(default=3000, ge=50, le=5_000_000)
-    #: Share of a typical bank's accounts that take part in fraud.
+    #: The share of a typical bank's accounts that take part in fraud.
     fraud_share: float = Field(default=0.04, gt=0, le=0.25)
 
 
@@ -53,12 +53,14 @@ class TablesSettings(RecordsSettings, OwnDataSettings):
     name: str = "tables"
     #: How a single folder is cut.
     partition: Partition = "random"
-    #: Or the column that says whose each row is, or two: one for each end of an edge.
+    #: The column by which a single folder is cut instead. It may be two, one for each end of an edge.
     owner: tuple[str, ...] = omissible((), max_length=2)
-    #: Shares of the labelled rows. The rest are for testing.
+    #: The share of the labelled rows for training, or in a log the share of its span of time.
     train_share: float = Field(default=0.6, gt=0, lt=1)
+    #: The same for validation. The rest is for testing.
     val_share: float = Field(default=0.2, ge=0, lt=1)
-    #: The last label times of training and of validation. Without them the shares place the cut-offs.
+    #: The last label times of training and of validation, as in `[2024-06-30,2024-09-30]`. By default the shares place
+    #: them.
     cutoffs: tuple[str, str] | None = None
     #: False splits by id when `cutoffs` is not given. Privacy needs that: one account can move a placed cut-off.
     place_cutoffs: bool = True

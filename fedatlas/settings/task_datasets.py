@@ -25,8 +25,11 @@ class SyntheticSettings(DatasetSettings):
     level = "record"
     generated = True
 
+    #: How much the sites' true models differ.
     alpha: float = Field(1.0, ge=0, le=100)
+    #: How much the sites' inputs differ.
     beta: float = Field(1.0, ge=0, le=100)
+    #: The random shares for training, validation and testing.
     split: Shares = (0.7, 0.1, 0.2)
 
 
@@ -34,7 +37,9 @@ class FilesSettings(OwnDataSettings):
     """`sites` or `path` name the user's own files. Without either, `public` names some under `data_root`."""
 
     name: Text
+    #: One file or folder, which is dealt out to `sites` sites.
     path: Text | None = None
+    #: The sites' paths under `data_root`.
     public: tuple[str, ...] = ()
 
     _public_as_texts = field_validator("public", mode="before")(as_texts)
@@ -71,7 +76,7 @@ class FilesSettings(OwnDataSettings):
 class Layout(StrictModel):
     """What the server learns of images or a TU folder. A private run may not read it off the data."""
 
-    #: Their names, or a count for the numbers from 0. An example of any other class counts as unlabelled.
+    #: The names of the classes, or a count for the numbers from 0. An example of any other class counts as unlabelled.
     classes: tuple[int | str, ...] | None = omissible(None, min_length=2, max_length=1000)
 
     @field_validator("classes", mode="before")
@@ -98,6 +103,7 @@ class ImagesSettings(Layout, FilesSettings):
     source = "fedatlas.datasets.images"
     level = "record"
 
+    #: The shares for training, validation and testing. A hash of an image decides its part.
     split: Shares = (0.7, 0.1, 0.2)
     #: Image files are scaled to this many pixels a side. Arrays keep their size.
     side: int = Field(32, ge=4, le=512)
@@ -111,6 +117,7 @@ class GraphSetSettings(GraphLayout, FilesSettings):
     source = "fedatlas.datasets.graph_sets"
     level = "graph"
 
+    #: The shares for training, validation and testing.
     split: Shares = (0.8, 0.1, 0.1)
     #: False splits by a hash of each graph, so that no graph's label can move another.
     stratified: bool = True
@@ -135,15 +142,21 @@ class GraphSetSettings(GraphLayout, FilesSettings):
 class LinkFormat(CellFormat):
     """How a link file is written. What is not stated is taken from the file, or asked about."""
 
-    #: The file's own names or numbers of its columns, in the order of the kind's usual ones. A time may be DAY+CLOCK.
+    #: The file's columns by name or by number from 1, in the order of the kind's usual ones, as in `[1,3,2]` or
+    #: `[from,to,day+clock]`. Interactions with two have no time.
     columns: tuple[str, ...] = ()
+    #: With numbered columns: whether the first row is a header. By default it is if it has a usual name, or a word over
+    #: a column of figures.
     header: bool | None = omissible(None)
+    #: The sheet of a workbook.
     sheet: Text | None = omissible(None)
+    #: Whether a time is a `date`, or a `number` of steps that only looks like one.
     time_type: Literal["date", "number"] | None = omissible(None)
     #: If a time's digits run on from its day into its clock, as in 310120241405: how many the clock has.
     clock_digits: Annotated[int, Field(ge=4, le=6, multiple_of=2)] | None = omissible(None)
-    #: What becomes of a row that could be data or totals, and whether ids and dates that look damaged are meant.
+    #: What becomes of a row that could be data or totals.
     totals: Literal["skip", "keep"] | None = omissible(None)
+    #: Whether ids and dates that look damaged are meant as they are.
     as_written: bool | None = omissible(None)
 
     _columns_as_texts = field_validator("columns", mode="before")(as_texts)
@@ -165,7 +178,7 @@ class LinksSettings(LinkFormat, FilesSettings):
     why_no_other_unit: ClassVar[str]
 
     metric: Metric = "mrr"
-    #: Each is ranked against every candidate, so a validation or test score takes at most this many.
+    #: The most queries that a validation or test score takes, since each is ranked against every candidate.
     scored_queries: int = omissible(SCORED_QUERIES, ge=1)
 
     @property
@@ -188,7 +201,7 @@ class InteractionsSettings(LinksSettings):
     why_no_other_unit = "A user is known by their other items, so one of them cannot be protected apart."
 
     metric: Metric = "ndcg_at_10"
-    #: Of each user's items, the earliest first.
+    #: The shares of each user's items for training, validation and testing, the earliest first.
     split: Shares = (0.7, 0.1, 0.2)
 
 
@@ -197,7 +210,7 @@ class TriplesSettings(LinksSettings):
     units = ("record", "entity", "site")
     why_no_other_unit = "A record is one fact, and an entity is a term outside the vocabulary, such as a patient."
 
-    #: Unless a folder has its own train, valid and test files.
+    #: The shares of the facts for training, validation and testing, unless a folder has a file for each.
     split: Shares = (0.8, 0.1, 0.1)
     #: For a trial of term matching: each site treats this share of the agreed terms as unmapped.
     hide_names: float = Field(0, ge=0, le=0.9)

@@ -9,7 +9,8 @@ if TYPE_CHECKING:
 
 
 class LinearSettings(SumsSettings):
-    #: The loss, summed over all examples, gains l2 / 2 times the squared slopes. By default the evidence sets it.
+    #: The ridge penalty: the loss, summed over all examples, gains l2 / 2 times the squared slopes. 0 gives plain
+    #: maximum likelihood. By default it is chosen by marginal likelihood.
     l2: float | None = Field(None, ge=0, le=1e12)
 
     def refusals(self, run: "Settings") -> dict[str, bool]:

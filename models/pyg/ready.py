@@ -47,6 +47,7 @@ class EdgeCnnSettings(BasicGnnSettings):
 class GatSettings(BasicGnnSettings):
     pyg_class = "GAT"
 
+    #: The number of attention heads.
     heads: int = Field(4, ge=1, le=64)
 
     @model_validator(mode="after")

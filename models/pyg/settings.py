@@ -101,6 +101,6 @@ class CustomSettings(PygModelSettings):
         if run.runtime.name != "inprocess":
             raise ValueError(
                 f"A function serves in-process runs only, since no code is sent to a site. For "
-                f"runtime={run.runtime.name}, make it a plug-in and name it: see docs/plug-ins.md."
+                f"runtime={run.runtime.name}, make it a plug-in and name it: see docs/python.md."
             )
         super().validate_for(run)

@@ -13,8 +13,11 @@ TREES_A_ROUND = 4
 
 
 class TreesSettings(SumsSettings):
+    #: The depth of a tree. It is 3 under `privacy=dp`.
     max_depth: int = Field(5, ge=1, le=8)
+    #: The factor on each tree's leaves. It is 0.3 under `privacy=dp`.
     learning_rate: float = Field(0.15, gt=0, le=1)
+    #: The ridge penalty on a leaf's value.
     l2: float = Field(2.0, gt=0)
     #: How many trees of earlier runs the forest starts with. `extend` sets it.
     kept_trees: int = omissible(0, ge=0, le=1_000_000)

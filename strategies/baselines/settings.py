@@ -28,6 +28,7 @@ class FedAvgSettings(StrategySettings):
 class FedProxSettings(FedAvgSettings):
     client_class = "fedatlas.strategies.baselines.client:FedProxClient"
 
+    #: The weight of the proximal term.
     mu: float = Field(0.01, ge=0, le=MAX_RATE)
 
 
@@ -48,6 +49,7 @@ class IfcaSettings(StrategySettings):
     client_class = "fedatlas.strategies.baselines.client:IfcaClient"
     upload_fields = frozenset({"choice"})
 
+    #: The number of models.
     k: int = Field(2, ge=1, le=100)
 
     def validate_for(self, run: Settings) -> None:

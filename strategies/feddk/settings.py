@@ -19,17 +19,24 @@ class FedDKSettings(StrategySettings):
     client_class = "fedatlas.strategies.feddk.client:FedDKClient"
     summary_fields = frozenset({"descriptor", "class_means"})
 
+    #: The number of clusters, or `auto` for the probe to choose.
     k: GroupCount = "auto"
+    #: The most clusters that the probe tries.
     max_k: int = Field(4, ge=1, le=100)
+    #: The width of the random layer that makes a site's descriptor.
     descriptor_width: int = Field(256, ge=1, le=8192)
-    #: With `labels`, sites of nodes are clustered mainly by whether they label like nodes alike.
+    #: Sites of nodes are clustered by their `descriptors` alone, or mainly by whether they give similar nodes the same
+    #: `labels`. By default it is `labels`.
     compare: Literal["descriptors", "labels"] = Field("descriptors", exclude_if=lambda what: what == "descriptors")
-    #: Rounds with one model for all before the sites are clustered.
+    #: The rounds with one model for all before the sites are clustered. They are at most a quarter of the run.
     warmup_rounds: int = Field(20, ge=0)
+    #: The rounds that the probe trains for each k.
     probe_rounds: int = Field(3, ge=1)
+    #: The most sites that take part in the probe.
     probe_sites: int = Field(100, ge=1)
     #: One model is kept unless some k beats it by more than this, and by more than luck would.
     probe_margin: float = Field(0.02, ge=0, le=1)
+    #: The rounds after which the sites are clustered again. By default they never are.
     recluster_every: int | None = Field(None, ge=1)
 
     def compares_labels(self, spec: DataSpec) -> bool:

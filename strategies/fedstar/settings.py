@@ -21,28 +21,43 @@ class FedStarSettings(StrategySettings):
     client_class = "fedatlas.strategies.fedstar.client:FedStarClient"
     summary_fields = upload_fields = frozenset({"bands", "band_shares", "quality"})
 
-    #: `structure` is the form of Tan et al. `auto` shares everything when the sites' columns and classes agree.
+    #: `all` shares the whole model, and `structure` only the encoder, as in Tan et al. `auto` is `all` if the sites'
+    #: columns and classes agree.
     share: Literal["auto", "all", "structure"] = "auto"
+    #: The number of structure features.
     width: int = Field(128, ge=2, le=256)
+    #: The distance between two sites' summaries.
     distance: Distance = "dtw"
+    #: The number of groups, or `auto` for the one with the best silhouette.
     groups: GroupCount = "auto"
+    #: The most groups that `auto` tries.
     max_groups: int = Field(4, ge=1, le=100)
+    #: The rounds after which the sites are grouped again.
     regroup_every: int = Field(10, ge=1)
     #: The share of a group's own update in its step; the rest is the update of all groups.
     blend: float = Field(0.2, ge=0, le=1)
-    #: How far each group's model moves to the mean of all, each round. At 0 the groups drift apart for good.
+    #: How far each group's model moves to the mean of all, each round. At 0, the blog's form, the groups drift apart
+    #: for good. By default it is 0.5.
     pull: float = Field(0, ge=0, le=1, exclude_if=lambda pull: not pull)
+    #: The weight of the loss that pulls structure features towards the prototype.
     kl_weight: float = Field(0.1, ge=0, le=MAX_RATE)
+    #: The weight of the loss that keeps their norm near 1.
     norm_weight: float = Field(1.0, ge=0, le=MAX_RATE)
+    #: The temperature of that pull, and of the attention over sites.
     temperature: float = Field(0.5, gt=0)
+    #: The learning rate of the attention.
     attention_lr: float = Field(0.01, ge=0, le=MAX_RATE)
-    #: A site further from its prototype than this many times the median site loses weight.
+    #: A site further from its prototype than this many times the median site loses weight. With null, none does.
     outlier_tolerance: float | None = Field(2.0, ge=1)
-    #: When a run is extended: how many earlier groups are remembered, and how far a site must move to be regrouped.
+    #: When a run is extended: how many earlier groups are remembered.
     memory: int = Field(8, ge=0, le=1000)
+    #: When a run is extended: how far a site must move to be regrouped.
     drift_tolerance: float = Field(0.5, ge=0)
+    #: Whether summaries and prototypes are compressed by PCA.
     pca: bool = False
+    #: The share of the variance that PCA keeps.
     pca_energy: float = Field(0.95, gt=0, le=1)
+    #: The round on whose uploads the basis is fitted.
     pca_after: int = Field(10, ge=0)
 
     def shared_roles(self) -> frozenset[Role]:

@@ -14,9 +14,10 @@ class FlatLandSettings(StrategySettings):
 
     #: A site's few labels overfit its personal parameters at the usual rate, unless the model is very narrow.
     personal_lr: float = Field(0.001, gt=0, le=MAX_RATE)
-    #: Where K starts: from the site's mean Forman curvature, the same with triangles, or at 1. With `flat` the space
-    #: is Euclidean, and the strategy is `fedadam`.
+    #: Where K starts: from the site's mean Forman curvature (`forman`), the same with triangles (`augmented_forman`),
+    #: or at 1 (`constant`). With `flat` the space is Euclidean, and the strategy is `fedadam`.
     curvature: Literal["forman", "augmented_forman", "constant", "flat"] = "forman"
+    #: Whether K is trained.
     learn_curvature: bool = True
 
     def validate_for(self, run: Settings) -> None:

@@ -43,8 +43,9 @@ class TrimmedMeanSettings(RobustSettings):
 class KrumSettings(RobustSettings):
     server_class = "fedatlas.strategies.robust.server:KrumServer"
 
-    #: How many bad updates a round must withstand, and how many of the best are averaged.
+    #: How many bad updates a round must withstand.
     malicious: int = Field(1, ge=0)
+    #: How many of the best updates are averaged.
     keep: int = Field(1, ge=1)
 
     def shortfall(self, updates: int) -> str | None:

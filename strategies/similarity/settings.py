@@ -19,10 +19,13 @@ class FedPubSettings(SimilaritySettings):
     client_class = "fedatlas.strategies.similarity.fedpub:FedPubClient"
     upload_fields = frozenset({"embedding"})
 
-    #: How sharply a site prefers those that are like it.
+    #: How sharply a site prefers the sites that are similar to it.
     tau: float = Field(3.0, ge=0, le=1000)
+    #: The learning rate of a site's mask.
     mask_lr: float = Field(0.001, ge=0, le=MAX_RATE)
+    #: The weight of the mask's L1 penalty.
     sparsity: float = Field(0.001, ge=0, le=MAX_RATE)
+    #: The weight of the proximal term.
     mu: float = Field(0.001, ge=0, le=MAX_RATE)
 
 
@@ -33,7 +36,9 @@ class FedGtaSettings(SimilaritySettings):
 
     #: The least cosine between two sites' moments for them to be averaged.
     threshold: float = Field(0.5, ge=-1, le=1)
+    #: The steps over which predictions are smoothed.
     hops: int = Field(5, ge=1, le=50)
+    #: How many moments of the smoothed predictions are compared.
     moments: int = Field(5, ge=1, le=50)
 
     def validate_for(self, run: Settings) -> None:

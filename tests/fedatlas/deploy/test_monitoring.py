@@ -132,7 +132,7 @@ def test_status_is_found_from_anywhere_and_as_metrics(kits, tmp_path, monkeypatc
     assert server["run_epsilon_left", "north"] == pytest.approx(0, abs=0.01)
     assert server["certificate_days_left", "server.crt"] == pytest.approx(825, abs=0.1)
     assert (site["epsilon_left", "north"], site["epsilon_limit", "north"]) == pytest.approx((12, 16), abs=0.01)
-    assert all(f"`{name}`" in (DOCS / "monitoring.md").read_text() for name in MEANINGS)
+    assert all(f"`{name}`" in (DOCS / "operations.md").read_text() for name in MEANINGS)
 
 
 def test_flowers_lines_get_our_format_and_the_sites_names(caplog):
