@@ -237,7 +237,7 @@ def test_control_learners_that_forget_the_unit_fail(folders_of, largest_move, mo
 
 
 def test_control_joint_training_on_totals_less_the_sites_own_noise_fails(folders_of, largest_move, monkeypatch):
-    honest = Log.hear
-    monkeypatch.setattr(Log, "hear", lambda log, got: honest(log, Received((got.tables[0].less_own_noise(),))))
+    honest = Log.apply
+    monkeypatch.setattr(Log, "apply", lambda log, got: honest(log, Received((got.tables[0].less_own_noise(),))))
     moves = moves_of_each("log", "transaction", folders_of("log"), largest_move)
     assert moves["rules", "fedadam"] > 10
