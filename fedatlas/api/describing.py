@@ -70,7 +70,9 @@ def describe(
     with request.composed() as asked:
         agreed = Schema.read(_schema_file(asked, schema))
         targets = [_checked_target(Path(place).expanduser(), agreed) for place in places]
-        variables = Variables(agreed, bool(asked.unit), by)
+        # A database's columns are TABLE.COLUMN, and the table may be left out where that is clear.
+        meant = [column.name for column in agreed.columns if by in (column.name, column.name.partition(".")[2] or None)]
+        variables = Variables(agreed, bool(asked.unit), meant[0] if by and len(meant) == 1 else by)
         run = launch(_as_description(asked, variables, states_epsilon), Watcher() if quiet else _WithoutTable())
     sums = CohortSums.read(run.folder)
     unit = (run.results.privacy or {}).get("unit", asked.unit)

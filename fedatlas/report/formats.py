@@ -43,5 +43,6 @@ def latex(table: Table, note: str) -> str:
             lines.append(r"\hline")
         lines.append(" & ".join(map(escaped, row)) + r" \\")
         above = row[0]
-    opening = [r"\begin{table}", r"\centering", r"\footnotesize", rf"\begin{{tabular}}{{{'l' * len(table.header)}}}"]
+    opening = [r"\begin{table}", r"\centering\scriptsize\setlength{\tabcolsep}{2pt}"]
+    opening.append(rf"\begin{{tabular}}{{{'l' * len(table.header)}}}")
     return "\n".join([*opening, *lines, r"\hline", r"\end{tabular}", rf"\caption{{{escaped(note)}}}", "\\end{table}\n"])
