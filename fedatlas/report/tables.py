@@ -212,7 +212,7 @@ def gain_sentence(results: Results) -> str:
 def privacy_sentence(results: Results) -> str:
     first = privacy_sentences(results)[0]
     is_simulated = results.privacy and results.scores_from == "simulation"
-    return f"{first[:-1]}; a simulation's scores and sites/ are outside that." if is_simulated else first
+    return f"{first[:-1]}; a simulation's scores and sites/ are outside the guarantee." if is_simulated else first
 
 
 def privacy_sentences(results: Results) -> list[str]:

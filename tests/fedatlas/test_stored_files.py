@@ -96,7 +96,7 @@ def test_real_banks_keep_each_others_ids_only_in_files_named_as_data(tmp_path):
         bank: ([header, *(row for row in rows if code in (row[1], row[3]))], ("--own", code))
         for bank, code in codes.items()
     }
-    options = (*serving_support.ENDS_IN_PARTS, *serving_support.LOG[:-2], "--repeats=keep")
+    options = (*serving_support.ENDS_IN_PARTS, *serving_support.LOG[:-4], "--repeats=keep")
     sites = across_support.enrol_banks(tmp_path, exports, options, **OPEN_POLICY, across=("summaries",))
     for site in sites:
         banks = (f"--bank={bank}={code}" for bank, code in codes.items())

@@ -33,6 +33,14 @@ def by_opacus(noise, steps, rate=1.0):
         return accountant.get_epsilon(1e-5, eps_error=0.01)
 
 
+def plan_by_opacus(plan, share_of_noise):
+    """All of the plan's releases, which are the updates and the gain."""
+    accountant = PRVAccountant()
+    accountant.history = [(noise * share_of_noise, rate, steps) for noise, rate, steps in plan.releases]
+    with np.errstate(divide="ignore"):
+        return accountant.get_epsilon(1e-5, eps_error=0.01)
+
+
 @pytest.mark.parametrize(("unit", "clips"), [("account", 2), ("transaction", 4)])
 @pytest.mark.parametrize(("colluders", "honest"), [("half", 3), (1, 5), (4, 2), ("null", 1)])
 def test_the_honest_sites_shares_add_up_to_the_whole_noise(unit, clips, colluders, honest):
@@ -48,25 +56,23 @@ def test_the_honest_sites_shares_add_up_to_the_whole_noise(unit, clips, colluder
 
 def test_each_claim_agrees_with_opacus():
     plan = plan_for(compose_settings([*SPLIT, "privacy.unit=account", "privacy.epsilon=1"]))
-    noise, _, steps = plan.releases[0]
-    for unit, colluders, own_noise in [
-        ("account", "half", noise),
-        ("account", 1, noise),
-        ("account", None, noise / 3**0.5),
-        ("account", 3, noise * (2 / 3) ** 0.5),
-        ("transaction", "half", noise / 2),
+    for unit, colluders, share in [
+        ("account", "half", 1),
+        ("account", 1, 1),
+        ("account", None, 3**-0.5),
+        ("account", 3, (2 / 3) ** 0.5),
+        ("transaction", "half", 1 / 2),
     ]:
-        assert epsilon_for(plan.charges(5), unit, colluders, 1e-5) == pytest.approx(
-            by_opacus(own_noise, steps), abs=0.02
-        )
+        expected = pytest.approx(plan_by_opacus(plan, share), abs=0.02)
+        assert epsilon_for(plan.charges(5), unit, colluders, 1e-5) == expected
 
 
 def test_a_plan_gives_the_headline_and_the_epsilon_if_all_collude_and_no_other(capsys):
     assert main(["privacy", "plan", *SPLIT, "sites=5", "dataset.accounts=100"]) == 0
     said = capsys.readouterr().out
-    noise, _, steps = plan_for(compose_settings(SPLIT)).releases[0]
+    plan = plan_for(compose_settings(SPLIT))
     headline, untrusting = re.findall(r"ε (?:=|is) ([\d.]*\d)", said)
-    assert (headline, float(untrusting)) == ("4", pytest.approx(by_opacus(noise / 3**0.5, steps), abs=0.03))
+    assert (headline, float(untrusting)) == ("4", pytest.approx(plan_by_opacus(plan, 3**-0.5), abs=0.03))
     assert "changing one transaction, trusting that at most half" in said and "only each group's sum" in said
     assert "bands" in fine_print(compose_settings(["privacy.aggregation=secure", "strategy=fedstar"]))[0]
 

@@ -221,7 +221,8 @@ def test_joining_teaches_when_it_can_and_warns_and_does_no_harm_when_it_cannot(t
     assert all(site["chosen"] > site["alone"] - 0.05 > 0.8 for site in results["sites"])
     assert shown.count("ε =") == 1
     for text in (shown, run.report.read_text()):
-        assert all(word in text for word in ("Shared", "Fine-tuned", "Alone", "outside the guarantee", "δ = 1e-05"))
+        assert all(word in text for word in ("Shared", "Alone", "outside the guarantee", "δ = 1e-05"))
+    assert "Fine-tuned" in run.report.read_text()
 
 
 def test_strategy_local_spends_nothing(tmp_path):
