@@ -19,7 +19,7 @@ from benchmarks.across import quietly
 from benchmarks.databases import DATABASES
 from benchmarks.journal import Journal, require
 from benchmarks.natural_sites import webkb
-from benchmarks.protocol import journal_of, parser_for, print_table, spread
+from benchmarks.protocol import journal_of, parse_cases, print_table, spread
 from fedatlas.api import RunRequest, launch
 from fedatlas.data.arrays import dense
 from fedatlas.data.graph import Place, SiteData, Split
@@ -260,12 +260,7 @@ def table_row(name: str, runs: Sequence[dict[str, Any]]) -> list[object]:
 
 
 def main() -> None:
-    parser = parser_for(__doc__)
-    parser.add_argument("cases", nargs="*", default=list(CASES), help=f"of {', '.join(CASES)}")
-    parser.add_argument("--seeds", type=int, default=5)
-    arguments = parser.parse_args()
-    if unknown := set(arguments.cases) - CASES.keys():
-        parser.error(f"unknown case {', '.join(sorted(unknown))}")
+    arguments = parse_cases(__doc__, CASES)
     journal = journal_of(arguments)
     require(sorted({journal.data_root / folder for name in arguments.cases for folder in CASES[name].folders}))
     rows = [

@@ -2,7 +2,7 @@
 
 import argparse
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from benchmarks.journal import Journal
@@ -26,6 +26,17 @@ def parser_for(description: str | None) -> argparse.ArgumentParser:
     parser.add_argument("--data-root", type=existing_folder, default=Path("data"))
     parser.add_argument("--journal", type=Path, default=Path("benchmarks/out/runs"), help="where results are kept")
     return parser
+
+
+def parse_cases(description: str | None, cases: Collection[str]) -> argparse.Namespace:
+    """The arguments of a benchmark that runs some of these cases, each with several seeds."""
+    parser = parser_for(description)
+    parser.add_argument("cases", nargs="*", default=list(cases), help=f"of {', '.join(cases)}")
+    parser.add_argument("--seeds", type=int, default=5)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.cases).difference(cases):
+        parser.error(f"unknown case {', '.join(sorted(unknown))}: choose from {', '.join(cases)}")
+    return arguments
 
 
 def journal_of(arguments: argparse.Namespace) -> Journal:

@@ -8,7 +8,7 @@ from benchmarks import kept
 from benchmarks.journal import Journal
 from benchmarks.kept import Case
 from benchmarks.natural_sites import airports
-from benchmarks.protocol import STRATEGIES, journal_of, parser_for, print_table, spread
+from benchmarks.protocol import STRATEGIES, journal_of, parse_cases, print_table, spread
 
 CASES = {name: kept.CASES[name] for name in ("WebKB", "IST", "Heart4", "Berka", "eICU")}
 CASES["Airports"] = Case(
@@ -45,12 +45,7 @@ def row(journal: Journal, name: str, seeds: int) -> list[object]:
 
 
 def main() -> None:
-    parser = parser_for(__doc__)
-    parser.add_argument("cases", nargs="*", default=list(CASES), help=f"of {', '.join(CASES)}")
-    parser.add_argument("--seeds", type=int, default=5)
-    arguments = parser.parse_args()
-    if unknown := set(arguments.cases) - CASES.keys():
-        parser.error(f"unknown case {', '.join(sorted(unknown))}: choose from {', '.join(CASES)}")
+    arguments = parse_cases(__doc__, CASES)
     rows = [row(journal_of(arguments), name, arguments.seeds) for name in arguments.cases]
     header = ["", "Seeds", "`fedadam`", *(f"`{name}`" for name in STRATEGIES)]
     print_table("Test scores in percent, and each strategy's paired lead", header, rows)
