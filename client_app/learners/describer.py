@@ -10,6 +10,7 @@ from fedatlas.datasets.source import site_records
 from fedatlas.description.variables import Variables, examples_of
 from fedatlas.privacy.contributions import RIGHT_ANGLE, Contributions
 from fedatlas.privacy.fixed_point import MASKED_FIELD, as_limbs
+from fedatlas.privacy.policy import Policy
 from fedatlas.privacy.refusal import Refusal
 from fedatlas.protocol.messages import Arrays, FinalMetrics, Reply, RequestType
 from fedatlas.settings.dataset import DatasetSettings
@@ -29,15 +30,12 @@ class Describer(Learner):
         return {}
 
     def answer_round(self, turn: Turn) -> Reply:
-        context, policy = turn.context, turn.context.policy
+        context = turn.context
         if turn.request.header.type is not RequestType.TRAIN:
             raise Refusal("refused", "A description has no model to score.")
         cohort = len(context.masks.cohort.peers) if context.masks else 0
         if mechanism := context.mechanism:
-            needs_confirming = policy and self.settings.unit in EDGELESS_UNITS
-            confirmed = {*policy.own_columns, self._variables.schema.edges.amount} if policy else set()
-            hidden = {column.name for column in self._variables.columns} - confirmed if needs_confirming else set()
-            rows = self._contributions(frozenset(hidden))
+            rows = self._contributions(self._unconfirmed(context.policy))
             if cohort:
                 steps = np.append(mechanism.noised_share(rows, 1, cohort)[0], 1)
                 return Reply(arrays={MASKED_FIELD: context.masked(steps)})
@@ -46,6 +44,13 @@ class Describer(Learner):
         if not cohort:
             return Reply(arrays={"update": sums})
         return Reply(arrays={MASKED_FIELD: context.masked(np.append(as_limbs(sums, cohort), 1))})
+
+    def _unconfirmed(self, policy: Policy | None) -> frozenset[str]:
+        """The columns that the site has not confirmed as each unit's own. A log's amount is its own by definition."""
+        if policy is None or self.settings.unit not in EDGELESS_UNITS:
+            return frozenset()
+        confirmed = {*policy.own_columns, self._variables.schema.edges.amount}
+        return frozenset(column.name for column in self._variables.columns if column.name not in confirmed)
 
     def _exact_sums(self) -> np.ndarray:
         parts = [
