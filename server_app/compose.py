@@ -1,10 +1,12 @@
 """Hydra overrides in, checked settings out. Nothing here imports torch, so a mistake is answered at once."""
 
+import copy
 import json
 import re
 import shlex
 import threading
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any, cast
 
 from hydra import compose, initialize_config_dir
@@ -13,7 +15,7 @@ from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from fedatlas import package
@@ -80,13 +82,11 @@ def compose_settings(overrides: Sequence[str], literals: Mapping[str, Any] | Non
     for group in groups.keys() & REGISTRIES.keys():
         if groups[group] not in files_of(group):
             ConfigStore.instance().store(groups[group], {"name": groups[group]}, group=group, provider="fedatlas")
-    # The schema holds the defaults and refuses unknown keys, so Hydra may add any key.
-    given = [f"++{key}={value}" for key, value in values.items() if key != "tuned"]
-    if is_off(stated, "tuned"):
-        given.append(NOT_TUNED)
+    given = {key: _parse(f"{key}={text}").value() for key, text in values.items() if key != "tuned"}
+    untuned = [NOT_TUNED] if is_off(stated, "tuned") else []
 
     def composition() -> dict[str, Any]:
-        return _with_literals(_compose([*map("=".join, groups.items()), *given]), literals)
+        return _with_literals(_compose([*map("=".join, groups.items()), *untuned], given), literals)
 
     composed = composition()
     names_model = "name" in (composed.get("model") or {})
@@ -184,18 +184,30 @@ def _refuse_sweep(override: str) -> None:
         raise ConfigError(f"'{override}' lists several values: add --multirun to run each, or use [a,b] for a list.")
 
 
-def _compose(overrides: list[str]) -> dict[str, Any]:
+def _compose(choices: list[str], values: Mapping[str, Any]) -> dict[str, Any]:
     if folders := plugin_conf_folders():
         paths = (QuotedString(f"file://{folder}", Quote.single).with_quotes() for folder in folders)
-        overrides = [*overrides, f"hydra.searchpath=[{','.join(paths)}]"]
+        choices = [*choices, f"hydra.searchpath=[{','.join(paths)}]"]
+    stamp = sum(file.stat().st_mtime_ns for folder in (CONF, *folders) for file in folder.rglob("*.yaml"))
+    try:
+        config = copy.deepcopy(_merged_files(tuple(choices), stamp))
+        # The schema holds the defaults and refuses unknown keys, so any key may be added here.
+        for key, value in values.items():
+            OmegaConf.update(config, key, value, force_add=True)
+        return cast(dict[str, Any], OmegaConf.to_container(config, resolve=True))
+    except (HydraException, OmegaConfBaseException) as error:
+        raise ConfigError(f"Cannot compose the settings: {str(error).splitlines()[0]}") from None
+
+
+@lru_cache(maxsize=512)
+def _merged_files(choices: tuple[str, ...], stamp: int) -> DictConfig:
+    """Hydra takes a tenth of a second, and a sweep asks many times over. `stamp` changes if a file does."""
     with _hydra_lock:
         # The caller may be a Hydra app itself, and Hydra allows one search path at a time.
         callers = GlobalHydra.instance().hydra
         GlobalHydra.instance().clear()
         try:
             with initialize_config_dir(str(CONF), version_base="1.3"):
-                return cast(dict[str, Any], OmegaConf.to_container(compose("config", overrides), resolve=True))
-        except (HydraException, OmegaConfBaseException) as error:
-            raise ConfigError(f"Cannot compose the settings: {str(error).splitlines()[0]}") from None
+                return compose("config", list(choices))
         finally:
             GlobalHydra.instance().hydra = callers
