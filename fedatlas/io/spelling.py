@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 
 TRUE_WORDS = frozenset({"true", "t", "yes", "y", "1", "ja", "wahr", "oui", "vrai", "sí", "是"})
 FALSE_WORDS = frozenset({"false", "f", "no", "n", "0", "nein", "falsch", "non", "faux", "否"})
@@ -42,6 +43,7 @@ def names_an_amount(name: str) -> bool:
     return bool(AMOUNT_WORDS & set(words(name)))
 
 
+@lru_cache(maxsize=4096)
 def loosely(name: str) -> str:
     """A column name without its spaces, underscores and hyphens."""
     return re.sub(r"[ _-]", "", fold(name))

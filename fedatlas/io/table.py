@@ -168,7 +168,8 @@ class RawTable:
 def find_name(name: str, names: Sequence[str]) -> str | None:
     """The exact name, or else the only one that differs from it just in case, spaces or underscores."""
     for spell in (str, fold, loosely, _as_numbered):
-        found = [other for other in names if spell(other) == spell(name)]
+        wanted = spell(name)
+        found = [other for other in names if spell(other) == wanted]
         if len(found) == 1:
             return found[0]
     return None

@@ -1,7 +1,9 @@
 """Versioned YAML files that people edit by hand."""
 
+import copy
 import json
 import re
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -50,12 +52,18 @@ def _is_null(node: yaml.Node) -> bool:
     return isinstance(node, yaml.ScalarNode) and not node.style and node.value in ("", "~", "null")
 
 
+@lru_cache(maxsize=8)
+def _parsed(content: bytes) -> Any:
+    """All sites of a simulation have the same schema, and each reads it several times."""
+    return yaml.load(content, _TextLoader)
+
+
 def read_yaml(path: Path) -> dict[str, Any]:
     """The keys of a YAML file. Every scalar stays text."""
     try:
         if path.stat().st_size > _MAX_BYTES:
             raise DataError(f"{path} is over {_MAX_BYTES // 2**20} MB, too large for a settings file.")
-        values = yaml.load(path.read_bytes(), _TextLoader)
+        values = copy.deepcopy(_parsed(path.read_bytes()))
     except OSError as error:
         raise DataError(f"Cannot read {path}: {error.strerror}.") from None
     except yaml.MarkedYAMLError as error:

@@ -156,7 +156,7 @@ def vector_size(cells: Cells) -> int | None:
 def units_in(cells: Cells, name: str) -> list[str]:
     """Currency codes, or one unit that all numbers have. A lone letter may be a scale or an id's, as in 5k and A12."""
     some = filled(cells, _SAMPLE)
-    parts = pc.extract_regex(some, _WITH_UNIT)
+    parts = _parts(some, _WITH_UNIT)
     before, number, after = (pc.struct_field(parts, key).fill_null("") for key in ("before", "number", "after"))
     marked = blank(before) != blank(after)
     if not marked.any() or (~blank(number) | matches(some, r"\p{Sc}")).mean() < 0.5:
@@ -177,8 +177,14 @@ def units_in(cells: Cells, name: str) -> list[str]:
 def units_of(cells: Cells) -> Cells:
     """The letters or the currency mark beside each number."""
     mark = rf"[A-Z]{{0,3}}\p{{Sc}}|{_LETTERS}"
-    parts = pc.extract_regex(cells, rf"^[-+(<>=≤≥]* *(?P<before>{mark})?[-+(\d.,' )]+(?P<after>{mark})?[)-]*$")
+    parts = _parts(cells, rf"^[-+(<>=≤≥]* *(?P<before>{mark})?[-+(\d.,' )]+(?P<after>{mark})?[)-]*$")
     return pc.binary_join_element_wise(*(pc.struct_field(parts, key) for key in ("before", "after")), "").fill_null("")
+
+
+def _parts(cells: Cells, pattern: str) -> Cells:
+    """Arrow takes a tenth of a second to compile repeats of any letter, and most columns have only ASCII ones."""
+    is_ascii = pc.all(pc.string_is_ascii(cells), min_count=0).as_py()
+    return pc.extract_regex(cells, pattern.replace(r"\pL", "[A-Za-z]") if is_ascii else pattern)
 
 
 def without_units(cells: Cells, units: Sequence[str]) -> Cells:
