@@ -15,7 +15,11 @@ from fedatlas.io.faults import Fault
 from fedatlas.io.numbers import COMMA, MARKS
 from fedatlas.io.table import find_name, number_repeats
 from fedatlas.io.text import open_text
+from fedatlas.schema.definition import NODE_TYPE, RELATION
+from fedatlas.schema.mapping import TURNED
 from fedatlas.schema.parser import TableParser
+
+_IN_NO_FILE = (NODE_TYPE, RELATION, TURNED)
 
 
 def pins(parser: TableParser) -> dict[str, Any]:
@@ -105,7 +109,7 @@ def _undecided(parser: TableParser, column: str, way: str, cells: Cells) -> np.n
 
 def _earlier_header(parser: TableParser, encoding: str) -> Iterator[Fault]:
     """The widest row that names the keys is the header, so a row of data could take its place."""
-    table, keys = parser.table, list(filter(None, parser.mapping.reserved))
+    table, keys = parser.table, [key for key in parser.mapping.reserved if key and key not in _IN_NO_FILE]
     separators = dict.fromkeys((parser.mapping.separator, None))
     for header in (row for one in separators for row in possible_headers(table.path, encoding, one)):
         names = number_repeats(header.names)

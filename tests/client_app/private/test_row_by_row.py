@@ -116,6 +116,16 @@ def test_a_row_of_data_cannot_become_the_header(tmp_path):
         load_records(folder, *read_folder(folder), row_by_row=True)
 
 
+def test_a_row_cannot_become_the_header_of_the_edges(tmp_path):
+    edges = tmp_path / "edges.csv"
+    edges.write_text("payer,payee,fraud\na,b,0\nb,c,1\n")
+    options = ["--edges", str(edges), "--source", "payer", "--target", "payee", "--label", "fraud"]
+    assert main(["init", *options, "--out", str(tmp_path / "site")]) == 0
+    edges.write_text("payer,payee,fraud\na,b,0\npayee,payer,fraud,x\nb,c,1,\n")
+    with pytest.raises(DataError, match="Both this line and line 3 could be the header"):
+        load_records(tmp_path / "site", *read_folder(tmp_path / "site"), row_by_row=True)
+
+
 def test_a_row_cannot_become_the_header_under_a_pinned_separator(tmp_path):
     lines = ["a;1;5;;", "id,fraud,balance,opened,town", "b,1,,2024-01-02,"]
     folder = site(tmp_path, lines, "separator: ','", header=HEADER.replace(",", ";"))
