@@ -156,6 +156,8 @@ class LinkFormat(CellFormat):
     clock_digits: Annotated[int, Field(ge=4, le=6, multiple_of=2)] | None = omissible(None)
     #: What becomes of a row that could be data or totals.
     totals: Literal["skip", "keep"] | None = omissible(None)
+    #: For events: which of a row's copies counts, or `keep` for all. By default a copy must agree, and counts once.
+    repeats: Literal["first", "last", "keep"] | None = omissible(None)
     #: Whether ids and dates that look damaged are meant as they are.
     as_written: bool | None = omissible(None)
 

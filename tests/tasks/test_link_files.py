@@ -13,14 +13,12 @@ import fedatlas
 from fedatlas.cli import main
 from fedatlas.data.graph import Place
 from fedatlas.datasets import sources
-from fedatlas.datasets.links import events, interactions, triples
 from fedatlas.datasets.links.link_file import read_link_file
 from fedatlas.errors import DataError
 from fedatlas.schema.plain import Wanted, read_plain
 from fedatlas.settings.task_datasets import InteractionsSettings, LinkFormat
 from tests.task_support import facts, messages, run, tastes, write_rows
 
-WANTED = {"events": events.COLUMNS, "interactions": interactions.COLUMNS, "triples": triples.COLUMNS}
 _rng = np.random.default_rng(0)
 NUMBERED_FACTS = _rng.integers(0, (30, 3, 30), (150, 3)).tolist()
 
@@ -33,14 +31,15 @@ def lines(rows, separator=","):
 def read(tmp_path):
     def read(kind, text, **stated):
         (tmp_path / "a.txt").write_text(text)
-        return read_link_file(tmp_path / "a.txt", WANTED[kind], LinkFormat(**stated), needs_time=kind == "events")
+        return read_link_file(tmp_path / "a.txt", kind, LinkFormat(**stated), is_new=False)
 
     return read
 
 
 def rows_of(file):
     order = np.argsort(file.times, kind="stable") if file.times is not None else slice(None)
-    return [" ".join(row) for row in zip(*(ids[order] for ids in file.ids.values()), strict=True)]
+    links = file.links[order]
+    return [" ".join(filter(None, row)) for row in zip(links.heads, links.relations, links.tails, strict=True)]
 
 
 @pytest.mark.parametrize(
@@ -122,17 +121,17 @@ def test_literals_of_n_triples_are_skipped_and_counted(read):
         "triples", '# rdf\n<a> <p> _:b1 .\n<a> <name> "x, \\"y\\" ."@en .\n_:b1 <p> <c> <graph> .\n<c> <n> "1"^^<i>.\n'
     )
     assert rows_of(file) == ["<a> <p> _:b1", "_:b1 <p> <c>"]
-    assert re.search("line 3.*literal and no node in 2 facts", file.reading.warnings[0])
+    assert re.search("line 3.*literal and no node in 2 facts", file.warnings[0])
 
 
 def test_damaged_ids_and_an_unread_time_get_warnings(read):
-    said = " ".join(read("events", "source,target,time\n1,2.0,1\n2,1.0,2\n").reading.warnings)
+    said = " ".join(read("events", "source,target,time\n1,2.0,1\n2,1.0,2\n").warnings)
     assert "'2.0' looks like '2'" in said
     with pytest.raises(DataError, match=r"rounded the id: '1.23E\+11'.*dataset.as_written"):
         read("events", "source,target,time\n1,2,1\n1.23E+11,1,3\n")
     assert rows_of(read("events", "source,target,time\n1.23E+11,1,3\n", as_written=True)) == ["1.23E+11 1"]
     file = read("interactions", "customer_id,product_id,order_date\n1,1.0,2024-01-01\n")
-    (warning,) = file.reading.warnings
+    (warning,) = file.warnings
     assert file.times is None and "'dataset.columns=[customer_id,product_id,order_date]'" in warning
 
 
@@ -146,8 +145,34 @@ def test_damaged_ids_and_an_unread_time_get_warnings(read):
     ],
 )
 def test_lists_and_other_spellings_of_a_name_get_warnings(read, kind, text, warning):
-    (said,) = read(kind, text).reading.warnings
+    (said,) = read(kind, text).warnings
     assert warning in said
+
+
+EVENTS = [(f"a{step % 7}", f"b{step % 5}", 1_700_000_000 + step) for step in range(60)]
+
+
+def test_events_of_two_exports_that_overlap_count_once(read):
+    text = lines([("source", "target", "time"), *EVENTS[:40], *EVENTS[20:]])
+    file = read("events", text)
+    assert rows_of(file) == [f"{source} {target}" for source, target, _ in EVENTS]
+    assert "Passed over as 20 repeated rows" in " ".join(file.notes)
+    assert len(read("events", text, repeats="keep").links) == 80
+    assert len(read("events", lines([*EVENTS, EVENTS[3]])).links) == 61
+
+
+def test_an_event_s_copy_is_known_by_its_id(read):
+    text = "event_id,source,target,time,size\ne1,a,b,1,5\ne2,a,b,1,5\ne1,a,b,1,5\n"
+    assert rows_of(read("events", text)) == ["a b", "a b"]
+    with pytest.raises(DataError, match=r"'e1' comes again, with another 'size'.*give dataset.repeats=last"):
+        read("events", text + "e1,a,b,1,6\n")
+
+
+def test_many_scattered_copies_of_events_are_asked_about(read):
+    text = lines(row for step, event in enumerate(EVENTS) for row in [event] * (1 + (step % 4 == 0)))
+    with pytest.raises(DataError, match=r"once, give dataset.repeats=first\. .* give dataset.repeats=keep"):
+        read("events", text)
+    assert len(read("events", text, repeats="first").links) == 60
 
 
 def test_a_word_far_down_a_list_is_no_header(tmp_path):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fedatlas.data.link_graph import Kind
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.io.cells import blank
 from fedatlas.io.faults import listed, quoted
@@ -16,6 +17,21 @@ from fedatlas.schema.plain import Wanted, header_of
 from fedatlas.schema.shapes.times import CLOCKS, time_part
 
 TIME = Wanted("time", ("timestamp", "datetime", "date", "ts", "createdat", "eventtime"), needed=False)
+ITEM = Wanted("item", ("movie", "product", "film", "book", "track", "song", "video", "article", "sku", "iid"))
+#: The columns of each kind of link file, in their usual order.
+COLUMNS: dict[Kind, tuple[Wanted, ...]] = {
+    "triples": (
+        Wanted("head", ("subject", "source", "from", "src")),
+        Wanted("relation", ("predicate", "metaedge", "rel", "edgetype", "relationship", "type")),
+        Wanted("tail", ("object", "target", "to", "dst")),
+    ),
+    "interactions": (Wanted("user", ("customer", "member", "visitor", "account", "uid")), ITEM, TIME),
+    "events": (
+        Wanted("source", ("src", "from", "sender", "sourcenode", "head")),
+        Wanted("target", ("dst", "to", "receiver", "recipient", "destination", "targetnode", "tail")),
+        TIME,
+    ),
+}
 #: Stands between the two columns of a time.
 AND = "+"
 #: In a column with no name, numbers this large are Unix times, and not ratings or amounts.

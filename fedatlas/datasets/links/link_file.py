@@ -1,10 +1,11 @@
-"""One file of links, read with the parser and the checks of tables."""
+"""A file of links, read as an edge table whose mapping comes from the settings, its pins and its header."""
 
 import re
 import shlex
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -12,27 +13,32 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fedatlas.data.link_graph import Kind, Triples
 from fedatlas.datasets.keys import bare_ids, note_rounded_ids
 from fedatlas.datasets.links import columns as choosing
-from fedatlas.datasets.links.columns import AND, TIME, Names, flat, setting
+from fedatlas.datasets.links.columns import AND, COLUMNS, TIME, Names, flat, setting
 from fedatlas.datasets.links.doubts import doubt_about, has_words_over_figures
+from fedatlas.datasets.links.files import link_files, pinned_format
+from fedatlas.datasets.origin import stamps
 from fedatlas.datasets.splits import show_time
 from fedatlas.errors import DataError
 from fedatlas.io.cells import as_numpy, blank, matches, rewrite_non_ascii
 from fedatlas.io.faults import Fault, counted, listed, quoted, raise_errors
 from fedatlas.io.numbers import MARKS
-from fedatlas.io.reading import Header, first_rows, read_table
+from fedatlas.io.reading import Header, ReadOptions, first_rows, read_table
 from fedatlas.io.table import RawTable, number_repeats
-from fedatlas.schema.mapping import FileMapping
+from fedatlas.schema.mapping import EdgeMapping
+from fedatlas.schema.options import InitOptions
 from fedatlas.schema.parser import TableParser
 from fedatlas.schema.pins import read_off_the_file
 from fedatlas.schema.plain import Wanted, header_of
-from fedatlas.schema.shapes import reshaped
+from fedatlas.schema.shapes import Hints, reshaped
 from fedatlas.schema.shapes.cells import clock_digits
+from fedatlas.schema.shapes.repeats import Repeats
 from fedatlas.schema.shapes.times import day_of, stated_parts
+from fedatlas.settings.formats import CellFormat
 from fedatlas.settings.task_datasets import LinkFormat
 
-_OF_A_MAPPING = {"separator", "sheet", "encoding", "decimal", "date_order", "last_year", "totals"}
 _TIME_REMEDY = (
     "Write it like 2024-01-31 14:05:00, or as a number. If it is misread, give dataset.date_order, dataset.last_year, "
     "dataset.decimal or dataset.time_type. If an odd date is meant, give dataset.as_written=true."
@@ -42,92 +48,90 @@ _LIST_OF_IDS = r"^[\[{].*,.*[\]}]$|^\pL?\d+([ ,]+\pL?\d+)+$|^\S+([;|] ?\S+)+$"
 _SHARE_OF_LISTS = 0.05
 
 
-@dataclass(frozen=True)
-class Reading:
-    """What was made of a file."""
-
-    #: With the order of day and month or the decimal mark that was found, for the files that a model scores later.
-    pinned: LinkFormat
+@dataclass(frozen=True, eq=False)
+class LinkFile:
+    #: By name. Only a knowledge graph has relations; the others have the one relation ''.
+    links: Triples
+    #: Only their order matters.
+    times: np.ndarray | None
+    #: What was stated, with the date order or decimal mark that was found, for the files that a model scores later.
+    kept_format: LinkFormat
+    #: All that was stated or found. Under it, each row is read as it was here, whatever the others hold.
+    whole_format: LinkFormat
     #: Which columns were taken, and what is in them.
     notes: tuple[str, ...]
     #: These quote the data.
     warnings: tuple[str, ...]
+    #: If a folder has a file for each split: the split of each link.
+    parts: np.ndarray | None = None
 
 
-@dataclass(frozen=True, eq=False)
-class LinkFile:
-    #: By role.
-    ids: dict[str, np.ndarray]
-    #: Only their order matters.
-    times: np.ndarray | None
-    reading: Reading
-    #: All that was stated or found. Under it, each row is read as it was here, whatever the others hold.
-    whole_format: LinkFormat
+def read_links(path: Path, kind: Kind, stated: LinkFormat, is_new: bool = False, row_by_row: bool = False) -> LinkFile:
+    """Read a file or a folder. The last one read is kept, since every site of a rehearsal asks for it."""
+    files = {part: file for part, file in enumerate(link_files(path, kind)) if file}
+    parts = tuple((part, file, pinned_format(file).over(stated)) for part, file in files.items())
+    return _read_parts(parts, kind, is_new, row_by_row, stamps(*files.values()))
 
 
-class _LinkMapping(FileMapping):
-    #: The columns by which the header is told from any title above it.
-    keys: tuple[str, ...] = ()
-
-    @property
-    def reserved(self) -> tuple[str | None, ...]:
-        return self.keys
-
-
-def read_link_file(
-    path: Path,
-    wanted: Sequence[Wanted],
-    stated: LinkFormat,
-    *,
-    needs_time: bool = False,
-    is_new: bool = False,
-    row_by_row: bool = False,
+@lru_cache(maxsize=1)
+def _read_parts(
+    parts: tuple[tuple[int, Path, LinkFormat], ...], kind: Kind, is_new: bool, row_by_row: bool, _stamps: object
 ) -> LinkFile:
+    files = [read_link_file(file, kind, stated, is_new or part > 0, row_by_row) for part, file, stated in parts]
+    if len(files) == 1:
+        return files[0]
+    return replace(
+        files[0],
+        links=Triples(*np.hstack([(file.links.heads, file.links.relations, file.links.tails) for file in files])),
+        notes=tuple(note for file in files for note in file.notes),
+        warnings=tuple(warning for file in files for warning in file.warnings),
+        parts=np.repeat([part for part, *_ in parts], [len(file.links) for file in files]),
+    )
+
+
+def read_link_file(path: Path, kind: Kind, stated: LinkFormat, is_new: bool, row_by_row: bool = False) -> LinkFile:
     """A file that `is_new` to a trained model may be too small to look plausible, so a doubt is only a warning.
 
     With `row_by_row`, it is an error if anything but the header and `stated` has decided how a row is read.
     """
-    parser, names, skips_first = _open(path, wanted, stated, row_by_row)
-    if not (stated.columns or parser.mapping.header) and (doubt := doubt_about(parser.table, wanted)):
+    parser, names, skips_first = _open(path, COLUMNS[kind], stated, row_by_row)
+    if not (stated.columns or parser.mapping.header) and (doubt := doubt_about(parser.table, COLUMNS[kind])):
         if not is_new or doubt.startswith("cannot tell"):
             raise DataError(f"{path}: {doubt}")
         parser.note(f"It is read as the training file was, but {doubt.partition('. ')[0]}.", "")
-    if TIME in wanted and not stated.columns:
-        names |= _unstated_time(parser, flat(names), needs_time)
-    if needs_time and "time" not in names:
-        raise DataError(f"{path} has no column of times. Name it: {setting(*flat(names), 'TIME')}.")
     ids = {role: some[0] for role, some in names.items() if role != "time"}
+    if kind != "triples" and not stated.columns:
+        names |= _unstated_time(parser, flat(names), kind == "events")
+    if kind == "events" and "time" not in names:
+        raise DataError(f"{path} has no column of times. Name it: {setting(*flat(names), 'TIME')}.")
+    digits = _undo_shapes(parser, names["time"], stated, kind) if "time" in names else None
     _check_ids(parser, ids)
-    times, span, found = _times(parser, names["time"], stated) if "time" in names else (None, "", {})
+    times, span, found = _times(parser, names["time"][0], stated) if "time" in names else (None, "", {})
     raise_errors(replace(fault, remedy=_with_settings(fault.remedy)) for fault in parser.faults)
-    table, ways = parser.table, {key: found[key] for key in found.keys() & {"date_order", "decimal"}}
-    found |= {
-        "columns": tuple(AND.join(some) for some in names.values()),
-        "header": parser.mapping.header or skips_first,
-    }
-    whole = stated.model_copy(update=found | {key: getattr(table, key) for key in ("separator", "sheet", "encoding")})
+    table, kept = parser.table, stated.model_copy(update={key: found[key] for key in found.keys() - {"time_type"}})
+    found |= {key: getattr(table, key) for key in ("separator", "sheet", "encoding")} | {"clock_digits": digits}
+    found |= {"columns": tuple(map(AND.join, names.values())), "header": parser.mapping.header or skips_first}
+    whole = stated.model_copy(update=found)
     if row_by_row:
-        raise_errors(list(_unpinned(parser, wanted, names, stated, whole)))
-    texts = {role: as_numpy(parser.table.columns[name]) for role, name in ids.items()}
-    notes = (_summary(parser, names, span), *parser.table.notes)
-    return LinkFile(texts, times, Reading(stated.model_copy(update=ways), notes, tuple(map(str, parser.faults))), whole)
+        raise_errors(list(_unpinned(parser, kind, names, stated, whole)))
+    heads, *relations, tails = (as_numpy(table.columns[name]) for name in ids.values())
+    links = Triples(heads, relations[0] if relations else np.full(len(table), "", object), tails)
+    notes = (_summary(parser, names, span), *table.notes)
+    return LinkFile(links, times, kept, whole, notes, tuple(map(str, parser.faults)))
 
 
 def _with_settings(remedy: str) -> str:
     """A link file has no `init`, so a run's settings stand for its flags."""
     remedy = re.sub(r"`fedatlas init` --as-written .*", "dataset.as_written=true.", remedy)
-    return remedy.replace("--totals ", "dataset.totals=")
+    return re.sub(r"--(totals|repeats) ", r"dataset.\1=", remedy.replace("run `fedatlas init` with", "give"))
 
 
-def _unpinned(
-    parser: TableParser, wanted: Sequence[Wanted], names: Names, stated: LinkFormat, whole: LinkFormat
-) -> Iterator[Fault]:
+def _unpinned(parser: TableParser, kind: Kind, names: Names, stated: LinkFormat, whole: LinkFormat) -> Iterator[Fault]:
     table, time = parser.table, names.get("time", ())
-    kind = "triples" if "relation" in names else "interactions" if "user" in names else "events"
     remedy = f"Privacy needs that pinned: fedatlas check {shlex.quote(str(table.path))} --kind {kind} --pin"
     keys = ["clock_digits"] if parser.mapping.header else ["header", "columns", "separator", "sheet", "clock_digits"]
     is_numbered = bool(stated.columns) and all(name.isdecimal() for name in stated.columns)
-    is_time_guessed = TIME in wanted and not stated.columns and list(time) != TIME.among(list(table.columns))
+    is_time_guessed = kind != "triples" and not stated.columns and list(time) != TIME.among(list(table.columns))
     if parser.mapping.header and (is_numbered or is_time_guessed):
         keys.append("columns")
     if whole.time_type == "date" and not stated.time_type and not _is_ordered_as_numbers(parser, time):
@@ -151,10 +155,8 @@ def _open(
     path: Path, wanted: Sequence[Wanted], stated: LinkFormat, row_by_row: bool
 ) -> tuple[TableParser, Names, bool]:
     """Also whether a first row of unusual names was passed over."""
-    mapping = _LinkMapping.checked(
-        {"file": str(path), "pinned": True, **stated.model_dump(include=_OF_A_MAPPING)}, "dataset"
-    )
-    rows = [] if stated.header is False else first_rows(path, mapping)
+    options = ReadOptions(**stated.model_dump(include={"separator", "sheet", "encoding", "totals"}))
+    rows = [] if stated.header is False else first_rows(path, options)
     if stated.columns:
         names = choosing.stated_names(stated.columns, wanted, rows)
         has_header = not all(name.isdecimal() for name in flat(names))
@@ -169,14 +171,17 @@ def _open(
             found = number_repeats(max(rows, key=lambda row: len(row.names)).names) if rows else []
             order = setting(*(one.name.upper() for one in wanted))
             raise DataError(f"{path}: cannot tell which of the columns {listed(found)} is which. Name them: {order}.")
-    mapping = mapping.model_copy(update={"header": has_header, "keys": tuple(flat(names))})
-    table = read_table(path, flat(names), mapping, row_by_row=row_by_row, may_spill=True)
+    options = options.model_copy(update={"header": has_header})
+    table = read_table(path, flat(names), options, row_by_row=row_by_row, may_spill=True)
     if skips_first := bool(stated.columns) and not has_header and _first_is_header(table, stated, rows):
         table = table.without(np.arange(len(table)) == 0, "the header")
     if not len(table):
         raise DataError(f"{path} has no rows. Export it again.")
     names = {role: tuple(map(table.require, some)) for role, some in names.items()}
-    mapping = mapping.model_copy(update={"as_written": tuple(table.columns) if stated.as_written else ()})
+    source, *_, target = (some for role, some in names.items() if role != "time")
+    entries = options.model_dump() | stated.model_dump(include=set(CellFormat.model_fields))
+    meant = tuple(table.columns) if stated.as_written else ()
+    mapping = EdgeMapping(source=source, target=target, pinned=True, as_written=meant, **entries)
     return TableParser(table, mapping), names, skips_first
 
 
@@ -231,19 +236,32 @@ def _note_twins(parser: TableParser, names: list[str]) -> None:
             parser.faults += table.fault(name, places >= 0, problem, remedy, is_error=False)
 
 
-def _times(parser: TableParser, names: tuple[str, ...], stated: LinkFormat) -> tuple[np.ndarray, str, dict[str, Any]]:
-    """The times, their span in words, and the format that they needed."""
+def _undo_shapes(parser: TableParser, time: tuple[str, ...], stated: LinkFormat, kind: Kind) -> int | None:
+    """Make the time one plain column, and drop the copies of events. Return the digits of a clock that ran on."""
 
-    def take_apart(**shapes: Any) -> None:
+    def undo(**shapes: Any) -> None:
         parser.table = reshaped(parser.table, parser.mapping.model_copy(update=shapes))
 
-    take_apart(unquote=names)
-    if names[1:]:
-        parts = stated_parts(parser, names)
-        take_apart(time_parts={day_of(parts): parts})
-    name, before = parser.table.require(names[0]), len(parser.faults)
+    undo(unquote=time)
+    if time[1:]:
+        parts = stated_parts(parser, time)
+        undo(time_parts={day_of(parts): parts})
+    name, before = parser.table.require(time[0]), len(parser.table.warnings)
     digits = None if stated.time_type == "number" else stated.clock_digits or clock_digits(parser.table.stored[name])
-    take_apart(clock_digits={name: digits} if digits else {})
+    undo(clock_digits={name: digits} if digits else {})
+    if kind == "events":  # a pair or a fact counts once anyway
+        timed = TableParser(parser.table, parser.mapping.model_copy(update={"time": name}))
+        try:
+            undo(time=name, **Repeats().find(timed, Hints(InitOptions(edge_time=(name,), repeats=stated.repeats))))
+        except DataError as error:
+            raise DataError(_with_settings(str(error))) from None
+        parser.faults += parser.table.warnings[before:]
+    return digits
+
+
+def _times(parser: TableParser, column: str, stated: LinkFormat) -> tuple[np.ndarray, str, dict[str, Any]]:
+    """The times, their span in words, and the format that they needed."""
+    name, before = parser.table.require(column), len(parser.faults)
     times = parser.times(name, kind := stated.time_type or parser.guess_time_type(name))
     faults = parser.faults[before:] or parser.table.fault(name, np.isnan(times), "The time is blank.", "")
     # Only the order of links matters, so the zone that an abbreviation stands for does not.
@@ -253,11 +271,7 @@ def _times(parser: TableParser, names: tuple[str, ...], stated: LinkFormat) -> t
     ways = {"decimal" if way in MARKS else "date_order": way for way, _ in parser.ways.values()}
     times = np.nan_to_num(times)
     span = " to ".join(show_time(end, kind == "date") for end in (times.min(), times.max()))
-    return (
-        times,
-        ", ".join(filter(None, [span, ways.get("date_order")])),
-        {"time_type": kind, "clock_digits": digits, **ways},
-    )
+    return times, ", ".join(filter(None, [span, ways.get("date_order")])), {"time_type": kind, **ways}
 
 
 def _summary(parser: TableParser, names: Names, span: str) -> str:

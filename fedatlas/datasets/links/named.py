@@ -1,10 +1,8 @@
 """Links by the names in their files, and how those names become a site's node numbers."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
-from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,8 +10,8 @@ import pyarrow.compute as pc
 
 from fedatlas.data.graph import SiteData
 from fedatlas.data.link_graph import NUM_FEATURES, Kind, Links, LinkSplit, Terms, Triples
-from fedatlas.datasets.links.link_file import Reading
-from fedatlas.datasets.origin import Origin, visible_files
+from fedatlas.datasets.links.link_file import LinkFile
+from fedatlas.datasets.origin import Origin
 from fedatlas.datasets.splits import names_hash
 from fedatlas.errors import DataError
 from fedatlas.io.cells import as_numpy
@@ -21,66 +19,10 @@ from fedatlas.io.faults import counted, listed
 from fedatlas.settings.dataset import DataSpec
 from fedatlas.settings.task_datasets import LinksSettings
 
-_COMPANIONS = ("catalogue", "catalog", "vocabulary", "synonyms", "names", "readme", "ledger")
-_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".gz", ".parquet", ".dat", ".data")
-#: These count only where there is none of the others, since notes and a site's own files have such endings too.
-_RARER_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods", ".jsonl", ".ndjson", ".nt", ".nq")
-
 
 class Names(NamedTuple):
     terms: Sequence[str] = ()
     relations: Sequence[str] = ()
-
-
-class Named(Triples):
-    """By name. Only a knowledge graph has relations; the others have the one relation ''."""
-
-    @classmethod
-    def untyped(cls, heads: np.ndarray, tails: np.ndarray) -> Self:
-        return cls(heads, np.full(len(heads), "", object), tails)
-
-
-def data_file(path: Path, stems: Sequence[str]) -> Path:
-    """A folder stands for its file with one of these names, or else for its only table."""
-    if _is_table(path):
-        return path
-    if found := file_named(path, *stems):
-        return found
-    files = [file for file in _tables_in(path) if _stem(file) not in _COMPANIONS]
-    usual, rarer = ([one for one in files if one.suffix.lower() in ends] for ends in (_TABLE_SUFFIXES, _RARER_SUFFIXES))
-    tables = usual or rarer
-    if len(tables) != 1:
-        held = f"the tables {listed(file.name for file in tables)}" if tables else "no table"
-        raise DataError(f"{path} has {held}. Name the file itself, or call it {stems[0]}.csv.")
-    return tables[0]
-
-
-def file_named(path: Path, *stems: str) -> Path | None:
-    """In the folder `path`, or beside the file `path`, with any ending."""
-    files = _tables_in(path.parent if _is_table(path) else path)
-    for stem in stems:
-        if len(found := [file for file in files if _stem(file) == stem]) > 1:
-            raise DataError(f"{found[0]} and {found[1].name} both claim to be the {stem}. Remove one.")
-        if found:
-            return found[0]
-    return None
-
-
-def _is_table(path: Path) -> bool:
-    """A file, or a folder of Parquet parts."""
-    if not path.is_dir():
-        return True
-    names = [entry.name for entry in path.iterdir() if not entry.name.startswith((".", "_"))]
-    is_part = (re.fullmatch(r"[^=]+=[^=]*|(part|data)?[-_.]?\d.*\.parquet", name) for name in names)
-    return bool(names) and (path.suffix == ".parquet" or all(is_part))
-
-
-def _tables_in(folder: Path) -> list[Path]:
-    return visible_files(folder) + [entry for entry in sorted(folder.glob("*.parquet")) if entry.is_dir()]
-
-
-def _stem(file: Path) -> str:
-    return file.name.partition(".")[0].lower()
 
 
 def distinct(*columns: np.ndarray) -> list[str]:
@@ -94,13 +36,13 @@ def positions(texts: np.ndarray | Sequence[str], among: Sequence[str]) -> np.nda
     return as_numpy(found.fill_null(-1)).astype(np.int64)
 
 
-def dealt_here(origin: Origin, named: Named, what: str) -> np.ndarray:
+def dealt_here(origin: Origin, named: Triples, what: str) -> np.ndarray:
     """In a rehearsal that deals out the heads: whether each link's head went to this site."""
     heads = sorted(distinct(named.heads))
     return origin.owners(len(heads), what)[positions(named.heads, heads)] == origin.part
 
 
-def terms_of(kind: Kind, named: Named, agreed: Names, own: Names | None = None) -> Terms:
+def terms_of(kind: Kind, named: Triples, agreed: Names, own: Names | None = None) -> Terms:
     """Whatever is not agreed is the site's own, unless `own` says what a trained model has rows for."""
     if kind == "events":
         return Terms(kind, tuple(distinct(np.column_stack([named.heads, named.tails]).ravel())))
@@ -121,7 +63,7 @@ def terms_of(kind: Kind, named: Named, agreed: Names, own: Names | None = None) 
     )
 
 
-def numbered(terms: Terms, named: Named) -> Links:
+def numbered(terms: Terms, named: Triples) -> Links:
     """Links with a name that the site lacks are left out. A user and an item may have the same name."""
     first = terms.first_user or 0
     heads = positions(named.heads, terms.names[first:])
@@ -150,16 +92,11 @@ def refuse_unshared(name: str, terms: Terms, links: Links) -> None:
 
 
 def site_data(
-    name: str,
-    settings: LinksSettings,
-    splits: Sequence[LinkSplit],
-    reading: Reading,
-    notes: Sequence[str],
-    **preprocessor: Any,
+    name: str, settings: LinksSettings, splits: Sequence[LinkSplit], file: LinkFile, *notes: str, **preprocessor: Any
 ) -> SiteData:
     train, val, test = (replace(split, most_queries=settings.scored_queries) for split in splits)
     terms = test.graph.terms
-    asked, said = terms.asked(test.links), list(reading.notes)
+    asked, said = terms.asked(test.links), list(file.notes)
     if (queries := len(np.unique(asked.heads * terms.num_relations + asked.relations))) > test.most_queries:
         sample = f"{test.most_queries:,} of the {queries:,} test queries"
         said.append(f"The scores are of a random {sample}. To rank more, raise dataset.scored_queries.")
@@ -171,34 +108,25 @@ def site_data(
         level="link",
         vocabulary=terms.agreed,
     )
-    preprocessing = {"kind": terms.kind, "terms": asdict(terms), **reading.pinned.model_dump(), **preprocessor}
-    warnings = list(reading.warnings)
+    preprocessing = {"kind": terms.kind, "terms": asdict(terms), **file.kept_format.model_dump(), **preprocessor}
+    warnings = list(file.warnings)
     if empty := [part for part, split in (("validate", val), ("test", test)) if not len(split)]:
         warnings.append(f"No link is left to {' or to '.join(empty)} with: there are too few for each node.")
-    return SiteData(
-        name,
-        spec,
-        train,
-        val,
-        test,
-        preprocessing,
-        (*notes, *warnings),
-        terms.own,
-        site_notes=tuple(said),
-        site_warnings=tuple(warnings),
-    )
+    data = SiteData(name, spec, train, val, test, preprocessing, (*notes, *warnings), terms.own)
+    return replace(data, site_notes=tuple(said), site_warnings=tuple(warnings))
 
 
-def with_totals(reading: Reading, rows: int, named: Named, kind: Kind) -> Reading:
-    """`named` are the links that `rows` came to."""
-    parts = [counted(len(distinct(named.heads, named.tails)), "term" if kind == "triples" else "node")]
+def with_links(file: LinkFile, named: Triples, kind: Kind) -> LinkFile:
+    """The file with the links that its rows came to, and a note that counts them."""
     if kind == "interactions":
         parts = [counted(len(distinct(named.heads)), "user"), counted(len(distinct(named.tails)), "item")]
+    else:
+        parts = [counted(len(distinct(named.heads, named.tails)), "term" if kind == "triples" else "node")]
     if kind == "triples":
         parts.append(counted(len(distinct(named.relations)), "relation"))
     links = counted(len(named), {"triples": "fact", "interactions": "pair", "events": "event"}[kind])
-    repeats = f" The other {rows - len(named):,} of the rows repeat one." if rows > len(named) else ""
-    return replace(reading, notes=(*reading.notes, f"Found {', '.join(parts)} and {links}.{repeats}"))
+    repeats = f" The other {count:,} of the rows repeat one." if (count := len(file.links) - len(named)) else ""
+    return replace(file, links=named, notes=(*file.notes, f"Found {', '.join(parts)} and {links}.{repeats}"))
 
 
 def saved_terms(preprocessing: Mapping[str, Any]) -> Terms:

@@ -3,48 +3,37 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fedatlas.data.graph import Place, SiteData
-from fedatlas.data.link_graph import LinkGraph, Links, LinkSplit
+from fedatlas.data.link_graph import LinkGraph, Links, LinkSplit, Triples
 from fedatlas.datasets.links import named as naming
-from fedatlas.datasets.links.link_file import Reading, read_link_file
-from fedatlas.datasets.links.named import Named, Names
-from fedatlas.datasets.links.pins import pinned_format
+from fedatlas.datasets.links.link_file import LinkFile, read_links
+from fedatlas.datasets.links.named import Names
 from fedatlas.datasets.links.vocabulary import read_synonyms, read_term_names, read_vocabulary, translated
-from fedatlas.datasets.origin import Origin, origin_of, stamps
+from fedatlas.datasets.origin import Origin, origin_of
 from fedatlas.datasets.splits import TEST, TRAIN, VAL, hash_fractions, hashed_parts
 from fedatlas.errors import DataError
 from fedatlas.io.faults import counted
 from fedatlas.io.spelling import fold
-from fedatlas.schema.plain import Wanted
 from fedatlas.seeds import derive_seed
 from fedatlas.settings.task_datasets import LinkFormat, TriplesSettings
 
-COLUMNS = (
-    Wanted("head", ("subject", "source", "from", "src")),
-    Wanted("relation", ("predicate", "metaedge", "rel", "edgetype", "relationship", "type")),
-    Wanted("tail", ("object", "target", "to", "dst")),
-)
 #: What `dataset.hide_names` puts before a term, so that the vocabulary no longer knows it.
 HIDDEN = "hidden: "
-_PART_STEMS = (("train",), ("valid", "validation", "val", "dev"), ("test",))
 
 
 def load_site(settings: TriplesSettings, place: Place) -> SiteData:
     origin = origin_of(settings, place)
-    files = files_of(origin.path)
-    everyone, parts, reading = _read(files, settings.file_format, row_by_row=settings.needs_pins)
-    agreed = _agreed(origin, everyone, place.count)
+    file = read_links(origin.path, "triples", settings.file_format, row_by_row=settings.needs_pins)
+    agreed = _agreed(origin, file.links, place.count)
     synonyms = read_synonyms(origin.path, agreed)
-    rows = len(everyone)
-    everyone, parts = _sorted(translated(everyone, agreed, synonyms), parts)
-    reading = naming.with_totals(reading, rows, everyone, "triples")
-    if len(files) == 1:  # a fact and its reverse share a part, or one would give the other away
+    file = _each_fact_once(file, translated(file.links, agreed, synonyms))
+    everyone, parts = file.links, file.parts
+    if parts is None:  # a fact and its reverse share a part, or one would give the other away
         facts = zip(everyone.heads, everyone.relations, everyone.tails, strict=True)
         parts = hashed_parts(((min(a, b), relation, max(a, b)) for a, relation, b in facts), settings.split, place.seed)
     own = origin.owners(len(everyone), "facts") == origin.part
@@ -58,7 +47,7 @@ def load_site(settings: TriplesSettings, place: Place) -> SiteData:
         LinkSplit.of(LinkGraph.of(terms, train), train),
         *(LinkSplit.of(LinkGraph.of(terms, train[~train.mirrored().among(held)]), held, true) for held in (val, test)),
     ]
-    data = naming.site_data(origin.name, settings, splits, reading, [], synonyms=synonyms)
+    data = naming.site_data(origin.name, settings, splits, file, synonyms=synonyms)
     if not (terms.agreed[0] and terms.own[0]):
         return data
     hidden = {name: "" for name in terms.names if settings.hide_names and name.startswith(HIDDEN)}
@@ -67,58 +56,26 @@ def load_site(settings: TriplesSettings, place: Place) -> SiteData:
 
 def read_new(preprocessing: Mapping[str, Any], path: Path) -> tuple[LinkGraph, list[str]]:
     agreed, own = naming.names_in(naming.saved_terms(preprocessing))
-    named, parts, reading = _read(files_of(path), LinkFormat.within(preprocessing), is_new=True)
-    named, _ = _sorted(translated(named, agreed, preprocessing["synonyms"] | read_synonyms(path, agreed)), parts)
+    file = read_links(path, "triples", LinkFormat.within(preprocessing), is_new=True)
+    synonyms = preprocessing["synonyms"] | read_synonyms(path, agreed)
+    named = _each_fact_once(file, translated(file.links, agreed, synonyms)).links
     terms = naming.terms_of("triples", named, agreed, own)
     links: Links = naming.numbered(terms, named)
     lost = len(named) - len(links)
     warnings = [f"{counted(lost, 'fact')} of relations that the model has not seen are not used."] if lost else []
-    return LinkGraph.of(terms, links), [*reading.warnings, *warnings]
+    return LinkGraph.of(terms, links), [*file.warnings, *warnings]
 
 
-def files_of(path: Path) -> tuple[Path | None, ...]:
-    """One file, or the folder's own training, validation and test files."""
-    if (
-        path.is_dir()
-        and path.suffix != ".parquet"
-        and naming.file_named(path, "train")
-        and naming.file_named(path, "test")
-    ):
-        return tuple(naming.file_named(path, *stems) for stems in _PART_STEMS)
-    return (naming.data_file(path, ("triples", "edges", "facts")),)
-
-
-def _read(
-    files: tuple[Path | None, ...], stated: LinkFormat, *, is_new: bool = False, row_by_row: bool = False
-) -> tuple[Named, np.ndarray, Reading]:
-    parts = tuple((part, file, pinned_format(file).over(stated)) for part, file in enumerate(files) if file)
-    return _read_parts(parts, is_new, row_by_row, stamps(*filter(None, files)))
-
-
-@lru_cache(maxsize=1)
-def _read_parts(
-    parts: tuple[tuple[int, Path, LinkFormat], ...], is_new: bool, row_by_row: bool, _stamps: object
-) -> tuple[Named, np.ndarray, Reading]:
-    read = {
-        part: read_link_file(file, COLUMNS, stated, is_new=is_new or part > 0, row_by_row=row_by_row)
-        for part, file, stated in parts
-    }
-    named = Named(*(np.concatenate([file.ids[one.name] for file in read.values()]) for one in COLUMNS))
-    readings = [file.reading for file in read.values()]
-    notes = tuple(note for one in readings for note in one.notes)
-    reading = Reading(readings[0].pinned, notes, tuple(warning for one in readings for warning in one.warnings))
-    return named, np.repeat(list(read), [len(file.ids["head"]) for file in read.values()]), reading
-
-
-def _sorted(named: Named, parts: np.ndarray) -> tuple[Named, np.ndarray]:
-    """Each fact once. One that is in two files counts as being in the first."""
+def _each_fact_once(file: LinkFile, named: Triples) -> LinkFile:
+    """`named` are the file's facts under their agreed names. One that is in two files counts as being in the first."""
     columns = (named.heads, named.relations, named.tails)
     codes = np.stack([naming.positions(column, sorted(naming.distinct(column))) for column in columns])
     firsts = np.unique(codes, axis=1, return_index=True)[1]
-    return named[firsts], parts[firsts]
+    parts = None if file.parts is None else file.parts[firsts]
+    return naming.with_links(replace(file, parts=parts), named[firsts], "triples")
 
 
-def _agreed(origin: Origin, everyone: Named, sites: int) -> Names:
+def _agreed(origin: Origin, everyone: Triples, sites: int) -> Names:
     """Only a rehearsal may draw the vocabulary from the data, since the vocabulary is public."""
     if vocabulary := read_vocabulary(origin.path):
         return vocabulary
@@ -133,7 +90,7 @@ def _agreed(origin: Origin, everyone: Named, sites: int) -> Names:
     return Names()
 
 
-def _with_hidden_names(named: Named, agreed: Names, share: float, seed: int) -> Named:
+def _with_hidden_names(named: Triples, agreed: Names, share: float, seed: int) -> Triples:
     if not share:
         return named
     terms = np.array(agreed.terms, object)
@@ -141,4 +98,4 @@ def _with_hidden_names(named: Named, agreed: Names, share: float, seed: int) -> 
     heads, tails = (
         np.where(naming.positions(one, hidden) < 0, one, HIDDEN + one) for one in (named.heads, named.tails)
     )
-    return Named(heads, named.relations, tails)
+    return Triples(heads, named.relations, tails)

@@ -5,8 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
+from fedatlas.data.link_graph import Triples
 from fedatlas.datasets.links import named as naming
-from fedatlas.datasets.links.named import Named, Names
+from fedatlas.datasets.links.files import file_named
+from fedatlas.datasets.links.named import Names
 from fedatlas.errors import DataError
 from fedatlas.io.cells import convert
 from fedatlas.io.reading import first_rows
@@ -24,7 +26,7 @@ _SYNONYMS = (
 
 
 def read_vocabulary(path: Path) -> Names | None:
-    if (file := naming.file_named(path, "vocabulary")) is None:
+    if (file := file_named(path, "vocabulary")) is None:
         return None
     table = read_plain(file, [_TERM, _KIND])
     if not table.has_header and "2" in table.table.columns:
@@ -39,7 +41,7 @@ def read_vocabulary(path: Path) -> Names | None:
 def read_term_names(path: Path) -> dict[str, str]:
     """What terms are called in words: from the vocabulary's column `name`, and from a file of names or of nodes."""
     called: dict[str, str] = {}
-    for file in filter(None, (naming.file_named(path, stem) for stem in ("nodes", "names", "vocabulary"))):
+    for file in filter(None, (file_named(path, stem) for stem in ("nodes", "names", "vocabulary"))):
         if header_of(first_rows(file), [_CODE, _NAME]):
             table = read_plain(file, [_CODE, _NAME])
             pairs = zip(table.texts("term"), table.cells("name").to_pylist(), strict=True)
@@ -49,7 +51,7 @@ def read_term_names(path: Path) -> dict[str, str]:
 
 def read_synonyms(path: Path, agreed: Names) -> dict[str, str]:
     """From the folded spelling of a local name to the agreed name."""
-    if (file := naming.file_named(path, "synonyms")) is None:
+    if (file := file_named(path, "synonyms")) is None:
         return {}
     table, known = read_plain(file, _SYNONYMS), _by_spelling(agreed)
     local = list(map(fold, table.texts("local")))
@@ -62,7 +64,7 @@ def read_synonyms(path: Path, agreed: Names) -> dict[str, str]:
     return synonyms
 
 
-def translated(named: Named, agreed: Names, synonyms: Mapping[str, str]) -> Named:
+def translated(named: Triples, agreed: Names, synonyms: Mapping[str, str]) -> Triples:
     """An agreed name may be written in another case. A name that has no agreed one stays as it is."""
     known = _by_spelling(agreed)
 
@@ -71,7 +73,7 @@ def translated(named: Named, agreed: Names, synonyms: Mapping[str, str]) -> Name
         meant = [synonyms.get(fold(name)) or known.get(name) or known.get(fold(name), name) for name in spellings]
         return np.array(meant, object)[naming.positions(names, spellings)]
 
-    return Named(*map(translate, (named.heads, named.relations, named.tails)))
+    return Triples(*map(translate, (named.heads, named.relations, named.tails)))
 
 
 def _by_spelling(agreed: Names) -> dict[str, str]:
