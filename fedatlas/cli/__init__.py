@@ -11,6 +11,7 @@ from importlib.metadata import version
 from typing import Any
 
 from fedatlas.cli import commands
+from fedatlas.cli.flags import COMMANDS, add_arguments
 from fedatlas.errors import FedAtlasError, RunError, suggest
 
 FAILED, REFUSED, INTERRUPTED = 1, 2, 130
@@ -36,29 +37,20 @@ class _Once(argparse._StoreAction):
         super().__call__(parser, given, value, flag)
 
 
-class _Commands(argparse._SubParsersAction):
-    """A command's summary also opens its own help, unless it has a description."""
-
-    def add_parser(self, name: str, **options: Any) -> Any:
-        return super().add_parser(name, **{"description": options.get("help"), **options})
-
-
 class _Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self.register("action", None, _Once)
-        self.register("action", "parsers", _Commands)
 
 
-def _grouped_commands(subparsers: argparse._SubParsersAction) -> str:
+def _grouped_commands() -> str:
     """The commands under their users, in place of argparse's one list."""
-    summaries = {action.dest: str(action.help) for action in subparsers._choices_actions}
-    subparsers._choices_actions.clear()
     lines = []
     for users, names in GROUPS.items():
         lines += ["", f"{users}:"]
-        for name in filter(summaries.__contains__, names.split()):
-            lines += textwrap.wrap(summaries[name], 100, initial_indent=f"  {name:<12}", subsequent_indent=" " * 14)
+        for name in names.split():
+            summary = COMMANDS[name][1]["help"]
+            lines += textwrap.wrap(summary, 100, initial_indent=f"  {name:<12}", subsequent_indent=" " * 14)
     return "\n".join([*lines[1:], "", "`fedatlas COMMAND --help` says more."])
 
 
@@ -67,16 +59,25 @@ def subcommands(parser: argparse.ArgumentParser) -> Mapping[str, argparse.Argume
 
 
 def build_parser() -> argparse.ArgumentParser:
+    for module in pkgutil.iter_modules(commands.__path__):
+        importlib.import_module(f"{commands.__name__}.{module.name}")
     parser = _Parser(
         prog="fedatlas",
         description="Train one model across sites whose data may not be shared.",
+        epilog=_grouped_commands(),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"fedatlas {version('fedatlas')}")
-    subparsers = parser.add_subparsers(metavar="COMMAND", required=True, help="one of those below")
-    for module in pkgutil.iter_modules(commands.__path__):
-        importlib.import_module(f"{commands.__name__}.{module.name}").register(subparsers)
-    parser.epilog = _grouped_commands(subparsers)
+    groups = {"": parser.add_subparsers(metavar="COMMAND", required=True, help="one of those below")}
+    for name, (handler, options) in COMMANDS.items():
+        group, _, word = name.rpartition(" ")
+        own = groups[group].add_parser(word, description=options["help"], **options)
+        if handler:
+            add_arguments(own, handler)
+            own.set_defaults(_handler=handler)
+        else:
+            groups[name] = own.add_subparsers(metavar="ACTION", required=True)
+    groups[""]._choices_actions.clear()
     return parser
 
 
@@ -95,8 +96,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments.overrides += leftover
     elif leftover:
         parser.error(f"unrecognized arguments: {' '.join(leftover)}")
+    given = {name: value for name, value in vars(arguments).items() if value is not None and not name.startswith("_")}
     try:
-        return int(arguments.handler(arguments) or 0)
+        return int(arguments._handler(**given) or 0)
     except FedAtlasError as error:
         print(f"error: {error}", file=sys.stderr)
         return FAILED if isinstance(error, RunError) else REFUSED

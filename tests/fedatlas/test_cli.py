@@ -104,3 +104,12 @@ def test_the_help_lists_every_command_under_its_users(capsys):
     shown = capsys.readouterr().out
     assert len(commands) > 20 and [name for name in commands if shown.count(f"\n  {name} ") != 1] == []
     assert shown.index("as an analyst:") < shown.index("\n  init ") < shown.index("Started by the containers:")
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["status --json --prometheus", "consortium renew kit", "consortium renew kit --authority a --certificate b"],
+)
+def test_flags_that_exclude_each_other_are_refused(words, capsys):
+    assert main(words.split()) == 2
+    assert "Give" in capsys.readouterr().err

@@ -1,59 +1,57 @@
 """`fedatlas check`: list the faults in a site's files."""
 
-import argparse
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Annotated, Literal
 
+from fedatlas.cli.flags import command
 from fedatlas.errors import ConfigError
 
 
-def register(subparsers: argparse._SubParsersAction) -> None:
-    summary = "list the faults in a site's files, each with its place and remedy"
-    parser = subparsers.add_parser("check", help=summary, description=summary)
-    parser.add_argument("site", type=Path, metavar="SITE_DIR", help="a folder made by `fedatlas init`, or links")
-    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="for links: dataset settings, as for a run")
-    parser.add_argument("--kind", choices=["triples", "interactions", "events"], help="what a file of links holds")
-    parser.add_argument("--strict", action="store_true", help="fail on warnings too")
-    parser.add_argument("--pin", action="store_true", help="first record the files' formats, as privacy=dp needs")
-    parser.set_defaults(handler=check)
-
-
-def check(arguments: argparse.Namespace) -> int:
+@command("check")
+def check(
+    site: Annotated[Path, "SITE_DIR", "a folder made by `fedatlas init`, or links"],
+    overrides: Annotated[Sequence[str], "KEY=VALUE", "for links: dataset settings, as for a run"] = (),
+    *,
+    kind: Annotated[Literal["triples", "interactions", "events"] | None, "", "what a file of links holds"] = None,
+    strict: Annotated[bool, "", "fail on warnings too"] = False,
+    pin: Annotated[bool, "", "first record the files' formats, as privacy=dp needs"] = False,
+) -> int:
+    """List the faults in a site's files, each with its place and remedy."""
     from fedatlas.schema.checks import check_folder
     from fedatlas.schema.init import pin_formats
 
-    if overrides := _link_overrides(arguments):
-        return _check_links(overrides, arguments)
-    if arguments.pin:
-        mapping = pin_formats(arguments.site)
+    if of_links := _link_overrides(site, overrides, kind):
+        return _report(*_check_links(of_links, pin), strict)
+    if pin:
+        mapping = pin_formats(site)
         keys = {"encoding", "decimal", "date_order", "formats", "label_time_type"}
         for file in mapping.files:
             pins = (f"{key} {value!r}" for key, value in file.model_dump(include=keys, exclude_none=True).items())
             print(f"Pinned for {file.file}: {', '.join(pins) or 'nothing, as it needs nothing'}.")
-    facts, faults = check_folder(arguments.site)
+    facts, faults = check_folder(site)
     errors, warnings = ([str(fault) for fault in faults if fault.is_error == kind] for kind in (True, False))
-    return _report(facts, errors, warnings, arguments.strict)
+    return _report(facts, errors, warnings, strict)
 
 
-def _link_overrides(arguments: argparse.Namespace) -> list[str] | None:
+def _link_overrides(site: Path, overrides: Sequence[str], kind: str | None) -> list[str] | None:
     """The settings of a run on these links, or None for a site of tables."""
     from fedatlas.datasets.links.checking import kind_by_header
     from fedatlas.schema.mapping import MAPPING_FILE
     from fedatlas.settings.site import SiteConfig
 
-    site, overrides = arguments.site, arguments.overrides
     if str(site).startswith(("dataset=", "dataset.")) and "=" in str(site) and not site.exists():
-        return [str(site), *overrides, *([f"dataset={arguments.kind}"] if arguments.kind else [])]
+        return [str(site), *overrides, *([f"dataset={kind}"] if kind else [])]
     if any(override.startswith("dataset=") for override in overrides):
         return [f"dataset.path={site}", *overrides]
-    kind = arguments.kind or (kind_by_header(site) if site.is_file() else None)
+    kind = kind or (kind_by_header(site) if site.is_file() else None)
     kind = kind or ("tables" if (site / MAPPING_FILE).exists() else SiteConfig.of(site).kind)
     if kind == "tables" and overrides:
         raise ConfigError(f"{overrides[0]} is not understood. Settings are for links: give --kind too.")
     return None if kind == "tables" else [f"dataset={kind}", f"dataset.path={site}", *overrides]
 
 
-def _check_links(overrides: list[str], arguments: argparse.Namespace) -> int:
+def _check_links(overrides: list[str], pin: bool) -> tuple[list[str], list[str], list[str]]:
     from fedatlas.datasets.links.checking import check_links, pin_links
     from fedatlas.server_app.compose import compose_settings
     from fedatlas.settings.task_datasets import LinksSettings
@@ -61,9 +59,9 @@ def _check_links(overrides: list[str], arguments: argparse.Namespace) -> int:
     settings = compose_settings(overrides).anchored(Path.cwd())
     if not isinstance(settings.dataset, LinksSettings):
         raise ConfigError(f"This checks a folder made by `fedatlas init`, or links, and not {settings.dataset.kind}.")
-    if arguments.pin:
+    if pin:
         print(*pin_links(settings.dataset, Path(settings.data_root)), sep="\n")
-    return _report(*check_links(settings.dataset, Path(settings.data_root)), arguments.strict)
+    return check_links(settings.dataset, Path(settings.data_root))
 
 
 def _report(facts: Sequence[str], errors: list[str], warnings: list[str], strict: bool) -> int:

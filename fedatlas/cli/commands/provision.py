@@ -1,57 +1,55 @@
 """`fedatlas provision`"""
 
-import argparse
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Annotated
 
+from fedatlas.cli.flags import command
 from fedatlas.errors import ConfigError
 
-_EXAMPLES = """examples:
-  fedatlas provision --server fed.example.org:9092 --out kits     the coordinator alone; the sites send requests
-  fedatlas provision --server fed.example.org:9092 --sites north south east=east.pub --out kits
-  fedatlas provision --sites west --out kits                      adds a site
-  fedatlas provision --demo --out docker/demo"""
+_SEVERAL = {"nargs": "+", "action": "extend"}
 
 
-def register(subparsers: argparse._SubParsersAction) -> None:
-    summary = "write a coordinator kit and one kit for each site"
-    parser = subparsers.add_parser(
-        "provision", help=summary, description=summary, epilog=_EXAMPLES, formatter_class=argparse.RawTextHelpFormatter
-    )
-    add = parser.add_argument
-    add("--server", metavar="HOST[:PORT]", help="where the sites reach the coordinator (default port: 9092)")
-    add("--sites", nargs="+", action="extend", metavar="NAME[=KEY.pub]", help="with a key, if the site made its own")
-    add("--schema", type=Path, metavar="AGREED.yaml", help="copied into each site's kit")
-    add("--ca", type=Path, metavar="FILE", help="the root of your own PKI, which is to sign the server's certificate")
-    add("--passphrase-file", type=Path, metavar="FILE", help="its first line protects the authority's key")
-    add("--coordinator", type=Path, metavar="KIT", help="the coordinator's kit, if it is no longer in DIR")
-    add("--demo", action="store_true", help="three kits that hold generated banks and are ready to start")
-    add("--out", type=Path, required=True, metavar="DIR")
-    parser.set_defaults(handler=handle)
+@command("provision")
+def write_kits(
+    *,
+    server: Annotated[str | None, "HOST[:PORT]", "where the sites reach the coordinator (default port: 9092)"] = None,
+    sites: Annotated[Sequence[str], "NAME[=KEY.pub]", "with a key, if the site made its own", _SEVERAL] = (),
+    schema: Annotated[Path | None, "AGREED.yaml", "copied into each site's kit"] = None,
+    ca: Annotated[Path | None, "FILE", "the root of your own PKI, which is to sign the server's certificate"] = None,
+    passphrase_file: Annotated[Path | None, "FILE", "its first line protects the authority's key"] = None,
+    coordinator: Annotated[Path | None, "KIT", "the coordinator's kit, if it is no longer in DIR"] = None,
+    demo: Annotated[bool, "", "three kits that hold generated banks and are ready to start"] = False,
+    out: Annotated[Path, "DIR", ""],
+) -> None:
+    """Write a coordinator kit and one kit for each site.
 
-
-def handle(arguments: argparse.Namespace) -> None:
+    examples:
+      fedatlas provision --server fed.example.org:9092 --out kits     the coordinator alone; the sites send requests
+      fedatlas provision --server fed.example.org:9092 --sites north south east=east.pub --out kits
+      fedatlas provision --sites west --out kits                      adds a site
+      fedatlas provision --demo --out docker/demo
+    """
     from fedatlas.deploy import keys, tls
     from fedatlas.deploy.kits import parse_sites, provision
     from fedatlas.deploy.layout import CERTIFICATE_FILE, Server, is_coordinator
 
-    out, given = arguments.out, {"coordinator": arguments.coordinator, "own_ca": arguments.ca}
-    if arguments.ca and arguments.passphrase_file:
+    if ca and passphrase_file:
         raise ConfigError("With --ca, the authority's key stays in your PKI: leave --passphrase-file out.")
-    if arguments.demo:
+    if demo:
         from fedatlas.deploy.demo import provision_demo
 
-        if arguments.server or arguments.sites or arguments.schema or arguments.passphrase_file or any(given.values()):
+        if server or sites or schema or passphrase_file or coordinator or ca:
             raise ConfigError("--demo has its own server, sites and schema: give only --out.")
         written = provision_demo(out)
-    elif arguments.server or arguments.sites:
-        server = Server.parse(arguments.server) if arguments.server else None
-        sites = parse_sites(arguments.sites) if arguments.sites else {}
-        passphrase = keys.read_passphrase(arguments.passphrase_file)
-        written = provision(out, server, sites, arguments.schema, passphrase=passphrase, **given)
+    elif server or sites:
+        address, named = Server.parse(server) if server else None, parse_sites(sites) if sites else {}
+        passphrase = keys.read_passphrase(passphrase_file)
+        written = provision(out, address, named, schema, passphrase=passphrase, coordinator=coordinator, own_ca=ca)
     else:
         raise ConfigError("Give --server, --sites or both, or --demo.")
-    coordinator = arguments.coordinator or out / "coordinator"
+    coordinator = coordinator or out / "coordinator"
     for kit in written:
         print(f"Wrote {kit}")
         if not is_coordinator(coordinator):

@@ -1,35 +1,33 @@
-"""`fedatlas relay` and `fedatlas coordinate`: the long-running processes of the kits' containers."""
+"""What the kits' containers run, and `fedatlas up`, which stands in for the containers."""
 
 import argparse
 import logging
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Annotated
 
-from fedatlas.errors import ConfigError, DataError, FedAtlasError
+from fedatlas.cli.flags import command
+from fedatlas.errors import ConfigError, DataError, FedAtlasError, RunError
 from fedatlas.report.logs import log_as
 from fedatlas.runtimes.environment import quieten_flower
 
 logger = logging.getLogger(__name__)
 
 
-def register(subparsers: argparse._SubParsersAction) -> None:
-    relaying = subparsers.add_parser("relay", help="connect a site process to the coordinator")
-    relaying.add_argument("link", type=Path, metavar="LINK_DIR", help="holds ca.crt and node.key")
-    relaying.add_argument("--server", required=True, metavar="HOST:PORT")
-    relaying.add_argument("--socket", type=Path, required=True, metavar="PATH", help="the site process's")
-    relaying.set_defaults(handler=relay)
-
-    coordinating = subparsers.add_parser("coordinate", help="run Flower's SuperLink, with a plain log and metrics")
-    coordinating.add_argument("--state", type=Path, required=True, metavar="DIR", help="the kit's state folder")
-    coordinating.add_argument("command", nargs=argparse.REMAINDER, metavar="flower-superlink ...")
-    coordinating.set_defaults(handler=coordinate)
-    for parser in (relaying, coordinating):
-        parser.add_argument("--metrics", metavar="HOST:PORT", help="serve /metrics and /status there")
+Metrics = Annotated[str | None, "HOST:PORT", "serve /metrics and /status there"]
 
 
-def relay(arguments: argparse.Namespace) -> int:
+@command("relay")
+def relay(
+    link: Annotated[Path, "LINK_DIR", "holds ca.crt and node.key"],
+    *,
+    server: Annotated[str, "HOST:PORT", ""],
+    socket: Annotated[Path, "PATH", "the site process's"],
+    metrics: Metrics = None,
+) -> int:
+    """Connect a site process to the coordinator."""
     quieten_flower()
     from fedatlas.deploy.keys import pem_of, read_certificates, read_node_key, refuse_if_readable
     from fedatlas.deploy.layout import Server
@@ -41,8 +39,6 @@ def relay(arguments: argparse.Namespace) -> int:
     from fedatlas.protocol.sockets import answers
     from fedatlas.storage.overview import Overview, SiteState
 
-    link, socket = arguments.link, arguments.socket
-
     def site() -> SiteState | None:
         try:
             return SiteState.read(socket.parent)
@@ -50,17 +46,17 @@ def relay(arguments: argparse.Namespace) -> int:
             return None
 
     def run() -> int:
-        server = str(Server.parse(arguments.server))
+        address = str(Server.parse(server))
         authority = pem_of(read_certificates(link / "ca.crt"))
         refuse_if_readable(link / "node.key")
-        one = Relay(Fleet(server, authority, read_node_key(link / "node.key"), proxy_for(server)), link, socket)
+        one = Relay(Fleet(address, authority, read_node_key(link / "node.key"), proxy_for(address)), link, socket)
 
         def read() -> Overview:
             up = {"connection": one.connected, "site process": answers(str(socket))}
             return Overview(kind="site", up=up, site=site(), certificates=certificates(link / "ca.crt"))
 
-        if arguments.metrics:
-            serve_metrics(arguments.metrics, read)
+        if metrics:
+            serve_metrics(metrics, read)
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
         one.run()
 
@@ -68,20 +64,27 @@ def relay(arguments: argparse.Namespace) -> int:
     return _logging_errors(run)
 
 
-def coordinate(arguments: argparse.Namespace) -> int:
+@command("coordinate")
+def coordinate(
+    superlink: Annotated[Sequence[str], "flower-superlink ...", "", {"nargs": argparse.REMAINDER}],
+    *,
+    state: Annotated[Path, "DIR", "the kit's state folder"],
+    metrics: Metrics = None,
+) -> int:
+    """Run Flower's SuperLink, with a plain log and metrics."""
     quieten_flower()
     from fedatlas.deploy.coordinating import run_superlink
     from fedatlas.deploy.metrics import serve_metrics
     from fedatlas.deploy.overview import coordinator_overview
 
-    kit = arguments.state.resolve().parent
+    kit = state.resolve().parent
 
     def run() -> int:
-        if not arguments.command:
+        if not superlink:
             raise ConfigError("Give the SuperLink's command, as the kit's compose.yaml does.")
-        if arguments.metrics:
-            serve_metrics(arguments.metrics, lambda: coordinator_overview(kit))
-        return run_superlink(kit, arguments.command)
+        if metrics:
+            serve_metrics(metrics, lambda: coordinator_overview(kit))
+        return run_superlink(kit, superlink)
 
     log_as("coordinator")
     return _logging_errors(run)
@@ -93,3 +96,35 @@ def _logging_errors(run: Callable[[], int]) -> int:
     except Exception as error:
         logger.error("%s", error, exc_info=not isinstance(error, FedAtlasError))
         return 1
+
+
+@command("admit")
+def admit_sites(
+    keys: Annotated[Path, "KEYS_DIR", ""],
+    *,
+    ca: Annotated[Path, "FILE", "the consortium's ca.crt"],
+    control: Annotated[str, "HOST:PORT", "the SuperLink's control port"] = "127.0.0.1:8000",
+    database: Annotated[Path | None, "FILE", "the SuperLink's (default: beside FLWR_HOME)"] = None,
+) -> None:
+    """Let exactly the sites whose public keys are in a folder connect."""
+    from fedatlas.deploy.control import admit
+
+    for change in admit(keys, ca, control, database):
+        print(change, flush=True)
+
+
+@command("ping")
+def ping(address: Annotated[str, "HOST:PORT|PATH", ""]) -> None:
+    """Exit with 0 if something listens at a port or a local socket."""
+    from fedatlas.protocol.sockets import answers
+
+    if not answers(address):
+        raise RunError(f"Nothing answers at {address}.")
+
+
+@command("up")
+def up(kit: Annotated[Path, "KIT_DIR|COMPOSE_FILE", ""]) -> None:
+    """Run a kit's commands without containers, and without their isolation."""
+    from fedatlas.deploy.local import run_until_stopped
+
+    run_until_stopped(kit / "compose.yaml" if kit.is_dir() else kit)

@@ -1,47 +1,46 @@
 """`fedatlas backup`, `fedatlas restore` and `fedatlas upgrade`"""
 
-import argparse
 from pathlib import Path
+from typing import Annotated
 
-_PASSPHRASE = "its first line is the backup's passphrase (default: ask)"
+from fedatlas.cli.commands import OutFile
+from fedatlas.cli.flags import command
 
-
-def register(subparsers: argparse._SubParsersAction) -> None:
-    parser = subparsers.add_parser("backup", help="copy a kit's keys, records and models into one encrypted file")
-    parser.add_argument(
-        "kit", type=Path, metavar="KIT|SITE_DIR", help="the coordinator's or a site's; it may be running"
-    )
-    parser.add_argument("--out", type=Path, required=True, metavar="FILE")
-    parser.add_argument("--passphrase-file", type=Path, metavar="FILE", help=_PASSPHRASE)
-    parser.set_defaults(handler=backup)
-
-    parser = subparsers.add_parser("restore", help="make a kit again from its backup")
-    parser.add_argument("file", type=Path, metavar="FILE")
-    parser.add_argument("--out", type=Path, required=True, metavar="KIT", help="nothing in it is replaced")
-    parser.add_argument("--passphrase-file", type=Path, metavar="FILE", help=_PASSPHRASE)
-    parser.set_defaults(handler=restore)
-
-    parser = subparsers.add_parser("upgrade", help="bring a kit of an earlier release up to this one")
-    parser.add_argument("kit", type=Path, metavar="KIT")
-    parser.set_defaults(handler=upgrade)
+Passphrase = Annotated[Path | None, "FILE", "its first line is the backup's passphrase (default: ask)"]
 
 
-def backup(arguments: argparse.Namespace) -> None:
+@command("backup")
+def backup(
+    kit: Annotated[Path, "KIT|SITE_DIR", "the coordinator's or a site's; it may be running"],
+    *,
+    out: OutFile,
+    passphrase_file: Passphrase = None,
+) -> None:
+    """Copy a kit's keys, records and models into one encrypted file."""
     from fedatlas.deploy.backups import back_up
 
-    count = back_up(arguments.kit, arguments.out, arguments.passphrase_file)
-    print(f"Wrote {arguments.out}, with {count} files. Only its passphrase opens it: keep that off this host.")
+    count = back_up(kit, out, passphrase_file)
+    print(f"Wrote {out}, with {count} files. Only its passphrase opens it: keep that off this host.")
 
 
-def restore(arguments: argparse.Namespace) -> None:
+@command("restore")
+def restore(
+    file: Annotated[Path, "FILE", ""],
+    *,
+    out: Annotated[Path, "KIT", "nothing in it is replaced"],
+    passphrase_file: Passphrase = None,
+) -> None:
+    """Make a kit again from its backup."""
     from fedatlas.deploy import backups
 
-    print(*backups.restore(arguments.file, arguments.out, arguments.passphrase_file), sep="\n")
+    print(*backups.restore(file, out, passphrase_file), sep="\n")
 
 
-def upgrade(arguments: argparse.Namespace) -> None:
+@command("upgrade")
+def upgrade(kit: Annotated[Path, "KIT", ""]) -> None:
+    """Bring a kit of an earlier release up to this one."""
     from fedatlas.deploy import upgrading
 
-    for change in upgrading.upgrade(arguments.kit):
+    for change in upgrading.upgrade(kit):
         print(change)
-    print(f"{arguments.kit} is up to date. Start it with: docker compose up -d")
+    print(f"{kit} is up to date. Start it with: docker compose up -d")

@@ -48,7 +48,7 @@ def check_links(settings: LinksSettings, data_root: Path) -> tuple[list[str], li
     """Load each file or folder as one site, and return the facts, the errors and the warnings."""
     if reason := settings.missing_for_simulation():
         raise ConfigError(reason)
-    facts, errors, warnings, count = [], [], [], len(settings.paths(data_root))
+    facts, errors, warnings, count = [], [], list[str](), len(settings.paths(data_root))
     for index in range(count):
         try:
             data = load_site(settings, Place(index, count, 0, data_root))
