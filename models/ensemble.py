@@ -96,7 +96,7 @@ class Scorer:
         if sources is None or all(ignores_zeros and patch.alone is None for patch in unread):
             return self
         if sources not in self._narrower:
-            self._narrower[sources] = Scorer(self._ensemble, self._graph.reading(sources), self._nodes)
+            self._narrower[sources] = type(self)(self._ensemble, self._graph.reading(sources), self._nodes)
         return self._narrower[sources]
 
     def tree_inputs(self, fed_by: str | None, columns: np.ndarray | None = None) -> list[np.ndarray]:

@@ -38,8 +38,13 @@ def degree_columns(counts: np.ndarray) -> np.ndarray:
 
 def structure_columns(adjacency: sparse.csr_array) -> np.ndarray:
     """Per node: the logs of its degree and of three return probabilities, each moved to lie around 0."""
-    returns = np.log10(return_probabilities(adjacency) + SMALLEST_PROBABILITY) + np.array([1, 3, 1])
-    return np.column_stack([np.log1p(degrees(adjacency)) / 2 - 1, returns]).astype(np.float32)
+    return walk_columns(degrees(adjacency), return_probabilities(adjacency))
+
+
+def walk_columns(counts: np.ndarray, returns: np.ndarray) -> np.ndarray:
+    """The same, of nodes whose degrees and return probabilities are at hand."""
+    logs = np.log10(returns + SMALLEST_PROBABILITY) + np.array([1, 3, 1])
+    return np.column_stack([np.log1p(counts) / 2 - 1, logs]).astype(np.float32)
 
 
 def small_graph_columns(adjacency: sparse.csr_array, sizes: np.ndarray) -> np.ndarray:

@@ -64,10 +64,14 @@ def spec_of(schema: Schema) -> DataSpec:
     )
 
 
+def has_sparse_inputs(schema: Schema) -> bool:
+    return any(kind.codes for kind in schema.types) or any(one.tokens == "words" for one in schema.columns)
+
+
 def build_graph(schema: Schema, records: Records, as_of: float | None = None) -> Graph:
     """The features are sparse if the schema has public codes or a bag of words, and otherwise dense."""
     num_nodes, width = len(records.ids), len(input_names(schema))
-    is_sparse = any(kind.codes for kind in schema.types) or any(one.tokens == "words" for one in schema.columns)
+    is_sparse = has_sparse_inputs(schema)
     if num_nodes * width > MAX_FEATURE_CELLS and not is_sparse:
         raise DataError(
             f"{num_nodes:,} nodes with {width:,} features pass the limit of {MAX_FEATURE_CELLS:,} values. " + _SHRINK
@@ -124,9 +128,16 @@ def _blocks(schema: Schema, records: Records, seen: Visibility, as_of: float | N
         yield from own_link_inputs(schema, records, lent, seen.reads, seen.until)
     reads = seen.reads if schema.is_guarded else None
     for summary in summarise(schema.edges, records, seen.ages_from(records, as_of), reads):
-        scale = schema.edges.summaries.get(summary.name, summary)
-        yield np.nan_to_num(standardised(summary.values, scale.center, scale.spread))[:, None]
+        yield summary_input(schema, summary, summary.values)[:, None]
     yield (np.arange(len(records.ids)) >= records.num_accounts)[:, None]
+
+
+def summary_input(schema: Schema, summary: Summary, values: np.ndarray) -> np.ndarray:
+    """Values of this summary on the model's scale, on which an undefined one is 0."""
+    scale = schema.edges.summaries.get(summary.name, summary)
+    inputs = standardised(values, scale.center, scale.spread)
+    inputs[np.isnan(inputs)] = 0
+    return inputs
 
 
 def _of_column(schema: Schema, records: Records, column: Column) -> sparse.csr_array:

@@ -30,6 +30,8 @@ from fedatlas.schema.scales import signed_log
 _TICKS_PER_WINDOW = 1024
 _TICK_BITS = 34
 _ENOUGH_TIMES = 1000
+#: In windows. A burst takes all older edges to be of this age.
+OLDEST_AGE = 2 ** (_TICK_BITS - 1) // _TICKS_PER_WINDOW
 
 
 class Summary(NamedTuple):
@@ -112,11 +114,27 @@ def summarise(
 
 def end_of(times: np.ndarray) -> float:
     """Not the very latest time: a few mistyped years would make every account look dormant."""
-    if not len(known := times[~np.isnan(times)]):
-        return 0.0
-    first, last = np.quantile(known, [0.02, 0.98])
-    known = known[known <= last + (last - first) / 2] if last > first and len(known) >= _ENOUGH_TIMES else known
-    return float(np.quantile(known, 0.999, method="lower"))
+    return end_of_sorted(np.sort(times[~np.isnan(times)]))
+
+
+def end_of_sorted(times: np.ndarray) -> float:
+    """The same of known times in rising order, of which it reads only a few."""
+    count = len(times)
+    if count >= _ENOUGH_TIMES:
+        places = (divmod((count - 1) * share, 1) for share in (0.02, 0.98))
+        first, last = (np.quantile(times[int(place) :][:2], fraction) for place, fraction in places)
+        count = int(times.searchsorted(last + (last - first) / 2, "right")) if last > first else count
+    return float(times[int((count - 1) * 0.999)]) if count else 0.0
+
+
+def age_summaries(time: EdgeTime, nodes: np.ndarray, ages: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Of edges with known ages: the summaries that rest on ages, as (5, nodes), and whose burst is in doubt.
+
+    Ages are rounded to ticks, so two edges that lie about a window apart are in one burst only at some times.
+    """
+    summaries = _ages(_Side("all", np.stack([nodes, nodes]), None, count), time, ages)
+    fewest, most = _busiest_windows(nodes, ages, count, _TICKS_PER_WINDOW - 2, _TICKS_PER_WINDOW + 2)
+    return np.array([summary.values for summary in summaries]), fewest != most
 
 
 def _structure(side: _Side, num_accounts: int) -> Iterator[Summary]:
@@ -169,10 +187,23 @@ def _timing(
     side: _Side, time: EdgeTime, times: np.ndarray, as_of: np.ndarray | float | None, zone: str
 ) -> Iterator[Summary]:
     """Times count back from the end of the data, so a model carries over to next month's export."""
-    known = ~np.isnan(times)
     # A node with edges after `as_of` counts from its own last one, so that they are still told apart.
     now = end_of(times) if as_of is None else np.fmax(as_of, side.extreme(np.fmax, times))[side.nodes]
-    ages = np.maximum(now - times, 0) / time.window
+    yield from _ages(side, time, ages_at(now, times, time))
+    if time.type == "date":
+        hour = Phrase("Time of day of $edges", "around {}", _as_hour, clock, EvidenceQuery(side.name), width=2)
+        turns = local_clock(times, zone) % 1
+        yield Summary("hour sine", side.mean(np.sin(2 * np.pi * turns)), hour, is_share=True)
+        yield Summary("hour cosine", side.mean(np.cos(2 * np.pi * turns)), hour._replace(text=""), is_share=True)
+
+
+def ages_at(now: np.ndarray | float, times: np.ndarray, time: EdgeTime) -> np.ndarray:
+    """In windows. An edge after `now` has the age 0."""
+    return np.maximum(now - times, 0) / time.window
+
+
+def _ages(side: _Side, time: EdgeTime, ages: np.ndarray) -> Iterator[Summary]:
+    known = ~np.isnan(ages)
     newest, oldest = side.extreme(np.fmin, ages), side.extreme(np.fmax, ages)
     mean = side.mean(ages)
     query, show = EvidenceQuery(side.name), partial(duration, dated=time.type == "date")
@@ -183,14 +214,8 @@ def _timing(
     yield Summary("time deviation", np.log1p(np.sqrt(side.mean((ages - mean[side.nodes]) ** 2))), phrase(), 1.5)
     busiest = EvidenceQuery(side.name, "burst", span=time.window)
     burst = phrase(f"{{}} within {show(time.window)}", read=math.expm1, show=whole, query=busiest)
-    yield Summary("burst", np.log1p(_busiest_window(side.nodes[known], ages[known], side.num_nodes)), burst, 0.8, 0.5)
-    if time.type == "date":
-        hour, turns = (
-            Phrase("Time of day of $edges", "around {}", _as_hour, clock, query, width=2),
-            local_clock(times, zone) % 1,
-        )
-        yield Summary("hour sine", side.mean(np.sin(2 * np.pi * turns)), hour, is_share=True)
-        yield Summary("hour cosine", side.mean(np.cos(2 * np.pi * turns)), hour._replace(text=""), is_share=True)
+    (most,) = _busiest_windows(side.nodes[known], ages[known], side.num_nodes, _TICKS_PER_WINDOW)
+    yield Summary("burst", np.log1p(most), burst, 0.8, 0.5)
 
 
 def _as_share(mean: float) -> float:
@@ -202,14 +227,14 @@ def _as_hour(sine: float, cosine: float) -> float:
     return math.atan2(sine, cosine) / math.tau if sine or cosine else math.nan
 
 
-def _busiest_window(nodes: np.ndarray, ages: np.ndarray, num_nodes: int) -> np.ndarray:
-    """The most edges that a node has within any one window."""
-    ticks = np.minimum(ages * _TICKS_PER_WINDOW, 2 ** (_TICK_BITS - 1)).astype(np.int64)
+def _busiest_windows(nodes: np.ndarray, ages: np.ndarray, num_nodes: int, *lengths: int) -> Iterator[np.ndarray]:
+    """For each length in ticks, the most edges that a node has within any one window of that length."""
+    ticks = (np.minimum(ages, OLDEST_AGE) * _TICKS_PER_WINDOW).astype(np.int64)
     keys = np.sort(nodes.astype(np.int64) << _TICK_BITS | ticks)
-    within = np.searchsorted(keys, keys + _TICKS_PER_WINDOW) - np.arange(len(keys))
-    most = np.zeros(num_nodes, np.int64)
-    np.maximum.at(most, keys >> _TICK_BITS, within)
-    return most
+    for length in lengths:
+        most = np.zeros(num_nodes, np.int64)
+        np.maximum.at(most, keys >> _TICK_BITS, np.searchsorted(keys, keys + length) - np.arange(len(keys)))
+        yield most
 
 
 def _pairs(side: _Side) -> sparse.csr_array:

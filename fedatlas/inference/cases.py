@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fedatlas.data.graph import Graph
 from fedatlas.datasets.preprocessor import Preprocessor
+from fedatlas.features.across.counterparties import positions_of
 from fedatlas.features.across.cross_site import SiteGraph
 from fedatlas.features.records import LinkedRow, Records
 from fedatlas.inference.evidence import Evidence, Lanes, Neighbourhood, Subject, Transaction
@@ -74,6 +76,18 @@ def cases_in(
             findings, edges = _findings(evidence, subject := subject_of(row), reasons)
             own = None if subject.edge is None else evidence.transaction(subject.edge)
             yield Case(findings, evidence.neighbourhood(subject, edges), own)
+
+
+def account_cases(
+    graph: Graph, records: Records, preprocessor: Preprocessor, explainer: Explainer, rows: np.ndarray, count: int
+) -> Iterator[Case]:
+    """The same for accounts of a graph whose nodes are in another order than the `records` of their edges."""
+    evidence = Evidence(preprocessor, records)
+    parties = positions_of(np.asarray(graph.ids), records.ids).tolist()
+    found = explainer.reasons(graph, rows, count, lambda cell, row: evidence.cell(cell, Subject((parties[row],))))
+    for row, reasons in zip(rows.tolist(), found, strict=True):
+        named = [one._replace(nodes=tuple(parties[node] for node in one.nodes)) for one in reasons]
+        yield Case(_findings(evidence, Subject((parties[row],)), named)[0])
 
 
 def _findings(evidence: Evidence, subject: Subject, reasons: list[Reason]) -> tuple[tuple[Finding, ...], list[int]]:

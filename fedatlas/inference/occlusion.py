@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fedatlas.data.graph import Graph, Patch, simple_adjacency
-from fedatlas.models.ensemble import Ensemble, Gnn, Scorer
+from fedatlas.inference.vicinity import scorer_of
+from fedatlas.models.ensemble import Ensemble, Gnn
 
 if TYPE_CHECKING:
     from fedatlas.models.inputs import GraphInputs
@@ -108,7 +109,7 @@ class Occlusion:
         return self._scale(self._probabilities(graph, nodes)[np.arange(len(nodes)), self._classes[chosen]])
 
     def _probabilities(self, graph: Graph, nodes: np.ndarray) -> np.ndarray:
-        return Scorer(self._ensemble, graph, nodes).probabilities(self._member)
+        return scorer_of(self._ensemble, graph, nodes).probabilities(self._member)
 
 
 def without(graph: Graph, nodes: np.ndarray, inputs: Inputs, typical: np.ndarray) -> Graph:

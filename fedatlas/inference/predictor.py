@@ -25,9 +25,9 @@ from fedatlas.inference.drift import ExportCheck, unknown_codes
 from fedatlas.inference.model_file import SiteModel
 from fedatlas.inference.parts import Part, examples_of, parts_of
 from fedatlas.inference.reasons import Explainer
+from fedatlas.inference.vicinity import scorer_of
 from fedatlas.io.cells import as_numpy
 from fedatlas.io.table import RawTable
-from fedatlas.models.ensemble import Scorer
 from fedatlas.report.site_scores import Scores
 from fedatlas.report.site_verdict import Candidate
 from fedatlas.schema.definition import Label
@@ -179,7 +179,7 @@ class Predictor:
         if spec.transactions:
             starts = range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE)
             blocks = ((graph.rows(block), np.arange(len(block))) for block in np.split(rows, starts))
-        found = [Scorer(self._ensemble, *block).probabilities(member) for block in blocks if len(block[1])]
+        found = [scorer_of(self._ensemble, *block).probabilities(member) for block in blocks if len(block[1])]
         outputs = np.concatenate(found) if found else np.empty((0, len(self._classes)))
         if not np.isfinite(outputs).all():
             raise DataError("The features are too large to score. Scale them as they were scaled for training.")

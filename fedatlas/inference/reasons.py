@@ -124,6 +124,8 @@ class _Teller(NamedTuple):
         near = np.setdiff1d(np.concatenate([target[source == node], source[target == node]]), [node])
         if not len(near):  # a plug-in's network may read more than a node's neighbours
             return Reason(COUNTERPARTIES, "The other accounts", float(weight))
+        # Ties go by id, so that they fall alike however the nodes are numbered.
+        near = near if self.graph.ids is None else near[np.argsort(self.graph.ids[near])]
         gaps = np.asarray(self.graph.features[np.ix_(near, inputs)]) - self.counterparty[inputs]
         leaning = gaps @ gaps.mean(axis=0)
         nodes = near[np.argsort(-leaning, kind="stable")[: np.clip((leaning > 0).sum(), 1, MOST_SHOWN)]].tolist()

@@ -9,10 +9,13 @@ import numpy as np
 
 from fedatlas.datasets.unseen import Unseen
 from fedatlas.features.across.counterparties import positions_of
-from fedatlas.inference.cases import Case, Past
+from fedatlas.features.inputs import has_sparse_inputs
+from fedatlas.inference.cases import Case, Past, account_cases
 from fedatlas.inference.predictor import Prediction, Predictor
+from fedatlas.inference.vicinity import Reach, reach_of
 from fedatlas.report.site_scores import Scores
 from fedatlas.serving import messages
+from fedatlas.serving.account_graph import AccountGraph
 from fedatlas.serving.excerpts import Excerpts
 from fedatlas.serving.intake import Intake
 
@@ -51,11 +54,8 @@ class Answerer(ABC):
     @abstractmethod
     def answer(self, ids: Sequence[str], new: Collection[str], reasons: int) -> messages.Answer: ...
 
-    def _fields(
-        self, prediction: Prediction, rows: np.ndarray, reasons: int, pasts: Sequence[Past] = ()
-    ) -> Iterator[dict[str, Any]]:
-        cases = self._predictor.explain(prediction, rows, reasons, pasts) if reasons else [Case(())] * len(rows)
-        for figures, case in zip(figures_of(prediction.scores.rows(rows)), cases, strict=True):
+    def _fields(self, scores: Scores, cases: Sequence[Case]) -> Iterator[dict[str, Any]]:
+        for figures, case in zip(figures_of(scores), cases or [Case(())] * len(scores), strict=True):
             yield figures | {"reasons": reasons_of(case, self._name)}
 
     def _name(self, row: int) -> dict[str, Any]:
@@ -77,7 +77,9 @@ class TransactionAnswerer(Answerer):
         excerpt = self._excerpts.of(asked := self._intake.rows_of(ids))
         prediction = self._predictor.predict(excerpt, excerpt.received)
         pasts = [Past(self._history.view(), index.rows_of, excerpt.in_history) for index in excerpt.indexes]
-        scored = self._fields(prediction, excerpt.in_history.searchsorted(asked), reasons, pasts)
+        rows = excerpt.in_history.searchsorted(asked)
+        cases = self._predictor.explain(prediction, rows, reasons, pasts) if reasons else ()
+        scored = self._fields(prediction.scores.rows(rows), cases)
         answers = [
             messages.ScoredTransaction(id=name, new=name in new, **one) for name, one in zip(ids, scored, strict=True)
         ]
@@ -85,7 +87,52 @@ class TransactionAnswerer(Answerer):
 
 
 class AccountAnswerer(Answerer):
-    """All accounts are scored again: ages count from the latest transactions, so a new one can move every input."""
+    """A transaction is answered with the scores of its ends that are the site's own."""
+
+    @abstractmethod
+    def _scored(self, accounts: np.ndarray, reasons: int) -> tuple[Scores, Sequence[Case]]:
+        """`accounts` are parties of the history."""
+
+    def answer(self, ids: Sequence[str], new: Collection[str], reasons: int) -> messages.AccountAnswer:
+        ends = self._history.ends[:, self._intake.rows_of(ids)]
+        chosen = np.unique(ends[self._history.own[ends]])
+        scores, cases = self._scored(chosen, reasons)
+        scored = zip(chosen.tolist(), scores.ids, self._fields(scores, cases), strict=True)
+        accounts = {party: messages.Score(id=name, **one) for party, name, one in scored}
+        answers = [
+            messages.ScoredAccounts(
+                id=name, new=name in new, accounts=[accounts[end] for end in dict.fromkeys(pair) if end in accounts]
+            )
+            for name, pair in zip(ids, ends.T.tolist(), strict=True)
+        ]
+        return messages.AccountAnswer(transactions=answers, warnings=list(scores.warnings))
+
+
+class VicinityAnswerer(AccountAnswerer):
+    """Only the accounts that are asked for are scored, from the parties that the model reads around them."""
+
+    def __init__(self, predictor: Predictor, intake: Intake, reach: Reach) -> None:
+        super().__init__(predictor, intake)
+        self._graph = AccountGraph(predictor.preprocessor, intake.history, predictor.received, reach)
+
+    def add(self, rows: np.ndarray) -> None:
+        if len(rows):
+            self._graph.add(rows)
+
+    def _scored(self, accounts: np.ndarray, reasons: int) -> tuple[Scores, Sequence[Case]]:
+        predictor, vicinity = self._predictor, self._graph.around(accounts)
+        scores = predictor.predict_graph(vicinity, self._history.ids[accounts])
+        if not (reasons and len(accounts)):
+            return scores, ()
+        records, _ = self._history.excerpt(self._graph.rows_of(accounts), self._history.own)
+        rows = np.arange(len(accounts))
+        return scores, list(
+            account_cases(vicinity, records, predictor.preprocessor, predictor.explainer, rows, reasons)
+        )
+
+
+class WholeGraphAnswerer(AccountAnswerer):
+    """All accounts are scored again, for a model whose reach has no bound."""
 
     def add(self, rows: np.ndarray) -> None:
         if len(rows):
@@ -97,17 +144,22 @@ class AccountAnswerer(Answerer):
         unseen = Unseen(self._predictor.preprocessor, records, np.arange(records.num_accounts), (), owners)
         return self._predictor.predict(unseen)
 
-    def answer(self, ids: Sequence[str], new: Collection[str], reasons: int) -> messages.AccountAnswer:
-        scores = self._all.scores
-        names = self._history.ids[self._history.ends[:, self._intake.rows_of(ids)]]
-        ends = positions_of(names.ravel(), scores.ids).reshape(2, -1)
-        chosen = np.unique(ends[ends >= 0])
-        scored = self._fields(self._all, chosen, reasons)
-        accounts = {at: messages.Score(id=scores.ids[at], **one) for at, one in zip(chosen, scored, strict=True)}
-        answers = [
-            messages.ScoredAccounts(
-                id=name, new=name in new, accounts=[accounts[at] for at in dict.fromkeys(pair) if at >= 0]
-            )
-            for name, pair in zip(ids, ends.T.tolist(), strict=True)
-        ]
-        return messages.AccountAnswer(transactions=answers, warnings=list(scores.warnings))
+    def _scored(self, accounts: np.ndarray, reasons: int) -> tuple[Scores, Sequence[Case]]:
+        rows = positions_of(self._history.ids[accounts], self._all.scores.ids)
+        return self._all.scores.rows(rows), self._predictor.explain(self._all, rows, reasons) if reasons else ()
+
+
+def answerer_for(predictor: Predictor, intake: Intake) -> Answerer:
+    preprocessor, memory = predictor.preprocessor, predictor.saved.memory
+    if preprocessor.agreed.predict == "edges":
+        return TransactionAnswerer(predictor, intake)
+    reach = reach_of(predictor.saved.ensemble, predictor.member)
+    # One edge can cut a rehearsal anew, and reasons with no saved typical values take them from all accounts.
+    if (
+        reach is None
+        or preprocessor.rehearsal
+        or has_sparse_inputs(preprocessor.agreed)
+        or not (memory and memory.typical)
+    ):
+        return WholeGraphAnswerer(predictor, intake)
+    return VicinityAnswerer(predictor, intake, reach)

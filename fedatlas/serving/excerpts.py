@@ -39,8 +39,8 @@ class _Part:
         self.holds, self.own = Growing(np.zeros(0, bool)), Growing(np.zeros(0, bool))
 
     def take(self, history: History, records: Records) -> None:
-        self.holds.extend(np.zeros(len(history) - len(self.holds.values), bool))
-        self.own.extend(np.zeros(len(history.ids) - len(self.own.values), bool))
+        self.holds.pad(len(history))
+        self.own.pad(len(history.ids))
         self.holds.values[records.edge_rows] = True
         self.own.values[history.ends[:, records.edge_rows][records.edges < records.num_accounts]] = True
 

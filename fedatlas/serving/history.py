@@ -34,6 +34,10 @@ class Growing:
         self._room[..., start:end] = more
         self.values = self._room[..., :end]
 
+    def pad(self, length: int) -> None:
+        """Add zeros up to this length."""
+        self.extend(np.zeros((*self.values.shape[:-1], length - self.values.shape[-1]), self.values.dtype))
+
 
 class Numbering:
     """Texts, numbered as they come."""
@@ -102,7 +106,7 @@ class History:
         records, first = batch.records, len(self)
         parties, numbers = np.unique(records.edges[:, chosen]), np.zeros(len(records.ids), np.int32)
         numbers[parties] = self._parties.of(Names(records.ids[parties].tolist(), np.arange(len(parties))))
-        self._own.extend(np.zeros(len(self.ids) - len(self.own), bool))
+        self._own.pad(len(self.ids))
         if not self._has_node_table:
             self.own[numbers[parties[parties < records.num_accounts]]] = True
         for key, values in self._columns_of(batch, numbers[records.edges]).items():
@@ -124,6 +128,10 @@ class History:
         """These transactions and their parties, as they would be read from a file. `own` marks all parties."""
         parties, ends = np.unique(self.ends[:, rows], return_inverse=True)
         return self._records(parties, own[parties], ends.reshape(2, -1), rows)
+
+    def numbers_of(self, parties: np.ndarray) -> np.ndarray:
+        """Of known ids."""
+        return np.fromiter(map(self._parties.numbers.__getitem__, parties), np.intp, len(parties))
 
     def whole(self) -> tuple[Records, Owners | None]:
         return self._records(np.arange(len(self.ids)), self.own, self.ends, np.arange(len(self)))
@@ -158,6 +166,7 @@ class History:
             ids=self.ids[parties[order]],
             num_accounts=len(accounts),
             values=values,
+            encodings={name: vectors[accounts] for name, vectors in export.encodings.items() if self._has_node_table},
             labels=with_unlabelled(export.labels, 1)[listed],
             label_times=None if export.label_times is None else np.append(export.label_times, np.nan)[listed],
             edges=np.argsort(order).astype(np.int32)[ends],

@@ -18,7 +18,7 @@ from fedatlas.errors import ConfigError, DataError
 from fedatlas.inference.alerts import MOST_ALERTS, Alerts
 from fedatlas.inference.model import Model
 from fedatlas.io.faults import listed, quoted
-from fedatlas.serving.answers import AccountAnswerer, Answerer, TransactionAnswerer, figures_of, reasons_of
+from fedatlas.serving.answers import Answerer, answerer_for, figures_of, reasons_of
 from fedatlas.serving.doubts import Doubts
 from fedatlas.serving.export import Export
 from fedatlas.serving.form import Value, cell
@@ -140,8 +140,7 @@ class Service(TableService):
     @cached_property
     def _state(self) -> _State:
         intake = Intake(self._export, self._journal, self._doubts)
-        kind = TransactionAnswerer if self.scores_transactions else AccountAnswerer
-        return _State(intake, kind(self._predictor, intake))
+        return _State(intake, answerer_for(self._predictor, intake))
 
     def accept(self, request: Transactions) -> Answer:
         self._waiting.append(own := _Waiting(request, Future()))

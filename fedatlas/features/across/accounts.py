@@ -24,6 +24,11 @@ def with_room(graph: Graph, across: AcrossSettings) -> Graph:
     return replace(graph, patches={"edges": Patch(columns, np.array(graph.features[:, columns]))})
 
 
+def told_rows(told: CounterpartyFeatures, ids: np.ndarray, nodes: np.ndarray, last_stage: int = 2) -> np.ndarray:
+    """The row that tells of each of these places in `ids`, or -1."""
+    return told.latest(ids, np.stack([nodes, nodes]), np.full(len(nodes), float(last_stage)))
+
+
 @dataclass(frozen=True, eq=False)
 class Accounts(SiteGraph):
     records: Records
@@ -46,6 +51,6 @@ class Accounts(SiteGraph):
         if (told := received.told) is None:
             return []
         nodes = np.flatnonzero(self.outsiders)
-        rows = told.latest(self.records.ids, np.stack([nodes, nodes]), np.full(len(nodes), float(self.last_stage)))
+        rows = told_rows(told, self.records.ids, nodes, self.last_stage)
         self.graph.features[np.ix_(nodes[rows >= 0], columns)] = told.values[rows[rows >= 0]]
         return []

@@ -1,0 +1,124 @@
+"""What a network reads of a vicinity. As in a sampled batch, each layer gives the first rows of the one before."""
+
+import copy
+from collections.abc import Iterable
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from fedatlas.models.base import Network, Output
+from fedatlas.models.ensemble import Gnn
+from fedatlas.models.euclidean import EuclideanGNN, GraphLayer
+from fedatlas.models.features import NodeFeatures, scale
+from fedatlas.models.inputs import CPU, GraphInputs
+from fedatlas.models.lorentz import LorentzGNN
+from fedatlas.models.perceptron import Perceptron
+from fedatlas.models.sparse import SparseMatrix
+from fedatlas.models.structure import WithStructure
+from fedatlas.models.topology import walk_columns
+from fedatlas.settings.model import Weighting
+
+if TYPE_CHECKING:
+    from fedatlas.inference.vicinity import Vicinity
+
+
+def graph_layers(gnn: Gnn) -> int | None:
+    """None for a PyG module or a plug-in, which may read any node."""
+    network = gnn.network.task if isinstance(gnn.network, WithStructure) else gnn.network
+    if type(network) not in (EuclideanGNN, LorentzGNN, Perceptron):
+        return None
+    return gnn.settings.layers if gnn.settings.passes_messages and gnn.settings.neighbours else 0
+
+
+@lru_cache(maxsize=16)
+def _averaging_first(network: Network) -> Network:
+    if isinstance(network, WithStructure):
+        network = copy.deepcopy(network)
+        network.task = _averaging_first(network.task)
+    return _AveragingFirst(network) if isinstance(network, EuclideanGNN) else network
+
+
+class VicinityNetworks:
+    """Networks that read a vicinity alike share their inputs."""
+
+    def __init__(self, vicinity: "Vicinity") -> None:
+        self._vicinity, self._inputs = vicinity, dict[Any, _Inputs]()
+
+    def of(self, gnn: Gnn) -> tuple[Network, GraphInputs]:
+        settings = gnn.settings
+        key = (graph_layers(gnn), settings.weighting, settings.scaling, None if gnn.centre is None else id(gnn.centre))
+        if key not in self._inputs:
+            self._inputs[key] = _Inputs(self._vicinity, gnn)
+        return _averaging_first(gnn.network), cast(GraphInputs, self._inputs[key])
+
+
+class _Inputs:
+    """It takes the place of `GraphInputs`."""
+
+    def __init__(self, vicinity: "Vicinity", gnn: Gnn) -> None:
+        self._vicinity, self._hops, self._weighting = vicinity, graph_layers(gnn) or 0, gnn.settings.weighting
+        rows = np.asarray(scale(vicinity.features[: vicinity.within[self._hops]], gnn.settings.scaling))
+        self._rows = rows if gnn.centre is None else rows - gnn.centre
+        self._matrices: dict[int, list[SparseMatrix]] = {}
+
+    @cached_property
+    def features(self) -> NodeFeatures:
+        return NodeFeatures(self._rows, None, CPU)
+
+    @cached_property
+    def averages(self) -> list[Tensor]:
+        """The inputs of the first layer's parts: the neighbours' by each matrix, and then the nodes' own."""
+        rows = torch.as_tensor(self._rows, dtype=torch.float32)
+        own = rows[: self._vicinity.within[max(self._hops - 1, 0)]]
+        return [*(matrix @ rows for matrix in self.neighbours(self._weighting)), own]
+
+    @cached_property
+    def undirected_mean(self) -> SparseMatrix:
+        return SparseMatrix(self._vicinity.around.mean(*self._vicinity.within[:2]), CPU)
+
+    @cached_property
+    def structure(self) -> Tensor:
+        around, (near, far) = self._vicinity.around, self._vicinity.within[1:3]
+        own = walk_columns(around.degrees[:far], np.asarray(self._vicinity.returns)[:far])
+        return torch.as_tensor(np.hstack([own[:near], around.mean(near, far) @ own]))
+
+    def neighbours(self, weighting: Weighting, depth: int = 0) -> list[SparseMatrix]:
+        if (hops := self._hops - depth) > 0 and hops not in self._matrices:
+            sides = range(len(self._vicinity.sides))
+            self._matrices[hops] = [SparseMatrix(self._matrix(side, hops), CPU) for side in sides]
+        return self._matrices.get(hops, [])
+
+    def _matrix(self, side: int, hops: int) -> sparse.csr_array:
+        """From the nodes within `hops` to those within one hop less, with the whole graph's weights."""
+        own, other = self._vicinity.sides[side], self._vicinity.sides[-1 - side]
+        rows, columns = self._vicinity.within[hops - 1 : hops + 1]
+        if self._weighting == "mean":
+            return own.mean(rows, columns)
+        starts, counts = own.starts[: rows + 1], own.degrees[:rows] + 1
+        nodes = np.insert(own.nodes[: starts[-1]], starts[:-1], np.arange(rows))
+        weights = (1 / np.sqrt(other.degrees[:columns] + 1, dtype=np.float32)).take(nodes)
+        starts = starts + np.arange(rows + 1, dtype=starts.dtype)
+        totals = np.add.reduceat(weights, starts[:-1]) if self._weighting == "centroid" else np.sqrt(counts)
+        weights /= np.repeat(totals.astype(np.float32), counts)
+        return sparse.csr_array((weights, nodes, starts), (rows, columns))
+
+
+class _AveragingFirst(Network):
+    """The same network, with (A X) W for A (X W) in its first layer, since X has many times the rows of A."""
+
+    def __init__(self, network: EuclideanGNN) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, inputs: Any, rng: Any = None) -> Output:
+        first, *rest = cast(Iterable[GraphLayer], self.network.layers)
+        hidden = first.bias if first.personal_bias is None else first.bias + first.personal_bias
+        for rows, weight in zip(inputs.averages, first.plan.split(first.weight), strict=False):
+            hidden = torch.addmm(hidden, rows, weight)
+        for depth, layer in enumerate(rest, 1):
+            hidden = layer(hidden.relu_() @ layer.weight, inputs.neighbours(self.network.weighting, depth))
+        return Output(hidden)

@@ -1,0 +1,40 @@
+"""A list of numbers for each party, of which many are read or replaced at once."""
+
+import numpy as np
+from scipy import sparse
+
+from fedatlas.features.ranges import rows_in_ranges
+from fedatlas.serving.history import Growing
+
+
+class Lists:
+    """They lie in one array. A new list goes to its end, and the gaps are closed when they fill half of it."""
+
+    def __init__(self) -> None:
+        self._values, self._starts, self._lengths = (Growing(np.zeros(0, kind)) for kind in (np.int32, int, np.int32))
+        self._held = 0
+
+    def grow(self, parties: int) -> None:
+        self._starts.pad(parties)
+        self._lengths.pad(parties)
+
+    def lengths(self, parties: np.ndarray) -> np.ndarray:
+        return self._lengths.values.take(parties)
+
+    def of(self, parties: np.ndarray) -> np.ndarray:
+        """One list after the other."""
+        starts = self._starts.values.take(parties)
+        return self._values.values.take(rows_in_ranges(starts, starts + self.lengths(parties)))
+
+    def of_one(self, party: int) -> np.ndarray:
+        return self._values.values[self._starts.values[party] :][: self._lengths.values[party]]
+
+    def replace(self, parties: np.ndarray, lists: sparse.csr_array, numbers: np.ndarray) -> None:
+        """Each party's list becomes the `numbers` of the columns in its row."""
+        self._held += lists.nnz - int(self.lengths(parties).sum())
+        self._starts.values[parties] = lists.indptr[:-1] + np.intp(len(self._values.values))
+        self._lengths.values[parties] = np.diff(lists.indptr)
+        self._values.extend(numbers.take(lists.indices))
+        if len(self._values.values) > 2 * self._held + len(lengths := self._lengths.values):
+            self._values = Growing(self.of(np.arange(len(lengths))))
+            self._starts.values[:] = np.cumsum(lengths) - lengths
