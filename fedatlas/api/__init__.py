@@ -113,6 +113,11 @@ class RunRequest:
                 values[key] = os.fspath(value) if isinstance(value, os.PathLike) else value
         return cls(tuple(arguments), values, list(data) if isinstance(data, Iterator) else data)
 
+    @property
+    def has_objects(self) -> bool:
+        """Whether it has the caller's own data, model or strategy, which settings name only within `composed`."""
+        return self.data is not None or any(callable(self.values.get(key)) for key in _OWN_KINDS)
+
     @contextmanager
     def composed(self, say: Callable[[str], None] = lambda text: None) -> Iterator[Settings]:
         """The run's settings. The caller's own model, strategy and data are in place until the block ends."""

@@ -5,24 +5,33 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_origin
 
 from fedatlas.api import RunRequest, launch
 from fedatlas.api.comparison import PAGE_NAME, RunTable, checked_out, finished_in
 from fedatlas.errors import ConfigError, FedAtlasError, RunError, UnknownKeyError
+from fedatlas.models.pyg.settings import PygModelSettings
 from fedatlas.report.summary import check_baseline, flat_settings, run_rows
 from fedatlas.report.watchers import ConsoleWatcher, Watcher
 from fedatlas.server_app.compose import GROUPS, sweep_choices
 from fedatlas.server_app.lifecycle.run_folder import fresh_name, refuse_taken
-from fedatlas.settings.run import Settings
+from fedatlas.settings.run import DATASET_KINDS, Settings
 from fedatlas.storage.results import CONFIG_FILE, read_request
 from fedatlas.storage.rows import data_frame
 
 MAX_LABEL_LENGTH = 120
 #: An override as it is typed, or a dotted key with its value from Python.
 Choice = str | tuple[str, Any]
+_SETTINGS_OF: dict[str, Any] = {"": [Settings], "model": [PygModelSettings], "dataset": DATASET_KINDS.values()}
+
+
+class _NotesOnly(ConsoleWatcher):
+    """Shows what the runs say, each line once, without their progress and scores."""
+
+    round_done, finished = Watcher.round_done, Watcher.finished
 
 
 @dataclass(frozen=True)
@@ -44,6 +53,7 @@ def sweep(
     """Run every combination, as `fedatlas run --multirun` does, and give a DataFrame with a row for each run.
 
     The arguments are those of `run`, and a list or a range is swept, as in `seed=range(3)`.
+    For a key that holds several values, such as `dataset.split`, only a list of lists is.
     `baseline` and `out` are those of `compare`.
     """
     data_frame([])  # without pandas, say so before the first run
@@ -89,9 +99,14 @@ def _plan_run(
 
 
 def _listed(key: str, value: Any) -> Sequence[Any]:
-    """A tuple is one value, for the keys that hold several. So is a list of sites' folders."""
-    is_one = key == "dataset.sites" and not any(isinstance(one, list | tuple) for one in value)
-    return value if isinstance(value, list | range) and not is_one else [value]
+    """The values to sweep. For a key that holds several, a flat list is one value, as a tuple is."""
+    if not isinstance(value, list | range):
+        return [value]
+    group, _, name = key.rpartition(".")
+    fields = (one.model_fields[name] for one in _SETTINGS_OF.get(group, ()) if name in one.model_fields)
+    kinds = {kind for field in fields for kind in (field.annotation, *get_args(field.annotation))}
+    is_flat = not any(isinstance(one, list | tuple | bool) for one in value)  # `adapt=true` stands for several
+    return [value] if is_flat and any(get_origin(kind) is tuple for kind in kinds) else value
 
 
 def _key(choice: Choice) -> str:
@@ -120,13 +135,13 @@ def run_sweep(
         check_baseline(baseline, [flat_settings(one) for one in (*done, *(_values(run.settings) for run in planned))])
     finished = set(map(_identity, done))
     waiting = [run for run in planned if _identity(_values(run.settings)) not in finished]
-    watcher, failures = Watcher() if quiet else ConsoleWatcher(), 0
+    watcher, failures = Watcher() if quiet else _NotesOnly(), 0
     for number, run in enumerate(waiting):
         label = re.sub(r"[^\w.=-]+", "_", "-".join([f"{earlier + number:03d}", *map(_text, run.swept)]))
         watcher.say(f"Run {number + 1} of {len(waiting)}: {' '.join(map(_text, run.swept))}")
         try:
-            with run.request.composed() as settings:
-                launch(settings.replaced(output=str(root / label[:MAX_LABEL_LENGTH])), Watcher())
+            with run.request.composed(watcher.say) if run.request.has_objects else nullcontext(run.settings) as own:
+                launch(own.replaced(output=str(root / label[:MAX_LABEL_LENGTH])), watcher)
         except FedAtlasError as error:
             failures += 1
             print(f"error in {label}: {error}", file=sys.stderr)

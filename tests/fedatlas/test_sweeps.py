@@ -2,6 +2,7 @@ import csv
 import shutil
 import statistics
 import subprocess
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,10 +10,13 @@ import torch
 from sklearn.metrics import f1_score
 
 import fedatlas
+from fedatlas.api import RunRequest
+from fedatlas.api.sweeps import plan_sweep
 from fedatlas.cli import main
 from fedatlas.plugins import ClientStrategy, ServerStrategy, StrategySettings
 from fedatlas.report import formats
 from fedatlas.report.tables import Table
+from fedatlas.server_app.compose import compose_settings
 from fedatlas.tasks import metrics, score_histograms
 
 TINY = ["dataset=families", "dataset.nodes=40", "sites=3", "rounds=2", "report=false", "compare_alone=false"]
@@ -181,3 +185,23 @@ def test_runs_on_one_graph_are_grouped_and_those_on_another_are_not(tmp_path):
     fedatlas.sweep(two_rings(), *TINY[3:], strategy=["pooled", "fedavg"], seed=[0, 1], **given)
     assert len(fedatlas.sweep(two_rings(30), *TINY[3:], strategy="fedavg", out=tmp_path / "t.csv", **given)) == 5
     assert [row["seeds"] for row in csv.DictReader((tmp_path / "t.csv").read_text().splitlines())] == ["2", "2", "1"]
+
+
+def test_a_flat_list_is_one_value_of_a_key_that_holds_several():
+    def planned(**values):
+        return [
+            run.settings for run in plan_sweep(RunRequest.of(["dataset=synthetic", "strategy=fedavg"], None, values))
+        ]
+
+    assert [one.dataset.split for one in planned(dataset={"split": [0.6, 0.2, 0.2]})] == [(0.6, 0.2, 0.2)]
+    assert len(planned(dataset={"split": [[0.6, 0.2, 0.2], [0.8, 0.1, 0.1]]})) == 2
+    assert [one.companions for one in planned(companions=[], adapt=[True, False])] == [(), ()]
+
+
+def test_a_sweep_shows_each_of_its_runs_notes_once(tmp_path, capsys):
+    given = ["dataset.accounts=200", "sites=2", "rounds=1", "strategy=fedavg", "compare_alone=false", "seed=0,1"]
+    with mock.patch("fedatlas.api.compose_settings", wraps=compose_settings) as composing:
+        assert main(["run", "-m", *given, f"output={tmp_path}"]) == 0
+    shown = capsys.readouterr().out
+    assert composing.call_count == 2
+    assert shown.count("(generated data): 2 sites") == 1 and "round 1/1" not in shown and "Report:" not in shown
