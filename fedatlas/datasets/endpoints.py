@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedatlas.datasets.keys import bare_ids, key_fault, note_rounded_ids
+from fedatlas.datasets.keys import bare_ids, key_fault, note_rounded_ids, spelt_like
 from fedatlas.features.database import NO_ROW, Table
 from fedatlas.io.cells import Cells, as_numpy, blank, matches
 from fedatlas.io.faults import Fault, counted, listed
@@ -106,10 +106,7 @@ def note_outsiders(
     assert nodes.keys is not None
     accounts, strangers = nodes.keys[: nodes.present], nodes.keys[nodes.present :][:_MOST_COMPARED]
     unknown, blanks = np.stack([end >= nodes.present for end in ends]), np.stack([end == NO_ROW for end in ends])
-    lookalikes = np.empty(0, int)
-    if len(strangers):
-        spelt = pc.is_in(bare_ids(pc.utf8_lower(strangers)), bare_ids(pc.utf8_lower(accounts.combine_chunks())))
-        lookalikes = nodes.present + np.flatnonzero(as_numpy(spelt))
+    lookalikes = nodes.present + np.flatnonzero(spelt_like(strangers, accounts) if len(strangers) else [])
     if (foreign := (unknown | blanks).all(axis=0) & unknown.any(axis=0)).any():
         problem = f"Neither endpoint is in the node table in {counted(int(foreign.sum()), 'row')}, as with {{}}."
         remedy = (

@@ -93,14 +93,13 @@ def note_rounded_ids(parser: TableParser, key: tuple[str, ...]) -> None:
                 "Different ids may have become one. Export the file again with the ids as text. If they are meant, "
                 f"give `fedatlas init` --as-written {shlex.quote(column)}."
             )
-            faults = table.fault(column, as_numpy(pc.is_in(cells, changed)), problem, remedy)
-            parser.faults += (replace(fault, needs_option=True) for fault in faults)
+            parser.faults += table.fault(column, as_numpy(pc.is_in(cells, changed)), problem, remedy, needs_option=True)
 
 
 def key_fault(
     parser: TableParser, key: tuple[str, ...], mask: np.ndarray, problem: str, remedy: str, *, is_error: bool = False
 ) -> list[Fault]:
-    """As `TextTable.fault`, but an id in parts is shown whole."""
+    """As `RawTable.fault`, but an id in parts is shown whole."""
     if not mask.any():
         return []
     name = ":".join(map(parser.table.require, key))

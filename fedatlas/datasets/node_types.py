@@ -113,7 +113,7 @@ def _typed_edges(table: RawTable, mapping: EdgeMapping, ids: Ids) -> RawTable:
         if (is_open := is_open & blank(pinned)).any():
             option = shlex.quote(f"{names[positions[is_open.argmax()]]}=TYPE:TYPE")
             remedy = f"Name the types at the two ends with --ends {option}, or under `ends` in mapping.yaml."
-            faults += _questions(table.fault(column, is_open, "Nodes of several types have the id {}.", remedy))
+            faults += table.fault(column, is_open, "Nodes of several types have the id {}.", remedy, needs_option=True)
         types.append(pc.if_else(blank(pinned), found, pinned))
         columns[column] = _prefixed(types[-1], own)
     if relations is not None and mapping.type_column:
@@ -132,7 +132,7 @@ def _typed_labels(table: RawTable, mapping: NodeMapping, ids: Ids, type_column: 
         return table.changed({column: _prefixed(_folded(table.columns[stated], {}), own)}, [])
     found, is_open = _types_of(own, ids)
     remedy = "Put the labels in the table of their own type."
-    faults = _questions(table.fault(column, is_open, "Nodes of several types have the id {}.", remedy))
+    faults = table.fault(column, is_open, "Nodes of several types have the id {}.", remedy, needs_option=True)
     return table.changed({column: _prefixed(found, own)}, faults)
 
 
@@ -186,7 +186,3 @@ def _prefixed(types: Cells, ids: Cells) -> Cells:
 
 def _repeated(text: str, count: int) -> Cells:
     return pa.chunked_array([pa.repeat(text, count)], pa.string())
-
-
-def _questions(faults: list[Fault]) -> list[Fault]:
-    return [replace(fault, needs_option=True) for fault in faults]

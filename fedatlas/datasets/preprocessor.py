@@ -9,7 +9,7 @@ from pydantic import Field
 from fedatlas.schema.definition import Label, Schema
 from fedatlas.schema.mapping import SiteMapping
 from fedatlas.settings.across import AcrossSettings
-from fedatlas.settings.base import StrictModel
+from fedatlas.settings.base import StrictModel, omissible
 from fedatlas.settings.dataset import Partition
 
 
@@ -20,11 +20,11 @@ class Rehearsal(StrictModel):
     parts: int = Field(ge=2)
     seed: int = Field(ge=0)
     #: The column that says whose a row is, or one for each end of an edge.
-    owner: tuple[str, ...] = Field(default=(), exclude_if=lambda columns: not columns)
+    owner: tuple[str, ...] = omissible(())
     #: Values of `owner` that were dealt to the parts in turn. Any other goes by its hash.
-    values: tuple[str, ...] = Field(default=(), exclude_if=lambda values: not values)
+    values: tuple[str, ...] = omissible(())
     #: With an `owner`: which of the parts this site is, from 0. Only that part gets scores.
-    part: int | None = Field(default=None, ge=0, exclude_if=lambda part: part is None)
+    part: int | None = omissible(None, ge=0)
 
 
 class Preprocessor(StrictModel):

@@ -55,8 +55,7 @@ class SiteTables:
 
     def afresh(self) -> "SiteTables":
         """The same tables, for a reading whose faults are not to be noted in these."""
-        parsers = {name: TableParser(one.table, one.mapping, one.zone) for name, one in self.parsers.items()}
-        return SiteTables(self.mapping, parsers)
+        return SiteTables(self.mapping, {name: one.afresh() for name, one in self.parsers.items()})
 
     def remapped(self, mapping: SiteMapping) -> "SiteTables":
         """A graph's tables under another mapping, with no faults noted, and without reading them again."""

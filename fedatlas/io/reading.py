@@ -13,7 +13,6 @@ from typing import Literal
 import chardet
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import Field
 
 from fedatlas.errors import DataError
 from fedatlas.io import limits
@@ -29,6 +28,7 @@ from fedatlas.io.table import RawTable, number_repeats
 from fedatlas.io.text import REMEDY, find_encoding, is_gzip, not_text, open_bytes, open_text, unreadable
 from fedatlas.io.totals import without_totals
 from fedatlas.io.workbook import FULL_SHEETS, read_sheet, sheet_headers
+from fedatlas.settings.base import omissible
 from fedatlas.settings.formats import TextFormat
 
 __all__ = ["Header", "ReadOptions", "composed", "first_rows", "format_of", "read_table"]
@@ -53,12 +53,12 @@ class ReadOptions(TextFormat):
     #: In a site's mapping: the file's path from the site's folder, unless it is absolute.
     file: str = ""
     #: Of a workbook. By default, the only one that has the ids' columns.
-    sheet: str | None = Field(default=None, exclude_if=lambda name: name is None)
+    sheet: str | None = omissible()
     #: Without a row of names, the columns are numbered from 1, and `width` pins how many there are.
-    header: bool = Field(default=True, exclude_if=bool)
-    width: int | None = Field(default=None, exclude_if=lambda count: count is None)
+    header: bool = omissible(True)
+    width: int | None = omissible()
     #: What becomes of a row that could be data, or totals or a closing note. Without it, that is an error.
-    totals: Literal["skip", "keep"] | None = Field(default=None, exclude_if=lambda choice: choice is None)
+    totals: Literal["skip", "keep"] | None = omissible()
 
 
 _NOTHING_STATED = ReadOptions()

@@ -155,14 +155,14 @@ class RawTable:
         texts = [*self.columns, *(cell for cells in odd for cell in cells.to_pylist())]
         return ", ".join([quoted(text) for text in texts if not text.isascii()][:3])
 
-    def fault(self, column: str, mask: np.ndarray, problem: str, remedy: str, *, is_error: bool = True) -> list[Fault]:
+    def fault(self, column: str, mask: np.ndarray, problem: str, remedy: str, **marks: bool) -> list[Fault]:
         """One fault for all the rows in `mask`, or none. `{}` in `problem` stands for their first values."""
         rows = np.flatnonzero(mask)
         if not len(rows):
             return []
         path, rows = self.file_at(rows)
         problem = problem.replace("{}", self.examples(column, rows), 1)
-        return [Fault(path, problem, remedy, column, self.place(rows), is_error)]
+        return [Fault(path, problem, remedy, column, self.place(rows), **marks)]
 
 
 def find_name(name: str, names: Sequence[str]) -> str | None:

@@ -1,6 +1,5 @@
 """Rows of totals and closing notes that do not call themselves so. In any language, their figures show it."""
 
-from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -36,8 +35,8 @@ def without_totals(table: RawTable, key: str, stated: Literal["skip", "keep"] | 
     skipped = np.zeros_like(found) if table.row_by_row else found if stated else is_plain
     remedy = "Delete it, since privacy lets no other row decide that" if table.row_by_row else "Give --totals skip"
     problem = "The row of {} looks like a row of totals or a closing note."
-    faults = table.fault(key, found & ~skipped, problem, f"{remedy}. If it is data, give --totals keep.")
-    table = table.changed({}, [replace(fault, needs_option=True) for fault in faults])
+    remedy += ". If it is data, give --totals keep."
+    table = table.changed({}, table.fault(key, found & ~skipped, problem, remedy, needs_option=True))
     return table.without(skipped, "totals or a closing note")
 
 

@@ -129,15 +129,10 @@ class GraphDraft:
         if not (self.schema.edges.rates and column.name in self._mapping.sources["edges"]["currencies"]):
             return column
         rows = np.flatnonzero(~np.isnan(values := records.edge_values[column.name]))
-        rows, kept = (
-            rows[:: 1 + len(rows) // 100_000],
-            column.model_dump(include={"name", "type", "role", "missing_flag"}),
-        )
-        return (
-            Column.model_validate(kept | number_scale(values[rows], self._people.of_edges[rows]))
-            if len(rows)
-            else column
-        )
+        if not len(rows := rows[:: 1 + len(rows) // 100_000]):
+            return column
+        kept = column.model_dump(include={"name", "type", "role", "missing_flag"})
+        return Column.model_validate(kept | number_scale(values[rows], self._people.of_edges[rows]))
 
 
 def refuse_needed_leaks(tables: SiteTables, schema: Schema, leaks: Mapping[Source, Leak]) -> None:

@@ -85,7 +85,7 @@ def _bare_records(tables: SiteTables, edges: Edges) -> tuple[Records, np.ndarray
         edges=edges,
         entity=bool(nodes and nodes.entity),
     )
-    return parse_examples(tables.remapped(tables.mapping), schema, labelled=False).records()
+    return parse_examples(tables.afresh(), schema, labelled=False).records()
 
 
 def _with_nearest_person(people: np.ndarray, is_person: np.ndarray, edges: np.ndarray) -> np.ndarray:

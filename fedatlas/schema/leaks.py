@@ -126,7 +126,7 @@ def _nodes_and_edges(tables: SiteTables, site: SiteExamples) -> Iterator[_Suspec
         for end in records.edges:
             np.maximum.at(of_nodes, end, of_edges)
     elif tables.label_section == "edges":
-        of_edges = tables.remapped(tables.mapping).read_labels(schema.label)
+        of_edges = tables.afresh().read_labels(schema.label)
     for column in schema.columns if tables.nodes else ():
         if not (column.encoder and column.encoder.reads == "images"):  # the model never sees the files' names
             nodes = np.flatnonzero((holders := _holders(column, schema, records)) >= 0)

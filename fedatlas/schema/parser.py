@@ -34,6 +34,10 @@ class TableParser:
         #: For each column that needed one: the decimal mark or date order that it was read with, and its cells.
         self.ways: dict[str, tuple[str, Cells]] = {}
 
+    def afresh(self) -> "TableParser":
+        """The same table, for a reading whose faults are not to be noted here."""
+        return TableParser(self.table, self.mapping, self.zone)
+
     def key(self, columns: tuple[str, ...]) -> Cells:
         parts = [self.table.columns[self.table.require(column)] for column in columns]
         if self.mapping.ignore_leading_zeros:

@@ -16,7 +16,6 @@ from fedatlas.schema import names
 from fedatlas.schema.columns import draft_column, why_no_number
 from fedatlas.schema.definition import Column
 from fedatlas.schema.layout import CellType, Layout, Link
-from fedatlas.schema.parser import TableParser
 
 Key = tuple[str, ...]
 
@@ -125,10 +124,7 @@ class Sketch:
 
     def _draft_types(self, table: str) -> dict[str, CellType]:
         own, types = self.tables.parsers[table], dict[str, CellType]()
-        parser, rows = (
-            TableParser(own.table, own.mapping, own.zone),
-            np.arange(len(own.table)),
-        )  # it keeps its doubts to itself
+        parser, rows = own.afresh(), np.arange(len(own.table))
         for name in self.columns[table] if len(rows) else ():
             stated, some = self.stated_types.get((table, name)), own.table.sample(name, 100)
             # A Unix time, or a spreadsheet's day, is a date only by its column's name.

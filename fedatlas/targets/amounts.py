@@ -34,7 +34,7 @@ class Amount(Target):
     def draft(cls, hints: LabelHints) -> Label:
         parser = hints.parser
         name = label_columns(parser)[0]
-        trial = TableParser(parser.table, parser.mapping, parser.zone)  # the faults are noted when the label is read
+        trial = parser.afresh()  # the faults are noted when the label is read
         amounts = trial.numbers(name, name)[hints.rows]
         amounts, people = amounts[np.isfinite(amounts)], hints.people[np.isfinite(amounts)]
         if len(values := np.unique(amounts)) < 2:

@@ -42,7 +42,7 @@ class TimeToEvent(Target):
     def draft(cls, hints: LabelHints) -> Label:
         parser = hints.parser
         name, duration = _columns(parser)
-        trial = TableParser(parser.table, parser.mapping, parser.zone)  # the faults are noted when the label is read
+        trial = parser.afresh()  # the faults are noted when the label is read
         events, times = (one[hints.rows] for one in _read(trial, name, duration))
         known = np.flatnonzero(~np.isnan(events))
         known = known[np.unique(hints.people[known], return_index=True)[1]]

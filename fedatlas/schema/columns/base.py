@@ -4,7 +4,6 @@ import shlex
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
@@ -189,11 +188,6 @@ def commonest_spellings(cells: Cells) -> Counter[str]:
     for text, count in sorted(zip(texts, counts, strict=True), key=lambda item: (-item[1], item[0])):
         totals[spelling.setdefault(fold(text), " ".join(text.split()))] += count
     return totals
-
-
-def questions(faults: Iterable[Fault]) -> list[Fault]:
-    """The faults as ones that stop `init`, since only an option can settle them."""
-    return [replace(fault, needs_option=True) for fault in faults]
 
 
 def mostly_fit(bad: np.ndarray) -> bool:

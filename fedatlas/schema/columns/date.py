@@ -4,6 +4,7 @@ import re
 import shlex
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,7 +18,7 @@ from fedatlas.io.numbers import Parsed
 from fedatlas.io.spelling import names_an_amount, words
 from fedatlas.io.zones import DAY, instants
 from fedatlas.schema import names
-from fedatlas.schema.columns.base import Entry, Parser, Sample, Written, mostly_fit, questions
+from fedatlas.schema.columns.base import Entry, Parser, Sample, Written, mostly_fit
 from fedatlas.schema.columns.number import holds_codes
 from fedatlas.schema.definition import Column, TimeType
 from fedatlas.schema.scales import scale_of
@@ -75,9 +76,9 @@ class Date(Written):
             remedy = "Name the site's with --time-zone, as in --time-zone America/Chicago."
             yield Fault(parser.table.file_of(source), problem, remedy, source, needs_option=True)
         if parsed.ambiguous.any():
-            yield from questions(self._open_order(parser, source, column, parsed.ambiguous))
+            yield from self._open_order(parser, source, column, parsed.ambiguous)
         elif not parser.is_as_written(source) and not np.isnan(parsed.values).all():
-            yield from questions(self._implausible(parser, source, parsed.values))
+            yield from (replace(one, needs_option=True) for one in self._implausible(parser, source, parsed.values))
 
     def _open_order(self, parser: Parser, source: str, column: Column, rows: np.ndarray) -> list[Fault]:
         first = parser.cells(source, column.name).filter(rows)[:1]
@@ -89,7 +90,8 @@ class Date(Written):
         )
         if first[0].as_py().isdigit():
             remedy += f" If these are no dates, give --type {shlex.quote(f'{source}=number')}."
-        return parser.table.fault(source, rows, "The order of day, month and year is open in {}.", remedy)
+        problem = "The order of day, month and year is open in {}."
+        return parser.table.fault(source, rows, problem, remedy, needs_option=True)
 
     def _implausible(self, parser: Parser, source: str, days: np.ndarray) -> Iterator[Fault]:
         """Years of two digits in the wrong century, and a few times far from the others. A whole column may lie in

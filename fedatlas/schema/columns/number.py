@@ -12,7 +12,7 @@ from fedatlas.io.faults import Fault, listed
 from fedatlas.io.numbers import BOUND, MARKS, Parsed, filled, parse_numbers
 from fedatlas.io.spelling import names_an_amount, words
 from fedatlas.schema import names
-from fedatlas.schema.columns.base import Entry, Parser, Sample, Written, mostly_fit, questions
+from fedatlas.schema.columns.base import Entry, Parser, Sample, Written, mostly_fit
 from fedatlas.schema.definition import Column
 from fedatlas.schema.scales import number_scale
 from fedatlas.schema.shapes.cells import list_lengths
@@ -80,7 +80,7 @@ class Number(Written):
             "Name the decimal mark with --decimal, or as `decimal` in mapping.yaml. "
             f"For this column alone, give --format {shlex.quote(f'{source}=,')} or {shlex.quote(f'{source}=.')}"
         )
-        yield from questions(parser.table.fault(source, parsed.ambiguous, problem, remedy))
+        yield from parser.table.fault(source, parsed.ambiguous, problem, remedy, needs_option=True)
 
 
 def holds_codes(name: str, values: np.ndarray) -> bool:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -146,8 +145,7 @@ def _one_of_each(table: RawTable, mapping: FileMapping, key: str, rows: np.ndarr
     if conflicts.any() and is_asked:
         problem = f"The id {{}} comes again, with another {listed(name for name in differs if differs[name].any())}."
         remedy = "If a later row corrects it, give --repeats last. If they are different rows, give --repeats keep."
-        faults = table.fault(key, _mask(rows[conflicts], table), problem, remedy)
-        table = table.changed({}, [replace(fault, needs_option=True) for fault in faults])
+        table = table.changed({}, table.fault(key, _mask(rows[conflicts], table), problem, remedy, needs_option=True))
     return table.without(_mask(rows[copies], table), f"{copies.sum():,} repeated rows, by {listed([key])}")
 
 
