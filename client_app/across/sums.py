@@ -16,6 +16,7 @@ from fedatlas.privacy.fixed_point import STEPS_PER_COUNT, UNITS_PER_COUNT
 from fedatlas.privacy.masks import Masks
 from fedatlas.privacy.refusal import Refusal
 from fedatlas.protocol.messages import Arrays, Periods
+from fedatlas.settings.across import window_length
 from fedatlas.storage.audit import digest_of
 from fedatlas.storage.packing import as_array
 
@@ -85,7 +86,7 @@ def _periods(step: Step) -> Periods:
     if periods is None or not set(periods.spans) <= set(settings.across.tables(noised=bool(settings.unit))):
         raise Refusal("less_privacy", "The server asks for a table that the job's settings do not name.")
     # A length that the server picked could cut out one transaction's moment.
-    shortest = settings.across.period or _cross_site(step).calendar.window / 7
+    shortest = settings.across.period or window_length(_cross_site(step).calendar.window, "short")
     if periods.length < shortest or (settings.across.period and periods.length != shortest):
         raise Refusal("less_privacy", "The server asks for periods of another length than the job's settings give.")
     return periods

@@ -14,6 +14,7 @@ from fedatlas.features.transactions.patterns import LONGEST_CHAIN
 from fedatlas.inference.reasons import MOST_SHOWN, Reason
 from fedatlas.io.zones import local_clock
 from fedatlas.schema.definition import Column
+from fedatlas.settings.across import window_length
 
 MOST_DRAWN = 14
 _MOST_COLUMNS = 4
@@ -120,7 +121,7 @@ class Evidence:
 
     def neighbourhood(self, subject: Subject, cited: Sequence[int]) -> Neighbourhood:
         """The counterparties that a reason names, then those with the most transactions."""
-        ends, span = self._records.edges, 30 / 7 * self._edges.time.window if self._edges.time else np.inf
+        ends, span = self._records.edges, window_length(self._edges.time.window, "long") if self._edges.time else np.inf
         cited = [*cited, *([] if subject.edge is None else [subject.edge])]
 
         def edges_of(parties: Sequence[int]) -> np.ndarray:

@@ -11,7 +11,7 @@ from fedatlas.features.phrases import EvidenceQuery, Phrase, duration, percent, 
 from fedatlas.features.transactions.history import Horizon
 from fedatlas.features.transactions.scales import read_share
 from fedatlas.schema.columns import CLIP
-from fedatlas.settings.across import TableName
+from fedatlas.settings.across import TableName, window_length
 
 #: In sevenths of the window, which are days for a window of a week.
 FRAUD_SPANS, COUNT_SPANS = (1, 4, 7, 14, 30), (1, 7, 30)
@@ -49,7 +49,7 @@ def _read_total(value: float) -> float:
 
 
 def periods_in(span: int, horizon: Horizon, period: float) -> int:
-    return max(1, round(span * horizon.window / 7 / period))
+    return max(1, round(window_length(span * horizon.window, "short") / period))
 
 
 def total_columns(
