@@ -11,6 +11,8 @@ from unittest.mock import patch
 import fedatlas
 from fedatlas.cli import main
 from fedatlas.data.graph import Place
+from fedatlas.datasets.loading import load_examples
+from fedatlas.datasets.opening import read_folder
 from fedatlas.datasets.source import load_site
 from fedatlas.settings.tables import TablesSettings
 
@@ -110,3 +112,7 @@ def run_tables(folder, sites, *overrides):
     dataset = {"name": "tables", "sites": [str(site) for site in sites]}
     with few_trees():
         return fedatlas.run(*short, *overrides, dataset=dataset, output=output, quiet=True)
+
+
+def load_records(folder, *, row_by_row=False):
+    return load_examples(folder, *read_folder(folder), row_by_row=row_by_row).records()[0]

@@ -15,7 +15,6 @@ from fedatlas.datasets.preprocessor import Preprocessor
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.datasets.unseen import Unseen
 from fedatlas.errors import DataError
-from fedatlas.features.records import Records
 from fedatlas.io.faults import listed, raise_errors
 from fedatlas.schema.definition import Schema
 from fedatlas.schema.mapping import SiteMapping
@@ -36,10 +35,6 @@ def load_examples(
     del tables
     pa.default_memory_pool().release_unused()
     return site.in_one_unit() if row_by_row else site
-
-
-def load_records(folder: Path, schema: Schema, mapping: SiteMapping, *, row_by_row: bool = False) -> Records:
-    return load_examples(folder, schema, mapping, row_by_row=row_by_row).records()[0]
 
 
 def parse_checked(

@@ -16,9 +16,8 @@ import pytest
 from nbclient import NotebookClient
 
 import fedatlas
-from fedatlas.datasets.loading import load_records
 from fedatlas.datasets.opening import read_folder
-from tests.tables_support import as_text, bank_rows, command, few_trees, make_site, run_tables, site_data
+from tests.tables_support import as_text, bank_rows, command, few_trees, load_records, make_site, run_tables, site_data
 
 KEYS = {"id": "account", "label": "is_fraud", "source": "payer", "target": "payee", "edge_time": "time"}
 QUICK = {"rounds": 2, "report": False, "device": "cpu", "strategy": "fedavg", "compare_alone": False}
@@ -34,7 +33,7 @@ def frames(seed=0):
 
 
 def records(site):
-    return load_records(site.folder, *read_folder(site.folder))
+    return load_records(site.folder)
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,6 @@ from sklearn.metrics import average_precision_score, r2_score
 
 import fedatlas
 from fedatlas.data.labels import strata
-from fedatlas.datasets.loading import load_records
 from fedatlas.datasets.opening import read_folder
 from fedatlas.errors import ConfigError
 from fedatlas.registry import TASKS
@@ -17,7 +16,7 @@ from fedatlas.server_app.compose import compose_settings
 from fedatlas.tasks.base import build_task
 from fedatlas.testing.runs import community_graph, graphs_run
 from tests.hospital_support import hospital_rows, hospitals, written
-from tests.tables_support import command, read_csv, run_tables
+from tests.tables_support import command, load_records, read_csv, run_tables
 
 LEARN = ("rounds=30", "strategy.server_lr=0.05", "alone_lr=0.05")
 
@@ -59,8 +58,7 @@ def test_a_rows_stratum_is_one_of_its_own_labels():
 def labels_read(folder, rows, *options):
     (file,) = written(folder, nodes=rows)
     assert command("init", "--nodes", file, "--id", "id", *options, "--out", folder / "site") == 0
-    schema, mapping = read_folder(folder / "site")
-    return schema, load_records(folder / "site", schema, mapping).labels
+    return read_folder(folder / "site")[0], load_records(folder / "site").labels
 
 
 @pytest.mark.parametrize(

@@ -11,12 +11,11 @@ from fedatlas.cli import main
 from fedatlas.client_app.dp.data_rules import dataset_to_load
 from fedatlas.data.graph import Place
 from fedatlas.datasets import sources
-from fedatlas.datasets.loading import load_records
-from fedatlas.datasets.opening import read_folder
 from fedatlas.errors import DataError
 from fedatlas.io.reading import read_table
 from tests.client_app.private.test_sensitivity import armed
 from tests.privacy_support import settings_for
+from tests.tables_support import load_records
 
 HEADER = "id,fraud,balance,opened,town"
 SCHEMA = """
@@ -80,14 +79,14 @@ def test_a_pin_holds_against_one_cell(tmp_path, case):
 )
 def test_the_refusal_gives_the_command_that_ends_it(tmp_path, lines, pins, capsys):
     folder = site(tmp_path / "my site", lines, pins)
-    before = load_records(folder, *read_folder(folder))
+    before = load_records(folder)
     with pytest.raises(DataError, match="Privacy needs that pinned") as refusal:
-        load_records(folder, *read_folder(folder), row_by_row=True)
+        load_records(folder, row_by_row=True)
     main(["check", str(folder)])
     assert "privacy=dp would refuse" in capsys.readouterr().out
 
     main(shlex.split(str(refusal.value).rpartition(": fedatlas ")[2]))
-    after = load_records(folder, *read_folder(folder), row_by_row=True)
+    after = load_records(folder, row_by_row=True)
     assert all(np.array_equal(values, after.values[name], equal_nan=True) for name, values in before.values.items())
     assert (folder / "mapping.yaml").read_text().startswith("# Ask the owner.\n")
 
@@ -100,7 +99,7 @@ def test_init_pins_each_columns_format(tmp_path):
     (tmp_path / "nodes.csv").write_text("\n".join(["id;fraud;balance;rate;opened;closed;seen", *rows]))
     options = ["--nodes", str(tmp_path / "nodes.csv"), "--id", "id", "--label", "fraud", "--label-time", "seen"]
     main(["init", *options, "--out", str(tmp_path / "site")])
-    records = load_records(tmp_path / "site", *read_folder(tmp_path / "site"), row_by_row=True)
+    records = load_records(tmp_path / "site", row_by_row=True)
     assert {name: values[1] for name, values in records.values.items()} == {
         "balance": 1001.5,
         "rate": 1.25,
@@ -113,7 +112,7 @@ def test_a_row_of_data_cannot_become_the_header(tmp_path):
     lines = ["0,a,1,5,,", "x,id,fraud,opened,balance,town", "1,b,1,,2024-01-02,"]
     folder = site(tmp_path, lines, header="," + HEADER)
     with pytest.raises(DataError, match="Both this line and line 3 could be the header"):
-        load_records(folder, *read_folder(folder), row_by_row=True)
+        load_records(folder, row_by_row=True)
 
 
 def test_a_row_cannot_become_the_header_of_the_edges(tmp_path):
@@ -123,14 +122,14 @@ def test_a_row_cannot_become_the_header_of_the_edges(tmp_path):
     assert main(["init", *options, "--out", str(tmp_path / "site")]) == 0
     edges.write_text("payer,payee,fraud\na,b,0\npayee,payer,fraud,x\nb,c,1,\n")
     with pytest.raises(DataError, match="Both this line and line 3 could be the header"):
-        load_records(tmp_path / "site", *read_folder(tmp_path / "site"), row_by_row=True)
+        load_records(tmp_path / "site", row_by_row=True)
 
 
 def test_a_row_cannot_become_the_header_under_a_pinned_separator(tmp_path):
     lines = ["a;1;5;;", "id,fraud,balance,opened,town", "b,1,,2024-01-02,"]
     folder = site(tmp_path, lines, "separator: ','", header=HEADER.replace(",", ";"))
     with pytest.raises(DataError, match="Both this line and line 3 could be the header"):
-        load_records(folder, *read_folder(folder), row_by_row=True)
+        load_records(folder, row_by_row=True)
 
 
 def test_one_parquet_cell_rewrites_no_other(tmp_path):
@@ -172,7 +171,7 @@ def test_any_added_line_leaves_the_others_as_they_were(tmp_path):
         rows = [separator.join(f'"{cell}"' for cell in line) for line in lines]
         folder = site(tmp_path, rows, pins, HEADER.replace(",", separator))
         try:
-            records = load_records(folder, *read_folder(folder), row_by_row=row_by_row)
+            records = load_records(folder, row_by_row=row_by_row)
         except DataError:
             return None
         cells = np.column_stack([records.labels, *records.values.values()])

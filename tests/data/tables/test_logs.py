@@ -7,14 +7,14 @@ import pytest
 
 import fedatlas
 from fedatlas.data.graph import Place
-from fedatlas.datasets.loading import load_records, read_unseen
+from fedatlas.datasets.loading import read_unseen
 from fedatlas.datasets.opening import read_folder
 from fedatlas.datasets.source import read_whole, site_records, sites_by_owner
 from fedatlas.datasets.unseen import mapping_for
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.schema.money import read_rates
 from fedatlas.settings.tables import TablesSettings, TransactionsSettings
-from tests.tables_support import as_text, command, run_tables
+from tests.tables_support import as_text, command, load_records, run_tables
 
 IBM = [
     "Timestamp",
@@ -62,7 +62,7 @@ def init(folder, rows, *options):
 
 
 def read(folder):
-    return load_records(folder / "site", *read_folder(folder / "site"))
+    return load_records(folder / "site")
 
 
 def parts(folder, count, **keys):

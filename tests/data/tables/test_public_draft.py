@@ -7,11 +7,10 @@ import numpy as np
 import pytest
 
 import fedatlas
-from fedatlas.datasets.loading import load_records
 from fedatlas.datasets.opening import read_folder
 from fedatlas.schema.scales import scale_of
 from tests.hospital_support import CODES, hospital_rows, make_hospital, written
-from tests.tables_support import command
+from tests.tables_support import command, load_records
 
 PEOPLE = 120
 NODES, ENDS = "--nodes nodes.csv --id id", "--edges edges.csv --source from --target to --edge-time time"
@@ -112,7 +111,7 @@ def test_a_rare_class_stops_the_draft_until_it_is_public_or_unlabelled(tmp_path,
     assert labelled(tmp_path, labels, "--unlabelled", "Huntington") == 0
     assert "Huntington" not in (tmp_path / "schema.yaml").read_text()
     assert labelled(tmp_path, labels, "--public", "y") == 0
-    assert np.bincount(load_records(tmp_path, *read_folder(tmp_path)).labels).tolist() == [19, 20, 30]
+    assert np.bincount(load_records(tmp_path).labels).tolist() == [19, 20, 30]
 
 
 def test_few_positives_need_no_option_in_a_yes_or_no_label_and_only_their_name_in_another(tmp_path, capsys):
