@@ -3,12 +3,14 @@
 import shutil
 import tempfile
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 from flwr.app import RecordDict
 
 from fedatlas.client_app.context_store import ContextStore
 from fedatlas.client_app.gate import guarded
+from fedatlas.client_app.lockstep import side_by_side
 from fedatlas.client_app.simulated import answer_simulated, files_needed
 from fedatlas.client_app.site_cache import cache
 from fedatlas.errors import ConfigError
@@ -50,11 +52,11 @@ class StagedFiles:
 def answer_bundle(content: RecordDict, state: RecordDict) -> RecordDict:
     bundle, intern = bundles.decode(content), Interner()
     cache.sharers = bundle.workers
-    replies = {
-        site: _answer(site, ContextStore(state, f"site {site}", intern), payload, bundle.code_hash)
+    calls = [
+        partial(_answer, site, ContextStore(state, f"site {site}", intern), payload, bundle.code_hash)
         for site, payload in bundle.payloads.items()
-    }
-    return bundles.encode(Bundle(replies))
+    ]
+    return bundles.encode(Bundle(dict(zip(bundle.payloads, side_by_side(calls), strict=True))))
 
 
 def _answer(site: int, store: ContextStore, payload: Payload, servers_code: str) -> Payload:

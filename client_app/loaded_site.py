@@ -32,8 +32,8 @@ from fedatlas.settings.dataset import DatasetSettings, DataSpec
 from fedatlas.settings.privacy import BlogNoiseSettings
 from fedatlas.settings.run import Settings
 
-#: A site's tensors and transposes, as multiples of its raw features, and what else it holds in bytes.
-_DENSE_OVERHEAD, _SPARSE_OVERHEAD, _BYTES_AN_EDGE, _FIXED_BYTES = 2, 7, 64, 100_000
+#: A site's tensors, transposes and part of a stack, as multiples of its raw features, and what else it holds in bytes.
+_DENSE_OVERHEAD, _SPARSE_OVERHEAD, _BYTES_AN_EDGE, _FIXED_BYTES = 3, 7, 64, 100_000
 SUMS_LEARNERS: dict[str, type[SumsLearner]] = {"trees": TreeLearner, "linear": LinearLearner, "rules": RulesLearner}
 
 

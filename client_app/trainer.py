@@ -3,20 +3,22 @@
 import math
 from dataclasses import dataclass
 from pkgutil import resolve_name
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from fedatlas.client_app import batches, lockstep
 from fedatlas.data.graph import Graph, SiteData, Split
 from fedatlas.errors import DivergedError
 from fedatlas.models.adam import Adam
 from fedatlas.models.batch_norm import batch_norms, recalibrate
 from fedatlas.models.build import build_network
-from fedatlas.models.devices import pick_device
+from fedatlas.models.devices import device_for, pick_device
 from fedatlas.models.ensemble import Gnn
 from fedatlas.models.flat import FlatParameters
-from fedatlas.models.inputs import GraphInputs
+from fedatlas.models.inputs import CPU, GraphInputs
 from fedatlas.models.pyg.adapter import adapter_in
 from fedatlas.models.rng import StepRng
 from fedatlas.protocol.messages import Arrays
@@ -42,23 +44,47 @@ class Optimisers:
 class Trainer:
     """The network is scratch space: a caller loads all its parameters before each use."""
 
+    #: Whether its steps are plain ones, which a stack of sites can take together.
+    takes_plain_steps: ClassVar[bool] = True
+
     def __init__(self, settings: Settings, data: SiteData, centre: np.ndarray | None = None) -> None:
         self.settings, self.data, self.centre = settings, data, centre
-        self.device = pick_device(settings.device)
         strategy = settings.strategy
         width = strategy.structure_width()
         self.network = build_network(settings.model, data.spec, width, settings.seed, data.own_rows)
+        self.task = build_task(settings.chosen_task, settings.dataset.metric)
+        loader: type[Loader] = resolve_name(self.task.loaders[data.spec.level])
+        self._weights = sum(parameter.numel() for parameter in self.network.parameters())
+        #: Where its own tensors are, and where it is stacked with other sites, if it is.
+        self.device, self.stacks_on = self._places(loader.stacked_rows(settings, data))
+        #: Trainers of one kind can share a stack. `batches` keeps the latest of each use in `stacks`.
+        self.kind = settings.model, width, data.spec, settings.chosen_task, strategy.shared_roles()
+        self.stacks: dict[type, list[Any]] = {}
         self.parameters = FlatParameters(self.network, strategy.shared_roles(), self.device)
         self._initial = self.parameters.values.clone()
         self._inputs: dict[Graph, GraphInputs] = {}
-        self.task = build_task(settings.chosen_task, settings.dataset.metric)
         adapter, self._has_batch_norm = adapter_in(self.network), bool(batch_norms(self.network))
         hops = settings.model.layers if adapter is None or adapter.trace.hops is None else adapter.trace.hops
-        self.loader: Loader = resolve_name(self.task.loaders[data.spec.level])(settings, data, self.inputs, hops)
+        self.loader = loader(settings, data, self.inputs, hops)
         self.training = self.loader.training
         #: The work so far, in forward passes of one example. Validation is left out: it is the same for every strategy.
         self.passes = 0
         self._client_class = resolve_name(settings.form.client_class)
+
+    def _places(self, stacked_rows: int | None) -> tuple[torch.device, torch.device | None]:
+        device = pick_device(self.settings.device)
+        limits = batches.LIMITS[device.type]
+        can_stack = self.takes_plain_steps and self.network.stacks and self.task.stacks
+        is_small = stacked_rows is not None and self.values_in_a_pass(stacked_rows) <= limits.site
+        if can_stack and is_small and lockstep.company() >= limits.company:
+            return CPU, device
+        return device_for(self.settings.device, self.data.train.graph.num_nodes * self._weights), None
+
+    def values_in_a_pass(self, rows: int) -> int:
+        """About how many numbers a pass over so many rows holds."""
+        spec, model = self.data.spec, self.settings.model
+        dense = spec.num_features if isinstance(self.data.train.graph.features, np.ndarray) else 0
+        return rows * (dense + model.width * (1 + spec.neighbour_parts)) + 4 * self._weights
 
     def inputs(self, graph: Graph) -> GraphInputs:
         if graph not in self._inputs:
@@ -144,19 +170,16 @@ class Trainer:
         """Of the mean loss, for all parameters, as one flat vector."""
         batch = self.loader.batch(rng)
         self.count_passes(PASSES_PER_GRADIENT * len(batch.nodes))
-        with torch.enable_grad():
-            output = self.network(batch.feed, rng)
-            loss, extra = self.task.loss(output.logits, batch, self.loader), client.extra_loss(output, batch)
-            return self.parameters.gradient(loss if extra is None else loss + extra)
+        return batches.gradient(batches.Step(self, batch, client, rng))
 
     def recalibrate(self) -> None:
         """A site that trains on nothing, as under `pooled`, goes by the graphs that it has, without their labels."""
         if self._has_batch_norm:
             rng = StepRng(derive_seed(self.settings.seed, "calibration"), self.device)
             count = CALIBRATION_BATCHES if len(self.data.train) else 0
-            batches = [self.loader.batch(rng).feed for _ in range(count)]
+            feeds = [self.loader.batch(rng).feed for _ in range(count)]
             most = max(self.data.train.graph, self.data.val.graph, key=lambda graph: graph.num_nodes)
-            recalibrate(self.network, batches or [self.inputs(most)], rng)
+            recalibrate(self.network, feeds or [self.inputs(most)], rng)
 
     @torch.no_grad()
     def training_loss(self) -> float:
@@ -172,7 +195,11 @@ class Trainer:
         return self.network(self.inputs(graph)).logits
 
     def probabilities(self, split: Split) -> np.ndarray:
-        return finite(self.task.predict(self.network, self.inputs(split.graph), split.nodes))
+        return finite(batches.probabilities(batches.Scoring(self, self.inputs(split.graph), split.nodes)))
 
     def score(self, split: Split) -> float | None:
-        return self.task.evaluate(self.network, self.inputs(split.graph), split) if len(split) else None
+        if not len(split):
+            return None
+        if self.stacks_on:
+            return self.task.score(self.probabilities(split), split.labels)
+        return self.task.evaluate(self.network, self.inputs(split.graph), split)

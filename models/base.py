@@ -24,7 +24,11 @@ class Structure(NamedTuple):
     weight: Tensor
 
     def of(self, nodes: Tensor) -> Tensor:
-        return self.code.index_select(0, nodes) @ self.weight
+        """A row for each node. In a stack, `nodes` has a row for each site."""
+        if nodes.dim() == 1:
+            return self.code.index_select(0, nodes) @ self.weight
+        code = self.code.flatten(0, 1).index_select(0, nodes.flatten()).unflatten(0, nodes.shape)
+        return (code @ self.weight).flatten(0, 1)
 
 
 class Output(NamedTuple):
@@ -69,6 +73,14 @@ class Declaring(nn.Module):
 
 
 class Network(Declaring):
+    #: Whether `forward` also works with a first dimension for the sites on every tensor. See `stacks.py`.
+    stacks = False
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "forward" in vars(cls) and "stacks" not in vars(cls):
+            cls.stacks = False
+
     def forward(self, inputs: GraphInputs, rng: StepRng | None = None) -> Output:
         """Without `rng` the network is in evaluation mode."""
         raise NotImplementedError
@@ -100,7 +112,7 @@ class LayerPlan:
         return glorot(self.inputs, self.outputs, generator, self.parts)
 
     def split(self, projected: Tensor) -> tuple[Tensor, ...]:
-        return (projected,) if self.parts == 1 else projected.split(self.outputs, dim=1)
+        return (projected,) if self.parts == 1 else projected.split(self.outputs, dim=-1)
 
 
 def plan_layers(settings: ModelSettings, spec: DataSpec, *, root: bool) -> list[LayerPlan]:
@@ -127,6 +139,10 @@ def glorot(inputs: int, outputs: int, generator: torch.Generator, parts: int = 1
 def first_rows(rows: Tensor, count: int) -> Tensor:
     """Return the first `count` rows, which in a sampled batch are the ones that a layer gives an output for."""
     return rows if len(rows) == count else rows[:count]
+
+
+def affine(bias: Tensor, rows: Tensor, weight: Tensor) -> Tensor:
+    return torch.addmm(bias, rows, weight) if rows.dim() == 2 else torch.baddbmm(bias, rows, weight)
 
 
 def activate(hidden: Tensor, rng: StepRng | None, rate: float) -> Tensor:

@@ -7,6 +7,9 @@ import torch
 
 from fedatlas.errors import ConfigError
 
+#: A step on an H100 took as long as on one CPU thread at about this size: 2,000 nodes and 32,000 weights.
+_LEAST_WORK = 6e7
+
 logger = logging.getLogger(__name__)
 
 
@@ -20,6 +23,11 @@ def pick_device(choice: str) -> torch.device:
     if device.type == "cuda" and (fault := _fault_of(choice)):
         raise ConfigError(f"device={choice}, but {fault}")
     return device
+
+
+def device_for(choice: str, work: int) -> torch.device:
+    """As `pick_device`, but `auto` leaves little work on the CPU. `work` is the rows times the weights."""
+    return torch.device("cpu") if choice == "auto" and work < _LEAST_WORK else pick_device(choice)
 
 
 @cache

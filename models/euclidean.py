@@ -44,6 +44,8 @@ class GraphLayer(Declaring):
 
 
 class EuclideanGNN(Network):
+    stacks = True
+
     def __init__(self, settings: ModelSettings, spec: DataSpec, generator: torch.Generator) -> None:
         super().__init__()
         self.settings = settings

@@ -72,6 +72,15 @@ class NodeFeatures:
             squared_norms = squared_lengths(features)
         self.norms = torch.tensor(np.sqrt(squared_norms.clip(0))[:, None], dtype=torch.float32, device=device)
 
+    @property
+    def kind(self) -> tuple[bool, bool]:
+        """Features of one kind can be stacked."""
+        return isinstance(self._matrix, Tensor), self._centre is None
+
+    @property
+    def entries(self) -> int:
+        return self._matrix.numel() if isinstance(self._matrix, Tensor) else self._matrix.host.nnz
+
     def dense(self) -> Tensor:
         if isinstance(self._matrix, Tensor):
             return self._matrix

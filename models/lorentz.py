@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fedatlas.models.base import Declaring, LayerPlan, Network, Output, activate, first_rows, plan_layers
+from fedatlas.models.base import Declaring, LayerPlan, Network, Output, activate, affine, first_rows, plan_layers
 from fedatlas.models.inputs import GraphInputs
 from fedatlas.models.lorentz_compiled import CompiledLayer, can_compute
 from fedatlas.models.lorentz_math import centroid, exponential_map, time_of
@@ -48,7 +48,7 @@ class LorentzLayer(Declaring):
         return self._mapped(factor * projected, time, neighbours, k)
 
     def _mapped(self, projected: Tensor, time: Tensor, neighbours: list[SparseMatrix], k: Tensor) -> Tensor:
-        mapped = torch.addmm(projected + self.bias, time, self.time_weight)
+        mapped = affine(projected + self.bias, time, self.time_weight)
         first, *rest = (
             centroid(neighbours[index], part, k) if index < self.plan.neighbour_parts else part
             for index, part in enumerate(self.plan.split(mapped))
@@ -88,6 +88,8 @@ class Curved(Network):
 
 
 class LorentzGNN(Curved):
+    stacks = True
+
     def __init__(self, settings: ModelSettings, spec: DataSpec, generator: torch.Generator) -> None:
         super().__init__()
         self.settings = settings

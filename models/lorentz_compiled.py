@@ -47,7 +47,7 @@ kernels = _load()
 
 
 def can_compute(values: Tensor) -> bool:
-    return kernels is not None and values.is_cpu and values.dtype == torch.float32
+    return kernels is not None and values.is_cpu and values.dtype == torch.float32 and values.dim() < 3
 
 
 class CompiledLayer(torch.autograd.Function):

@@ -21,7 +21,7 @@ SMALLEST_NORM = 1e-6
 
 def time_of(space: Tensor, k: Tensor) -> Tensor:
     """x_t = √(|x_s|² + K), of shape (nodes, 1). geoopt would copy the whole point for it."""
-    norms = torch.linalg.vector_norm(space, dim=1, keepdim=True)
+    norms = torch.linalg.vector_norm(space, dim=-1, keepdim=True)
     return torch.addcmul(k, norms, norms).sqrt()
 
 
@@ -32,7 +32,7 @@ def exponential_map(norms: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
     """
     norms = norms.clamp_min(SMALLEST_NORM)
     with _manifold() as lorentz:
-        time, length = lorentz.expmap0(pad(norms.minimum(MAX_RADIUS * k.sqrt()), (1, 0)), k=k).split(1, dim=1)
+        time, length = lorentz.expmap0(pad(norms.minimum(MAX_RADIUS * k.sqrt()), (1, 0)), k=k).split(1, dim=-1)
     return time, length / norms
 
 
@@ -42,8 +42,8 @@ def centroid(weights: SparseMatrix, space: Tensor, k: Tensor) -> Tensor:
     Each row of `weights` sums to 1, so -<s, s> ≥ K. The clamp only undoes rounding far from the origin.
     """
     with _manifold() as lorentz:
-        mean = weights @ lorentz.project(pad(space, (1, 0)), k=k)
-        return mean[:, 1:] * (lorentz.inner(mean, mean) / -k).clamp_min(1).rsqrt()[:, None]
+        mean = weights @ torch.cat([time_of(space, k), space], dim=-1)
+        return mean[..., 1:] * (lorentz.inner(mean, mean, keepdim=True) / -k).clamp_min(1).rsqrt()
 
 
 @contextmanager

@@ -21,6 +21,8 @@ _SHORTCUT_SCALE = 0.5
 
 
 class Perceptron(Network):
+    stacks = True
+
     def __init__(self, settings: ModelSettings, spec: DataSpec, generator: torch.Generator) -> None:
         super().__init__()
         self.settings = settings

@@ -31,9 +31,11 @@ class Convolution(Declaring):
         self.bias = self.declare("bias", torch.zeros(outputs), Role.FEATURES)
 
     def forward(self, images: Tensor) -> Tensor:
+        """In a stack, the sites' channels lie side by side, and each site is a group."""
         if isinstance(self.weight, Tensor):
-            kernels = self.weight.T.reshape(-1, images.shape[1], KERNEL, KERNEL)
-            mapped = functional.conv2d(images.contiguous(memory_format=torch.channels_last), kernels, self.bias)
+            sites, images = self.weight.shape[:-2].numel(), images.contiguous(memory_format=torch.channels_last)
+            kernels = self.weight.mT.reshape(-1, images.shape[1] // sites, KERNEL, KERNEL)
+            mapped = functional.conv2d(images, kernels, self.bias.flatten(), groups=sites)
         else:  # per-example clipping follows only products and sums, so it gets the same map patch by patch
             patches = functional.unfold(images, KERNEL).mT
             mapped = (patches @ self.weight + self.bias).mT.unflatten(2, (images.shape[2] - KERNEL + 1, -1))
@@ -42,6 +44,8 @@ class Convolution(Declaring):
 
 class RecordNetwork(Network):
     """`layers` dense layers. With one, and no convolutions, it is logistic regression."""
+
+    stacks = True
 
     def __init__(self, settings: ModelSettings, spec: DataSpec, generator: torch.Generator) -> None:
         super().__init__()
@@ -67,15 +71,16 @@ class RecordNetwork(Network):
         if rng:
             hidden = rng.dropout(hidden, self.settings.input_dropout)
         if self.convolutions:
-            parts = [hidden] if torch.is_grad_enabled() else hidden.split(_CHUNK)
-            hidden = torch.cat(list(map(self._convolved, parts)))
+            parts = [hidden] if torch.is_grad_enabled() else hidden.split(_CHUNK, dim=-2)
+            hidden = torch.cat(list(map(self._convolved, parts)), dim=-2)
         for index, layer in enumerate(cast(Iterable[GraphLayer], self.layers)):
             hidden = layer((activate(hidden, rng, self.settings.dropout) if index else hidden) @ layer.weight, [])
         return Output(hidden)
 
     def _convolved(self, rows: Tensor) -> Tensor:
         assert self.image is not None
-        images = rows.view(len(rows), *self.image)
+        rows = rows.movedim(-2, 0)
+        images = rows.unflatten(-1, self.image).flatten(1, -3)
         for convolution in self.convolutions:
             images = convolution(images)
-        return images.flatten(1)
+        return images.unflatten(1, (*rows.shape[1:-1], CHANNELS[-1])).flatten(-3).movedim(0, -2)

@@ -13,7 +13,7 @@ class StepRng:
     """Batches are drawn on the host, so that no step waits for the device."""
 
     def __init__(self, seed: int, device: torch.device) -> None:
-        self._seed, self._host = seed, torch.Generator().manual_seed(seed)
+        self._seed, self._device, self._host = seed, device, torch.Generator().manual_seed(seed)
         self._generator = torch.Generator(device).manual_seed(seed) if device.type == "cuda" else self._host
 
     @cached_property
@@ -29,10 +29,16 @@ class StepRng:
         threshold = round(rate * 256)
         if threshold == 0:
             return values
-        words = torch.empty(-(-values.numel() // 8), dtype=torch.int64, device=values.device)
-        draws = words.random_(-(2**63), None, generator=self._generator).view(torch.uint8)[: values.numel()]
-        kept = draws.view(values.shape).to(values.dtype).ge_(threshold)
+        kept = self.draws(values).to(values.dtype).ge_(threshold)
         return values * kept.mul_(256 / (256 - threshold))
+
+    def draws(self, values: Tensor) -> Tensor:
+        """A random byte for each value."""
+        return self.random_bytes(values.numel()).view(values.shape)
+
+    def random_bytes(self, count: int) -> Tensor:
+        words = torch.empty(-(-count // 8), dtype=torch.int64, device=self._device)
+        return words.random_(-(2**63), None, generator=self._generator).view(torch.uint8)[:count]
 
 
 @contextmanager

@@ -59,7 +59,7 @@ class SparseMatrix:
 
     def with_values(self, values: Tensor) -> "SparseMatrix":
         """For one product. Its `host` still has the old values."""
-        other = SparseMatrix(self.host, self.device)
+        other = type(self)(self.host, self.device)
         other.rows = _Rows(*self.rows[:2], values)
         other.transposed = _Rows(*self.transposed[:2], values.index_select(0, self.transposed_order))
         return other

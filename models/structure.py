@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from fedatlas.models.base import Declaring, Network, Output, Structure, first_rows, glorot
+from fedatlas.models.base import Declaring, Network, Output, Structure, affine, first_rows, glorot
 from fedatlas.models.inputs import GraphInputs
 from fedatlas.models.rng import StepRng
 from fedatlas.settings.model import ModelSettings, Role
@@ -29,9 +29,9 @@ class StructureEncoder(Declaring):
         self._scale = 2 / (6 * width) ** 0.5
 
     def forward(self, inputs: GraphInputs) -> Structure:
-        hidden = torch.addmm(self.first_bias, inputs.structure, self.first).tanh()
+        hidden = affine(self.first_bias, inputs.structure, self.first).tanh()
         around = inputs.undirected_mean @ hidden
-        return Structure(torch.cat([first_rows(hidden, len(around)), around], dim=1), self._scale * self.second)
+        return Structure(torch.cat([first_rows(hidden, len(around)), around], dim=-1), self._scale * self.second)
 
 
 class StructureInput(Declaring):
@@ -56,14 +56,14 @@ class WithStructure(Network):
 
     def __init__(self, task: Network, encoder: StructureEncoder, classes: int, settings: ModelSettings) -> None:
         super().__init__()
-        self.task, self.encoder, self._weight = task, encoder, settings.vote
+        self.task, self.encoder, self._weight, self.stacks = task, encoder, settings.vote, task.stacks
         self.vote = self.declare("vote", torch.zeros(encoder.width, classes), settings.head_role)
 
     def forward(self, inputs: GraphInputs, rng: StepRng | None = None) -> Output:
         logits = self.task(inputs, rng).logits  # first, so that its peak memory does not come on top of the code
         structure = self.encoder(inputs)
         logits = first_rows(logits, len(structure.code))
-        return Output(torch.addmm(logits, structure.code, structure.weight @ (self._weight * self.vote)), structure)
+        return Output(affine(logits, structure.code, structure.weight @ (self._weight * self.vote)), structure)
 
     def edgeless_part(self) -> Network:
         return self.task

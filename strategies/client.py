@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
+from typing import ClassVar, Generic, Protocol, TypeVar
 
 import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
 
-from fedatlas.models.base import Network, Output
+from fedatlas.models.base import Network, Output, Structure
 from fedatlas.models.flat import FlatParameters
 from fedatlas.protocol.messages import Arrays
 from fedatlas.settings.dataset import DataSpec
@@ -58,6 +58,15 @@ class SiteView:
 class ClientStrategy(Generic[SettingsT]):
     """One is made for each request. Whatever must outlast the request goes in `memory`."""
 
+    #: The attributes that `extra_loss` reads, which a stack of sites holds end to end. A class that has its own
+    #: `extra_loss` and does not name them trains one site at a time.
+    loss_tensors: ClassVar[tuple[str, ...] | None] = ()
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "extra_loss" in vars(cls) and "loss_tensors" not in vars(cls):
+            cls.loss_tensors = None
+
     def __init__(self, settings: SettingsT, site: SiteView, memory: Arrays) -> None:
         self.settings, self.site, self.memory = settings, site, memory
 
@@ -74,6 +83,9 @@ class ClientStrategy(Generic[SettingsT]):
 
     def extra_loss(self, output: Output, batch: Examples) -> Tensor | None:
         return None
+
+    def observe(self, structure: Structure | None, batch: Examples) -> None:
+        """See the structure features of a step, if the network has any."""
 
     def example_losses(self, output: Output, rows: Tensor, examples: Tensor) -> Tensor | None:
         """Under DP-SGD, in place of `extra_loss`: one loss for each training example, from its own row of `output`."""

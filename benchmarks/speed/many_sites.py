@@ -1,6 +1,7 @@
 """A thousand generated banks: the memory of a run on Ray, and the server's time against that with a hundred."""
 
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -48,11 +49,11 @@ class _ServerClock(inprocess.InProcessGrid, Watcher):
         self._at_sites = 0.0
         self.ends: list[float] = []
 
-    def deliver(self, message: Message) -> Message:
+    def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
         started = time.perf_counter()
-        reply = super().deliver(message)
+        ids = super().push_messages(messages)
         self._at_sites += time.perf_counter() - started
-        return reply
+        return ids
 
     def round_done(self, record: RoundRecord, rounds: int) -> None:
         self.ends.append(time.perf_counter() - self._at_sites)

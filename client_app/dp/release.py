@@ -90,6 +90,8 @@ class WholeUpdateTrainer(ReleaseTrainer):
 class PerExampleTrainer(ReleaseTrainer):
     """DP-SGD. Personal parameters take the same clipped, noised gradient as the shared ones, and are not sent."""
 
+    takes_plain_steps = False
+
     def __init__(self, settings: Settings, data: SiteData) -> None:
         assert isinstance(settings.privacy, DpSettings)
         (data, own_columns), spec = released(settings, data), data.spec

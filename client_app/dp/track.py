@@ -37,8 +37,8 @@ class Trained(NamedTuple):
 
 class PrivateTrack:
     def __init__(self, release: ReleaseTrainer, data: SiteData) -> None:
-        self._blind = release.blind
         self._trainer = Trainer(release.settings, data)
+        self._blind = release.blind.to(self._trainer.device)
         self._pulls = GENTLE if release.settings.unit in OWN_ROW_UNITS else BROAD
 
     def validation_score(self, release: np.ndarray) -> float | None:

@@ -73,6 +73,12 @@ class LocalTrainer(Trainer):
         self._lender = lender if lender and lender.centre is centre else None
         super().__init__(settings, data, centre)
 
+    def _places(self, stacked_rows: int | None) -> tuple[torch.device, torch.device | None]:
+        device, stacks_on = super()._places(stacked_rows)
+        if self._lender and self._lender.device != device:
+            self._lender = None
+        return device, stacks_on
+
     def inputs(self, graph: Graph) -> GraphInputs:
         return self._lender.inputs(graph) if self._lender else super().inputs(graph)
 

@@ -1,7 +1,8 @@
-"""Both apps in this process, one site after another: no daemon, and the quickest start."""
+"""Both apps in this process: no daemon, and the quickest start."""
 
 import os
 from collections.abc import Iterable
+from functools import partial
 
 from fedatlas.runtimes.environment import NO_CALLING_OUT
 
@@ -15,6 +16,7 @@ from flwr.serverapp import Grid
 
 from fedatlas.client_app import site_cache
 from fedatlas.client_app.app import app as client_app
+from fedatlas.client_app.lockstep import side_by_side
 from fedatlas.protocol import flower_internals
 from fedatlas.report.watchers import Watcher, watching
 from fedatlas.seeds import derive_seed
@@ -44,9 +46,9 @@ class InProcessGrid(flower_internals.PlainGrid):
         return list(self.contexts)
 
     def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
-        delivered = {flower_internals.give_id(message): self.deliver(message) for message in messages}
-        self._replies |= delivered
-        return list(delivered)
+        calls = {flower_internals.give_id(message): partial(self.deliver, message) for message in messages}
+        self._replies |= zip(calls, side_by_side(list(calls.values())), strict=True)
+        return list(calls)
 
     def deliver(self, message: Message) -> Message:
         return self._app(message, self.contexts[message.metadata.dst_node_id])

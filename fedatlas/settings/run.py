@@ -140,7 +140,8 @@ class Settings(StrictModel):
     #: `async`: how fast a late update fades.
     staleness_power: float = Field(0.25, ge=0, le=10)
 
-    #: `cpu`, `cuda` or `cuda:N`. `auto` is CUDA if a trial kernel runs on it. Ray's workers share the GPUs equally.
+    #: `cpu`, `cuda` or `cuda:N`. `auto` is CUDA if a trial kernel runs on it and the work is large.
+    #: Ray's workers share the GPUs equally.
     device: str = Field("auto", pattern=DEVICE_PATTERN)
     #: The CPU threads of each site.
     threads: int = Field(1, ge=1, le=1024)

@@ -68,8 +68,20 @@ class Task(Generic[SettingsT]):
         raise NotImplementedError
 
     def loss(self, logits: Tensor, batch: Examples, loader: Loader) -> Tensor:
-        weights = loader.class_weights[batch.labels]
-        return self.losses(logits.index_select(0, batch.nodes), batch.labels) @ weights / weights.sum()
+        return self.losses(logits.index_select(0, batch.nodes), batch.labels) @ self.shares(batch, loader)
+
+    def shares(self, batch: Examples, loader: Loader) -> Tensor:
+        """Each example's share of the batch's loss. Where the labels are classes, a rare one may count more."""
+        labels = batch.labels
+        if labels.is_floating_point():
+            return labels.new_full((len(labels),), 1 / max(len(labels), 1))
+        weights = loader.class_weights.index_select(0, labels)
+        return weights.div_(weights.sum())
+
+    @property
+    def stacks(self) -> bool:
+        """Whether a loss and a score go row by row, so that many sites' rows can be taken at once."""
+        return all(getattr(type(self), name) is getattr(Task, name) for name in ("loss", "predict", "evaluate"))
 
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits.softmax(dim=1)

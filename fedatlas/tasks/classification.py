@@ -13,8 +13,6 @@ from fedatlas.tasks.base import Task
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from fedatlas.tasks.loaders import Examples, Loader
-
 
 class Classification(Task[ClassificationSettings]):
     @property
@@ -25,11 +23,6 @@ class Classification(Task[ClassificationSettings]):
         from torch.nn import functional
 
         return functional.cross_entropy(logits, labels, reduction="none")
-
-    def loss(self, logits: Tensor, batch: Examples, loader: Loader) -> Tensor:
-        from torch.nn import functional
-
-        return functional.cross_entropy(logits.index_select(0, batch.nodes), batch.labels, loader.class_weights)
 
     def weighted_score(self, probabilities: np.ndarray, labels: np.ndarray) -> metrics.WeightedScore:
         return metrics.weighted_score(self.metric, probabilities, labels)

@@ -48,12 +48,21 @@ class Examples:
         """What the network is called with."""
         return self.inputs
 
+    def mean(self, values: Tensor) -> Tensor:
+        """Of a value for each anchor. For a stack of sites it is the sum of their means."""
+        return values.mean()
+
 
 class Loader:
     def __init__(self, settings: Settings, data: SiteData, inputs: Callable[[Graph], GraphInputs], hops: int) -> None:
         """`hops` is how far from a node the network looks."""
         self.settings, self.data, self.inputs, self.hops = settings, data, inputs, hops
         self.training = self._examples(data.train)
+
+    @staticmethod
+    def stacked_rows(settings: Settings, data: SiteData) -> int | None:
+        """The rows that a step reads, if its batch can be stacked with other sites'."""
+        return None
 
     def batch(self, rng: StepRng) -> Examples:
         raise NotImplementedError
@@ -76,6 +85,12 @@ class Loader:
 class NodeLoader(Loader):
     """A step takes all the examples, unless the graph is large or `batch_size` is set."""
 
+    @staticmethod
+    def stacked_rows(settings: Settings, data: SiteData) -> int | None:
+        graph = data.train.graph
+        is_whole = _is_read_whole(settings, graph) and not settings.model.reads_linked_rows(data.spec)
+        return graph.num_nodes if is_whole else None
+
     def batch(self, rng: StepRng) -> Examples:
         if self._sampler is None:
             return self.training
@@ -86,14 +101,24 @@ class NodeLoader(Loader):
 
     @cached_property
     def _sampler(self) -> Sampler | None:
-        settings, graph = self.settings, self.training.inputs.graph
-        size = max(graph.num_nodes, graph.edges.shape[1] / EDGES_PER_NODE)
-        if settings.batch_size is None and size <= settings.sample_above:
+        settings = self.settings
+        if _is_read_whole(settings, self.training.inputs.graph):
             return None
         return Sampler(self.training.inputs, settings.model.weighting, self.hops, settings.fanout)
 
 
+def _is_read_whole(settings: Settings, graph: Graph) -> bool:
+    size = max(graph.num_nodes, graph.edges.shape[1] / EDGES_PER_NODE)
+    return settings.batch_size is None and size <= settings.sample_above
+
+
 class RecordLoader(Loader):
+    @staticmethod
+    def stacked_rows(settings: Settings, data: SiteData) -> int | None:
+        graph = data.train.graph
+        rows = min(settings.batch_size or graph.num_nodes, graph.num_nodes)
+        return rows if isinstance(graph.features, np.ndarray) else None
+
     def batch(self, rng: StepRng) -> Examples:
         whole, size = self.training, self.settings.batch_size
         if size is None or size >= len(whole.nodes):

@@ -16,7 +16,6 @@ from fedatlas.tasks.calibration import Bin, LabelCalibrations, reliability
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from fedatlas.tasks.loaders import Examples, Loader
 
 #: Private trees size their noise for a row that has this many labels wholly wrong. A worse row counts for less.
 _WRONG_AT_ONCE = 4
@@ -59,9 +58,6 @@ class Multilabel(Task[MultilabelSettings]):
 
         known = (~labels.isnan()).to(logits.dtype)
         return functional.binary_cross_entropy_with_logits(logits, labels.nan_to_num(), known, reduction="none").sum(1)
-
-    def loss(self, logits: Tensor, batch: Examples, loader: Loader) -> Tensor:
-        return self.losses(logits.index_select(0, batch.nodes), batch.labels).mean()
 
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits.sigmoid()

@@ -18,7 +18,6 @@ from fedatlas.tasks.calibration import COVERAGE, Bin, Interval
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from fedatlas.tasks.loaders import Examples, Loader
 
 #: In standard deviations. A larger error costs in proportion, so that one mistyped amount cannot steer the fit.
 _SQUARED_UP_TO = 3.0
@@ -71,9 +70,6 @@ class Regression(Task[RegressionSettings]):
         from torch.nn import functional
 
         return functional.huber_loss(logits, labels, reduction="none", delta=_SQUARED_UP_TO)[:, 0]
-
-    def loss(self, logits: Tensor, batch: Examples, loader: Loader) -> Tensor:
-        return self.losses(logits.index_select(0, batch.nodes), batch.labels).mean()
 
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits

@@ -22,7 +22,6 @@ from fedatlas.tasks import metrics
 from fedatlas.tasks.base import Task
 from fedatlas.tasks.calibration import BINS, Bin, HazardFactor
 from fedatlas.tasks.concordance import concordance
-from fedatlas.tasks.loaders import Examples, Loader
 
 #: Above this log-hazard a network's loss goes on in a straight line, so that one wild row cannot overflow it.
 _STEEPEST = 3.0
@@ -82,9 +81,6 @@ class Survival(Task[SurvivalSettings]):
         events, exposures = intervals_from(labels, torch.arange(logits.shape[1], device=logits.device))
         hazards = log_hazards.clamp_max(_STEEPEST).exp() * (1 + (log_hazards - _STEEPEST).relu())
         return (exposures * hazards - events * log_hazards).sum(dim=1)
-
-    def loss(self, logits: Tensor, batch: Examples, loader: Loader) -> Tensor:
-        return self.losses(logits.index_select(0, batch.nodes), batch.labels).mean()
 
     def probabilities(self, logits: Tensor) -> Tensor:
         return -torch.expm1(-_network_log_hazards(logits).exp().cumsum(dim=1))

@@ -15,6 +15,7 @@ from fedatlas.tasks.loaders import Examples
 
 
 class FedStarClient(ClientStrategy[FedStarSettings]):
+    loss_tensors = ("_prototype", "_has_prototype")
     #: From the model as received, so that all sites' uploads come from the same encoder.
     _seen: tuple[Structure, GraphInputs] | None = None
 
@@ -33,10 +34,13 @@ class FedStarClient(ClientStrategy[FedStarSettings]):
         """Both terms are means over the training examples, as the task's loss is."""
         structure = output.structure
         assert structure is not None
-        if self._seen is None:
+        bands = batch.inputs.bands[batch.anchors.flatten()]
+        divergence, excess = self._penalties(structure.of(batch.anchors), bands)
+        return batch.mean(self.settings.kl_weight * divergence + self.settings.norm_weight * excess)
+
+    def observe(self, structure: Structure | None, batch: Examples) -> None:
+        if self._seen is None and structure is not None:
             self._seen = Structure(structure.code.detach(), structure.weight.detach().clone()), batch.inputs
-        divergence, excess = self._penalties(structure.of(batch.anchors), batch.inputs.bands[batch.anchors])
-        return self.settings.kl_weight * divergence.mean() + self.settings.norm_weight * excess.mean()
 
     def _penalties(self, features: Tensor, bands: Tensor) -> tuple[Tensor, Tensor]:
         """For each example: the KL divergence from its band's prototype, and the squared excess of its norm."""

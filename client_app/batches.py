@@ -1,0 +1,198 @@
+"""A gradient or a forward pass for a batch of sites: which are stacked, on which device, and what each gets back.
+
+A site that is stacked keeps its weights, optimisers and strategy on the host. So a batch costs the device the same
+operations and copies however many sites it has.
+"""
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from fedatlas.client_app import lockstep
+from fedatlas.client_app.site_cache import cache
+from fedatlas.models.base import Network, Structure
+from fedatlas.models.devices import device_for
+from fedatlas.models.inputs import GraphInputs
+from fedatlas.models.rng import StepRng
+from fedatlas.models.stacks import StackedInputs, StackedNetwork, StackedRng
+from fedatlas.strategies.client import ClientStrategy
+from fedatlas.tasks.loaders import Examples
+
+if TYPE_CHECKING:
+    from fedatlas.client_app.trainer import Trainer
+
+
+class _Limits(NamedTuple):
+    #: With fewer sites side by side, none is stacked.
+    company: int
+    #: The most values that one site, and one stack, may hold in a pass.
+    site: int
+    stack: int
+    #: The most rows in a stack, over the fewest.
+    padding: float
+
+
+#: On a CPU a stack saves only Python's time, and must stay within the processor's cache.
+LIMITS = {"cpu": _Limits(16, 2**17, 2**21, 1.25), "cuda": _Limits(4, 2**24, 2**28, 4)}
+#: A paused site holds about this many bytes for each of those values.
+_BYTES_A_VALUE = 8
+
+
+class Step(NamedTuple):
+    trainer: "Trainer"
+    batch: Examples
+    client: ClientStrategy
+    rng: StepRng
+
+    @property
+    def inputs(self) -> GraphInputs:
+        return self.batch.inputs
+
+    def alone(self) -> Tensor:
+        trainer, batch, client, rng = self
+        with torch.enable_grad():
+            output = trainer.network(batch.feed, rng)
+            loss, extra = trainer.task.loss(output.logits, batch, trainer.loader), client.extra_loss(output, batch)
+            client.observe(output.structure, batch)
+            return trainer.parameters.gradient(loss if extra is None else loss + extra)
+
+
+class Scoring(NamedTuple):
+    trainer: "Trainer"
+    inputs: GraphInputs
+    rows: np.ndarray
+
+    def alone(self) -> np.ndarray:
+        return self.trainer.task.predict(self.trainer.network, self.inputs, self.rows)
+
+
+Job = TypeVar("Job", Step, Scoring)
+
+
+def gradient(step: Step) -> Tensor:
+    if step.client.loss_tensors is None or not step.trainer.stacks_on:
+        return step.alone()
+    return _with_others(_gradients, step, type(step.client), step.trainer.settings.strategy)
+
+
+def probabilities(scoring: Scoring) -> np.ndarray:
+    return _with_others(_probabilities, scoring) if scoring.trainer.stacks_on else scoring.alone()
+
+
+def _with_others(work: Callable[[list[Job]], Sequence[Any]], job: Job, *alike: object) -> Any:
+    trainer = job.trainer
+    assert trainer.stacks_on
+    if (values := _values(job)) > LIMITS[trainer.stacks_on.type].site or not torch.is_grad_enabled():
+        return job.alone()
+    room = _BYTES_A_VALUE * values * cache.sharers / (trainer.settings.runtime.cache_gb * 1e9 + 1)
+    return lockstep.together(work, (trainer.kind, job.inputs.features.kind, *alike), job, room)
+
+
+def _values(job: Job) -> int:
+    return job.trainer.values_in_a_pass(len(job.inputs.features.norms))
+
+
+def _gradients(steps: list[Step]) -> list[Tensor]:
+    def of_stack(steps: list[Step], device: torch.device) -> Sequence[Tensor]:
+        stack, first = _Stack.of(steps, device), steps[0].trainer
+        network, examples = _network(steps, device), stack.examples
+        output = network(stack.inputs, StackedRng([step.rng for step in steps], stack.inputs))
+        loss = first.task.losses(output.logits.index_select(0, examples.nodes), examples.labels) @ stack.loss_shares
+        client = copy.copy(steps[0].client)
+        for name in client.loss_tensors or ():
+            setattr(client, name, torch.cat([getattr(step.client, name) for step in steps]).to(device))
+        extra = client.extra_loss(output, examples)
+        if output.structure is not None:
+            codes, weights = (part.detach().cpu() for part in output.structure)
+            for step, code, weight, count in zip(steps, codes, weights, stack.inputs.counts, strict=True):
+                step.client.observe(Structure(code[:count], weight), step.batch)
+        return network.gradients(loss if extra is None else loss + extra).cpu().unbind()
+
+    return _by_stack(steps, of_stack)
+
+
+def _probabilities(jobs: list[Scoring]) -> list[np.ndarray]:
+    def of_stack(jobs: list[Scoring], device: torch.device) -> Sequence[np.ndarray]:
+        inputs, counts = _Stack.of(jobs, device).inputs, [len(job.rows) for job in jobs]
+        rows = np.concatenate([job.rows for job in jobs]) + np.repeat(inputs.rows * np.arange(len(jobs)), counts)
+        found = jobs[0].trainer.task.predict(cast(Network, _network(jobs, device)), cast(GraphInputs, inputs), rows)
+        return np.split(found, np.cumsum(counts[:-1]))
+
+    return _by_stack(jobs, of_stack)
+
+
+def _network(jobs: Sequence[Job], device: torch.device) -> StackedNetwork:
+    return StackedNetwork(jobs[0].trainer.network, [job.trainer.parameters for job in jobs], device)
+
+
+def _by_stack(jobs: list[Job], work: Callable[[list[Job], torch.device], Sequence[Any]]) -> list[Any]:
+    results: dict[int, Any] = {}
+    for numbers in _of_like_size(jobs):
+        like, trainer = [jobs[number] for number in numbers], jobs[0].trainer
+        rows = sum(len(job.inputs.features.norms) for job in like)
+        device = device_for(trainer.settings.device, rows * len(trainer.parameters.values))
+        is_lone = len(like) == 1 and device.type == "cpu"
+        results |= zip(numbers, [like[0].alone()] if is_lone else work(like, device), strict=True)
+    return [results[number] for number in range(len(jobs))]
+
+
+def _of_like_size(jobs: list[Job]) -> Iterator[list[int]]:
+    """Yield the numbers of the jobs in each stack."""
+    assert jobs[0].trainer.stacks_on
+    limits, rows = LIMITS[jobs[0].trainer.stacks_on.type], [len(job.inputs.features.norms) for job in jobs]
+    order = sorted(range(len(jobs)), key=rows.__getitem__, reverse=True)
+    while order:
+        most = order[: max(1, limits.stack // _values(jobs[order[0]]))]
+        like = [number for number in most if limits.padding * rows[number] >= rows[most[0]]]
+        order = order[len(like) :]
+        yield like
+
+
+@dataclass(frozen=True)
+class _StackedExamples(Examples):
+    """The rows of `nodes` and `labels` are end to end. `anchors` has a row for each site, and is padded."""
+
+    anchor_shares: Tensor
+
+    def mean(self, values: Tensor) -> Tensor:
+        return values @ self.anchor_shares
+
+
+class _Stack:
+    """The sites' inputs on the device. It is kept for as long as the same sites come together with the same inputs."""
+
+    def __init__(self, jobs: Sequence[Step | Scoring], device: torch.device) -> None:
+        self.inputs = StackedInputs([job.inputs for job in jobs], device)
+        if steps := [job for job in jobs if isinstance(job, Step)]:
+            self.examples = self._examples([step.batch for step in steps])
+            shares = [step.trainer.task.shares(step.batch, step.trainer.loader) for step in steps]
+            self.loss_shares = torch.cat(shares).to(device)
+
+    @classmethod
+    def of(cls, jobs: Sequence[Step | Scoring], device: torch.device) -> "_Stack":
+        # One list, which all the sites hold. When any of them joins another stack, this one is dropped for all.
+        held = jobs[0].trainer.stacks.get(type(jobs[0]))
+        if not (held and held[0].inputs.sites == [job.inputs for job in jobs]):
+            for job in jobs:
+                job.trainer.stacks.get(type(job), []).clear()
+            held = [cls(jobs, device)]
+            for job in jobs:
+                job.trainer.stacks[type(job)] = held
+        return held[0]
+
+    def _examples(self, batches: list[Examples]) -> Examples:
+        inputs, device = self.inputs, self.inputs.device
+        offsets = inputs.rows * torch.arange(len(batches))
+        counts = torch.tensor([len(batch.nodes) for batch in batches])
+        nodes = torch.cat([batch.nodes for batch in batches]) + offsets.repeat_interleave(counts)
+        anchors = pad_sequence([batch.anchors for batch in batches], batch_first=True) + offsets[:, None]
+        counts = torch.tensor([[len(batch.anchors)] for batch in batches])
+        shares = ((torch.arange(anchors.shape[1]) < counts) / counts).flatten()
+        parts = nodes, torch.cat([batch.labels for batch in batches]), anchors, shares
+        return _StackedExamples(cast(GraphInputs, inputs), *(part.to(device) for part in parts))

@@ -1,0 +1,126 @@
+"""Many sites as one batch. Their rows are padded to one count and stacked, and so are their weights.
+
+A network that sets `stacks` needs no other code for this: each of its tensors gains a first dimension for the sites,
+and each sparse matrix becomes block-diagonal. Padded rows have no edge and no label, so they change nothing.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+from torch.func import functional_call
+from torch.nn.utils.rnn import pad_sequence
+
+from fedatlas.models.base import Network, Output
+from fedatlas.models.features import NodeFeatures
+from fedatlas.models.flat import FlatParameters
+from fedatlas.models.inputs import GraphInputs
+from fedatlas.models.rng import StepRng
+from fedatlas.models.sparse import SparseMatrix
+from fedatlas.models.topology import NUM_BANDS
+from fedatlas.settings.model import Weighting
+
+
+class BlockDiagonal(SparseMatrix):
+    """It multiplies a tensor of (sites, rows, columns)."""
+
+    def __matmul__(self, dense: Tensor) -> Tensor:
+        return super().__matmul__(dense.flatten(0, 1)).unflatten(0, (len(dense), -1))
+
+
+def _block_diagonal(blocks: Sequence[SparseMatrix], rows: int, columns: int, device: torch.device) -> BlockDiagonal:
+    """`scipy.sparse.block_diag` cannot pad, and takes ten times as long for small blocks."""
+    hosts, counts = [block.host for block in blocks], np.zeros((len(blocks), rows), np.int64)
+    for own, host in zip(counts, hosts, strict=True):
+        own[: host.shape[0]] = host.indptr[1:] - host.indptr[:-1]
+    indices = np.concatenate([host.indices for host in hosts])
+    indices = indices + np.repeat(columns * np.arange(len(hosts)), counts.sum(axis=1))
+    arrays = np.concatenate([host.data for host in hosts]), indices, np.append(0, counts.cumsum())
+    return BlockDiagonal(sparse.csr_array(arrays, (len(hosts) * rows, len(hosts) * columns)), device)
+
+
+class _StackedFeatures(NodeFeatures):
+    def __init__(self, parts: Sequence[NodeFeatures], device: torch.device) -> None:
+        first, self._copies = parts[0], None
+        self.norms = pad_sequence([one.norms for one in parts], batch_first=True).to(device)
+        centres = [one._centre for one in parts if one._centre is not None]
+        self._centre = torch.stack(centres)[:, None].to(device) if centres else None
+        if isinstance(first._matrix, SparseMatrix):
+            blocks = [one._matrix for one in parts if isinstance(one._matrix, SparseMatrix)]
+            self._matrix = _block_diagonal(blocks, self.norms.shape[1], first._matrix.host.shape[1], device)
+        else:
+            self._matrix = pad_sequence([one.dense() for one in parts], batch_first=True).to(device)
+
+
+class StackedInputs:
+    """It takes the place of `GraphInputs`. The sites' own inputs are on the host, and these on `device`."""
+
+    def __init__(self, sites: Sequence[GraphInputs], device: torch.device) -> None:
+        self.sites, self.device = sites, device
+        self.counts = [len(one.features.norms) for one in sites]
+        self.rows = max(self.counts)
+        self.features = _StackedFeatures([one.features for one in sites], device)
+        self._neighbours: dict[Weighting, list[SparseMatrix]] = {}
+
+    def neighbours(self, weighting: Weighting, depth: int = 0) -> list[SparseMatrix]:
+        if weighting not in self._neighbours:
+            parts = zip(*(one.neighbours(weighting) for one in self.sites), strict=True)
+            self._neighbours[weighting] = [_block_diagonal(part, self.rows, self.rows, self.device) for part in parts]
+        return self._neighbours[weighting]
+
+    @cached_property
+    def undirected_mean(self) -> SparseMatrix:
+        return _block_diagonal([one.undirected_mean for one in self.sites], self.rows, self.rows, self.device)
+
+    @cached_property
+    def structure(self) -> Tensor:
+        return self._padded(lambda one: one.structure).to(self.device)
+
+    @cached_property
+    def bands(self) -> Tensor:
+        """For the rows end to end. Each site's bands have numbers of their own."""
+        offsets = NUM_BANDS * torch.arange(len(self.sites))[:, None]
+        return (self._padded(lambda one: one.bands) + offsets).flatten().to(self.device)
+
+    def _padded(self, read: Callable[[GraphInputs], Tensor]) -> Tensor:
+        return pad_sequence(list(map(read, self.sites)), batch_first=True)
+
+
+class StackedRng(StepRng):
+    """Each site draws the dropout that it would draw alone."""
+
+    def __init__(self, rngs: Sequence[StepRng], inputs: StackedInputs) -> None:
+        self._rngs, self._inputs = rngs, inputs
+
+    def draws(self, values: Tensor) -> Tensor:
+        if values.dim() == 1:  # the entries of sparse features
+            counts = [one.features.entries for one in self._inputs.sites]
+        else:
+            counts = [count * values.shape[2] for count in self._inputs.counts]
+        draws = [rng.random_bytes(count) for rng, count in zip(self._rngs, counts, strict=True)]
+        joined = torch.cat(draws) if values.dim() == 1 else pad_sequence(draws, batch_first=True)
+        return joined.to(values.device).view(values.shape)
+
+
+class StackedNetwork:
+    """Like networks, each with its own weights. Its logits are those of all sites' padded rows, end to end."""
+
+    def __init__(self, network: Network, parameters: Sequence[FlatParameters], device: torch.device) -> None:
+        self._network, values = network, torch.stack([one.values for one in parameters]).to(device)
+        shapes = {name: parameter.shape for name, parameter in network.named_parameters()}
+        self._weights = {
+            name: values[:, span].view(len(values), -1, shapes[name][-1]).requires_grad_()
+            for name, span in parameters[0].spans.items()
+        }
+
+    def __call__(self, inputs: StackedInputs, rng: StepRng | None = None) -> Output:
+        logits, structure = functional_call(self._network, self._weights, (inputs, rng), tie_weights=False)
+        return Output(logits.flatten(0, 1), structure)
+
+    def gradients(self, loss: Tensor) -> Tensor:
+        """Of the sum of the sites' losses, with a row for each site."""
+        parts = torch.autograd.grad(loss, list(self._weights.values()), materialize_grads=True)
+        return torch.cat([part.flatten(1) for part in parts], dim=1)

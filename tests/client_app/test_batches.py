@@ -1,0 +1,180 @@
+"""Sites that are trained as one batch."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from torch.overrides import TorchFunctionMode
+
+import fedatlas
+from fedatlas.client_app import batches, lockstep
+from fedatlas.errors import RunError
+from fedatlas.models.stacks import StackedNetwork
+from fedatlas.report.watchers import Watcher
+from fedatlas.runtimes import inprocess
+from fedatlas.server_app.compose import compose_settings
+from fedatlas.strategies.client import ClientStrategy
+from fedatlas.testing.runs import QUICK, community_graph, site_weights
+from tests.pretend_gpu import pretend_gpu
+from tests.task_support import job_on
+
+#: Adam would blow rounding up where a gradient is near zero.
+PLAIN = ("rounds=3", "model.width=8", "strategy.server_optimizer=average", "strategy.local_steps=2", "adapt=false")
+SIZES = (30, 33, 36, 70, 80, 300)
+
+
+def graphs(sparse=False, amounts=False):
+    made = [community_graph(seed, nodes, features=120 if sparse else 8) for seed, nodes in enumerate(SIZES)]
+    for graph in made:
+        graph.x = graph.x * (graph.x > 1.8) if sparse else graph.x
+        graph.y = graph.y.float() + 0.5 if amounts else graph.y
+    return made
+
+
+@pytest.fixture
+def stack_sizes(monkeypatch):
+    """Two sites are enough for a stack. The list gets the number of sites in each pass."""
+    monkeypatch.setitem(batches.LIMITS, "cpu", batches.LIMITS["cpu"]._replace(company=2, site=2**24, padding=3))
+    sizes, call = [], StackedNetwork.__call__
+
+    def noted(network, inputs, rng=None):
+        sizes.append(len(inputs.sites))
+        return call(network, inputs, rng)
+
+    monkeypatch.setattr(StackedNetwork, "__call__", noted)
+    return sizes
+
+
+def both_ways(tmp_path, monkeypatch, *job, **keywords):
+    stacked = fedatlas.run(*job, output=tmp_path / "stacked", quiet=True, **keywords)
+    monkeypatch.setitem(batches.LIMITS, "cpu", batches.LIMITS["cpu"]._replace(company=10**6))
+    return stacked, fedatlas.run(*job, output=tmp_path / "alone", quiet=True, **keywords)
+
+
+def assert_alike(stacked, alone):
+    assert stacked.results.failures == []
+    np.testing.assert_allclose(site_weights(stacked), site_weights(alone), atol=2e-4)
+    assert [one.val.mean for one in stacked.rounds] == pytest.approx([one.val.mean for one in alone.rounds], abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("data", "job"),
+    [
+        ({}, "strategy=fedadam model.root=true model.personal_bias=true model.input_dropout=0.3"),
+        ({"sparse": True}, "strategy=fedprox model=sage model.centre=true model.input_dropout=0.3"),
+        ({}, "strategy=fedstar"),
+        ({}, "strategy=feddk model=perceptron strategy.warmup_rounds=1"),
+        ({"sparse": True}, "strategy=flatland"),
+        ({"amounts": True}, "strategy=fedadam task=regression fraction=0.7"),
+    ],
+)
+def test_a_stack_trains_the_weights_that_its_sites_do_alone(tmp_path, monkeypatch, stack_sizes, data, job):
+    assert_alike(*both_ways(tmp_path, monkeypatch, graphs(**data), *QUICK, *PLAIN, *job.split()))
+    assert max(stack_sizes) > 2
+
+
+@pytest.mark.parametrize("model", ["cnn", "mlp"])
+def test_images_stack_too(tmp_path, monkeypatch, stack_sizes, model):
+    job = job_on(tmp_path, "images", sizes=(30, 45))[1]
+    assert_alike(*both_ways(tmp_path, monkeypatch, *job, *PLAIN, f"model={model}", "batch_size=8"))
+    assert set(stack_sizes) == {2}
+
+
+def test_training_alone_and_fine_tuning_are_stacked(tmp_path, monkeypatch, stack_sizes):
+    job = (graphs(), *QUICK, *PLAIN, "strategy=fedadam")
+    fedatlas.run(*job, output=tmp_path / "rounds", quiet=True)
+    in_rounds = len(stack_sizes)
+    stacked, alone = both_ways(tmp_path, monkeypatch, *job, "compare_alone=true")
+    assert len(stack_sizes) > 3 * in_rounds
+    for one, other in zip(stacked.results.sites, alone.results.sites, strict=True):
+        assert (one.alone, one.finetuned, one.chosen) == (other.alone, other.finetuned, other.chosen)
+
+
+def test_a_users_own_loss_is_taken_site_by_site(tmp_path, monkeypatch, stack_sizes):
+    class Shrinking(ClientStrategy):
+        def extra_loss(self, output, batch):
+            return output.logits.square().mean()
+
+    assert_alike(*both_ways(tmp_path, monkeypatch, graphs(), *QUICK, *PLAIN, strategy=Shrinking))
+
+
+class HostCopies(TorchFunctionMode):
+    def __init__(self, counts):
+        super().__init__()
+        self.counts = counts
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        if function in (torch.Tensor.cpu, torch.Tensor.item, torch.Tensor.tolist) and args[0].is_cuda:
+            self.counts["to the host"] += 1
+        return function(*args, **(kwargs or {}))
+
+
+def work_of_a_round(folder, strategy, sites):
+    class Counting(Watcher):
+        def round_done(self, record, rounds):
+            totals.append(Counter(kernels))
+
+    totals = []
+    job = ("dataset=families", "dataset.nodes=40", f"sites={sites}", f"strategy={strategy}", "rounds=3", "eval_every=1")
+    settings = compose_settings([*job, *QUICK, "model.width=8", "adapt=false", "device=cuda", f"output={folder}"])
+    with pretend_gpu() as kernels, HostCopies(kernels):
+        inprocess.launch(settings, Counting())
+    return totals[1] - totals[0]
+
+
+@pytest.mark.parametrize("strategy", ["feddk", "fedstar", "flatland"])
+def test_a_rounds_work_on_the_gpu_does_not_grow_with_the_sites(tmp_path, strategy):
+    few, many = (work_of_a_round(tmp_path / str(sites), strategy, sites) for sites in (4, 12))
+    assert few == many and few["bmm"] > 0 and 0 < few["to the host"] <= 4
+
+
+def test_paused_sites_get_their_own_results_and_are_limited_by_their_room():
+    groups = []
+
+    def doubled(items):
+        groups.append(items)
+        return [2 * item for item in items]
+
+    def site(number):
+        return lambda: number if number == 1 else lockstep.together(doubled, "same", number, 0.4) + number
+
+    assert lockstep.side_by_side(list(map(site, range(6)))) == [0, 1, 6, 9, 12, 15]
+    assert groups == [[0, 2, 3], [4, 5]]
+
+
+def test_a_site_that_is_ahead_waits_for_the_others():
+    groups = []
+
+    def noted(items):
+        groups.append(items)
+        return items
+
+    def site(steps):
+        return lambda: [lockstep.together(noted, key, key, 0) for key in [*"a" * steps, "b"]]
+
+    lockstep.side_by_side([site(1), site(3)])
+    assert groups == [["a", "a"], ["a"], ["a"], ["b", "b"]]
+
+
+def test_failed_work_fails_at_each_site_and_an_interrupt_unwinds_them_all():
+    unwound = []
+
+    def site(error):
+        def fail(items):
+            raise error
+
+        def answer():
+            try:
+                lockstep.together(fail, 0, 0, 0)
+            except RunError as caught:
+                return str(caught)
+            finally:
+                unwound.append(True)
+
+        return answer
+
+    assert lockstep.side_by_side([site(RunError("no memory"))] * 2) == ["no memory"] * 2
+    with pytest.raises(KeyboardInterrupt):
+        lockstep.side_by_side([site(KeyboardInterrupt())] * 3)
+    assert len(unwound) == 5
