@@ -20,16 +20,9 @@ def score(metric: Metric, probabilities: np.ndarray, labels: np.ndarray) -> floa
         return None
     if metric == "accuracy":
         return float((probabilities.argmax(axis=1) == labels).mean())
-    if metric == "macro_f1":
-        return float(weighted_score(metric, probabilities, labels)(np.ones((len(labels), 1)))[0])
-    present = np.unique(labels)
-    if len(present) == 1:
+    if metric != "macro_f1" and (labels == labels[0]).all():
         return None
-    from sklearn.metrics import average_precision_score, roc_auc_score
-
-    ranking_score = average_precision_score if metric == "average_precision" else roc_auc_score
-    ranked = [1] if probabilities.shape[1] == 2 else present
-    return min(1.0, float(np.mean([ranking_score(labels == one, probabilities[:, one]) for one in ranked])))
+    return min(1.0, float(weighted_score(metric, probabilities, labels)(np.ones((len(labels), 1)))[0]))
 
 
 def brier_merit(probabilities: np.ndarray, labels: np.ndarray, balance: float) -> float:
@@ -62,13 +55,24 @@ def weighted_score(metric: Metric, probabilities: np.ndarray, labels: np.ndarray
         right = probabilities.argmax(axis=1) == labels
         return lambda weights: right @ weights / weights.sum(axis=0)
     if metric == "macro_f1":
-        classes, rows = probabilities.shape[1], np.arange(len(labels))
-        cells = labels * classes + probabilities.argmax(axis=1)
-        tally = sparse.csr_array((np.ones(len(rows)), (cells, rows)), shape=(classes**2, len(rows)))
-        return lambda weights: macro_f1((tally @ weights).reshape(classes, classes, -1))
+        classes = probabilities.shape[1]
+        tally = _tally(labels * classes + probabilities.argmax(axis=1), classes**2)
+        return lambda weights: macro_f1(tally(weights).reshape(classes, classes, -1))
     ranked = [1] if probabilities.shape[1] == 2 else np.unique(labels)
     by_class = [_ranking_score(metric, probabilities[:, label], labels == label) for label in ranked]
     return lambda weights: np.mean([score(weights) for score in by_class], axis=0)
+
+
+def _tally(cells: np.ndarray, size: int) -> Callable[[np.ndarray], np.ndarray]:
+    """From the rows' weights to each cell's total. For one column, a sparse matrix costs more to make than to use."""
+
+    def totals(weights: np.ndarray) -> np.ndarray:
+        if weights.shape[1] == 1:
+            return np.bincount(cells, weights[:, 0], size)[:, None]
+        rows = len(cells)
+        return np.asarray(sparse.csc_array((np.ones(rows), cells, np.arange(rows + 1)), (size, rows)) @ weights)
+
+    return totals
 
 
 def macro_f1(confusion: np.ndarray) -> np.ndarray:
@@ -83,11 +87,10 @@ def _ranking_score(metric: Metric, scores: np.ndarray, positive: np.ndarray) -> 
     levels = np.unique(-scores[positive])
     bands = np.searchsorted(levels, -scores, "left") + np.searchsorted(levels, -scores, "right")
     count = 2 * len(levels) + 1
-    rows = np.arange(len(scores))
-    tally = sparse.csr_array((np.ones(len(rows)), (bands + count * positive, rows)), shape=(2 * count, len(rows)))
+    tally = _tally(bands + count * positive, 2 * count)
 
     def score(weights: np.ndarray) -> np.ndarray:
-        misses, hits = np.split(tally @ weights, 2)
+        misses, hits = tally(weights).reshape(2, count, -1)
         misses_so_far, hits_so_far = misses.cumsum(axis=0), hits.cumsum(axis=0)
         if metric == "roc_auc":
             credit = 1 - (misses_so_far - misses / 2) / misses_so_far[-1]
