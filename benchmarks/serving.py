@@ -1,203 +1,191 @@
-"""What one transaction costs `fedatlas serve`, beside scoring the whole log again; and whether the scores agree.
+"""How many transactions a second `fedatlas serve` takes, for a log and for accounts; and whether its scores are right.
 
     python -m benchmarks.serving
 
-The data is generated. Everything has one thread at work, and is timed in CPU seconds. A request's time is that of the
-client and the service together, over HTTP on loopback, with the journal on disk.
+The data is generated. The service is a process of its own that is held to one core, with its journal on disk, and gets
+requests over HTTP on loopback. Each client sends its next request when it has the answer to the last.
 """
 
 import argparse
 import csv
 import http.client
 import json
-import secrets
-import select
+import os
+import re
 import shutil
+import subprocess
+import sys
 import tempfile
-import threading
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import psutil
 from threadpoolctl import threadpool_limits
 
 import fedatlas
 from benchmarks.across import IBM_OPTIONS, quietly
 from benchmarks.protocol import print_table
 from fedatlas.io.table import number_repeats
-from fedatlas.serving import web
-from fedatlas.serving.journal import Journal
-from fedatlas.serving.messages import Transactions
-from fedatlas.serving.service import Service
 
-_TRAINED_ON = 60_000
-_CLIENTS = 32
-_ACCOUNT_OPTIONS = [
-    "--id",
-    "account",
-    "--label",
-    "is_fraud",
-    "--source",
-    "payer",
-    "--target",
-    "payee",
-    "--ignore",
-    "reviewed",
-]
-_HEADER = ["Request", "Sent", "Mean, ms", "Median", "99th percentile", "Batch ÷ mean", "Largest difference in score"]
+#: The models learn from a small log and a small bank, and then serve large ones from another seed.
+_TRAINED_TRANSACTIONS, _TRAINED_ACCOUNTS = 60_000, 5_000
+_TRANSACTIONS_AN_ACCOUNT = 8.7
+_ACCOUNT_OPTIONS = "--id account --label is_fraud --source payer --target payee --edge-time time --ignore reviewed"
+_HEADER = ["Clients", "In a request", "Reasons", "A CPU second", "A second", "Median answer, ms", "99th percentile"]
+_COMPARED = 1_000
 
-#: From rows of the file, a number of reasons and whether to go over HTTP, to the answer's transactions.
-Post = Callable[[Sequence[list[str]], int, bool], list[dict[str, Any]]]
-#: Each has its name, its transactions in a request, its reasons, and whether it goes over HTTP.
+#: A transaction as it is sent, or as it is answered.
+Json = dict[str, Any]
+
+
+class Way(NamedTuple):
+    clients: int
+    size: int
+    reasons: int
+    requests: int
+
+
 _WAYS = (
-    ("One transaction, without HTTP", 1, 0, False),
-    ("One transaction", 1, 0, True),
-    ("One, with three reasons", 1, 3, True),
-    ("Each of 100 in a request", 100, 0, True),
+    Way(1, 1, 0, 200),
+    Way(32, 1, 0, 1_600),
+    Way(256, 1, 0, 5_120),
+    Way(1, 100, 0, 30),
+    Way(1, 1_000, 0, 5),
+    Way(1, 1, 3, 50),
+    Way(32, 1, 3, 320),
 )
 
 
-def trained(site: Path, sites: int) -> fedatlas.Model:
+def trained(site: Path, sites: int) -> Path:
     dataset = {"name": "tables", "sites": [str(site)]}
     run = fedatlas.run(dataset=dataset, sites=sites, output=site.with_name("run"), report=False, quiet=True)
-    return fedatlas.load(min((run.folder / "sites").iterdir()))
+    return min((run.folder / "sites").iterdir())
 
 
-def held_back(file: Path, count: int) -> list[list[str]]:
-    """Takes the last rows out of a file. Gives its header and them."""
+def held_back(file: Path, count: int) -> list[Json]:
+    """Takes the last rows out of a file."""
     lines = file.read_bytes().splitlines(keepends=True)
     file.write_bytes(b"".join(lines[:-count]))
-    return list(csv.reader(line.decode() for line in [lines[0], *lines[-count:]]))
+    header, *rows = csv.reader(line.decode() for line in [lines[0], *lines[-count:]])
+    names = number_repeats(header)
+    return [{"id": f"t{at}", "row": dict(zip(names, row, strict=True))} for at, row in enumerate(rows)]
 
 
-def timed(work: Callable[[], Any]) -> tuple[float, Any]:
-    start, result = time.process_time(), work()
-    return time.process_time() - start, result
+class Service(NamedTuple):
+    process: psutil.Process
+    port: int
+    token: str
+
+    def cpu_seconds(self) -> float:
+        return sum(self.process.cpu_times()[:2])
+
+    def client(self, requests: Sequence[list[Json]], reasons: int) -> list[tuple[float, list[Json]]]:
+        """For each request, the seconds until its answer, and the answer's transactions."""
+        headers, found = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}, []
+        with closing(http.client.HTTPConnection("127.0.0.1", self.port)) as connection:
+            for sent in requests:
+                body, start = json.dumps({"transactions": sent, "reasons": reasons}).encode(), time.perf_counter()
+                connection.request("POST", "/transactions", body, headers)
+                if "detail" in (answer := json.load(connection.getresponse())):
+                    raise SystemExit(answer["detail"])
+                found.append((time.perf_counter() - start, answer["transactions"]))
+        return found
 
 
 @contextmanager
-def served(model: fedatlas.Model, site: Path, header: list[str]) -> Iterator[tuple[float, Post]]:
-    """The seconds that it took to start, and a way to send to it."""
-    token, names = secrets.token_urlsafe(32), number_repeats(header)
-    with closing(Journal(site / "journal")) as journal, web.listening("127.0.0.1", 0) as listener:
-        seconds, service = timed(lambda: Service(model, site, journal))
-        server = web.server_for(web.build_app(service, token, 2**20))
-        thread = threading.Thread(target=server.run, args=[[listener]])
-        thread.start()
-        clients: dict[int, http.client.HTTPConnection] = defaultdict(
-            lambda: http.client.HTTPConnection(*listener.getsockname())
-        )
-
-        def post(rows: Sequence[list[str]], reasons: int, over_http: bool) -> list[dict[str, Any]]:
-            sent = [{"id": secrets.token_hex(8), "row": dict(zip(names, row, strict=True))} for row in rows]
-            if not over_http:
-                request = Transactions.model_validate({"transactions": sent, "reasons": reasons})
-                return list(service.accept(request).model_dump()["transactions"])
-            headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
-            client, body = clients[threading.get_ident()], json.dumps({"transactions": sent, "reasons": reasons})
-            if client.sock and select.select([client.sock], [], [], 0)[0]:  # the server has closed an idle connection
-                client.close()
-            client.request("POST", "/transactions", body.encode(), headers)
-            answer = json.load(client.getresponse())
-            if "detail" in answer:
-                raise SystemExit(answer["detail"])
-            return list(answer["transactions"])
-
+def served(model: Path, site: Path) -> Iterator[Service]:
+    command = [sys.executable, "-m", "fedatlas", "serve", str(model), str(site), "--port", "0"]
+    environment = os.environ | {"OMP_NUM_THREADS": "1"}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as process:
         try:
-            yield seconds, post
+            os.sched_setaffinity(process.pid, [max(os.sched_getaffinity(0))])
+            addresses = (re.search(r":(\d+)/docs", line) for line in process.stdout or ())
+            if not (address := next(filter(None, addresses), None)):
+                raise SystemExit("The service did not start.")
+            yield Service(psutil.Process(process.pid), int(address[1]), (site / "serve.token").read_text().strip())
         finally:
-            for client in clients.values():
-                client.close()
-            server.should_exit = True
-            thread.join()
+            process.terminate()
 
 
-def line(name: str, seconds: Sequence[float], sent: int, batch: float, gap: float) -> list[str]:
-    times = [f"{1000 * one:,.1f}" for one in (np.mean(seconds), *np.quantile(seconds, [0.5, 0.99]))]
-    return [
-        name,
-        f"{sent:,}",
-        *times,
-        f"{batch / np.mean(seconds):,.{0 if batch > 9 * np.mean(seconds) else 2}f}",
-        f"{gap:.1g}",
-    ]
+def line(service: Service, way: Way, rows: Iterator[Json]) -> list[str]:
+    requests, sent = [[next(rows) for _ in range(way.size)] for _ in range(way.requests)], way.size * way.requests
+    shares, send = (
+        [requests[at :: way.clients] for at in range(way.clients)],
+        partial(service.client, reasons=way.reasons),
+    )
+    cpu, start = service.cpu_seconds(), time.perf_counter()
+    with ThreadPoolExecutor(way.clients) as pool:
+        waits = [1000 * seconds for answers in pool.map(send, shares) for seconds, _ in answers]
+    rates = sent / (service.cpu_seconds() - cpu), sent / (time.perf_counter() - start)
+    return [f"{figure:,.0f}" for figure in (*way[:3], *rates, *np.quantile(waits, [0.5, 0.99]))]
 
 
-def of_a_log(scratch: Path, history: int, sent: int, sites: int) -> None:
-    quietly("generate", "--log", "--out", scratch / "log", "--transactions", _TRAINED_ON)
+def measure(
+    name: str, folder: Path, site: Path, file: Path, gap: Callable[[list[Json], fedatlas.Scores], float]
+) -> None:
+    """`gap` gives the largest difference between the last rows' answers and the scores of the whole file."""
+    model, start = fedatlas.load(folder), time.process_time()
+    scores, batch = model.predict(site), time.process_time() - start
+    rows = held_back(file, sum(way.size * way.requests for way in _WAYS))
+    with served(folder, site) as service:
+        started, left = service.cpu_seconds(), iter(rows)
+        lines = [line(service, way, left) for way in _WAYS]
+        ((_, again),) = service.client([rows[-_COMPARED:]], 0)
+        memory = service.process.memory_info().rss / 1e9
+    title = (
+        f"{name}, {len(file.read_bytes().splitlines()) - 1:,} transactions of history, kept model '{model.chosen}'. "
+        f"`predict` takes {batch:.1f} CPU s, and the service starts in {started:.1f} and ends with {memory:.1f} GB. "
+        f"Its scores for the last {_COMPARED:,} transactions differ from `predict`'s by at most {gap(again, scores):.1g}."
+    )
+    print_table(title, _HEADER, lines)
+
+
+def of_a_log(scratch: Path, history: int, sites: int) -> None:
+    quietly("generate", "--log", "--out", scratch / "log", "--transactions", _TRAINED_TRANSACTIONS)
     file, site = scratch / "log/transactions.csv", scratch / "bank"
     quietly("init", "--edges", file, "--rates", scratch / "log/rates.csv", *IBM_OPTIONS, "--out", site)
-    model = trained(site, sites)
-    quietly(
-        "generate", "--log", "--out", scratch / "long", "--transactions", history + (len(_WAYS) + 1) * sent, "--seed", 1
-    )
+    model, sent = trained(site, sites), sum(way.size * way.requests for way in _WAYS)
+    quietly("generate", "--log", "--out", scratch / "long", "--transactions", history + sent, "--seed", 1)
     shutil.move(scratch / "long/transactions.csv", file)
-    batch, scores = timed(lambda: model.predict(site).scores[history:])
-    header, *rows = held_back(file, (len(_WAYS) + 1) * sent)
-    seconds, gaps, at = [list[float]() for _ in _WAYS], np.zeros(len(_WAYS)), 0
-    with served(model, site, header) as (start, post):
-        while at < len(rows) - sent:  # the ways take turns, so that a busy minute weighs on all
-            for way, (_, size, reasons, over_http) in enumerate(_WAYS):
-                for _ in range(100 // size):
-                    spent, answers = timed(lambda: post(rows[at : at + size], reasons, over_http))  # noqa: B023
-                    seconds[way].append(spent / size)
-                    found = np.array([answer["score"] for answer in answers])
-                    gaps[way], at = max(gaps[way], np.abs(found - scores[at : at + size]).max()), at + size
-        with ThreadPoolExecutor(_CLIENTS) as pool:
-            together, _ = timed(lambda: list(pool.map(lambda row: post([row], 0, True), rows[at:])))
-    lines = [line(_WAYS[way][0], seconds[way], sent, batch, gap) for way, gap in enumerate(gaps)]
-    # Their order of arrival is open, so their scores need not be the batch's.
-    lines.append(line(f"One each from {_CLIENTS} clients at once", [together / sent], sent, batch, np.nan))
-    title = (
-        f"A log of {history:,} transactions, {sites} site(s), kept model '{model.chosen}'. Scoring it all takes "
-        f"{batch:.1f} s, and starting the service {start:.1f} s."
-    )
-    print_table(title, _HEADER, lines)
+
+    def gap(answers: list[Json], scores: fedatlas.Scores) -> float:
+        return float(np.abs([one["score"] for one in answers] - scores.scores[-len(answers) :]).max())
+
+    measure(f"A log at {sites} site(s)", model, site, file, gap)
 
 
-def of_accounts(scratch: Path, accounts: int) -> None:
-    quietly("generate", "--out", scratch, "--banks", 1, "--accounts", accounts)
+def of_accounts(scratch: Path, history: int) -> None:
+    quietly("generate", "--out", scratch, "--banks", 1, "--accounts", _TRAINED_ACCOUNTS)
     nodes, file, site = scratch / "bank-1/accounts.csv", scratch / "bank-1/transactions.csv", scratch / "bank"
-    quietly("init", "--nodes", nodes, "--edges", file, *_ACCOUNT_OPTIONS, "--edge-time", "time", "--out", site)
-    model, lines = trained(site, 1), []
-    header, *rows = held_back(file, 1006)
-    with served(model, site, header) as (_, post):
-        size = len(file.read_bytes().splitlines()) - 1
-        for name, some, count, reasons in (
-            ("One transaction", rows[:3], 1, 0),
-            ("One, with three reasons", rows[3:6], 1, 3),
-            ("Each of 1,000 in a request", rows[6:], 1000, 0),
-        ):
-            requests = (partial(post, some[at : at + count], reasons, True) for at in range(0, len(some), count))
-            seconds, answers = zip(*map(timed, requests), strict=True)
-            with file.open("a", newline="") as opened:
-                csv.writer(opened, lineterminator="\n").writerows(some)
-            batch, scores = timed(lambda: model.predict(site))
-            expected = dict(zip(scores.ids, scores.scores, strict=True))
-            gap = max(abs(one["score"] - expected[one["id"]]) for one in answers[-1][-1]["accounts"])
-            lines.append(line(name, [one / count for one in seconds], len(some), batch, gap))
-    title = f"{len(scores):,} accounts with {size:,} transactions, kept '{model.chosen}'. A batch takes {batch:.2f} s."
-    print_table(title, _HEADER, lines)
+    quietly("init", "--nodes", nodes, "--edges", file, *_ACCOUNT_OPTIONS.split(), "--out", site)
+    model, accounts = trained(site, 1), round(history / _TRANSACTIONS_AN_ACCOUNT)
+    quietly("generate", "--out", scratch / "large", "--banks", 1, "--accounts", accounts, "--seed", 1)
+    shutil.copytree(scratch / "large/bank-1", scratch / "bank-1", dirs_exist_ok=True)
+
+    def gap(answers: list[Json], scores: fedatlas.Scores) -> float:
+        expected = dict(zip(scores.ids, scores.scores, strict=True))
+        return float(max(abs(one["score"] - expected[one["id"]]) for answer in answers for one in answer["accounts"]))
+
+    measure(f"{len(nodes.read_bytes().splitlines()) - 1:,} accounts", model, site, file, gap)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--history", type=int, default=1_000_000, help="transactions in the log; 0 leaves it out")
-    parser.add_argument("--hundreds", type=int, default=5, help="hundreds of transactions to send in each way")
+    parser.add_argument("--history", type=int, default=1_000_000, help="about so many transactions; 50,000 or more")
+    parser.add_argument("--only", choices=("log", "accounts"), help="the one kind of model to serve")
     parser.add_argument("--sites", type=int, default=1, help="more than 1 makes the log's model a rehearsal's")
-    parser.add_argument("--accounts", type=int, default=5_000, help="for the model of accounts; 0 leaves it out")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, threadpool_limits(1):
-        if arguments.history:
-            of_a_log(Path(scratch, "log"), arguments.history, 100 * arguments.hundreds, arguments.sites)
-        if arguments.accounts:
-            of_accounts(Path(scratch, "accounts"), arguments.accounts)
+        if arguments.only != "accounts":
+            of_a_log(Path(scratch, "log"), arguments.history, arguments.sites)
+        if arguments.only != "log":
+            of_accounts(Path(scratch, "accounts"), arguments.history)
 
 
 if __name__ == "__main__":

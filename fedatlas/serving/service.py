@@ -3,7 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -136,6 +136,7 @@ class Service(TableService):
         self.scores_transactions = self._predictor.preprocessor.agreed.predict == "edges"
         self._warnings += [*self._export.warnings, *self._state.intake.unmatched()]
         self._waiting: deque[_Waiting] = deque()
+        self._scorer = ThreadPoolExecutor(1)
 
     @cached_property
     def _state(self) -> _State:
@@ -143,17 +144,24 @@ class Service(TableService):
         return _State(intake, answerer_for(self._predictor, intake))
 
     def accept(self, request: Transactions) -> Answer:
+        return self.submit(request).result()
+
+    def submit(self, request: Transactions) -> Future[Answer]:
+        """No thread waits for the answer, so any number of requests can be scored together."""
         self._waiting.append(own := _Waiting(request, Future()))
+        own.answer.set_running_or_notify_cancel()  # a client that hangs up cannot take it out of its group
+        self._scorer.submit(self._settle_next)
+        return own.answer
+
+    def _settle_next(self) -> None:
         with self._lock:
-            while not own.answer.done():
-                group = [self._waiting.popleft()]
-                room = MOST_AT_ONCE - len(group[0].request.transactions)
-                while self._waiting and self._waiting[0].request.reasons == group[0].request.reasons:
-                    if (room := room - len(self._waiting[0].request.transactions)) < 0:
-                        break
-                    group.append(self._waiting.popleft())
+            group, room = list[_Waiting](), MOST_AT_ONCE
+            while self._waiting and (room := room - len(self._waiting[0].request.transactions)) >= 0:
+                if group and self._waiting[0].request.reasons != group[0].request.reasons:
+                    break
+                group.append(self._waiting.popleft())
+            if group:
                 self._settle(group)
-        return own.answer.result()
 
     def take_back(self, name: str) -> TakenBack:
         with self._lock:

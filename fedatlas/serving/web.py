@@ -1,5 +1,6 @@
 """The service over HTTP."""
 
+import asyncio
 import json
 import socket
 import ssl
@@ -119,9 +120,10 @@ def _add_history_routes(app: FastAPI, service: Service) -> None:
     answer = TransactionAnswer if service.scores_transactions else AccountAnswer
 
     @app.post("/transactions", response_model=answer, responses=_refusals(409, 413, 422, 503))
-    def add_transactions(request: Transactions) -> Any:
+    async def add_transactions(request: Transactions) -> Response:
         """Scores them, and adds them to the history, on disk."""
-        return service.accept(request)
+        scored = await asyncio.wrap_future(service.submit(request))
+        return Response(scored.model_dump_json(), media_type="application/json")
 
     @app.delete("/transactions/{id:path}", responses=_refusals(404, 409, 503))
     def take_back(id: str) -> TakenBack:
