@@ -93,6 +93,16 @@ def build_graph(schema: Schema, records: Records, as_of: float | None = None) ->
     return Graph(features, edges, records.ids, relations=relations, linked=records.linked, one_way=one_way)
 
 
+def inputs_of(schema: Schema, records: Records, nodes: np.ndarray, as_of: float | None = None) -> np.ndarray:
+    """These rows of an untyped graph's features. The edges are summed up for these nodes alone."""
+    seen, is_chosen = Visibility.of(schema, records), np.zeros(len(records.ids), bool)
+    is_chosen[nodes] = True
+    own = [dense(_of_column(schema, records, column)[nodes]) for column in columns_in_order(schema)]
+    summaries = summarise(schema.edges, records, seen.ages_from(records, as_of), seen.reads & is_chosen[records.edges])
+    of_edges = [summary_input(schema, summary, summary.values[nodes]) for summary in summaries]
+    return np.column_stack([*own, *of_edges, nodes >= records.num_accounts]).astype(np.float32)
+
+
 def _messages(
     schema: Schema, records: Records, hears: np.ndarray, *, one_way: bool
 ) -> tuple[np.ndarray, Relations | None]:

@@ -128,13 +128,17 @@ def end_of_sorted(times: np.ndarray) -> float:
 
 
 def age_summaries(time: EdgeTime, nodes: np.ndarray, ages: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Of edges with known ages: the summaries that rest on ages, as (5, nodes), and whose burst is in doubt.
+    """Of edges with known ages: the summaries that rest on ages, as (5, nodes), and whose are in doubt.
 
-    Ages are rounded to ticks, so two edges that lie about a window apart are in one burst only at some times.
+    The last three stay as they are while time passes, but for two doubts. An age of 0 may be that of a later edge. And
+    ages are rounded to ticks, so two edges that lie about a window apart are in one burst only at some times.
     """
     summaries = _ages(_Side("all", np.stack([nodes, nodes]), None, count), time, ages)
-    fewest, most = _busiest_windows(nodes, ages, count, _TICKS_PER_WINDOW - 2, _TICKS_PER_WINDOW + 2)
-    return np.array([summary.values for summary in summaries]), fewest != most
+    in_doubt = np.zeros(count, bool)
+    in_doubt[nodes[ages == 0]] = True
+    rest = ~in_doubt.take(nodes)
+    fewest, most = _busiest_windows(nodes[rest], ages[rest], count, _TICKS_PER_WINDOW - 2, _TICKS_PER_WINDOW + 2)
+    return np.array([summary.values for summary in summaries]), in_doubt | (fewest != most)
 
 
 def _structure(side: _Side, num_accounts: int) -> Iterator[Summary]:

@@ -10,7 +10,8 @@ from fedatlas.data.graph import Graph, simple_adjacency
 from fedatlas.datasets.preprocessor import Preprocessor
 from fedatlas.features.across.accounts import told_rows, with_room
 from fedatlas.features.across.received import Received
-from fedatlas.features.inputs import build_graph, input_names
+from fedatlas.features.future import Visibility
+from fedatlas.features.inputs import input_names, inputs_of
 from fedatlas.features.records import Records
 from fedatlas.inference.vicinity import Neighbours, Reach, Vicinity
 from fedatlas.serving.ageing import Ageing, Clock
@@ -106,7 +107,7 @@ class AccountGraph:
         if self._schema.as_of_examples and self._ageing and (self._has_label_times or not self._history.own.all()):
             # Each account has a time of its own to count from, and no neighbours, so these are few.
             records, _, places = self._excerpt(parties, self.rows_of(parties))
-            return np.asarray(build_graph(self._schema, records, self._clock.end(each_once=True)).features[places])
+            return inputs_of(self._schema, records, places, self._clock.end(each_once=True))
         now = self._clock.end()
         for ageing in self._ageing:
             ageing.settle(self._features, parties, now)
@@ -126,7 +127,7 @@ class AccountGraph:
 
     def _excerpt(self, parties: np.ndarray, rows: np.ndarray) -> tuple[Records, np.ndarray, np.ndarray]:
         """The records of these rows, the party that each of their nodes is, and the node that each of `parties` is."""
-        records, _ = self._history.excerpt(rows := np.unique(rows), self._history.own)
+        records, _ = self._history.excerpt(rows, self._history.own)
         numbers, nodes = np.empty(len(records.ids), np.intp), np.empty(len(self._history.ids), np.intp)
         numbers[records.edges] = self._history.ends[:, rows]
         nodes[numbers] = np.arange(len(numbers))
@@ -134,12 +135,13 @@ class AccountGraph:
 
     def _describe(self, records: Records, numbers: np.ndarray, nodes: np.ndarray) -> None:
         """Take over these nodes of the records, which have all of their edges there."""
-        graph, parties, count = build_graph(self._schema, records), numbers[nodes], len(numbers)
-        self._features[parties] = graph.features[nodes]
+        parties, count = numbers[nodes], len(numbers)
+        self._features[parties] = inputs_of(self._schema, records, nodes)
         for lists, ends in zip(self._rows, records.edges, strict=True):
             edges = sparse.csc_array((np.ones(len(ends), bool), ends, np.arange(len(ends) + 1)), (count, len(ends)))
             lists.replace(parties, edges.tocsr()[nodes], np.asarray(records.edge_rows))
-        incoming = simple_adjacency(graph.edges, count, symmetric=False)
+        messages = records.edges[:, Visibility.of(self._schema, records).hears.all(axis=0)]
+        incoming = simple_adjacency(messages, count, symmetric=False)
         incoming, outgoing = incoming[nodes], incoming.T.tocsr()[nodes]
         around = incoming + outgoing
         linked = parties[np.diff(around.indptr) != self._neighbours[0].lengths(parties)]

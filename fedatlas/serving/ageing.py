@@ -63,7 +63,7 @@ class Ageing:
             extremes[parties] = np.nan
             pick.at(extremes, parties.take(nodes), times)
         values, in_doubt = age_summaries(self._time, nodes, ages_at(now, times, self._time), len(parties))
-        is_settled[parties] = ~(in_doubt | (last[parties] > now) | (first[parties] < earliest))
+        is_settled[parties] = ~(in_doubt | (first[parties] < earliest))
         for at in range(2, 5):
             features[parties, self._column + at] = summary_input(self._schema, self._summaries[at], values[at])
 

@@ -3,7 +3,6 @@
 import numpy as np
 from scipy import sparse
 
-from fedatlas.features.ranges import rows_in_ranges
 from fedatlas.serving.history import Growing
 
 
@@ -11,7 +10,7 @@ class Lists:
     """They lie in one array. A new list goes to its end, and the gaps are closed when they fill half of it."""
 
     def __init__(self) -> None:
-        self._values, self._starts, self._lengths = (Growing(np.zeros(0, kind)) for kind in (np.int32, int, np.int32))
+        self._values, self._starts, self._lengths = (Growing(np.zeros(0, np.intp)) for _ in range(3))
         self._held = 0
 
     def grow(self, parties: int) -> None:
@@ -23,8 +22,10 @@ class Lists:
 
     def of(self, parties: np.ndarray) -> np.ndarray:
         """One list after the other."""
-        starts = self._starts.values.take(parties)
-        return self._values.values.take(rows_in_ranges(starts, starts + self.lengths(parties)))
+        lengths = self.lengths(parties)
+        places = (self._starts.values.take(parties) + lengths - lengths.cumsum()).repeat(lengths)
+        places += np.arange(len(places))
+        return self._values.values.take(places)
 
     def of_one(self, party: int) -> np.ndarray:
         return self._values.values[self._starts.values[party] :][: self._lengths.values[party]]

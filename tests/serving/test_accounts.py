@@ -149,9 +149,9 @@ def test_reasons_are_those_of_the_whole_graph(tmp_path, monkeypatch, crossed):
 
 def test_a_transaction_has_only_the_edges_of_its_ends_described(tmp_path, monkeypatch):
     rows = payments(1)
-    site, described, build = account_site(tmp_path, rows[:-1], LISTED, {}), [], account_graph.build_graph
+    site, described, build = account_site(tmp_path, rows[:-1], LISTED, {}), [], account_graph.inputs_of
     with serving(blend_of_all(site), site) as service:
-        monkeypatch.setattr(account_graph, "build_graph", lambda *given: described.append(given[1]) or build(*given))
+        monkeypatch.setattr(account_graph, "inputs_of", lambda *given: described.append(given[1]) or build(*given))
         send(service, rows[-1:])
     touching = [at for at, row in enumerate(rows) if {row[2], row[4]} & {rows[-1][2], rows[-1][4]}]
     assert [records.edge_rows.tolist() for records in described] == [touching]
