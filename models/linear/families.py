@@ -108,6 +108,10 @@ class Family:
         """The variance of the gradient over the Hessian. It is 1 where the loss is a log-likelihood."""
         return 1.0
 
+    def on_new_rows(self, dispersion: float, hessian: np.ndarray, freedom: float) -> float:
+        """Correct the training rows' dispersion, which a fit with many degrees of freedom drives towards zero."""
+        return max(dispersion, 1.0)
+
     def sums(self, point: np.ndarray, rows: Rows) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """For each block at these parameters: the gradient, the Hessian, and the variance of the gradient."""
         logits = self.model(point, np.zeros(self.inputs)).logits(rows.inputs)
@@ -188,6 +192,10 @@ class LeastSquares(Family):
 
     def dispersion(self, derivatives: Derivatives) -> float:
         return float((derivatives.first**2).sum() / max(len(derivatives.first), 1))
+
+    def on_new_rows(self, dispersion: float, hessian: np.ndarray, freedom: float) -> float:
+        rows = float(hessian[0, 0])
+        return dispersion * max(rows, 1) / max(rows - freedom, 1)
 
 
 def grouping(owners: np.ndarray, size: int | None = None) -> sparse.csr_array:

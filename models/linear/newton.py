@@ -138,6 +138,8 @@ class Newton(LinearSolver):
         dispersion = quadratic.dispersion(unpacked(state.variance[block]))
         followed = reported = shrinking = self.settings.l2
         if followed is None or reported is None or shrinking is None:
+            freedom = quadratic.freedom(state.figures[0, block]) if state.step else 0.0
+            dispersion = family.on_new_rows(dispersion, quadratic.hessian, freedom)
             shrinking = quadratic.likeliest_l2(dispersion)
             # The intercepts' curvature is about the number of events. It falls as the fit goes on.
             events = np.trace(quadratic.hessian[: family.intercepts, : family.intercepts])

@@ -46,6 +46,10 @@ class Quadratic:
         ratios = ((variance @ self.basis) * self.basis).sum(axis=0) * self._inverses(0)
         return max(float(ratios.sum() / max(self.known.sum(), 1)), 1e-9)
 
+    def freedom(self, l2: float) -> float:
+        """The effective number of parameters under this penalty."""
+        return float(self._curvatures @ self._inverses(l2))
+
     def likeliest_l2(self, dispersion: float) -> float:
         """The penalty whose normal prior on the slopes has the greatest marginal likelihood (MacKay 1992)."""
         curvatures = self._curvatures[self._is_slope, None] / dispersion

@@ -100,6 +100,19 @@ def test_nothing_that_a_server_sends_gives_a_row_more_than_its_bound(value):
         assert solver.contributions(state, rows).clipped_sum(1).norm() <= 1 + 1e-6
 
 
+@pytest.mark.parametrize(("target", "outputs"), [("classification", 2), ("regression", 1)])
+@pytest.mark.parametrize("owners", [None, np.arange(200).clip(1)])
+def test_more_inputs_than_rows_are_not_learnt_by_heart(target, outputs, owners):
+    rng = np.random.default_rng(0)
+    inputs = rng.normal(size=(2200, 300)).astype(np.float32)
+    truth = inputs[:, :100].sum(axis=1) / 10
+    labels = (truth + rng.normal(size=2200))[:, None] if outputs == 1 else rng.binomial(1, special.expit(truth))
+    solver = solver_of(target, outputs, inputs=300)
+    state = fitted(solver, [Rows(inputs[:200], labels[:200], owners)])
+    (estimates,), logits = solver.estimates(state), solver.model(state).logits(inputs[200:])[:, -1]
+    assert estimates.converged and np.mean((logits - truth[200:]) ** 2) < truth.var()
+
+
 def test_hundreds_of_alike_inputs_on_few_rows_are_penalised():
     rng = np.random.default_rng(0)
     factors = rng.normal(size=(2300, 8))
