@@ -1,7 +1,7 @@
 """Evidence across sites: the prior that each site's blend starts from, and one gain for all."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from scipy.special import expit, ndtr
@@ -13,6 +13,8 @@ from fedatlas.report.site_verdict import TRAINING_LUCK, Candidate
 
 #: Before any evidence, relative to 1 for every other model that needs joining. These two mostly repeat `shared`.
 _LESSER_PARTS: dict[str, float] = {Candidate.FINETUNED: 0.5, Candidate.TREES_SHARED: 0.0}
+#: Where only a network was trained together, the trees that it feeds are all that can make up for a weak one.
+_WITHOUT_JOINT_TREES = _LESSER_PARTS | {Candidate.TREES_SHARED: 2.0}
 #: The share of a site's own model before the sums are seen, and the precision of those starting weights.
 _OWN_SHARE, _PRECISION = 0.15, 25.0
 #: The joint models have learnt nothing, at these log-odds, or else their correlation with the labels is about this.
@@ -23,9 +25,9 @@ _SELECTION = 0.5
 _USUAL_GAIN = 0.04
 
 
-def starting_weights(names: Sequence[str], own_share: float) -> np.ndarray:
+def starting_weights(names: Sequence[str], own_share: float, parts: Mapping[str, float] = _LESSER_PARTS) -> np.ndarray:
     """For the models that need joining, and last for the site's own."""
-    weights = np.array([_LESSER_PARTS.get(name, 1.0) for name in names])
+    weights = np.array([parts.get(name, 1.0) for name in names])
     return np.append((1 - own_share) * weights / weights.sum(), own_share)
 
 
@@ -48,7 +50,9 @@ def prior_weights(total: ValidationSums, own: ValidationSums | None = None) -> d
 
     That chance goes by the other sites' rows. One site's signal says nothing for what the rest contribute.
     """
-    weights = blend_weights(np.array(total.products), starting_weights(total.names, _OWN_SHARE), _PRECISION)
+    only_networks = Candidate.FINETUNED in total.names and Candidate.SHARED_TREES not in total.names
+    start = starting_weights(total.names, _OWN_SHARE, _WITHOUT_JOINT_TREES if only_networks else _LESSER_PARTS)
+    weights = blend_weights(np.array(total.products), start, _PRECISION)
     rows, covariance, variance = (
         getattr(total, key) - (getattr(own, key) if own and own.names == total.names else 0)
         for key in ("rows", "covariance", "null_variance")

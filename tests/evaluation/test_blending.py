@@ -71,6 +71,16 @@ def test_many_small_sites_make_a_firm_prior():
     assert prior_weights(total_of(sums), sums[0])["shared"] > 0.8
 
 
+def test_with_few_labels_the_fed_trees_stand_in_for_joint_trees():
+    def prior(*names):
+        products = np.ones((len(names) + 1,) * 2).tolist()  # the rows cannot tell the models apart
+        return prior_weights(ValidationSums(names=names, products=products, rows=100, covariance=4, null_variance=1))
+
+    networks = "shared", "finetuned", "trees_shared"
+    assert prior(*networks)["trees_shared"] > prior(*networks)["shared"] > 0.2
+    assert prior(*networks, "shared_trees")["trees_shared"] < 0.01
+
+
 def test_one_sites_signal_does_not_vouch_for_shuffled_labels_elsewhere():
     rng, found = np.random.default_rng(0), []
     for _ in range(20):
