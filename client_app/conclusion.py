@@ -2,21 +2,23 @@
 
 import logging
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import torch
 
 from fedatlas.client_app.learners.base import Learner, Turn
-from fedatlas.client_app.learners.sums import SumsLearner
 from fedatlas.client_app.loaded_site import SUMS_LEARNERS
 from fedatlas.client_app.remembering import remembered
+from fedatlas.client_app.trainer import Trainer
 from fedatlas.data.graph import SiteData
 from fedatlas.datasets.preprocessor import Preprocessor, class_names, label_of, own_ids
+from fedatlas.errors import TooManyLinkedRowsError
 from fedatlas.evaluation.comparison import Assessment
 from fedatlas.evaluation.weighing import FittedCandidates, Weighing
 from fedatlas.inference.model_file import SiteModel, model_files, packed_members, unpacked_members
-from fedatlas.models.ensemble import Ensemble
+from fedatlas.models.ensemble import Ensemble, Member
 from fedatlas.privacy.contributions import Contributions
 from fedatlas.privacy.fixed_point import payload
 from fedatlas.protocol.evidence import GAIN_BOUND, GAIN_FIELD, Evidence
@@ -56,8 +58,8 @@ def conclude(turn: Turn, data: SiteData, learner: Learner) -> tuple[FinalMetrics
     settings, (fitted, run) = turn.context.settings, _fitted(turn, data, learner, keep=False)
     turn.state[FITTED_KEY] = {}
     final, files = kept_outcome(fitted, data, settings, run, turn.request.header.evidence or Evidence())
-    for _, companion, values in _companions(turn, data):
-        files |= companion.files(values)
+    for name, own, values in _companions(turn):
+        files |= SUMS_LEARNERS[name](own, data, data).files(values) if name in SUMS_LEARNERS else {}
     return final, files
 
 
@@ -100,8 +102,9 @@ def _fitted(
         fitted = FittedCandidates(unpacked_members(tree["description"], tree["arrays"], ensemble), **tree["outputs"])
         return fitted, FinalMetrics(**tree["run"])
     fitter, run = learner.fit(turn)
-    for name, companion, values in _companions(turn, data):
-        fitter.add(Candidate(f"shared_{name}"), companion.member(values))
+    for name, own, values in _companions(turn):
+        with suppress(TooManyLinkedRowsError):
+            fitter.add(Candidate(f"shared_{name}"), _member(own, data, values))
     fitted = fitter.fitted()
     if keep:
         (description, arrays), outputs = packed_members(fitted.ensemble), vars(fitted).copy()
@@ -111,12 +114,21 @@ def _fitted(
     return fitted, run
 
 
-def _companions(turn: Turn, data: SiteData) -> Iterator[tuple[str, SumsLearner, np.ndarray]]:
-    """The joint models that were trained before the run's own, each with the server's values."""
+def _companions(turn: Turn) -> Iterator[tuple[str, Settings, np.ndarray]]:
+    """The joint models that were trained before the run's own, each with its settings and the server's values."""
     settings, arrays = turn.context.settings, turn.request.arrays
     for name in settings.companions:
         if name in arrays:
-            yield name, SUMS_LEARNERS[name](settings.companion(name), data, data), arrays[name].astype(np.float32)
+            yield name, settings.companion(name), arrays[name].astype(np.float32)
+
+
+def _member(settings: Settings, data: SiteData, values: np.ndarray) -> Member:
+    if not settings.model.by_gradient:
+        return SUMS_LEARNERS[settings.model.name](settings, data, data).member(values)
+    trainer = Trainer(settings, data)
+    trainer.inputs(data.train.graph)  # it raises if the site is too large
+    trainer.client({}).receive({"model": values})
+    return trainer.as_member()
 
 
 def _noised_gain(turn: Turn, data: SiteData, learner: Learner) -> Arrays:

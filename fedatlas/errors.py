@@ -27,6 +27,10 @@ class DataError(FedAtlasError):
     """Data is missing or cannot be read as asked."""
 
 
+class TooManyLinkedRowsError(DataError):
+    """A database is too large for a GNN to pass messages in. Its aggregates can still be read."""
+
+
 class RunError(FedAtlasError):
     """A run started and could not finish."""
 

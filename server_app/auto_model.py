@@ -42,7 +42,7 @@ def with_open_model(settings: Settings, given: Collection[str]) -> Settings:
     is_plain = not (privacy.is_on or settings.needs_keys) and settings.aggregation == "sync"
     if not (is_plain and settings.compare_alone and settings.rounds >= FEWEST_ROUNDS):
         return settings
-    return settings.replaced(companions=[name for name in ("linear", "trees") if name != settings.model.name])
+    return settings.replaced(companions=["linear", "trees" if settings.model.by_gradient else "gcn"])
 
 
 def on_terms(settings: Settings, asked: Sequence[Terms]) -> Settings:

@@ -12,6 +12,7 @@ from fedatlas.client_app.fitting.networks import GENTLE, SCORE_EVERY, finetune, 
 from fedatlas.client_app.fitting.trees import fit_forest, reading, telling_columns, training_sample
 from fedatlas.client_app.trainer import Trainer
 from fedatlas.data.graph import SiteData, Split
+from fedatlas.errors import TooManyLinkedRowsError
 from fedatlas.evaluation.folds import folds_of
 from fedatlas.evaluation.weighing import FittedCandidates, Outputs
 from fedatlas.models.ensemble import Ensemble, Member, Scorer, Trees
@@ -60,7 +61,7 @@ def beside_sums(settings: Settings, data: SiteData, shared: Member | None) -> "F
     ):
         fitter.add(Candidate.FINETUNED, *rescaled(shared, data, build_task(settings.chosen_task)))
     if settings.compare_alone:
-        fitter.add_own(None if data.spec.transactions else train_alone(with_network(settings), data.reading(())))
+        fitter.add_own(None if data.spec.transactions else _network_alone(settings, data.reading(())))
     elif shared is None and settings.model.name == "linear":
         fitter.add_linear()
     elif shared is None:
@@ -73,6 +74,14 @@ def with_network(settings: Settings) -> Settings:
     """Return the settings of a run that has no network, with a GCN as the model."""
     model = GcnSettings(**settings.model.model_dump(include=set(ModelSettings.model_fields)) | {"name": "gcn"})
     return settings.model_copy(update={"model": model})
+
+
+def _network_alone(settings: Settings, data: SiteData) -> Fitted[Trainer]:
+    settings = with_network(settings)
+    try:
+        return train_alone(settings, data)
+    except TooManyLinkedRowsError:
+        return train_alone(settings.replaced(model=settings.model.model_copy(update={"neighbours": False})), data)
 
 
 class Fitter:

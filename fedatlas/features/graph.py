@@ -14,7 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from fedatlas.data.graph import LinkedRows, Messages
-from fedatlas.errors import DataError
+from fedatlas.errors import TooManyLinkedRowsError
 from fedatlas.features.aggregates import Aggregator, hash_of
 from fedatlas.features.database import Database, Examples, at_rows
 from fedatlas.io.spelling import fold
@@ -34,8 +34,10 @@ _Entries = tuple[np.ndarray, np.ndarray, np.ndarray]
 _Slot = tuple[Column, int]
 
 
-def linked_rows(database: Database, examples: Examples, columns: Sequence[Column]) -> LinkedRows:
+def linked_rows(database: Database, examples: Examples, columns: Sequence[Column]) -> LinkedRows | None:
     """`columns` are in the order of the inputs. Nothing is computed until a GNN asks."""
+    if not _slots_by_path(database.layout, [(column, 0) for column in columns]):
+        return None
     return LinkedRows(
         (cache(partial(_messages, database, examples, columns)),), len(examples), np.arange(len(examples))
     )
@@ -61,7 +63,7 @@ def _messages(database: Database, examples: Examples, columns: Sequence[Column])
         inputs += [(count + at, places, values) for at, places, values in _inputs(own, own_slots)]
         nodes[path], count = (own, count), count + len(firsts)
         if count > _MOST_NODES:
-            raise DataError(
+            raise TooManyLinkedRowsError(
                 f"A GNN would read over {_MOST_NODES:,} linked rows of this database. With model=trees or "
                 "model.neighbours=false, it is read through its aggregates alone."
             )

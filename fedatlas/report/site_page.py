@@ -25,6 +25,7 @@ _NAMES = {
     Candidate.SHARED: "the shared model",
     Candidate.SHARED_LINEAR: "the shared linear model",
     Candidate.SHARED_TREES: "the shared trees",
+    Candidate.SHARED_GCN: "the shared GNN",
     Candidate.FINETUNED: "the fine-tuned shared model",
     Candidate.TREES_SHARED: "the trees fed with the shared model",
     Candidate.BLEND: "the joint blend",

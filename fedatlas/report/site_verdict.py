@@ -35,6 +35,7 @@ class Candidate(StrEnum):
     SHARED = "shared"
     SHARED_LINEAR = "shared_linear"
     SHARED_TREES = "shared_trees"
+    SHARED_GCN = "shared_gcn"
     FINETUNED = "finetuned"
     TREES_SHARED = "trees_shared"
     BLEND = "blend"

@@ -45,10 +45,11 @@ PLACEMENT_KEYS = frozenset(
     | {"output", "resume", "join"}
 )
 
-#: The model's settings and the rounds. The trees are small and few, since nothing stops them early.
-_COMPANIONS: Mapping[str, tuple[dict[str, Any], int]] = {
-    "linear": ({}, 12),
-    "trees": ({"max_depth": 3, "learning_rate": 0.2, "l2": 10}, 50),
+#: The strategy, the model's own settings and the rounds. They are few, since nothing stops a companion early.
+_COMPANIONS: Mapping[str, tuple[str, dict[str, Any], int]] = {
+    "linear": ("fedavg", {}, 12),
+    "trees": ("fedavg", {"max_depth": 3, "learning_rate": 0.2, "l2": 10}, 50),
+    "gcn": ("fedadam", {"root": True, "width": 32, "scaling": "none"}, 40),
 }
 
 Section = TypeVar("Section", bound=StrictModel)
@@ -104,8 +105,8 @@ class Settings(StrictModel):
     #: experiment. Once composed, this lists those keys, and it is empty after the run has begun.
     adapt: tuple[OpenKey, ...] = omissible(())
     #: Joint models that are trained before the run's own, for each site to weigh beside it. By default there are none,
-    #: but `auto` on tables has `linear`, and `trees` beside a network.
-    companions: tuple[Literal["linear", "trees"], ...] = omissible(())
+    #: but `auto` on tables has `linear`, and `trees` beside a network or `gcn` beside trees.
+    companions: tuple[Literal["linear", "trees", "gcn"], ...] = omissible(())
     #: For a rehearsal: the site, from 0, that trains nothing and is scored on all its labels.
     leave_out: int | None = omissible(None, ge=0)
     #: It moves the split, the partition, the weights and the dropout, but never the privacy noise.
@@ -259,9 +260,9 @@ class Settings(StrictModel):
         """The settings under which one of `companions` is trained. Server and sites both derive them."""
         from fedatlas.registry import parse_settings
 
-        model, rounds = _COMPANIONS[name]
+        strategy, model, rounds = _COMPANIONS[name]
         values = self.model_dump(mode="json", exclude={"adapt", "companions", "patience", "extend", "earlier_job"})
-        own = {"strategy": {"name": "fedavg"}, "model": {"name": name, **model}, "fraction": 1}
+        own = {"strategy": {"name": strategy}, "model": {"name": name, **model}, "fraction": 1}
         return parse_settings(values | own | {"rounds": rounds, "eval_every": rounds})
 
     def pace(self, round_number: int) -> float:

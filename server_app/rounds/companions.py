@@ -9,6 +9,7 @@ from fedatlas.server_app.federation import Federation
 from fedatlas.server_app.roster import Roster
 from fedatlas.server_app.rounds.history import History
 from fedatlas.server_app.rounds.loop import RoundLoop
+from fedatlas.settings.dataset import DataSpec
 
 #: Inputs times outputs. A wider model would take longer than the run itself.
 _MOST_WEIGHTS = 2048
@@ -19,11 +20,8 @@ def train_companions(given: Federation) -> Arrays:
     specs = {info.spec for info in given.roster.members.values()}
     trained: Arrays = {}
     for name in given.settings.companions if len(specs) == 1 else ():
-        (spec,) = specs
-        inputs = spec.num_features if name == "linear" else input_count(spec)
-        if inputs * spec.num_classes > _MOST_WEIGHTS:
+        if (spec := _spec_for(name, *specs)) is None:
             continue
-        spec = spec.model_copy(update={"tree_inputs": inputs})
         members = {site: info.model_copy(update={"spec": spec}) for site, info in given.roster.members.items()}
         try:
             settings, roster = given.settings.companion(name), Roster(lambda _: None, members)
@@ -39,3 +37,11 @@ def train_companions(given: Federation) -> Arrays:
         names = " and ".join(f"model={name}" for name in trained)
         given.notes.append(f"The sites also trained {names} together, and each weighs all that they share.")
     return trained
+
+
+def _spec_for(name: str, spec: DataSpec) -> DataSpec | None:
+    """Return the layout that a companion reads, or None if it does not suit the data."""
+    if name == "gcn":
+        return spec.model_copy(update={"tree_inputs": None}) if spec.linked_rows or spec.has_edges else None
+    inputs = spec.num_features if name == "linear" else input_count(spec)
+    return spec.model_copy(update={"tree_inputs": inputs}) if inputs * spec.num_classes <= _MOST_WEIGHTS else None

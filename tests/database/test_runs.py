@@ -1,5 +1,6 @@
 """Training on a database, and scoring with the result."""
 
+import json
 import shutil
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 import fedatlas
 from fedatlas.errors import ConfigError
 from fedatlas.server_app.compose import compose_settings
-from tests.database_support import clinic, init_clinic, init_database, write_database
+from tests.database_support import clinic, day, init_clinic, init_database, write_database
 from tests.tables_support import command, read_csv, run_tables
 
 
@@ -31,6 +32,25 @@ def run(site, tmp_path_factory):
 def test_sites_follow_the_links_and_learn_from_the_aggregates(run):
     assert [one.name for one in run.results.sites] == ["E", "N", "S"]
     assert run.results.test.mean > 0.85
+
+
+def test_auto_blends_in_a_joint_gnn_that_sees_no_later_row(site, tmp_path):
+    dataset = {"sites": [str(site)], "owner": "ward.region", "metric": "roc_auc"}
+    run = fedatlas.run("dataset=tables", "rounds=40", "report=false", dataset=dataset, output=tmp_path / "run")
+    folder, tables = run.folder / "sites" / "N", clinic(patients=240)
+    verdict = json.loads((folder / "verdict.json").read_text())
+    assert run.results.model == "trees" and verdict["models"]["shared_gcn"]["val"] > 0.75
+    before = fedatlas.load(folder).predict(site, use="shared_gcn").scores
+    tables["lab"] += [[f"p{number}", day(700), 99] for number in range(240)]
+    later = write_database(tmp_path / "later", tables)
+    assert fedatlas.load(folder).predict(tables=later, use="shared_gcn").scores == pytest.approx(before, abs=1e-6)
+
+
+def test_a_database_too_large_for_a_gnn_is_read_through_its_aggregates(site, tmp_path, monkeypatch):
+    monkeypatch.setattr("fedatlas.features.graph._MOST_NODES", 100)
+    dataset = {"sites": [str(site)], "owner": "ward.region", "metric": "roc_auc"}
+    run = fedatlas.run("dataset=tables", "rounds=40", "report=false", dataset=dataset, output=tmp_path / "run")
+    assert len(run.results.sites) == 3 and all(one.chosen > 0.8 for one in run.results.sites)
 
 
 def test_a_rehearsed_sites_scores_are_its_own_and_those_of_its_report(run, site, tmp_path):

@@ -70,6 +70,7 @@ def test_auto_weighs_a_joint_linear_model_beside_the_trees(run):
     verdict = verdict_of(run)
     assert run.results.model == "trees" and verdict.weights["shared_linear"] > verdict.weights.get("shared", 0)
     assert (run.folder / "sites/h0/coefficients.csv").exists()
+    assert "shared_gcn" not in verdict.models  # one table has no rows to pass messages from
 
 
 @pytest.mark.parametrize("override", ["model=trees", "strategy=fedavg", "companions=[]", "privacy=dp", "rounds=39"])

@@ -53,7 +53,8 @@ def helped(tmp_path_factory):
 
 def test_a_site_with_few_labels_is_told_that_joining_helps(helped):
     verdict = verdict_of(helped)
-    assert set(verdict.models) == set(Candidate) - {"shared_linear", "shared_trees", "two_layer", *TREES_READING}
+    companions = "shared_linear", "shared_trees", "shared_gcn"
+    assert set(verdict.models) == set(Candidate) - {*companions, "two_layer", *TREES_READING}
     assert verdict.outcome == "gain" and verdict.gain.local == Candidate.LOCAL_BLEND
     assert 0 < verdict.gain.interval[0] < verdict.gain.value < verdict.gain.interval[1]
     assert verdict.chosen == Candidate.BLEND and verdict.weights.get(Candidate.LOCAL_BLEND, 0) < 0.5
