@@ -4,14 +4,12 @@ import copy
 import json
 import re
 import shlex
-import threading
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, cast
 
-from hydra import compose, initialize_config_dir
 from hydra.core.config_store import ConfigStore
-from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
@@ -30,6 +28,7 @@ from fedatlas.server_app.following import (
     strategy_without_graphs,
     unit_of_tables,
 )
+from fedatlas.server_app.hydra_internals import ConfigFiles
 from fedatlas.server_app.open_choices import AUTO, NOT_TUNED, is_off, left_open, wants_auto, with_open_terms
 from fedatlas.settings.run import Settings
 
@@ -41,8 +40,6 @@ RUN_CONFIG_KEYS = ("strategy", "dataset", *MODES)
 
 #: One member of a list, in quotes or not.
 _NAME = re.compile(r""" *"(?:[^"\\]|\\.)*" *(?![^,\]])| *'(?:[^'\\]|\\.)*' *(?![^,\]])|[^,\[\]]+""")
-
-_hydra_lock = threading.Lock()
 
 
 def group_options(group: str) -> list[str]:
@@ -82,6 +79,7 @@ def compose_settings(overrides: Sequence[str], literals: Mapping[str, Any] | Non
     for group in groups.keys() & REGISTRIES.keys():
         if groups[group] not in files_of(group):
             ConfigStore.instance().store(groups[group], {"name": groups[group]}, group=group, provider="fedatlas")
+            _config_files.cache_clear()  # they hold a copy of the store
     given = {key: _parse(f"{key}={text}").value() for key, text in values.items() if key != "tuned"}
     untuned = [NOT_TUNED] if is_off(stated, "tuned") else []
 
@@ -169,6 +167,7 @@ def _checked_option(group: str, option: str) -> str:
     return option
 
 
+@lru_cache(maxsize=4096)
 def _parse(override: str) -> Any:
     try:
         return OverridesParser.create().parse_overrides([override])[0]
@@ -185,12 +184,10 @@ def _refuse_sweep(override: str) -> None:
 
 
 def _compose(choices: list[str], values: Mapping[str, Any]) -> dict[str, Any]:
-    if folders := plugin_conf_folders():
-        paths = (QuotedString(f"file://{folder}", Quote.single).with_quotes() for folder in folders)
-        choices = [*choices, f"hydra.searchpath=[{','.join(paths)}]"]
+    folders = tuple(plugin_conf_folders())
     stamp = sum(file.stat().st_mtime_ns for folder in (CONF, *folders) for file in folder.rglob("*.yaml"))
     try:
-        config = copy.deepcopy(_merged_files(tuple(choices), stamp))
+        config = copy.deepcopy(_merged_files(tuple(sorted(choices)), folders, stamp))
         # The schema holds the defaults and refuses unknown keys, so any key may be added here.
         for key, value in values.items():
             OmegaConf.update(config, key, value, force_add=True)
@@ -200,14 +197,11 @@ def _compose(choices: list[str], values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 @lru_cache(maxsize=512)
-def _merged_files(choices: tuple[str, ...], stamp: int) -> DictConfig:
-    """Hydra takes a tenth of a second, and a sweep asks many times over. `stamp` changes if a file does."""
-    with _hydra_lock:
-        # The caller may be a Hydra app itself, and Hydra allows one search path at a time.
-        callers = GlobalHydra.instance().hydra
-        GlobalHydra.instance().clear()
-        try:
-            with initialize_config_dir(str(CONF), version_base="1.3"):
-                return compose("config", list(choices))
-        finally:
-            GlobalHydra.instance().hydra = callers
+def _merged_files(choices: tuple[str, ...], folders: tuple[Path, ...], stamp: int) -> DictConfig:
+    return _config_files(folders, stamp).merged([_parse(choice) for choice in choices])
+
+
+@lru_cache(maxsize=1)
+def _config_files(folders: tuple[Path, ...], stamp: int) -> ConfigFiles:
+    """`stamp` changes if a file does."""
+    return ConfigFiles(CONF, folders)

@@ -2,9 +2,12 @@ import subprocess
 import sys
 
 import pytest
+from hydra import compose, initialize_config_dir
+from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from fedatlas.errors import ConfigError
 from fedatlas.server_app.compose import CONF, compose_settings, settings_from_run_config, sweep_choices
+from fedatlas.server_app.hydra_internals import ConfigFiles
 
 
 @pytest.mark.parametrize(
@@ -43,6 +46,14 @@ def test_a_tuned_config_applies_and_gives_way_to_overrides(file):
     chosen = [f"dataset={file.parent.name}", f"strategy={file.stem}"]
     assert compose_settings(chosen).eval_every is not None
     assert compose_settings([*chosen, "weight_decay=0.123"]).weight_decay == 0.123
+
+
+def test_files_that_are_read_once_merge_as_hydra_merges_them():
+    files = ConfigFiles(CONF, ())
+    experiments = [[f"experiment={file.stem}"] for file in sorted(CONF.glob("experiment/*.yaml"))[::2]]
+    for choices in (["privacy=dp", "dataset=cora", "privacy/masks=secure"], *experiments, ["~tuned"], []):
+        with initialize_config_dir(str(CONF), version_base="1.3"):
+            assert files.merged(OverridesParser.create().parse_overrides(choices)) == compose("config", choices)
 
 
 def test_the_run_config_of_flwr_run_picks_groups_and_overrides():
