@@ -23,9 +23,10 @@ Section = TypeVar("Section", bound=StrictModel)
 
 
 @lru_cache(maxsize=1)
-def _entry_points(search_path: tuple[str, ...]) -> Any:
+def _entry_points(search_path: tuple[str, ...]) -> list[metadata.EntryPoint]:
     """Reading every package's metadata takes a hundredth of a second, and composing settings asks a dozen times."""
-    return metadata.entry_points()
+    offered = metadata.entry_points()
+    return [entry for registry in REGISTRIES.values() for entry in offered.select(group=registry.group)]
 
 
 class Registry(Mapping[str, type[Section]]):
@@ -37,11 +38,8 @@ class Registry(Mapping[str, type[Section]]):
 
     def plugins(self) -> list[metadata.EntryPoint]:
         """Return the installed plug-ins. None may take a built-in name, since every site's policy allows those."""
-        return [
-            entry
-            for entry in _entry_points(tuple(sys.path)).select(group=self.group)
-            if entry.name not in self.built_in
-        ]
+        offered = _entry_points(tuple(sys.path))
+        return [entry for entry in offered if entry.group == self.group and entry.name not in self.built_in]
 
     @contextmanager
     def offering(self, name: str, settings: type[Section]) -> Iterator[None]:

@@ -7,12 +7,14 @@ import pkgutil
 import sys
 import textwrap
 from collections.abc import Mapping, Sequence
+from functools import cache
 from importlib.metadata import version
 from typing import Any
 
 from fedatlas.cli import commands
 from fedatlas.cli.flags import COMMANDS, add_arguments
 from fedatlas.errors import FedAtlasError, RunError, suggest
+from fedatlas.runtimes.environment import collect_garbage_seldom
 
 FAILED, REFUSED, INTERRUPTED = 1, 2, 130
 GROUPS = {
@@ -58,6 +60,7 @@ def subcommands(parser: argparse.ArgumentParser) -> Mapping[str, argparse.Argume
     return next((one.choices for one in parser._actions if isinstance(one, argparse._SubParsersAction)), {})
 
 
+@cache
 def build_parser() -> argparse.ArgumentParser:
     for module in pkgutil.iter_modules(commands.__path__):
         importlib.import_module(f"{commands.__name__}.{module.name}")
@@ -82,6 +85,8 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:
+        collect_garbage_seldom()
     argv = list(sys.argv[1:] if argv is None else argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # the data may hold letters that the terminal lacks
@@ -93,7 +98,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments, leftover = parser.parse_known_args(argv)
     # Hydra overrides may stand on both sides of a flag.
     if hasattr(arguments, "overrides") and not any(word.startswith("-") for word in leftover):
-        arguments.overrides += leftover
+        arguments.overrides = [*arguments.overrides, *leftover]
     elif leftover:
         parser.error(f"unrecognized arguments: {' '.join(leftover)}")
     given = {name: value for name, value in vars(arguments).items() if value is not None and not name.startswith("_")}

@@ -97,11 +97,13 @@ def best_header(path: Path, candidates: list[Header], keys: Sequence[str]) -> He
         raise DataError(f"{path} does not start with a table. Export it as CSV or Parquet.")
     refuse_columns(path, len(widest.names))
 
-    def fit(header: Header) -> tuple[int, bool, int]:
-        return -len(missing_keys(header, keys)), header.separator != " ", sum(map(bool, header.names))
+    def form(header: Header) -> tuple[bool, int]:
+        return header.separator != " ", sum(map(bool, header.names))
 
+    ranked = sorted(candidates, key=form, reverse=True)
+    best = next((header for header in ranked if not missing_keys(header, keys)), None)
+    best = best or min(ranked, key=lambda header: len(missing_keys(header, keys)))
     # A title in a one-column file must not win for its many words.
-    best = max(candidates, key=fit)
     if len(missing_keys(best, keys)) == len(keys) and len(best.names) == 1:
         best = widest
     for key in missing_keys(best, keys):

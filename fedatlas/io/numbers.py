@@ -105,7 +105,10 @@ def proven_mark(table: RawTable) -> DecimalMark | None:
     """The decimal mark that the table's numeric columns agree on."""
     marks = set()
     for cells in filter(is_text, table.stored.values()):
-        text = _tidied(sample(cells.slice(0, 20_000), 1000))
+        some = sample(cells.slice(0, 20_000), 1000)
+        if not matches(some, "[.,]|[^ -~]").any():  # no mark in any width, and tidying is slow
+            continue
+        text = _tidied(some)
         fits = {mark: matches(text, grammar) for mark, grammar in _GRAMMAR.items()}
         if 2 * (fits["."] | fits[","]).sum() > matches(text, ".").sum():
             marks.add(_proven_mark(fits))

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
 from fedatlas.report.console import MAX_SITE_ROWS
 from fedatlas.report.plots import Chart
@@ -90,9 +92,14 @@ def page(title: str, lead: str, sections: Sequence[Section]) -> str:
 
 
 def rendered(template: str, **values: object) -> str:
+    return _compiled(template).render(**values)
+
+
+@cache
+def _compiled(template: str) -> Any:
     from jinja2 import Environment
 
-    return Environment(autoescape=True, trim_blocks=True).from_string(template).render(**values)
+    return Environment(autoescape=True, trim_blocks=True).from_string(template)
 
 
 def cell(title: str, lead: str, table: Table, sentences: Sequence[str], charts: Sequence[Chart]) -> str:

@@ -1,5 +1,7 @@
-"""Flower and Ray call out by default. Everything that we launch has that switched off."""
+"""How our processes are set up. Flower and Ray call out by default, and all that we launch has that switched off."""
 
+import atexit
+import gc
 import os
 import site
 import sysconfig
@@ -8,6 +10,7 @@ from pathlib import Path
 from fedatlas.protocol.proxies import BYPASS_VARIABLES, exempt_hosts
 
 _MANY_MACHINES = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 NO_CALLING_OUT = {
     "FLWR_TELEMETRY_ENABLED": "0",
     "FLWR_DISABLE_UPDATE_CHECK": "1",
@@ -21,6 +24,12 @@ def quieten_flower() -> None:
     """Stop Flower's calls out and gRPC's own log. It must be called before Flower is imported."""
     os.environ.update(NO_CALLING_OUT)
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+
+
+def collect_garbage_seldom() -> None:
+    """For a process that is wholly ours. Python would spend a second searching torch's modules for garbage."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
 
 
 def private_environment(home: Path, cluster: str | None = None) -> dict[str, str]:

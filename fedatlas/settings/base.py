@@ -53,9 +53,10 @@ class StrictModel(BaseModel):
     @classmethod
     def _refuse_unknown_keys(cls, values: Any) -> Any:
         if isinstance(values, Mapping):
+            fields = cls.model_fields
             for key in values:
-                if key not in cls.model_fields and all(key != one.alias for one in cls.model_fields.values()):
-                    raise ValueError(f"unknown key '{key}'. {suggest(str(key), cls.model_fields)}")
+                if key not in fields and all(key != one.alias for one in fields.values()):
+                    raise ValueError(f"unknown key '{key}'. {suggest(str(key), fields)}")
         return values
 
     @field_validator("*", mode="before")
