@@ -1,12 +1,16 @@
+import gc
 import os
+from contextlib import nullcontext
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
-from fedatlas.runtimes.environment import NO_CALLING_OUT
+from fedatlas.runtimes.environment import NO_CALLING_OUT, collect_garbage_seldom
 
 os.environ.update(NO_CALLING_OUT)
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+collect_garbage_seldom()
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 
@@ -36,6 +40,21 @@ def lorentz_path(request, monkeypatch):
         monkeypatch.setattr(lorentz_compiled, "kernels", None)
     elif lorentz_compiled.kernels is None:
         pytest.skip("installed without a C compiler")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the modules and the tests stay to the end
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """Every chart is plotted, but to lay it out takes longer than most runs. Only tests marked `charts` do that."""
+    with nullcontext() if item.get_closest_marker("charts") else patch("matplotlib.figure.Figure.savefig", _unsaved):
+        return (yield)
+
+
+def _unsaved(*_, **__):
+    pass
 
 
 def pytest_runtest_setup(item):

@@ -2,6 +2,10 @@
 
 import contextlib
 import itertools
+import shutil
+import tempfile
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 from flwr.app import Error, Message
@@ -26,17 +30,25 @@ OPEN_POLICY = {"unprotected": ("off",), "metrics": "exact"}
 BANKS = BanksSettings(accounts=150, fraud_share=0.2)
 NODE_OFFLINE = 5
 _numbers = itertools.count()
+_originals = tempfile.TemporaryDirectory()
 
 
 class Killed(BaseException):
     """Nothing catches it, as nothing catches SIGKILL."""
 
 
+@cache
+def _generated_bank(name, index, agreed):
+    kit = Path(tempfile.mkdtemp(dir=_originals.name), name)
+    fill_with_generated_bank(kit, index, BANKS, agreed and agreed / "site" / "schema.yaml")
+    return kit
+
+
 def make_sites(folder, names, **policy):
     """Generated banks on one schema. The site's folder is named after the site, as a simulation names it."""
-    sites = []
+    sites, first = [], _generated_bank(names[0], 0, None)
     for index, name in enumerate(names):
-        fill_with_generated_bank(folder / name, index, BANKS, sites[0] / "schema.yaml" if sites else None)
+        shutil.copytree(_generated_bank(name, index, first) if index else first, folder / name, dirs_exist_ok=True)
         sites.append((folder / name / "site").rename(folder / name / name))
         (sites[-1] / "policy.yaml").write_text(Policy.default(name, 100, **policy).text())
     return sites

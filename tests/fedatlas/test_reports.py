@@ -20,6 +20,7 @@ from fedatlas.server_app.compose import compose_settings
 from fedatlas.storage.results import Means, Results, RoundRecord, SiteResult
 from tests.task_support import run, tastes, write_rows
 
+pytestmark = pytest.mark.charts
 TINY = ["dataset=families", "dataset.nodes=40", "sites=3", "report=false", "compare_alone=false", "device=cpu"]
 PRIVATE = [*TINY, "privacy=dp", "privacy.metrics=false"]
 

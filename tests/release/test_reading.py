@@ -30,20 +30,20 @@ def without_version(record):
 
 
 @each_recorded("check")
-def test_a_site_folder_reads_the_same(release, case, place):
-    assert uses.facts(place / case) == release.recorded["check"][case]
+def test_a_site_folder_reads_the_same(release, case, stored):
+    assert uses.facts(stored / case) == release.recorded["check"][case]
 
 
 @each_recorded("schema")
-def test_a_site_folder_has_the_same_schema_and_passes_its_check(release, case, place):
-    assert read_folder(place / case)[0].digest == release.recorded["schema"][case]
-    command("check", place / case)
+def test_a_site_folder_has_the_same_schema_and_passes_its_check(release, case, stored):
+    assert read_folder(stored / case)[0].digest == release.recorded["schema"][case]
+    command("check", stored / case)
 
 
 @each(lambda release: release.folders_with("results.json"))
-def test_a_finished_run_opens_with_every_field(release, case, place):
-    run, metrics = fedatlas.open_run(place / case), place / case / "metrics.jsonl"
-    assert_holds(run.results, without_version(read_json(place / case / "results.json")))
+def test_a_finished_run_opens_with_every_field(release, case, stored):
+    run, metrics = fedatlas.open_run(stored / case), stored / case / "metrics.jsonl"
+    assert_holds(run.results, without_version(read_json(stored / case / "results.json")))
     lines = metrics.read_text().splitlines() if metrics.exists() else []
     assert_holds(run.rounds, [without_version(json.loads(line)) for line in lines])
 
@@ -58,30 +58,33 @@ def test_finished_runs_compare(release, place):
 
 
 @each(server_runs)
-def test_status_gives_the_job_and_its_round(release, case, place):
-    status, text = read_json(place / case / "status.json"), command("status", place / case)
-    state = "finished" if (place / case / "results.json").exists() else "stopped"
+def test_status_gives_the_job_and_its_round(release, case, stored):
+    status, text = read_json(stored / case / "status.json"), command("status", stored / case)
+    state = "finished" if (stored / case / "results.json").exists() else "stopped"
     assert re.search(rf"{status['job']}.*\b{state}\b", text)
     assert f"{status['round']} of {status['rounds']}" in text
 
 
 @each(lambda release: release.folders_with("audit.json"))
-def test_an_audit_holds_until_a_file_changes(release, case, place, capsys):
-    record, text = read_json(place / case / "audit.json"), command("audit", place / case)
+def test_an_audit_holds_until_a_file_changes(release, case, stored, capsys):
+    record, text = read_json(stored / case / "audit.json"), command("audit", stored / case)
     for digest in (record["code_hash"], record["config_hash"], *record["file_hashes"].values()):
         assert digest in text
-    with (place / case / "results.json").open("a") as results:
-        results.write(" ")
-    assert main(["audit", str(place / case)]) == 2
+    written = (results := stored / case / "results.json").read_bytes()
+    try:
+        results.write_bytes(written + b" ")
+        assert main(["audit", str(stored / case)]) == 2
+    finally:
+        results.write_bytes(written)
     assert "results.json" in capsys.readouterr().err
 
 
 @each_recorded("ledger")
-def test_a_ledger_has_the_same_entries_and_they_cost_no_less(release, case, place):
+def test_a_ledger_has_the_same_entries_and_they_cost_no_less(release, case, stored):
     """The release's ε was for adding or removing a unit. Today's also covers changing one."""
-    entries = Ledger(place / case / "ledger.jsonl").read()
-    stored = [json.loads(line) for line in ledger_lines(release.folder / case)]
-    assert_holds([entry.model_dump(mode="json") for entry in entries.all], stored)
+    entries = Ledger(stored / case / "ledger.jsonl").read()
+    lines = [json.loads(line) for line in ledger_lines(release.folder / case)]
+    assert_holds([entry.model_dump(mode="json") for entry in entries.all], lines)
     plans = {job: opening.plan for job, opening in entries.openings.items() if opening.plan}
     # None was printed for seeded noise.
     for (job, plan), printed in zip(plans.items(), release.recorded["ledger"][case]["jobs"], strict=False):
@@ -89,7 +92,7 @@ def test_a_ledger_has_the_same_entries_and_they_cost_no_less(release, case, plac
         if all(charge.gaussian.rate == 1 for charge in as_written):  # sampling has another accountant today
             assert epsilon_of(as_written, plan) == pytest.approx(printed, abs=0.011)
         assert epsilon_of(entries.charges(job), plan) > printed - 0.011
-    command("privacy", "ledger", place / case)
+    command("privacy", "ledger", stored / case)
 
 
 @each_recorded("serve")
@@ -101,9 +104,9 @@ def test_a_service_goes_on_from_its_journal(release, case, place):
 
 
 @each_recorded("score")
-def test_a_model_gives_the_same_scores(release, case, place):
+def test_a_model_gives_the_same_scores(release, case, stored):
     recorded, then = release.recorded["score"][case], release.arrays("score", case)
-    figures, now = uses.score(place, **recorded["arguments"])
+    figures, now = uses.score(stored, **recorded["arguments"])
     assert_holds(figures, recorded["figures"])
     assert then
     for name, scores in then.items():
