@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from fedatlas.data.graph import AccountRows, Graph, SiteData, Split
+from fedatlas.data.labels import is_labelled
 from fedatlas.datasets.preprocessor import Preprocessor
 from fedatlas.datasets.splits import TEST, TRAIN, VAL, Clock, SplitRule, assign, show_time
 from fedatlas.datasets.unit_rules import refuse_linked_rows
@@ -17,12 +18,14 @@ from fedatlas.features.own_links import edges_of_one_entity
 from fedatlas.features.profile import Profile
 from fedatlas.features.records import UNLABELLED, Records, without_labels
 from fedatlas.features.summaries import end_of
+from fedatlas.io.faults import counted
 from fedatlas.schema.definition import Schema
 from fedatlas.settings.dataset import DatasetSettings
 from fedatlas.settings.privacy import OWN_ROW_UNITS
 from fedatlas.settings.tables import RecordsSettings
 from fedatlas.targets.amounts import scale_notes
 
+_NOTHING_CROSSES = "So across.edges has no effect. To use it, set `as_of_examples: false` in the schema."
 _UNMATCHED = ", and is not matched with any other site's accounts"
 
 
@@ -30,11 +33,17 @@ def build_site(
     name: str, preprocessor: Preprocessor, records: Records, rule: SplitRule, settings: RecordsSettings
 ) -> SiteData:
     refuse_linked_rows(name, preprocessor, records, settings)
-    schema = preprocessor.agreed
+    schema, untimed = preprocessor.agreed, 0
     if schema.as_of_examples and records.label_times is not None:  # with no time, it would be read as of now
+        untimed = int(is_labelled(records.labels)[np.isnan(records.label_times)].sum())
         records = replace(records, labels=without_labels(records.labels, np.isnan(records.label_times)))
     parts, cutoffs, notes = assign(records, rule)
-    notes += [AS_OF_NOTE] if schema.as_of_examples else []
+    if schema.as_of_examples:
+        notes.append(AS_OF_NOTE)
+        notes += [f"{counted(untimed, 'label')} with no time cannot be used."] if untimed else []
+        notes += [_NOTHING_CROSSES] if preprocessor.across.edges != "off" else []
+    elif records.label_times is not None and records.edge_times is not None:
+        notes.append("A node also reads edges from after its label's time. `as_of_examples` in the schema stops that.")
     whole = with_room(build_graph(schema, records), preprocessor.across)
     splits, views = [], []
     for part in (TRAIN, VAL, TEST):

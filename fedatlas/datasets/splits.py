@@ -161,7 +161,7 @@ def assign(records: Records, rule: SplitRule) -> Assignment:
     if len(untimed):
         notes.append(f"{len(untimed):,} labels have no time, and are split by a hash of the id.")
     if records.edge_times is not None:
-        notes.append("Training and validation each see only the edges up to their own cut-off.")
+        notes.append("Training and validation see no edge from after their own cut-off.")
     elif records.edges.size:
         notes.append("The edges have no times, so training sees all of them, even any from after its cut-off.")
     return Assignment(parts, cutoffs, notes)

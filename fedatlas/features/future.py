@@ -10,7 +10,8 @@ from fedatlas.features.records import Records
 from fedatlas.features.summaries import end_of, summarise
 from fedatlas.schema.definition import NODE_TYPE, Schema
 
-AS_OF_NOTE = "Each example reads only the edges up to its own time, and no message passes between examples."
+AS_OF_NOTE = "Each example reads only the edges that were known at its time, and no message passes between examples."
+_NEARLY_ALL = 0.95
 _MOST_OF_A_CLASS = 1000
 #: Later edges are a leak if they make a summary's statistic so many times larger, and larger by so much on top.
 _TIMES_AS_TELLING, _BEYOND_LUCK = 3, 30
@@ -42,12 +43,15 @@ class Visibility(NamedTuple):
         if schema.as_of_examples and records.edge_times is not None:
             # A shared node speaks to examples of all times, so it knows nothing that has a time. No other speaks.
             until = np.where(is_scored, _example_times(schema, records), np.where(is_shared, -np.inf, np.inf))
-            reads, hears = reads & ~(records.edge_times > until[ends]), hears & is_shared[ends[::-1]]
+            times, limits = records.edge_times, until[ends]
+            # A visit's codes have its very time, or none. An account's edge of its label's time may follow the label.
+            is_known = ~(times > limits) if schema.is_typed else (times < limits) | (limits == np.inf)
+            reads, hears = reads & is_known, hears & is_shared[ends[::-1]]
         return cls(reads, reads & hears, until)
 
-    def ages_from(self, records: Records, end: float | None = None) -> np.ndarray | float | None:
+    def ages_from(self, schema: Schema, records: Records, end: float | None = None) -> np.ndarray | float | None:
         """For `summarise`. `end` stands for now, which is otherwise where the data ends."""
-        if records.edge_times is None or (self.until == np.inf).all():
+        if records.edge_times is None or not schema.as_of_examples:
             return end
         return np.where(self.until < np.inf, self.until, end_of(records.edge_times) if end is None else end)
 
@@ -63,6 +67,14 @@ def guarded(schema: Schema, records: Records, *, private: bool = False) -> Schem
     as_of = schema.as_of_examples or bool(schema.entity and schema.types and (has_label_times or (is_timed and apart)))
     as_of = as_of or (has_label_times and not private and _later_edges_tell(schema, records))
     return schema.model_copy(update={"examples_apart": apart, "as_of_examples": as_of})
+
+
+def has_timed_labels(records: Records) -> bool:
+    """Whether the edges have times, and so have nearly all labels of each class. A label with none would be lost."""
+    if records.edge_times is None or records.label_times is None:
+        return False
+    classes, is_timed = strata(records.labels), ~np.isnan(records.label_times)
+    return all(is_timed[classes == one].mean() >= _NEARLY_ALL for one in np.unique(classes[classes >= 0]))
 
 
 def _is_scored(schema: Schema, records: Records) -> np.ndarray:
@@ -97,8 +109,9 @@ def _later_edges_tell(schema: Schema, records: Records) -> bool:
     if len(found) < 2:
         return False
     part = records.subset(accounts := chosen[: records.num_accounts], chosen[records.edges].any(axis=0))
-    seen = Visibility.of(schema.model_copy(update={"as_of_examples": True, "examples_apart": False}), part)
-    whole, then = summarise(schema.edges, part), summarise(schema.edges, part, seen.ages_from(part), seen.reads)
+    timed = schema.model_copy(update={"as_of_examples": True, "examples_apart": False})
+    seen = Visibility.of(timed, part)
+    whole, then = summarise(schema.edges, part), summarise(schema.edges, part, seen.ages_from(timed, part), seen.reads)
     classes, luck = np.unique(classes[accounts], return_inverse=True)[1], _BEYOND_LUCK + 2 * len(found)
     return any(
         _kruskal_wallis(late.values, classes) > _TIMES_AS_TELLING * _kruskal_wallis(early.values, classes) + luck

@@ -12,7 +12,7 @@ from fedatlas.errors import DataError
 from fedatlas.features.future import Visibility
 from fedatlas.features.own_links import lent_columns, own_link_inputs, own_link_names
 from fedatlas.features.records import Records
-from fedatlas.features.summaries import Summary, summarise
+from fedatlas.features.summaries import Summary, as_known, summarise
 from fedatlas.io.limits import MAX_FEATURE_CELLS, MAX_FEATURES
 from fedatlas.schema.columns import LONG_TEXT, encode, feature_names, standardised
 from fedatlas.schema.definition import NODE_TYPE, RELATION, Column, Schema
@@ -97,8 +97,9 @@ def inputs_of(schema: Schema, records: Records, nodes: np.ndarray, as_of: float 
     """These rows of an untyped graph's features. The edges are summed up for these nodes alone."""
     seen, is_chosen = Visibility.of(schema, records), np.zeros(len(records.ids), bool)
     is_chosen[nodes] = True
-    own = [dense(_of_column(schema, records, column)[nodes]) for column in columns_in_order(schema)]
-    summaries = summarise(schema.edges, records, seen.ages_from(records, as_of), seen.reads & is_chosen[records.edges])
+    now = seen.ages_from(schema, records, as_of)
+    own = [dense(_of_column(schema, records, column, now)[nodes]) for column in columns_in_order(schema)]
+    summaries = summarise(schema.edges, records, now, seen.reads & is_chosen[records.edges])
     of_edges = [summary_input(schema, summary, summary.values[nodes]) for summary in summaries]
     return np.column_stack([*own, *of_edges, nodes >= records.num_accounts]).astype(np.float32)
 
@@ -131,13 +132,14 @@ def _messages(
 def _blocks(schema: Schema, records: Records, seen: Visibility, as_of: float | None) -> Iterator[Features]:
     """The features from left to right, each with a row for every node."""
     lent, lenders = dict[str, sparse.csr_array](), {column.name for column in lent_columns(schema)}
+    now = seen.ages_from(schema, records, as_of)
     for column in columns_in_order(schema):
-        yield (block := _of_column(schema, records, column))
+        yield (block := _of_column(schema, records, column, now))
         lent |= {column.name: block} if column.name in lenders else {}
     if schema.types:
         yield from own_link_inputs(schema, records, lent, seen.reads, seen.until)
     reads = seen.reads if schema.is_guarded else None
-    for summary in summarise(schema.edges, records, seen.ages_from(records, as_of), reads):
+    for summary in summarise(schema.edges, records, now, reads):
         yield summary_input(schema, summary, summary.values)[:, None]
     yield (np.arange(len(records.ids)) >= records.num_accounts)[:, None]
 
@@ -150,11 +152,11 @@ def summary_input(schema: Schema, summary: Summary, values: np.ndarray) -> np.nd
     return inputs
 
 
-def _of_column(schema: Schema, records: Records, column: Column) -> sparse.csr_array:
+def _of_column(schema: Schema, records: Records, column: Column, now: np.ndarray | float | None) -> sparse.csr_array:
     if column.name in records.encodings:
         block = sparse.csr_array(LONG_TEXT * records.encodings[column.name])
     else:
-        block = encode(column, records.values[column.name])
+        block = encode(column, as_known(column, records, records.values[column.name], now, slice(records.num_accounts)))
     if column.of:  # a node of another type does not lack the value: it has no such column
         has_it = records.values[NODE_TYPE] == [kind.name for kind in schema.types].index(column.of)
         block = sparse.csr_array(block.multiply(has_it[:, None]))

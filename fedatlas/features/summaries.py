@@ -90,7 +90,9 @@ def summarise(
 
     for side in sides:
         parts = [_structure(side, records.num_accounts)]
-        parts += [_column(side, column, records.edge_values[column.name]) for column in edges.columns]
+        for column in edges.columns:
+            values = side.spread_over(records.edge_values[column.name])
+            parts.append(_column(side, column, as_known(column, records, values, as_of, side.nodes)))
         if edges.time:
             parts.append(_timing(side, edges.time, side.spread_over(times), as_of, records.zone))
         for part in parts:
@@ -110,6 +112,15 @@ def summarise(
                 query, even = EvidenceQuery(pick="value", column=column.name), "as much comes in as goes out"
                 phrase = Phrase("$column in against out", "{} is incoming", _as_share, percent, query, even)
                 yield Summary(f"net {column.name}", _ratio(received - sent, received + sent), phrase, 0, 0.6)
+
+
+def as_known(
+    column: Column, records: Records, values: np.ndarray, now: np.ndarray | float | None, readers: np.ndarray | slice
+) -> np.ndarray:
+    """Where each node has a time of its own, a date is blank until it has passed for the node that reads it."""
+    if column.type == "date" and records.times_are_dates and isinstance(now, np.ndarray):
+        return np.where(values > now[readers], np.nan, values)
+    return values
 
 
 def end_of(times: np.ndarray) -> float:
@@ -155,7 +166,7 @@ def _structure(side: _Side, num_accounts: int) -> Iterator[Summary]:
 
 
 def _column(side: _Side, column: Column, values: np.ndarray) -> Iterator[Summary]:
-    values, query = side.spread_over(values), EvidenceQuery(side.name, "value", column=column.name)
+    query = EvidenceQuery(side.name, "value", column=column.name)
     phrase = partial(Phrase, "$column of $edges", query=query)
     blank = phrase("{} are blank", show=percent, query=query._replace(pick="latest"))
     if column.type not in ("number", "date"):

@@ -194,7 +194,9 @@ def _about_the_graph(site: NewSite, records: Records) -> Iterator[str]:
     if mapping.edges:
         yield f"The edges are {'directed' if schema.edges.directed else 'undirected'}."
     if schema.as_of_examples:
-        yield AS_OF_NOTE
+        yield AS_OF_NOTE + ("" if schema.entity and schema.types else " See --no-as-of-examples.")
+    elif records.label_times is not None and records.edge_times is not None:
+        yield "A node reads the edges up to its split's end, even those after its own label. See --as-of-examples."
     for name, figure in site.derived.items():
         yield f"{quoted(name)} follows from the edges ({figure}), so its role is `relational`."
     if mapping.edges and mapping.nodes and not mapping.graph:

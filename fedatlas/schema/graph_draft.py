@@ -10,7 +10,7 @@ from fedatlas.datasets.loading import parse_examples
 from fedatlas.datasets.splits import show_time
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.errors import ConfigError, DataError
-from fedatlas.features.future import guarded
+from fedatlas.features.future import Visibility, guarded, has_timed_labels
 from fedatlas.features.pretrained import pretrained
 from fedatlas.features.records import Records
 from fedatlas.features.summaries import end_of, summarise
@@ -71,22 +71,26 @@ class GraphDraft:
 
     def finish(self, site: SiteExamples, leaks: Mapping[Source, Leak]) -> tuple[Schema, dict[str, str]]:
         """The schema, and the columns that follow from the edges, each with the figure that it follows."""
-        schema, (records, _), people = self.schema, site.records(), self._people
+        schema, (records, _), people, asked = self.schema, site.records(), self._people, self._mapping.asked
         columns = [one for one in schema.columns if ("nodes", one.name) not in leaks]
         of_edges = [self._converted(one, records) for one in schema.edges.columns if ("edges", one.name) not in leaks]
         edges = schema.edges.model_copy(update={"columns": tuple(of_edges)})
         if self._mapping.is_log and edges.time:
             edges = edges.model_copy(update={"time": with_span(edges.time, records.edge_times, people.of_edges)})
             return schema.model_copy(update={"columns": tuple(columns), "edges": edges}), {}
-        if (directed := self._mapping.asked.directed) is None:
+        if (directed := asked.directed) is None:
             directed = bool(edges.time) or any(column.name != RELATION for column in edges.columns)
             directed = (directed or _direction_matters(schema, records)) and not _says_undirected(self.tables.edges)
         schema = schema.model_copy(update={"columns": tuple(columns), "edges": edges})
         derived = derived_columns(schema, records)
         columns = [one.model_copy(update={"role": "relational"}) if one.name in derived else one for one in columns]
         edges = edges.model_copy(update={"directed": directed, "time": _with_end(edges.time, records, people)})
-        edges = edges.model_copy(update={"summaries": _summary_scales(edges, records, people)})
-        return guarded(schema.model_copy(update={"columns": tuple(columns), "edges": edges}), records), derived
+        as_of = has_timed_labels(records) if asked.as_of_examples is None else asked.as_of_examples
+        schema = guarded(
+            schema.model_copy(update={"columns": tuple(columns), "edges": edges, "as_of_examples": as_of}), records
+        )
+        scales = _summary_scales(schema, records, people)
+        return schema.model_copy(update={"edges": edges.model_copy(update={"summaries": scales})}), derived
 
     def _draft_edges(self, parser: TableParser, parties: Mapping[str, str | None]) -> Edges:
         mapping, asked, time = self._mapping, self._mapping.asked, None
@@ -190,9 +194,10 @@ def _direction_matters(schema: Schema, records: Records) -> bool:
     return True
 
 
-def _summary_scales(edges: Edges, records: Records, people: People) -> dict[str, Scale]:
-    scales = {}
-    for summary in summarise(edges, records):
+def _summary_scales(schema: Schema, records: Records, people: People) -> dict[str, Scale]:
+    scales, seen = {}, Visibility.of(schema, records)
+    reads = seen.reads if schema.as_of_examples else None
+    for summary in summarise(schema.edges, records, seen.ages_from(schema, records), reads):
         rows = np.flatnonzero(np.isfinite(summary.values[: records.num_accounts]))
         rows = rows[evenly(len(rows), 100_000)]
         values, whose = summary.values[rows], people.of_accounts[rows]

@@ -17,6 +17,8 @@ _NEEDED_BY = {
     "target": ("edges",),
     "label": ("positive", "unlabelled", "unlisted", "label_time", "labels"),
     "labels": ("labels_id",),
+    "label_time": ("as_of_examples",),
+    "edge_time": ("as_of_examples",),
     "agreed_schema": ("rename",),
 }
 
@@ -127,6 +129,7 @@ def _refuse_disagreement(asked: InitOptions, agreed: Schema) -> None:
     edges, time = agreed.edges, agreed.edges.time
     pairs: dict[str, tuple[object, object]] = {
         "predict": (asked.predict, agreed.predict),
+        "as-of-examples": (asked.as_of_examples, agreed.as_of_examples),
         "source-type": (asked.source_type and fold(asked.source_type), fold(edges.source_type or "account")),
         "target-type": (asked.target_type and fold(asked.target_type), fold(edges.target_type or "account")),
         "amount": (asked.amount and fold(asked.rename.get(asked.amount, asked.amount)), fold(edges.amount or "")),

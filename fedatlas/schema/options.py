@@ -151,6 +151,7 @@ class GraphOptions(StrictModel):
     target: Texts = option("COL", "the id at which it ends", ())
     edge_time: DistinctTexts = option("COL", "when each edge happened; repeat for a date and its clock", ())
     label_time: Text | None = option("COL", "when each label became known; splits then go by time")
+    as_of_examples: bool | None = option("", "whether a node reads only the edges before its --label-time (default)")
     directed: bool | None = option("", "whether an edge's direction matters")
     graph: Text | None = option("COL", "for many graphs with a label each: the graph that a node is in")
     encode: Annotated[dict[Text, Text], _pairs("encode")] = option(

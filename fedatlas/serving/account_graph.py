@@ -38,7 +38,6 @@ class AccountGraph:
         self._ageing = [Ageing(self._schema, history, *side) for side in sides.items() if is_timed]
         self._clock = Clock(np.empty(0) if history.times is None else history.times, 1 if edges.directed else 2)
         records, _ = history.whole()
-        self._has_label_times = records.label_times is not None and not np.isnan(records.label_times).all()
         self._grow()
         parties = history.numbers_of(records.ids)
         self._describe(records, parties, np.arange(len(parties)))
@@ -104,7 +103,7 @@ class AccountGraph:
         )
 
     def _inputs(self, parties: np.ndarray) -> np.ndarray:
-        if self._schema.as_of_examples and self._ageing and (self._has_label_times or not self._history.own.all()):
+        if self._schema.as_of_examples and self._ageing:
             # Each account has a time of its own to count from, and no neighbours, so these are few.
             records, _, places = self._excerpt(parties, self.rows_of(parties))
             return inputs_of(self._schema, records, places, self._clock.end(each_once=True))

@@ -33,7 +33,7 @@ def accounts(folder, odd):
     node_file, edge_file = hospital.written(folder, nodes=nodes, edges=edges)
     if odd is None:
         keys = ("--id", "id", "--source", "source", "--target", "target", "--edge-time", "time")
-        labels = ("--label", "fraud", "--positive", 1, "--label-time", "known")
+        labels = ("--label", "fraud", "--positive", 1, "--label-time", "known", "--no-as-of-examples")
         assert command("init", "--nodes", node_file, "--edges", edge_file, *keys, *labels, "--out", folder) == 0
 
 

@@ -119,7 +119,8 @@ def test_a_visit_still_hears_from_its_codes(tmp_path, capsys):
 
 
 def test_a_relation_with_no_times_is_known_before_any_cutoff(tmp_path):
-    site = init(tmp_path, hospital(0)[0], "--node-type kind --edge-type relation --edge-time time --label-time at")
+    options = "--node-type kind --edge-type relation --edge-time time --label-time at --no-as-of-examples"
+    site = init(tmp_path, hospital(0)[0], options)
     train = tables_support.site_data(site).train
     links = {tuple(pair) for pair in train.graph.ids[train.graph.edges].T}
     assert {(visit, f"patient:{visit[6:].partition('-')[0]}") for visit in train.graph.ids[train.nodes]} <= links
@@ -172,9 +173,69 @@ def bank(seed, *, closes):
     return {"nodes": [["id", "age", "outcome", "at"], *nodes], "edges": [["from", "to", "amount", "time"], *edges]}
 
 
+def dated_bank(seed):
+    """Accounts and payments that each have a date beside their time, and some payments that have no time."""
+    tables, rng = bank(seed, closes=False), np.random.default_rng([seed, 1])
+    for table, name in (("nodes", "card_sent"), ("edges", "reversed")):
+        header, *rows = tables[table]
+        tables[table] = [[*header, name], *([*row, day(rng.integers(END))] for row in rows)]
+    for row in tables["edges"][1::50]:
+        row[3] = ""
+    return tables
+
+
+def with_another_future(tables):
+    """From NOW on, payments go elsewhere, dates move on, and labels change."""
+    for row in tables["edges"][1:]:
+        row[1:3] = row[1:3] if "" < row[3] < day(NOW) else [f"a{row[0][-1]}", 1e9]
+    for row in tables["nodes"][1:]:
+        row[2] = row[2] if row[3] <= day(NOW) else 1 - row[2]
+    for row in (*tables["nodes"][1:], *tables["edges"][1:]):
+        row[4] = row[4] if row[4] <= day(NOW) else day(END + 30)
+    return tables
+
+
+@pytest.mark.parametrize("option", ["", "--no-directed", "--no-as-of-examples"])
+@pytest.mark.parametrize("seed", range(3))
+def test_an_account_reads_nothing_from_its_labels_time_on_unless_the_site_opts_out(seed, option, tmp_path):
+    tables = dated_bank(seed)
+    site = init(tmp_path, tables, f"--edge-time time --label-time at {option}")
+    assert "card_sent" in input_names(read_folder(site)[0])
+    before = inputs_by_id(tables_support.site_data(site), hops=3)
+    write_database(site / "data", with_another_future(tables))
+    after = inputs_by_id(tables_support.site_data(site), hops=3)
+    moved = changed(before, after, [row[0] for row in tables["nodes"][1:] if row[3] <= day(NOW)])
+    assert bool(moved) == (option == "--no-as-of-examples")
+    assert changed(before, after, [row[0] for row in tables["nodes"][1:] if row[3] > day(NOW)])
+
+
+def test_no_member_of_a_saved_model_scores_an_account_by_its_future(tmp_path):
+    tables = dated_bank(0)
+    site = init(tmp_path / "site", tables, "--edge-time time --label-time at")
+    model = fedatlas.load(run_tables(tmp_path, [site], "sites=1", "strategy=fedstar").folder / "sites/site")
+    is_past = np.array([row[3] <= day(NOW) for row in tables["nodes"][1:]])
+    before = {use: model.predict(site, use=use).scores for use in model.names}
+    write_database(site / "data", with_another_future(tables))
+    for use, then in before.items():
+        now = model.predict(site, use=use, allow_damage=True).scores
+        assert now[is_past] == pytest.approx(then[is_past], abs=1e-6)
+    assert model.predict(site, use="shared", allow_damage=True).scores != pytest.approx(before["shared"])
+
+
+def test_a_class_whose_labels_have_no_times_keeps_them(tmp_path, capsys):
+    tables = bank(0, closes=False)
+    for row in tables["nodes"][1:]:
+        row[3] = row[3] if row[2] else ""
+    data = tables_support.site_data(init(tmp_path, tables, "--edge-time time --label-time at"))
+    assert "even those after its own label" in capsys.readouterr().out
+    assert len(data.train) + len(data.val) + len(data.test) == 400
+
+
 @pytest.mark.parametrize("closes", [False, True])
 @pytest.mark.parametrize("seed", range(2))
-def test_an_account_reads_nothing_after_its_cutoff_or_after_a_label_that_later_edges_tell(seed, closes, tmp_path):
+def test_a_released_folder_reads_nothing_after_its_cutoff_or_after_a_label_that_later_edges_tell(
+    seed, closes, tmp_path
+):
     tables, cutoff = bank(seed, closes=closes), NOW if not closes else END - 20
     site, cutoffs = (
         as_released(init(tmp_path, tables, "--edge-time time --label-time at")),

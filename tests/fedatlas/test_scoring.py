@@ -33,7 +33,7 @@ NODES, EDGES = bank_rows(120)
 @pytest.fixture(scope="module")
 def banks(tmp_path_factory):
     folder = tmp_path_factory.mktemp("banks")
-    first = make_site(folder / "first", NODES, EDGES, "--label-time", "reviewed")
+    first = make_site(folder / "first", NODES, EDGES, "--label-time", "reviewed", "--no-as-of-examples")
     options = ("--label-time", "reviewed", "--schema", first / "schema.yaml")
     return [first, make_site(folder / "second", *bank_rows(120, seed=1), *options)]
 

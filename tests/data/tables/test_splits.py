@@ -18,7 +18,7 @@ CUTOFFS = ("2024-06-30", "2024-09-30")
 
 @pytest.fixture(scope="module")
 def first(tmp_path_factory):
-    return make_site(tmp_path_factory.mktemp("first"), NODES, EDGES, "--label-time", "reviewed")
+    return make_site(tmp_path_factory.mktemp("first"), NODES, EDGES, "--label-time", "reviewed", "--no-as-of-examples")
 
 
 def under_first_schema(first, folder, nodes, edges, **settings):
