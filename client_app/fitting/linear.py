@@ -1,7 +1,7 @@
 """A penalised linear model by scikit-learn: the simplest thing that a site could do alone, and often the best."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from scipy import sparse
 
 from fedatlas.client_app.fitting.best import Fitted, fit_best
 from fedatlas.client_app.fitting.trees import reading, training_sample
+from fedatlas.data.arrays import dense
 from fedatlas.data.graph import Features, SiteData
 from fedatlas.evaluation.folds import folds_of
 from fedatlas.models.forest import own_inputs
@@ -24,6 +25,7 @@ _INVERSE_PENALTIES = (0.01, 0.1, 1, 30)
 _MOST_STEPS = 60
 #: Beyond so many rows, or rows times weights, one split tells enough and folds would be slow.
 _MOST_FOLDED_ROWS, _MOST_FOLDED_WORK = 5000, 2**22
+_MOST_TURNED_ROWS = 400
 #: The logit of a class that the site has no label of.
 _UNSEEN = -20.0
 
@@ -93,6 +95,7 @@ def _path(
         for slopes, intercepts in _hazard_path(rows, labels, outputs, penalties, counts):
             yield Linear(np.tile((slopes / scales)[:, None], outputs), intercepts - centre @ (slopes / scales))
         return
+    rows, widened = _in_row_space(rows)
     columns = [labels] if target == "classification" else list(labels.T)
     fits: list[Any] = [LogisticRegression(max_iter=_MOST_STEPS, warm_start=True) for _ in columns]
     for penalty in penalties:
@@ -110,8 +113,20 @@ def _path(
                 weights[:, fitted], intercepts[fitted] = np.atleast_2d(fit.coef_).T, fit.intercept_
             elif target == "multilabel":
                 intercepts[at] = np.log((column[known].sum() + 0.5) / ((1 - column[known]).sum() + 0.5))
-        weights /= scales[:, None]
+        weights = widened(weights) / scales[:, None]
         yield Linear(weights, intercepts - centre @ weights)
+
+
+def _in_row_space(rows: Features) -> tuple[Features, Callable[[np.ndarray], np.ndarray]]:
+    """Turn a few wide rows into as many columns as there are rows, and give the way back for the weights.
+
+    Under a ridge penalty the best weights are a mix of the rows, so the fit is the same.
+    """
+    if not 0 < rows.shape[0] <= min(rows.shape[1] // 2, _MOST_TURNED_ROWS):
+        return rows, lambda weights: weights
+    squares, axes = np.linalg.eigh(dense(rows @ rows.T))
+    lengths = np.sqrt(squares.clip(1e-6))
+    return axes * lengths, lambda weights: rows.T @ (axes / lengths @ weights)
 
 
 def _hazard_path(

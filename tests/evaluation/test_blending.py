@@ -2,9 +2,12 @@
 
 import numpy as np
 import pytest
+from scipy import sparse
 from scipy.optimize import minimize
-from scipy.special import expit
+from scipy.special import expit, softmax
+from sklearn.linear_model import LogisticRegression
 
+from fedatlas.client_app.fitting.linear import _path
 from fedatlas.evaluation.blending import blend_weights, covariance_with_labels, error_products, own_intercepts
 from fedatlas.evaluation.pooling import (
     noised_gain,
@@ -17,6 +20,7 @@ from fedatlas.evaluation.pooling import (
 from fedatlas.protocol.evidence import Gain, ValidationSums
 from fedatlas.server_app.auto_model import on_terms
 from fedatlas.server_app.compose import compose_settings
+from fedatlas.settings.dataset import DataSpec
 from fedatlas.settings.task import usual_task
 from fedatlas.tasks.base import build_task
 
@@ -129,3 +133,14 @@ def test_the_pooled_gain_gets_budget_only_where_it_can_be_told_from_noise(sites,
     ]
     assert on_terms(compose_settings(job), []).privacy.gain_share == share
     assert on_terms(compose_settings([*job, "privacy.gain_share=0.1"]), []).privacy.gain_share == 0.1
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_few_wide_rows_get_scikit_learns_own_fit(form):
+    rng = np.random.default_rng(0)
+    rows, labels = (rng.random((40, 300)) < 0.1).astype(np.float32), np.arange(40) % 3
+    rows[1] = rows[0]
+    (model,) = _path(form(rows), labels, DataSpec(num_features=300, num_classes=3), [1.0])
+    new = (rng.random((50, 300)) < 0.1).astype(np.float32)
+    expected = LogisticRegression(tol=1e-8).fit(rows, labels).predict_proba(new)
+    assert softmax(model.logits(new), axis=1) == pytest.approx(expected, abs=2e-3)
