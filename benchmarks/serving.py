@@ -141,7 +141,7 @@ def measure(
     title = (
         f"{name}, {len(file.read_bytes().splitlines()) - 1:,} transactions of history, kept model '{model.chosen}'. "
         f"`predict` takes {batch:.1f} CPU s, and the service starts in {started:.1f} and ends with {memory:.1f} GB. "
-        f"Its scores for the last {_COMPARED:,} transactions differ from `predict`'s by at most {gap(again, scores):.1g}."
+        f"The scores of the last {_COMPARED:,} differ from `predict`'s by at most {gap(again, scores):.1g}."
     )
     print_table(title, _HEADER, lines)
 

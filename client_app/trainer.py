@@ -18,9 +18,11 @@ from fedatlas.models.build import build_network
 from fedatlas.models.devices import device_for, pick_device
 from fedatlas.models.ensemble import Gnn
 from fedatlas.models.flat import FlatParameters
-from fedatlas.models.inputs import CPU, GraphInputs
+from fedatlas.models.footprint import scoring_bytes
+from fedatlas.models.inputs import GraphInputs
 from fedatlas.models.pyg.adapter import adapter_in
 from fedatlas.models.rng import StepRng
+from fedatlas.models.sparse import CPU
 from fedatlas.protocol.messages import Arrays
 from fedatlas.seeds import derive_seed
 from fedatlas.settings.run import Settings
@@ -78,7 +80,9 @@ class Trainer:
         is_small = stacked_rows is not None and self.values_in_a_pass(stacked_rows) <= limits.site
         if can_stack and is_small and lockstep.company() >= limits.company:
             return CPU, device
-        return device_for(self.settings.device, self.data.train.graph.num_nodes * self._weights), None
+        graph, width = self.data.train.graph, self.settings.strategy.structure_width()
+        size = scoring_bytes(self.settings.model, self.data.spec, graph, width) if self.data.spec.level == "node" else 0
+        return device_for(self.settings.device, graph.num_nodes * self._weights, size), None
 
     def values_in_a_pass(self, rows: int) -> int:
         """About how many numbers a pass over so many rows holds."""
@@ -88,7 +92,7 @@ class Trainer:
 
     def inputs(self, graph: Graph) -> GraphInputs:
         if graph not in self._inputs:
-            if graph.num_nodes > self.settings.sample_above:  # a split by time has three, and each is large
+            if graph.num_nodes > self.settings.large_above:  # a split by time has three, and each is large
                 self._inputs = {one: kept for one, kept in self._inputs.items() if one is self.data.train.graph}
             self._inputs[graph] = resolve_name(self.task.inputs_class).for_model(
                 self.settings.model, self.data.spec, graph, self.centre, self.device

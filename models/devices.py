@@ -8,7 +8,11 @@ import torch
 from fedatlas.errors import ConfigError
 
 #: A step on an H100 took as long as on one CPU thread at about this size: 2,000 nodes and 32,000 weights.
-_LEAST_WORK = 6e7
+_LEAST_WORK = 60_000_000
+#: A pass of this size takes one CPU thread over a second.
+_LEAST_BYTES_TO_SCORE = 2**30
+#: For the kernels' own workspace, and for a block of FedStar's paths.
+_SPARE_BYTES = 2**30
 
 logger = logging.getLogger(__name__)
 
@@ -25,9 +29,28 @@ def pick_device(choice: str) -> torch.device:
     return device
 
 
-def device_for(choice: str, work: int) -> torch.device:
-    """As `pick_device`, but `auto` leaves little work on the CPU. `work` is the rows times the weights."""
-    return torch.device("cpu") if choice == "auto" and work < _LEAST_WORK else pick_device(choice)
+def device_for(choice: str, work: int, size: int = 0) -> torch.device:
+    """As `pick_device`, but `auto` leaves to the CPU what is little work, or too large for the GPU.
+
+    `work` is the rows times the weights, and `size` is in bytes.
+    """
+    if choice != "auto":
+        return pick_device(choice)
+    device = pick_device(choice) if work >= _LEAST_WORK else torch.device("cpu")
+    return device if not size or fits_gpu(size, device) else torch.device("cpu")
+
+
+def scoring_device(choice: str, size: int) -> torch.device:
+    """For one pass that takes `size` bytes. Under `auto` it must be long enough to pay for starting CUDA."""
+    return device_for(choice, _LEAST_WORK if size >= _LEAST_BYTES_TO_SCORE else 0, size)
+
+
+def fits_gpu(size: int, device: torch.device) -> bool:
+    """Whether the device is a GPU with so many bytes free. What torch has reserved and does not use counts as free."""
+    if device.type != "cuda":
+        return False
+    unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return size + _SPARE_BYTES <= torch.cuda.mem_get_info(device)[0] + unused
 
 
 @cache

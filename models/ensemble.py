@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,6 +12,7 @@ import numpy as np
 
 from fedatlas.data.arrays import dense
 from fedatlas.data.graph import Graph
+from fedatlas.models.footprint import scoring_bytes
 from fedatlas.models.forest import Forest, own_inputs, tree_inputs
 from fedatlas.models.linear.member import Linear
 from fedatlas.settings.dataset import DataSpec
@@ -71,6 +73,8 @@ class Ensemble:
     members: dict[str, Member] = field(default_factory=dict)
     #: For a member that was trained without some of what crossed from other sites: the sources that it does read.
     reads: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    #: Where networks score that no trainer has placed, as the setting `device` names it.
+    device: str = "cpu"
 
 
 class Scorer:
@@ -79,7 +83,7 @@ class Scorer:
     def __init__(self, ensemble: Ensemble, graph: Graph, nodes: np.ndarray) -> None:
         self._ensemble, self._graph, self._nodes = ensemble, graph, nodes
         self._probabilities: dict[str, np.ndarray] = {}
-        self._inputs: dict[tuple[str, bool, bytes | None], GraphInputs] = {}
+        self._inputs: dict[tuple[object, ...], GraphInputs] = {}
         self._narrower: dict[tuple[str, ...], Scorer] = {}
 
     def probabilities(self, name: str) -> np.ndarray:
@@ -119,15 +123,19 @@ class Scorer:
         if isinstance(member, Linear):
             return self._ensemble.task.of_trees(member.logits(own_inputs(self._graph, self._nodes)))
         assert isinstance(member, Gnn), "an item-to-item model ranks links, and scores no nodes"
-        return self._ensemble.task.predict(member.network, self._gnn_inputs(member), self._nodes)
+        return self._ensemble.task.predict(*self._placed(member), self._nodes)
 
-    def _gnn_inputs(self, gnn: Gnn) -> GraphInputs:
-        from fedatlas.models.inputs import GraphInputs  # it needs torch, which the other members do not
+    def _placed(self, gnn: Gnn) -> tuple[Network, GraphInputs]:
+        """The network and its inputs, on one device."""
+        from fedatlas.models.devices import scoring_device  # these need torch, which the other members do not
+        from fedatlas.models.inputs import GraphInputs
 
         if gnn.prepared:
-            return gnn.prepared(self._graph)
+            return gnn.network, gnn.prepared(self._graph)
         model, spec = gnn.settings, self._ensemble.spec
-        key = (model.scaling, model.reads_linked_rows(spec), None if gnn.centre is None else gnn.centre.tobytes())
-        if key not in self._inputs:
-            self._inputs[key] = GraphInputs.for_model(model, spec, self._graph, gnn.centre)
-        return self._inputs[key]
+        size = scoring_bytes(model, spec, self._graph, gnn.structure_width)
+        device = scoring_device(self._ensemble.device, size)
+        centre = None if gnn.centre is None else gnn.centre.tobytes()
+        if (key := (model.scaling, model.reads_linked_rows(spec), centre, device)) not in self._inputs:
+            self._inputs[key] = GraphInputs.for_model(model, spec, self._graph, gnn.centre, device)
+        return gnn.network if device.type == "cpu" else copy.deepcopy(gnn.network).to(device), self._inputs[key]

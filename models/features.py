@@ -1,7 +1,7 @@
 """Node features on a device: scaled row by row, optionally centred, and sparse if they came sparse."""
 
 import copy
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
 import torch
@@ -10,30 +10,35 @@ from torch import Tensor
 
 from fedatlas.data.graph import Features
 from fedatlas.models.rng import StepRng
-from fedatlas.models.sparse import SparseMatrix
+from fedatlas.models.sparse import CPU, SparseMatrix, on_device
 
 #: With `scaling=auto`, this many columns or more are taken for a bag of words or an embedding.
 WIDE_COLUMNS = 100
+#: Lengths are summed in float64, so many rows at a time.
+_ROWS_AT_ONCE = 4096
+
+#: Dense rows are on a device. Sparse ones go there when they are multiplied.
+Scaled: TypeAlias = Tensor | sparse.csr_array
 
 
-def scale(features: Features, scaling: str) -> Features:
+def scale(features: Features, scaling: str, device: torch.device = CPU) -> Scaled:
     """Nothing is fitted, so every site does the same. But for `ranks`, each row is scaled on its own."""
     if scaling == "ranks":
-        return _ranks(features if isinstance(features, np.ndarray) else features.toarray())
+        return on_device(_ranks(features if isinstance(features, np.ndarray) else features.toarray()), device)
     if scaling == "auto":
         scaling = "unit_rows" if features.shape[1] >= WIDE_COLUMNS else "signed_log"
+    is_dense = isinstance(features, np.ndarray)
+    rows = on_device(features, device) if is_dense else features
     if scaling == "none":
-        return features
-    scaled = features.copy()
-    values = scaled if isinstance(scaled, np.ndarray) else scaled.data
+        return rows
+    values = rows if is_dense else on_device(features.data, CPU)
     if scaling == "signed_log":
-        np.log1p(np.abs(values, out=values), out=values)
-        np.copysign(values, features if isinstance(features, np.ndarray) else features.data, out=values)
-        return scaled
-    norms = np.sqrt(squared_lengths(scaled))
-    norms[norms == 0] = 1
-    values /= norms[:, None] if isinstance(scaled, np.ndarray) else np.repeat(norms, np.diff(scaled.indptr))
-    return scaled
+        values = values.abs().log1p_().copysign_(values)
+    else:
+        norms = lengths(rows)
+        norms = norms.where(norms > 0, 1).to(values.dtype)
+        values = values / (norms[:, None] if is_dense else norms.repeat_interleave(torch.tensor(np.diff(rows.indptr))))
+    return values if is_dense else sparse.csr_array((values.numpy(), rows.indices, rows.indptr), rows.shape)
 
 
 def _ranks(features: np.ndarray) -> np.ndarray:
@@ -45,32 +50,34 @@ def _ranks(features: np.ndarray) -> np.ndarray:
 
 def mean_row(features: Features, scaling: str) -> np.ndarray:
     """The mean of the scaled rows: a site's part in `model.centre`."""
-    return (scale(features, scaling).sum(axis=0, dtype=np.float64) / features.shape[0]).astype(np.float32)
+    return (on_host(scale(features, scaling)).sum(axis=0, dtype=np.float64) / features.shape[0]).astype(np.float32)
 
 
-def squared_lengths(features: Features) -> np.ndarray:
-    if isinstance(features, np.ndarray):
-        return np.einsum("ij,ij->i", features, features, dtype=np.float64)
-    return features.astype(np.float64).power(2).sum(axis=1)
+def on_host(rows: Scaled) -> Features:
+    return rows.cpu().numpy() if isinstance(rows, Tensor) else rows
+
+
+def lengths(rows: Scaled) -> Tensor:
+    """In float64, where the rows are."""
+    if isinstance(rows, Tensor):
+        return torch.cat([torch.linalg.vector_norm(one.double(), dim=1) for one in rows.split(_ROWS_AT_ONCE)])
+    return torch.from_numpy(np.sqrt(rows.astype(np.float64).power(2).sum(axis=1)))
 
 
 class NodeFeatures:
-    def __init__(self, features: Features, centre: np.ndarray | None, device: torch.device) -> None:
+    def __init__(self, features: Scaled, centre: np.ndarray | None, device: torch.device) -> None:
         self._matrix: SparseMatrix | Tensor
-        self._centre: Tensor | None = None
+        self._centre = None if centre is None else torch.tensor(centre, dtype=torch.float32, device=device)
         self._copies: Tensor | None = None
-        if isinstance(features, sparse.csr_array):
-            self._matrix = SparseMatrix(features, device)
-            squared_norms = squared_lengths(features)
-            if centre is not None:  # (X - c) W = X W - c W, and X stays sparse
-                self._centre = torch.tensor(centre, dtype=torch.float32, device=device)
-                wide_centre = centre.astype(np.float64)
-                squared_norms += wide_centre @ wide_centre - 2 * (features @ wide_centre)
+        if isinstance(features, Tensor):
+            self._matrix = features.float() if self._centre is None else features.float() - self._centre
+            self._centre, norms = None, lengths(self._matrix)
         else:
-            features = features if centre is None else features - centre
-            self._matrix = torch.as_tensor(features, dtype=torch.float32, device=device)
-            squared_norms = squared_lengths(features)
-        self.norms = torch.tensor(np.sqrt(squared_norms.clip(0))[:, None], dtype=torch.float32, device=device)
+            self._matrix, norms = SparseMatrix(features, device), lengths(features)
+            if centre is not None:  # (X - c) W = X W - c W, and X stays sparse
+                wide = centre.astype(np.float64)
+                norms = (norms.square() + torch.from_numpy(wide @ wide - 2 * (features @ wide))).clamp_min(0).sqrt()
+        self.norms = norms[:, None].to(device, torch.float32)
 
     @property
     def kind(self) -> tuple[bool, bool]:

@@ -9,23 +9,13 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from fedatlas.data.graph import Graph, adjacency_of, simple_adjacency
+from fedatlas.data.graph import Graph
 from fedatlas.models.features import NodeFeatures, scale
 from fedatlas.models.pyg.inputs import Edges, PygInputs
-from fedatlas.models.sparse import SparseMatrix
-from fedatlas.models.topology import (
-    NUM_BANDS,
-    bands_of,
-    degree_bands,
-    degree_columns,
-    degrees,
-    small_graph_columns,
-    structure_columns,
-)
+from fedatlas.models.sparse import CPU, Rows, SparseMatrix, on_device
+from fedatlas.models.topology import NUM_BANDS, bands_of, degree_columns, small_graph_columns, structure_columns
 from fedatlas.settings.dataset import DataSpec
 from fedatlas.settings.model import ModelSettings, Weighting
-
-CPU = torch.device("cpu")
 
 
 class GraphInputs:
@@ -39,7 +29,7 @@ class GraphInputs:
         device: torch.device = CPU,
     ) -> None:
         self.graph, self.directed, self.device = graph, directed or graph.one_way, device
-        self.features = NodeFeatures(scale(graph.features, scaling), centre, device)
+        self.features = NodeFeatures(scale(graph.features, scaling, device), centre, device)
         self._neighbours: dict[Weighting, list[SparseMatrix]] = {}
 
     @classmethod
@@ -52,45 +42,46 @@ class GraphInputs:
     def refilled(self, graph: Graph, *, scaling: str, centre: np.ndarray | None) -> Self:
         """For the same edges with other features. What has been worked out from the edges is kept."""
         inputs = copy.copy(self)
-        inputs.graph, inputs.features = graph, NodeFeatures(scale(graph.features, scaling), centre, self.device)
+        scaled = scale(graph.features, scaling, self.device)
+        inputs.graph, inputs.features = graph, NodeFeatures(scaled, centre, self.device)
         vars(inputs).pop("pyg", None)
         return inputs
 
     @cached_property
-    def adjacency(self) -> sparse.csr_array:
+    def adjacency(self) -> SparseMatrix:
         """Unweighted, and undirected unless the graph is one-way."""
-        return simple_adjacency(self.graph.edges, self.graph.num_nodes, symmetric=not self.graph.one_way)
+        return self._adjacency_of(self.graph.edges, self.graph.num_nodes, symmetric=not self.graph.one_way)
 
     @property
-    def shape(self) -> sparse.csr_array:
+    def shape(self) -> SparseMatrix:
         """The adjacency of the site's graph. For transactions that is the graph of their parties."""
         if parties := self.graph.parties:
-            return simple_adjacency(parties.ends, int(parties.ends.max(initial=0)) + 1)
-        return simple_adjacency(self.graph.edges, self.graph.num_nodes) if self.graph.one_way else self.adjacency
+            return self._adjacency_of(parties.ends, int(parties.ends.max(initial=0)) + 1)
+        return self._adjacency_of(self.graph.edges, self.graph.num_nodes) if self.graph.one_way else self.adjacency
 
     def neighbours(self, weighting: Weighting, depth: int = 0) -> list[SparseMatrix]:
         """For each relation, an averaging matrix, or one for each direction. A whole graph's serve every depth."""
         if weighting == "symmetric" and self.graph.relations:  # it would all but silence a code that many hold
             weighting = "mean"
-        if weighting not in self._neighbours and self.graph.one_way:
-            self._neighbours[weighting] = [
-                SparseMatrix(_one_way(one, weighting), self.device) for one in self._incoming()
-            ]
         if weighting not in self._neighbours:
-            self._neighbours[weighting] = [
-                SparseMatrix(_normalise(matrix, weighting), self.device)
-                for incoming in self._incoming()
-                for matrix in ([incoming, incoming.T.tocsr()] if self.directed else [incoming])
-            ]
+            self._neighbours[weighting] = [one for part in self._incoming() for one in self._averages(part, weighting)]
         return self._neighbours[weighting]
 
-    def _incoming(self) -> list[sparse.csr_array]:
+    def _averages(self, incoming: SparseMatrix, weighting: Weighting) -> list[SparseMatrix]:
+        if self.graph.one_way:
+            return [_one_way(incoming, weighting)]
+        if not self.directed:
+            return [_normalise(incoming, incoming, weighting)]
+        outgoing = incoming.transposed
+        return [_normalise(incoming, outgoing, weighting), _normalise(outgoing, incoming, weighting)]
+
+    def _incoming(self) -> list[SparseMatrix]:
         graph, weights, relations = self.graph, self.graph.edge_weight, self.graph.relations
         if not (self.directed or relations) and weights is None:
             return [self.adjacency]
         parts: list[Any] = [relations.of_edges == one for one in range(relations.agreed)] if relations else [...]
         return [
-            adjacency_of(
+            self._adjacency_of(
                 graph.edges[:, part],
                 graph.num_nodes,
                 None if weights is None else weights[part],
@@ -99,47 +90,38 @@ class GraphInputs:
             for part in parts
         ]
 
+    def _adjacency_of(
+        self, edges: np.ndarray, count: int, weights: np.ndarray | None = None, *, symmetric: bool = True
+    ) -> SparseMatrix:
+        return SparseMatrix.of_edges(edges, count, weights, self.device, symmetric=symmetric)
+
     @cached_property
     def pyg(self) -> PygInputs:
         return PygInputs.of(self.features.dense(), Edges.of(self.graph, directed=self.directed), self.graph.sizes)
 
     @cached_property
     def undirected_mean(self) -> SparseMatrix:
-        return SparseMatrix(_normalise(self.adjacency, "mean"), self.device)
+        return _mean(self.adjacency)
 
     @cached_property
     def structure(self) -> Tensor:
         """Each node's structure columns, then the mean of its neighbours'."""
-        sizes = self.graph.sizes
         if parties := self.graph.parties:  # the payer's, then the payee's
-            return torch.as_tensor(np.hstack(list(map(degree_columns, parties.partners))), device=self.device)
-        if sizes is not None:
-            columns = small_graph_columns(self.adjacency, sizes)
+            return torch.hstack(list(map(degree_columns, on_device(parties.partners, self.device))))
+        if self.graph.sizes is not None:
+            own = small_graph_columns(self.adjacency, self.graph.sizes)
         else:
-            columns = (
-                degree_columns(degrees(self.adjacency)) if self.graph.one_way else structure_columns(self.adjacency)
-            )
-        own = torch.as_tensor(columns, device=self.device)
+            own = degree_columns(self.adjacency.lengths()) if self.graph.one_way else structure_columns(self.adjacency)
         return torch.cat([own, self.undirected_mean @ own], dim=1)
 
     @cached_property
     def bands(self) -> Tensor:
-        return torch.as_tensor(self._bands, device=self.device)
+        parties = self.graph.parties
+        return bands_of(on_device(parties.partners[0], self.device) if parties else self.adjacency.lengths())
 
     @cached_property
     def band_members(self) -> SparseMatrix:
-        """(bands, nodes), with a 1 where the node's degree is in the band."""
-        return SparseMatrix(self.band_members_among(slice(None)), self.device)
-
-    def band_members_among(self, nodes: np.ndarray | slice) -> sparse.csr_array:
-        bands = self._bands[nodes]
-        ones = np.ones(len(bands), np.float32)
-        return sparse.csr_array((ones, (bands, np.arange(len(bands)))), (NUM_BANDS, len(bands)))
-
-    @cached_property
-    def _bands(self) -> np.ndarray:
-        parties = self.graph.parties
-        return bands_of(parties.partners[0]) if parties else degree_bands(self.adjacency)
+        return band_members(self.bands)
 
     @cached_property
     def pool(self) -> "Pool":
@@ -160,23 +142,27 @@ class Pool(NamedTuple):
         return cls(SparseMatrix(mean, device), torch.tensor(sizes[:, None], dtype=torch.float32, device=device))
 
 
-def _one_way(incoming: sparse.csr_array, weighting: Weighting) -> sparse.csr_array:
+def band_members(bands: Tensor) -> SparseMatrix:
+    """(bands, nodes), with a 1 where the node's degree is in the band."""
+    bands, nodes = bands.sort(stable=True)
+    starts = torch.searchsorted(bands, torch.arange(NUM_BANDS + 1, device=bands.device))
+    return SparseMatrix.of_rows(Rows(starts, nodes, torch.ones(len(nodes), device=bands.device)), len(nodes))
+
+
+def _one_way(incoming: SparseMatrix, weighting: Weighting) -> SparseMatrix:
     """A mean in place of D^-1/2 A D^-1/2, which would tell a node how many others hear its neighbour."""
-    if weighting == "centroid":  # a centroid needs at least one point
-        incoming = incoming + sparse.eye_array(incoming.shape[0], dtype=np.float32, format="csr")
-    return _normalise(incoming, "sum" if weighting == "sum" else "mean")
+    if weighting == "sum":
+        return incoming
+    return _mean(incoming.with_loops() if weighting == "centroid" else incoming)  # a centroid needs at least one point
 
 
-def _normalise(adjacency: sparse.csr_array, weighting: Weighting) -> sparse.csr_array:
-    """Without self-loops it shares the adjacency's indices."""
-    values = adjacency.data
+def _normalise(adjacency: SparseMatrix, transposed: SparseMatrix, weighting: Weighting) -> SparseMatrix:
     if weighting in ("symmetric", "centroid"):
-        adjacency = adjacency + sparse.eye_array(adjacency.shape[0], dtype=np.float32, format="csr")
-        left, right = (adjacency.sum(axis=axis) ** -0.5 for axis in (1, 0))
-        values = adjacency.data
-        values *= np.repeat(left, np.diff(adjacency.indptr))
-        values *= right[adjacency.indices]
-    if weighting in ("mean", "centroid"):
-        sums = adjacency.sum(axis=1)
-        values = values * np.repeat(1 / np.where(sums > 0, sums, 1), np.diff(adjacency.indptr))
-    return sparse.csr_array((values, adjacency.indices, adjacency.indptr), adjacency.shape)
+        factors = {one: (one.row_sums() + 1).rsqrt() for one in {adjacency, transposed}}
+        adjacency = adjacency.with_loops().scaled(factors[adjacency], factors[transposed])
+    return _mean(adjacency) if weighting in ("mean", "centroid") else adjacency
+
+
+def _mean(adjacency: SparseMatrix) -> SparseMatrix:
+    sums = adjacency.row_sums()
+    return adjacency.scaled(1 / sums.where(sums > 0, 1))

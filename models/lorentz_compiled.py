@@ -82,14 +82,14 @@ class CompiledLayer(torch.autograd.Function):
         mapping = _at(k, projected, factor, time, time_weight, bias)
 
         neighbours = neighbours[: plan.neighbour_parts]
-        outputs = neighbours[0].host.shape[0] if neighbours else count
+        outputs = neighbours[0].shape[0] if neighbours else count
         total, kept = rows.new_zeros(outputs, width), []
         for part in range(plan.parts):
             points, means = rows.new_empty(count, width + 1), None
             kernels.lift(count, width, stride, part * width, *mapping, points.data_ptr())
             if part < len(neighbours):
-                assert neighbours[part].host.shape == (outputs, count)
-                means = neighbours[part].rows.times(points)
+                assert neighbours[part].shape == (outputs, count)
+                means = neighbours[part].times(points)
                 kernels.add_centroids(outputs, width, *_at(k, means, total))
             else:
                 total += points[:outputs, :width]

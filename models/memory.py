@@ -27,9 +27,7 @@ def refuse_too_large_for_site(settings: Settings, data: SiteData, declared_size:
         own_rows = (declared_size if spec.level == "link" else 0, 0)
     if settings.runtime.name == "inprocess":
         copies = _FOR_A_SITE_IN_PROCESS * (1 + settings.sample_size(settings.site_count))
-    whole = spec.level == "link" or (
-        spec.level == "node" and not settings.batch_size and nodes <= settings.sample_above
-    )
+    whole = spec.level == "link" or (spec.level == "node" and not settings.batch_size and nodes <= settings.large_above)
     on_cpu = settings.device == "cpu" or not torch.cuda.is_available()
     hidden = 2 * nodes * settings.model.width * (settings.model.layers - (spec.level == "node"))
     _refuse(settings, spec, own_rows, copies, hidden if whole and on_cpu and not settings.unit else 0)

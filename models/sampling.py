@@ -11,7 +11,7 @@ from scipy import sparse
 from torch import Tensor
 
 from fedatlas.models.features import NodeFeatures
-from fedatlas.models.inputs import GraphInputs, Weighting
+from fedatlas.models.inputs import GraphInputs, Weighting, band_members
 from fedatlas.models.neighbour_draws import RowDraws
 from fedatlas.models.pyg.inputs import Edges, PygInputs
 from fedatlas.models.pyg.sampling import SubgraphSampler
@@ -125,7 +125,7 @@ class SampledInputs:
 
     @cached_property
     def band_members(self) -> SparseMatrix:
-        return SparseMatrix(self._whole.band_members_among(self._roots), self.device)
+        return band_members(self.bands)
 
     @cached_property
     def _tree(self) -> _Tree:

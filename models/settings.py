@@ -14,11 +14,13 @@ EUCLIDEAN: Networks = {
 class GcnSettings(ModelSettings):
     adapts = True
     networks = EUCLIDEAN
+    values_for_a_unit = 3
 
 
 class SageSettings(ModelSettings):
     adapts = True
     networks = EUCLIDEAN
+    values_for_a_unit = 3
     weighting = "mean"
 
 
@@ -30,6 +32,7 @@ class LorentzSettings(ModelSettings):
         "link": "fedatlas.models.links.network:LorentzLinkNetwork",
     }
     weighting = "centroid"
+    values_for_a_unit = 7
 
 
 class CnnSettings(ModelSettings):
@@ -38,4 +41,5 @@ class CnnSettings(ModelSettings):
 
 class PerceptronSettings(ModelSettings):
     passes_messages = False
+    values_for_a_unit = 3
     networks: ClassVar[Networks] = {"node": "fedatlas.models.perceptron:Perceptron"}

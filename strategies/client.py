@@ -6,7 +6,6 @@ from typing import ClassVar, Generic, Protocol, TypeVar
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor
 
 from fedatlas.models.base import Network, Output, Structure
@@ -32,7 +31,7 @@ class Mechanisms(Protocol):
         With `nonnegative`, a negative entry counts as zero, and the sums need less noise.
         """
 
-    def noised_degrees(self, adjacency: sparse.csr_array, examples: np.ndarray) -> tuple[np.ndarray, float]:
+    def noised_degrees(self, edges: Tensor, examples: Tensor, num_nodes: int) -> tuple[np.ndarray, float]:
         """How many of the examples have each capped degree."""
 
 

@@ -5,13 +5,15 @@ place. It also fails on the one product that torch gives to Triton. It cannot sh
 """
 
 import contextlib
+import time
+import weakref
 from collections import Counter
 from unittest import mock
 
 import torch
 from torch import Tensor
 from torch._C import _functorch
-from torch.overrides import TorchFunctionMode, redispatch_function
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 CUDA, CPU = torch.device("cuda", 0), torch.device("cpu")
@@ -22,13 +24,42 @@ _PROPERTIES = {
     Tensor.is_cuda: True,
     Tensor.is_cpu: False,
 }
-#: They call back into Python, or only look at their arguments.
-_BACKWARD = (torch.autograd.grad, torch.autograd.backward, Tensor.backward)
+_COPIES = (Tensor.to, Tensor.cpu, Tensor.cuda, Tensor.tolist, torch.as_tensor, torch.tensor)
+#: They only look at their arguments.
 _AS_THEY_ARE = (torch.device, torch._C._nn._parse_to)
 
 
 class DeviceError(RuntimeError):
     pass
+
+
+class Usage(Counter):
+    """How often each kernel ran on the GPU, with the memory that its tensors take and the time of its work."""
+
+    held = peak = 0
+    #: CPU seconds in calls that a GPU would carry out. A copy between it and the host is the host's work.
+    seconds = 0.0
+
+    def __init__(self, *counts):
+        super().__init__(*counts)
+        self._large = []
+
+    def sweep(self):
+        """Handing large blocks back to the system takes time that a GPU would not, so it is done inside its calls."""
+        self._large = [one for one in self._large if torch._C._storage_Use_Count(one._cdata) > 1]
+
+    def hold(self, storage):
+        self._large += [storage] * (storage.nbytes() > 2**22)
+        self.held += storage.nbytes()
+        self.peak = max(self.peak, self.held)
+        weakref.finalize(storage, self._release, storage.nbytes())
+
+    def _release(self, size):
+        self.held -= size
+
+
+#: Those of the pretences that are under way.
+_usages = []
 
 
 def _holder(tensor):
@@ -47,7 +78,14 @@ def place(tensor):
 def _settle(values, where):
     for tensor in _tensors(values):
         if place(tensor) is None:
-            _holder(tensor).place = where
+            _put(tensor, where)
+
+
+def _put(tensor, where):
+    holder = _holder(tensor)
+    if where is CUDA and place(tensor) is not CUDA and not isinstance(holder, Tensor):
+        _usages[-1].hold(holder)
+    holder.place = where
 
 
 def _tensors(values):
@@ -70,7 +108,7 @@ class _Move(torch.autograd.Function):
     @staticmethod
     def forward(tensor, where):
         copy = tensor.clone()
-        _holder(copy).place = where
+        _put(copy, where)
         return copy
 
     @staticmethod
@@ -86,21 +124,26 @@ class Places(TorchFunctionMode):
     """What Python asks for: it makes tensors in their place, moves them, and says where they are."""
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
-        kwargs = dict(kwargs or {})
+        kwargs, usage = dict(kwargs or {}), _usages[-1]
         if function in _AS_THEY_ARE:
             return function(*args, **kwargs)
+        before, start = usage.seconds, time.process_time()
         given = list(_tensors([*args, *kwargs.values()]))
         _settle(given, CPU)
         on_gpu = any(place(tensor) is CUDA for tensor in given)
+        if on_gpu and function not in _COPIES:
+            usage.sweep()
+        result = self._called(function, args, kwargs, given, on_gpu)
+        ends_on_gpu = isinstance(result, Tensor) and place(result) is CUDA
+        if (on_gpu and ends_on_gpu) if function in _COPIES else (on_gpu or ends_on_gpu):
+            usage.seconds = before + time.process_time() - start
+        return result
+
+    def _called(self, function, args, kwargs, given, on_gpu):
         if on_gpu and getattr(function, "__self__", None) in _PROPERTIES:
             return _PROPERTIES[function.__self__]
         if on_gpu and function in (Tensor.numpy, Tensor.__array__):
             raise DeviceError("can't convert a cuda tensor to numpy: use Tensor.cpu() first")
-        if function in _BACKWARD:
-            with self:
-                result = redispatch_function(function, types, args, kwargs)
-            _settle(result, CUDA if on_gpu else CPU)
-            return result
 
         wanted = {Tensor.cuda: CUDA, Tensor.cpu: CPU}.get(function) or _named_place(kwargs.get("device"))
         if function is Tensor.cuda:
@@ -126,7 +169,7 @@ class Operands(TorchDispatchMode):
 
     def __init__(self, allow_triton):
         super().__init__()
-        self.allow_triton, self.on_gpu = allow_triton, Counter()
+        self.allow_triton, self.on_gpu = allow_triton, Usage()
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         kwargs, packet = kwargs or {}, function.overloadpacket
@@ -157,15 +200,34 @@ class _Generator(torch.Generator):
 
 
 @contextlib.contextmanager
-def pretend_gpu(*, allow_triton=False):
-    """Gives the count of each kernel that ran on it."""
-    fork, operands = torch.random.fork_rng, Operands(allow_triton)
-    cuda = {"device_count": lambda: 1, "current_device": lambda: 0, "default_generators": (torch.Generator(),)}
+def pretend_gpu(*, allow_triton=False, memory=80 * 2**30):
+    """Gives its `Usage`. It says that it has `memory` bytes, and does not run out of them."""
+    fork, backward = torch.random.fork_rng, torch.autograd._engine_run_backward
+    places, operands = Places(), Operands(allow_triton)
+    usage = operands.on_gpu
+
+    def watched_backward(*args, **kwargs):
+        """A mode is off inside the call that it handles, and a backward pass calls back into Python."""
+        with places:
+            return backward(*args, **kwargs)
+
+    cuda = {
+        "device_count": lambda: 1,
+        "current_device": lambda: 0,
+        "default_generators": (torch.Generator(),),
+        "memory_reserved": lambda device=None: usage.held,
+        "memory_allocated": lambda device=None: usage.held,
+        "mem_get_info": lambda device=None: (memory - usage.held, memory),
+    }
     with (
         mock.patch.multiple(torch.cuda, **cuda),
         mock.patch.object(torch, "Generator", _Generator),
         mock.patch.object(torch.random, "fork_rng", lambda devices=None, **_: fork([])),
-        Places(),
+        mock.patch.object(torch.autograd, "_engine_run_backward", watched_backward),
+        contextlib.ExitStack() as stack,
+        places,
         operands,
     ):
-        yield operands.on_gpu
+        _usages.append(usage)
+        stack.callback(_usages.pop)
+        yield usage

@@ -15,6 +15,7 @@ from benchmarks.speed.memory import peak_gb, run_python
 
 NODES, EDGES_A_NODE, HUB_SHARE = 1_000_000, 10, 0.1
 COLUMNS, CLASSES, BATCH, ROUNDS = 32, 5, 2048, 30
+HOST_JOBS = ("strategy=fedadam", "strategy=fedstar", "strategy=fedadam privacy=dp")
 
 
 def generated_site(nodes: int) -> Any:
@@ -51,11 +52,42 @@ def train_and_predict(nodes: int, strategy: str, folder: Path) -> dict[str, floa
     }
 
 
+def host_work(nodes: int, job: str, folder: Path) -> dict[str, float]:
+    """On the tests' pretended GPU: the CPU seconds outside torch's calls on its tensors. Imports are left out."""
+    import fedatlas
+    from tests.pretend_gpu import pretend_gpu
+
+    options = [f"rounds={ROUNDS}", f"eval_every={ROUNDS}", "compare_alone=false", "report=false", *job.split()]
+    for data, output in ((generated_site(100), folder / "imports"), (generated_site(nodes), folder / "run")):
+        with pretend_gpu() as gpu:
+            started = time.process_time()
+            run = fedatlas.run([data], *options, "device=cuda", quiet=True, output=output)
+            trained, (site,) = time.process_time() - gpu.seconds, run.results.sites
+            fedatlas.load(output / "sites" / site.name, device="cuda").predict(data)
+            ended = time.process_time() - gpu.seconds
+    return {
+        "run": trained - started,
+        "predict": ended - trained,
+        "moved": gpu.seconds,
+        "peak": gpu.peak / 1e9,
+        "accuracy": site.test or 0,
+    }
+
+
+def left_to_the_host(bench: Bench) -> Table:
+    rows = []
+    for job in HOST_JOBS:
+        found = json.loads(run_python(["-m", __name__, "host", NODES, job, bench.fresh_path()]))
+        times = [f"{found['run']:.1f}", f"{found['predict']:.1f}", f"**{found['run'] + found['predict']:.1f}**"]
+        rows.append([f"`{job}`", *times, f"{found['moved']:.0f}", f"{found['peak']:.1f}", f"{found['accuracy']:.1%}"])
+    return Table(["", "The run, s", "Predicting, s", "Both", "Moved, s", "Its tensors' peak, GB", "Accuracy"], rows)
+
+
 def million_nodes(bench: Bench) -> Table:
     rows = []
     for strategy in STRATEGIES:
         small, large = (
-            json.loads(run_python(["-m", __name__, nodes, strategy, bench.fresh_path()]))
+            json.loads(run_python(["-m", __name__, "cpu", nodes, strategy, bench.fresh_path()]))
             for nodes in (NODES // 10, NODES)
         )
         times = [f"{small[key]:.1f}, {large[key]:.1f}" for key in ("run", "predict", "epoch")]
@@ -65,4 +97,5 @@ def million_nodes(bench: Bench) -> Table:
 
 
 if __name__ == "__main__":
-    print(json.dumps(train_and_predict(int(sys.argv[1]), sys.argv[2], Path(sys.argv[3]))))
+    measure = {"cpu": train_and_predict, "host": host_work}[sys.argv[1]]
+    print(json.dumps(measure(int(sys.argv[2]), sys.argv[3], Path(sys.argv[4]))))

@@ -50,7 +50,7 @@ class PerExampleGradients(ABC):
         """
 
     def isolated(self, split: Split, most: int) -> Batches:
-        scaled = finite_scaled(split.graph.features[split.nodes], self.trainer.settings.model.scaling)
+        scaled = finite_scaled(split.graph.features[split.nodes], self.trainer.settings.model.scaling, self.device)
         parts, most = self.spec.neighbour_parts, max(most, 1)
         if (owners := owners_of(split, self.unit)) is not None:
             return Entities(scaled, owners, parts, self.device, most)

@@ -34,7 +34,7 @@ class LayerGradients(PerExampleGradients):
             return WholeGraphs(graphs, scaled, directed=self.spec.directed, device=self.device)
         if self.edgeless:
             return self.isolated(split, self.gradients_that_fit if self.unit == "record" else len(split))
-        scaled = finite_scaled(split.graph.features, model.scaling)
+        scaled = finite_scaled(split.graph.features, model.scaling, self.device)
         return Neighbourhoods(self.trainer.inputs(split.graph), scaled, split.nodes, model.layers)
 
     def of(self, batch: Batch, losses: Losses) -> Iterator[UnitBatch]:

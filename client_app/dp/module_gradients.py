@@ -18,6 +18,7 @@ from fedatlas.client_app.dp.gradients import PerExampleGradients
 from fedatlas.client_app.trainer import Trainer
 from fedatlas.data.graph import Graph, Split
 from fedatlas.errors import ConfigError
+from fedatlas.models.features import on_host
 from fedatlas.models.inputs import GraphInputs
 from fedatlas.models.per_example.batches import Batch, Batches, Isolated, finite_scaled
 from fedatlas.models.per_example.clipping import Losses, clipping_weights
@@ -128,7 +129,7 @@ class ModuleGradients(PerExampleGradients):
             values.copy_(start + 0.1 * self._tensor(normal(len(values))))
             rows = normal(_PROBE_ROWS, self.spec.num_features)
             rows = rows if columns is None else rows * columns
-            batch = next(Isolated(rows, self.spec.neighbour_parts, self.device).of())
+            batch = next(Isolated(self._tensor(rows), self.spec.neighbour_parts, self.device).of())
             with torch.enable_grad():
                 logits = self._part(batch.inputs).logits
                 sizes = self.parameters.gradient((logits * self._tensor(normal(*logits.shape))).sum()).abs()
@@ -137,7 +138,7 @@ class ModuleGradients(PerExampleGradients):
         return reached
 
     def _inputs_of(self, graph: Graph) -> GraphInputs:
-        scaled = replace(graph, features=finite_scaled(graph.features, self.trainer.settings.model.scaling))
+        scaled = replace(graph, features=on_host(finite_scaled(graph.features, self.trainer.settings.model.scaling)))
         return GraphInputs(scaled, scaling="none", directed=self.spec.directed, centre=None, device=self.device)
 
     def _tensor(self, values: np.ndarray) -> Tensor:

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -30,7 +31,7 @@ from fedatlas.models.pyg.settings import Build, custom_model
 from fedatlas.report.site_scores import TRANSACTION_ID, Scores, Suggestions, write_output
 from fedatlas.schema.given_tables import mapped_like
 from fedatlas.schema.mapping import SiteMapping
-from fedatlas.settings.run import DATASET_KINDS
+from fedatlas.settings.run import DATASET_KINDS, DEVICE_PATTERN
 
 __all__ = ["Alerts", "Model", "Scores", "Suggestions", "load"]
 
@@ -215,12 +216,15 @@ class Model:
         return predictor.predict_graph(graph, graph.ids)
 
 
-def load(path: PathLike, model: Build | None = None, *, only: str | None = None) -> Model:
+def load(path: PathLike, model: Build | None = None, *, only: str | None = None, device: str = "auto") -> Model:
     """`path` is a site's folder in a run, `RUN_DIR/sites/NAME`, or the model file in it.
 
     `model` is the function that `fedatlas.run` was given, if it was given one.
     `only` names the one member that will be used. If that needs no network, torch is not imported.
+    `device` is where a network scores: `cpu`, `cuda`, `cuda:N`, or `auto`, which takes a GPU for a large graph.
     """
+    if not (isinstance(device, str) and re.fullmatch(DEVICE_PATTERN, device)):
+        raise ConfigError(f"The device is auto, cpu, cuda or cuda:N, and not {device!r}.")
     place = _absolute(path)
     file = place / MODEL_FILE if place.is_dir() else place
     if not file.is_file():
@@ -230,6 +234,7 @@ def load(path: PathLike, model: Build | None = None, *, only: str | None = None)
         raise DataError(f"There is no saved model at {place}. Name a site of a run, as in RUN_DIR/sites/NAME.{hint}")
     with custom_model(model):
         saved = read_model(file, only)
+    saved.ensemble.device = device
     kinds = {one.settings.name for one in saved.ensemble.members.values() if isinstance(one, Gnn)}
     if model is not None and "custom" not in kinds:
         raise ConfigError(

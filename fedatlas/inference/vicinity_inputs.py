@@ -14,10 +14,10 @@ from fedatlas.models.base import Network, Output
 from fedatlas.models.ensemble import Gnn
 from fedatlas.models.euclidean import EuclideanGNN, GraphLayer
 from fedatlas.models.features import NodeFeatures, scale
-from fedatlas.models.inputs import CPU, GraphInputs
+from fedatlas.models.inputs import GraphInputs
 from fedatlas.models.lorentz import LorentzGNN
 from fedatlas.models.perceptron import Perceptron
-from fedatlas.models.sparse import SparseMatrix
+from fedatlas.models.sparse import CPU, SparseMatrix
 from fedatlas.models.structure import WithStructure
 from fedatlas.models.topology import walk_columns
 from fedatlas.settings.model import Weighting
@@ -61,8 +61,8 @@ class _Inputs:
 
     def __init__(self, vicinity: "Vicinity", gnn: Gnn) -> None:
         self._vicinity, self._hops, self._weighting = vicinity, graph_layers(gnn) or 0, gnn.settings.weighting
-        rows = np.asarray(scale(vicinity.features[: vicinity.within[self._hops]], gnn.settings.scaling))
-        self._rows = rows if gnn.centre is None else rows - gnn.centre
+        rows = cast(Tensor, scale(vicinity.features[: vicinity.within[self._hops]], gnn.settings.scaling))
+        self._rows = (rows if gnn.centre is None else rows - torch.tensor(gnn.centre)).float()
         self._matrices: dict[int, list[SparseMatrix]] = {}
 
     @cached_property
@@ -72,9 +72,8 @@ class _Inputs:
     @cached_property
     def averages(self) -> list[Tensor]:
         """The inputs of the first layer's parts: the neighbours' by each matrix, and then the nodes' own."""
-        rows = torch.as_tensor(self._rows, dtype=torch.float32)
-        own = rows[: self._vicinity.within[max(self._hops - 1, 0)]]
-        return [*(matrix @ rows for matrix in self.neighbours(self._weighting)), own]
+        own = self._rows[: self._vicinity.within[max(self._hops - 1, 0)]]
+        return [*(matrix @ self._rows for matrix in self.neighbours(self._weighting)), own]
 
     @cached_property
     def undirected_mean(self) -> SparseMatrix:
@@ -83,8 +82,8 @@ class _Inputs:
     @cached_property
     def structure(self) -> Tensor:
         around, (near, far) = self._vicinity.around, self._vicinity.within[1:3]
-        own = walk_columns(around.degrees[:far], np.asarray(self._vicinity.returns)[:far])
-        return torch.as_tensor(np.hstack([own[:near], around.mean(near, far) @ own]))
+        own = walk_columns(torch.from_numpy(around.degrees[:far]), torch.as_tensor(self._vicinity.returns)[:far])
+        return torch.hstack([own[:near], SparseMatrix(around.mean(near, far), CPU) @ own])
 
     def neighbours(self, weighting: Weighting, depth: int = 0) -> list[SparseMatrix]:
         if (hops := self._hops - depth) > 0 and hops not in self._matrices:

@@ -1,26 +1,33 @@
 """A degree histogram that one node can move only so far (Day, Li and Lyu 2016)."""
 
-import numpy as np
-from scipy import sparse
+import torch
+from torch import Tensor
 
 MAX_DEGREE = 8
 #: Adding or removing a node moves it and at most MAX_DEGREE others to another bin. Changing it does that twice.
 MOST_NODES_MOVED = 2 * MAX_DEGREE + 1
 
 
-def edge_list(adjacency: sparse.csr_array) -> np.ndarray:
-    """(edges, 2): each undirected edge once."""
-    return np.column_stack(sparse.triu(adjacency, k=1, format="coo").coords)
-
-
-def capped_histogram(edges: np.ndarray, priorities: np.ndarray, counted: np.ndarray, num_nodes: int) -> np.ndarray:
+def capped_histogram(edges: Tensor, priorities: Tensor, counted: Tensor, num_nodes: int) -> Tensor:
     """How many of the `counted` nodes have each degree, after adding edges by priority while both ends have room.
 
-    An edge's priority must not depend on the other edges. Independent random draws do, as a keyed hash would.
+    `edges` is (edges, 2), with each undirected edge once. An edge's priority must not depend on the other edges.
+    Independent random draws do, as a keyed hash would.
     """
-    degrees = [0] * num_nodes
-    for one, other in zip(*edges[np.argsort(priorities)].T.tolist(), strict=True):
-        if degrees[one] < MAX_DEGREE and degrees[other] < MAX_DEGREE:
-            degrees[one] += 1
-            degrees[other] += 1
-    return np.bincount(np.array(degrees, np.int64)[counted], minlength=MAX_DEGREE + 1)
+    # The open edges' ends, by node and then by priority. End i is of edge i // 2, and its other end is i ^ 1.
+    nodes, ends = edges.index_select(0, priorities.argsort()).flatten().sort(stable=True)
+    degrees = torch.zeros(num_nodes, dtype=torch.int64, device=edges.device)
+    is_marked = torch.zeros(len(ends), dtype=torch.bool, device=edges.device)
+    # An edge with room at both ends even if all open edges before it are added is sure to be added, so a pass takes
+    # all such edges at once, and ends with what adding them one by one would give.
+    while len(ends):
+        counts = nodes.bincount(minlength=num_nodes)
+        last_places = counts.cumsum(0) - counts + MAX_DEGREE - degrees
+        has_room = torch.arange(len(ends), device=edges.device) < last_places[nodes]
+        is_marked[ends] = has_room
+        is_added = has_room & is_marked[ends ^ 1]
+        degrees += nodes[is_added].bincount(minlength=num_nodes)
+        is_marked[ends] = is_open = ~is_added & (degrees < MAX_DEGREE)[nodes]
+        is_open &= is_marked[ends ^ 1]
+        nodes, ends = nodes[is_open], ends[is_open]
+    return degrees[counted].bincount(minlength=MAX_DEGREE + 1)

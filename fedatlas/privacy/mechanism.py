@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor
 
 from fedatlas.privacy import degrees
@@ -63,11 +62,10 @@ class GaussianMechanism:
         share = self._share(noise, std * STEPS_PER_COUNT, cohort, np.array(counts.shape))
         return STEPS_PER_COUNT * counts.astype(np.int64) + share.reshape(counts.shape)
 
-    def noised_degrees(self, adjacency: sparse.csr_array, examples: np.ndarray) -> tuple[np.ndarray, float]:
+    def noised_degrees(self, edges: Tensor, examples: Tensor, num_nodes: int) -> tuple[np.ndarray, float]:
         """The noised histogram of the examples' capped degrees, and the noise's standard deviation."""
-        edges = degrees.edge_list(adjacency)
-        priorities = self._noise.uniform(len(edges)).numpy()
-        counts = torch.from_numpy(degrees.capped_histogram(edges, priorities, examples, adjacency.shape[0])).double()
+        priorities = self._noise.uniform(len(edges)).to(edges.device)
+        counts = degrees.capped_histogram(edges, priorities, examples, num_nodes).cpu().double()
         sensitivity = self.sensitivity(RIGHT_ANGLE, degrees.MOST_NODES_MOVED)
         return self._noised("summary", counts, sensitivity).numpy(), self.std("summary", sensitivity)
 
@@ -128,7 +126,7 @@ class ExampleSums:
         std = mechanism.std(purpose, mechanism.sensitivity(contributions.diameter, clip))
         return mechanism.noised(purpose, contributions, clip).view(count, width).numpy(), std
 
-    def noised_degrees(self, adjacency: sparse.csr_array, examples: np.ndarray) -> tuple[np.ndarray, float]:
+    def noised_degrees(self, edges: Tensor, examples: Tensor, num_nodes: int) -> tuple[np.ndarray, float]:
         if self.owners is not None or self.mechanism.plan.unit == "site":
             raise RuntimeError("The capped histogram bounds one node, and this unit may have many.")
-        return self.mechanism.noised_degrees(adjacency, examples)
+        return self.mechanism.noised_degrees(edges, examples, num_nodes)

@@ -43,6 +43,8 @@ class ModelSettings(StrictModel):
     passes_messages: ClassVar[bool] = True
     #: Whether its network of nodes heeds every key that the probe may change.
     adapts: ClassVar[bool] = False
+    #: How many numbers a layer of its network of nodes holds for each node and unit, or 0 if that is unknown.
+    values_for_a_unit: ClassVar[int] = 0
 
     name: str
     #: The units of a hidden layer.

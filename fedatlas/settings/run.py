@@ -117,8 +117,9 @@ class Settings(StrictModel):
     eval_every: int | None = Field(None, ge=1)
     #: The examples of one step. By default a step has all. For nodes, setting it turns neighbour sampling on.
     batch_size: int | None = Field(None, ge=1)
-    #: A site with more nodes than this, or 20 times as many edges, samples by itself, with 2,048 nodes a step.
-    sample_above: int = Field(200_000, ge=0)
+    #: A site with more nodes than this, or 20 times as many edges, samples by itself, with 2,048 nodes a step. By
+    #: default it is 200,000, but a GPU reads any graph whole that fits its free memory.
+    sample_above: int | None = Field(None, ge=0)
     #: Under sampling: the neighbours that are drawn for a node at each hop.
     fanout: int = Field(10, ge=1, le=1000)
     #: The sites' learning rates fall in a straight line, and lose this share by the last round.
@@ -264,6 +265,11 @@ class Settings(StrictModel):
         values = self.model_dump(mode="json", exclude={"adapt", "companions", "patience", "extend", "earlier_job"})
         own = {"strategy": {"name": strategy}, "model": {"name": name, **model}, "fraction": 1}
         return parse_settings(values | own | {"rounds": rounds, "eval_every": rounds})
+
+    @property
+    def large_above(self) -> int:
+        """The most nodes that are read whole on any device."""
+        return 200_000 if self.sample_above is None else self.sample_above
 
     def pace(self, round_number: int) -> float:
         """The share of the sites' learning rates that is left in this round."""

@@ -172,7 +172,7 @@ class Task(Generic[SettingsT]):
         import torch
 
         with torch.no_grad():
-            return self.probabilities(network(inputs).logits[rows].double()).cpu().numpy()
+            return self.probabilities(network(inputs).logits[torch.tensor(rows)].double()).cpu().numpy()
 
     def evaluate(self, network: Network, inputs: GraphInputs, split: Split) -> float | None:
         return self.score(finite(self.predict(network, inputs, split.nodes)), split.labels)

@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 
 from fedatlas.data.graph import Graph, SiteData, Split
+from fedatlas.models.devices import fits_gpu
+from fedatlas.models.footprint import step_bytes
 from fedatlas.models.inputs import GraphInputs
 from fedatlas.models.rng import StepRng
 from fedatlas.models.sampling import SampledInputs, Sampler
@@ -83,7 +85,7 @@ class Loader:
 
 
 class NodeLoader(Loader):
-    """A step takes all the examples, unless the graph is large or `batch_size` is set."""
+    """A step takes all the examples, unless the graph is too large for the device or `batch_size` is set."""
 
     @staticmethod
     def stacked_rows(settings: Settings, data: SiteData) -> int | None:
@@ -102,14 +104,21 @@ class NodeLoader(Loader):
     @cached_property
     def _sampler(self) -> Sampler | None:
         settings = self.settings
-        if _is_read_whole(settings, self.training.inputs.graph):
+        if _is_read_whole(settings, self.training.inputs.graph) or self._fits_gpu():
             return None
         return Sampler(self.training.inputs, settings.model.weighting, self.hops, settings.fanout)
+
+    def _fits_gpu(self) -> bool:
+        settings, inputs = self.settings, self.training.inputs
+        if settings.batch_size is not None or settings.sample_above is not None:
+            return False
+        size = step_bytes(settings.model, self.data.spec, inputs.graph, settings.strategy.structure_width())
+        return size is not None and fits_gpu(size, inputs.device)
 
 
 def _is_read_whole(settings: Settings, graph: Graph) -> bool:
     size = max(graph.num_nodes, graph.edges.shape[1] / EDGES_PER_NODE)
-    return settings.batch_size is None and size <= settings.sample_above
+    return settings.batch_size is None and size <= settings.large_above
 
 
 class RecordLoader(Loader):

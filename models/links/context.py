@@ -67,12 +67,12 @@ class LinkInputs(GraphInputs):
     @cached_property
     def items_of_peers(self) -> SparseMatrix:
         """Each row has length 1."""
-        rows = self.adjacency[self.peers][:, : self.graph.num_candidates]
+        rows = self.adjacency.host[self.peers][:, : self.graph.num_candidates]
         return SparseMatrix(sparse.diags_array(rows.sum(axis=1).clip(1) ** -0.5) @ rows, self.device)
 
     @cached_property
     def peers_of_items(self) -> SparseMatrix:
-        return SparseMatrix(self.adjacency[: self.graph.num_candidates][:, self.peers], self.device)
+        return SparseMatrix(self.adjacency.host[: self.graph.num_candidates][:, self.peers], self.device)
 
     @cached_property
     def repeats(self) -> list[sparse.csr_array]:
@@ -134,7 +134,7 @@ class Queries:
     def popularity_among_peers(self) -> Tensor:
         """For interactions: the same count, with each other user weighted by how alike the two users' items are."""
         context, first_user = self.context, self.context.graph.num_candidates
-        taken = self.tensor(context.adjacency[self.heads][:, :first_user].T.toarray())
+        taken = self.tensor(context.adjacency.host[self.heads][:, :first_user].T.toarray())
         alike = (context.items_of_peers @ taken).pow_(2).pow_(PEER_POWER // 2)  # only squares and cubes are quick
         own = np.flatnonzero(np.isin(self.heads, context.peers))
         alike[self.tensor(np.searchsorted(context.peers, self.heads[own])), self.tensor(own)] = 0
@@ -147,7 +147,7 @@ class Queries:
         if context.graph.terms.kind != "events":
             return []
         rows = [matrix[self.heads] for matrix in (*context.repeats, *context.replies)]
-        rows.append(context.adjacency[self.heads] @ context.adjacency)
+        rows.append(context.adjacency.host[self.heads] @ context.adjacency.host)
         return [_log1p(self.among_candidates(one).tocoo()) for one in rows]
 
 

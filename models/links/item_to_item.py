@@ -60,7 +60,7 @@ class ItemWeights:
 
     def __call__(self, asked: Queries) -> Tensor:
         """(queries, candidates), from each user's items in the graph that is asked. It must number the items alike."""
-        own = asked.context.adjacency[asked.heads][:, self.items].astype(np.float32)
+        own = asked.context.adjacency.host[asked.heads][:, self.items].astype(np.float32)
         if self._users_of is None:
             known = own @ self._matrix
         else:

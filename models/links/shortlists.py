@@ -66,8 +66,8 @@ class Shortlists:
         context, kind = self._context, self._context.graph.terms.kind
         if kind == "interactions":
             return np.empty(0, np.int64)
-        met = context.adjacency[asked.heads]
-        rows = [met @ context.adjacency, met]
+        met = context.adjacency.host[asked.heads]
+        rows = [met @ context.adjacency.host, met]
         if kind == "events":
             rows += [context.repeats[-2][asked.heads], context.replies[-1][asked.heads]]
         return np.concatenate([_largest(one) for one in rows])

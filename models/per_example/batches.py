@@ -11,11 +11,11 @@ from scipy import sparse
 from torch import Tensor
 
 from fedatlas.data.graph import Features, Graph
-from fedatlas.models.features import scale
+from fedatlas.models.features import Scaled, on_host, scale
 from fedatlas.models.inputs import GraphInputs, Pool, Weighting
 from fedatlas.models.per_example.rows import FeatureRows
 from fedatlas.models.pyg.inputs import PygInputs
-from fedatlas.models.sparse import SparseMatrix
+from fedatlas.models.sparse import CPU, SparseMatrix, on_device
 
 #: A batch is summed in float32, and batches are added in float64, so that rounding stays far below one clip norm.
 MAX_ROWS = 8192
@@ -43,12 +43,18 @@ class Batch:
         return losses if self.members is None else (losses.view(self.members.shape) * self.members).sum(dim=1)
 
 
-def finite_scaled(features: Features, scaling: str) -> Features:
+def finite_scaled(features: Features, scaling: str, device: torch.device = CPU) -> Scaled:
     """A NaN would spread from its row to the whole sum, even with a weight of zero."""
     with np.errstate(all="ignore"):
-        scaled = scale(features, scaling).copy()
-    np.nan_to_num(scaled if isinstance(scaled, np.ndarray) else scaled.data, copy=False, posinf=0, neginf=0)
-    return scaled
+        scaled = scale(features, scaling, device)
+    if isinstance(scaled, Tensor):
+        return scaled.nan_to_num(0, 0, 0)
+    values = np.nan_to_num(scaled.data, posinf=0, neginf=0)
+    return sparse.csr_array((values, scaled.indices, scaled.indptr), scaled.shape)
+
+
+def _rows_of(scaled: Scaled, chosen: np.ndarray) -> Scaled:
+    return scaled.index_select(0, on_device(chosen, scaled.device)) if isinstance(scaled, Tensor) else scaled[chosen]
 
 
 class Batches:
@@ -91,14 +97,14 @@ class _IsolatedInputs:
 class Isolated(Batches):
     """Each example is one row, and its only neighbour is itself. No edge is ever given to this class."""
 
-    def __init__(self, scaled: Features, parts: int, device: torch.device, most: int = MAX_ROWS) -> None:
+    def __init__(self, scaled: Scaled, parts: int, device: torch.device, most: int = MAX_ROWS) -> None:
         super().__init__(scaled.shape[0], keep=True)
         self._scaled, self._parts, self._device, self._most = scaled, parts, device, min(most, MAX_ROWS)
 
     def _build(self, chosen: np.ndarray) -> Iterator[Batch]:
         for start in range(0, len(chosen), self._most):
             part = chosen[start : start + self._most]
-            inputs = _IsolatedInputs(FeatureRows(self._scaled[part], len(part), self._device), self._parts)
+            inputs = _IsolatedInputs(FeatureRows(_rows_of(self._scaled, part), len(part), self._device), self._parts)
             yield Batch(
                 inputs, torch.as_tensor(part, device=self._device), torch.arange(len(part), device=self._device)
             )
@@ -111,7 +117,7 @@ class Entities(Batches):
     MOST_ROWS = 1000
     _MOST_VALUES = 2**24
 
-    def __init__(self, scaled: Features, entities: np.ndarray, parts: int, device: torch.device, most: int) -> None:
+    def __init__(self, scaled: Scaled, entities: np.ndarray, parts: int, device: torch.device, most: int) -> None:
         """`entities` numbers each row's from 0, and a batch has at most `most` of them."""
         sizes = np.bincount(entities)
         super().__init__(len(sizes), keep=True)
@@ -127,7 +133,7 @@ class Entities(Batches):
                 filled = places < self._sizes[part, None]
                 rows = self._rows[self._starts[part, None] + places * filled].ravel()
                 yield Batch(
-                    _IsolatedInputs(FeatureRows(self._scaled[rows], len(part), self._device), self._parts),
+                    _IsolatedInputs(FeatureRows(_rows_of(self._scaled, rows), len(part), self._device), self._parts),
                     torch.as_tensor(rows, device=self._device),
                     torch.arange(len(rows), device=self._device),
                     torch.as_tensor(filled, dtype=torch.float32, device=self._device),
@@ -137,10 +143,10 @@ class Entities(Batches):
 class WholeGraphs(Batches):
     """Each example is one of many small graphs, padded with lone nodes that its pooling leaves out."""
 
-    def __init__(self, graphs: Graph, scaled: Features, *, directed: bool, device: torch.device) -> None:
+    def __init__(self, graphs: Graph, scaled: Scaled, *, directed: bool, device: torch.device) -> None:
         assert graphs.sizes is not None
         super().__init__(len(graphs.sizes), keep=True)
-        self._graphs, self._sizes = replace(graphs, features=scaled), graphs.sizes
+        self._graphs, self._sizes = replace(graphs, features=on_host(scaled)), graphs.sizes
         self._directed, self._device = directed, device
 
     def _build(self, chosen: np.ndarray) -> Iterator[Batch]:
@@ -150,7 +156,7 @@ class WholeGraphs(Batches):
             rows, copied = np.flatnonzero(filled), np.cumsum(filled) - 1
             padded = Graph(graphs.features[copied], rows[graphs.edges])
             inputs: Any = GraphInputs(padded, scaling="none", directed=self._directed, centre=None, device=self._device)
-            inputs.features = FeatureRows(padded.features, len(part), self._device)
+            inputs.features = FeatureRows(scale(padded.features, "none"), len(part), self._device)
             inputs.pool = Pool.of(sizes, rows, filled.size, self._device)
             yield Batch(
                 inputs, torch.as_tensor(part, device=self._device), torch.arange(len(part), device=self._device)
@@ -172,13 +178,14 @@ class Neighbourhoods(Batches):
     #: Past this many feature values, batches are built again for each step and not kept.
     KEPT_VALUES = 30_000_000
 
-    def __init__(self, whole: GraphInputs, scaled: Features, nodes: np.ndarray, hops: int) -> None:
+    def __init__(self, whole: GraphInputs, scaled: Scaled, nodes: np.ndarray, hops: int) -> None:
         self.whole, self.scaled, self.nodes, self._hops = whole, scaled, nodes, hops
-        self._step = sparse.csr_array(whole.adjacency + sparse.eye_array(whole.graph.num_nodes), dtype=bool)
+        self._step = sparse.csr_array(whole.adjacency.host + sparse.eye_array(whole.graph.num_nodes), dtype=bool)
         starts = range(0, len(nodes), _SMALL_BATCH_ROWS)
         sizes = [np.diff(self.fields(nodes[start : start + _SMALL_BATCH_ROWS])[1].indptr) for start in starts]
         self._sizes = np.concatenate([np.empty(0, np.int64), *sizes])
-        values_per_row = scaled.size / max(scaled.shape[0], 1) + self._sizes.mean(dtype=float) if len(nodes) else 0
+        values = scaled.numel() if isinstance(scaled, Tensor) else scaled.nnz
+        values_per_row = values / max(scaled.shape[0], 1) + self._sizes.mean(dtype=float) if len(nodes) else 0
         super().__init__(len(nodes), keep=self._sizes.sum() * values_per_row <= self.KEPT_VALUES)
 
     def fields(self, roots: np.ndarray) -> tuple[sparse.csr_array, sparse.csr_array]:
@@ -210,7 +217,7 @@ class _CopiedInputs:
         self._inner = inner.tocoo().coords
         self._neighbours: dict[Weighting, list[SparseMatrix]] = {}
         self.roots = self._row_of(np.arange(len(roots)), roots)
-        self.features = FeatureRows(source.scaled[self._copied], len(roots), self._whole.device)
+        self.features = FeatureRows(_rows_of(source.scaled, self._copied), len(roots), self._whole.device)
 
     def neighbours(self, weighting: Weighting, depth: int = 0) -> list[SparseMatrix]:
         if weighting not in self._neighbours:
@@ -229,8 +236,7 @@ class _CopiedInputs:
         return self._rows[np.searchsorted(self._keys, owners.astype(np.int64) * self._num_nodes + nodes)]
 
     def _copy_of(self, matrix: SparseMatrix) -> SparseMatrix:
-        arrays = tuple(one.cpu().numpy() for one in (matrix.rows.values, matrix.rows.columns, matrix.rows.starts))
         owners, nodes = self._inner
-        needed = sparse.csr_array(arrays, (self._num_nodes,) * 2)[nodes].tocoo()
+        needed = matrix.host[nodes].tocoo()
         positions = self._row_of(owners, nodes)[needed.row], self._row_of(owners[needed.row], needed.col)
         return SparseMatrix(sparse.csr_array((needed.data, positions), (len(self._copied),) * 2), self._whole.device)

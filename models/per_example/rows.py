@@ -2,14 +2,10 @@
 
 from functools import cached_property
 
-import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor
 
-from fedatlas.data.arrays import dense
-from fedatlas.data.graph import Features
-from fedatlas.models.features import squared_lengths
+from fedatlas.models.features import Scaled, lengths
 from fedatlas.models.per_example.stand_ins import StandIn
 from fedatlas.models.rng import StepRng
 from fedatlas.models.sparse import SparseMatrix
@@ -18,15 +14,15 @@ from fedatlas.models.sparse import SparseMatrix
 class FeatureRows:
     """It takes the place of `NodeFeatures`. The rows come example by example, the same number for each."""
 
-    def __init__(self, scaled: Features, examples: int, device: torch.device) -> None:
+    def __init__(self, scaled: Scaled, examples: int, device: torch.device) -> None:
         self._scaled, self._examples, self._device = scaled, examples, device
-        self._matrix = SparseMatrix(scaled, device) if isinstance(scaled, sparse.csr_array) else self.dense()
-        self.lengths = torch.as_tensor(np.sqrt(squared_lengths(scaled)), device=device)
+        self._matrix = self.dense() if isinstance(scaled, Tensor) else SparseMatrix(scaled, device)
+        self.lengths = lengths(scaled).to(device)
         self.norms = self.lengths.float()[:, None]
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self._scaled.shape
+        return self._scaled.shape[0], self._scaled.shape[1]
 
     def project(self, weight: Tensor | StandIn, rng: StepRng | None = None, rate: float = 0.0) -> Tensor:
         return weight.times(self) if isinstance(weight, StandIn) else self @ weight
@@ -38,7 +34,8 @@ class FeatureRows:
         return self._matrix.T @ other if isinstance(self._matrix, Tensor) else self._matrix.transposed.times(other)
 
     def dense(self) -> Tensor:
-        return torch.as_tensor(dense(self._scaled), dtype=torch.float32, device=self._device)
+        rows = self._scaled if isinstance(self._scaled, Tensor) else torch.from_numpy(self._scaled.toarray())
+        return rows.to(self._device, torch.float32)
 
     @cached_property
     def gram(self) -> Tensor:

@@ -20,8 +20,8 @@ def probe_batch(spec: DataSpec, device: torch.device, others: float = 1.0) -> Ba
     rows[2 if spec.level == "graph" else 1 :] *= others
     if spec.level == "graph":
         pairs = Graph(rows, np.array([[0, 2], [1, 3]]), sizes=np.array([2, 2]))
-        return next(WholeGraphs(pairs, rows, directed=spec.directed, device=device).of())
-    return next(Isolated(rows, spec.neighbour_parts, device).of())
+        return next(WholeGraphs(pairs, torch.from_numpy(rows), directed=spec.directed, device=device).of())
+    return next(Isolated(torch.from_numpy(rows), spec.neighbour_parts, device).of())
 
 
 def refuse_batch_norm(network: Network, unit: str) -> None:

@@ -56,7 +56,7 @@ class FedStarClient(ClientStrategy[FedStarSettings]):
         whole = self.site.training.inputs
         (code, weight), inputs = self._seen or (encoder_of(self.site.network)(whole), whole)
         squared = torch.linalg.vecdot(code @ (weight @ weight.T), code).clamp_min_(0)[:, None]
-        counts = np.diff(inputs.band_members.host.indptr).astype(np.float32)
+        counts = inputs.band_members.lengths().float().cpu().numpy()
         sums = (inputs.band_members @ torch.cat([code, squared, squared.sqrt()], dim=1)).cpu().numpy()
         by_band = sums / np.maximum(counts, 1)[:, None]
         means, mean_squares = by_band[:, :-2] @ weight.cpu().numpy(), by_band[:, -2]

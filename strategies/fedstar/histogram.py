@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from fedatlas.privacy.degrees import MAX_DEGREE
 from fedatlas.protocol.messages import Arrays, Shapes
@@ -18,18 +19,21 @@ from fedatlas.strategies.server import ModelFactory, ServerStrategy
 class HistogramClient(ClientStrategy[FedStarSettings]):
     def summary(self) -> Arrays:
         assert self.site.mechanisms is not None
-        counts, std = self._counts(self.site.mechanisms, self.site.training.nodes.cpu().numpy())
+        counts, std = self._counts(self.site.mechanisms, self.site.training.nodes)
         return {"degree_histogram": counts.astype(np.float32), "histogram_noise": np.array([std], np.float32)}
 
-    def _counts(self, mechanisms: Mechanisms, examples: np.ndarray) -> tuple[np.ndarray, float]:
-        return mechanisms.noised_degrees(self.site.training.inputs.adjacency, examples)
+    def _counts(self, mechanisms: Mechanisms, examples: Tensor) -> tuple[np.ndarray, float]:
+        adjacency = self.site.training.inputs.adjacency
+        upper = adjacency.where(adjacency.owners() < adjacency.rows.columns)
+        edges = torch.column_stack([upper.owners(), upper.rows.columns])
+        return mechanisms.noised_degrees(edges, examples, adjacency.shape[0])
 
 
 class EntityHistogramClient(HistogramClient):
-    def _counts(self, mechanisms: Mechanisms, examples: np.ndarray) -> tuple[np.ndarray, float]:
+    def _counts(self, mechanisms: Mechanisms, examples: Tensor) -> tuple[np.ndarray, float]:
         """The graph has no edge between two people, so an example's degree is its own entity's doing."""
-        degrees = np.diff(self.site.training.inputs.adjacency.indptr)[examples].clip(max=MAX_DEGREE)
-        ones, bins = torch.ones(len(degrees), 1), torch.from_numpy(degrees).long()
+        degrees = self.site.training.inputs.adjacency.lengths()[examples].clamp_max(MAX_DEGREE)
+        ones, bins = torch.ones(len(degrees), 1), degrees.long()
         counts, std = mechanisms.noised_sums("summary", ones, bins, MAX_DEGREE + 1, nonnegative=True)
         return counts[:, 0], std
 

@@ -23,8 +23,8 @@ class FedGtaClient(ClientStrategy[FedGtaSettings]):
             centred = smoothed - smoothed.mean(dim=1, keepdim=True)
             moments += [centred.pow(order).mean(dim=0) for order in range(1, self.settings.moments + 1)]
         # No term of an entropy is above 1/e.
-        sureness = (1 / math.e - torch.special.entr(smoothed)).sum(dim=1).cpu().numpy()
-        confidence = (np.diff(inputs.adjacency.indptr) + 1) @ sureness
+        sureness = (1 / math.e - torch.special.entr(smoothed)).sum(dim=1).double()
+        confidence = float((inputs.adjacency.lengths() + 1).double() @ sureness)
         return {
             "moments": self.site.blur(torch.cat(moments).cpu().numpy()),
             "confidence": np.array([max(confidence, 1e-6)], np.float32),

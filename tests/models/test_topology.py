@@ -2,15 +2,15 @@ import networkx
 import numpy as np
 import pytest
 
-from fedatlas.data.graph import simple_adjacency
 from fedatlas.models import topology
+from fedatlas.models.sparse import CPU, SparseMatrix
 
 GRAPH = networkx.powerlaw_cluster_graph(60, 3, 0.5, seed=0)
-ADJACENCY = simple_adjacency(np.array(GRAPH.edges).T, 61)  # the last node has no edge
+ADJACENCY = SparseMatrix.of_edges(np.array(GRAPH.edges).T, 61, None, CPU, symmetric=True)  # the last node has no edge
 
 
 def walk_returns():
-    step = ADJACENCY.toarray() / ADJACENCY.sum(axis=1).clip(1)[:, None]
+    step = ADJACENCY.host.toarray() / ADJACENCY.host.sum(axis=1).clip(1)[:, None]
     return np.column_stack([np.diag(np.linalg.matrix_power(step, length)) for length in (2, 3, 4)])
 
 

@@ -37,16 +37,33 @@ def test_sampling_takes_each_example_on_its_own():
     assert (np.mean(sizes), np.var(sizes)) == (pytest.approx(10, abs=0.3), pytest.approx(9, abs=1))
 
 
+def edges_by_chance(ends, count, rng):
+    """Each undirected edge once, and its priority."""
+    edges = np.argwhere(np.triu(simple_adjacency(ends, count).toarray()))
+    return torch.from_numpy(edges), torch.from_numpy(rng.random(len(edges)))
+
+
+@pytest.mark.parametrize("edge_count", [0, 300, 600, 5000])
+def test_capped_degrees_are_those_of_adding_edges_one_by_one(edge_count):
+    rng, expected = np.random.default_rng(edge_count), [0] * 80
+    edges, priorities = edges_by_chance(rng.integers(80, size=(2, edge_count)), 80, rng)
+    for one, other in edges[priorities.argsort()].tolist():
+        if max(expected[one], expected[other]) < degrees.MAX_DEGREE:
+            expected[one] += 1
+            expected[other] += 1
+    found = [degrees.capped_histogram(edges, priorities, node[None], 80).argmax().item() for node in torch.arange(80)]
+    assert found == expected
+
+
 def test_one_node_moves_the_degree_histogram_by_at_most_its_bound():
     rng, moved = np.random.default_rng(0), []
     for edge_count in (0, 30, 200, 400, 2000) * 8:
         hub = [np.zeros(79, int), np.arange(1, 80)]
-        edges = degrees.edge_list(simple_adjacency(np.hstack([hub, hub, rng.integers(80, size=(2, edge_count))]), 80))
-        priorities = rng.random(len(edges))
-        whole = degrees.capped_histogram(edges, priorities, np.arange(80), 80)
+        edges, priorities = edges_by_chance(np.hstack([hub, rng.integers(80, size=(2, edge_count))]), 80, rng)
+        whole = degrees.capped_histogram(edges, priorities, torch.arange(80), 80).numpy()
         for node in range(3):
-            kept = (edges != node).all(axis=1)
-            rest = degrees.capped_histogram(edges[kept], priorities[kept], np.delete(np.arange(80), node), 80)
+            kept, others = (edges != node).all(dim=1), torch.arange(80) != node
+            rest = degrees.capped_histogram(edges[kept], priorities[kept], others.nonzero().flatten(), 80).numpy()
             moved.append(max((whole - rest).clip(0).sum(), (rest - whole).clip(0).sum()))
     # A change is a removal and an addition, and the node itself is counted in only one of them.
     assert 2 * max(moved) - 1 == degrees.MOST_NODES_MOVED

@@ -16,6 +16,7 @@ from fedatlas.inference.reasons import Typical
 from fedatlas.models.build import build_network
 from fedatlas.models.ensemble import Blend, Gnn
 from fedatlas.models.linear.member import Linear
+from fedatlas.models.sparse import CPU, SparseMatrix
 from fedatlas.models.topology import return_probabilities
 from fedatlas.registry import MODELS
 from fedatlas.serving import account_graph, walks
@@ -180,7 +181,7 @@ def test_return_probabilities_follow_a_growing_graph(monkeypatch, seed):
         changed = np.flatnonzero(np.diff(adjacency.indptr) != lists.lengths(parties))
         with kept.linking(changed, 30):
             lists.replace(changed, adjacency[changed], parties)
-        np.testing.assert_allclose(kept.of(parties), return_probabilities(adjacency), atol=1e-14)
+        np.testing.assert_allclose(kept.of(parties), return_probabilities(SparseMatrix(adjacency, CPU)), atol=3e-7)
 
 
 def test_the_clock_ends_where_the_history_does():

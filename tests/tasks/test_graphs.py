@@ -10,6 +10,7 @@ from fedatlas.client_app.trainer import Trainer
 from fedatlas.data.graph import Place, simple_adjacency
 from fedatlas.datasets import sources
 from fedatlas.errors import ConfigError, DataError
+from fedatlas.models.sparse import CPU, SparseMatrix
 from fedatlas.models.topology import small_graph_columns
 from fedatlas.server_app.compose import compose_settings
 from fedatlas.strategies.client import ClientStrategy
@@ -69,7 +70,7 @@ def test_the_server_averages_unless_the_baseline_is_fedadam(dataset):
 
 def test_walks_tell_rings_of_five_from_rings_of_six():
     edges = np.array([(n, (n + 1) % 5) for n in range(5)] + [(5 + n, 5 + (n + 1) % 6) for n in range(6)]).T
-    after_five = small_graph_columns(simple_adjacency(edges, 11), np.array([5, 6]))[:, 4]
+    after_five = small_graph_columns(SparseMatrix(simple_adjacency(edges, 11), CPU), np.array([5, 6]))[:, 4]
     np.testing.assert_allclose(after_five, [np.log10(2 / 32 / 1e-4 + 1) / 2] * 5 + [0] * 6, rtol=1e-5)
 
 

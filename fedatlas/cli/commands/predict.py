@@ -35,6 +35,7 @@ def predict(
     allow_damage: Annotated[bool, "", "score files that look damaged, with warnings in place of an error"] = False,
     horizon: Annotated[float | None, "TIME", "for survival: the time to give the risk by (default: the last)"] = None,
     strict: Annotated[bool, "", "also fail if the data has merely shifted from that of training"] = False,
+    device: Annotated[str, "NAME", "where a network scores: cpu or cuda (default: a GPU for a large graph)"] = "auto",
 ) -> None:
     """Score a site's files with its saved model, offline."""
     files: dict[str, Any] = {"nodes": named_files("nodes", list(nodes)), "edges": named_files("edges", list(edges))}
@@ -50,7 +51,7 @@ def predict(
     from fedatlas.inference.model_file import KEPT
     from fedatlas.report.site_scores import csv_bytes
 
-    model = load(folder, only=use or KEPT)
+    model = load(folder, only=use or KEPT, device=device)
     reasons = _USUAL_REASONS if page and reasons is None else reasons
     refuse_a_long_page((top or 0) if page else 0)
     scores: Scores | Suggestions

@@ -50,7 +50,7 @@ def serve(
     from fedatlas.serving.service import Service, TableService
     from fedatlas.serving.tokens import token_in
 
-    model = load(folder, only=use or KEPT)
+    model = load(folder, only=use or KEPT, device="cpu")
     service = TableService(model, use)
     read_mapping(site)  # so that no file is made in a folder that is no site's
     tls = web.tls_context(cert, key) if cert else None

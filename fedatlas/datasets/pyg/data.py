@@ -34,8 +34,21 @@ class PygGraph:
         if self.one_way is not None:
             return self.one_way
         graph = self.graph
+        if graph.edge_weight is None:
+            return _lacks_a_reverse(graph.edges, graph.num_nodes)
         adjacency = adjacency_of(graph.edges, graph.num_nodes, graph.edge_weight, symmetric=False)
         return bool(abs(adjacency - adjacency.T).max() > 1e-6 * abs(adjacency).max())
+
+
+def _lacks_a_reverse(edges: np.ndarray, num_nodes: int) -> bool:
+    """In a directed graph, the first edge's source nearly always settles it, and nothing need be sorted."""
+    source, target = edges
+    if len(source) and np.setxor1d(target[source == source[0]], source[target == source[0]]).size:
+        return True
+    there, back = (np.sort(one * num_nodes + other) for one, other in (edges, edges[::-1]))
+    if np.array_equal(there, back):
+        return False
+    return not np.array_equal(*(keys[np.diff(keys, prepend=-1) > 0] for keys in (there, back)))  # without repeats
 
 
 def read_graph(data: Any) -> PygGraph:
@@ -175,7 +188,7 @@ def _edges(edge_index: Any, num_nodes: int) -> np.ndarray:
     if edges.size and not 0 <= edges.min() <= edges.max() < num_nodes:
         bad = edges.min() if edges.min() < 0 else edges.max()
         raise ValueError(f"edge_index names node {bad}, outside 0 to {num_nodes - 1}.")
-    return edges.astype(np.int64).reshape(2, -1)
+    return edges.astype(np.int64, copy=False).reshape(2, -1)
 
 
 def _edge_values(name: str, column: Any, count: int) -> np.ndarray:

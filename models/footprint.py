@@ -1,0 +1,36 @@
+"""About how many bytes of a GPU a network of nodes takes on a whole graph. The estimate errs on the high side."""
+
+import numpy as np
+
+from fedatlas.data.graph import Graph
+from fedatlas.settings.dataset import DataSpec
+from fedatlas.settings.model import ModelSettings
+
+#: In numbers of 4 bytes. An edge takes most while both its directions are sorted.
+_FOR_AN_EDGE, _FOR_A_DENSE_INPUT, _FOR_A_SPARSE_INPUT, _FOR_A_LAYERS_INPUT = 40, 4, 16, 2
+#: Under FedStar: for a node's structure code, and for each unit of the structure features that its loss forms.
+_FOR_A_CODE, _FOR_A_STRUCTURE_UNIT = 200, 10
+
+
+def scoring_bytes(model: ModelSettings, spec: DataSpec, graph: Graph, structure_width: int | None) -> int:
+    """For the prepared graph and one layer at a time. It is too low for a network whose needs are unknown."""
+    features = graph.features
+    inputs = (
+        _FOR_A_DENSE_INPUT * features.size if isinstance(features, np.ndarray) else _FOR_A_SPARSE_INPUT * features.nnz
+    )
+    for_a_unit = _for_a_unit(model, spec) + _FOR_A_LAYERS_INPUT
+    for_a_node = for_a_unit * (model.width + spec.num_classes) + _FOR_A_CODE * bool(structure_width)
+    return 4 * (inputs + _FOR_AN_EDGE * graph.edges.shape[1] + graph.num_nodes * for_a_node)
+
+
+def step_bytes(model: ModelSettings, spec: DataSpec, graph: Graph, structure_width: int | None) -> int | None:
+    """A step keeps every layer for its backward pass. None if the network's needs are unknown."""
+    if not model.values_for_a_unit:
+        return None
+    units = model.width * (model.layers + model.head - 1) + spec.num_classes
+    for_a_node = _for_a_unit(model, spec) * units + _FOR_A_STRUCTURE_UNIT * (structure_width or 0)
+    return scoring_bytes(model, spec, graph, structure_width) + 4 * graph.num_nodes * for_a_node
+
+
+def _for_a_unit(model: ModelSettings, spec: DataSpec) -> int:
+    return model.values_for_a_unit * (spec.neighbour_parts + (model.root or bool(spec.relations)))
