@@ -19,6 +19,8 @@ NEARLY_ALL = 0.95
 #: its class. What follows an outcome marks the positives, which may be the commoner.
 _CLASS_PER_OTHER, _POSITIVES_PER_OTHER = 1.5, 4.0
 _BINS = 128
+#: It is low, since a group is picked as the purest of many, and the trend is itself an estimate.
+_LUCK = 1e-6
 _MOST_CLASSES = 20
 _MOST_TEXTS = 50_000
 
@@ -45,7 +47,14 @@ def leak_in_numbers(values: np.ndarray, labels: np.ndarray) -> Mark | None:
             edges = np.unique(np.quantile(values[known & is_class], np.linspace(0, 1, _BINS), method="nearest"))
             bins = np.searchsorted(edges, values, "left") + np.searchsorted(edges, values, "right")
             run = _best_run(np.where(known, bins, -1), is_class, ratio)
-            groups += [] if _fades(values, run, is_class) else [run]
+            is_whole = is_class[run].sum() >= NEARLY_ALL * is_class.sum()
+            if is_whole or (run.any() and not _fades(values, run, is_class) and _breaks_trend(values, run, is_class)):
+                groups.append(run)
+            # An honest measure fades, even if the outcome overwrites some of its cells with one fixed value.
+            distinct, counts = np.unique(values[known & is_class], return_counts=True)
+            fixed = values == distinct[counts.argmax()]
+            is_spike = len(distinct) >= _BINS // 4 and is_class[fixed].mean() >= 0.99 and counts.max() >= _LEAST_ROWS
+            groups += [fixed] if is_spike and _breaks_trend(values, fixed, is_class) else []
         return groups
 
     return _strongest(labels, search)
@@ -76,7 +85,7 @@ def follows(values: np.ndarray, amounts: np.ndarray) -> bool:
 def _fades(values: np.ndarray, run: np.ndarray, is_class: np.ndarray) -> bool:
     """Whether the values next to a run that holds only part of a class still lean to that class."""
     rest = ~run & ~np.isnan(values)
-    if not run.any() or not rest.any() or is_class[run].sum() >= NEARLY_ALL * is_class.sum():
+    if not rest.any():
         return False
     distances = np.maximum(values[run].min() - values[rest], values[rest] - values[run].max())
     count = min(max(2 * _LEAST_ROWS, run.sum() // 5), len(distances))
@@ -87,6 +96,20 @@ def _fades(values: np.ndarray, run: np.ndarray, is_class: np.ndarray) -> bool:
     share = is_class[rest].mean()
     error = np.sqrt(share * (1 - share) / len(near))
     return bool(near.mean() - far.mean() > max(2 * error, 0.1 * (1 - share)))
+
+
+def _breaks_trend(values: np.ndarray, group: np.ndarray, is_class: np.ndarray) -> bool:
+    """Whether a group is far purer than the trend of the other rows foretells, by a logistic curve over the ranks."""
+    from scipy.stats import binom, norm, rankdata
+    from sklearn.linear_model import LogisticRegression
+
+    known = ~np.isnan(values)
+    ranks = norm.ppf(rankdata(values[known]) / (known.sum() + 1))[:, None]
+    group, is_class = group[known], is_class[known]
+    if len(np.unique(is_class[~group])) < 2:
+        return True
+    trend = LogisticRegression().fit(ranks[~group], is_class[~group]).predict_proba(ranks[group])[:, 1]
+    return bool(binom.sf(is_class[group].sum() - 1, group.sum(), trend.mean()) < _LUCK)
 
 
 def leak_in_categories(codes: np.ndarray, labels: np.ndarray) -> Mark | None:

@@ -112,9 +112,18 @@ def test_a_near_certain_mark_on_part_of_the_positives_is_a_leak():
 @pytest.mark.parametrize(("share", "shift"), [(0.5, 1.5), (0.5, 2.5), (0.75, 1.5), (0.75, 2.5), (0.1, 2), (0.02, 2.5)])
 def test_a_strong_honest_signal_is_not_called_a_leak(share, shift):
     rng = np.random.default_rng(0)
-    for size in (3000, 30_000) * 5:
+    for size in (300, 600, 3000, 30_000) * 5:
         labels = (rng.random(size) < share).astype(int)
         assert leak_in_numbers(rng.normal(shift * labels), labels) is None
+
+
+@pytest.mark.parametrize("share", [0.1, 0.5])
+def test_an_honest_measure_that_the_outcome_overwrites_is_a_leak(share):
+    rng = np.random.default_rng(0)
+    labels = (rng.random(3000) < share).astype(int)
+    overwritten = (labels == 1) & (rng.random(3000) < 0.4)
+    mark = leak_in_numbers(np.where(overwritten, 9, rng.normal(0.7 * labels)), labels)
+    assert mark.inside[overwritten].all()
 
 
 def test_a_leak_in_a_linked_table_is_left_out(tmp_path):
