@@ -5,8 +5,9 @@ from pathlib import Path
 import torch
 
 from fedatlas.client_app.trainer import Trainer
-from fedatlas.datasets.links.named import names_in, positions, saved_terms
+from fedatlas.datasets.links.named import names_in, saved_terms
 from fedatlas.inference.model_file import read_model
+from fedatlas.io.cells import positions_of
 from fedatlas.models.ensemble import Gnn
 from fedatlas.report.site_verdict import Candidate
 
@@ -24,7 +25,7 @@ def warm_start(trainer: Trainer, file: Path) -> None:
         before, now = (names_in(saved_terms(one.preprocessing))[1] for one in (saved, trainer.data))
         for name, old, new in zip(("terms.own", "relations.own"), before, now, strict=True):
             if old and new:
-                rows = torch.from_numpy(positions(new, old))
+                rows = torch.from_numpy(positions_of(new, old))
                 kept = values[name].view(len(old), -1)[rows[rows >= 0]]
                 parameters[name].view(len(new), -1)[rows >= 0] = kept.to(trainer.device)
             del values[name]

@@ -15,8 +15,7 @@ from fedatlas.data.graph import Place, SiteData
 from fedatlas.datasets.preprocessor import Preprocessor
 from fedatlas.datasets.source import site_records
 from fedatlas.errors import FedAtlasError
-from fedatlas.features.across.counterparties import positions_of
-from fedatlas.io.cells import matches
+from fedatlas.io.cells import matches, positions_of
 from fedatlas.privacy.identity import read_roster
 from fedatlas.privacy.refusal import Refusal
 from fedatlas.settings.run import Settings

@@ -13,8 +13,8 @@ from fedatlas.client_app.fitting.best import Fitted, fit_best
 from fedatlas.data.graph import Graph, SiteData, Split, simple_adjacency
 from fedatlas.data.labels import are_classes, strata
 from fedatlas.errors import ConfigError
-from fedatlas.features.across.counterparties import positions_of
 from fedatlas.features.across.cross_site import Scorer
+from fedatlas.io.cells import positions_of
 from fedatlas.models.forest import Forest, tree_inputs
 from fedatlas.models.hazard_grid import baseline_for, poisson_targets
 from fedatlas.seeds import derive_seed

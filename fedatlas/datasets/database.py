@@ -14,7 +14,7 @@ from fedatlas.datasets.owners import Owners, numbered
 from fedatlas.datasets.parsing import parse_database, read_labels
 from fedatlas.datasets.preprocessor import Preprocessor, Rehearsal
 from fedatlas.datasets.rehearsal import hashed_parts, parts_of_owners
-from fedatlas.datasets.splits import NO_EDGES, TEST, TRAIN, VAL, Clock, show_time
+from fedatlas.datasets.splits import NO_EDGES, TEST, TRAIN, VAL
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.datasets.unseen import Unseen
 from fedatlas.errors import ConfigError, DataError
@@ -25,10 +25,11 @@ from fedatlas.features.inputs import columns_in_order
 from fedatlas.features.records import UNLABELLED, LinkedRow, Records, without_labels
 from fedatlas.features.words import words_of
 from fedatlas.io.cells import as_numpy, cells_of, convert
+from fedatlas.io.clock import DATES, STEPS, Clock
 from fedatlas.io.faults import counted, listed, quoted
 from fedatlas.io.spelling import fold
 from fedatlas.schema.columns import positions_in
-from fedatlas.schema.definition import TIME_EXAMPLES, Column, Schema
+from fedatlas.schema.definition import Column, Schema
 from fedatlas.schema.layout import Feature, Layout, LinkPath
 
 _SPLITS = {"train": TRAIN, "training": TRAIN, "test": TEST, "testing": TEST, "": UNLABELLED}
@@ -147,7 +148,7 @@ class LinkedExamples(SiteExamples):
             NO_EDGES,
             {},
             None,
-            layout.time_type != "offset",
+            STEPS if layout.time_type == "offset" else Clock("date", self.zone),
             self.notes,
             entities=None if layout.person is None else self.people(rows),
             parts=None if self.parts is None else self.parts[rows],
@@ -155,7 +156,6 @@ class LinkedExamples(SiteExamples):
             linked=linked_rows(database, aggregator.examples, columns_in_order(self.schema)),
             rows_behind=lambda name, example: _linked_rows(aggregator, features[name], example),
             database=self.database,
-            zone=self.zone,
         )
         return records, rows
 
@@ -201,7 +201,7 @@ def _linked_rows(aggregator: Aggregator, feature: Feature, example: int) -> list
     def text(column: str, row: int) -> str:
         if isinstance(cell := table.cells[column][row].as_py(), str):
             return cell
-        return show_time(cell, layout.tables[name].columns[column] == "date")
+        return (DATES if layout.tables[name].columns[column] == "date" else STEPS).show(cell)
 
     shown = dict.fromkeys(filter(None, (layout.tables[name].time, feature.column)))
     cited = list(dict.fromkeys(rows[rows < table.present].tolist()))[:_MOST_CITED]
@@ -213,9 +213,9 @@ def fixed_time(layout: Layout, own: str | None, zone: str) -> float:
     if not layout.fixed_time:
         return 0.0
     text = own or layout.fixed_time
-    clock = Clock("date", zone) if layout.time_type == "date" else Clock("number")
+    clock = Clock("date", zone) if layout.time_type == "date" else STEPS
     if np.isnan(time := clock.read(text)):
-        raise ConfigError(f"--as-of needs TABLE.COLUMN, or {TIME_EXAMPLES[clock.kind]}. Got {quoted(text)}.")
+        raise ConfigError(f"--as-of needs TABLE.COLUMN, or {clock.example}. Got {quoted(text)}.")
     return time
 
 

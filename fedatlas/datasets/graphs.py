@@ -23,6 +23,7 @@ from fedatlas.features.database import NO_ROW, Database, Table
 from fedatlas.features.encoded_columns import encodings_of
 from fedatlas.features.records import UNLABELLED, Records, Values
 from fedatlas.io.cells import as_numpy, cells_of
+from fedatlas.io.clock import Clock
 from fedatlas.io.faults import Fault, quoted
 from fedatlas.schema.columns import missing_values
 from fedatlas.schema.definition import NODE_TYPE, RELATION, Column, Label, Schema
@@ -88,7 +89,8 @@ class GraphExamples(SiteExamples):
         kind = tables.time_type(self.schema)
         if self.schema.predict == "edges" or (times := tables.read_label_times(kind)) is None:
             return self
-        return replace(self, whole=replace(self.whole, label_times=times[self.rows], times_are_dates=kind == "date"))
+        clock = Clock(kind, tables.mapping.time_zone)
+        return replace(self, whole=replace(self.whole, label_times=times[self.rows], clock=clock))
 
     def owned_by(self, tables: SiteTables, columns: Sequence[str]) -> Self:
         owners = read_owners(tables, self.rows, tuple(columns), two_types=self.schema.edges.two_types)
@@ -219,7 +221,7 @@ def _as_values(column: Column, cells: pa.Array) -> np.ndarray:
 
 def _as_records(database: Database, schema: Schema) -> tuple[Records, np.ndarray]:
     """Accounts and outsiders are each sorted by id, so that the order of rows changes nothing."""
-    nodes, edges, time = database.tables["nodes"], database.tables["edges"], schema.edges.time
+    nodes, edges = database.tables["nodes"], database.tables["edges"]
     assert nodes.keys is not None
     ends = np.stack([database.targets[end] for end in _ENDS])
     # Blank ends share one more outsider. It comes last, so NO_ROW is its index.
@@ -237,7 +239,6 @@ def _as_records(database: Database, schema: Schema) -> tuple[Records, np.ndarray
         edges=numbers[ends],
         edge_values={one.name: _as_values(one, edges.cells[one.name]) for one in schema.edges.columns},
         edge_times=as_numpy(edges.cells[TIME]) if TIME in edges.cells else None,
-        times_are_dates=time is None or time.type == "date",
         edge_rows=np.arange(edges.present, dtype=np.int32),
         database=database,
     ), rows
@@ -248,7 +249,7 @@ def _with_roles(records: Records, tables: SiteTables, schema: Schema, rows: np.n
     nodes, edges, in_file_order = tables.mapping.nodes, tables.mapping.edges, np.argsort(rows)
     encoded = (column for column in schema.columns if column.encoder)
     encodings = {one.name: encodings_of(tables.nodes, one, records.values[one.name][in_file_order]) for one in encoded}
-    records = replace(records, zone=tables.mapping.time_zone)
+    records = replace(records, clock=Clock(schema.edges.clock.kind, tables.mapping.time_zone))
     records = replace(records, encodings={name: values[rows] for name, values in encodings.items()})
     if schema.types:
         roles = np.array([*((kind.scored, bool(kind.codes)) for kind in schema.types), (False, False)])

@@ -11,7 +11,7 @@ from fedatlas.datasets import sources
 from fedatlas.datasets.preprocessor import Preprocessor
 from fedatlas.datasets.site_data import with_label_counts
 from fedatlas.datasets.source import read_whole, site_records
-from fedatlas.datasets.splits import Clock, log_cutoffs, show_time
+from fedatlas.datasets.splits import log_cutoffs
 from fedatlas.datasets.unit_rules import refuse_unfit_to_cross, require_own_parties
 from fedatlas.errors import ConfigError
 from fedatlas.features.across.cross_site import CrossSiteData
@@ -21,7 +21,7 @@ from fedatlas.features.records import UNLABELLED, Records
 from fedatlas.features.summaries import end_of
 from fedatlas.features.transactions.log import Log
 from fedatlas.protocol.messages import Calendar
-from fedatlas.schema.definition import EdgeTime, stated_time
+from fedatlas.schema.definition import EdgeTime
 from fedatlas.settings.across import window_length
 from fedatlas.settings.tables import TransactionsSettings
 from fedatlas.storage.audit import digest_of
@@ -68,7 +68,7 @@ def _site(
     assert time is not None
     assert records.edge_times is not None
     calendar, warnings = calendar_of(time, records.edge_times, settings)
-    cutoffs, log = log_cutoffs(Clock.of(records), calendar, settings), Log(preprocessor, records)
+    cutoffs, log = log_cutoffs(records.clock, calendar, settings), Log(preprocessor, records)
     labelled, parts = log.labels != UNLABELLED, cutoffs.slices(log.times)
 
     def split(graph: Graph, part: slice, rows: np.ndarray) -> Split:
@@ -89,20 +89,20 @@ def _site(
         val,
         test,
         preprocessor.model_dump(mode="json"),
-        (cutoffs.note(Clock.of(records)), *records.notes, *warnings),
+        (cutoffs.note(records.clock), *records.notes, *warnings),
         account_rows=released,
         site_warnings=tuple(warnings),
         cross_site=_cross_site(log, calendar, preprocessor, settings, place) if settings.across.sources else None,
         profile=Profile.of(preprocessor, records) if records.database else None,  # generated records have no tables
-        times_are_dates=records.times_are_dates,
+        times_are_dates=records.clock.is_dated,
     )
 
 
 def calendar_of(time: EdgeTime, times: np.ndarray, settings: TransactionsSettings) -> tuple[Calendar, list[str]]:
     """The schema's dates. Unless privacy needs them public, they give way to an export that has moved on."""
     step, warnings = window_length(time.window, "short"), []
-    as_of = Clock(time.type).setting(settings.as_of, "dataset.as_of")
-    since, end = (math.nan if text is None else stated_time(text, time.type) for text in (time.since, time.as_of))
+    as_of = time.clock.setting(settings.as_of, "dataset.as_of")
+    since, end = (math.nan if text is None else time.clock.read(text) for text in (time.since, time.as_of))
     first, last = (-end_of(-times), end_of(times)) if len(times) else (since, end)
     if settings.protected_unit is None:
         since = since if abs(first - since) <= time.window else step * math.floor(first / step)
@@ -114,7 +114,7 @@ def calendar_of(time: EdgeTime, times: np.ndarray, settings: TransactionsSetting
         )
     if abs(last - end) > time.window:
         warnings.append(
-            f"The log is taken to end at {show_time(end, time.type == 'date')}, which is far from where its "
+            f"The log is taken to end at {time.clock.show(end)}, which is far from where its "
             "transactions end. Give the export's public end as dataset.as_of, or as `edges.time.as_of` in schema.yaml."
         )
     return Calendar(since=since, as_of=end, label_delay=time.label_delay, window=time.window), warnings

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.errors import DataError
-from fedatlas.io.cells import Cells, as_numpy, blank
+from fedatlas.io.cells import Cells, blank, positions_of
 from fedatlas.io.faults import quoted, raise_errors
 from fedatlas.io.spelling import words
 from fedatlas.io.table import RawTable, nearest_column
@@ -87,4 +87,4 @@ def _column_of_each_end(table: RawTable, mapping: EdgeMapping, named: list[str],
 def numbered(columns: list[Cells]) -> tuple[list[str], list[np.ndarray]]:
     values = pc.unique(pa.chunked_array([chunk for cells in columns for chunk in cells.chunks], pa.string()))
     values = values.filter(pc.not_equal(values, "")).sort()
-    return values.to_pylist(), [as_numpy(pc.index_in(cells, values).fill_null(-1)) for cells in columns]
+    return values.to_pylist(), [positions_of(cells, values) for cells in columns]

@@ -7,7 +7,7 @@ import numpy as np
 from fedatlas.data.graph import AccountRows, Graph, SiteData, Split
 from fedatlas.data.labels import is_labelled
 from fedatlas.datasets.preprocessor import Preprocessor
-from fedatlas.datasets.splits import TEST, TRAIN, VAL, Clock, SplitRule, assign, show_time
+from fedatlas.datasets.splits import TEST, TRAIN, VAL, SplitRule, assign
 from fedatlas.datasets.unit_rules import refuse_linked_rows
 from fedatlas.errors import ConfigError
 from fedatlas.features.across.accounts import Accounts, with_room
@@ -95,7 +95,7 @@ def build_site(
         site_notes=tuple(warnings),
         cross_site=_cross_site(splits, views) if preprocessor.across.sources else None,
         profile=Profile.of(preprocessor, records) if records.database else None,  # generated records have no tables
-        times_are_dates=records.times_are_dates,
+        times_are_dates=records.clock.is_dated,
         scored=None if records.is_scored is None else np.flatnonzero(records.is_scored),
     )
 
@@ -117,7 +117,7 @@ def _cross_site(splits: list[Split], views: list[Records]) -> CrossSiteData:
 def _public_end(schema: Schema, settings: RecordsSettings) -> float:
     """NaN if there is none."""
     time = schema.edges.time
-    end = Clock(time.type).setting(settings.as_of or time.as_of, "dataset.as_of") if time else None
+    end = time.clock.setting(settings.as_of or time.as_of, "dataset.as_of") if time else None
     return np.nan if end is None else end
 
 
@@ -149,6 +149,6 @@ def _date_warnings(schema: Schema, records: Records, as_of: float) -> list[str]:
     if np.isnan(as_of):
         return [f"No public date is set, so the shared model does not read how old the transactions are. {remedy}"]
     if abs(end_of(times) - as_of) > 2 * time.window:
-        public = show_time(as_of, records.times_are_dates)
+        public = time.clock.show(as_of)
         return [f"The shared model counts ages from {public}, which is far from where the transactions end. {remedy}"]
     return []

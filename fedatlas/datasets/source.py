@@ -14,7 +14,7 @@ from fedatlas.datasets.owners import Owners
 from fedatlas.datasets.preprocessor import Preprocessor, Rehearsal
 from fedatlas.datasets.rehearsal import with_values
 from fedatlas.datasets.site_data import build_site, with_label_counts
-from fedatlas.datasets.splits import Clock, SplitRule
+from fedatlas.datasets.splits import SplitRule
 from fedatlas.datasets.unit_rules import refuse_unfit_run
 from fedatlas.errors import ConfigError
 from fedatlas.features.future import guarded
@@ -33,7 +33,7 @@ _SERVER_SECONDS = 60
 
 def load_site(settings: TablesSettings, place: Place) -> SiteData:
     name, preprocessor, records = site_records(settings, place)
-    rule = SplitRule.of(settings, Clock.of(records), place.seed)
+    rule = SplitRule.of(settings, records.clock, place.seed)
     schema = guarded(preprocessor.agreed, records, private=settings.protected_unit not in (None, "site"))
     data = build_site(name, preprocessor.model_copy(update={"agreed": schema}), records, rule, settings)
     return with_label_counts(data, records.label_counts, settings)

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,9 +12,8 @@ from fedatlas.data.graph import Graph, Split
 from fedatlas.data.labels import are_classes, is_labelled
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.features.records import UNLABELLED, Records
-from fedatlas.io.zones import instants, local_clock
+from fedatlas.io.clock import Clock
 from fedatlas.protocol.messages import Calendar
-from fedatlas.schema.definition import TIME_EXAMPLES, TimeType, stated_time
 from fedatlas.settings.tables import TablesSettings, TransactionsSettings
 
 TRAIN, VAL, TEST, UNUSED = range(4)
@@ -81,30 +79,6 @@ def make_splits(graph: Graph, labels: np.ndarray, parts: np.ndarray) -> tuple[Sp
     return split(TRAIN), split(VAL), split(TEST)
 
 
-class Clock(NamedTuple):
-    """How a site states times: as numbers, or as dates in its zone. The data holds those as instants in UTC."""
-
-    kind: TimeType
-    zone: str = "UTC"
-
-    @classmethod
-    def of(cls, records: Records) -> "Clock":
-        return cls("date", records.zone) if records.times_are_dates else cls("number")
-
-    def read(self, text: str) -> float:
-        """NaN if it is no time."""
-        time = stated_time(text, self.kind)
-        return float(instants(np.array([time]), self.zone)[0]) if self.kind == "date" else time
-
-    def setting(self, text: str | None, key: str) -> float | None:
-        if text is not None and math.isnan(self.read(text)):
-            raise ConfigError(f"{key}: needs {TIME_EXAMPLES[self.kind]}. Got {text!r}.")
-        return None if text is None else self.read(text)
-
-    def show(self, time: float) -> str:
-        return show_time(float(local_clock(np.array([time]), self.zone)[0]), self.kind == "date")
-
-
 @dataclass(frozen=True)
 class SplitRule:
     train_share: float
@@ -154,7 +128,7 @@ def assign(records: Records, rule: SplitRule) -> Assignment:
 
     cutoffs = rule.cutoffs or _place_cutoffs(times[timed], bounds)
     parts[timed] = np.searchsorted(cutoffs, times[timed], "left")
-    first, second = map(Clock.of(records).show, cutoffs)
+    first, second = map(records.clock.show, cutoffs)
     notes = [f"The labels are split by time: training up to {first}, validation up to {second}, testing after."]
     if has_entities:
         notes.append("With cut-offs, one entity's labels may be in several splits.")
@@ -231,12 +205,6 @@ def _cutoffs(settings: TablesSettings, clock: Clock) -> tuple[float, float] | No
         return None
     first, second = map(clock.read, settings.cutoffs)
     if not first <= second:
-        example = "dates, as in [2024-06-30,2024-09-30]" if clock.kind == "date" else "numbers, as in [90,120]"
+        example = "dates, as in [2024-06-30,2024-09-30]" if clock.is_dated else "numbers, as in [90,120]"
         raise ConfigError(f"dataset.cutoffs: needs two {example}, the earlier first. Got {list(settings.cutoffs)}.")
     return first, second
-
-
-def show_time(time: float, is_date: bool) -> str:
-    if not is_date:
-        return f"{time:.12g}"
-    return str(np.datetime64(round(time * 86_400), "s")).replace("T", " ").removesuffix(" 00:00:00")

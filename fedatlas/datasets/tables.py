@@ -12,11 +12,12 @@ import pyarrow.compute as pc
 
 from fedatlas.datasets.keys import key_fault, spelt_like, unique_keys
 from fedatlas.errors import DataError, suggest
-from fedatlas.io.cells import as_numpy, distinct
+from fedatlas.io.cells import distinct, positions_of
+from fedatlas.io.clock import TimeType
 from fedatlas.io.faults import Fault, counted, listed, quoted
 from fedatlas.io.spelling import fold
 from fedatlas.io.table import RawTable, find_name, nearest_column
-from fedatlas.schema.definition import NODE_TYPE, Label, Schema, TimeType
+from fedatlas.schema.definition import NODE_TYPE, Label, Schema
 from fedatlas.schema.mapping import MAPPING_FILE, NodeMapping, SiteMapping, Stackable
 from fedatlas.schema.parser import TableParser
 from fedatlas.schema.pins import read_off_the_file, steps_or_dates, undecided
@@ -162,7 +163,7 @@ class SiteTables:
         own_key = other.mapping.id if isinstance(other.mapping, NodeMapping) else file.id
         keys = other.key((str(self.mapping.graph),) if file.by_graph else own_key)
         ids = unique_keys(parser, file.id)
-        found = as_numpy(pc.index_in(keys, ids.combine_chunks()).fill_null(-1))
+        found = positions_of(keys, ids)
         unused = np.bincount(found[found >= 0], minlength=len(ids)) == 0
         if unused.any() and not unused.all():
             is_typed = NODE_TYPE in other.table.columns  # an id that no node has gets no type

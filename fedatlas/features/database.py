@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedatlas.io.cells import Cells, as_numpy, blank
+from fedatlas.io.cells import Cells, as_numpy, blank, positions_of
 from fedatlas.schema.layout import Layout, LinkPath
 
 #: In place of a row: the link is blank, or its row is not known.
@@ -83,7 +83,7 @@ class Database:
             target, wanted = tables[link.target], pc.dictionary_encode(tables[link.table].links[link.name])
             wanted = wanted.combine_chunks() if isinstance(wanted, pa.ChunkedArray) else wanted
             assert target.keys is not None
-            rows = np.array(pc.index_in(wanted.dictionary, target.keys.combine_chunks()).fill_null(NO_ROW))
+            rows = positions_of(wanted.dictionary, target.keys).astype(np.int32)
             is_blank = blank(wanted.dictionary)
             lacking = np.flatnonzero((rows == NO_ROW) & ~is_blank)
             rows[lacking], rows[is_blank] = len(target.keys) + np.arange(len(lacking)), NO_ROW

@@ -5,14 +5,12 @@ So a model that reads a lone row still sees a visit's diagnoses and its patient'
 """
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from scipy import sparse
 
 from fedatlas.data.graph import simple_adjacency
 from fedatlas.features.ranges import Timeline, rows_in_ranges
 from fedatlas.features.records import Records
-from fedatlas.io.cells import as_numpy
+from fedatlas.io.cells import positions_of
 from fedatlas.schema.columns import feature_names
 from fedatlas.schema.definition import NODE_TYPE, Column, Schema
 
@@ -81,8 +79,7 @@ def entities_of(records: Records) -> np.ndarray:
 
 def _code_places(schema: Schema, records: Records) -> np.ndarray:
     """-1 for a node that is no code of the agreed lists."""
-    found = pc.index_in(pa.array(records.ids, pa.string()), pa.array(code_ids(schema), pa.string()))
-    return as_numpy(found.fill_null(-1))
+    return positions_of(records.ids, code_ids(schema))
 
 
 def _scaled_rows(rows: sparse.csr_array, factors: np.ndarray) -> sparse.csr_array:

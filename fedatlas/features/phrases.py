@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 
 from fedatlas.datasets.preprocessor import Preprocessor
+from fedatlas.io.clock import DATES
 from fedatlas.io.faults import quoted
 from fedatlas.schema.columns import CLIP, feature_names
 from fedatlas.schema.definition import Column
@@ -64,7 +65,7 @@ def yes_or_no(flag: float) -> str:
 
 
 def day(days: float) -> str:
-    return str(np.datetime64(math.floor(days + 0.01), "D"))
+    return DATES.day(days + 0.01)
 
 
 def clock(share_of_day: float) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 from fedatlas.data.graph import Features, LinkedRows
 from fedatlas.data.labels import with_unlabelled
 from fedatlas.features.database import Database
+from fedatlas.io.clock import DATES, Clock
 
 #: One array a schema column. Numbers, booleans and dates (in days) are floats with NaN for missing;
 #: categories are positions in `Column.values`, with one past the end for "other" and -1 for missing;
@@ -38,7 +39,8 @@ class Records:
     edges: np.ndarray
     edge_values: Values
     edge_times: np.ndarray | None
-    times_are_dates: bool = True
+    #: Its zone gives the hour of the day and the weekday.
+    clock: Clock = DATES
     notes: tuple[str, ...] = ()
     #: Only where edges are predicted. The accounts are then all unlabelled.
     edge_labels: np.ndarray | None = None
@@ -72,8 +74,6 @@ class Records:
     edge_counted: np.ndarray | None = None
     #: The end whose site counts a transaction: 0 for the source, and 1 for the target.
     counting_end: int = 0
-    #: Dates are instants in UTC. The hour of the day and the weekday are those of this zone.
-    zone: str = "UTC"
     #: How many of the whole folder's labels are of each class, and unknown.
     label_counts: str = ""
 

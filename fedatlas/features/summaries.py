@@ -94,7 +94,7 @@ def summarise(
             values = side.spread_over(records.edge_values[column.name])
             parts.append(_column(side, column, as_known(column, records, values, as_of, side.nodes)))
         if edges.time:
-            parts.append(_timing(side, edges.time, side.spread_over(times), as_of, records.zone))
+            parts.append(_timing(side, edges.time, side.spread_over(times), as_of, records.clock.zone))
         for part in parts:
             yield from (summary._replace(name=f"{side.name} {summary.name}") for summary in part)
 
@@ -118,7 +118,7 @@ def as_known(
     column: Column, records: Records, values: np.ndarray, now: np.ndarray | float | None, readers: np.ndarray | slice
 ) -> np.ndarray:
     """Where each node has a time of its own, a date is blank until it has passed for the node that reads it."""
-    if column.type == "date" and records.times_are_dates and isinstance(now, np.ndarray):
+    if column.type == "date" and records.clock.is_dated and isinstance(now, np.ndarray):
         return np.where(values > now[readers], np.nan, values)
     return values
 

@@ -1,6 +1,5 @@
 """The alerts to work through: scores in order, each with its case."""
 
-import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
@@ -10,15 +9,10 @@ from typing import Self
 import numpy as np
 
 from fedatlas.data.labels import is_labelled
-from fedatlas.datasets.unseen import Unseen
 from fedatlas.errors import ConfigError
 from fedatlas.inference.cases import Case, reason_columns
 from fedatlas.inference.page import alerts_page
-from fedatlas.io.faults import quoted
-from fedatlas.io.zones import instants
 from fedatlas.report.site_scores import Scores, write_output
-from fedatlas.schema.definition import TIME_EXAMPLES, TimeType, stated_time
-from fedatlas.schema.mapping import SiteMapping
 
 #: Limits on the alerts that get reasons, on those of one page, and on the reasons of one alert.
 MOST_ALERTS, MOST_ON_A_PAGE, MOST_REASONS = 10_000, 2_000, 10
@@ -59,14 +53,6 @@ class Alerts(Scores):
             "the site's own data: do not share it."
         )
         write_output(Path(path), alerts_page(f"Alerts of {self.site}", lead, self.plain, self.cases).encode())
-
-
-def start_time(since: object, unseen: Unseen, mapping: SiteMapping) -> float:
-    """The value of `--since` on the scale of the rows' times. A date starts at midnight on the site's clock."""
-    kind: TimeType = "date" if unseen.records.times_are_dates else "number"
-    if math.isnan(time := stated_time(str(since), kind)):
-        raise ConfigError(f"--since needs {TIME_EXAMPLES[kind]}. Got {quoted(str(since))}.")
-    return float(instants(np.array([time]), mapping.time_zone)[0]) if kind == "date" else time
 
 
 def waiting_rows(scores: Scores, start: float | None, *, unlabelled_only: bool) -> tuple[np.ndarray, list[str]]:

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from fedatlas.datasets.preprocessor import Preprocessor
-from fedatlas.datasets.splits import show_time
 from fedatlas.errors import ConfigError
 from fedatlas.features.groups import graph_words
 from fedatlas.features.phrases import number, own_name, percent
@@ -81,14 +80,9 @@ class Card:
         tables = profile.tables if profile else {}
         if tables and self.preprocessor.rehearsal:
             sentences.append("These figures are of the whole folder that the rehearsal cut into sites.")
-        dated = not schema.edges.time or schema.edges.time.type == "date"
         for title, table in tables.items():
-            days = (
-                (show_time(one // 1 if dated else one, dated) for one in (table.time.first, table.time.last))
-                if table.time
-                else ()
-            )
-            when = ", from about {} to {}".format(*days) if table.time else ""
+            time, day = table.time, schema.edges.clock.day
+            when = f", from about {day(time.first)} to {day(time.last)}" if time else ""
             sentences.append(f"The {title} had {counted(table.rows, 'row')}{when}.")
         if schema.database and schema.database.time_type:
             sentences.append("Each input is computed from the rows that were known at an example's time.")

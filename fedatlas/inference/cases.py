@@ -7,11 +7,11 @@ import numpy as np
 
 from fedatlas.data.graph import Graph
 from fedatlas.datasets.preprocessor import Preprocessor
-from fedatlas.features.across.counterparties import positions_of
 from fedatlas.features.across.cross_site import SiteGraph
 from fedatlas.features.records import LinkedRow, Records
 from fedatlas.inference.evidence import Evidence, Lanes, Neighbourhood, Subject, Transaction
 from fedatlas.inference.reasons import Explainer, Reason
+from fedatlas.io.cells import positions_of
 
 
 class Finding(NamedTuple):

@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 
 from fedatlas.datasets.preprocessor import Preprocessor
-from fedatlas.datasets.splits import show_time
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.features.phrases import duration, number, own_name, percent
 from fedatlas.features.profile import (
@@ -216,15 +215,11 @@ class ExportCheck:
         file = None if self.preprocessor.mapping.database else getattr(self.preprocessor.mapping, source)
         return "+".join(getattr(file, name)) if file and not file.tables else name
 
-    @property
-    def _dated(self) -> bool:
-        return not self.preprocessor.agreed.edges.time or self.preprocessor.agreed.edges.time.type == "date"
-
     def _length(self, length: float) -> str:
-        return duration(round(length) if length > 7 else length, dated=self._dated)
+        return duration(round(length) if length > 7 else length, dated=self.preprocessor.agreed.edges.clock.is_dated)
 
     def _day(self, time: float) -> str:
-        return show_time(time // 1 if self._dated else time, self._dated)
+        return self.preprocessor.agreed.edges.clock.day(time)
 
     @staticmethod
     def _last(profile: Profile, title: str) -> float:

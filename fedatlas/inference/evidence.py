@@ -6,13 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedatlas.datasets.preprocessor import Preprocessor
-from fedatlas.datasets.splits import show_time
 from fedatlas.features.future import Visibility
 from fedatlas.features.phrases import Cell, EvidenceQuery, day, in_full, own_codes, own_name, yes_or_no
 from fedatlas.features.records import Records
 from fedatlas.features.transactions.patterns import LONGEST_CHAIN
 from fedatlas.inference.reasons import MOST_SHOWN, Reason
-from fedatlas.io.zones import local_clock
 from fedatlas.schema.definition import Column
 from fedatlas.settings.across import window_length
 
@@ -111,8 +109,7 @@ class Evidence:
     def transaction(self, edge: int) -> Transaction:
         records, mapping, cells = self._records, self._preprocessor.mapping.edges, {}
         if mapping and mapping.time and records.edge_times is not None:
-            time = float(local_clock(self._times[[edge]], records.zone if self._dated else "UTC")[0])
-            cells[mapping.time] = "" if np.isnan(time) else show_time(time, self._dated)
+            cells[mapping.time] = "" if np.isnan(time := self._times[edge]) else records.clock.show(time)
         for column in sorted(self._edges.columns, key=lambda one: one.name != self._edges.amount)[:_MOST_COLUMNS]:
             name = own_name(column.name, mapping, self._preprocessor)
             cells[name] = self._text(column, records.edge_values[column.name][edge])
@@ -143,10 +140,6 @@ class Evidence:
         own = self._records.num_accounts
         shown = [Party(self.name(party), party < own, party in named) for party in drawn]
         return Neighbourhood(shown, len(centres), links, len(parties) - len(drawn), self._edges.directed)
-
-    @property
-    def _dated(self) -> bool:
-        return bool(self._edges.time and self._edges.time.type == "date")
 
     def _text(self, column: Column, value: Any) -> str:
         if column.type == "text":

@@ -20,7 +20,7 @@ from fedatlas.datasets.pyg.edge_use import as_trained
 from fedatlas.datasets.pyg.hetero_data import HeteroLayout, flattened, is_hetero
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.features.across.received import Received
-from fedatlas.inference.alerts import MOST_REASONS, Alerts, refuse_too_many, start_time, waiting_rows, with_known_labels
+from fedatlas.inference.alerts import MOST_REASONS, Alerts, refuse_too_many, waiting_rows, with_known_labels
 from fedatlas.inference.drift import rate_drift
 from fedatlas.inference.model_file import LINKS_FILE, MODEL_FILE, SiteModel, read_model
 from fedatlas.inference.predictor import Predictor
@@ -122,7 +122,7 @@ class Model:
             unseen = replace(unseen, only=unseen.preprocessor.rehearsal.part)
         if unlabelled_only and predictor.trained.mapping.labels and not mapping.labels:
             raise ConfigError("This site's labels are in a file of their own, so --unlabelled-only needs its folder.")
-        start = None if since is None else start_time(since, unseen, mapping)
+        start = unseen.records.clock.setting(None if since is None else str(since), "--since")
         prediction = predictor.predict(unseen)
         scores, drift, usual = prediction.scores, list(found), self.saved.memory and self.saved.memory.alert_rate
         if own_ids is not None:

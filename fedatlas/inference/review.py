@@ -10,12 +10,12 @@ import numpy as np
 from fedatlas.data.arrays import dense
 from fedatlas.data.graph import Graph, Split
 from fedatlas.data.labels import rare_count, strata
-from fedatlas.datasets.splits import show_time
 from fedatlas.features.phrases import Cell, FeatureGroup, unscaled
 from fedatlas.inference.memory import Slice
 from fedatlas.inference.occlusion import Occlusion
 from fedatlas.inference.reasons import COUNTERPARTIES, Typical
 from fedatlas.io.cells import evenly
+from fedatlas.io.clock import DATES, STEPS
 from fedatlas.models.ensemble import Ensemble
 from fedatlas.tasks.base import Task
 
@@ -78,7 +78,7 @@ class Tested:
         if times is None or np.isnan(times).all():
             return []
         groups = _by_quantile(np.floor(times) if dated else times, _PERIODS)
-        return [self._slice(_between(*(show_time(one, dated) for one in ends)), rows) for *ends, rows in groups]
+        return [self._slice(_between(*map((DATES if dated else STEPS).show, ends)), rows) for *ends, rows in groups]
 
     def _varies(self, cell: Cell) -> bool:
         """In a typed graph, most columns are of other types than the one that is scored."""

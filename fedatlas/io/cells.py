@@ -1,6 +1,6 @@
 """Columns of cells, and ways to work on millions of them. A column is text, unless its format stores a type."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -45,6 +45,15 @@ def distinct(cells: Cells) -> tuple[list[str], np.ndarray]:
     """The different texts, and the position of each cell among them."""
     texts = pc.unique(cells)
     return texts.to_pylist(), as_numpy(pc.index_in(cells, texts)).astype(np.int32, copy=False)
+
+
+def positions_of(texts: Cells | np.ndarray | Sequence[str], among: Cells | np.ndarray | Sequence[str]) -> np.ndarray:
+    """The position of each text in `among`, or -1."""
+    own, others = (
+        one if isinstance(one, pa.Array | pa.ChunkedArray) else pa.array(one, pa.large_string())
+        for one in (texts, among)
+    )
+    return as_numpy(pc.index_in(own, others).fill_null(-1)).astype(np.int64)
 
 
 def convert(cells: Cells, function: Callable[[str], Any], dtype: type) -> np.ndarray:

@@ -14,7 +14,7 @@ from fedatlas.datasets.graph_tables import graph_faults
 from fedatlas.datasets.loading import parse_examples
 from fedatlas.datasets.logs import calendar_of
 from fedatlas.datasets.opening import open_tables, read_folder
-from fedatlas.datasets.splits import PART_NAMES, Clock, SplitRule, assign, log_cutoffs
+from fedatlas.datasets.splits import PART_NAMES, SplitRule, assign, log_cutoffs
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.features.inputs import input_names
@@ -141,8 +141,8 @@ def _default_splits(tables: SiteTables, site: SiteExamples) -> tuple[Splits, lis
     if site.schema.predict == "edges" and time and records.edge_times is not None:
         order, settings = np.argsort(records.edge_times), TransactionsSettings()
         times = records.edge_times[order][: (~np.isnan(records.edge_times)).sum()]
-        cutoffs = log_cutoffs(Clock.of(records), calendar_of(time, times, settings)[0], settings)
+        cutoffs = log_cutoffs(records.clock, calendar_of(time, times, settings)[0], settings)
         labels = (site.labels[order][: len(times)][part] for part in cutoffs.slices(times))
-        return dict(zip(PART_NAMES, labels, strict=True)), [cutoffs.note(Clock.of(records))]
+        return dict(zip(PART_NAMES, labels, strict=True)), [cutoffs.note(records.clock)]
     parts, _, notes = assign(records, SplitRule(TablesSettings().train_share, TablesSettings().val_share, seed=0))
     return {name: records.labels[parts == part] for part, name in enumerate(PART_NAMES)}, notes

@@ -8,10 +8,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
-from fedatlas.io.cells import cells_of
-from fedatlas.io.dates import parse_dates
+from fedatlas.io.clock import DATES, Clock, TimeType
 from fedatlas.io.limits import MAX_CATEGORIES, MAX_FEATURES, MAX_TYPES
-from fedatlas.io.numbers import parse_numbers
 from fedatlas.io.spelling import fold
 from fedatlas.schema.document import Document
 from fedatlas.schema.layout import Feature, Layout
@@ -19,9 +17,7 @@ from fedatlas.settings.base import StrictModel, omissible
 from fedatlas.settings.dataset import Target as LabelTask
 
 ColumnType = Literal["number", "boolean", "category", "date", "text"]
-TimeType = Literal["date", "number"]
 Target = Literal["nodes", "edges"]
-TIME_EXAMPLES = {"date": "a date, as in 2024-12-31", "number": "a number, as in 150"}
 #: In the grid of a survival label.
 FEWEST_TIMES, MOST_TIMES = 3, 32
 
@@ -194,15 +190,13 @@ class EdgeTime(StrictModel):
     @model_validator(mode="after")
     def _read_the_ends(self) -> Self:
         for key, text in (("since", self.since), ("as_of", self.as_of)):
-            if text is not None and math.isnan(stated_time(text, self.type)):
-                raise ValueError(f"{key} needs {TIME_EXAMPLES[self.type]}, got {text!r}.")
+            if text is not None and math.isnan(self.clock.read(text)):
+                raise ValueError(f"{key} needs {self.clock.example}, got {text!r}.")
         return self
 
-
-def stated_time(text: str, kind: TimeType) -> float:
-    """A time from the settings or the schema. It is NaN unless it can be read in just one way."""
-    parsed = parse_dates(cells_of([text]), None) if kind == "date" else parse_numbers(cells_of([text]), ".")
-    return math.nan if parsed.ambiguous[0] else float(parsed.values[0])
+    @property
+    def clock(self) -> Clock:
+        return Clock(self.type)
 
 
 class Scale(StrictModel):
@@ -234,6 +228,10 @@ class Edges(StrictModel):
     @property
     def relations(self) -> tuple[str, ...]:
         return next((column.values for column in self.columns if column.name == RELATION), ())
+
+    @property
+    def clock(self) -> Clock:
+        return self.time.clock if self.time else DATES
 
     @property
     def prefixes(self) -> tuple[str, str]:

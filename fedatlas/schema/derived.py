@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
+from scipy.stats import mode, spearmanr
 
 from fedatlas.data.graph import simple_adjacency
 from fedatlas.features.records import Records
@@ -45,13 +46,10 @@ def _likeness(values: np.ndarray, figure: np.ndarray) -> float:
     known = ~np.isnan(values) & ~np.isnan(figure)
     if known.sum() < _FEWEST_NODES:
         return 0.0
-    ranks = []
-    for one in (values[known], figure[known].astype(np.float32)):  # rounded, so that equal figures tie
-        _, positions, counts = np.unique(one, return_inverse=True, return_counts=True)
-        if len(one) - counts.max() < _FEWEST_NODES / 4:  # a few odd values could match by chance
-            return 0.0
-        ranks.append((np.cumsum(counts) - counts / 2)[positions])
-    return abs(float(np.asarray(np.corrcoef(ranks))[0, 1]))
+    pair = values[known], figure[known].astype(np.float32)  # rounded, so that equal figures tie
+    if any(len(one) - mode(one).count < _FEWEST_NODES / 4 for one in pair):  # a few odd values could match by chance
+        return 0.0
+    return abs(float(spearmanr(*pair).statistic))
 
 
 def _separation(values: np.ndarray, figure: np.ndarray) -> float:

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from fedatlas.datasets.endpoints import UNKNOWN_ENDPOINT
-from fedatlas.datasets.splits import Clock
 from fedatlas.features.future import AS_OF_NOTE
 from fedatlas.features.inputs import input_names
 from fedatlas.features.records import Records
 from fedatlas.io.cells import as_numpy, blank, distinct
+from fedatlas.io.clock import STEPS, Clock
 from fedatlas.io.faults import counted, listed, quoted
 from fedatlas.io.numbers import MARKS
 from fedatlas.io.table import RawTable
@@ -89,7 +89,7 @@ def _roles(site: NewSite, table: str, records: Records) -> Iterator[Row]:
         found = filter(None, map(parser.table.find, filter(None, names)))
         yield from ((name, role, _some_values(parser, name)) for name in found)
     if time[1] and times is not None:
-        name, is_date = parser.table.require(time[1]), records.times_are_dates
+        name, is_date = parser.table.require(time[1]), records.clock.is_dated
         yield name, time[0], ("dates, " if is_date else "steps, ") + _range(parser, name, times, is_date=is_date)
 
 
@@ -119,7 +119,7 @@ def _inputs(site: NewSite, table: str) -> Iterator[Row]:
 
 def _range(parser: TableParser, name: str, values: np.ndarray, *, is_date: bool = False) -> str:
     known = values[~np.isnan(values)]
-    clock = Clock("date", parser.zone) if is_date else Clock("number")
+    clock = Clock("date", parser.zone) if is_date else STEPS
     parts = [f"{clock.show(known.min())} to {clock.show(known.max())}" if len(known) else "no values"]
     if way := parser.ways.get(name, ("",))[0]:
         parts.append(f"decimal mark {way!r}" if way in MARKS else way)
@@ -171,7 +171,7 @@ def _about_the_examples(site: NewSite, layout: Layout, records: Records) -> Iter
     )
     if layout.time_type:
         known = times[~np.isnan(times)]
-        ends = dict.fromkeys(Clock.of(records).show(pick(known)) for pick in (np.min, np.max) if len(known))
+        ends = dict.fromkeys(records.clock.show(pick(known)) for pick in (np.min, np.max) if len(known))
         column = f"{layout.end_of(layout.as_of.path)}.{layout.as_of.column}, " if layout.as_of else ""
         when = f"as of {column}{' to '.join(ends)}. It reads only what is dated before that"
     yield f"Each of the {len(times):,} rows of {quoted(layout.examples)} is an example, {when}."

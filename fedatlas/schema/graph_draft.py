@@ -7,7 +7,6 @@ import numpy as np
 
 from fedatlas.datasets.examples import SiteExamples
 from fedatlas.datasets.loading import parse_examples
-from fedatlas.datasets.splits import show_time
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.features.future import Visibility, guarded, has_timed_labels
@@ -15,10 +14,11 @@ from fedatlas.features.pretrained import pretrained
 from fedatlas.features.records import Records
 from fedatlas.features.summaries import end_of, summarise
 from fedatlas.io.cells import distinct, evenly, is_text, sample
+from fedatlas.io.clock import TimeType
 from fedatlas.io.faults import listed, quoted, raise_errors
 from fedatlas.io.spelling import fold
 from fedatlas.schema.columns import by_words, draft_column
-from fedatlas.schema.definition import NODE_TYPE, RELATION, Column, Edges, EdgeTime, Scale, Schema, TimeType
+from fedatlas.schema.definition import NODE_TYPE, RELATION, Column, Edges, EdgeTime, Scale, Schema
 from fedatlas.schema.derived import derived_columns
 from fedatlas.schema.graph_mapping import GraphMappingDraft
 from fedatlas.schema.graph_people import People, find_people
@@ -163,7 +163,7 @@ def _with_end(time: EdgeTime | None, records: Records, people: People) -> EdgeTi
     if time is None or records.edge_times is None or np.isnan(records.edge_times).all():
         return time
     end = public_end(time, end_of(records.edge_times), records.edge_times, people.of_edges)
-    return time.model_copy(update={"as_of": show_time(end, time.type == "date")})
+    return time.model_copy(update={"as_of": time.clock.show(end)})
 
 
 def _says_undirected(parser: TableParser | None) -> bool:

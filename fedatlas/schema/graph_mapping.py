@@ -11,11 +11,12 @@ from fedatlas.datasets.tables import SiteTables
 from fedatlas.errors import ConfigError, DataError, suggest
 from fedatlas.features.pretrained import model_at
 from fedatlas.io.cells import blank
+from fedatlas.io.clock import TimeType
 from fedatlas.io.faults import listed, quoted
 from fedatlas.io.reading import ReadOptions, first_rows, format_of
 from fedatlas.io.spelling import fold
 from fedatlas.io.table import RawTable, find_name, nearest_column
-from fedatlas.schema.definition import NODE_TYPE, RELATION, Column, Edges, Schema, TimeType
+from fedatlas.schema.definition import NODE_TYPE, RELATION, Column, Edges, Schema
 from fedatlas.schema.log_draft import choose_currencies
 from fedatlas.schema.mapping import ANY_RELATION, SiteMapping
 from fedatlas.schema.mapping_draft import MappingDraft

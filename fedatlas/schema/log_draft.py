@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from fedatlas.datasets.splits import show_time
 from fedatlas.errors import ConfigError
 from fedatlas.io.cells import distinct, sample
+from fedatlas.io.clock import TimeType
 from fedatlas.io.faults import listed, quoted
 from fedatlas.io.spelling import names_an_amount
 from fedatlas.io.table import find_name
-from fedatlas.schema.definition import Column, Edges, EdgeTime, TimeType
+from fedatlas.schema.definition import Column, Edges, EdgeTime
 from fedatlas.schema.money import amount_paid, currency_columns, currency_of
 from fedatlas.schema.parser import TableParser
 from fedatlas.schema.people import are_many
@@ -52,7 +52,7 @@ def with_span(time: EdgeTime, times: np.ndarray | None, people: np.ndarray) -> E
         window = max(1.0, window)
     time = time.model_copy(update={"window": window})
     ends = {"since": -public_end(time, -first, -times, people), "as_of": public_end(time, last, times, people)}
-    return time.model_copy(update={key: show_time(end + 0.0, is_date) for key, end in ends.items()})
+    return time.model_copy(update={key: time.clock.show(end + 0.0) for key, end in ends.items()})
 
 
 def public_end(time: EdgeTime, last: float, times: np.ndarray, people: np.ndarray) -> float:

@@ -14,10 +14,11 @@ from pydantic import (
     model_validator,
 )
 
+from fedatlas.io.clock import TimeType
 from fedatlas.io.dates import LAST_YEAR
 from fedatlas.io.limits import MAX_COLUMNS
 from fedatlas.io.reading import ReadOptions
-from fedatlas.schema.definition import NODE_TYPE, RELATION, TimeType
+from fedatlas.schema.definition import NODE_TYPE, RELATION
 from fedatlas.schema.document import Document
 from fedatlas.settings.base import Separator, StrictModel, omissible
 from fedatlas.settings.formats import CellFormat, DateOrder, DecimalMark

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedatlas.io.cells import Cells, as_numpy, cells_of, distinct, is_text, text_of
+from fedatlas.io.clock import TimeType
 from fedatlas.io.dates import ORDERS, proven_order
 from fedatlas.io.faults import Fault, quoted
 from fedatlas.io.numbers import MARKS, Parsed, proven_mark
@@ -17,7 +18,7 @@ from fedatlas.io.spelling import fold
 from fedatlas.io.table import RawTable, find_name, nearest_column
 from fedatlas.schema.columns import DATE, NUMBER, TYPES, ColumnType
 from fedatlas.schema.columns.date import Date
-from fedatlas.schema.definition import NODE_TYPE, Column, TimeType
+from fedatlas.schema.definition import NODE_TYPE, Column
 from fedatlas.schema.mapping import FileMapping
 from fedatlas.schema.shapes.cells import vector_parts, without_units
 from fedatlas.settings.formats import DateOrder, DecimalMark

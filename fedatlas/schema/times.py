@@ -6,10 +6,10 @@ import numpy as np
 
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.io.cells import sample
+from fedatlas.io.clock import DATES, STEPS
 from fedatlas.io.faults import quoted
 from fedatlas.io.spelling import loosely
 from fedatlas.schema import names
-from fedatlas.schema.definition import stated_time
 from fedatlas.schema.inputs import is_trusted
 from fedatlas.schema.layout import CellType, Feature
 from fedatlas.schema.leak_search import follows
@@ -60,9 +60,9 @@ class TimeFinder:
         if value.casefold() == NONE:
             return self._sketch.tables.require_table("--time", name), None
         table, column = self._sketch.tables.require_one("--time", name)
-        if value and not stated_time(value, "number") > 0:
+        if value and not STEPS.read(value) > 0:
             raise ConfigError(f"--time {text}: after = comes a number above 0, or `none` after a table's name.")
-        self._sketch.entries[table] |= {"factors": {column: stated_time(value, "number")}} if value else {}
+        self._sketch.entries[table] |= {"factors": {column: STEPS.read(value)}} if value else {}
         return table, column
 
     def _holds_events(self, table: str) -> bool:
@@ -95,8 +95,8 @@ class TimeFinder:
     def _place_as_of(self, text: str) -> tuple[CellType, str | None]:
         """Gives the type of the times, and the unit that offsets must have in their names to be compared with it."""
         sketch = self._sketch
-        kind: CellType = "date" if np.isnan(stated_time(text, "number")) else "offset"
-        if not sketch.tables.columns_named(text) and (kind == "offset" or not np.isnan(stated_time(text, "date"))):
+        kind: CellType = "date" if np.isnan(STEPS.read(text)) else "offset"
+        if not sketch.tables.columns_named(text) and (kind == "offset" or not np.isnan(DATES.read(text))):
             sketch.settings |= {"time_type": kind, "fixed_time": text}
             numbers = (one for types in self._types.values() for one in types if types[one] == "number")
             units = set(map(names.time_unit, filter(names.is_offset, numbers)))

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from fedatlas.datasets.unseen import Unseen
-from fedatlas.features.across.counterparties import positions_of
 from fedatlas.features.inputs import has_sparse_inputs
 from fedatlas.inference.cases import Case, Past, account_cases
 from fedatlas.inference.predictor import Prediction, Predictor
 from fedatlas.inference.vicinity import Reach, reach_of
+from fedatlas.io.cells import positions_of
 from fedatlas.report.site_scores import Scores
 from fedatlas.serving import messages
 from fedatlas.serving.account_graph import AccountGraph

@@ -28,7 +28,7 @@ _COMPARED = 1_000
 
 class Doubts:
     def __init__(self, preprocessor: Preprocessor, export: Records, trained: Profile | None) -> None:
-        self._preprocessor, self._dated, self._week = preprocessor, export.times_are_dates, week_of(preprocessor.agreed)
+        self._preprocessor, self._dated, self._week = preprocessor, export.clock.is_dated, week_of(preprocessor.agreed)
         self._exported = export.edges.shape[1]
         self._columns = (
             next((one.columns for one in trained.tables.values() if one.source == "edges"), {}) if trained else {}

@@ -49,7 +49,7 @@ def hashed_cells(records: Records) -> dict[tuple[str, str], np.ndarray]:
     cells = {("role", "source"): source, ("role", "target"): target}
     if (times := records.edge_times) is not None:
         # To the millisecond, since two ways to write one time may be rounded differently.
-        cells["role", "time"] = _bits(np.rint(times * 86_400_000) if records.times_are_dates else times)
+        cells["role", "time"] = _bits(np.rint(times * 86_400_000) if records.clock.is_dated else times)
     folded = np.frompyfunc(cache(fold), 1, 1)  # a model reads text so, whatever its letter case
     for name, values in records.edge_values.items():
         cells["column", name] = _bits(np.asarray(folded(values)) if values.dtype == object else values)

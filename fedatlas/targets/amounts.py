@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from fedatlas.errors import DataError
+from fedatlas.io.clock import STEPS
 from fedatlas.io.faults import quoted, raise_errors
-from fedatlas.schema.definition import Label, stated_time
+from fedatlas.schema.definition import Label
 from fedatlas.schema.layout import CellType
 from fedatlas.schema.parser import TableParser
 from fedatlas.schema.scales import log_unit, number_scale, scale_of, signed_log
@@ -52,7 +53,7 @@ class Amount(Target):
         return as_labels(self.label, parser.numbers(label_columns(parser)[0], self.label.name))
 
     def unlisted(self, text: str) -> np.ndarray:
-        if math.isnan(amount := stated_time(text, "number")):
+        if math.isnan(amount := STEPS.read(text)):
             raise DataError(f"--unlisted {quoted(text)}: give a number for an amount.")
         return as_labels(self.label, np.array([amount]))[0]
 

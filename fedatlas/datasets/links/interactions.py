@@ -18,6 +18,7 @@ from fedatlas.datasets.links.link_file import LinkFile, read_links
 from fedatlas.datasets.links.named import Names
 from fedatlas.datasets.origin import origin_of
 from fedatlas.datasets.splits import TEST, TRAIN, VAL, hash_fractions
+from fedatlas.io.cells import positions_of
 from fedatlas.schema.plain import Wanted, read_plain
 from fedatlas.settings.task_datasets import InteractionsSettings, LinkFormat
 
@@ -57,7 +58,7 @@ def _first_of_each_pair(file: LinkFile, seed: int) -> LinkFile:
     named = file.links
     hashes = hash_fractions(zip(named.heads, named.tails, strict=True), seed)
     order = np.argsort(hashes) if file.times is None else np.lexsort([hashes, file.times])
-    users, items = (naming.positions(one, naming.distinct(one))[order] for one in (named.heads, named.tails))
+    users, items = (positions_of(one, naming.distinct(one))[order] for one in (named.heads, named.tails))
     firsts = np.unique(users * (items.max() + 1) + items, return_index=True)[1]
     kept = order[np.sort(firsts)]
     times = None if file.times is None else file.times[kept]

@@ -20,9 +20,9 @@ from fedatlas.datasets.links.columns import AND, COLUMNS, TIME, Names, flat, set
 from fedatlas.datasets.links.doubts import doubt_about, has_words_over_figures
 from fedatlas.datasets.links.files import link_files, pinned_format
 from fedatlas.datasets.origin import stamps
-from fedatlas.datasets.splits import show_time
 from fedatlas.errors import DataError
-from fedatlas.io.cells import as_numpy, blank, matches, rewrite_non_ascii
+from fedatlas.io.cells import as_numpy, blank, matches, positions_of, rewrite_non_ascii
+from fedatlas.io.clock import Clock
 from fedatlas.io.faults import Fault, counted, listed, quoted, raise_errors
 from fedatlas.io.numbers import MARKS
 from fedatlas.io.reading import Header, ReadOptions, first_rows, read_table
@@ -228,7 +228,7 @@ def _note_twins(parser: TableParser, names: list[str]) -> None:
     originals = ids.take(pc.index_in(bare, bare))
     twins, originals = (one.filter(pc.not_equal(ids, originals)) for one in (ids, originals))
     for name in names if len(twins) else ():
-        places = as_numpy(pc.index_in(table.columns[name], twins).fill_null(-1))
+        places = positions_of(table.columns[name], twins)
         if len(found := places[places >= 0]):
             pair = f"{quoted(twins[found[0]].as_py())} looks like {quoted(originals[found[0]].as_py())}"
             problem = f"An id that is another but for its case, width, leading zeros or decimal point: {{}}. {pair}."
@@ -270,7 +270,7 @@ def _times(parser: TableParser, column: str, stated: LinkFormat) -> tuple[np.nda
     ]
     ways = {"decimal" if way in MARKS else "date_order": way for way, _ in parser.ways.values()}
     times = np.nan_to_num(times)
-    span = " to ".join(show_time(end, kind == "date") for end in (times.min(), times.max()))
+    span = " to ".join(map(Clock(kind).show, (times.min(), times.max())))
     return times, ", ".join(filter(None, [span, ways.get("date_order")])), {"time_type": kind, **ways}
 
 

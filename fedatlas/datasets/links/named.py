@@ -14,7 +14,7 @@ from fedatlas.datasets.links.link_file import LinkFile
 from fedatlas.datasets.origin import Origin
 from fedatlas.datasets.splits import names_hash
 from fedatlas.errors import DataError
-from fedatlas.io.cells import as_numpy
+from fedatlas.io.cells import positions_of
 from fedatlas.io.faults import counted, listed
 from fedatlas.settings.dataset import DataSpec
 from fedatlas.settings.task_datasets import LinksSettings
@@ -30,16 +30,10 @@ def distinct(*columns: np.ndarray) -> list[str]:
     return pc.unique(pa.chunked_array(list(columns), pa.string())).to_pylist()
 
 
-def positions(texts: np.ndarray | Sequence[str], among: Sequence[str]) -> np.ndarray:
-    """Return the position of each text in `among`, or -1."""
-    found = pc.index_in(pa.array(texts, pa.string()), pa.array(among, pa.string()))
-    return as_numpy(found.fill_null(-1)).astype(np.int64)
-
-
 def dealt_here(origin: Origin, named: Triples, what: str) -> np.ndarray:
     """In a rehearsal that deals out the heads: whether each link's head went to this site."""
     heads = sorted(distinct(named.heads))
-    return origin.owners(len(heads), what)[positions(named.heads, heads)] == origin.part
+    return origin.owners(len(heads), what)[positions_of(named.heads, heads)] == origin.part
 
 
 def terms_of(kind: Kind, named: Triples, agreed: Names, own: Names | None = None) -> Terms:
@@ -66,9 +60,9 @@ def terms_of(kind: Kind, named: Triples, agreed: Names, own: Names | None = None
 def numbered(terms: Terms, named: Triples) -> Links:
     """Links with a name that the site lacks are left out. A user and an item may have the same name."""
     first = terms.first_user or 0
-    heads = positions(named.heads, terms.names[first:])
-    relations = positions(named.relations, terms.relations)
-    tails = positions(named.tails, terms.names[: terms.first_user])
+    heads = positions_of(named.heads, terms.names[first:])
+    relations = positions_of(named.relations, terms.relations)
+    tails = positions_of(named.tails, terms.names[: terms.first_user])
     return Links(heads + first, relations, tails)[(heads >= 0) & (relations >= 0) & (tails >= 0)]
 
 

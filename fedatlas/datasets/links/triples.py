@@ -17,6 +17,7 @@ from fedatlas.datasets.links.vocabulary import read_synonyms, read_term_names, r
 from fedatlas.datasets.origin import Origin, origin_of
 from fedatlas.datasets.splits import TEST, TRAIN, VAL, hash_fractions, hashed_parts
 from fedatlas.errors import DataError
+from fedatlas.io.cells import positions_of
 from fedatlas.io.faults import counted
 from fedatlas.io.spelling import fold
 from fedatlas.seeds import derive_seed
@@ -69,7 +70,7 @@ def read_new(preprocessing: Mapping[str, Any], path: Path) -> tuple[LinkGraph, l
 def _each_fact_once(file: LinkFile, named: Triples) -> LinkFile:
     """`named` are the file's facts under their agreed names. One that is in two files counts as being in the first."""
     columns = (named.heads, named.relations, named.tails)
-    codes = np.stack([naming.positions(column, sorted(naming.distinct(column))) for column in columns])
+    codes = np.stack([positions_of(column, sorted(naming.distinct(column))) for column in columns])
     firsts = np.unique(codes, axis=1, return_index=True)[1]
     parts = None if file.parts is None else file.parts[firsts]
     return naming.with_links(replace(file, parts=parts), named[firsts], "triples")
@@ -95,7 +96,5 @@ def _with_hidden_names(named: Triples, agreed: Names, share: float, seed: int) -
         return named
     terms = np.array(agreed.terms, object)
     hidden = terms[np.argsort(hash_fractions(terms, seed))[: round(share * len(terms))]].tolist()
-    heads, tails = (
-        np.where(naming.positions(one, hidden) < 0, one, HIDDEN + one) for one in (named.heads, named.tails)
-    )
+    heads, tails = (np.where(positions_of(one, hidden) < 0, one, HIDDEN + one) for one in (named.heads, named.tails))
     return Triples(heads, named.relations, tails)

@@ -10,7 +10,7 @@ from fedatlas.datasets.links import named as naming
 from fedatlas.datasets.links.files import file_named
 from fedatlas.datasets.links.named import Names
 from fedatlas.errors import DataError
-from fedatlas.io.cells import convert
+from fedatlas.io.cells import convert, positions_of
 from fedatlas.io.reading import first_rows
 from fedatlas.io.spelling import fold
 from fedatlas.schema.plain import Wanted, header_of, read_plain
@@ -71,7 +71,7 @@ def translated(named: Triples, agreed: Names, synonyms: Mapping[str, str]) -> Tr
     def translate(names: np.ndarray) -> np.ndarray:
         spellings = naming.distinct(names)
         meant = [synonyms.get(fold(name)) or known.get(name) or known.get(fold(name), name) for name in spellings]
-        return np.array(meant, object)[naming.positions(names, spellings)]
+        return np.array(meant, object)[positions_of(names, spellings)]
 
     return Triples(*map(translate, (named.heads, named.relations, named.tails)))
 

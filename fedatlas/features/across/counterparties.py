@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
+from fedatlas.io.cells import positions_of
 from fedatlas.storage.packing import Tree, unpack
 
 
@@ -85,9 +84,3 @@ class CounterpartyFeatures(NamedTuple):
         ):
             raise ValueError("the letter's rows do not fit together")
         return told
-
-
-def positions_of(ids: np.ndarray, among: np.ndarray) -> np.ndarray:
-    """Return the position of each id in `among`, or -1."""
-    found = pc.index_in(pa.array(ids, pa.large_string()), pa.array(among, pa.large_string()))
-    return np.asarray(found.fill_null(-1))

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedatlas.data.graph import Graph
-from fedatlas.features.across.counterparties import CounterpartyFeatures, positions_of
+from fedatlas.features.across.counterparties import CounterpartyFeatures
 from fedatlas.features.across.received import Received
 from fedatlas.features.records import Records
+from fedatlas.io.cells import positions_of
 from fedatlas.protocol.messages import Calendar
 
 #: The chance that each row of a graph is positive, from what the site knows by itself.

@@ -10,7 +10,7 @@ import numpy as np
 
 from fedatlas.datasets.keys import note_rounded_ids
 from fedatlas.errors import DataError
-from fedatlas.features.across.counterparties import positions_of
+from fedatlas.io.cells import positions_of
 from fedatlas.io.reading import read_table
 from fedatlas.privacy.fixed_point import UNITS_PER_COUNT
 from fedatlas.schema.mapping import FileMapping

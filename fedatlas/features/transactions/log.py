@@ -6,7 +6,6 @@ import numpy as np
 
 from fedatlas.data.graph import Graph, Parties, Patch
 from fedatlas.datasets.preprocessor import Preprocessor
-from fedatlas.datasets.splits import show_time
 from fedatlas.errors import DataError
 from fedatlas.features.across.counterparties import CounterpartyFeatures
 from fedatlas.features.across.cross_site import SiteGraph, as_input
@@ -155,7 +154,7 @@ class Log(SiteGraph):
         if not np.isfinite(after) or not (late := int((self.times > after).sum())):
             return []
         return [
-            f"{late:,} transactions are from after {show_time(after, self.records.times_are_dates)}, well past the "
+            f"{late:,} transactions are from after {self.records.clock.show(after)}, well past the "
             f"other sites' last {what}, so their scores may be worse. `fedatlas refresh RUN_DIR` brings new ones."
         ]
 

@@ -33,7 +33,7 @@ def own_columns(schema: Schema, records: Records, order: np.ndarray, times: np.n
     for column in schema.edges.columns:
         yield from encoded_columns(column, records.edge_values[column.name][order])
     if schema.edges.time and schema.edges.time.type == "date":
-        days, part = np.divmod(local_clock(times, records.zone), 1)
+        days, part = np.divmod(local_clock(times, records.clock.zone), 1)
         yield from (4 * part - 2, np.sin(2 * np.pi * part), np.cos(2 * np.pi * part), ((days + 3) % 7 - 3) / 2)
     yield records.edges[0, order] == records.edges[1, order]
 

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from fedatlas.io.cells import Cells, is_dated, matches, sample, text_of
+from fedatlas.io.clock import DATES, TimeType
 from fedatlas.io.dates import LAST_YEAR, ORDERS, parse_dates
 from fedatlas.io.faults import Fault, listed
 from fedatlas.io.numbers import Parsed
@@ -20,7 +21,7 @@ from fedatlas.io.zones import DAY, instants
 from fedatlas.schema import names
 from fedatlas.schema.columns.base import Entry, Parser, Sample, Written, mostly_fit
 from fedatlas.schema.columns.number import holds_codes
-from fedatlas.schema.definition import Column, TimeType
+from fedatlas.schema.definition import Column
 from fedatlas.schema.scales import scale_of
 
 _SAMPLE, _YEAR = 5_000, 365.25
@@ -83,7 +84,7 @@ class Date(Written):
     def _open_order(self, parser: Parser, source: str, column: Column, rows: np.ndarray) -> list[Fault]:
         first = parser.cells(source, column.name).filter(rows)[:1]
         days = {order: self.read_as(parser, first, order).values[0] for order in ORDERS}
-        choices = " or ".join(f"{_shown(day)} ({order})" for order, day in days.items() if not np.isnan(day))
+        choices = " or ".join(f"{DATES.day(day)} ({order})" for order, day in days.items() if not np.isnan(day))
         remedy = (
             f"The first is {choices}. Say which with --date-order, or as `date_order` in mapping.yaml. "
             f"For this column alone, give --format {shlex.quote(f'{source}=ORDER')}."
@@ -109,16 +110,15 @@ class Date(Written):
         or_meant = f"If it is meant, give --as-written {shlex.quote(source)}."
         for rows, what in ((future, "in the future"), (early, "implausibly early")):
             if rows.any():
-                problem = f"A date is {what}: {{}}. The first is read as {_shown(days[rows][0])}."
+                problem = f"A date is {what}: {{}}. The first is read as {DATES.day(days[rows][0])}."
                 remedy = f"If it is a placeholder, name it with --missing. If it is misread, {misread}. {or_meant}"
                 yield from table.fault(source, rows, problem, remedy)
         is_long = self.are_past and not (future.any() or table.row_by_row) and np.ptp(known) > 15 * _YEAR
         if is_long and matches(head := table.sample(source, _SAMPLE), _SHORT_YEAR).any():
             spans = (np.ptp(self.read_as(parser, head, order).values) for order in ORDERS)
             if any(span < _YEAR * 5 for span in spans):
-                problem = (
-                    f"The times run from {_shown(known.min())} to {_shown(known.max())}, which is implausibly long."
-                )
+                first, last = DATES.day(known.min()), DATES.day(known.max())
+                problem = f"The times run from {first} to {last}, which is implausibly long."
                 yield Fault(table.file_of(source), problem, f"If they are misread, {misread}. {or_meant}", source)
 
     def time_type(self, parser: Parser, cells: Cells, source: str) -> TimeType:
@@ -144,7 +144,3 @@ def _holds_dates(own: Sample) -> bool:
     is_named = names.is_time(own.name) or re.fullmatch(r"[a-z]+ed( (at|on))?", " ".join(words(own.name)))
     is_counted = is_named and len(own.texts) > 2 and matches(own.filled, _COUNTED_FROM_AN_EPOCH).all()
     return bool((is_compact or is_counted) and parse_dates(cells, None).bad.mean() <= 0.01)
-
-
-def _shown(day: float) -> str:
-    return str(np.datetime64(int(day // 1), "D"))

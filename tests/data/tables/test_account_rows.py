@@ -72,7 +72,7 @@ def test_where_the_date_comes_from(tmp_path):
 
 
 def test_a_bad_date_is_refused(tmp_path):
-    with pytest.raises(ConfigError, match=r"dataset\.as_of: needs a date"):
+    with pytest.raises(ConfigError, match=r"dataset\.as_of needs a date"):
         load(write_lines(tmp_path / "a", *bank_lines()), as_of="01/02/2024")
     with pytest.raises(DataError, match="as_of needs a date"):
         load(write_lines(tmp_path / "b", *bank_lines(), SCHEMA.replace("2024-12-31", "soon")))
