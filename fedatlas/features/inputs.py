@@ -153,6 +153,7 @@ def summary_input(schema: Schema, summary: Summary, values: np.ndarray) -> np.nd
 
 
 def _of_column(schema: Schema, records: Records, column: Column, now: np.ndarray | float | None) -> sparse.csr_array:
+    now = None if records.label_times is None else now  # any other time follows from edges, and the column may be `own`
     if column.name in records.encodings:
         block = sparse.csr_array(LONG_TEXT * records.encodings[column.name])
     else:
