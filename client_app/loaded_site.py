@@ -59,7 +59,7 @@ class LoadedSite:
         if settings.refresh:
             self.learner = Refresher(settings)
         elif settings.describe:
-            self.learner = Describer(settings, self.dataset, self.place)
+            self.learner = Describer(settings, self.data)
         elif not settings.model.by_gradient:
             self.learner = SUMS_LEARNERS[settings.model.name](settings, data, self.data)
         elif settings.unit:

@@ -42,6 +42,7 @@ def without_rows(data: SiteData) -> SiteData:
         account_rows=rows and AccountRows(rows.columns, *[_empty_split(rows.train)] * 3),
         cross_site=_empty_cross_site(data.cross_site),
         times_are_dates=data.times_are_dates,
+        records=data.records,  # a description reads no split, so no split can fail it
     )
 
 

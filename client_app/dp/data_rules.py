@@ -13,7 +13,7 @@ from fedatlas.settings.run import Settings
 
 
 def dataset_to_load(settings: Settings) -> DatasetSettings:
-    dataset, privacy = settings.dataset, settings.privacy
+    dataset, privacy = settings.dataset.describing() if settings.describe else settings.dataset, settings.privacy
     if settings.across.sources:
         counts = "counts" in settings.across.tables(noised=bool(settings.unit))
         dataset = dataset.crossing(settings.across.model_copy(update={"counts": counts}))

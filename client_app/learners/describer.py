@@ -5,26 +5,24 @@ from pathlib import Path
 import numpy as np
 
 from fedatlas.client_app.learners.base import Learner, Outcome, Turn
-from fedatlas.data.graph import Place
-from fedatlas.datasets.source import site_records
+from fedatlas.data.graph import SiteData
 from fedatlas.description.variables import Variables, examples_of
 from fedatlas.privacy.contributions import RIGHT_ANGLE, Contributions
 from fedatlas.privacy.fixed_point import MASKED_FIELD, as_limbs
 from fedatlas.privacy.policy import Policy
 from fedatlas.privacy.refusal import Refusal
 from fedatlas.protocol.messages import Arrays, FinalMetrics, Reply, RequestType
-from fedatlas.settings.dataset import DatasetSettings
+from fedatlas.schema.definition import Schema
 from fedatlas.settings.privacy import EDGELESS_UNITS
 from fedatlas.settings.run import Settings
-from fedatlas.settings.tables import TablesSettings
 
 
 class Describer(Learner):
-    def __init__(self, settings: Settings, dataset: DatasetSettings, place: Place) -> None:
-        assert isinstance(dataset, TablesSettings) and settings.describe
-        self.settings = settings
-        _, preprocessor, self._records = site_records(dataset, place)
-        self._variables = Variables(preprocessor.agreed, bool(settings.unit), settings.describe.by)
+    def __init__(self, settings: Settings, data: SiteData) -> None:
+        assert data.records and settings.describe
+        self.settings, self._records = settings, data.records
+        schema = Schema.checked(data.preprocessing["agreed"])
+        self._variables = Variables(schema, bool(settings.unit), settings.describe.by)
 
     def join(self, turn: Turn, earlier_model: Path | None) -> Arrays:
         return {}

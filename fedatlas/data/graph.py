@@ -16,6 +16,7 @@ from fedatlas.storage.files import Disk
 if TYPE_CHECKING:
     from fedatlas.features.across.cross_site import CrossSiteData
     from fedatlas.features.profile import Profile
+    from fedatlas.features.records import Records
 
 Features: TypeAlias = np.ndarray | sparse.csr_array
 
@@ -207,6 +208,8 @@ class SiteData:
     #: Of tables: what the site's model remembers of them, and whether the splits' times are dates.
     profile: "Profile | None" = None
     times_are_dates: bool = True
+    #: Of tables, in a job that describes them: the parsed rows.
+    records: "Records | None" = None
     #: Of typed tables: the test graph's nodes of the types that get a score.
     scored: np.ndarray | None = None
     #: Of a knowledge graph: what its terms are called in words, where that is not their code.

@@ -94,6 +94,7 @@ def _site(
         site_warnings=tuple(warnings),
         cross_site=_cross_site(log, calendar, preprocessor, settings, place) if settings.across.sources else None,
         profile=Profile.of(preprocessor, records) if records.database else None,  # generated records have no tables
+        records=records if settings.keeps_records else None,
         times_are_dates=records.clock.is_dated,
     )
 

@@ -33,7 +33,7 @@ def build_site(
     name: str, preprocessor: Preprocessor, records: Records, rule: SplitRule, settings: RecordsSettings
 ) -> SiteData:
     refuse_linked_rows(name, preprocessor, records, settings)
-    schema, untimed = preprocessor.agreed, 0
+    schema, untimed, kept = preprocessor.agreed, 0, records if settings.keeps_records else None
     if schema.as_of_examples and records.label_times is not None:  # with no time, it would be read as of now
         untimed = int(is_labelled(records.labels)[np.isnan(records.label_times)].sum())
         records = replace(records, labels=without_labels(records.labels, np.isnan(records.label_times)))
@@ -96,6 +96,7 @@ def build_site(
         cross_site=_cross_site(splits, views) if preprocessor.across.sources else None,
         profile=Profile.of(preprocessor, records) if records.database else None,  # generated records have no tables
         times_are_dates=records.clock.is_dated,
+        records=kept,
         scored=None if records.is_scored is None else np.flatnonzero(records.is_scored),
     )
 

@@ -39,6 +39,7 @@ class DatasetSettings(StrictModel):
     metric: Metric = "accuracy"
     _protected_unit: Unit | None = PrivateAttr(None)
     _across: AcrossSettings = PrivateAttr(AcrossSettings())
+    _keeps_records: bool = PrivateAttr(False)
 
     @field_validator("metric")
     @classmethod
@@ -82,6 +83,16 @@ class DatasetSettings(StrictModel):
         copy = self.model_copy()
         copy._across = across
         return copy
+
+    def describing(self) -> Self:
+        """A copy whose sites keep their parsed rows, for a description of the cohorts."""
+        copy = self.model_copy()
+        copy._keeps_records = True
+        return copy
+
+    @property
+    def keeps_records(self) -> bool:
+        return self._keeps_records
 
     @property
     def across(self) -> AcrossSettings:
