@@ -48,10 +48,14 @@ def is_out_of_memory(error: BaseException) -> bool:
     )
 
 
-def suggest(word: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the nearest choice, or lists them all when none is near."""
-    by_folded = {choice.casefold(): choice for choice in choices}
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest choice. It is empty if none is near."""
+    by_folded = {choice.casefold(): choice for choice in choices if choice.isprintable()}
     nearest = get_close_matches(word.casefold(), by_folded, n=1)
-    if nearest:
-        return f"Did you mean '{by_folded[nearest[0]]}'?"
-    return f"Choose from: {', '.join(sorted(by_folded.values()))}."
+    return f"Did you mean '{by_folded[nearest[0]]}'?" if nearest else ""
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """The same, or else a sentence that lists all choices."""
+    choices = sorted(set(choices))
+    return did_you_mean(word, choices) or f"Choose from: {', '.join(choices)}."

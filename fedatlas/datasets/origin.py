@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from fedatlas.data.graph import Place
-from fedatlas.errors import ConfigError, DataError, suggest
+from fedatlas.errors import ConfigError, DataError, did_you_mean
 from fedatlas.seeds import derive_seed
 from fedatlas.settings.site import site_names
 from fedatlas.settings.task_datasets import FilesSettings
@@ -40,9 +40,8 @@ def origin_of(settings: FilesSettings, place: Place) -> Origin:
     path, name = paths[position], site_names(tuple(map(str, paths)))[position]
     if not path.exists():
         nearby = sorted(entry.name for entry in path.parent.iterdir()) if path.parent.is_dir() else []
-        hint = suggest(path.name, nearby) if nearby else ""
         remedy = "" if settings.sites or settings.path else "Put the dataset there, or set data_root. "
-        raise DataError(f"{path} does not exist. {remedy}{hint if hint.startswith('Did') else ''}".strip())
+        raise DataError(f"{path} does not exist. {remedy}{did_you_mean(path.name, nearby)}".strip())
     if cut:
         return Origin(path, f"{name}-{place.index + 1}", place.index, place.count, place.seed)
     return Origin(path, name, 0, 1, place.seed)

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from fedatlas.datasets.keys import key_fault, spelt_like, unique_keys
-from fedatlas.errors import DataError, suggest
+from fedatlas.errors import DataError, did_you_mean, suggest
 from fedatlas.io.cells import distinct, positions_of
 from fedatlas.io.clock import TimeType
 from fedatlas.io.faults import Fault, counted, listed, quoted
@@ -85,12 +85,13 @@ class SiteTables:
     def require(self, option: str, text: str) -> list[Cell]:
         if not (found := self.columns_named(text)):
             name, _, column = text.partition(".")
+            names = [one for parser in self.parsers.values() for one in parser.table.columns]
             if column and (table := find_name(name, list(self.parsers))):
                 hint = nearest_column(column, list(self.parsers[table].table.columns))
+            elif self.mapping.database:
+                hint = did_you_mean(text, names) or f"Write TABLE.COLUMN. The tables are {listed(self.parsers, 20)}."
             else:
-                hint = nearest_column(text, [one for parser in self.parsers.values() for one in parser.table.columns])
-                if self.mapping.database and not hint.startswith("Did"):
-                    hint = f"Write TABLE.COLUMN. The tables are {listed(self.parsers, 20)}."
+                hint = nearest_column(text, names)
             raise DataError(f"{option}: no column is named {quoted(text)}. {hint}")
         return found
 

@@ -153,7 +153,8 @@ def _dots(around: Neighbourhood) -> list[_Dot]:
     dots = {}
     for at, party in enumerate(around.parties):
         label = party.name if len(party.name) <= _LABEL else f"{party.name[: _LABEL - 9]}…{party.name[-8:]}"
-        kind = ("centre" if at < centres else "cited" * party.is_cited) + " outside" * (not party.is_own)
+        kind = "centre" if at < centres else "cited" if party.is_cited else ""
+        kind = kind if party.is_own else f"{kind} outside"
         if at < centres:
             x, y = _WIDTH // 2 + 110 * at - 55 * (centres - 1), _HEIGHT // 2
             dots[at] = _Dot(party, x, y, 9, kind, label, x, y + (24, -16)[at], "middle")

@@ -67,7 +67,7 @@ def no_header(path: Path, encoding: str, fewest: int, stated: str | None = None)
     """Numbers in place of names. Comments, a title and a spreadsheet's `sep=` line above the first row are skipped."""
     lines, shapes = _head_lines(path, encoding), []
     # The first that fits, since commas and spaces also stand in values.
-    for separator in _separators(lines, stated, "\t;|," + " " * (fewest > 1)):
+    for separator in _separators(lines, stated, "\t;|, " if fewest > 1 else "\t;|,"):
         rows = [row for row in _head_rows(lines, separator) if not lines[row[0] - 1].startswith(_NOT_DATA)]
         filled = [max(position for position, cell in enumerate(cells, 1) if cell) for _, cells in rows]
         widths = filled if separator == " " else [len(cells) for _, cells in rows]
@@ -125,7 +125,7 @@ def widened(path: Path, encoding: str, header: Header, keys: Sequence[str]) -> H
         return header
     extra = len(rows[0]) - len(header.names)
     # One more cell may also be a row's name, or half of a value with the separator in it.
-    number = re.compile(r"-?\d*\.\d+(e[-+]?\d+)?" + r"|-?\d+" * (extra > 1), re.IGNORECASE)
+    number = re.compile(r"-?\d*\.\d+(e[-+]?\d+)?" + (r"|-?\d+" if extra > 1 else ""), re.IGNORECASE)
     if extra < 1 or not all(number.fullmatch(cell) for row in rows for cell in row[last:]):
         return header
     refuse_columns(path, len(rows[0]))

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow.compute as pc
 
-from fedatlas.errors import DataError, suggest
+from fedatlas.errors import DataError, did_you_mean
 from fedatlas.io.cells import Cells, sample, text_of
 from fedatlas.io.faults import Fault, listed, quoted
 from fedatlas.io.spelling import fold, loosely
@@ -181,9 +181,7 @@ def _as_numbered(name: str) -> str:
 
 
 def nearest_column(name: str, names: Sequence[str]) -> str:
-    printable = [other for other in names if other.isprintable()]
-    suggestion = suggest(name, printable)
-    return suggestion if suggestion.startswith("Did") else f"Its columns are {listed(names, 20)}."
+    return did_you_mean(name, names) or f"Its columns are {listed(names, 20)}."
 
 
 def number_repeats(names: Sequence[str]) -> list[str]:

@@ -5,7 +5,7 @@ from itertools import combinations, islice
 from typing import NamedTuple
 
 from fedatlas.datasets.keys import key_cells
-from fedatlas.errors import DataError, suggest
+from fedatlas.errors import DataError, did_you_mean
 from fedatlas.io.cells import matches
 from fedatlas.io.faults import quoted
 from fedatlas.io.spelling import loosely, words
@@ -92,7 +92,7 @@ def _stated_target(sketch: Sketch, table: str, columns: Key, text: str) -> str:
             raise DataError(f"Nothing shows which table {table}.{'+'.join(columns)} leads to. Say it with --ends.")
         return best[0]
     if not (target := find_name(text, list(sketch.entries))):
-        if (hint := suggest(text, sketch.entries)).startswith("Did"):
+        if hint := did_you_mean(text, sketch.entries):
             raise DataError(f"--link: no table is named {quoted(text)}. {hint}")
         return sketch.imply(text, columns)
     if target not in sketch.keys:

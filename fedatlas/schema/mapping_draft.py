@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from fedatlas.datasets.tables import Cell, SiteTables
-from fedatlas.errors import ConfigError
+from fedatlas.errors import ConfigError, did_you_mean
 from fedatlas.io.cells import blank, cells_of
 from fedatlas.io.faults import listed, quoted
 from fedatlas.io.spelling import fold, loosely
-from fedatlas.io.table import find_name, nearest_column
+from fedatlas.io.table import find_name
 from fedatlas.schema.columns import commonest_spellings, positions_in
 from fedatlas.schema.definition import Edges, Label, Schema
 from fedatlas.schema.inputs import is_trusted, option_name
@@ -85,7 +85,7 @@ class MappingDraft(ABC):
         names = [name for parser in tables.parsers.values() for name in parser.table.columns]
         for text in texts:
             if not (found := tables.columns_named(text)):
-                is_slip = nearest_column(text.rpartition(".")[2], names).startswith("Did")
+                is_slip = did_you_mean(text.rpartition(".")[2], names)
                 found = tables.require(option, text) if is_slip or not self.agreed else []
             cells += found
         return cells

@@ -124,7 +124,8 @@ def clock_digits(cells: Cells) -> int | None:
 
 
 def _clock_apart(cells: Cells, digits: int) -> Cells:
-    pattern, parted = r"^(\d{5,8})" + r"(\d\d)" * (digits // 2) + "$", r"\1 \2:\3" + r":\4" * (digits == 6)
+    pattern = r"^(\d{5,8})" + r"(\d\d)" * (digits // 2) + "$"
+    parted = r"\1 \2:\3:\4" if digits == 6 else r"\1 \2:\3"
     # A spreadsheet drops the zero that a day starts with.
     return pc.replace_substring_regex(pc.replace_substring_regex(cells, pattern, parted), r"^\d{5} ", r"0\0")
 
@@ -168,7 +169,8 @@ def units_in(cells: Cells, name: str) -> list[str]:
     if not (is_money or (blank(before).all() and matches(some, r"\d \pL|\d[^[:ascii:]]")[marked].all())):
         return []
     codes = {unit for unit in units if re.fullmatch("[A-Z]{3}", unit)}
-    unclear = r"[CD][RrBb]\.?" + "|[A-Za-z]" * (not blank(after).all() or not matches(number, r"[.,]").any())
+    lead_decimals = blank(after).all() and matches(number, r"[.,]").any()  # as in R 12.50
+    unclear = r"[CD][RrBb]\.?" if lead_decimals else r"[CD][RrBb]\.?|[A-Za-z]"
     is_word = len(units) == 1 and not re.fullmatch(unclear, min(units)) and marked.mean() > 0.95
     found = units if is_word else codes
     return sorted(found) if len(found) <= _MOST_UNITS and len(found) >= len(units) / 2 else []
