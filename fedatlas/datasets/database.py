@@ -1,6 +1,6 @@
-"""Linked tables as Records: a row for each example, with its features as the columns."""
+"""Linked tables as a typed Database, and as Records: a row for each example, with its features as the columns."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -9,28 +9,29 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedatlas.datasets.examples import SiteExamples
-from fedatlas.datasets.keys import key_cells, one_spelling
+from fedatlas.datasets.keys import key_cells, note_repeats, note_rounded_ids, one_spelling
 from fedatlas.datasets.owners import Owners, numbered
-from fedatlas.datasets.parsing import parse_database, read_labels
 from fedatlas.datasets.preprocessor import Preprocessor, Rehearsal
-from fedatlas.datasets.rehearsal import hashed_parts, parts_of_owners
+from fedatlas.datasets.rehearsal import dealt_by_hash, parts_of_owners
 from fedatlas.datasets.splits import NO_EDGES, TEST, TRAIN, VAL
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.datasets.unseen import Unseen
 from fedatlas.errors import ConfigError, DataError
-from fedatlas.features.aggregates import Aggregator
-from fedatlas.features.database import NO_ROW, Database, Examples, at_rows
+from fedatlas.features.aggregates import Aggregator, words_of
+from fedatlas.features.database import NO_ROW, Database, Examples, Table, at_rows
 from fedatlas.features.graph import linked_rows
 from fedatlas.features.inputs import columns_in_order
 from fedatlas.features.records import UNLABELLED, LinkedRow, Records, without_labels
-from fedatlas.features.words import words_of
-from fedatlas.io.cells import as_numpy, cells_of, convert
+from fedatlas.io.cells import Cells, as_numpy, cells_of, convert
 from fedatlas.io.clock import DATES, STEPS, Clock
 from fedatlas.io.faults import counted, listed, quoted
 from fedatlas.io.spelling import fold
 from fedatlas.schema.columns import positions_in
-from fedatlas.schema.definition import Column, Schema
-from fedatlas.schema.layout import Feature, Layout, LinkPath
+from fedatlas.schema.definition import Column, Label, Schema
+from fedatlas.schema.layout import CellType, Feature, Layout, LinkPath, TableLayout
+from fedatlas.schema.mapping import TableSource
+from fedatlas.schema.parser import TableParser
+from fedatlas.targets import target_of
 
 _SPLITS = {"train": TRAIN, "training": TRAIN, "test": TEST, "testing": TEST, "": UNLABELLED}
 _SPLITS |= dict.fromkeys(("val", "valid", "validation", "dev"), VAL)
@@ -176,8 +177,8 @@ class LinkedExamples(SiteExamples):
             # Every person is dealt out, or a later example would decide whether an earlier one can read that person.
             path, table = layout.person or (), database.tables[layout.end_of(layout.person)]
             names = one_spelling(table.keys) if table.keys is not None else self.people(rows)
-            is_mine = hashed_parts(names, rehearsal) == index
-            rows = rows[hashed_parts(self.people(rows), rehearsal) == index]
+            is_mine = dealt_by_hash(names, rehearsal) == index
+            rows = rows[dealt_by_hash(self.people(rows), rehearsal) == index]
         return database.part(layout.end_of(path), is_mine), rows
 
 
@@ -227,3 +228,67 @@ def _stated_parts(tables: SiteTables, database: Database, examples: Examples, te
     parser.faults += parser.table.fault(column, parts == _NO_SPLIT, "Neither train, val nor test: {}.", remedy)
     parts = np.pad(parts.clip(UNLABELLED), (0, len(database.tables[table]) - len(parts)), constant_values=UNLABELLED)
     return at_rows(parts, database.follow(examples.rows, paths[table]), UNLABELLED)
+
+
+def read_labels(tables: SiteTables, table: str, label: Label, *, labelled: bool = True) -> np.ndarray:
+    """Tables that are only to be scored may lack the label's column."""
+    if labelled and tables.has_labels:
+        return tables.read_labels(label)
+    return target_of(label).unknown(len(tables.parsers[table].table))
+
+
+def parse_database(tables: SiteTables, layout: Layout, label: Label | None, labels: np.ndarray | None) -> Database:
+    """A bad cell is a fault of its table's parser, and reads as missing."""
+    of_label = target_of(label).as_cells(labels) if label and labels is not None else ()
+    given = {name: cells for name, _, cells in of_label}
+    typed = {name: _table(tables, layout, name, given if name == layout.examples else {}) for name in layout.tables}
+    return Database.linked(layout, typed, label.columns if label else ())
+
+
+def _table(tables: SiteTables, layout: Layout, name: str, given: Mapping[str, pa.Array]) -> Table:
+    spec, links = layout.tables[name], layout.links_of(name)
+    if (parser := tables.parsers.get(name)) is None:
+        cells = {column: _blank_cells(kind, 0) for column, kind in spec.columns.items()}
+        return Table(cells, 0, cells_of([]), {link.name: cells_of([]) for link in links})
+    source = parser.mapping
+    assert isinstance(source, TableSource)
+
+    def key(columns: tuple[str, ...]) -> Cells:
+        if set(columns) & set(source.absent):
+            return cells_of([""] * len(parser.table))
+        note_rounded_ids(parser, columns)
+        return key_cells(parser, columns)
+
+    keys = None
+    if any(link.target == name for link in layout.links):
+        keys = key(spec.key)
+        remedy = "Other tables link to it, so it must be unique. If the key has more columns, see --key."
+        note_repeats(parser, keys, spec.key, remedy)
+    cells = {
+        column: given[column] if column in given else parse_cells(parser, column, spec)
+        for column, kind in spec.columns.items()
+    }
+    spans = dict.fromkeys(source.whole_days, 1.0) | spec.factors
+    return Table(cells, len(parser.table), keys, {link.name: key(link.columns) for link in links}, spans)
+
+
+def parse_cells(parser: TableParser, column: str, table: TableLayout) -> pa.Array:
+    kind = table.columns[column]
+    if column in table.links:
+        return pc.dictionary_encode(key_cells(parser, tuple(column.split("+")))).combine_chunks()
+    if column in parser.mapping.absent:
+        return _blank_cells(kind, len(parser.table))
+    own = parser.table.require(column)
+    if kind in ("category", "text"):
+        return pc.dictionary_encode(parser.cells(own, column)).combine_chunks()
+    if kind == "boolean":
+        return pa.array(parser.values(Column(name=column, type=kind)))
+    if kind == "date":
+        return pa.array(parser.dates(own, column))
+    return pa.array(parser.numbers(own, column) * table.factors.get(column, 1.0))
+
+
+def _blank_cells(kind: CellType, count: int) -> pa.Array:
+    return (
+        pc.dictionary_encode(pa.repeat("", count)) if kind in ("category", "text") else pa.array(np.full(count, np.nan))
+    )

@@ -22,7 +22,7 @@ def owners_of(whole: Records, rehearsal: Rehearsal) -> np.ndarray:
     owners = np.full(len(whole.ids), -1)
     if rehearsal.partition == "random":
         # By id, so that a new account in tomorrow's file moves no other.
-        owners[own] = hashed_parts(whole.ids[own], rehearsal)
+        owners[own] = dealt_by_hash(whole.ids[own], rehearsal)
     if whole.edge_labels is None and len(np.unique(owners[owners >= 0])) < rehearsal.parts:
         edges = induced_edges(whole.edges, own)
         owners[own] = partition(rehearsal.partition, edges, strata(whole.labels), rehearsal.parts, rehearsal.seed)
@@ -31,7 +31,7 @@ def owners_of(whole: Records, rehearsal: Rehearsal) -> np.ndarray:
 
 def with_values(rehearsal: Rehearsal, values: list[str]) -> Rehearsal:
     """A part for each value if there are as many. Else they are hashed, or dealt out if that leaves a part empty."""
-    if len(values) > rehearsal.parts and len(np.unique(hashed_parts(values, rehearsal))) == rehearsal.parts:
+    if len(values) > rehearsal.parts and len(np.unique(dealt_by_hash(values, rehearsal))) == rehearsal.parts:
         return rehearsal
     return rehearsal.model_copy(update={"values": tuple(values)})
 
@@ -89,7 +89,7 @@ def _by_people(plain: Cut, rehearsal: Rehearsal, *, by_hash: bool) -> CutByPeopl
     of_people = np.full(len(names), -1)
     if not by_hash:
         np.maximum.at(of_people, people, stated)
-    of_people = np.where(of_people < 0, hashed_parts(names, rehearsal), of_people)
+    of_people = np.where(of_people < 0, dealt_by_hash(names, rehearsal), of_people)
     of_nodes[:count] = np.where(dealt, of_people[people], -1)
     return CutByPeople(whole, of_nodes, plain.of_ends, plain.strays, None, _copies(whole, of_nodes, rehearsal))
 
@@ -108,13 +108,13 @@ def _copies(whole: Records, of_nodes: np.ndarray, rehearsal: Rehearsal) -> spars
     latest = holding(np.flatnonzero(of_nodes >= 0), of_nodes[of_nodes >= 0])
     while (latest := sparse.diags_array(left.astype(np.float32)) @ (adjacency @ latest).sign()).count_nonzero():
         copies, left = copies + latest, left & (latest.sum(axis=1) == 0)
-    return (copies + holding(np.flatnonzero(left), hashed_parts(whole.ids[left], rehearsal))).tocsc()
+    return (copies + holding(np.flatnonzero(left), dealt_by_hash(whole.ids[left], rehearsal))).tocsc()
 
 
 def parts_of_owners(rehearsal: Rehearsal, owners: Owners) -> np.ndarray:
     """The part of each of the owners' values, and after them -1, for no owner."""
     dealt = {value: turn % rehearsal.parts for turn, value in enumerate(rehearsal.values)}
-    hashed = zip(owners.values, hashed_parts(owners.values, rehearsal).tolist(), strict=True)
+    hashed = zip(owners.values, dealt_by_hash(owners.values, rehearsal).tolist(), strict=True)
     return np.array([*(dealt.get(value, part) for value, part in hashed), -1], np.int32)
 
 
@@ -129,12 +129,12 @@ def cut(whole: Records, rehearsal: Rehearsal, owners: Owners | None = None) -> C
         else:
             of_ends = parts[owners.of_ends]
             idle = np.flatnonzero(np.bincount(whole.edges.ravel(), minlength=len(whole.ids)) == 0)
-            of_nodes[idle] = hashed_parts(whole.ids[idle], rehearsal)
+            of_nodes[idle] = dealt_by_hash(whole.ids[idle], rehearsal)
     strays = np.full(whole.edges.shape[1], -1, np.int32)
     stray = ((of_nodes < 0)[whole.edges] & (of_ends < 0)).all(axis=0)
     sources, positions = np.unique(whole.edges[0, stray], return_inverse=True)
     by_id = whole.edge_labels is not None or owners is not None
-    strays[stray] = (hashed_parts(whole.ids[sources], rehearsal) if by_id else sources % rehearsal.parts)[positions]
+    strays[stray] = (dealt_by_hash(whole.ids[sources], rehearsal) if by_id else sources % rehearsal.parts)[positions]
     plain = Cut(whole, of_nodes, of_ends, strays, _counting(whole, rehearsal, owners, of_nodes, of_ends))
     if whole.entities is None and whole.is_scored is None:
         return plain
@@ -150,9 +150,9 @@ def _counting(
     end = whole.counting_end
     if owners and owners.of_ends is not None:
         return np.where(of_ends[end] >= 0, of_ends[end], of_ends[1 - end])
-    of_parties = of_nodes if owners else np.where(whole.ids == "", -1, hashed_parts(whole.ids, rehearsal))
+    of_parties = of_nodes if owners else np.where(whole.ids == "", -1, dealt_by_hash(whole.ids, rehearsal))
     return np.where(whole.edge_counted, of_parties[whole.edges[end]], -1).astype(np.int32)
 
 
-def hashed_parts(names: Iterable[object], rehearsal: Rehearsal) -> np.ndarray:
+def dealt_by_hash(names: Iterable[object], rehearsal: Rehearsal) -> np.ndarray:
     return (hash_fractions(names, derive_seed(rehearsal.seed, "parts")) * rehearsal.parts).astype(np.int64)

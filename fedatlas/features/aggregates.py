@@ -1,15 +1,19 @@
 """Computing features. Every row and cell passes one test here: it must be known at the example's time."""
 
 import zlib
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
 
 import numpy as np
+from scipy import sparse
 
 from fedatlas.errors import DataError
 from fedatlas.features.database import NO_ROW, Database, Examples, Table, at_rows
 from fedatlas.features.ranges import Ranges, Timeline, fold_ranges, rows_in_ranges
 from fedatlas.io.spelling import fold
+from fedatlas.schema.columns import encode
+from fedatlas.schema.definition import Column
 from fedatlas.schema.layout import Feature, LinkPath, Step
 
 #: Of an example and a row on the way to the rows that it aggregates. Each pair takes about 50 bytes.
@@ -18,6 +22,8 @@ MAX_PAIRS = 100_000_000
 _BEFORE_ALL = np.finfo(float).min
 
 Pairs = tuple[np.ndarray, np.ndarray]
+#: An example reads the texts of at most so many rows, the latest ones.
+_MOST_TEXTS = 64
 
 
 class TooManyRowsError(DataError):
@@ -237,3 +243,20 @@ class _Cells:
     @cached_property
     def _hashes(self) -> np.ndarray:
         return np.array([hash_of(code) if code else -1 for code in self._codes[0]], np.int64)
+
+
+def words_of(aggregator: Aggregator, columns: Sequence[Column]) -> dict[str, sparse.csr_array]:
+    """For each column of words, by name: a matrix (examples, buckets) with rows of length 1."""
+    return {one.name: _mean_bag(aggregator, one) for one in columns if one.feature and one.feature.aggregate == "words"}
+
+
+def _mean_bag(aggregator: Aggregator, column: Column) -> sparse.csr_array:
+    assert column.feature
+    texts, examples, positions = aggregator.latest_texts(column.feature, _MOST_TEXTS)
+    used, positions = np.unique(positions, return_inverse=True)
+    bounds = np.searchsorted(examples, np.arange(len(aggregator.examples) + 1))
+    read = sparse.csr_array((np.ones(len(positions), np.float32), positions, bounds), (len(bounds) - 1, len(used)))
+    sums = read @ encode(column, np.array(texts, object)[used])
+    sums.sort_indices()
+    lengths = np.sqrt(sums.power(2).sum(axis=1)).clip(1e-6)
+    return sparse.csr_array(sparse.diags_array(1 / lengths) @ sums)

@@ -18,6 +18,7 @@ from fedatlas.datasets.preprocessor import class_names, label_of
 from fedatlas.datasets.pyg.data import read_graph
 from fedatlas.datasets.pyg.edge_use import as_trained
 from fedatlas.datasets.pyg.hetero_data import HeteroLayout, flattened, is_hetero
+from fedatlas.datasets.unseen import mapped_like
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.features.across.received import Received
 from fedatlas.inference.alerts import MOST_REASONS, Alerts, refuse_too_many, waiting_rows, with_known_labels
@@ -29,7 +30,6 @@ from fedatlas.io.frames import is_frame
 from fedatlas.models.ensemble import Gnn
 from fedatlas.models.pyg.settings import Build, custom_model
 from fedatlas.report.site_scores import TRANSACTION_ID, Scores, Suggestions, write_output
-from fedatlas.schema.given_tables import mapped_like
 from fedatlas.schema.mapping import SiteMapping
 from fedatlas.settings.run import DATASET_KINDS, DEVICE_PATTERN
 

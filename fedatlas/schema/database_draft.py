@@ -5,9 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedatlas.datasets.database import LinkedExamples, fixed_time
+from fedatlas.datasets.database import LinkedExamples, fixed_time, parse_database
 from fedatlas.datasets.examples import SiteExamples
-from fedatlas.datasets.parsing import parse_database
 from fedatlas.datasets.tables import Cell, SiteTables
 from fedatlas.errors import DataError
 from fedatlas.features.database import Database

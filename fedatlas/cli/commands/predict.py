@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from fedatlas.cli.commands import ModelFolder, Use
 from fedatlas.cli.flags import command
 from fedatlas.errors import ConfigError
-from fedatlas.schema.repeated_options import named_files
+from fedatlas.schema.options import named_files
 
 _USUAL_REASONS = 3
 #: A terminal would obey these, where it should show them.

@@ -7,8 +7,7 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from fedatlas.data.graph import Place, SiteData, simple_adjacency
-from fedatlas.datasets.cut import Cut, subgraph
-from fedatlas.datasets.partition import partition
+from fedatlas.datasets.partition import PartitionedGraph, partition, subgraph
 from fedatlas.datasets.public.public_files import raw_files, read_graph, stamp
 from fedatlas.datasets.splits import random_parts
 from fedatlas.errors import DataError
@@ -25,13 +24,13 @@ def load_pooled(settings: PublicSettings, place: Place) -> SiteData:
     return _cut_for(settings, place).pooled(place)
 
 
-def _cut_for(settings: PublicSettings, place: Place) -> Cut:
+def _cut_for(settings: PublicSettings, place: Place) -> PartitionedGraph:
     files = raw_files(settings, place.data_root)
     return _cut(settings, tuple(files), stamp(files), place.count, place.seed)
 
 
 @lru_cache(maxsize=1)
-def _cut(settings: PublicSettings, files: tuple[Path, ...], _stamp: str, count: int, seed: int) -> Cut:
+def _cut(settings: PublicSettings, files: tuple[Path, ...], _stamp: str, count: int, seed: int) -> PartitionedGraph:
     graph, labels = read_graph(settings, list(files))
     spec = DataSpec(num_features=graph.features.shape[1], num_classes=int(labels.max()) + 1)
     if settings.label_groups > spec.num_classes:
@@ -43,4 +42,4 @@ def _cut(settings: PublicSettings, files: tuple[Path, ...], _stamp: str, count: 
     sites = partition(settings.partition, graph.edges, labels, count, seed, settings.concentration)
     labels = (labels + sites % settings.label_groups) % spec.num_classes
     parts = random_parts(graph.num_nodes, settings.split, derive_seed(seed, "split"))
-    return Cut(graph, spec, labels, parts, sites)
+    return PartitionedGraph(graph, spec, labels, parts, sites)

@@ -12,8 +12,7 @@ import numpy as np
 from fedatlas.data.arrays import graph_from_arrays, graph_to_arrays
 from fedatlas.data.graph import Graph, Place, SiteData
 from fedatlas.data.labels import strata, with_unlabelled
-from fedatlas.datasets.cut import Cut
-from fedatlas.datasets.partition import partition
+from fedatlas.datasets.partition import PartitionedGraph, partition
 from fedatlas.datasets.pyg.data import (
     as_array,
     as_one_graph,
@@ -152,14 +151,18 @@ def _at(site: str, read: Callable[..., Read], *given: Any) -> Read:
 
 
 def load_site(settings: SavedSettings, place: Place) -> SiteData:
-    return _loaded(settings, place, Cut.site)
+    return _loaded(settings, place, PartitionedGraph.site)
 
 
 def load_pooled(settings: SavedSettings, place: Place) -> SiteData:
-    return _loaded(settings, place, Cut.pooled) if settings.count < place.count else side_by_side(settings, place)
+    return (
+        _loaded(settings, place, PartitionedGraph.pooled)
+        if settings.count < place.count
+        else side_by_side(settings, place)
+    )
 
 
-def _loaded(settings: SavedSettings, place: Place, part_of: Callable[[Cut, Place], SiteData]) -> SiteData:
+def _loaded(settings: SavedSettings, place: Place, part_of: Callable[[PartitionedGraph, Place], SiteData]) -> SiteData:
     """A site's own graph, or its part of the one graph that all sites are cut from."""
     is_cut = settings.count < place.count
     path = settings.file_of(index := 0 if is_cut else place.index)
@@ -172,7 +175,10 @@ def _loaded(settings: SavedSettings, place: Place, part_of: Callable[[Cut, Place
     if parts is None:
         parts = random_parts(len(labels), settings.split, derive_seed(place.seed, "split", index))
     if is_cut:
-        site = part_of(Cut(graph, spec, labels, parts, _sites_of_nodes(settings, copy, place.count, place.seed)), place)
+        site = part_of(
+            PartitionedGraph(graph, spec, labels, parts, _sites_of_nodes(settings, copy, place.count, place.seed)),
+            place,
+        )
     else:
         site = SiteData(name, spec, *make_splits(graph, labels, parts))
     is_classes = spec.target == "classification"
