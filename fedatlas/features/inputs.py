@@ -61,6 +61,7 @@ def spec_of(schema: Schema) -> DataSpec:
         target=schema.label.task,
         relations=len(schema.edges.relations),
         aggregated=schema.database is not None,
+        linked_texts=bool(schema.database and not schema.database.time_type and has_sparse_inputs(schema)),
     )
 
 

@@ -169,6 +169,8 @@ class DataSpec(StrictModel):
     aggregated: bool = omissible(False)
     #: A GNN also passes messages from those rows. It does not where privacy protects a person or an example.
     linked_rows: bool = omissible(False)
+    #: The database has no times, and its inputs include bags of words, as in a bibliography.
+    linked_texts: bool = omissible(False)
     #: How many inputs joint trees read, in a run that grows them.
     tree_inputs: int | None = omissible(None, ge=1)
     target: Target = omissible("classification")

@@ -20,6 +20,8 @@ Changes = Mapping[str, Any]
 #: The decay that tuning finds on the public graphs is near this over the training labels to the power 1.5.
 _DECAY, _DECAY_RANGE = 15, (2.5e-5, 5e-3)
 _FAST_RATE = 0.04
+#: On a database of words, input dropout helped on validation data with 80 training labels, and not with 300.
+_FEW_LABELS = 200
 #: In standard errors. It is enough to change the model, where leaving `fedadam` takes a clear gain.
 _SOME_GAIN = 0.5
 #: The settings under which a strategy trains exactly as `fedadam` does. FedDK starts so by itself, with one cluster.
@@ -87,7 +89,8 @@ def _for_types(given: Settings, sites: Sequence[SiteInfo]) -> list[Changes]:
     """
     spec = sites[0].spec
     if not spec.relations:
-        return []
+        would_overfit = spec.linked_texts and sum(site.examples for site in sites) < _FEW_LABELS
+        return [{"model.input_dropout": 0.7}] if would_overfit else []
     has_words = (spec.num_features if spec.num_own_features is None else spec.num_own_features) >= WIDE_COLUMNS
     changes: list[Changes] = [{"model.layers": 3}, {"weight_decay": 0.002}]
     if not has_words:
