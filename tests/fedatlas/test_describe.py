@@ -1,4 +1,5 @@
 import csv
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -6,6 +7,7 @@ import pytest
 from scipy.stats.contingency import association
 
 import fedatlas
+from fedatlas.datasets import source
 from fedatlas.description.statistics import hidden_cells
 from fedatlas.privacy.ledger import Ledger
 from fedatlas.runtimes import inprocess
@@ -51,6 +53,12 @@ def wards(tmp_path_factory):
 
 def figures(*arguments, **options):
     return {one[:4]: one.value for one in fedatlas.describe(*arguments, quiet=True, **options).figures}
+
+
+def test_each_site_reads_its_files_once(wards, tmp_path):
+    with patch.object(source, "load_examples", wraps=source.load_examples) as load:
+        figures(*wards, output=tmp_path)
+    assert sorted(call.args[0].name for call in load.call_args_list) == ["w0", "w1", "w2"]
 
 
 @pytest.mark.parametrize("privacy", [(), (MASKS,)])
