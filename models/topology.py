@@ -16,10 +16,12 @@ NUM_STRUCTURE_COLUMNS = 4
 NUM_SMALL_GRAPH_COLUMNS = 8
 #: Return probabilities span several powers of ten, down to about this.
 SMALLEST_PROBABILITY = 1e-4
-#: Two-step paths that are worth listing exactly. A hub of degree d alone has d² of them.
+#: Two-step paths that are worth listing exactly. A node of degree d is the middle of d² of them.
 EXACT_PATH_BUDGET = 200_000_000
+#: A hub's paths are not listed, if passes over all the matrix's entries are cheaper.
+_ENTRIES_FOR_A_PATH, _FEWEST_HUB_PATHS = 8, 250_000
 PATHS_PER_BLOCK = 4_000_000
-RANDOM_PROBES = 64
+RANDOM_PROBES, _COLUMNS_AT_ONCE = 64, 16
 
 
 def bands_of(degrees: Tensor) -> Tensor:
@@ -70,30 +72,46 @@ def return_probabilities(adjacency: SparseMatrix) -> Tensor:
     D^-1 A and S = D^-1/2 A D^-1/2 have powers with equal diagonals, and S is symmetric.
     """
     step = _symmetric_step(adjacency)
-    after_four = step.values.new_zeros(step.shape[0])
-    if _count_paths(step) <= EXACT_PATH_BUDGET:
-        for first, end in _row_blocks(step, step):
-            after_four[first:end] = _squared_lengths(step.between(first, end).product(step))
-    else:  # the mean of (S² z)² over vectors z of random signs is the diagonal of S⁴
-        rng = np.random.default_rng(0)  # on the host, so that all devices agree
-        for _ in range(RANDOM_PROBES // 16):
-            heads = torch.as_tensor(rng.random((2, len(after_four), 8), np.float32) >= 0.5, device=step.device)
-            signs = torch.hstack(heads.unbind()).float().mul_(2).sub_(1)
-            after_four += (step @ (step @ signs)).square_().sum(dim=1) / RANDOM_PROBES
+    paths, hubs_cost = step.lengths().long().square(), max(len(step.values) // _ENTRIES_FOR_A_PATH, _FEWEST_HUB_PATHS)
+    is_exact = int(paths.clamp_max(hubs_cost).sum()) <= EXACT_PATH_BUDGET
+    after_four = _exact_after_four(step, paths > hubs_cost) if is_exact else _estimated_after_four(step)
     return torch.column_stack([_squared_lengths(step), 2 * _triangle_sums(step).float(), after_four]).clamp_(0, 1)
+
+
+def _exact_after_four(step: SparseMatrix, is_hub: Tensor) -> Tensor:
+    """The squared length of each row of S² = L + U Uᵀ, where U has the hubs' columns of S, and L the other paths."""
+    count, hubs = step.shape[0], is_hub.nonzero().flatten()
+    after_four, light = step.values.new_zeros(count), step
+    if len(hubs):
+        to_a_hub = is_hub.index_select(0, step.rows.columns)
+        light, to_hubs, nodes = step.where(~to_a_hub), step.where(to_a_hub), torch.arange(count, device=step.device)
+        for some in hubs.split(_COLUMNS_AT_ONCE):
+            columns = to_hubs @ (nodes[:, None] == some).float()
+            twice_unless_a_hub = (step @ columns).mul_(2 - is_hub[:, None].float())
+            after_four += (step @ twice_unless_a_hub).mul_(columns).sum(dim=1)  # the diagonal of (2L + U Uᵀ) U Uᵀ
+    for first, end in _row_blocks(light, step):
+        after_four[first:end] += _squared_lengths(light.between(first, end).product(step))
+    return after_four
+
+
+def _estimated_after_four(step: SparseMatrix) -> Tensor:
+    """The mean of (S² z)² over vectors z of random signs is the diagonal of S⁴."""
+    after_four, rng = step.values.new_zeros(step.shape[0]), np.random.default_rng(0)
+    for _ in range(RANDOM_PROBES // _COLUMNS_AT_ONCE):
+        # On the host, so that all devices agree, and in the order that saved models were trained with.
+        heads = rng.random((_COLUMNS_AT_ONCE // 8, len(after_four), 8), np.float32) >= 0.5
+        signs = torch.hstack(torch.as_tensor(heads, device=step.device).unbind()).float().mul_(2).sub_(1)
+        after_four += (step @ (step @ signs)).square_().sum(dim=1)
+    return after_four / RANDOM_PROBES
 
 
 def mean_forman_curvature(adjacency: SparseMatrix, *, triangles: bool = False) -> float:
     """The mean over edges of 4 - deg(u) - deg(v), plus 3 for each triangle on the edge if asked. 0 with no edges."""
     if not (entries := len(adjacency.values)):
         return 0.0
-    curvature = 4 - 2 * _count_paths(adjacency) / entries
+    curvature = 4 - 2 * int(adjacency.lengths().long().square().sum()) / entries
     # A triangle has as many edges as nodes, and each edge has two entries.
     return curvature + 6 * float(_triangle_sums(adjacency).sum()) / entries if triangles else curvature
-
-
-def _count_paths(adjacency: SparseMatrix) -> int:
-    return int(adjacency.lengths().long().square().sum())
 
 
 def _squared_lengths(matrix: SparseMatrix) -> Tensor:

@@ -54,6 +54,7 @@ def prepared(graph, directed, device):
 @pytest.mark.parametrize("name", GRAPHS)
 def test_a_gpu_prepares_a_graph_as_the_cpu_does(monkeypatch, gpu, name, directed, path_budget):
     monkeypatch.setattr(topology, "EXACT_PATH_BUDGET", path_budget)
+    monkeypatch.setattr(topology, "_FEWEST_HUB_PATHS", 200)
     monkeypatch.setattr(topology, "PATHS_PER_BLOCK", 1500)
     monkeypatch.setattr(sparse, "_MANY_ENTRIES", 100)
     monkeypatch.setattr(sparse, "_PIECE", 16)

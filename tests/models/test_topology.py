@@ -14,7 +14,10 @@ def walk_returns():
     return np.column_stack([np.diag(np.linalg.matrix_power(step, length)) for length in (2, 3, 4)])
 
 
-def test_return_probabilities_are_those_of_a_random_walk(monkeypatch):
+@pytest.mark.parametrize("hub_paths", [0, 100, 10**6])
+def test_return_probabilities_are_those_of_a_random_walk(monkeypatch, hub_paths):
+    monkeypatch.setattr(topology, "_FEWEST_HUB_PATHS", hub_paths)
+    monkeypatch.setattr(topology, "_COLUMNS_AT_ONCE", 4)
     monkeypatch.setattr(topology, "PATHS_PER_BLOCK", 200)
     np.testing.assert_allclose(topology.return_probabilities(ADJACENCY), walk_returns(), atol=1e-6)
 
