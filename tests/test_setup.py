@@ -1,7 +1,9 @@
 """scripts/setup, with stand-ins for Python and pip that only note what they are asked."""
 
+import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -67,3 +69,17 @@ def test_a_broken_environment_is_made_again(setup, tmp_path, lost):
     for name in lost:
         (tmp_path / ".venv" / name).unlink()
     assert setup()[1] and all((tmp_path / ".venv" / name).exists() for name in lost)
+
+
+@pytest.mark.slow
+def test_the_cuda_tests_are_collected_without_the_developers_packages(tmp_path):
+    lacking = "fastapi_offline hypothesis nbclient pandas polars psycopg statsmodels transformers xlsxwriter"
+    for name in lacking.split():
+        (tmp_path / f"{name}.py").write_text("raise ModuleNotFoundError(__name__)")
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    environment = os.environ | {"PATH": path, "PYTHONPATH": str(tmp_path), "CUDA_VISIBLE_DEVICES": ""}
+    environment["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"  # some of those packages are plug-ins of pytest
+    done = subprocess.run(
+        [CHECKOUT / "scripts/test-cuda", "--no-setup"], env=environment, capture_output=True, text=True
+    )
+    assert " skipped" in done.stdout and "torch sees no CUDA device" in done.stderr, done.stdout + done.stderr

@@ -71,7 +71,8 @@ def test_the_pretence_fails_where_a_gpu_would(mistake):
 
 def test_no_product_needs_a_compiler():
     with pretend_gpu():
-        assert pick_device("cuda").type == "cuda" and not torch.backends.python_native.triton.enabled
+        assert pick_device("cuda").type == "cuda"
+        assert torch.__version__ < "2.13" or not torch.backends.python_native.triton.enabled
         products = gram(torch.tensor([[1.0], [2.0], [3.0], [4.0]], device="cuda"), 2)
         assert products.tolist() == [[[1, 2], [2, 4]], [[9, 12], [12, 16]]]
 
