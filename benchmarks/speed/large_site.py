@@ -15,7 +15,7 @@ from benchmarks.speed.memory import peak_gb, run_python
 
 NODES, EDGES_A_NODE, HUB_SHARE = 1_000_000, 10, 0.1
 COLUMNS, CLASSES, BATCH, ROUNDS = 32, 5, 2048, 30
-HOST_JOBS = ("strategy=fedadam", "strategy=fedstar", "strategy=fedadam privacy=dp")
+HOST_JOBS = ("strategy=fedadam", "strategy=fedstar model.width=16", "strategy=fedadam privacy=dp")
 
 
 def generated_site(nodes: int) -> Any:

@@ -85,7 +85,7 @@ class SavedSettings(PygLabelSettings, DatasetSettings):
     findings: tuple[str, ...] = omissible(())
 
     def file_of(self, index: int) -> Path:
-        return Path(self.path, f"{index}.npz")
+        return Path(self.path, f"{index}.safetensors")
 
     def notes(self) -> list[str]:
         return list(self.findings)

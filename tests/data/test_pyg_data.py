@@ -229,3 +229,18 @@ def test_minus_one_zero_and_one_are_asked_about_and_counted(tmp_path, unlabelled
     assert f"At all sites, y holds {counts}." in saved(tmp_path, data, target, unlabelled=unlabelled)[0]
     data.train_mask = torch.arange(10) >= 5
     assert len(saved(tmp_path, data, target)[1].train) == 5
+
+
+@pytest.mark.parametrize(
+    ("pairs", "directed"),
+    [
+        ([], False),
+        ([(0, 1), (2, 2)], True),
+        ([(0, 1), (1, 0), (1, 2)], True),
+        ([(0, 1), (1, 0), (2, 2)], False),
+        ([(0, 1), (1, 0), (1, 2), (2, 1), (2, 1)], False),
+    ],
+)
+def test_a_graph_is_directed_if_an_edge_lacks_its_reverse(pairs, directed):
+    data = Data(x=torch.eye(3), edge_index=torch.tensor(pairs, dtype=torch.int64).reshape(-1, 2).T)
+    assert read_graph(data).is_directed == directed

@@ -43,7 +43,7 @@ class PygGraph:
 def _lacks_a_reverse(edges: np.ndarray, num_nodes: int) -> bool:
     """In a directed graph, the first edge's source nearly always settles it, and nothing need be sorted."""
     source, target = edges
-    if len(source) and np.setxor1d(target[source == source[0]], source[target == source[0]]).size:
+    if len(source) and set(target[source == source[0]].tolist()) != set(source[target == source[0]].tolist()):
         return True
     there, back = (np.sort(one * num_nodes + other) for one, other in (edges, edges[::-1]))
     if np.array_equal(there, back):

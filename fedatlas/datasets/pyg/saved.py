@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+from safetensors import safe_open
+from safetensors.numpy import save_file
 
 from fedatlas.data.arrays import graph_from_arrays, graph_to_arrays
 from fedatlas.data.graph import Graph, Place, SiteData
@@ -75,9 +77,10 @@ def save_sites(
             target=target,
             relations=len(layout.relations) if layout else 0,
         )
-        arrays: dict[str, Any] = {"name": name, "spec": spec.model_dump_json(), "labels": labels[name]}
-        arrays |= graph_to_arrays(use.applied_to(site.graph)) | ({} if parts[name] is None else {"parts": parts[name]})
-        np.savez(settings.file_of(index), allow_pickle=False, preprocessing=json.dumps(preprocessing), **arrays)
+        arrays = graph_to_arrays(use.applied_to(site.graph)) | {"labels": labels[name], "parts": parts[name]}
+        texts = {"name": name, "spec": spec.model_dump_json(), "preprocessing": json.dumps(preprocessing)}
+        ordered = {key: np.asarray(one, order="C") for key, one in arrays.items() if one is not None}
+        save_file(ordered, settings.file_of(index), texts)
     return (*notes, *use.notes)
 
 
@@ -168,10 +171,9 @@ def _loaded(settings: SavedSettings, place: Place, part_of: Callable[[Partitione
     path = settings.file_of(index := 0 if is_cut else place.index)
     if not (copy := place.disk(path)).is_file():
         raise DataError(f"{path} is gone: graphs given to `fedatlas.run` are kept only for that call.")
-    with np.load(copy) as arrays:
-        graph, spec = graph_from_arrays(arrays), DataSpec.model_validate_json(str(arrays["spec"]))
-        name, parts, labels = str(arrays["name"]), arrays.get("parts"), arrays["labels"]
-        preprocessing = json.loads(str(arrays.get("preprocessing", "{}")))
+    arrays, texts = _mapped(copy)
+    graph, spec, name = graph_from_arrays(arrays), DataSpec.model_validate_json(texts["spec"]), texts["name"]
+    parts, labels, preprocessing = arrays.get("parts"), arrays["labels"], json.loads(texts["preprocessing"])
     if parts is None:
         parts = random_parts(len(labels), settings.split, derive_seed(place.seed, "split", index))
     if is_cut:
@@ -186,9 +188,15 @@ def _loaded(settings: SavedSettings, place: Place, part_of: Callable[[Partitione
     return replace(site, preprocessing=preprocessing, notes=notes)
 
 
+def _mapped(file: Path) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+    """The arrays and the texts. Read for torch, the file is mapped into memory and not copied."""
+    with safe_open(file, "pt") as opened:
+        return {key: opened.get_tensor(key).numpy() for key in opened.keys()}, opened.metadata()  # noqa: SIM118
+
+
 @lru_cache(maxsize=1)
 def _sites_of_nodes(settings: SavedSettings, file: Path, count: int, seed: int) -> np.ndarray:
-    with np.load(file) as arrays:
-        graph, classes = graph_from_arrays(arrays), strata(arrays["labels"])
+    arrays, _ = _mapped(file)
+    graph, classes = graph_from_arrays(arrays), strata(arrays["labels"])
     classes = with_unlabelled(classes, graph.num_nodes - len(classes))
     return partition(settings.partition, graph.edges, classes, count, seed, settings.concentration)
