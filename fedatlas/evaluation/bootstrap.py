@@ -15,6 +15,9 @@ _MOST_ROWS = 6000
 
 def resampled_scores(task: Task[Any], models: Sequence[np.ndarray], labels: np.ndarray, seed: int) -> np.ndarray:
     """(models, resamples), from each model's class probabilities."""
+    if task.counts_predictions and len(labels) > _MOST_ROWS:
+        rows, counts = _resampled_kinds(models, labels, seed)
+        return np.array([task.weighted_score(probabilities[rows], labels[rows])(counts) for probabilities in models])
     rows, stands_for = _telling_rows(models, labels, seed) if task.ranks_positives else (slice(None), np.ones(1))
     scores = [task.weighted_score(probabilities[rows], labels[rows]) for probabilities in models]
     classes = labels[rows] if are_classes(labels) else np.zeros(len(labels), np.int64)
@@ -41,6 +44,16 @@ def _telling_rows(models: Sequence[np.ndarray], labels: np.ndarray, seed: int) -
     drawn = rest[: _MOST_ROWS // 4]
     weights[drawn] = len(rest) / max(len(drawn), 1)
     return np.flatnonzero(weights), weights[weights > 0]
+
+
+def _resampled_kinds(models: Sequence[np.ndarray], labels: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Rows of one label and the same predictions are of one kind. Gives a row of each, and how often it is drawn."""
+    kinds, rng = labels, np.random.default_rng(seed)
+    for probabilities in models:
+        keys = kinds * probabilities.shape[1] + probabilities.argmax(axis=1)
+        _, rows, kinds, sizes = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
+    by_class = np.split(sizes, np.flatnonzero(np.diff(labels[rows])) + 1)
+    return rows, np.hstack([rng.multinomial(own.sum(), own / own.sum(), RESAMPLES) for own in by_class]).T.astype(float)
 
 
 def interval(resampled: np.ndarray) -> tuple[float, float]:

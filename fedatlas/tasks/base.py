@@ -59,6 +59,11 @@ class Task(Generic[SettingsT]):
         """Whether the score goes by the order of the positives, and `weighted_score` takes fractional weights."""
         return False
 
+    @property
+    def counts_predictions(self) -> bool:
+        """Whether the score goes by each row's label and likeliest class alone, and `weighted_score` by any weights."""
+        return False
+
     def is_binary(self, classes: int) -> bool:
         """Whether the outputs are the chances of a no and of a yes."""
         return self.settings.target == "classification" and classes == 2

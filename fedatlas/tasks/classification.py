@@ -19,6 +19,10 @@ class Classification(Task[ClassificationSettings]):
     def ranks_positives(self) -> bool:
         return self.metric == "average_precision"
 
+    @property
+    def counts_predictions(self) -> bool:
+        return self.metric in ("accuracy", "macro_f1")
+
     def losses(self, logits: Tensor, labels: Tensor) -> Tensor:
         from torch.nn import functional
 

@@ -29,8 +29,10 @@ def brier_merit(probabilities: np.ndarray, labels: np.ndarray, balance: float) -
     """One minus the Brier score, with classes weighted as in training."""
     if not len(labels):
         return 0.0
-    merits = 2 * probabilities[np.arange(len(labels)), labels] - (probabilities**2).sum(axis=1)
-    return float(np.average(merits, weights=np.bincount(labels)[labels] ** -balance))
+    right = probabilities.take(labels + np.arange(0, probabilities.size, probabilities.shape[1]))
+    merits, counts = 2 * right - np.einsum("ij,ij->i", probabilities, probabilities), np.bincount(labels)
+    weights = counts.clip(1).astype(np.float64) ** -balance
+    return float(np.bincount(labels, merits) @ weights / (counts @ weights))
 
 
 def mean_over_labels(metric: Metric, probabilities: np.ndarray, labels: np.ndarray) -> float | None:

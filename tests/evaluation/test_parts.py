@@ -127,3 +127,17 @@ def test_the_trees_sample_keeps_a_rare_class_whole_and_every_class_its_weight():
     assert np.bincount(sample.labels).tolist() == [49_850, 300, 0, 49_850]
     np.testing.assert_array_equal(labels[sample.nodes], sample.labels)
     np.testing.assert_allclose(np.bincount(sample.labels, weights), np.bincount(labels))
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "macro_f1"])
+def test_a_large_test_set_is_resampled_by_kinds_of_rows_with_the_same_spread(monkeypatch, metric):
+    rng, task = np.random.default_rng(0), build_task(usual_task("node"), metric)
+    labels = rng.choice(3, 1500, p=[0.7, 0.25, 0.05])
+    first = rng.normal(size=(1500, 3)) + np.eye(3)[labels]
+    models, found = [first, first + rng.normal(0, 0.3, first.shape)], []
+    for most in (1500, 1499):
+        monkeypatch.setattr("fedatlas.evaluation.bootstrap._MOST_ROWS", most)
+        one, other = resampled_scores(task, models, labels, seed=0)
+        found.append([one.mean(), one.std(), (one - other).std()])
+    assert found[0] != found[1]
+    assert (np.abs(np.divide(*found) - 1) < [0.005, 0.1, 0.1]).all()
