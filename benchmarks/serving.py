@@ -38,7 +38,7 @@ _TRAINED_TRANSACTIONS, _TRAINED_ACCOUNTS = 60_000, 5_000
 _TRANSACTIONS_AN_ACCOUNT = 8.7
 _ACCOUNT_OPTIONS = "--id account --label is_fraud --source payer --target payee --edge-time time --ignore reviewed"
 _HEADER = ["Clients", "In a request", "Reasons", "A CPU second", "A second", "Median answer, ms", "99th percentile"]
-_COMPARED = 1_000
+_COMPARED, _ONE_THREAD = 1_000, {"OMP_NUM_THREADS": "1"}
 
 #: A transaction as it is sent, or as it is answered.
 Json = dict[str, Any]
@@ -52,13 +52,13 @@ class Way(NamedTuple):
 
 
 _WAYS = (
-    Way(1, 1, 0, 200),
-    Way(32, 1, 0, 1_600),
-    Way(256, 1, 0, 5_120),
-    Way(1, 100, 0, 30),
+    Way(1, 1, 0, 100),
+    Way(32, 1, 0, 960),
+    Way(512, 1, 0, 5_120),
+    Way(1, 100, 0, 20),
     Way(1, 1_000, 0, 5),
-    Way(1, 1, 3, 50),
-    Way(32, 1, 3, 320),
+    Way(1, 1, 3, 20),
+    Way(32, 1, 3, 64),
 )
 
 
@@ -66,6 +66,20 @@ def trained(site: Path, sites: int) -> Path:
     dataset = {"name": "tables", "sites": [str(site)]}
     run = fedatlas.run(dataset=dataset, sites=sites, output=site.with_name("run"), report=False, quiet=True)
     return min((run.folder / "sites").iterdir())
+
+
+def ten_rows(model: Path, **files: Path) -> str:
+    """The CPU seconds of `fedatlas predict` on ten rows, at best of three. Accounts come with no transaction."""
+    command, seconds = [sys.executable, "-m", "fedatlas", "predict", str(model), "--top=10", "--allow-damage"], []
+    for flag, file in files.items():
+        lines = file.read_bytes().splitlines(keepends=True)[: 1 if flag == "edges" and "nodes" in files else 11]
+        (few := file.with_suffix(".ten.csv")).write_bytes(b"".join(lines))
+        command.append(f"--{flag}={few}")
+    for _ in range(3):
+        before = sum(os.times()[2:4])
+        subprocess.run(command, check=True, capture_output=True, env=os.environ | _ONE_THREAD)
+        seconds.append(sum(os.times()[2:4]) - before)
+    return f"`fedatlas predict` on ten rows takes {min(seconds):.1f} CPU s."
 
 
 def held_back(file: Path, count: int) -> list[Json]:
@@ -101,8 +115,7 @@ class Service(NamedTuple):
 @contextmanager
 def served(model: Path, site: Path) -> Iterator[Service]:
     command = [sys.executable, "-m", "fedatlas", "serve", str(model), str(site), "--port", "0"]
-    environment = os.environ | {"OMP_NUM_THREADS": "1"}
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | _ONE_THREAD) as process:
         try:
             os.sched_setaffinity(process.pid, [max(os.sched_getaffinity(0))])
             addresses = (re.search(r":(\d+)/docs", line) for line in process.stdout or ())
@@ -158,6 +171,7 @@ def of_a_log(scratch: Path, history: int, sites: int) -> None:
         return float(np.abs([one["score"] for one in answers] - scores.scores[-len(answers) :]).max())
 
     measure(f"A log at {sites} site(s)", model, site, file, gap)
+    print(ten_rows(model, edges=file))
 
 
 def of_accounts(scratch: Path, history: int) -> None:
@@ -173,6 +187,7 @@ def of_accounts(scratch: Path, history: int) -> None:
         return float(max(abs(one["score"] - expected[one["id"]]) for answer in answers for one in answer["accounts"]))
 
     measure(f"{len(nodes.read_bytes().splitlines()) - 1:,} accounts", model, site, file, gap)
+    print(ten_rows(model, nodes=nodes, edges=file))
 
 
 def main() -> None:

@@ -66,14 +66,15 @@ def _symmetric_step(adjacency: SparseMatrix) -> SparseMatrix:
     return adjacency.scaled(inverse_roots, inverse_roots)
 
 
-def return_probabilities(adjacency: SparseMatrix) -> Tensor:
+def return_probabilities(adjacency: SparseMatrix, *, exactly: bool = False) -> Tensor:
     """(nodes, 3): the chance that a random walk is back at its start after 2, 3 and 4 steps.
 
+    With too many paths the last is estimated, unless `exactly` is set.
     D^-1 A and S = D^-1/2 A D^-1/2 have powers with equal diagonals, and S is symmetric.
     """
     step = _symmetric_step(adjacency)
     paths, hubs_cost = step.lengths().long().square(), max(len(step.values) // _ENTRIES_FOR_A_PATH, _FEWEST_HUB_PATHS)
-    is_exact = int(paths.clamp_max(hubs_cost).sum()) <= EXACT_PATH_BUDGET
+    is_exact = exactly or int(paths.clamp_max(hubs_cost).sum()) <= EXACT_PATH_BUDGET
     after_four = _exact_after_four(step, paths > hubs_cost) if is_exact else _estimated_after_four(step)
     return torch.column_stack([_squared_lengths(step), 2 * _triangle_sums(step).float(), after_four]).clamp_(0, 1)
 

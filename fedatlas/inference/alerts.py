@@ -11,7 +11,6 @@ import numpy as np
 from fedatlas.data.labels import is_labelled
 from fedatlas.errors import ConfigError
 from fedatlas.inference.cases import Case, reason_columns
-from fedatlas.inference.page import alerts_page
 from fedatlas.report.site_scores import Scores, write_output
 
 #: Limits on the alerts that get reasons, on those of one page, and on the reasons of one alert.
@@ -47,6 +46,8 @@ class Alerts(Scores):
 
     def write_page(self, path: str | os.PathLike[str]) -> None:
         """One HTML file that draws each alert's neighbourhood, and needs no network."""
+        from fedatlas.inference.page import alerts_page
+
         refuse_a_long_page(len(self))
         lead = (
             f"The {len(self):,} highest of {self.scored:,} scores, from the model '{self.member}'. This page holds "

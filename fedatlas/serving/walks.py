@@ -9,10 +9,6 @@ from scipy import sparse
 from fedatlas.serving.history import Growing
 from fedatlas.serving.lists import Lists
 
-#: At the start, the walks that avoid all parties with more neighbours come from products of matrices.
-_HUB = 100
-_ROWS_AT_ONCE = 2048
-
 
 class Walks:
     """A closed walk's chance is the product of 1 / degree over its nodes.
@@ -21,19 +17,15 @@ class Walks:
     """
 
     def __init__(self, neighbours: Lists, count: int) -> None:
-        self._neighbours, parties = neighbours, np.arange(count)
+        from fedatlas.models.sparse import CPU, SparseMatrix  # these need torch, as only a model with walks does
+        from fedatlas.models.topology import return_probabilities
+
+        self._neighbours, degrees = neighbours, neighbours.lengths(parties := np.arange(count))
+        linked = (np.ones(degrees.sum(), np.float32), neighbours.of(parties), np.append(0, np.cumsum(degrees)))
+        chances = return_probabilities(SparseMatrix(sparse.csr_array(linked, (count, count)), CPU), exactly=True)
         #: (3, parties): the chance of being back after 2, 3 and 4 steps.
-        self._chances = Growing(np.zeros((3, count)))
-        degrees = neighbours.lengths(parties)
+        self._chances = Growing(np.array(chances.numpy().T, np.float64, order="C"))
         self._weights, self._scratch = Growing(1 / np.maximum(degrees, 1)), Growing(np.zeros(count))
-        self._count(np.flatnonzero(degrees > _HUB), 1)
-        roots = sparse.diags_array(np.sqrt(self._weights.values) * (degrees <= _HUB))
-        linked = (np.ones(degrees.sum()), neighbours.of(parties), np.append(0, np.cumsum(degrees)))
-        step = sparse.csr_array(roots @ sparse.csr_array(linked, (count, count)) @ roots)
-        for rows in (slice(first, first + _ROWS_AT_ONCE) for first in range(0, count, _ROWS_AT_ONCE)):
-            one, two = step[rows], step[rows] @ step
-            thrice, two.data = two.multiply(one).sum(axis=1), two.data**2
-            self._chances.values[:, rows] += [one.power(2).sum(axis=1), thrice, two.sum(axis=1)]
 
     def of(self, parties: np.ndarray) -> np.ndarray:
         """As `return_probabilities` gives them."""

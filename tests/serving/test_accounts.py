@@ -170,8 +170,7 @@ def test_a_network_of_unknown_reach_scores_the_whole_graph(tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_return_probabilities_follow_a_growing_graph(monkeypatch, seed):
-    monkeypatch.setattr(walks, "_HUB", 4)
+def test_return_probabilities_follow_a_growing_graph(seed):
     edges, lists, parties = np.random.default_rng(seed).integers(30, size=(2, 150)), Lists(), np.arange(30)
     lists.grow(30)
     lists.replace(parties, simple_adjacency(edges[:, :50], 30), parties)
