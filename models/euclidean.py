@@ -6,7 +6,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from fedatlas.models.base import Declaring, LayerPlan, Network, Output, activate, first_rows, plan_layers
+from fedatlas.models.base import Declaring, LayerPlan, Network, Output, activate, affine, first_rows, plan_layers
 from fedatlas.models.inputs import GraphInputs
 from fedatlas.models.rng import StepRng
 from fedatlas.models.sparse import SparseMatrix
@@ -31,16 +31,22 @@ class GraphLayer(Declaring):
         """`projected` is the layer's input times `weight`, of shape (nodes, parts × outputs)."""
         return self.of_parts(self.plan.split(projected), neighbours)
 
+    def of_averaged(self, averaged: Tensor) -> Tensor:
+        """`averaged` has the input of each part, side by side."""
+        return affine(self._bias(), averaged, torch.cat(self.plan.split(self.weight), dim=-2))
+
     def of_parts(self, projected: Iterable[Tensor], neighbours: list[SparseMatrix]) -> Tensor:
-        bias = self.bias if self.personal_bias is None else self.bias + self.personal_bias
         parts = (
             neighbours[index] @ part if index < self.plan.neighbour_parts else part
             for index, part in enumerate(projected)
         )
-        total = next(parts) + bias
+        total = next(parts) + self._bias()
         for part in parts:
             total += first_rows(part, len(total))
         return total
+
+    def _bias(self) -> Tensor:
+        return self.bias if self.personal_bias is None else self.bias + self.personal_bias
 
 
 class EuclideanGNN(Network):
@@ -56,7 +62,10 @@ class EuclideanGNN(Network):
     def forward(self, inputs: GraphInputs, rng: StepRng | None = None) -> Output:
         first, *rest = cast(Iterable[GraphLayer], self.layers)
         features, neighbours = inputs.features, inputs.neighbours(self.weighting)
-        if not torch.is_grad_enabled() and rng is None and len(features.norms) > PART_BY_PART_NODES:
+        is_fixed = first.plan.neighbour_parts and not (rng and self.settings.input_dropout)
+        if is_fixed and (averaged := features.averaged(neighbours, root=first.plan.root)) is not None:
+            hidden = first.of_averaged(averaged)
+        elif not torch.is_grad_enabled() and rng is None and len(features.norms) > PART_BY_PART_NODES:
             hidden = first.of_parts(map(features.project, first.plan.split(first.weight)), neighbours)
         else:
             hidden = first(features.project(first.weight, rng, self.settings.input_dropout), neighbours)

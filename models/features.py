@@ -17,6 +17,9 @@ WIDE_COLUMNS = 100
 #: Lengths are summed in float64, so many rows at a time.
 _ROWS_AT_ONCE = 4096
 
+#: The neighbours' averages of a whole graph are kept if they have up to so many columns, and so many values.
+_AVERAGED_COLUMNS, _AVERAGED_VALUES = 256, 2**23
+
 #: Dense rows are on a device. Sparse ones go there when they are multiplied.
 Scaled: TypeAlias = Tensor | sparse.csr_array
 
@@ -65,6 +68,9 @@ def lengths(rows: Scaled) -> Tensor:
 
 
 class NodeFeatures:
+    #: The last result of `averaged`, with its arguments.
+    _averaged: tuple[object, Tensor] | None = None
+
     def __init__(self, features: Scaled, centre: np.ndarray | None, device: torch.device) -> None:
         self._matrix: SparseMatrix | Tensor
         self._centre = None if centre is None else torch.tensor(centre, dtype=torch.float32, device=device)
@@ -99,7 +105,7 @@ class NodeFeatures:
         """`chosen` may repeat. A sparse row is dear to multiply, so it is projected once and then copied."""
         part, device = copy.copy(self), self.norms.device
         numbers = torch.as_tensor(chosen, device=device)
-        part.norms = self.norms.index_select(0, numbers)
+        part.norms, part._averaged = self.norms.index_select(0, numbers), None
         if isinstance(self._matrix, Tensor):
             part._matrix = self._matrix.index_select(0, numbers)
         else:
@@ -107,6 +113,24 @@ class NodeFeatures:
             part._matrix = SparseMatrix(self._matrix.host[distinct], device)
             part._copies = torch.as_tensor(copies, device=device)
         return part
+
+    def averaged(self, neighbours: list[SparseMatrix], *, root: bool) -> Tensor | None:
+        """[A₁ X, A₂ X, ..., X], where that is quicker for a first layer than each A (X W). Otherwise None.
+
+        It is quicker if it can be kept from step to step, or if the matrices have far fewer rows than X.
+        """
+        rows, key = self._matrix, (*neighbours, root)
+        if self._averaged and self._averaged[0] == key:
+            return self._averaged[1]
+        if not (neighbours and isinstance(rows, Tensor)):
+            return None
+        count, of_count = neighbours[0].shape
+        width = (len(neighbours) + root) * rows.shape[-1]
+        if 2 * count > of_count and (width > _AVERAGED_COLUMNS or count * width > _AVERAGED_VALUES):
+            return None
+        parts = [matrix @ rows for matrix in neighbours]
+        self._averaged = key, torch.cat([*parts, *([rows[: len(parts[0])]] if root else [])], dim=-1)
+        return self._averaged[1]
 
     def project(self, weight: Tensor, rng: StepRng | None = None, rate: float = 0.0) -> Tensor:
         """X W, with dropout on X."""

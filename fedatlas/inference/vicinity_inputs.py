@@ -1,8 +1,6 @@
 """What a network reads of a vicinity. As in a sampled batch, each layer gives the first rows of the one before."""
 
-import copy
-from collections.abc import Iterable
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -10,9 +8,9 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from fedatlas.models.base import Network, Output
+from fedatlas.models.base import Network
 from fedatlas.models.ensemble import Gnn
-from fedatlas.models.euclidean import EuclideanGNN, GraphLayer
+from fedatlas.models.euclidean import EuclideanGNN
 from fedatlas.models.features import NodeFeatures, scale
 from fedatlas.models.inputs import GraphInputs
 from fedatlas.models.lorentz import LorentzGNN
@@ -34,14 +32,6 @@ def graph_layers(gnn: Gnn) -> int | None:
     return gnn.settings.layers if gnn.settings.passes_messages and gnn.settings.neighbours else 0
 
 
-@lru_cache(maxsize=16)
-def _averaging_first(network: Network) -> Network:
-    if isinstance(network, WithStructure):
-        network = copy.deepcopy(network)
-        network.task = _averaging_first(network.task)
-    return _AveragingFirst(network) if isinstance(network, EuclideanGNN) else network
-
-
 class VicinityNetworks:
     """Networks that read a vicinity alike share their inputs."""
 
@@ -53,7 +43,7 @@ class VicinityNetworks:
         key = (graph_layers(gnn), settings.weighting, settings.scaling, None if gnn.centre is None else id(gnn.centre))
         if key not in self._inputs:
             self._inputs[key] = _Inputs(self._vicinity, gnn)
-        return _averaging_first(gnn.network), cast(GraphInputs, self._inputs[key])
+        return gnn.network, cast(GraphInputs, self._inputs[key])
 
 
 class _Inputs:
@@ -68,12 +58,6 @@ class _Inputs:
     @cached_property
     def features(self) -> NodeFeatures:
         return NodeFeatures(self._rows, None, CPU)
-
-    @cached_property
-    def averages(self) -> list[Tensor]:
-        """The inputs of the first layer's parts: the neighbours' by each matrix, and then the nodes' own."""
-        own = self._rows[: self._vicinity.within[max(self._hops - 1, 0)]]
-        return [*(matrix @ self._rows for matrix in self.neighbours(self._weighting)), own]
 
     @cached_property
     def undirected_mean(self) -> SparseMatrix:
@@ -104,20 +88,3 @@ class _Inputs:
         totals = np.add.reduceat(weights, starts[:-1]) if self._weighting == "centroid" else np.sqrt(counts)
         weights /= np.repeat(totals.astype(np.float32), counts)
         return sparse.csr_array((weights, nodes, starts), (rows, columns))
-
-
-class _AveragingFirst(Network):
-    """The same network, with (A X) W for A (X W) in its first layer, since X has many times the rows of A."""
-
-    def __init__(self, network: EuclideanGNN) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, inputs: Any, rng: Any = None) -> Output:
-        first, *rest = cast(Iterable[GraphLayer], self.network.layers)
-        hidden = first.bias if first.personal_bias is None else first.bias + first.personal_bias
-        for rows, weight in zip(inputs.averages, first.plan.split(first.weight), strict=False):
-            hidden = torch.addmm(hidden, rows, weight)
-        for depth, layer in enumerate(rest, 1):
-            hidden = layer(hidden.relu_() @ layer.weight, inputs.neighbours(self.network.weighting, depth))
-        return Output(hidden)

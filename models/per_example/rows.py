@@ -24,6 +24,9 @@ class FeatureRows:
     def shape(self) -> tuple[int, int]:
         return self._scaled.shape[0], self._scaled.shape[1]
 
+    def averaged(self, neighbours: list[SparseMatrix], *, root: bool) -> None:
+        """Clipping must see the rows themselves."""
+
     def project(self, weight: Tensor | StandIn, rng: StepRng | None = None, rate: float = 0.0) -> Tensor:
         return weight.times(self) if isinstance(weight, StandIn) else self @ weight
 
