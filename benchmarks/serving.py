@@ -12,6 +12,7 @@ import http.client
 import json
 import os
 import re
+import resource
 import shutil
 import subprocess
 import sys
@@ -54,7 +55,8 @@ class Way(NamedTuple):
 _WAYS = (
     Way(1, 1, 0, 100),
     Way(32, 1, 0, 960),
-    Way(512, 1, 0, 5_120),
+    Way(256, 1, 0, 2_560),
+    Way(1_000, 1, 0, 6_000),
     Way(1, 100, 0, 20),
     Way(1, 1_000, 0, 5),
     Way(1, 1, 3, 20),
@@ -196,6 +198,7 @@ def main() -> None:
     parser.add_argument("--only", choices=("log", "accounts"), help="the one kind of model to serve")
     parser.add_argument("--sites", type=int, default=1, help="more than 1 makes the log's model a rehearsal's")
     arguments = parser.parse_args()
+    resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)  # for the sockets
     with tempfile.TemporaryDirectory() as scratch, threadpool_limits(1):
         if arguments.only != "accounts":
             of_a_log(Path(scratch, "log"), arguments.history, arguments.sites)

@@ -199,14 +199,15 @@ class Service(TableService):
                 group[0].answer.set_exception(error)
                 return
             answers = None
-        for place, one in enumerate(group):
-            if answers:
-                one.answer.set_result(answers[place])
-            else:
-                self._settle([one])
+        if answers is None:  # by halves, since one by one a single bad row would stall hundreds of good ones
+            self._settle(group[: len(group) // 2])
+            self._settle(group[len(group) // 2 :])
+            return
+        for one, answer in zip(group, answers, strict=True):
+            one.answer.set_result(answer)
 
     def _accepted(self, requests: Sequence[Transactions]) -> list[Answer] | None:
-        """The journal is written last, so that only what gets an answer is stored. None means: one by one."""
+        """The journal is written last, so that only what gets an answer is stored. None means: in smaller groups."""
         intake, answerer = self._state
         checked = intake.check([(one.id, one.row) for request in requests for one in request.transactions])
         if checked.batch.warnings and len(requests) > 1:  # they count the rows of all requests

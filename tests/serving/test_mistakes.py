@@ -76,7 +76,7 @@ def test_a_row_that_is_taken_back_never_was(model, site):
 
 
 def test_requests_that_wait_together_are_scored_together_and_fail_alone(model, site, monkeypatch):
-    rows = [with_cell(with_cell(NEW, "ref", f"n{n}"), "payee", f"b{n}") for n in range(4)]
+    rows = [with_cell(with_cell(NEW, "ref", f"n{n}"), "payee", f"b{n}") for n in range(10)]
     answer, sizes = TransactionAnswerer.answer, []
     monkeypatch.setattr(TransactionAnswerer, "answer", lambda *given: sizes.append(len(given[1])) or answer(*given))
 
@@ -101,9 +101,9 @@ def test_requests_that_wait_together_are_scored_together_and_fail_alone(model, s
 
     with serving(model, site) as service:
         assert at_once(service, rows[:2]) == {"n0": ["b0"], "n1": ["b1"]} and sizes == [2]
-        results = at_once(service, [rows[2], with_cell(rows[3], "amount", "lots")])
-        assert results["n2"] == ["b2"] and "row 1, column 'amount'" in results["n3"]
-        assert scores_in(send(service, [PROBE])) == after(model, site, *rows[:3])
+        results = at_once(service, [*rows[2:9], with_cell(rows[9], "amount", "lots")])
+        assert results["n8"] == ["b8"] and "row 1, column 'amount'" in results["n9"] and sizes == [2, 4, 2, 1]
+        assert scores_in(send(service, [PROBE])) == after(model, site, *rows[:9])
 
 
 @pytest.fixture(scope="module", params=["log", "accounts"])
