@@ -25,7 +25,7 @@ from fedatlas.settings.privacy import OWN_ROW_UNITS
 from fedatlas.settings.tables import RecordsSettings
 from fedatlas.targets.amounts import scale_notes
 
-_NOTHING_CROSSES = "So across.edges has no effect. To use it, set `as_of_examples: false` in the schema."
+_NOTHING_CROSSES = "With `as_of_examples` in the schema no message passes between accounts, so across.edges is unused."
 _UNMATCHED = ", and is not matched with any other site's accounts"
 
 
@@ -41,7 +41,6 @@ def build_site(
     if schema.as_of_examples:
         notes.append(AS_OF_NOTE)
         notes += [f"{counted(untimed, 'label')} with no time cannot be used."] if untimed else []
-        notes += [_NOTHING_CROSSES] if preprocessor.across.edges != "off" else []
     elif records.label_times is not None and records.edge_times is not None:
         notes.append("A node also reads edges from after its label's time. `as_of_examples` in the schema stops that.")
     whole = with_room(build_graph(schema, records), preprocessor.across)
@@ -75,6 +74,8 @@ def build_site(
         rows = _account_rows(schema, splits, views, ends, of_entity=of_entity)
         warnings = _date_warnings(schema, views[TRAIN], ends[TRAIN])
 
+    if schema.as_of_examples and preprocessor.across.edges != "off":
+        warnings.append(_NOTHING_CROSSES)
     outsiders = len(records.ids) - records.num_accounts
     if outsiders:
         notes.append(

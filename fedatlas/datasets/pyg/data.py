@@ -48,7 +48,8 @@ def _lacks_a_reverse(edges: np.ndarray, num_nodes: int) -> bool:
     there, back = (np.sort(one * num_nodes + other) for one, other in (edges, edges[::-1]))
     if np.array_equal(there, back):
         return False
-    return not np.array_equal(*(keys[np.diff(keys, prepend=-1) > 0] for keys in (there, back)))  # without repeats
+    there, back = (keys[np.diff(keys, prepend=-1) > 0] for keys in (there, back))  # without repeats
+    return not np.array_equal(there, back)
 
 
 def read_graph(data: Any) -> PygGraph:

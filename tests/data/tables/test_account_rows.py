@@ -52,6 +52,19 @@ def test_one_line_changes_only_its_own_rows(tmp_path, dated, settings):
     assert min(len(changed(whole, closed)), len(changed(whole, late))) > 10
 
 
+@pytest.mark.parametrize("settings", [{}, {"cutoffs": ("2024-05-01", "2024-08-01")}], ids=["by id", "by time"])
+def test_one_line_changes_only_its_own_rows_as_of_their_own_times(tmp_path, settings):
+    (accounts, payments), schema = bank_lines(), SCHEMA + "as_of_examples: true\n"
+
+    def rows(name, accounts, payments):
+        return load(write_lines(tmp_path / name, accounts, payments, schema), **settings).account_rows
+
+    whole = rows("whole", accounts, payments)
+    assert changed(whole, rows("closed", accounts[1:], payments)) == {"a0"}
+    assert changed(whole, rows("early", accounts, [*payments, "a5,a6,900,2023-12-31 09:00"])) == {"a5", "a6"}
+    assert not changed(whole, rows("late", accounts, [*payments, LATE]))
+
+
 def test_where_the_date_comes_from(tmp_path):
     lines = bank_lines()
     pinned, bare = write_lines(tmp_path / "a", *lines), tmp_path / "b"
