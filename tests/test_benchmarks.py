@@ -17,7 +17,9 @@ from fedatlas.server_app.compose import compose_settings
 COMMANDS = sorted(file.stem for file in BENCHMARKS.glob("*.py") if "def main()" in file.read_text())
 COMMANDS.append("speed.__main__")
 READING_DATA = [
-    name for name in COMMANDS if name not in ("drill", "link_growth", "graph_features", "serving", "tables_reading")
+    name
+    for name in COMMANDS
+    if name not in ("drill", "link_growth", "graph_features", "serving", "stacks", "tables_reading")
 ]
 SOURCES = ("models/base.py", "conf/config.yaml", "benchmarks/accuracy.py", "conf/tuned/cora/feddk.yaml")
 
