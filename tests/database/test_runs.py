@@ -162,6 +162,12 @@ def test_with_no_person_privacy_protects_one_example_with_its_rows(tmp_path):
         run_tables(tmp_path, [site], "sites=1", "privacy=dp", "privacy.unit=entity")
 
 
+def test_a_private_run_on_rows_with_no_id_says_how_to_give_them_one(tmp_path):
+    site = init_database(tmp_path / "site", {"visit": [row[3:5] for row in clinic()["visit"]]}, "--label", "worse")
+    with pytest.raises(ConfigError, match="add a column that numbers the rows"):
+        run_tables(tmp_path, [site], "sites=1", "privacy=dp")
+
+
 def test_a_default_run_can_be_extended_with_a_later_export(site, tmp_path):
     folder = shutil.copytree(site, tmp_path / "site")
     first = run_tables(tmp_path, [folder], "sites=2", "compare_alone=false")
