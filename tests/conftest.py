@@ -31,6 +31,13 @@ def private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_waiting_for_the_disk():
+    """No test cuts the power."""
+    with patch("os.fsync", _nothing):
+        yield
+
+
 @pytest.fixture(params=["compiled", "geoopt"])
 def lorentz_path(request, monkeypatch):
     """Each way of computing a whole Lorentz layer. CUDA takes the second."""
@@ -42,6 +49,11 @@ def lorentz_path(request, monkeypatch):
         pytest.skip("installed without a C compiler")
 
 
+def pytest_collection_modifyitems(items):
+    """The slow tests start first, so that no worker is left alone with one at the end."""
+    items.sort(key=lambda item: not item.get_closest_marker("slow"))
+
+
 def pytest_collection_finish():
     gc.freeze()  # the modules and the tests stay to the end
 
@@ -49,11 +61,11 @@ def pytest_collection_finish():
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item):
     """Every chart is plotted, but to lay it out takes longer than most runs. Only tests marked `charts` do that."""
-    with nullcontext() if item.get_closest_marker("charts") else patch("matplotlib.figure.Figure.savefig", _unsaved):
+    with nullcontext() if item.get_closest_marker("charts") else patch("matplotlib.figure.Figure.savefig", _nothing):
         return (yield)
 
 
-def _unsaved(*_, **__):
+def _nothing(*_, **__):
     pass
 
 

@@ -1,10 +1,12 @@
 """What our own tests need besides the small runs of `fedatlas.testing`."""
 
+import contextlib
 import os
 import re
 import shutil
 
 import numpy as np
+import psutil
 import pytest
 from safetensors.numpy import load_file
 
@@ -31,3 +33,12 @@ def program(name):
         assert not os.environ.get("CI"), f"CI must install {name}"
         pytest.skip(f"{name} is not installed")
     return path
+
+
+def marked_processes(mark):
+    found = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            if process.environ().get("TEST_MARK") == mark:
+                found.append(process)
+    return found

@@ -15,7 +15,7 @@ import pytest
 import fedatlas
 from fedatlas.models.lorentz_compiled import LIBRARY
 from fedatlas.testing.runs import site_weights
-from tests.support import files_of
+from tests.support import files_of, marked_processes
 from tests.two_ray_nodes import ISOLATED
 
 CHECKOUT = Path(__file__).resolve().parents[1]
@@ -71,12 +71,17 @@ def installed(folder, source):
     return programs
 
 
-def test_a_copy_from_git_runs_the_default_job_on_both_runtimes(tmp_path):
-    programs = installed(tmp_path, "git")
+def test_a_copy_from_git_gives_the_same_result_on_both_runtimes_with_sites_sharing_workers(tmp_path, monkeypatch):
+    programs, job = (
+        installed(tmp_path, "git"),
+        (*SHORT, "sites=4", "fraction=0.5", "model=lorentz", "compare_alone=false"),
+    )
     (tmp_path / "models.py").write_text("raise ImportError('the user has a module of this name')")
-    for runtime in ("inprocess", "ray"):
-        call(programs / "fedatlas", "run", *SHORT, f"runtime={runtime}", f"output={runtime}", folder=tmp_path)
-    in_process, on_ray = (fedatlas.open_run(tmp_path / runtime) for runtime in ("inprocess", "ray"))
+    monkeypatch.setenv("TEST_MARK", str(tmp_path))
+    call(programs / "fedatlas", "run", *job, "runtime=ray", "runtime.workers=2", "output=ray", folder=tmp_path)
+    assert marked_processes(str(tmp_path)) == []
+    in_process, on_ray = fedatlas.run(*job, output=tmp_path / "here", quiet=True), fedatlas.open_run(tmp_path / "ray")
+    np.testing.assert_array_equal(site_weights(on_ray), site_weights(in_process))
     assert in_process.results.test == on_ray.results.test
     assert on_ray.report.is_file()
 
@@ -95,23 +100,17 @@ def test_the_bundle_of_a_copy_that_followed_the_links_finds_its_settings(tmp_pat
 
 
 OWN_SCRIPT = """
-import conf, models, strategies, server_app, fedatlas
-{}
-run = fedatlas.run("dataset=families", "dataset.nodes=60", "sites=2", "rounds=2", output="run")
-assert run.results.test.mean is not None and models.OWN and strategies.OWN and server_app.OWN
+import sys, conf, strategies, server_app, fedatlas
+from models import gnn
+run = fedatlas.run("dataset=families", "dataset.nodes=60", "sites=2", "rounds=2", "report=false", output="run")
+assert run.results.test.mean is not None and gnn.OWN and strategies.OWN and server_app.OWN
+assert not {"opacus", "geoopt"} & sys.modules.keys()
 """
 
 
-@pytest.mark.parametrize("layout", ["models.py", "models/gnn.py"])
-def test_a_script_beside_its_own_modules_imports_those(tmp_path, layout):
-    own = {
-        layout: "OWN = True",
-        "strategies.py": "OWN = True",
-        "server_app.py": "OWN = True",
-        "conf/config.yaml": "a: 1",
-    }
-    imports = "" if layout == "models.py" else "from models import gnn as models"
-    for name, text in (own | {"train.py": OWN_SCRIPT.format(imports)}).items():
+def test_a_script_beside_its_own_modules_imports_those_and_no_library_that_it_does_not_need(tmp_path):
+    own = dict.fromkeys(["models/gnn.py", "strategies.py", "server_app.py"], "OWN = True")
+    for name, text in (own | {"conf/config.yaml": "a: 1", "train.py": OWN_SCRIPT}).items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
     call(sys.executable, "train.py", folder=tmp_path)
@@ -136,7 +135,7 @@ def test_the_wheel_runs_on_two_ray_nodes_that_see_neither_the_checkout_nor_the_r
     program, runs = installed(tmp_path, "wheel") / "fedatlas", tmp_path / "runs"
     runs.mkdir()
     job = (*SHORT, "sites=4", "privacy=dp", "privacy.test_noise_seed=1")
-    call(program, "run", *job, "output=here", folder=runs)
+    fedatlas.run(*job, output=runs / "here", quiet=True)
     call(*ISOLATED, sys.executable, "-m", "tests.two_ray_nodes", program, *job, "output=there", folder=CHECKOUT)
     here, there = (fedatlas.open_run(runs / name) for name in ("here", "there"))
     np.testing.assert_array_equal(site_weights(there), site_weights(here))

@@ -235,7 +235,6 @@ def quick():
     with (
         mock.patch("fedatlas.client_app.conclusion._fitted", side_effect=RuntimeError),
         mock.patch("fedatlas.client_app.dp.track.PrivateTrack.trained", side_effect=RuntimeError),
-        mock.patch("os.fsync"),
     ):
         logging.disable(logging.CRITICAL)
         yield

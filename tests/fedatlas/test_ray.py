@@ -1,6 +1,5 @@
 """Real `flwr run`s."""
 
-import contextlib
 import os
 import signal
 import socket
@@ -10,7 +9,6 @@ import time
 import tomllib
 from pathlib import Path
 
-import numpy as np
 import psutil
 import pytest
 
@@ -19,18 +17,10 @@ from fedatlas.runtimes.environment import NO_CALLING_OUT, private_environment
 from fedatlas.runtimes.ray import Resources, cluster_resources, federation_config, own_resources
 from fedatlas.runtimes.superlink import private_superlink, stage_app
 from fedatlas.server_app.compose import compose_settings
-from fedatlas.testing.runs import QUICK, SMALL, site_weights, small_run
+from fedatlas.testing.runs import SMALL
+from tests.support import marked_processes
 
 CHECKOUT = Path(__file__).resolve().parents[2]
-
-
-def marked_processes(mark):
-    found = []
-    for process in psutil.process_iter():
-        with contextlib.suppress(psutil.Error):
-            if process.environ().get("TEST_MARK") == mark:
-                found.append(process)
-    return found
 
 
 @pytest.mark.parametrize(
@@ -84,15 +74,6 @@ def test_an_app_loads_from_the_bundle_while_another_thread_is_importing_the_pack
     command = [sys.executable, "-c", LOAD_AT_ONCE, components[component].removesuffix(":app")]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout.strip() == component, done.stderr
-
-
-@pytest.mark.slow
-def test_ray_gives_the_in_process_result_with_sites_sharing_workers(tmp_path, monkeypatch):
-    monkeypatch.setenv("TEST_MARK", str(tmp_path))
-    job = ("strategy=fedstar", "model=lorentz", "fraction=0.5", "rounds=6")
-    on_ray = fedatlas.run(*SMALL, *QUICK, *job, "runtime=ray", "runtime.workers=2", output=tmp_path / "ray", quiet=True)
-    assert marked_processes(str(tmp_path)) == []
-    np.testing.assert_array_equal(site_weights(on_ray), site_weights(small_run(tmp_path, *job)))
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""Each task at real sites, on Ray, and with sites that have next to nothing."""
+"""Each task at real sites, and with sites that have next to nothing."""
 
 import numpy as np
 import pytest
@@ -44,10 +44,3 @@ def test_a_site_with_next_to_nothing_takes_part(tmp_path, kind):
 @pytest.mark.parametrize("name", group_options("experiment"))
 def test_every_experiment_composes(name):
     assert compose_settings([f"experiment={name}"]).dataset.missing_for_simulation() is None
-
-
-@pytest.mark.slow
-def test_flwr_run_gives_the_in_process_result(tmp_path):
-    _, job = job_on(tmp_path, "triples")
-    here, on_ray = (made.run(tmp_path, *job, *runtime) for runtime in ((), ("runtime=ray", "runtime.workers=1")))
-    np.testing.assert_array_equal(site_weights(here), site_weights(on_ray))

@@ -6,6 +6,7 @@ nothing else of the data has left.
 """
 
 import itertools
+from collections import deque
 from functools import cache, partial
 
 import numpy as np
@@ -56,6 +57,8 @@ KINDS = {
     "triples": (neighbours.triples, ("dataset=triples", *ALL_TRAIN)),
     "events": (neighbours.events, ("dataset=events",)),
 }
+#: Their learners and strategies get inputs of the same form as from accounts, which have every unit but `entity`.
+LIKE_ACCOUNTS = ("hospital", "amounts", "several labels", "survival", "database")
 #: One model for each way in which a unit's contribution is found. `graphsage` stands for every PyG module.
 LEARNERS = ("perceptron", "gcn", "sage", "lorentz", "cnn", "graphsage", "trees", "linear", "rules")
 CELLS = Cells(64, key=bytes(32), hashes=1)
@@ -189,26 +192,35 @@ def largest_move(monkeypatch):
     return compare
 
 
-def moves_of_each(kind, unit, folders, largest_move):
-    """By learner and strategy, of those that share anything. It is empty if the unit is refused."""
+def moves_of_each(kind, unit, folders, largest_move, *, every_pair=True):
+    """By learner and strategy, of those that share anything. It is empty if the unit is refused.
+
+    Without `every_pair`, each learner meets one strategy, and under the next unit it meets the next.
+    """
     moves, (base,) = {}, folders.get(f"{unit} base", folders["base"])
     load = cache(lambda folder: loaded(settings, folder))
-    for settings in accepted(kind, unit, base):
-        try:
-            load(base).new_learner(settings, None)
-        except ConfigError:
-            continue
-        if settings.strategy.shared_roles():
+    sharing = (one for one in accepted(kind, unit, base) if one.strategy.shared_roles())
+    for turn, (_, of_learner) in enumerate(itertools.groupby(sharing, lambda one: one.model.name), UNITS.index(unit)):
+        in_turn = deque(of_learner)
+        in_turn.rotate(turn)
+        for settings in in_turn:
+            try:
+                load(base).new_learner(settings, None)
+            except ConfigError:
+                continue
             moves[settings.model.name, settings.strategy.name] = largest_move(
                 settings, load(base), map(load, folders[unit])
             )
+            if not every_pair:
+                break
     return moves
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_one_unit_moves_all_that_leaves_by_at_most_its_sensitivity(kind, folders_of, largest_move):
     for unit in UNITS:
-        moves = moves_of_each(kind, unit, folders_of(kind), largest_move)
+        every_pair = kind not in LIKE_ACCOUNTS or (kind, unit) == ("hospital", "entity")
+        moves = moves_of_each(kind, unit, folders_of(kind), largest_move, every_pair=every_pair)
         assert bool(moves) == (unit in folders_of(kind)), unit
         assert {name: move for name, move in moves.items() if move > 1.0001} == {}, unit
         assert not moves or max(moves.values()) > 0.02, unit
@@ -231,7 +243,7 @@ def test_one_unit_moves_a_description_by_at_most_its_sensitivity(kind, folders_o
 def test_control_learners_that_forget_the_unit_fail(folders_of, largest_move, monkeypatch):
     for module in (gradients, release, sums):
         monkeypatch.setattr(module, "owners_of", lambda split, unit: None)
-    moves = moves_of_each("hospital", "entity", folders_of("hospital"), largest_move)
+    moves = moves_of_each("hospital", "entity", folders_of("hospital"), largest_move, every_pair=False)
     assert {"perceptron", "trees", "linear"} <= {learner for learner, _ in moves}
     assert min(moves.values()) > 10
 
@@ -239,5 +251,5 @@ def test_control_learners_that_forget_the_unit_fail(folders_of, largest_move, mo
 def test_control_joint_training_on_totals_less_the_sites_own_noise_fails(folders_of, largest_move, monkeypatch):
     honest = Log.apply
     monkeypatch.setattr(Log, "apply", lambda log, got: honest(log, Received((got.tables[0].less_own_noise(),))))
-    moves = moves_of_each("log", "transaction", folders_of("log"), largest_move)
-    assert moves["rules", "fedadam"] > 10
+    moves = moves_of_each("log", "transaction", folders_of("log"), largest_move, every_pair=False)
+    assert max(move for (learner, _), move in moves.items() if learner == "rules") > 10

@@ -1,8 +1,6 @@
 """Whole simulated runs with privacy on."""
 
 import json
-import subprocess
-import sys
 from dataclasses import replace
 
 import numpy as np
@@ -240,9 +238,3 @@ def test_blog_noise_has_its_sizes_and_claims_nothing(tmp_path):
     assert run.results.privacy is None and "no differential privacy guarantee" in page and "ε =" not in page
     assert "noise in the structure summary" in page
     assert len(Ledger(next(run.folder.glob("sites/*/ledger.jsonl"))).read().releases()) == 3
-
-
-@pytest.mark.slow
-def test_a_run_without_privacy_never_imports_opacus(tmp_path):
-    run = f"import sys, fedatlas.testing.runs as s, pathlib; s.small_run(pathlib.Path({str(tmp_path)!r}))"
-    subprocess.run([sys.executable, "-c", f"{run}; assert 'opacus' not in sys.modules"], check=True)
