@@ -27,13 +27,17 @@ def in_round_two(change):
     return WatchedGrid(4, tamper)
 
 
+@pytest.fixture(scope="module")
+def missing(tmp_path_factory):
+    return small_run(tmp_path_factory.mktemp("missing"), grid=in_round_two(lambda reply: CRASH))
+
+
 @pytest.mark.parametrize("reason", SPOILERS)
-def test_a_spoilt_update_is_named_and_counts_as_missing(tmp_path, reason):
+def test_a_spoilt_update_is_named_and_counts_as_missing(tmp_path, missing, reason):
     spoilt = small_run(tmp_path, grid=in_round_two(lambda reply: Reply(reply.header, SPOILERS[reason](reply.arrays))))
     (failure,) = spoilt.results.failures
     assert (failure.site, failure.round) == ("site-1-small_world", 2)
     assert reason.strip() in failure.reason
-    missing = small_run(tmp_path, grid=in_round_two(lambda reply: CRASH))
     np.testing.assert_array_equal(server_weights(spoilt), server_weights(missing))
     assert np.isfinite(site_weights(spoilt)).all()
 

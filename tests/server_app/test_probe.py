@@ -1,3 +1,5 @@
+from functools import cache
+
 import numpy as np
 import pytest
 import torch
@@ -78,10 +80,15 @@ def test_the_winner_trains_on_as_if_there_had_been_no_probe(tmp_path):
     assert probed.results.bytes_up > 2 * plain.results.bytes_up
 
 
+@pytest.fixture(scope="module")
+def on_like_sites(tmp_path_factory):
+    folder, graphs = tmp_path_factory.mktemp("alike"), [community_graph(seed) for seed in range(4)]
+    return cache(lambda strategy: graphs_run(folder, graphs, LONG, f"strategy={strategy}"))
+
+
 @pytest.mark.parametrize("strategy", ["fedstar", "flatland", "feddk"])
-def test_with_no_clear_gain_a_strategy_is_fedadam_to_the_bit(tmp_path, strategy):
-    graphs = [community_graph(seed) for seed in range(4)]
-    own, plain = (graphs_run(tmp_path, graphs, LONG, f"strategy={name}") for name in (strategy, "fedadam"))
+def test_with_no_clear_gain_a_strategy_is_fedadam_to_the_bit(on_like_sites, strategy):
+    own, plain = on_like_sites(strategy), on_like_sites("fedadam")
     assert own.results.strategy == strategy
     assert [one.sites for one in own.rounds] == [one.sites for one in plain.rounds]
     assert any("trains as fedadam does" in note for note in own.results.notes) == (strategy != "feddk")

@@ -1,5 +1,7 @@
 """A simulation that is killed and resumed."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 
@@ -25,6 +27,11 @@ def stopped(tmp_path, *overrides, at=(1, RequestType.TRAIN, 6)):
     return killed_run(tmp_path / "stopped", WatchedGrid(4, kill_after(*at)), *JOB, *overrides)
 
 
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    return cache(lambda *job: small_run(tmp_path_factory.mktemp("unbroken"), *JOB, *job))
+
+
 def assert_same(resumed, unbroken):
     np.testing.assert_array_equal(site_weights(resumed), site_weights(unbroken))
     np.testing.assert_array_equal(server_weights(resumed), server_weights(unbroken))
@@ -45,16 +52,16 @@ def test_it_equals_an_unbroken_run(tmp_path, strategy):
     "at", [(0, RequestType.TRAIN, 1), (2, RequestType.TRAIN, 3), (1, RequestType.TRAIN, 6), (2, RequestType.CONCLUDE)]
 )
 @pytest.mark.parametrize("strategy", ["feddk", "fedstar"])
-def test_it_may_die_at_any_point(tmp_path, strategy, at):
+def test_it_may_die_at_any_point(tmp_path, unbroken, strategy, at):
     job = (*for_few_sites(strategy), *RICH[strategy].replace("fraction=0.75", "").split())
-    assert_same(launch([f"resume={stopped(tmp_path, *job, at=at)}"]), small_run(tmp_path, *JOB, *job))
+    assert_same(launch([f"resume={stopped(tmp_path, *job, at=at)}"]), unbroken(*job))
 
 
 @pytest.mark.parametrize("at", [(1, RequestType.JOIN), (1, RequestType.TRAIN, 6)])
-def test_a_private_run_keeps_its_job_and_is_not_charged_twice(tmp_path, at):
+def test_a_private_run_keeps_its_job_and_is_not_charged_twice(tmp_path, unbroken, at):
     job = (*PRIVATE, "privacy.test_noise_seed=1", "rounds=9")
     resumed = launch([f"resume={stopped(tmp_path, *job, at=at)}"])
-    assert_same(resumed, small_run(tmp_path, *JOB, *job))
+    assert_same(resumed, unbroken(*job))
     for site in resumed.results.sites:
         entries = Ledger(resumed.folder / "sites" / site.name / "ledger.jsonl").read()
         assert list(entries.openings) == [resumed.results.job]

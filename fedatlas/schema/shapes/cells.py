@@ -28,7 +28,7 @@ _LETTERS = r"\pL{1,9}(?:/\pL{1,4})?\.?"
 _WITH_UNIT = (
     rf"^[-+(<>=≤≥]* *(?P<before>{_LETTERS})? *(?P<number>[-+(]*[\d.,][\d.,' ]*?[)-]*|-+) *(?P<after>{_LETTERS})?[)-]*$"
 )
-_MOST_UNITS = 200
+_MOST_UNITS, _FEW_LETTERS = 200, 60
 _YEAR_AND_DAY = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
 #: Unix times do not spell so many different days, each with a clock, by chance.
 _NO_COINCIDENCE = 20
@@ -184,9 +184,11 @@ def units_of(cells: Cells) -> Cells:
 
 
 def _parts(cells: Cells, pattern: str) -> Cells:
-    """Arrow takes a tenth of a second to compile repeats of any letter, and most columns have only ASCII ones."""
-    is_ascii = pc.all(pc.string_is_ascii(cells), min_count=0).as_py()
-    return pc.extract_regex(cells, pattern.replace(r"\pL", "[A-Za-z]") if is_ascii else pattern)
+    """Arrow takes a tenth of a second to compile repeats of any letter, and most columns have few beyond ASCII."""
+    others = pc.unique(cells.filter(pc.invert(pc.string_is_ascii(cells)))).to_pylist()
+    letters = "".join(filter(str.isalpha, set("".join(others))))
+    is_few = len(letters) <= _FEW_LETTERS
+    return pc.extract_regex(cells, pattern.replace(r"\pL", f"[A-Za-z{letters}]") if is_few else pattern)
 
 
 def without_units(cells: Cells, units: Sequence[str]) -> Cells:

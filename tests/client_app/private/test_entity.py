@@ -88,7 +88,10 @@ def test_links_train_under_privacy_and_the_whole_table_is_noised(tmp_path, kind,
     public += [["unused"]] if kind == "interactions" else [["unused", "term"]]
     written(tmp_path / "data", **{kind: rows, "catalogue" if kind == "interactions" else "vocabulary": public})
     job = (f"dataset={kind}", f"dataset.path={tmp_path / 'data'}", "privacy=dp", "rounds=2", "privacy.tuning_steps=2")
-    first, second = (fedatlas.run(*job, *overrides.split(), output=tmp_path / name, quiet=True) for name in "ab")
+    first, second = (
+        fedatlas.run(*job, *overrides.split(), *more, output=tmp_path / str(len(more)), quiet=True)
+        for more in ((), ("compare_alone=false", "report=false"))
+    )
     table = (len(public) - 1 - 2 * (kind == "triples")) * (32 if kind == "interactions" else 16)
     assert (server_weights(first) != server_weights(second)).sum() >= 0.9 * table
     assert all(0 < site.chosen <= 1 for site in first.results.sites) and first.results.privacy["epsilon"] <= 8
