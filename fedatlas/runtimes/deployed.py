@@ -30,7 +30,7 @@ def launch(settings: Settings, watcher: Watcher) -> None:
                 with contextlib.suppress(RunError):
                     flwr("stop", run_id, connection)
             raise
-        follower.finish(*_status(_run_id(follower.log), connection))
+        follower.finish(lambda: _status(_run_id(follower.log), connection))
 
 
 def _run_id(log: Path) -> str | None:

@@ -1,6 +1,7 @@
 """Starting a `flwr run`, and following it through Flower's log and the run folder."""
 
 import time
+from collections.abc import Callable
 from pathlib import Path
 from subprocess import Popen
 
@@ -50,13 +51,14 @@ class Follower:
                 self._watcher.round_done(record, self._settings.rounds)
             self._rounds_seen = len(records)
 
-    def finish(self, status: str, details: str) -> None:
-        """`flwr run` exits with 0 even if the run fails, so the caller asks Flower for its status."""
+    def finish(self, ask_status: Callable[[], tuple[str, str]]) -> None:
+        """`flwr run` exits with 0 even if the run fails. Flower is then asked for its status, which takes seconds."""
         self._catch_up()
         if self._started:
             with open(self._folder / FLOWER_LOG, "ab", opener=for_owner) as kept:
                 kept.write(self.log.read_bytes())
         if not (self._folder / RESULTS_FILE).exists():
+            status, details = ask_status()
             cause = details.split("failed with exception: ", 1)[-1]
             raise RunError(cause or f"The run ended as '{status}'. Flower's log ends:\n{log_tail(self.log)}")
         self._watcher.finished(read_results(self._folder), self._folder)

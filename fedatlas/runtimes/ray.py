@@ -43,7 +43,7 @@ def launch(settings: Settings, watcher: Watcher) -> None:
         watcher.say(f"Starting `flwr run` with {settings.site_count} sites on {place}.")
         follower = Follower(settings, watcher, superlink.scratch)
         follower.run(superlink.family, "--federation-config", federation, superlink=superlink.process)
-        follower.finish(*superlink.status())
+        follower.finish(superlink.status)
 
 
 def federation_config(settings: Settings, resources: Resources, *, on_cluster: bool = False) -> str:
