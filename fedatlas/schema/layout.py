@@ -177,11 +177,18 @@ class Layout(Terse):
     def steps(self, path: LinkPath | None) -> list[Step]:
         steps: list[Step] = []
         for name in path or ():
-            table = steps[-1].end if steps else self.examples
-            if not (step := next((one for one in self.steps_from(table) if one.name == name), None)):
-                raise ValueError(f"the table '{table}' has no link '{name}'.")
-            steps.append(step)
+            steps.append(self._step(steps[-1].end if steps else self.examples, name))
         return steps
+
+    def _step(self, table: str, name: str) -> Step:
+        for owner in (table, *self.tables):
+            column = name.partition(f"{owner}.")[2]
+            if column and (target := self.tables[owner].links.get(column)):
+                link = Link(owner, column, target)
+                for step in (Step(link, False), Step(link, True)):
+                    if step.start == table and step.name == name:
+                        return step
+        raise ValueError(f"the table '{table}' has no link '{name}'.")
 
     def end_of(self, path: LinkPath | None) -> str:
         return self.steps(path)[-1].end if path else self.examples
