@@ -1,5 +1,7 @@
 import gc
 import os
+import subprocess
+import sys
 from contextlib import nullcontext
 from pathlib import Path
 from unittest.mock import patch
@@ -7,6 +9,7 @@ from unittest.mock import patch
 import pytest
 
 from fedatlas.runtimes.environment import NO_CALLING_OUT, collect_garbage_seldom
+from tests.support import EXAMPLE
 
 os.environ.update(NO_CALLING_OUT)
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -36,6 +39,19 @@ def no_waiting_for_the_disk():
     """No test cuts the power."""
     with patch("os.fsync", _nothing):
         yield
+
+
+@pytest.fixture(scope="session")
+def installed_example(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("installed example's")
+    offline = ("--no-deps", "--no-build-isolation", "--no-index", "--quiet")
+    subprocess.run([sys.executable, "-m", "pip", "install", *offline, "--target", folder, EXAMPLE], check=True)
+    return folder
+
+
+@pytest.fixture
+def example(installed_example, monkeypatch):
+    monkeypatch.syspath_prepend(installed_example)
 
 
 @pytest.fixture(params=["compiled", "geoopt"])

@@ -4,11 +4,14 @@ import contextlib
 import os
 import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
 from safetensors.numpy import load_file
+
+EXAMPLE = Path(__file__).resolve().parents[1] / "examples" / "fedatlas-example"
 
 
 def for_few_sites(strategy):

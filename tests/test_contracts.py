@@ -27,9 +27,9 @@ class TestStrategies(StrategyContract):
 
 
 class TestModels(ModelContract):
-    @pytest.fixture(params=["sage", "gat", "mlp"])
+    @pytest.fixture(params=["sage", "mlp"])
     def job(self, request):
-        """The strategies' contract runs `gcn` and `lorentz`."""
+        """The strategies' contract runs `gcn` and `lorentz`, and the example plug-in's runs PyG's GAT."""
         return [f"model={request.param}"]
 
 

@@ -25,6 +25,11 @@ SHORT = ("sites=2", "rounds=3", "dataset.accounts=300")
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not (CHECKOUT / ".git").exists(), reason="needs a git checkout")]
 
 
+@pytest.fixture(autouse=True)
+def no_other_copy(monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+
+
 def call(*command, folder=None):
     done = subprocess.run([*map(str, command)], cwd=folder, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
@@ -71,11 +76,11 @@ def installed(folder, source):
     return programs
 
 
-def test_a_copy_from_git_gives_the_same_result_on_both_runtimes_with_sites_sharing_workers(tmp_path, monkeypatch):
-    programs, job = (
-        installed(tmp_path, "git"),
-        (*SHORT, "sites=4", "fraction=0.5", "model=lorentz", "compare_alone=false"),
-    )
+def test_a_copy_from_git_gives_the_same_result_on_both_runtimes(tmp_path, monkeypatch, installed_example, example):
+    """Sites share Ray's workers, which must find the plug-ins and the compiled Lorentz layer."""
+    programs, job = installed(tmp_path, "git"), (*SHORT, "sites=4", "fraction=0.75", "compare_alone=false")
+    job += ("model=lorentz", "strategy=example_median", "task=example_focal")
+    monkeypatch.setenv("PYTHONPATH", str(installed_example))
     (tmp_path / "models.py").write_text("raise ImportError('the user has a module of this name')")
     monkeypatch.setenv("TEST_MARK", str(tmp_path))
     call(programs / "fedatlas", "run", *job, "runtime=ray", "runtime.workers=2", "output=ray", folder=tmp_path)
@@ -134,7 +139,7 @@ def test_the_wheel_runs_on_two_ray_nodes_that_see_neither_the_checkout_nor_the_r
         pytest.skip("needs `unshare`, `ip` and user namespaces")
     program, runs = installed(tmp_path, "wheel") / "fedatlas", tmp_path / "runs"
     runs.mkdir()
-    job = (*SHORT, "sites=4", "privacy=dp", "privacy.test_noise_seed=1")
+    job = (*SHORT, "sites=4", "privacy=dp", "privacy.test_noise_seed=1", "privacy.tuning_steps=5")
     fedatlas.run(*job, output=runs / "here", quiet=True)
     call(*ISOLATED, sys.executable, "-m", "tests.two_ray_nodes", program, *job, "output=there", folder=CHECKOUT)
     here, there = (fedatlas.open_run(runs / name) for name in ("here", "there"))

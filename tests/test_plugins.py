@@ -1,46 +1,29 @@
 """The example package, installed as any other would be, and packages that get it wrong."""
 
-import os
-import subprocess
+import runpy
 import sys
-from pathlib import Path
 
-import numpy as np
 import pytest
 
 import fedatlas
-from benchmarks.consortium import Consortium
 from fedatlas.cli import main
 from fedatlas.privacy.policy import POLICY_FILE, read_policy
 from fedatlas.protocol.messages import RequestType
 from fedatlas.registry import REGISTRIES, STRATEGIES
 from fedatlas.server_app.compose import compose_settings
-from fedatlas.testing.runs import QUICK, SMALL, site_weights, small_run
+from fedatlas.testing.runs import small_run
 from tests.deploy_support import PRIVATE, RealGrid, deployed_run, make_sites
+from tests.support import EXAMPLE
 
-EXAMPLE = Path(__file__).resolve().parents[1] / "examples" / "fedatlas-example"
+CONTRACTS = runpy.run_path(str(next(EXAMPLE.glob("tests/test_*.py"))))
 ALL = ("model=example_gat", "strategy=example_median", "task=example_focal")
 NAMES = ("example_gat", "example_median", "example_focal")
-
-
-@pytest.fixture(scope="session")
-def installed_example(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("installed example's")
-    offline = ("--no-deps", "--no-build-isolation", "--no-index", "--quiet")
-    subprocess.run([sys.executable, "-m", "pip", "install", *offline, "--target", folder, EXAMPLE], check=True)
-    return folder
 
 
 @pytest.fixture(autouse=True)
 def nothing_loaded(monkeypatch):
     for registry in REGISTRIES.values():
         monkeypatch.setattr(registry, "_loaded", {})
-
-
-@pytest.fixture
-def example(installed_example, monkeypatch):
-    monkeypatch.syspath_prepend(installed_example)
-    monkeypatch.setenv("PYTHONPATH", str(installed_example), prepend=os.pathsep)
 
 
 def offer(folder, monkeypatch, package, name, source):
@@ -51,11 +34,19 @@ def offer(folder, monkeypatch, package, name, source):
     monkeypatch.syspath_prepend(folder)
 
 
-@pytest.mark.slow
-def test_the_example_passes_the_contract_suites(example, tmp_path):
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-c", os.devnull, EXAMPLE / "tests"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
-    assert done.returncode == 0 and "23 passed" in done.stdout, done.stdout
+@pytest.mark.usefixtures("example")
+class TestTheGat(CONTRACTS["TestGat"]):
+    pass
+
+
+@pytest.mark.usefixtures("example")
+class TestTheMedian(CONTRACTS["TestMedian"]):
+    pass
+
+
+@pytest.mark.usefixtures("example")
+class TestTheFocal(CONTRACTS["TestFocal"]):
+    pass
 
 
 def test_its_own_config_and_keys_are_read(example):
@@ -67,27 +58,12 @@ def test_its_own_config_and_keys_are_read(example):
         compose_settings([*ALL, "privacy=dp", "privacy.metrics=true"])
 
 
-@pytest.mark.slow
-def test_it_trains_the_same_on_ray(example, tmp_path):
-    on_ray = fedatlas.run(*SMALL, *QUICK, *ALL, "runtime=ray", "runtime.workers=1", output=tmp_path / "ray", quiet=True)
-    np.testing.assert_array_equal(site_weights(on_ray), site_weights(small_run(tmp_path, *ALL)))
-
-
-@pytest.mark.slow
-def test_it_trains_at_deployed_sites(example, tmp_path):
-    consortium = Consortium.provisioned(tmp_path, ["north"], accounts=200, plugins=NAMES)
-    overrides = " ".join([*ALL, *PRIVATE, "sites=1", "rounds=1", "output=runs/first"])
-    with consortium.up():
-        log = consortium.output_of(consortium.flwr_run(f'dataset="tables" overrides="{overrides}"'))
-    assert (consortium.run_folder("first") / "results.json").exists(), log
-    kept = fedatlas.open_run(consortium.site("north") / "runs" / "latest").results
-    assert (kept.model, kept.strategy, kept.metric) == ("example_gat", "example_median", "balanced_accuracy")
-
-
 def test_a_real_site_reports_and_scores_by_the_task(example, tmp_path):
     sites = make_sites(tmp_path, ["north", "south"], plugins=NAMES)
     deployed_run(tmp_path, RealGrid(sites), *ALL, *PRIVATE, "compare_alone=true", "rounds=2")
     latest = sites[0] / "runs" / "latest"
+    kept = fedatlas.open_run(latest).results
+    assert (kept.model, kept.strategy, kept.metric) == ("example_gat", "example_median", "balanced_accuracy")
     assert "Test balanced accuracy" in (latest / "report.html").read_text()
     assert main(["predict", str(latest), str(sites[0]), "--out", str(tmp_path / "scores.csv")]) == 0
     assert (tmp_path / "scores.csv").read_text().startswith("id,prediction,score,entropy,probability\n")

@@ -195,7 +195,7 @@ def test_nothing_later_changes_a_score(model, tmp_path):
     later = shutil.copytree(site, tmp_path / "later")
     write_database(later / "data", with_another_future(tables, times, written, 30, np.random.default_rng(0)))
     earlier = [name for name, time in times["case"].items() if time <= 30]
-    for use in saved.names:
+    for use in saved.names if model == "gcn" else ["shared"]:  # both runs fit the same local models
         before, after = (
             dict(zip(one.ids, one.scores, strict=True))
             for one in (saved.predict(site, use=use), saved.predict(later, use=use))

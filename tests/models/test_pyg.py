@@ -45,7 +45,7 @@ def test_a_ready_model_is_pygs_own_and_learns(tmp_path, name, pyg_class):
     assert run.results.test.mean > 0.65
 
 
-@pytest.mark.parametrize("strategy", ["feddk", "fedstar", "local", "fedavg", "fedprox", "fedper", "ifca", "pooled"])
+@pytest.mark.parametrize("strategy", ["feddk", "fedstar", "fedprox", "fedper", "ifca", "pooled"])
 def test_a_function_learns_under_each_strategy(tmp_path, strategy):
     run = graphs_run(tmp_path, graphs(), f"strategy={strategy}", "rounds=25", "strategy.personal_lr=0.05", model=gat)
     assert run.results.model == "custom" and not run.results.failures

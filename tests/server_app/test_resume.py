@@ -9,7 +9,6 @@ from fedatlas.cli import main
 from fedatlas.errors import ConfigError, RunError
 from fedatlas.privacy.ledger import Ledger
 from fedatlas.protocol.messages import RequestType
-from fedatlas.registry import STRATEGIES
 from fedatlas.server_app.compose import compose_settings, settings_from_run_config
 from fedatlas.storage import files
 from fedatlas.testing.runs import QUICK, SMALL, WatchedGrid, site_weights, small_run
@@ -39,8 +38,9 @@ def assert_same(resumed, unbroken):
     assert resumed.results.notes == unbroken.results.notes
 
 
-@pytest.mark.parametrize("strategy", STRATEGIES)
+@pytest.mark.parametrize("strategy", ["feddk", "fedstar", "flatland", "ifca", "fedpub", "pooled"])
 def test_it_equals_an_unbroken_run(tmp_path, strategy):
+    """Each strategy's contract resumes it too. These have the most state."""
     job = (*for_few_sites(strategy), *RICH.get(strategy, "").split())
     folder = stopped(
         tmp_path, *job, at=(0, RequestType.TRAIN, 6) if strategy == "pooled" else (3, RequestType.EVALUATE, 10)

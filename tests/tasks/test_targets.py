@@ -1,6 +1,7 @@
 """Amounts and several labels, for nodes and for whole graphs."""
 
 import json
+from functools import cache
 
 import numpy as np
 import pytest
@@ -118,22 +119,26 @@ def test_a_skewed_amount_is_fitted_on_logs_and_predicted_in_its_own_units(tmp_pa
     )
 
 
-@pytest.fixture(scope="module", params=["regression", "multilabel"])
-def sites(request, tmp_path_factory):
-    return request.param, hospitals(tmp_path_factory.mktemp(request.param), task=request.param, patients=100)
+@pytest.fixture(scope="module")
+def sites_of(tmp_path_factory):
+    return cache(lambda task: hospitals(tmp_path_factory.mktemp(task), task=task, patients=100))
+
+
+FAINT_NOISE = "privacy=dp privacy.unit=entity privacy.epsilon=1e4 privacy.tuning_steps=10"
 
 
 @pytest.mark.parametrize(
-    "overrides",
+    ("task", "overrides"),
     [
-        "strategy=feddk strategy.k=2",
-        "model=trees privacy.aggregation=secure",
-        "model=trees privacy=dp privacy.unit=entity privacy.epsilon=1e4 privacy.tuning_steps=10",
-        "strategy=feddk privacy=dp privacy.unit=entity privacy.epsilon=1e4 privacy.tuning_steps=10",
+        ("regression", "model=trees privacy.aggregation=secure"),
+        ("regression", f"model=trees {FAINT_NOISE}"),
+        ("regression", f"strategy=feddk {FAINT_NOISE}"),
+        ("multilabel", "strategy=feddk strategy.k=2"),
+        ("multilabel", f"model=trees {FAINT_NOISE}"),
     ],
 )
-def test_nodes_go_from_tables_to_a_verdict_and_to_predictions(sites, tmp_path, overrides):
-    task, folders = sites
+def test_nodes_go_from_tables_to_a_verdict_and_to_predictions(sites_of, tmp_path, task, overrides):
+    folders = sites_of(task)
     run = run_tables(tmp_path, folders, *LEARN, "report=true", *overrides.split())
     assert run.results.metric == {"regression": "r2", "multilabel": "mean_average_precision"}[task]
     assert run.results.test.mean > 0.7
@@ -165,9 +170,10 @@ def test_labels_in_a_file_of_their_own_train_under_privacy(tmp_path):
     assert sum(size["labelled"] for size in sizes) == 60
 
 
-def test_a_run_with_another_task_than_the_sites_is_told_which(sites, tmp_path):
-    with pytest.raises(ConfigError, match=f"task={sites[0]}"):
-        run_tables(tmp_path, sites[1], "task=classification")
+@pytest.mark.parametrize("task", ["regression", "multilabel"])
+def test_a_run_with_another_task_than_the_sites_is_told_which(sites_of, tmp_path, task):
+    with pytest.raises(ConfigError, match=f"task={task}"):
+        run_tables(tmp_path, sites_of(task), "task=classification")
 
 
 def molecules(folder, *options):
