@@ -198,7 +198,8 @@ def main() -> None:
     parser.add_argument("--only", choices=("log", "accounts"), help="the one kind of model to serve")
     parser.add_argument("--sites", type=int, default=1, help="more than 1 makes the log's model a rehearsal's")
     arguments = parser.parse_args()
-    resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)  # for the sockets
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # each client has a socket
     with tempfile.TemporaryDirectory() as scratch, threadpool_limits(1):
         if arguments.only != "accounts":
             of_a_log(Path(scratch, "log"), arguments.history, arguments.sites)

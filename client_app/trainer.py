@@ -81,7 +81,7 @@ class Trainer:
         if can_stack and is_small and lockstep.company() >= limits.company:
             return CPU, device
         graph, width = self.data.train.graph, self.settings.strategy.structure_width()
-        size = scoring_bytes(self.settings.model, self.data.spec, graph, width) if self.data.spec.level == "node" else 0
+        size = scoring_bytes(self.settings.model, self.data.spec, graph, width)
         return device_for(self.settings.device, graph.num_nodes * self._weights, size), None
 
     def values_in_a_pass(self, rows: int) -> int:

@@ -1,6 +1,7 @@
 """Node features on a device: scaled row by row, optionally centred, and sparse if they came sparse."""
 
 import copy
+from collections.abc import Callable
 from typing import Self, TypeAlias
 
 import numpy as np
@@ -30,18 +31,22 @@ def scale(features: Features, scaling: str, device: torch.device = CPU) -> Scale
         return on_device(_ranks(features if isinstance(features, np.ndarray) else features.toarray()), device)
     if scaling == "auto":
         scaling = "unit_rows" if features.shape[1] >= WIDE_COLUMNS else "signed_log"
-    is_dense = isinstance(features, np.ndarray)
-    rows = on_device(features, device) if is_dense else features
-    if scaling == "none":
-        return rows
-    values = rows if is_dense else on_device(features.data, CPU)
+    if isinstance(features, np.ndarray):
+        rows = on_device(features, device)
+        return _scaled(rows, scaling, lambda: lengths(rows)[:, None])
+    counts = torch.from_numpy(np.diff(features.indptr))
+    values = _scaled(on_device(features.data, CPU), scaling, lambda: lengths(features).repeat_interleave(counts))
+    return sparse.csr_array((values.numpy(), features.indices, features.indptr), features.shape)
+
+
+def _scaled(values: Tensor, scaling: str, row_lengths: Callable[[], Tensor]) -> Tensor:
+    """`row_lengths` gives the length of each value's row."""
     if scaling == "signed_log":
-        values = values.abs().log1p_().copysign_(values)
-    else:
-        norms = lengths(rows)
-        norms = norms.where(norms > 0, 1).to(values.dtype)
-        values = values / (norms[:, None] if is_dense else norms.repeat_interleave(torch.tensor(np.diff(rows.indptr))))
-    return values if is_dense else sparse.csr_array((values.numpy(), rows.indices, rows.indptr), rows.shape)
+        return values.abs().log1p_().copysign_(values)
+    if scaling == "unit_rows":
+        norms = row_lengths().to(values.dtype)
+        return values / norms.masked_fill_(norms == 0, 1)
+    return values
 
 
 def _ranks(features: np.ndarray) -> np.ndarray:

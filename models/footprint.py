@@ -8,19 +8,24 @@ from fedatlas.settings.model import ModelSettings
 
 #: In numbers of 4 bytes. An edge takes most while both its directions are sorted.
 _FOR_AN_EDGE, _FOR_A_DENSE_INPUT, _FOR_A_SPARSE_INPUT, _FOR_A_LAYERS_INPUT = 40, 4, 16, 2
+#: A network whose needs are unknown is taken to form a message for each direction of each edge, as PyG's layers do.
+_FOR_A_MESSAGES_UNIT = 8
 #: Under FedStar: for a node's structure code, and for each unit of the structure features that its loss forms.
 _FOR_A_CODE, _FOR_A_STRUCTURE_UNIT = 200, 10
 
 
 def scoring_bytes(model: ModelSettings, spec: DataSpec, graph: Graph, structure_width: int | None) -> int:
-    """For the prepared graph and one layer at a time. It is too low for a network whose needs are unknown."""
+    """For the prepared graph and one layer at a time. It is 0 where the examples are not nodes."""
+    if spec.level != "node":
+        return 0
     features = graph.features
     inputs = (
         _FOR_A_DENSE_INPUT * features.size if isinstance(features, np.ndarray) else _FOR_A_SPARSE_INPUT * features.nnz
     )
     for_a_unit = _for_a_unit(model, spec) + _FOR_A_LAYERS_INPUT
     for_a_node = for_a_unit * (model.width + spec.num_classes) + _FOR_A_CODE * bool(structure_width)
-    return 4 * (inputs + _FOR_AN_EDGE * graph.edges.shape[1] + graph.num_nodes * for_a_node)
+    for_an_edge = _FOR_AN_EDGE + (0 if model.values_for_a_unit else _FOR_A_MESSAGES_UNIT * model.width)
+    return 4 * (inputs + for_an_edge * graph.edges.shape[1] + graph.num_nodes * for_a_node)
 
 
 def step_bytes(model: ModelSettings, spec: DataSpec, graph: Graph, structure_width: int | None) -> int | None:

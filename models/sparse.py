@@ -21,7 +21,7 @@ _PIECE, _MANY_ENTRIES = 1024, 2**20
 
 def on_device(values: np.ndarray, device: torch.device) -> Tensor:
     """On a CPU it shares the array's memory, if torch can."""
-    return torch.as_tensor(np.require(values, requirements="CW"), device=device)
+    return torch.as_tensor(np.require(values, requirements=["C", "W"]), device=device)
 
 
 class SparseMatrix:

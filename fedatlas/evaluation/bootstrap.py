@@ -16,8 +16,8 @@ _MOST_ROWS = 6000
 def resampled_scores(task: Task[Any], models: Sequence[np.ndarray], labels: np.ndarray, seed: int) -> np.ndarray:
     """(models, resamples), from each model's class probabilities."""
     if task.counts_predictions and len(labels) > _MOST_ROWS:
-        rows, counts = _resampled_kinds(models, labels, seed)
-        return np.array([task.weighted_score(probabilities[rows], labels[rows])(counts) for probabilities in models])
+        kinds, counts = _resampled_kinds(models, labels, seed)
+        return np.array([task.weighted_score(probabilities[kinds], labels[kinds])(counts) for probabilities in models])
     rows, stands_for = _telling_rows(models, labels, seed) if task.ranks_positives else (slice(None), np.ones(1))
     scores = [task.weighted_score(probabilities[rows], labels[rows]) for probabilities in models]
     classes = labels[rows] if are_classes(labels) else np.zeros(len(labels), np.int64)

@@ -78,7 +78,7 @@ class AccountGraph:
             levels.append(np.flatnonzero(is_new & (places < 0)))
             places[levels[-1]] = sum(map(len, levels[:-1])) + np.arange(len(levels[-1]))
         parties, within = np.concatenate(levels), tuple(np.cumsum(list(map(len, levels))).tolist())
-        found = []
+        found = list[Neighbours]()
         for lists in self._neighbours:
             nodes, degrees = lists.of(parties[: within[-2]]) if found else np.concatenate(heard), lists.lengths(parties)
             starts = np.cumsum(np.append(0, degrees[: within[-2]]), dtype=np.int32)

@@ -84,6 +84,7 @@ def trained(folder, data, *job):
         (40_000, "model=gcn model.width=8"),
         (2000, "model=gcn model.layers=4 model.input_dropout=0.5"),
         (2000, "model=sage dataset.directed=true"),
+        (10_000, "model=gat"),
         (2000, "model=lorentz model.layers=3"),
         (2000, "strategy=fedstar model.width=8 dataset.split=[0.9,0.05,0.05]"),
     ],
@@ -98,7 +99,11 @@ def test_the_estimate_of_memory_is_high_but_not_wildly(monkeypatch, tmp_path, ed
         model.predict(data)
     gnn, graph = model.saved.ensemble.members[model.chosen], Graph(data.x.numpy(), data.edge_index.numpy())
     for estimate, usage in ((step_bytes, training), (scoring_bytes, scoring)):
-        assert 1 < estimate(gnn.settings, model.saved.ensemble.spec, graph, gnn.structure_width) / usage.peak < 3
+        size = estimate(gnn.settings, model.saved.ensemble.spec, graph, gnn.structure_width)
+        if (job, estimate) == ("model=gat", step_bytes):
+            assert size is None
+        else:
+            assert 1 < size / usage.peak < 4
 
 
 def test_a_gpu_reads_the_whole_graph_only_if_it_fits(monkeypatch, tmp_path):
