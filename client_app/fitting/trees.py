@@ -3,11 +3,12 @@
 import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 from scipy.special import logit
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from fedatlas.client_app.fitting.best import Fitted, fit_best
 from fedatlas.data.graph import Graph, SiteData, Split, simple_adjacency
@@ -121,7 +122,7 @@ def _forest_of_classes(
         booster.set_params(max_bins=255, max_leaf_nodes=int(np.clip(labels.sum() // 40, 8, 31)))
         thinning = 0.0 if weights is None else np.log(weights[labels == 0][0] / weights[labels == 1][0])
         weights = None
-    with threadpool_limits(settings.threads, user_api="openmp"):
+    with _thread_pools().limit(limits=settings.threads, user_api="openmp"):
         forest = as_forest(booster.fit(inputs, labels, weights), num_classes)
     forest.baseline[1] -= thinning
     return replace(forest, features=columns[forest.features]), len(forest.roots) // iterations
@@ -150,7 +151,7 @@ def _forest_by_output(
                 values.sum() if is_amount else logit((label[known].sum() + 0.5) / (known.sum() + 1))
             )
             continue
-        with threadpool_limits(settings.threads, user_api="openmp"):
+        with _thread_pools().limit(limits=settings.threads, user_api="openmp"):
             booster.fit(inputs[known], label[known], None if weights is None else weights[known])
         forest.baseline[output], trees[output] = booster._baseline_prediction.item(), booster._predictors
     if not trees:
@@ -179,11 +180,17 @@ def _forest_of_hazards(
         max_features=max(0.2, inputs.shape[1] ** -0.5),
         **_usual_options(settings),
     )
-    with threadpool_limits(settings.threads, user_api="openmp"):
+    with _thread_pools().limit(limits=settings.threads, user_api="openmp"):
         booster.fit(inputs, targets, expected if weights is None else expected * weights)
     forest.baseline[:] += booster._baseline_prediction.item()
     trees = [tree for (tree,) in booster._predictors for _ in range(times)]
     return _with_trees(forest, trees, np.tile(np.arange(times), iterations)), times
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    """Finding them is slow, so it is done once. That must be after scikit-learn has loaded its own."""
+    return ThreadpoolController()
 
 
 def _usual_options(settings: Settings) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Rows of totals and closing notes that do not call themselves so. In any language, their figures show it."""
 
+import re
 from typing import Literal
 
 import numpy as np
@@ -11,6 +12,8 @@ from fedatlas.io.table import RawTable
 _MOST_COLUMNS, _MOST_SUSPECTS, _CLOSING_ROWS, _SAMPLE = 30, 2_000, 5, 1_000
 #: The sum of this many figures is no coincidence, even in a row that looks like the others.
 _MANY = 5
+#: A word, a date, a time or an id such as A12. To find that out by parsing takes longer than to read a small file.
+_NO_FIGURE = re.compile(r"^\D*$|\d[-/:]\d|^[A-Za-z]{1,3}\d")
 
 
 def without_totals(table: RawTable, key: str, stated: Literal["skip", "keep"] | None) -> RawTable:
@@ -65,10 +68,13 @@ def _sums(table: RawTable, key: str, is_odd: np.ndarray, is_unusual: np.ndarray)
     ends = np.unique([0, len(table) - 1, *suspects[-_CLOSING_ROWS:]])
     columns = [cells for name, cells in table.stored.items() if name != key and (is_text(cells) or is_numeric(cells))]
     for cells in columns[:_MOST_COLUMNS]:
-        some = np.nan_to_num(parse_numbers(cells.take(np.r_[ends, 1 : min(len(table) - 1, 50)]), None).values)
+        head = cells.take(np.r_[ends, 1 : min(len(table) - 1, 50)])
+        if is_text(head) and all(_NO_FIGURE.search(cell or "") for cell in head.to_pylist()):
+            continue
+        some = np.nan_to_num(parse_numbers(head, ".").values)
         outweighs = np.abs(some[: len(ends)]).max() >= abs(some[len(ends) :].sum()) / 2
         if some.any() and (outweighs or len(suspects)):
-            values = np.nan_to_num(parse_numbers(cells, None).values).clip(-1e100, 1e100)
+            values = np.nan_to_num(parse_numbers(cells, ".").values).clip(-1e100, 1e100)
             sums[_adding_up(values, suspects, ends, is_unusual)] = True
     return sums
 
