@@ -54,6 +54,15 @@ def example(installed_example, monkeypatch):
     monkeypatch.syspath_prepend(installed_example)
 
 
+@pytest.fixture(scope="module")
+def cheap_passphrases():
+    """For tests that make many backups, and are not about their encryption."""
+    from fedatlas.deploy.encryption import Scrypt
+
+    with patch("fedatlas.deploy.encryption.Scrypt", lambda salt, **costs: Scrypt(salt, **costs | {"n": 2})):
+        yield
+
+
 @pytest.fixture(params=["compiled", "geoopt"])
 def lorentz_path(request, monkeypatch):
     """Each way of computing a whole Lorentz layer. CUDA takes the second."""

@@ -43,6 +43,7 @@ def checkout(tmp_path, monkeypatch):
     product = {name: folder / name for name in package.app_files().keys() & SOURCES}
     monkeypatch.setattr(journal_module, "package", SimpleNamespace(app_files=lambda: product))
     monkeypatch.setattr(journal_module, "BENCHMARKS", folder / "benchmarks")
+    monkeypatch.setattr(journal_module, "metadata", SimpleNamespace(distributions=list))
     return folder
 
 

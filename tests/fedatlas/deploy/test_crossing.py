@@ -22,6 +22,8 @@ from tests.consortium_support import (
 )
 from tests.deploy_support import Killed, launch
 
+pytestmark = pytest.mark.usefixtures("cheap_passphrases")
+
 LOG = ("dataset=transactions", "device=cpu", "rounds=1", "dataset.as_of=2024-02-10", "across.cells=256")
 CROSSING = ("across.sums=true", "across.edges=summaries")
 

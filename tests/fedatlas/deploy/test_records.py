@@ -36,6 +36,8 @@ from tests.consortium_support import (
 )
 from tests.deploy_support import JOB, PRIVATE, kill_after, killed_run, launch
 
+pytestmark = pytest.mark.usefixtures("cheap_passphrases")
+
 RUN = (*JOB, *PRIVATE, "rounds=3", "privacy.epsilon=2", "strategy=fedavg")
 MASKED = ("privacy.aggregation=secure",)
 
