@@ -177,7 +177,8 @@ def test_vectorised_clipping_equals_a_loop_over_examples(model, wide, unit, devi
         weights[parameters.spans[name]] = 0 if name.endswith("raw_k") else weight
     if unit != "row":
         network, inputs = network.edgeless_part(), trainer.inputs(replace(graph, edges=np.empty((2, 0), int)))
-        inputs.neighbours = lambda _, depth=0: [torch.eye(30, device=device)] * (1 + wide)
+        alone = [torch.eye(30, device=device)] * (1 + wide)
+        inputs.neighbours = lambda _, depth=0: alone
 
     chosen, gradients = np.arange(1, 15), []
     for example in torch.tensor(chosen, device=device)[:, None]:
