@@ -35,6 +35,7 @@ PARTS: dict[str, Callable[[Bench], Table]] = {
     "extras": traffic.fedstar_extras,
     "start": start_up.first_answers,
     "million": large_site.million_nodes,
+    "host": large_site.left_to_the_host,
     "log": large_log.five_million_transactions,
     "sampled": sampled.sampled_accuracy,
     "thousand": many_sites.memory_on_ray,
