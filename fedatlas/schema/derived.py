@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
-from scipy.stats import mode, spearmanr
 
 from fedatlas.data.graph import simple_adjacency
 from fedatlas.features.records import Records
@@ -42,14 +41,17 @@ def derived_columns(schema: Schema, records: Records) -> dict[str, str]:
 
 
 def _likeness(values: np.ndarray, figure: np.ndarray) -> float:
-    """Spearman's, so that a log or another unit hides nothing."""
+    """Spearman's, so that a log or another unit hides nothing. It is asked too often for SciPy's slower one."""
     known = ~np.isnan(values) & ~np.isnan(figure)
     if known.sum() < _FEWEST_NODES:
         return 0.0
-    pair = values[known], figure[known].astype(np.float32)  # rounded, so that equal figures tie
-    if any(len(one) - mode(one).count < _FEWEST_NODES / 4 for one in pair):  # a few odd values could match by chance
-        return 0.0
-    return abs(float(spearmanr(*pair).statistic))
+    ranks = []
+    for one in (values[known], figure[known].astype(np.float32)):  # rounded, so that equal figures tie
+        _, places, counts = np.unique(one, return_inverse=True, return_counts=True)
+        if len(one) - counts.max() < _FEWEST_NODES / 4:  # a few odd values could match by chance
+            return 0.0
+        ranks.append((counts.cumsum() - counts / 2)[places])
+    return abs(float(np.corrcoef(*ranks)[0, 1]))
 
 
 def _separation(values: np.ndarray, figure: np.ndarray) -> float:
