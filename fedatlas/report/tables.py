@@ -62,7 +62,8 @@ def dataset_text(results: Results) -> str:
 
 
 def title(results: Results) -> str:
-    return f"{results.strategy} on {dataset_text(results)}: test {metric_name(results.metric)}"
+    method = " with ".join(filter(None, (results.strategy, results.model)))
+    return f"{method} on {dataset_text(results)}: test {metric_name(results.metric)}"
 
 
 def mean_of(values: list[float | None]) -> float | None:
