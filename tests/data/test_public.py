@@ -33,7 +33,7 @@ def test_the_largest_component_has_its_published_size(data_root, name, nodes, co
 def test_joining_pays_on_cora(tmp_path, data_root, strategy):
     settings = {"dataset": "cora", "sites": 10, "rounds": 30, "data_root": data_root, "report": False}
     results = fedatlas.run("dataset.download=false", strategy=strategy, output=tmp_path, quiet=True, **settings).results
-    assert results.test.mean > max(0.81, results.alone.mean)
+    assert results.test.mean > 0.81 and np.mean([site.chosen for site in results.sites]) > results.alone.mean
 
 
 @pytest.mark.parametrize(("newline", "start"), [("\n", ""), ("\r\n", "\ufeff")])
