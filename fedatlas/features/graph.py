@@ -36,7 +36,7 @@ _Slot = tuple[Column, int]
 
 def linked_rows(database: Database, examples: Examples, columns: Sequence[Column]) -> LinkedRows | None:
     """`columns` are in the order of the inputs. Nothing is computed until a GNN asks."""
-    if not _slots_by_path(database.layout, [(column, 0) for column in columns]):
+    if not any(column.feature and _last_widening(database.layout, column.feature.path) for column in columns):
         return None
     return LinkedRows(
         (cache(partial(_messages, database, examples, columns)),), len(examples), np.arange(len(examples))
