@@ -51,13 +51,9 @@ class _Inputs:
 
     def __init__(self, vicinity: "Vicinity", gnn: Gnn) -> None:
         self._vicinity, self._hops, self._weighting = vicinity, graph_layers(gnn) or 0, gnn.settings.weighting
-        rows = cast(Tensor, scale(vicinity.features[: vicinity.within[self._hops]], gnn.settings.scaling))
-        self._rows = (rows if gnn.centre is None else rows - torch.tensor(gnn.centre)).float()
+        rows = scale(vicinity.features[: vicinity.within[self._hops]], gnn.settings.scaling)
+        self.features = NodeFeatures(rows, gnn.centre, CPU)
         self._matrices: dict[int, list[SparseMatrix]] = {}
-
-    @cached_property
-    def features(self) -> NodeFeatures:
-        return NodeFeatures(self._rows, None, CPU)
 
     @cached_property
     def undirected_mean(self) -> SparseMatrix:
