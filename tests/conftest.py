@@ -2,7 +2,6 @@ import gc
 import os
 import subprocess
 import sys
-from contextlib import nullcontext
 from pathlib import Path
 from unittest.mock import patch
 
@@ -37,7 +36,7 @@ def private_cache(tmp_path_factory):
 @pytest.fixture(scope="session", autouse=True)
 def no_waiting_for_the_disk():
     """No test cuts the power."""
-    with patch("os.fsync", _nothing):
+    with patch("os.fsync", lambda _: None):
         yield
 
 
@@ -81,17 +80,6 @@ def pytest_collection_modifyitems(items):
 
 def pytest_collection_finish():
     gc.freeze()  # the modules and the tests stay to the end
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_protocol(item):
-    """Every chart is plotted, but to lay it out takes longer than most runs. Only tests marked `charts` do that."""
-    with nullcontext() if item.get_closest_marker("charts") else patch("matplotlib.figure.Figure.savefig", _nothing):
-        return (yield)
-
-
-def _nothing(*_, **__):
-    pass
 
 
 def pytest_runtest_setup(item):

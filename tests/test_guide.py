@@ -10,7 +10,6 @@ import pytest
 
 from tests.tables_support import command, few_trees, read_csv
 
-pytestmark = pytest.mark.charts
 DOCS = Path(__file__).parents[1] / "docs"
 
 

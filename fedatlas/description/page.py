@@ -1,7 +1,7 @@
 """A description's figures as tables and as one page."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -77,17 +77,20 @@ def method_sentences(*, noised: bool, by_person: bool) -> list[str]:
     return [*sentences, "A person with several examples counts for less than their number."] if by_person else sentences
 
 
+def _steps(curve: Mapping[float, float]) -> list[plots.Point]:
+    """The corners of a curve that starts at 1, and keeps each share until the next time."""
+    corners: list[plots.Point] = [(0, 1)]
+    for time, share in curve.items():
+        corners += [] if math.isnan(share) else [(time, corners[-1][1]), (time, share)]
+    return corners
+
+
 def _survival_section(points: Sequence[Figure]) -> Section:
     curves: dict[str, dict[float, float]] = {}
     for point in points:
         curves.setdefault(point.level or "All", {})[float(point.statistic.removeprefix(SURVIVAL))] = point.value
-    chart = plots.Chart("Kaplan-Meier curves")
-    with plots.drawing(chart) as axes:
-        for curve in curves.values():
-            shown = {0.0: 1.0} | {time: share for time, share in curve.items() if not math.isnan(share)}
-            axes.step(list(shown), list(shown.values()), where="post", marker=".")
-        axes.set(xlabel=points[0].column, ylabel="share with no event", ylim=(0, 1.02))
-        plots.legend(axes, list(curves))
+    steps = [plots.Line(name, _steps(curve)) for name, curve in curves.items()]
+    chart = plots.lines("Kaplan-Meier curves", points[0].column, "share with no event", steps, range=(0, 1))
     rows = [
         [name, *(HIDDEN if math.isnan(one) else f"{one:.3f}" for one in curve.values())]
         for name, curve in curves.items()

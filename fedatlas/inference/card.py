@@ -269,11 +269,7 @@ def _alert_cells(one: Slice) -> list[str]:
 
 
 def _reliability_chart(raw: Sequence[Bin], calibrated: Sequence[Bin]) -> plots.Chart:
-    chart = plots.Chart("Stated against observed, on test data")
-    with plots.drawing(chart) as axes:
-        axes.plot([0, 1], [0, 1], color=plots.GREY, linewidth=0.8, label="ideal")
-        for bins, colour, label in ((raw, plots.ORANGE, "score"), (calibrated, plots.BLUE, "probability")):
-            axes.plot([one.stated for one in bins], [one.observed for one in bins], "o-", color=colour, label=label)
-        axes.set(xlabel="stated", ylabel="observed")
-        axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
-    return chart
+    curves = [plots.Line("ideal", [(0, 0), (1, 1)], plots.GREY, width=0.8)]
+    for name, bins, colour in (("score", raw, plots.ORANGE), ("probability", calibrated, plots.BLUE)):
+        curves.append(plots.Line(name, [(one.stated, one.observed) for one in bins], colour, dotted=True))
+    return plots.lines("Stated against observed, on test data", "stated", "observed", curves)

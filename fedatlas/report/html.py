@@ -28,8 +28,14 @@ th:first-child, td:first-child { text-align: left; padding-left: 0 } tfoot { fon
 figure { margin: 0 } figcaption { font-weight: 600 } img { width: 100% } p { margin: .4rem 0 }
 </style>
 """
+_CHART = """{% macro image(chart) %}<img alt="{{ chart.title }}" src="{{ chart.source }}">
+{% for name, colour in chart.legend %}
+<small style="display: inline-block; margin-right: 1em"><b style="color: {{ colour }}">■</b> {{ name }}</small>
+{% endfor %}
+{% endmacro %}"""
 _PAGE = (
     HEAD
+    + _CHART
     + """<h1>{{ title }}</h1>
 <p class="lead">{{ lead }}</p>
 {% for section in sections %}
@@ -51,7 +57,7 @@ _PAGE = (
 {% if section.charts %}
 <div class="charts">
 {% for chart in section.charts %}
-<figure><figcaption>{{ chart.title }}</figcaption><img alt="{{ chart.title }}" src="{{ chart.source }}"></figure>
+<figure><figcaption>{{ chart.title }}</figcaption>{{ image(chart) }}</figure>
 {% endfor %}
 </div>
 {% endif %}
@@ -60,7 +66,9 @@ _PAGE = (
 """
 )
 # The two classes keep a name with dollar signs from becoming a formula.
-_CELL = """<div class="tex2jax_ignore mathjax_ignore">
+_CELL = (
+    _CHART
+    + """<div class="tex2jax_ignore mathjax_ignore">
 <p><b>{{ title }}</b></p>
 <p>{{ lead }}</p>
 <table>
@@ -72,11 +80,12 @@ _CELL = """<div class="tex2jax_ignore mathjax_ignore">
 <tfoot><tr>{% for text in table.footer or () %}<th>{{ text }}</th>{% endfor %}</tr></tfoot>
 </table>
 {% if table.rows | length > most %}<p>The table shows {{ most }} of {{ table.rows | length }} rows.</p>{% endif %}
-{% for chart in charts %}<img alt="{{ chart.title }}" src="{{ chart.source }}">{% endfor %}
+{% for chart in charts %}<div style="max-width: 34rem">{{ image(chart) }}</div>{% endfor %}
 {% for sentence in sentences %}<p>{{ sentence }}</p>
 {% endfor %}
 </div>
 """
+)
 
 
 @dataclass(frozen=True)

@@ -1,131 +1,147 @@
-"""Charts as SVG images. Matplotlib is imported on first use, and never touches pyplot's global state."""
+"""Charts as SVG images, drawn by pygal, which is imported on first use."""
 
-import base64
-import io
 import math
-import textwrap
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
+from xml.etree.ElementTree import Element
+
+import numpy as np
 
 from fedatlas.report.tables import metric_name
 from fedatlas.storage.results import Results, RoundRecord
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-
 BLUE, ORANGE, GREY = "#2563a8", "#c8641e", "#9aa5b1"
+_COLOURS = (BLUE, ORANGE, "#2e8b57", "#b03a48", "#7a5195", "#8c6d31", "#d16ba5", "#4d4d4d", "#a3a521", "#1b9aaa")
 MAX_NAMED_BARS = 30
 MAX_SITE_CURVES = 50
-#: The width of a legend, and of the sample of a line in it.
-_LEGEND_CHARACTERS, _SAMPLE_CHARACTERS = 76, 9
-_ROW_INCHES = 0.18
-_STYLE = {
-    "svg.fonttype": "none",  # the browser draws the text, in any script
-    "svg.hashsalt": "fedatlas",
-    "text.parse_math": False,  # a name with two dollar signs is not a formula
-    "font.size": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "legend.frameon": False,
-}
+_WIDTH, _HEIGHT, _ROW_HEIGHT = 540, 300, 20
+#: XML cannot hold these characters, and a name from a user's file may.
+_CONTROL = re.compile(r"[\x00-\x1f]")
+
+Point = tuple[float, float | None]
 
 
-@dataclass
+@dataclass(frozen=True)
 class Chart:
     title: str
     #: A data URI for an `img` element, in which nothing can run.
-    source: str = ""
+    source: str
+    #: Names with their colours. The page sets them under the image, where a long one can wrap.
+    legend: Sequence[tuple[str, str]] = ()
 
 
-@contextmanager
-def drawing(chart: Chart) -> Iterator["Axes"]:
-    """Yield axes to draw on. When the block ends, the picture is in `chart.source`."""
-    import matplotlib
-    from matplotlib.figure import Figure
+@dataclass(frozen=True)
+class Line:
+    """A curve with its name in the legend. A point with no value is passed over."""
 
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
-        warnings.filterwarnings("ignore", "Glyph .* missing|constrained_layout not applied")
-        figure = Figure(figsize=(5.4, 3.2), layout="constrained")
-        yield figure.subplots()
-        image = io.BytesIO()
-        figure.savefig(image, format="svg", metadata={"Date": None, "Creator": None})
-    chart.source = "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
+    name: str
+    points: Sequence[Point]
+    colour: str | None = None
+    width: float = 1.5
+    dashed: bool = False
+    dotted: bool = False
 
 
-def legend(axes: "Axes", labels: Sequence[str] | None = None) -> None:
-    """Draw a legend under the axes, and enlarge the figure by its rows. `labels` are those of all lines."""
-    lines, labels = (list(axes.lines), list(labels)) if labels else axes.get_legend_handles_labels()
-    labels = [textwrap.fill(label, _LEGEND_CHARACTERS) for label in labels]
-    columns = max(1, _LEGEND_CHARACTERS // (max(map(len, labels), default=0) + _SAMPLE_CHARACTERS))
-    rows = math.ceil(sum(label.count("\n") + 1 for label in labels) / columns)
-    figure = cast("Figure", axes.figure)
-    figure.set_figheight(figure.get_figheight() + rows * _ROW_INCHES)
-    figure.legend(lines, labels, loc="outside lower center", ncols=columns, fontsize=8)
-
-
-def learning_curves(results: Results, rounds: Sequence[RoundRecord]) -> Chart:
-    chart = Chart("Learning curves")
-    with drawing(chart) as axes:
-        for index, site in enumerate(results.sites[:MAX_SITE_CURVES]):
-            points = {record.round: record.sites.get(site.name) for record in rounds}
-            _line(axes, points, color=GREY, linewidth=0.6, label=None if index else "each site")
-        _line(axes, {record.round: record.val.mean for record in rounds}, color=BLUE, linewidth=2, label="mean")
-        if results.best_round is not None:
-            axes.axvline(results.best_round, color=ORANGE, linestyle="--", linewidth=1, label="best round")
-        axes.set(xlabel="round", ylabel=f"validation {metric_name(results.metric)}")
-        legend(axes)
-    return chart
-
-
-def compared_curves(runs: Mapping[str, Sequence[RoundRecord]]) -> Chart:
-    chart = Chart("Learning curves")
-    with drawing(chart) as axes:
-        for rounds in runs.values():
-            _line(axes, {record.round: record.val.mean for record in rounds})
-        axes.set(xlabel="round", ylabel="mean validation score")
-        legend(axes, list(runs))
-    return chart
-
-
-def traffic(rounds: Sequence[RoundRecord]) -> Chart:
-    chart = Chart("Bytes sent")
-    with drawing(chart) as axes:
-        _line(axes, {record.round: record.bytes_up / 1e6 for record in rounds}, color=BLUE, label="by the sites")
-        down = {record.round: record.bytes_down / 1e6 for record in rounds}
-        _line(axes, down, color=ORANGE, linestyle="--", label="by the server")
-        axes.set(xlabel="round", ylabel="MB so far")
-        legend(axes)
-    return chart
-
-
-def privacy_spent(rounds: Sequence[RoundRecord]) -> Chart:
-    chart = Chart("Privacy spent")
-    with drawing(chart) as axes:
-        _line(axes, {record.round: record.epsilon for record in rounds}, color=BLUE)
-        axes.set(xlabel="round", ylabel="ε so far, at the site that spent most", ylim=(0, None))
-    return chart
+def lines(title: str, x_label: str, y_label: str, curves: Sequence[Line], **options: Any) -> Chart:
+    """Curves with the same name and colour are one entry of the legend. `options` are pygal's."""
+    entries: dict[tuple[str, str | None], list[Line]] = {}
+    for curve in curves:
+        entries.setdefault((curve.name, curve.colour), []).append(curve)
+    colours = [colour or _COLOURS[at % len(_COLOURS)] for at, (_, colour) in enumerate(entries)]
+    plot = _plot("XY", colours, x_title=_text(x_label), y_title=_text(y_label), **options)
+    for first, *others in entries.values():
+        points: list[Any] = _known(first)
+        for other in others:
+            points += [None, *_known(other)]
+        stroke = {"width": first.width} | ({"dasharray": "6, 4"} if first.dashed else {})
+        is_dotted = first.dotted or len(_known(first)) == 1
+        plot.add("", points, stroke_style=stroke, show_dots=is_dotted, allow_interruptions=bool(others))
+    legend = [(name, colour) for (name, _), colour in zip(entries, colours, strict=True) if name]
+    return Chart(title, plot.render_data_uri(), legend)
 
 
 def bars(title: str, label: str, values: Mapping[str, float], *, signed: bool = False) -> Chart:
     """A bar for each name, or a histogram when there are too many to read."""
-    chart = Chart(title)
-    with drawing(chart) as axes:
-        if len(values) > MAX_NAMED_BARS:
-            axes.hist(list(values.values()), bins=30, color=BLUE)
-            axes.set_ylabel("count")
-        else:
-            colours = [ORANGE if signed and value < 0 else BLUE for value in values.values()]
-            axes.barh(range(len(values)), list(values.values()), color=colours, tick_label=list(values))
-            axes.invert_yaxis()
-        axes.axvline(0, color="black", linewidth=0.6)
-        axes.set_xlabel(label)
-    return chart
+    values = {name: value for name, value in values.items() if math.isfinite(value)}
+    if len(values) > MAX_NAMED_BARS:
+        counts, edges = np.histogram(list(values.values()), bins=30)
+        plot = _plot("Histogram", [BLUE], x_title=label, y_title="count")
+        plot.add("", list(zip(counts.tolist(), edges[:-1].tolist(), edges[1:].tolist(), strict=True)))
+    else:
+        height = max(_HEIGHT, 80 + _ROW_HEIGHT * len(values))
+        plot = _plot("HorizontalBar", [BLUE], height, x_title=label)
+        # pygal starts at the bottom.
+        plot.x_labels = [_text(name) for name in reversed(values)]
+        colours = {True: ORANGE, False: BLUE}
+        plot.add("", [{"value": one, "color": colours[signed and one < 0]} for one in reversed(values.values())])
+    return Chart(title, plot.render_data_uri())
 
 
-def _line(axes: "Axes", points: Mapping[int, float | None], **style: Any) -> None:
-    known = {x: y for x, y in points.items() if y is not None}
-    axes.plot(list(known), list(known.values()), marker="o" if len(known) == 1 else None, **style)
+def learning_curves(results: Results, rounds: Sequence[RoundRecord]) -> Chart:
+    curves = [
+        Line("each site", [(record.round, record.sites.get(site.name)) for record in rounds], GREY, width=0.6)
+        for site in results.sites[:MAX_SITE_CURVES]
+    ]
+    curves.append(Line("mean", _means(rounds), BLUE, width=2.5))
+    scores = [score for curve in curves for _, score in _known(curve)]
+    if results.best_round is not None and scores:
+        ends = [(results.best_round, min(scores)), (results.best_round, max(scores))]
+        curves.append(Line("best round", ends, ORANGE, width=1, dashed=True))
+    return lines("Learning curves", "round", f"validation {metric_name(results.metric)}", curves)
+
+
+def compared_curves(runs: Mapping[str, Sequence[RoundRecord]]) -> Chart:
+    curves = [Line(name, _means(rounds)) for name, rounds in runs.items()]
+    return lines("Learning curves", "round", "mean validation score", curves)
+
+
+def traffic(rounds: Sequence[RoundRecord]) -> Chart:
+    up = Line("by the sites", [(record.round, record.bytes_up / 1e6) for record in rounds])
+    down = Line("by the server", [(record.round, record.bytes_down / 1e6) for record in rounds], dashed=True)
+    return lines("Bytes sent", "round", "MB so far", [up, down])
+
+
+def privacy_spent(rounds: Sequence[RoundRecord]) -> Chart:
+    spent = Line("", [(record.round, record.epsilon) for record in rounds])
+    return lines("Privacy spent", "round", "ε so far, at the site that spent most", [spent], include_x_axis=True)
+
+
+def _means(rounds: Sequence[RoundRecord]) -> list[Point]:
+    return [(record.round, record.val.mean) for record in rounds]
+
+
+def _known(curve: Line) -> list[tuple[float, float]]:
+    return [(x, y) for x, y in curve.points if y is not None and math.isfinite(y)]
+
+
+def _text(name: str) -> str:
+    return _CONTROL.sub(" ", name)
+
+
+def _plot(kind: str, colours: Sequence[str], height: int = _HEIGHT, **options: Any) -> Any:
+    import pygal
+
+    style = dict.fromkeys(("label_font_size", "major_label_font_size", "title_font_size"), 12) | {
+        "background": "white",
+        "plot_background": "white",
+        "guide_stroke_color": "#dde2e8",
+        "major_guide_stroke_color": "#dde2e8",
+        "font_family": "sans-serif",
+        "opacity": 1,
+        "stroke_opacity": 1,
+        "stroke_width": "inherit",
+        "colors": colours,
+    }
+    options |= {"width": _WIDTH, "height": height, "margin": 10, "max_scale": 8, "truncate_label": 36}
+    plot = getattr(pygal, kind)(style=pygal.style.Style(**style), show_legend=False, **options)
+    plot.uuid = "fedatlas"  # the same figures give the same page
+    return plot.add_xml_filter(_without_extras)
+
+
+def _without_extras(svg: Element) -> Element:
+    """Remove pygal's scripts, of which one is on its own server, and its comments, which hold today's date."""
+    for parent in svg.iter():
+        parent[:] = [child for child in parent if isinstance(child.tag, str) and child.tag != "script"]
+    return svg

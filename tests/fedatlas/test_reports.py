@@ -1,8 +1,9 @@
 """What a run shows: ε as it is spent, intervals for links, and legends that cover nothing."""
 
+import base64
 import io
 import re
-from contextlib import contextmanager
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -13,14 +14,13 @@ from fedatlas.client_app.link_metrics import link_intervals
 from fedatlas.privacy import accounting
 from fedatlas.privacy.plan import epsilon_after, plan_for, planned_guarantee
 from fedatlas.privacy.wording import epsilon_text
-from fedatlas.report import plots
+from fedatlas.report import html, plots
 from fedatlas.report.tables import gain_text
 from fedatlas.report.watchers import ConsoleWatcher
 from fedatlas.server_app.compose import compose_settings
 from fedatlas.storage.results import Means, Results, RoundRecord, SiteResult
 from tests.task_support import run, tastes, write_rows
 
-pytestmark = pytest.mark.charts
 TINY = ["dataset=families", "dataset.nodes=40", "sites=3", "report=false", "compare_alone=false", "device=cpu"]
 PRIVATE = [*TINY, "privacy=dp", "privacy.metrics=false"]
 
@@ -79,24 +79,26 @@ def test_a_link_sites_report_has_intervals(tmp_path):
     assert f"by {gain_text(site.chosen - site.alone)} (95% interval" in page
 
 
-def test_no_legend_lies_on_a_charts_axes_or_outside_its_picture(monkeypatch):
-    drawn, drawing = [], plots.drawing
+def svg_of(chart):
+    return ElementTree.fromstring(base64.b64decode(chart.source.partition(",")[2]))
 
-    @contextmanager
-    def kept(chart):
-        with drawing(chart) as axes:
-            drawn.append(axes)
-            yield axes
 
-    monkeypatch.setattr(plots, "drawing", kept)
-    rounds = [RoundRecord(round=at, val=Means(mean=1 / at), sites={"a": 1 / at}, bytes_up=at) for at in (1, 2, 3)]
-    plots.learning_curves(Results(strategy="s", metric="mrr", best_round=1, sites=[SiteResult(name="a")]), rounds)
-    plots.traffic(rounds)
-    plots.compared_curves({f"_{number},{'strategy.local_steps=10,' * 5}": rounds for number in range(12)})
-    assert len(drawn) == 3
-    for axes in drawn:
-        figure = axes.figure
-        figure.draw_without_rendering()
-        (box,) = (legend.get_window_extent() for legend in figure.legends)
-        assert axes.get_legend() is None and not box.overlaps(axes.get_tightbbox())
-        assert figure.bbox.contains(box.x0, box.y0) and figure.bbox.contains(box.x1, box.y1)
+def test_a_chart_has_no_script_or_address_and_is_the_same_each_time():
+    rounds = [RoundRecord(round=at, val=Means(mean=1 / at), sites={"a": 1 / at, "b": 0.5}) for at in (1, 2, 3)]
+    results = Results(strategy="s", metric="mrr", best_round=1, sites=[SiteResult(name="a"), SiteResult(name="b")])
+    chart = plots.learning_curves(results, rounds)
+    assert chart == plots.learning_curves(results, rounds)
+    assert [name for name, _ in chart.legend] == ["each site", "mean", "best round"]
+    drawn = base64.b64decode(chart.source.partition(",")[2]).decode()
+    assert "script" not in drawn and re.findall(r"https?://[\w.]+", drawn) == ["http://www.w3.org"]
+
+
+@pytest.mark.parametrize("values", [{}, {"a": 0.0}, {"a": float("nan")}, {str(at): 1.0 for at in range(40)}])
+def test_bars_are_drawn_of_few_or_equal_values(values):
+    assert "a score" in "".join(svg_of(plots.bars("Scores", "a score", values)).itertext())
+
+
+def test_a_name_stays_text_in_a_chart_and_its_legend():
+    assert "<b>$a$ & b" in "".join(svg_of(plots.bars("Scores", "score", {"<b>$a$\x01& b": 1})).itertext())
+    chart = plots.compared_curves({"<b>run": [RoundRecord(round=1, val=Means(mean=1))]})
+    assert "&lt;b&gt;run" in html.page("Runs", "", [html.Section("Curves", charts=[chart])])

@@ -3,14 +3,10 @@
 import re
 from html import unescape
 
-import pytest
-
 import fedatlas
 from tests.across_support import does, write_rows
 from tests.inference.exports import TRAINED, exported
 from tests.tables_support import run_tables
-
-pytestmark = pytest.mark.charts
 
 
 def card_of(model, folder):

@@ -10,7 +10,6 @@ from tests.across_support import does
 from tests.release.pinned import first_release
 from tests.tables_support import bank_rows, changed, command, make_site, read_csv, run_tables
 
-pytestmark = pytest.mark.charts
 MARKUP = """</title><script>alert(1)</script><img src="x" onerror='alert(2)'>"""
 
 
