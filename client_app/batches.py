@@ -5,9 +5,9 @@ operations and copies however many sites it has.
 """
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeVar, cast
 
 import numpy as np
 import torch
@@ -72,20 +72,28 @@ class Scoring(NamedTuple):
         return self.trainer.task.predict(self.trainer.network, self.inputs, self.rows)
 
 
-Job = TypeVar("Job", Step, Scoring)
+class _Job(Protocol):
+    @property
+    def trainer(self) -> "Trainer": ...
+    @property
+    def inputs(self) -> GraphInputs: ...
+    def alone(self) -> Any: ...
+
+
+Job = TypeVar("Job", bound=_Job)
 
 
 def gradient(step: Step) -> Tensor:
     if step.client.loss_tensors is None or not step.trainer.stacks_on:
         return step.alone()
-    return _with_others(_gradients, step, type(step.client), step.trainer.settings.strategy)
+    return with_others(_gradients, step, type(step.client), step.trainer.settings.strategy)
 
 
 def probabilities(scoring: Scoring) -> np.ndarray:
-    return _with_others(_probabilities, scoring) if scoring.trainer.stacks_on else scoring.alone()
+    return with_others(_probabilities, scoring) if scoring.trainer.stacks_on else scoring.alone()
 
 
-def _with_others(work: Callable[[list[Job]], Sequence[Any]], job: Job, *alike: object) -> Any:
+def with_others(work: Callable[[list[Job]], Sequence[Any]], job: Job, *alike: object) -> Any:
     trainer = job.trainer
     assert trainer.stacks_on
     if (values := _values(job)) > LIMITS[trainer.stacks_on.type].site or not torch.is_grad_enabled():
@@ -100,38 +108,43 @@ def _values(job: Job) -> int:
 
 def _gradients(steps: list[Step]) -> list[Tensor]:
     def of_stack(steps: list[Step], device: torch.device) -> Sequence[Tensor]:
-        stack, first = _Stack.of(steps, device), steps[0].trainer
+        stack, first = Stack.of(steps, device), steps[0].trainer
         network, examples = _network(steps, device), stack.examples
         output = network(stack.inputs, StackedRng([step.rng for step in steps], stack.inputs))
         loss = first.task.losses(output.logits.index_select(0, examples.nodes), examples.labels) @ stack.loss_shares
-        client = copy.copy(steps[0].client)
-        for name in client.loss_tensors or ():
-            setattr(client, name, torch.cat([getattr(step.client, name) for step in steps]).to(device))
-        extra = client.extra_loss(output, examples)
+        extra = joined([step.client for step in steps], device).extra_loss(output, examples)
         if output.structure is not None:
             codes, weights = (part.detach().cpu() for part in output.structure)
             for step, code, weight, count in zip(steps, codes, weights, stack.inputs.counts, strict=True):
                 step.client.observe(Structure(code[:count], weight), step.batch)
         return network.gradients(loss if extra is None else loss + extra).cpu().unbind()
 
-    return _by_stack(steps, of_stack)
+    return by_stack(steps, of_stack)
+
+
+def joined(clients: list[ClientStrategy], device: torch.device) -> ClientStrategy:
+    """One client whose losses are those of a whole stack."""
+    client = copy.copy(clients[0])
+    for name in client.loss_tensors or ():
+        setattr(client, name, torch.cat([getattr(one, name) for one in clients]).to(device))
+    return client
 
 
 def _probabilities(jobs: list[Scoring]) -> list[np.ndarray]:
     def of_stack(jobs: list[Scoring], device: torch.device) -> Sequence[np.ndarray]:
-        inputs, counts = _Stack.of(jobs, device).inputs, [len(job.rows) for job in jobs]
+        inputs, counts = Stack.of(jobs, device).inputs, [len(job.rows) for job in jobs]
         rows = np.concatenate([job.rows for job in jobs]) + np.repeat(inputs.rows * np.arange(len(jobs)), counts)
         found = jobs[0].trainer.task.predict(cast(Network, _network(jobs, device)), cast(GraphInputs, inputs), rows)
         return np.split(found, np.cumsum(counts[:-1]))
 
-    return _by_stack(jobs, of_stack)
+    return by_stack(jobs, of_stack)
 
 
 def _network(jobs: Sequence[Job], device: torch.device) -> StackedNetwork:
     return StackedNetwork(jobs[0].trainer.network, [job.trainer.parameters for job in jobs], device)
 
 
-def _by_stack(jobs: list[Job], work: Callable[[list[Job], torch.device], Sequence[Any]]) -> list[Any]:
+def by_stack(jobs: list[Job], work: Callable[[list[Job], torch.device], Sequence[Any]]) -> list[Any]:
     results: dict[int, Any] = {}
     for numbers in _of_like_size(jobs):
         like, trainer = [jobs[number] for number in numbers], jobs[0].trainer
@@ -164,10 +177,10 @@ class _StackedExamples(Examples):
         return values @ self.anchor_shares
 
 
-class _Stack:
+class Stack:
     """The sites' inputs on the device. It is kept for as long as the same sites come together with the same inputs."""
 
-    def __init__(self, jobs: Sequence[Step | Scoring], device: torch.device) -> None:
+    def __init__(self, jobs: Sequence[Job], device: torch.device) -> None:
         self.inputs = StackedInputs([job.inputs for job in jobs], device)
         if steps := [job for job in jobs if isinstance(job, Step)]:
             self.examples = self._examples([step.batch for step in steps])
@@ -175,15 +188,16 @@ class _Stack:
             self.loss_shares = torch.cat(shares).to(device)
 
     @classmethod
-    def of(cls, jobs: Sequence[Step | Scoring], device: torch.device) -> "_Stack":
+    def of(cls, jobs: Sequence[Job], device: torch.device, use: Hashable = None) -> Self:
+        use = use or type(jobs[0])
         # One list, which all the sites hold. When any of them joins another stack, this one is dropped for all.
-        held = jobs[0].trainer.stacks.get(type(jobs[0]))
+        held = jobs[0].trainer.stacks.get(use)
         if not (held and held[0].inputs.sites == [job.inputs for job in jobs]):
             for job in jobs:
-                job.trainer.stacks.get(type(job), []).clear()
+                job.trainer.stacks.get(use, []).clear()
             held = [cls(jobs, device)]
             for job in jobs:
-                job.trainer.stacks[type(job)] = held
+                job.trainer.stacks[use] = held
         return held[0]
 
     def _examples(self, batches: list[Examples]) -> Examples:

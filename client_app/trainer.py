@@ -61,7 +61,7 @@ class Trainer:
         self.device, self.stacks_on = self._places(loader.stacked_rows(settings, data))
         #: Trainers of one kind can share a stack. `batches` keeps the latest of each use in `stacks`.
         self.kind = settings.model, width, data.spec, settings.chosen_task, strategy.shared_roles()
-        self.stacks: dict[type, list[Any]] = {}
+        self.stacks: dict[object, list[Any]] = {}
         self.parameters = FlatParameters(self.network, strategy.shared_roles(), self.device)
         self._initial = self.parameters.values.clone()
         self._inputs: dict[Graph, GraphInputs] = {}
