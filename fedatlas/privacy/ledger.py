@@ -105,7 +105,7 @@ class Disclosure(StrictModel):
 
 
 Entry = Opening | Release | Disclosure
-_ENTRY: TypeAdapter[Entry] = TypeAdapter(Annotated[Entry, Field(discriminator="kind")])
+_ENTRY: TypeAdapter[Entry] = TypeAdapter(Entry)
 
 
 @dataclass
