@@ -1,16 +1,17 @@
 """A site's store in `context.state`, which Flower carries to whichever worker serves the site."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import cast
 
 from flwr.app import ConfigRecord, RecordDict
 
+from fedatlas.client_app.store import Store
 from fedatlas.protocol import wire
 from fedatlas.protocol.flower_internals import filled
 from fedatlas.protocol.messages import Arrays
 
 
-class ContextStore:
+class ContextStore(Store):
     """An entry is a list of bytes, names and arrays in turn: that is far quicker to carry than Flower's own arrays."""
 
     def __init__(self, state: RecordDict, name: str = "site", intern: Callable[[bytes], bytes] = bytes) -> None:
@@ -27,18 +28,3 @@ class ContextStore:
     def put(self, key: str, arrays: Arrays) -> None:
         entry = [part for name, array in arrays.items() for part in (name.encode(), self._intern(wire.to_npy(array)))]
         filled(self._entries, {key: entry})
-
-    def move(self, key: str, new_key: str) -> None:
-        self._entries[new_key] = self._entries.pop(key)
-
-    def dump(self, but: Collection[str]) -> Arrays:
-        keys = (key for key in self._entries if key not in but)
-        return {f"{key}/{name}": array for key in keys for name, array in self.get(key).items()}
-
-    def load(self, dumped: Arrays) -> None:
-        entries: dict[str, Arrays] = {}
-        for path, array in dumped.items():
-            key, _, name = path.partition("/")
-            entries.setdefault(key, {})[name] = array
-        for key, arrays in entries.items():
-            self.put(key, arrays)

@@ -5,6 +5,7 @@ import hashlib
 from collections.abc import Callable
 from pathlib import Path
 
+from fedatlas.client_app.store import Store
 from fedatlas.errors import RunError
 from fedatlas.protocol import channel
 from fedatlas.protocol.messages import Arrays, Reply, Request, RequestType
@@ -19,20 +20,11 @@ KEPT_REPLIES = 4
 REPLIES = "replies"
 
 
-class FileStore:
+class FileStore(Store):
     def __init__(self, path: Path) -> None:
         name_as_data(path)
         self._path = path
         self._entries: dict[str, Arrays] = read_packed(path, FORMAT_VERSION)["entries"] if path.exists() else {}
-
-    def get(self, key: str) -> Arrays:
-        return {name: array.copy() for name, array in self._entries.get(key, {}).items()}
-
-    def put(self, key: str, arrays: Arrays) -> None:
-        self._entries[key] = {name: array.copy() for name, array in arrays.items()}
-
-    def move(self, key: str, new_key: str) -> None:
-        self._entries[new_key] = self._entries.pop(key)
 
     def answer_once(self, request: Request, answer: Callable[[Request], Reply]) -> Reply:
         """A round that is asked again gets the stored reply, whatever model comes with it, and costs nothing.

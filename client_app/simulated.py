@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from fedatlas.client_app.context_store import ContextStore
 from fedatlas.client_app.file_store import FileStore
 from fedatlas.client_app.host import SimulatedHost
 from fedatlas.client_app.site import Site, stored_settings
 from fedatlas.client_app.site_cache import cache
+from fedatlas.client_app.store import Store
 from fedatlas.features.across.received import stored_files
 from fedatlas.inference.model_file import LINKS_FILE
 from fedatlas.protocol.messages import Reply, Request, RequestType
@@ -22,7 +22,7 @@ from fedatlas.storage.results import CHECKPOINTS_FOLDER
 _NAME, _SETTINGS = "own name", "own settings"
 
 
-def answer_simulated(index: int, store: ContextStore, request: Request, disk: Disk = Path) -> Reply:
+def answer_simulated(index: int, store: Store, request: Request, disk: Disk = Path) -> Reply:
     header, settings = request.header, _settings(store, request)
     if header.type is RequestType.SAVE:
         return Reply(arrays=store.dump(but=(_NAME, _SETTINGS)))
@@ -42,7 +42,7 @@ def answer_simulated(index: int, store: ContextStore, request: Request, disk: Di
     return on_disk.answer_once(request, Site(SimulatedHost(index, disk, keeps_ledger=True), on_disk).answer)
 
 
-def files_needed(index: int, store: ContextStore, request: Request) -> list[Path]:
+def files_needed(index: int, store: Store, request: Request) -> list[Path]:
     """Return every path that answering the request may pass to its `disk`."""
     header, settings = request.header, _settings(store, request)
     if settings is None or header.type in (RequestType.SAVE, RequestType.RESTORE):
@@ -66,7 +66,7 @@ def files_needed(index: int, store: ContextStore, request: Request) -> list[Path
     return list(filter(None, files))
 
 
-def _settings(store: ContextStore, request: Request) -> Settings | None:
+def _settings(store: Store, request: Request) -> Settings | None:
     if request.header.settings is not None:
         return parse_settings(request.header.settings)
     return stored_settings(kept["text"].tobytes()) if (kept := store.get(_SETTINGS)) else None

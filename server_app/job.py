@@ -15,6 +15,7 @@ from fedatlas.protocol.flower_internals import PlainGrid
 from fedatlas.report.watchers import Watcher
 from fedatlas.server_app.exchange.base import Exchange
 from fedatlas.server_app.exchange.deployed import DeployedExchange
+from fedatlas.server_app.exchange.direct import DirectExchange, DirectGrid
 from fedatlas.server_app.exchange.hosting import ray_grid
 from fedatlas.server_app.exchange.simulated import SimulatedExchange
 from fedatlas.server_app.federation import Federation
@@ -70,6 +71,8 @@ def run_job(grid: Grid, settings: Settings, watcher: Watcher) -> Results:
 
 def _exchange_for(grid: Grid, settings: Settings) -> Exchange:
     """Our own grids say where their sites are. Flower's are told apart by the program that it starts for the run."""
+    if isinstance(grid, DirectGrid):
+        return DirectExchange(grid, settings)
     said = getattr(grid, "deployed", None)
     deployed = grid.run.primary_task_type == "flwr-serverapp" if said is None else said
     if deployed:

@@ -20,6 +20,8 @@ from fedatlas.protocol.messages import (
 
 #: The magic string, the version, and two bytes with the length of the rest of the header.
 _NPY_PREFIX = 10
+#: Flower counts the two keys, and eight bytes for the version.
+_EMPTY_HEADER_BYTES = len("protocol") + len("json") + 8
 _FLOWER_TYPES = {RequestType.TRAIN: "train", RequestType.EVALUATE: "evaluate"}
 
 
@@ -59,6 +61,15 @@ def _request_header(text: str) -> RequestHeader:
 
 def size_in_bytes(content: RecordDict) -> int:
     return sum(record.count_bytes() for record in content.values())
+
+
+def header_bytes(header: RequestHeader | ReplyHeader) -> int:
+    """With `array_bytes`, the size that a request or a reply would have if it were encoded."""
+    return _EMPTY_HEADER_BYTES + len(header.model_dump_json(exclude_defaults=True))
+
+
+def array_bytes(arrays: Arrays) -> int:
+    return sum(len(name) + len(_npy_header(one.dtype, one.shape)) + one.nbytes for name, one in arrays.items())
 
 
 def _record(content: RecordDict, name: str, kind: type[Record]) -> Record:

@@ -1,7 +1,7 @@
 """Both apps in this process: no daemon, and the quickest start."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import partial
 
 from fedatlas.runtimes.environment import NO_CALLING_OUT
@@ -16,16 +16,32 @@ from flwr.serverapp import Grid
 
 from fedatlas.client_app import site_cache
 from fedatlas.client_app.app import app as client_app
+from fedatlas.client_app.gate import guarded
 from fedatlas.client_app.lockstep import side_by_side
+from fedatlas.client_app.simulated import answer_simulated
+from fedatlas.client_app.store import Store
 from fedatlas.protocol import flower_internals
+from fedatlas.protocol.messages import Reply, Request
 from fedatlas.report.watchers import Watcher, watching
 from fedatlas.seeds import derive_seed
 from fedatlas.server_app.app import app as server_app
+from fedatlas.server_app.exchange.direct import DirectGrid
 from fedatlas.settings.run import Settings
 
 RUN_ID = 1
 #: On the virtual clock, a site's time varies by this share either way.
 JITTER = 0.2
+
+
+def direct_grid(count: int) -> DirectGrid:
+    """Sites that are asked without Flower's messages, whose encoding takes a small site longer than its step."""
+    stores = [Store() for _ in range(count)]
+
+    def answer(requests: Mapping[int, Request]) -> list[Reply]:
+        calls = (partial(answer_simulated, site, stores[site], request) for site, request in requests.items())
+        return side_by_side([partial(guarded, call, simulated=True) for call in calls])
+
+    return DirectGrid(count, answer)
 
 
 class InProcessGrid(flower_internals.PlainGrid):
@@ -105,7 +121,7 @@ def launch(settings: Settings, watcher: Watcher, grid: Grid | None = None) -> No
     context = Context(RUN_ID, flower_internals.SERVER_NODE_ID, {}, RecordDict(), dict(run_config))
     if grid is None:
         slow = settings.runtime.slow_share
-        grid = VirtualGrid(client_app, settings) if slow else InProcessGrid(client_app, settings.site_count)
+        grid = VirtualGrid(client_app, settings) if slow else direct_grid(settings.site_count)
     threads = torch.get_num_threads()
     try:
         with watching(watcher):

@@ -58,7 +58,7 @@ def test_it_withstands_a_poisoned_site_that_ruins_the_mean(tmp_path, monkeypatch
         return None
 
     assert score(tmp_path, "fedadam") > 0.85
-    monkeypatch.setattr(inprocess, "InProcessGrid", lambda app, count: WatchedGrid(count, poison))
+    monkeypatch.setattr(inprocess, "direct_grid", lambda count: WatchedGrid(count, poison))
     assert score(tmp_path, "fedadam") < 0.5
     assert score(tmp_path, rule) > 0.85
 
