@@ -28,7 +28,7 @@ from fedatlas.settings.tables import TablesSettings
 #: By folder: the column that gives the sites, and the options of `fedatlas init`.
 DATABASES = {
     "Berka": ("district.region", "--label loan.default --as-of loan.date --ignore loan.status --ignore order"),
-    "eICUDemo": ("patient.region", "--label patient.died --as-of 1440 --time hourly.hour=60 --missing=-1"),
+    "eICUDemo": ("patient.region", "--label patient.died --as-of 1440"),
 }
 FIGURES = {"test": "Shared", "chosen": "Kept", "alone": "Alone"}
 PEERS = ("Logistic, alone", "Logistic, pooled", "Boosted, alone", "Boosted, pooled")

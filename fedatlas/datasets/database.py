@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedatlas.datasets.examples import SiteExamples
-from fedatlas.datasets.keys import key_cells, note_repeats, note_rounded_ids, one_spelling
+from fedatlas.datasets.keys import ids_by_content, key_cells, note_repeats, note_rounded_ids, one_spelling
 from fedatlas.datasets.owners import Owners, numbered
 from fedatlas.datasets.preprocessor import Preprocessor, Rehearsal
 from fedatlas.datasets.rehearsal import dealt_by_hash, parts_of_owners
@@ -46,6 +46,9 @@ class LinkedExamples(SiteExamples):
     zone: str
     #: For `dataset.owner`: the path to the table whose rows `owners` is of.
     owner_path: LinkPath = ()
+    #: Under privacy, where the examples have neither a key nor a person: what stands for each in place of its row's
+    #: number, which would change with every row before it.
+    units: np.ndarray | None = None
 
     @classmethod
     def parse(cls, tables: SiteTables, schema: Schema, *, labelled: bool = True) -> Self:
@@ -85,9 +88,12 @@ class LinkedExamples(SiteExamples):
             self, labels=without_labels(tables.read_labels(self.schema.label), np.isnan(self.examples.times))
         )
 
-    def in_one_unit(self) -> Self:
-        owners = self.database.owners[self.database.layout.examples][self.examples.rows]
-        return replace(self, labels=without_labels(self.labels, owners < 0))
+    def in_one_unit(self, tables: SiteTables) -> Self:
+        layout = self.database.layout
+        owners = self.database.owners[layout.examples][self.examples.rows]
+        is_unnamed = layout.person is None and not layout.tables[layout.examples].key
+        units = ids_by_content(tables.parsers[layout.examples].table) if is_unnamed else None
+        return replace(self, labels=without_labels(self.labels, owners < 0), units=units)
 
     def to_score(self, preprocessor: Preprocessor) -> Unseen:
         """A rehearsed site sees the tables as it did then. With an owner, it scores only its own examples."""
@@ -136,7 +142,7 @@ class LinkedExamples(SiteExamples):
     def records_of(
         self, database: Database, rows: np.ndarray, columns: Sequence[Column] | None = None
     ) -> tuple[Records, np.ndarray]:
-        rows = rows[as_numpy(pc.sort_indices(pa.array(self.ids[rows], pa.string())))]
+        rows = rows[as_numpy(pc.sort_indices(pa.array(self._names[rows], pa.string())))]
         aggregator, layout = Aggregator(database, self.examples[rows]), database.layout
         columns = self.schema.columns if columns is None else columns
         features = {column.name: column.feature for column in columns if column.feature}
@@ -151,7 +157,7 @@ class LinkedExamples(SiteExamples):
             None,
             STEPS if layout.time_type == "offset" else Clock("date", self.zone),
             self.notes,
-            entities=None if layout.person is None else self.people(rows),
+            entities=None if layout.person is None and self.units is None else self.people(rows),
             parts=None if self.parts is None else self.parts[rows],
             encodings=words_of(aggregator, columns),
             linked=linked_rows(database, aggregator.examples, columns_in_order(self.schema)),
@@ -162,11 +168,15 @@ class LinkedExamples(SiteExamples):
 
     def people(self, rows: np.ndarray) -> np.ndarray:
         """The name of each example's person. An example of nobody's counts as a person of its own."""
-        path, names = self.database.layout.person, cells_of(self.ids[rows].tolist())
+        path, names = self.database.layout.person, cells_of(self._names[rows].tolist())
         if path and (keys := self.database.tables[self.database.layout.end_of(path)].keys) is not None:
             people = self.database.follow(rows, path)
             names = pc.coalesce(keys.take(pa.array(people, mask=people < 0)), names)
         return one_spelling(names)
+
+    @property
+    def _names(self) -> np.ndarray:
+        return self.ids if self.units is None else self.units
 
     def _part(self, rehearsal: Rehearsal, index: int) -> tuple[Database, np.ndarray]:
         database, layout, rows = self.database, self.database.layout, self.examples.rows
@@ -285,7 +295,10 @@ def parse_cells(parser: TableParser, column: str, table: TableLayout) -> pa.Arra
         return pa.array(parser.values(Column(name=column, type=kind)))
     if kind == "date":
         return pa.array(parser.dates(own, column))
-    return pa.array(parser.numbers(own, column) * table.factors.get(column, 1.0))
+    values = parser.numbers(own, column)
+    if column in table.placeholders:
+        values = np.where(values == table.placeholders[column], np.nan, values)
+    return pa.array(values * table.factors.get(column, 1.0))
 
 
 def _blank_cells(kind: CellType, count: int) -> pa.Array:

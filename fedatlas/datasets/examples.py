@@ -66,6 +66,6 @@ class SiteExamples(ABC):
     def to_score(self, preprocessor: Preprocessor) -> Unseen:
         """As a saved model reads them."""
 
-    def in_one_unit(self) -> Self:
+    def in_one_unit(self, tables: SiteTables) -> Self:
         """Without the labels of examples that no one person's privacy would cover."""
         return self

@@ -1,5 +1,6 @@
 """Columns of ids: reading them, and the faults that they can have."""
 
+import hashlib
 import re
 import shlex
 from dataclasses import replace
@@ -10,8 +11,11 @@ import pyarrow.compute as pc
 
 from fedatlas.io.cells import Cells, as_numpy, blank, distinct, matches
 from fedatlas.io.faults import Fault, quoted
+from fedatlas.io.table import RawTable
+from fedatlas.schema import names
 from fedatlas.schema.definition import NODE_TYPE, RELATION
 from fedatlas.schema.parser import TableParser
+from fedatlas.schema.shapes.repeats import ranks_within
 
 _ROUNDED = r"^\d([.,]\d+)?[Ee]\+\d+$"
 #: As becomes of the gene SEPT2, or of 3-12.
@@ -28,6 +32,17 @@ def key_cells(parser: TableParser, columns: tuple[str, ...]) -> Cells:
     if len(parts) == 1:
         return parts[0]
     return pc.if_else(np.any(list(map(blank, parts)), axis=0), "", pc.binary_join_element_wise(*parts, ":"))
+
+
+def ids_by_content(table: RawTable) -> np.ndarray:
+    """For rows with no id: a hash of each one's cells, and which copy of those it is.
+
+    Adding or removing a row adds or removes one of these ids, and changes no other.
+    """
+    columns = [table.columns[name] for name in sorted(table.columns) if not names.is_row_number(name)]
+    texts, copies = distinct(pc.binary_join_element_wise(*columns, "\x1f"))
+    hashes = [hashlib.blake2b(text.encode(), digest_size=16).hexdigest() for text in texts]
+    return np.array([f"{hashes[one]}-{rank}" for one, rank in zip(copies, ranks_within(copies), strict=True)], object)
 
 
 def unique_keys(parser: TableParser, columns: tuple[str, ...]) -> Cells:
@@ -55,9 +70,9 @@ def note_repeats(parser: TableParser, keys: Cells, columns: tuple[str, ...], rem
         parser.faults.append(Fault(path, problem, remedy, column, table.place(repeats)))
 
 
-def one_spelling(names: Cells) -> np.ndarray:
+def one_spelling(ids: Cells) -> np.ndarray:
     """Two spellings of one person would be two units. Two people taken for one are only protected together."""
-    return as_numpy(bare_ids(pc.utf8_lower(names)))
+    return as_numpy(bare_ids(pc.utf8_lower(ids)))
 
 
 def spelt_like(ids: Cells, keys: Cells) -> np.ndarray:

@@ -32,9 +32,10 @@ def load_examples(
     tables = open_tables(folder, mapping, schema.database, row_by_row=row_by_row)
     site = parse_checked(folder, tables, schema, row_by_row=row_by_row)
     site = site.owned_by(tables, owner) if owner else site
+    site = site.in_one_unit(tables) if row_by_row else site
     del tables
     pa.default_memory_pool().release_unused()
-    return site.in_one_unit() if row_by_row else site
+    return site
 
 
 def parse_checked(

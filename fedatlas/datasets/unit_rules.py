@@ -37,12 +37,6 @@ def refuse_unfit_run(name: str, layout: Layout, settings: TablesSettings) -> Non
         raise ConfigError(f"{name} holds a database, which takes no `across` and no dataset.partition.")
     if unit in (None, "site"):
         return
-    if layout.person is None and not layout.tables[examples].key:
-        raise ConfigError(
-            f"At {name} the table '{examples}' has no id, and privacy needs one to tell whose each row is. Run "
-            "`fedatlas init` with --entity T.COL for the person's id, or --key T.COL for the row's. If the file has "
-            "neither, add a column that numbers the rows, and keep each row's number in later exports."
-        )
     if layout.person is None and unit not in ("node", "record"):
         raise ConfigError(
             f"Nothing says whose each example of {name} is. Run `fedatlas init` with --entity T.COL, or protect one "

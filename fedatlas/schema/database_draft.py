@@ -121,7 +121,8 @@ def _trimmed(schema: Schema, leaks: Collection[Source]) -> Schema:
         dated_by = {column: time for column, time in spec.dated_by.items() if (name, column) in read}
         times = {spec.time, *dated_by.values()}
         kept = {one: kind for one, kind in spec.columns.items() if (name, one) in read or one in times}
-        tables[name] = spec.model_copy(update={"columns": kept, "dated_by": dated_by})
+        placeholders = {one: value for one, value in spec.placeholders.items() if one in kept}
+        tables[name] = spec.model_copy(update={"columns": kept, "dated_by": dated_by, "placeholders": placeholders})
     in_order = {name: tables[name] for name in layout.tables if name in tables}
     return _schema(layout.model_copy(update={"tables": in_order}), schema.label, columns)
 

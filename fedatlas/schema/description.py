@@ -159,6 +159,13 @@ def _about_the_table(schema: Schema, layout: Layout, name: str) -> Iterator[str]
         yield f"Link {link.name} -> {link.target}{implied}"
     for time in dict.fromkeys(spec.dated_by.values()):
         yield f"Known only from {time} on: {listed(one for one in spec.dated_by if spec.dated_by[one] == time)}."
+    if layout.time_type and not dating and layout.is_personal(name) and name not in layout.paths_up():
+        yield f"An example reads these rows whenever they were written. If a column says when, give --time {name}.COL."
+    for column, factor in spec.factors.items():
+        yield f"One step of {quoted(column)} is {factor:.4g} in the unit of --as-of. If that is wrong, see --time."
+    for value in dict.fromkeys(spec.placeholders.values()):
+        columns = listed((one for one, own in spec.placeholders.items() if own == value), 30)
+        yield f"{value:g} counts as missing in {columns}. If it is meant, see --as-written."
     if spec.shared:
         yield "Its rows belong to several people, so what is read from it is `relational`."
 

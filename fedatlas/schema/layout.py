@@ -58,8 +58,10 @@ class TableLayout(Terse):
     columns: dict[str, CellType] = Field(default_factory=dict)
     #: From a column to the time column that says when its cell is filled in, such as a discharge's place and date.
     dated_by: dict[str, str] = Field(default_factory=dict)
-    #: By column of offsets in a coarser unit than the examples' time, such as hours: how many of the finer make one.
+    #: By column of offsets in another unit than the examples' time: how many of that unit make one of its own.
     factors: dict[str, Annotated[float, Field(gt=0)]] = Field(default_factory=dict)
+    #: By column of numbers: the one that stands for a missing value, such as -1 or 999.
+    placeholders: dict[str, float] = Field(default_factory=dict)
     #: It has no file. Its rows are the different values of the columns that link to it.
     implied: bool = False
     #: It is a public code list, and holds nothing about a person.

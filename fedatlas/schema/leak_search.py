@@ -75,11 +75,17 @@ def covering(values: np.ndarray, labels: np.ndarray, *, are_codes: bool) -> Mark
 
 
 def follows(values: np.ndarray, amounts: np.ndarray) -> bool:
+    return abs(rank_correlation(values, amounts)) > _FOLLOWS
+
+
+def rank_correlation(first: np.ndarray, second: np.ndarray) -> float:
+    """Spearman's, over the rows that have both. It is 0 if those are few, or do not vary."""
     from scipy.stats import spearmanr
 
-    values, amounts = values[~np.isnan(values)], amounts[~np.isnan(values)]
-    varied = len(values) >= 2 * _LEAST_ROWS and np.ptp(values) and np.ptp(amounts)
-    return bool(varied and abs(spearmanr(values, amounts).statistic) > _FOLLOWS)
+    both = ~np.isnan(first) & ~np.isnan(second)
+    first, second = first[both], second[both]
+    varied = len(first) >= 2 * _LEAST_ROWS and np.ptp(first) and np.ptp(second)
+    return float(spearmanr(first, second).statistic) if varied else 0.0
 
 
 def _fades(values: np.ndarray, run: np.ndarray, is_class: np.ndarray) -> bool:

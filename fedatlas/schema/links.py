@@ -4,11 +4,14 @@ from collections.abc import Iterator, Mapping
 from itertools import combinations, islice
 from typing import NamedTuple
 
+import numpy as np
+
 from fedatlas.datasets.keys import key_cells
 from fedatlas.errors import DataError, did_you_mean
 from fedatlas.io.cells import matches
 from fedatlas.io.faults import quoted
-from fedatlas.io.spelling import loosely, words
+from fedatlas.io.numbers import parse_numbers
+from fedatlas.io.spelling import loosely
 from fedatlas.io.sql import Declared
 from fedatlas.io.table import find_name
 from fedatlas.schema import names
@@ -18,7 +21,7 @@ from fedatlas.schema.sketch import NONE, Key, Sketch
 
 #: By how well the names agree: the share of a column's different values that must be keys of the other table.
 _ENOUGH_FOUND = {3: 0.2, 2: 0.5, 1: 0.5, 0: 0.9}
-_FEWEST_VALUES = 5
+_FEWEST_VALUES, _FEWEST_KEYS = 5, 50
 #: After `--link T.COL=`: whichever table's key has most of its values.
 ANY_TABLE = "*"
 
@@ -30,6 +33,10 @@ class _Proposal(NamedTuple):
     covered: float
     link: Link
     key: Key
+
+    def rank(self) -> tuple[float, ...]:
+        """The likeliest is the lowest. Of two tables that fit equally, an id more often names the people."""
+        return -self.agreement, -round(self.found, 1), -self.covered, names.person_rank(self.link.target) is None
 
 
 def find_links(sketch: Sketch, asked: InitOptions, declared: Mapping[str, Declared]) -> None:
@@ -51,7 +58,7 @@ def find_links(sketch: Sketch, asked: InitOptions, declared: Mapping[str, Declar
                 _add_if_free(sketch, Link(table, "+".join(own_columns[column] for column in key), target), key)
     keys = {table: sketch.keys.get(table) or _likely_key(sketch, table) for table in sketch.columns}
     proposals = [one for child in keys for parent in keys for one in _between(sketch, child, parent, keys)]
-    for proposal in sorted(proposals, key=lambda one: (-one.agreement, -round(one.found, 1), -one.covered)):
+    for proposal in sorted(proposals, key=_Proposal.rank):
         _add_if_free(sketch, proposal.link, proposal.key)
     for table, key in keys.items():
         if key and (names.is_id(key[0]) or names.is_named_after(key[0], table)):
@@ -130,13 +137,22 @@ def _between(sketch: Sketch, child: str, parent: str, keys: Mapping[str, Key]) -
         found = sketch.overlap(child, columns, key_cells(sketch.tables.parsers[parent], key))
         covered = found * len(sketch.values(child, columns)) / max(sketch.size(parent), 1)
         is_serial = matches(sketch.values(child, columns), r"^-?\d{1,3}$").any()
-        is_chance = not agreement and is_serial and covered < (0.3 if names.is_an_end(columns[0]) else 0.9)
+        is_likely = names.is_an_end(columns[0]) or (
+            found == 1 and _ends_with_the_keys(sketch, child, columns, parent, key)
+        )
+        is_chance = not agreement and is_serial and covered < (0.3 if is_likely else 0.9)
         if child == parent and not agreement:  # any small whole numbers are among a table's own serial keys
             is_chance = (
                 not names.is_of_its_own_kind(columns[0]) and matches(sketch.values(child, columns), r"^-?\d+$").all()
             )
         if found >= _ENOUGH_FOUND[agreement] and not is_chance:
             yield _Proposal(agreement, found, covered, Link(child, "+".join(columns), parent), key)
+
+
+def _ends_with_the_keys(sketch: Sketch, child: str, columns: Key, parent: str, key: Key) -> bool:
+    """Whether the largest of some whole numbers is among the last few of a table's keys."""
+    own, keys = (parse_numbers(sketch.values(*one), ".").values for one in ((child, columns), (parent, key)))
+    return len(keys) >= _FEWEST_KEYS and (keys > own.max()).mean() < 0.05 and not np.isnan(own).any()
 
 
 def _shared_keys(sketch: Sketch, child: str, parent: str) -> Iterator[tuple[Key, Key]]:
@@ -158,22 +174,21 @@ def _agreement(sketch: Sketch, child: str, column: str, parent: str, keys: Mappi
         return _claim(table, keys[table][0]), sketch.size(table), len(sketch.columns[table]), table
 
     (key,) = keys[parent]
-    is_same, is_bare = loosely(column) == loosely(key), names.is_bare_id(key)
+    is_same, is_bare = names.without_initials(column) == names.without_initials(key), names.is_bare_id(key)
     if keys[child] == (column,) and not names.is_named_after(column, parent):
         # Of two tables with one key, the link goes to the one that it is named after, or else to the longer.
-        is_of_labels = child == sketch.examples and len(sketch.columns[child]) <= 3
+        is_of_labels = child == sketch.examples and len(sketch.columns[child]) <= 3 and names.person_rank(child) is None
         return 2 if is_same and (is_of_labels or not is_bare) and standing(parent) > standing(child) else None
     if names.is_named_after(column, parent) or (is_same and not is_bare):
         return 3 if _claim(parent, key) else 2
-    has_table = names.singular(parent) in words(column) or names.without_id(column).endswith(names.singular(parent))
     has_key = loosely(column).endswith(loosely(key)) and not is_bare
-    return 2 if is_same or has_key or (has_table and names.is_id(column)) else 0
+    return 2 if is_same or has_key or (names.mentions(column, parent) and names.is_id(column)) else 0
 
 
 def _could_link_unnamed(sketch: Sketch, table: str, column: str) -> bool:
     """Whole numbers are keys of many tables by chance, so they need the name of an id."""
     values = sketch.values(table, (column,))
-    is_named = names.is_party(column) or names.is_of_its_own_kind(column)
+    is_named = (names.is_party(column) and not names.is_bare_id(column)) or names.is_of_its_own_kind(column)
     return len(values) >= _FEWEST_VALUES and (is_named or not matches(values, r"^-?\d+$").all())
 
 
@@ -181,4 +196,5 @@ def _claim(table: str, column: str) -> int:
     """How clearly the column is the table's own id."""
     if names.is_named_after(column, table) or names.is_bare_id(column):
         return 2
-    return int(loosely(column).startswith(names.singular(table)))
+    name = names.singular(table)
+    return int(names.without_initials(column).startswith(name) or name.endswith(names.without_id(column)))

@@ -106,6 +106,8 @@ class FileMapping(ReadOptions, CellFormat):
     unquote: Texts = omissible(())
     #: The columns whose digits run on from a day into its clock, as in 310120241405, and how many the clock has.
     clock_digits: dict[str, Annotated[int, Field(ge=4, le=6, multiple_of=2)]] = omissible({})
+    #: The columns whose digits are a year and a month, as in 202401.
+    months: Texts = omissible(())
     #: By the name of a time that is spread over several columns: the column of each part.
     time_parts: dict[str, dict[TimePart, str]] = omissible({})
     statement: Statement | None = omissible(None)

@@ -6,32 +6,47 @@ from fedatlas.io.spelling import loosely, words
 
 _ID_WORDS = frozenset({"id", "key", "no", "nr", "num", "number", "code", "ref", "uuid", "guid", "fk", "pk", "mrn"})
 _WORDS_IN_ID = r"(paid|valid|fluid|acid|lipid|void|grid|covid|roid|opioid|liquid|rapid|solid|brid|humid|^[mba]id)$"
+_WORDS_IN_ID += r"|(mon|tur|hoc|whis|don|joc)key$"
 _ENDS = frozenset({"source", "target", "src", "dst", "from", "to", "payer", "payee", "sender", "receiver", "recipient"})
 _THINGS = frozenset({"product", "item", "shop", "store", "merchant", "seller", "business", "movie", "book", "asin"})
+_ROLES = frozenset({"author", "owner", "creator", "buyer", "reviewer", "requester", "assignee"})
 #: Each of the first may have several of the second.
 _PEOPLE = (
-    r"(patient|person|subject|customer|client|user|member|student|borrower|subscriber|people|mrn|uniquep|^p)$",
+    r"(patient|person|subj|subject|cust|customer|client|user|member|student|borrower|subscriber|people|participant"
+    r"|mrn|uniquep|^[pu]|kunde|kunden|patienten|cliente|paciente|klant)(unique|master|global)?$",
     r"(account|card|payer|sender|holder|driver|player|employee)$",
 )
 _TIME_WORDS = r"(datetime|timestamp|date|time|offset|dttm|dt|ts|step|tick)"
-_UNITS = ("second", "minute", "hour", "day", "week", "month", "quarter", "year")
+#: The length of each unit of time.
+SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
+SECONDS |= {"month": 2_629_800, "quarter": 7_889_400, "year": 31_557_600}
+_SHORT_UNITS = {"sec": "second", "secs": "second", "mins": "minute", "hrs": "hour"}
+#: As in `id_student` and `SK_ID_CURR`. `id_01` is more often one of several anonymous measures.
+_LEADING_ID = re.compile(r"(\w\w )?(id|pk|fk) (?=\D)")
 
 
 def singular(table: str) -> str:
-    name = re.sub(r"^(dim|fact|tbl|d|t)[ _]", "", table.casefold())
-    return re.sub(r"(?<![su])s$", "", re.sub(r"ies$", "y", loosely(name)))
+    name = loosely(re.sub(r"^(dim|fact|tbl|d|t)[ _]", "", table.casefold()))
+    for plural, ending in (
+        ("ies", "y"),
+        ("people", "person"),
+        ("oses", "osis"),
+        ("(?<=ss|ch|sh)es|(?<=tus)es|(?<=x)es", ""),
+    ):
+        name = re.sub(f"({plural})$", ending, name)
+    return re.sub(r"(?<![sui])s$", "", name)
 
 
 def is_id(column: str) -> bool:
     name = loosely(column)
-    is_joined = name.endswith("id") and not re.search(_WORDS_IN_ID, name)
-    return is_joined or bool(_ID_WORDS & set(words(column)[-1:]))
+    is_joined = name.endswith(("id", "key")) and not re.search(_WORDS_IN_ID, name)
+    return is_joined or bool(_ID_WORDS & set(words(column)[-1:]) or _LEADING_ID.match(" ".join(words(column))))
 
 
 def is_local_id(column: str) -> bool:
     """Whether it names things that each site numbers for itself, as `ward_id` does and `gender_concept_id` does not."""
-    is_a_code = re.search(r"(concept|type|category|status|source|reason|disposition|code)id$", loosely(column))
-    return loosely(column).endswith("id") and is_id(column) and not is_a_code
+    is_a_code = re.search(r"(concept|type|category|status|source|reason|disposition|code)$", without_id(column))
+    return (loosely(column).endswith("id") or "id" in words(column)) and is_id(column) and not is_a_code
 
 
 def is_code(column: str) -> bool:
@@ -61,15 +76,30 @@ def is_row_number(column: str) -> bool:
 
 def is_party(column: str) -> bool:
     """Whether it names someone or something, as `shop_id`, `payee` and `customer` do."""
-    return is_id(column) or is_an_end(column) or person_rank(column) is not None or loosely(column) in _THINGS
+    return is_id(column) or is_an_end(column) or person_rank(column) is not None or loosely(column) in _THINGS | _ROLES
 
 
 def without_id(column: str) -> str:
+    if leading := _LEADING_ID.match(spaced := " ".join(words(column))):
+        return loosely(spaced[leading.end() :])
     return re.sub(rf"(?<=.)({'|'.join(sorted(_ID_WORDS, key=len, reverse=True))})$", "", loosely(column))
 
 
 def is_named_after(column: str, table: str) -> bool:
-    return without_id(column) in (singular(table), loosely(table))
+    return without_id(column) in (singular(table), loosely(table)) or f"{without_id(column)}es" == loosely(table)
+
+
+def mentions(column: str, table: str) -> bool:
+    """As `owner_user_id` does `users`, and `ticket_id` does `support_tickets`. `user_type_id` does not."""
+    stem = "".join(word for word in words(column) if word not in _ID_WORDS | _ENDS and not word.isdigit())
+    is_in_column = stem.endswith(singular(table)) or without_id(column).endswith(singular(table))
+    return is_in_column or (len(stem) > 3 and singular(table).endswith(stem))
+
+
+def without_initials(column: str) -> str:
+    """Some databases start each name with a letter or two for its table, as in `c_custkey` and `o_custkey`."""
+    first, *rest = words(column) or [""]
+    return "".join(rest) if len(first) <= 2 and rest and not is_bare_id("".join(rest)) else loosely(column)
 
 
 def person_rank(name: str) -> int | None:
@@ -89,17 +119,27 @@ def adds_up(column: str) -> bool:
 
 
 def is_offset(column: str) -> bool:
-    return bool(re.search(r"(offset|time|timestamp|step|tick)$|^ts?$", loosely(column)) or time_unit(column))
+    """Whether its numbers would be times."""
+    is_worded = {"date", "offset"} & set(words(column)) or SECONDS.keys() & set(words(column)[-1:])
+    return bool(is_worded or re.search(r"(offset|time|timestamp|step|tick|date)$|^ts?$", loosely(column)))
+
+
+def counts_from_a_start(column: str) -> bool:
+    """As `hours_since_admission` does. `days_since_last_order` counts from another row, and `sleep_hours` from none."""
+    own = set(words(column))
+    is_relative = own & {"since", "after", "from", "elapsed", "onset", "start", "time", "relative", "rel"}
+    return bool(time_unit(column) and is_relative and not own & {"last", "prior", "previous", "prev"})
 
 
 def is_time(column: str) -> bool:
     """Whether it says when its row happened, whatever its values are. `response_time` may be a duration."""
     name = loosely(column)
-    return bool(re.search(r"(date|datetime|timestamp|offset)$|^date", name) or name in (*_UNITS, "time", "step", "ts"))
+    return bool(re.search(r"(date|datetime|timestamp|offset)$|^date", name) or name in (*SECONDS, "time", "step", "ts"))
 
 
 def time_unit(column: str) -> str | None:
-    return next((word for word in words(column)[-1:] if word in _UNITS), None)
+    units = (_SHORT_UNITS.get(word, word.removesuffix("s")) for word in reversed(words(column)))
+    return next((unit for unit in units if unit in SECONDS), None)
 
 
 def is_birth(column: str) -> bool:
@@ -112,6 +152,11 @@ def is_ending(column: str) -> bool:
     stems += r"|updated|(^|last)update"  # and not `signup_date`
     whole_words = {"end", "to", "due", "last", "dod", "update"}
     return bool(re.search(stems, loosely(column)) or whole_words & set(words(column)))
+
+
+def is_overwritten(column: str) -> bool:
+    """Whether it holds only the latest of several times, as `updated_at` and `last_login` do."""
+    return bool(re.search(r"updated|modif|^last|latest", loosely(column)) or {"last", "update"} & set(words(column)))
 
 
 def ending_of(column: str) -> str | None:

@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from fedatlas.datasets.keys import key_cells
 from fedatlas.io.cells import matches
-from fedatlas.io.spelling import loosely
+from fedatlas.io.spelling import loosely, words
 from fedatlas.io.table import find_name
 from fedatlas.schema import names
 from fedatlas.schema.layout import Link, LinkPath
@@ -19,7 +19,7 @@ _MANY = 50
 
 
 def find_person(sketch: Sketch, stated: str | None) -> LinkPath | None:
-    """By its name, the coarsest that there is. Or else the example's most varied link, if it has one."""
+    """By its name, the coarsest that there is. Or else the end of the example's most varied links, if any."""
     layout = sketch.linked()
     paths = layout.paths_up()
     if stated and stated.casefold() == NONE and not sketch.tables.columns_named(stated):
@@ -30,11 +30,14 @@ def find_person(sketch: Sketch, stated: str | None) -> LinkPath | None:
     if named := min(_named_people(sketch), key=lambda one: one[:2], default=None):
         *_, table, column = named
         return _path_by(sketch, table, column) if column else paths[table]
-    counts = {link: len(sketch.values(link.table, link.columns)) for link in layout.links_up(sketch.examples)}
-    link = max(counts, key=counts.__getitem__, default=None)
-    if link and counts[link] >= max(_MANY, min(sketch.size(sketch.examples), 20_000) / _MANY):
-        return (link.name,)
-    return None
+    path, fewest = list[str](), min(sketch.size(sketch.examples), 20_000) / _MANY
+    while True:
+        links = layout.links_up(layout.end_of(tuple(path)))
+        count, link = max(((len(sketch.values(one.table, one.columns)), one) for one in links), default=(0, None))
+        if not link or count < max(_MANY, fewest):
+            return tuple(path) or None
+        path.append(link.name)
+        fewest = count / 2  # an account's holder has few others, and its branch has many
 
 
 def link_parties(sketch: Sketch) -> None:
@@ -73,9 +76,17 @@ def _named_people(sketch: Sketch) -> Iterator[tuple[int, int, str, str | None]]:
 def _path_by(sketch: Sketch, table: str, column: str) -> LinkPath:
     path = sketch.linked().paths_up()[table]
     link = next((one for one in sketch.linked().links_up(table) if column in one.columns), None)
+    if link and link.columns[1:] and not _is_of_people(sketch, link.target):  # an enrolment, say, and not its student
+        link = None
     if not link and sketch.keys.get(table) == (column,):
         return path
     return (*path, (link or _link_alike(sketch, table, column)).name)
+
+
+def _is_of_people(sketch: Sketch, table: str) -> bool:
+    """Whether a table with a key in parts has a row for each person, as one of branches and their numbers does."""
+    rest = [one for one in words(table) if one not in ("master", "info", "data", "details", "dim", "table")]
+    return names.person_rank("".join(rest)) is not None
 
 
 def _link_alike(sketch: Sketch, table: str, column: str) -> Link:
@@ -85,7 +96,10 @@ def _link_alike(sketch: Sketch, table: str, column: str) -> Link:
     keys = pc.unique(key_cells(sketch.tables.parsers[table], (column,)))
     are_words = not matches(keys[:1000], r"^\d*$").all()
     for other in sketch.types:
-        for name in (one for one in sketch.possible_ids(other) if sketch.is_free(other, one)):
+        is_linked = link.target in sketch.above(other)
+        for name in (
+            one for one in sketch.possible_ids(other) if sketch.is_free(other, one) or (one == column and not is_linked)
+        ):
             is_alike = are_words or loosely(column) in loosely(name) or names.is_an_end(name)
             if is_alike and sketch.overlap(other, (name,), keys) >= 0.5:
                 sketch.add_link(Link(other, name, link.target))

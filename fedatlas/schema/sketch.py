@@ -1,5 +1,6 @@
 """A layout while it is being drafted. The types of the columns come first, then links, the person and times."""
 
+import time
 from collections.abc import Collection, Mapping
 from functools import cache
 from typing import Any
@@ -12,8 +13,12 @@ from fedatlas.datasets.keys import key_cells
 from fedatlas.datasets.tables import Cell, SiteTables
 from fedatlas.errors import ConfigError
 from fedatlas.io.cells import Cells, blank, matches, sample
+from fedatlas.io.clock import DATES
+from fedatlas.io.dates import parse_dates
+from fedatlas.io.numbers import filled
+from fedatlas.io.zones import DAY
 from fedatlas.schema import names
-from fedatlas.schema.columns import draft_column, why_no_number
+from fedatlas.schema.columns import draft_column, placeholders_in, why_no_number
 from fedatlas.schema.definition import Column
 from fedatlas.schema.layout import CellType, Layout, Link
 
@@ -59,11 +64,18 @@ class Sketch:
             times = {entries.get("time"), *entries.get("dated_by", {}).values()}
             inputs = self._inputs(name, linked) if name in self.types else {}
             columns = {one: kind for one, kind in inputs.items() if (name, one) not in ignored or one in times}
-            tables[name] = linked.tables[name].model_dump() | entries | {"columns": columns}
+            found = {"columns": columns, "placeholders": self._placeholders(name, columns)}
+            tables[name] = linked.tables[name].model_dump() | entries | found
         return Layout.checked({**self.settings, "tables": tables}, "The tables")
 
     def cells(self, table: str, column: str) -> Cells:
         return self.tables.parsers[table].table.columns[column]
+
+    def numbers(self, table: str, column: str) -> np.ndarray:
+        """The numbers or times of the same few rows, whichever the column."""
+        parser = self.tables.parsers[table]
+        parse = parser.try_dates if self.types[table][column] == "date" else parser.try_numbers
+        return parse(sample(parser.cells(column, column), _SAMPLE // 2), column).values
 
     def size(self, table: str) -> int:
         return len(self.tables.parsers[table].table)
@@ -127,8 +139,8 @@ class Sketch:
         parser, rows = own.afresh(), np.arange(len(own.table))
         for name in self.columns[table] if len(rows) else ():
             stated, some = self.stated_types.get((table, name)), own.table.sample(name, 100)
-            # A Unix time, or a spreadsheet's day, is a date only by its column's name.
-            is_named = names.is_offset(name) or names.is_time(name)
+            # A Unix time, or a spreadsheet's day, is a date only by its column's name, or if all are recent.
+            is_named = names.is_offset(name) or names.is_time(name) or self._holds_unix_times(table, name)
             if not stated and is_named and matches(some, r"^(\d{5,19}(\.\d+)?)?$").all():
                 stated = "date" if parser.guess_time_type(name) == "date" else None
             draft = draft_column(parser, name, rows, stated, on_edges=False, is_public=True)
@@ -142,6 +154,21 @@ class Sketch:
             else:
                 types[name] = draft.type
         return types
+
+    def _holds_unix_times(self, table: str, column: str) -> bool:
+        """Whether all values are seconds or milliseconds from 2005 until now, and its name does not say otherwise."""
+        some = filled(self.tables.parsers[table].table.stored[column], 1000)
+        is_a_thing = names.is_party(column) or any(names.is_named_after(column, one) for one in self.columns)
+        if is_a_thing or names.adds_up(column) or not len(some) or not matches(some, r"^1\d{9}(\d{3}|\.\d+)?$").all():
+            return False
+        days = parse_dates(some, None).values
+        return bool(DATES.read("2005-01-01") < days.min() < days.max() - 1 < time.time() / DAY)
+
+    def _placeholders(self, table: str, columns: Mapping[str, CellType]) -> dict[str, float]:
+        numbers = (one for one, kind in columns.items() if kind == "number")
+        return placeholders_in(
+            {one: self.numbers(table, one) for one in numbers if not self.tables.parsers[table].is_as_written(one)}
+        )
 
     def _inputs(self, table: str, layout: Layout) -> dict[str, CellType]:
         """An id is no amount. If it names a thing that many people share, such as a drug, it is a code."""

@@ -1,24 +1,28 @@
 """The time of each example, of each table's rows, and of the cells that are filled in later."""
 
 import shlex
+from collections.abc import Iterator
 
 import numpy as np
 
+from fedatlas.datasets.keys import key_cells
 from fedatlas.errors import ConfigError, DataError
-from fedatlas.io.cells import sample
+from fedatlas.io.cells import positions_of
 from fedatlas.io.clock import DATES, STEPS
-from fedatlas.io.faults import quoted
+from fedatlas.io.faults import listed, quoted
 from fedatlas.io.spelling import loosely
 from fedatlas.schema import names
 from fedatlas.schema.inputs import is_trusted
 from fedatlas.schema.layout import CellType, Feature
-from fedatlas.schema.leak_search import follows
+from fedatlas.schema.leak_search import follows, rank_correlation
 from fedatlas.schema.log_draft import label_delay
 from fedatlas.schema.options import InitOptions
+from fedatlas.schema.people import FEWEST_PEOPLE
 from fedatlas.schema.sketch import NONE, Sketch
 
-_SAMPLE = 10_000
 _FEW_BLANKS = 0.05
+#: Rank correlations with the time of a stay's last row: of another clock's last time, and of the stay's length.
+_SAME_CLOCK, _IS_ITS_LENGTH = 0.7, 0.9
 
 
 class TimeFinder:
@@ -49,6 +53,12 @@ class TimeFinder:
                     continue
             sketch.entries[table] |= {"time": self._times.get(table), "dated_by": self._dated_by(table, kind)}
             self._leave_out_endings(table, kind)
+        for table in [one for one in self._types if kind == "date"]:
+            self._leave_out_overwritten(table)
+        for table in [
+            one for one in timeless if kind == "offset" and "fixed_time" in sketch.settings and one in self._types
+        ]:
+            self._leave_out_lengths(table)
         if (delay := self._asked.label_delay) is not None:
             if not self._times.get(sketch.examples):
                 raise ConfigError("--label-delay needs the examples' own table to have their times, as --as-of.")
@@ -83,7 +93,7 @@ class TimeFinder:
                 "--edge-time, so that no example reads later ones. If it is no time, give --tables with --as-of none."
             )
         for table in filter(self._holds_events, self._types):
-            named = (one for one in self._sketch.columns[table] if names.is_time(one))
+            named = (one for one in self._sketch.columns[table] if names.is_time(one) or self._counts_time(table, one))
             if column := self._times.get(table, self._likely_time(table, "date") or next(named, None)):
                 raise ConfigError(
                     f"The rows of {quoted(table)} have times, in {quoted(column)}, and the examples have none. Say "
@@ -98,15 +108,42 @@ class TimeFinder:
         kind: CellType = "date" if np.isnan(STEPS.read(text)) else "offset"
         if not sketch.tables.columns_named(text) and (kind == "offset" or not np.isnan(DATES.read(text))):
             sketch.settings |= {"time_type": kind, "fixed_time": text}
-            numbers = (one for types in self._types.values() for one in types if types[one] == "number")
-            units = set(map(names.time_unit, filter(names.is_offset, numbers)))
-            return kind, units.pop() if len(units) == 1 else None
+            return kind, self._unit_of(text) if kind == "offset" else None
         table, column = sketch.tables.require_one("--as-of", text, self._paths)
         if self._times.setdefault(table, column) != column:
             raise ConfigError(f"--time: the time of {quoted(table)} is that of the examples, which --as-of names.")
         self._types[table][column] = kind = self._kind_of(table, column)
         sketch.settings |= {"time_type": kind, "as_of": Feature(path=self._paths[table], column=column)}
         return kind, names.time_unit(column)
+
+    def _unit_of(self, as_of: str) -> str | None:
+        """That of a stated time, or else of the offsets whose names give none, or else the one that all names give."""
+        for table, column in self._times.items():
+            if column and "factors" not in self._sketch.entries[table]:
+                return names.time_unit(column)
+        events = [table for table in self._types if self._holds_events(table) and table not in self._times]
+        units = {names.time_unit(one): f"{table}.{one}" for table in events for one in self._offsets(table)}
+        if None in units or not units or any("factors" in one for one in self._sketch.entries.values()):
+            return None
+        if len(units) > 1 and STEPS.read(as_of) != 0:
+            raise ConfigError(
+                f"The times are in several units: {listed(units.values())}. Name one that is in the unit of --as-of "
+                f"{as_of}, as in --time {shlex.quote(next(iter(units.values())))}. The others are converted to it."
+            )
+        return min(filter(None, units), key=names.SECONDS.__getitem__)
+
+    def _offsets(self, table: str) -> list[str]:
+        """The columns that would be times, if the examples' time is a number."""
+        types = self._types[table]
+        numbers = [one for one in types if types[one] in ("number", "offset") and not names.is_birth(one)]
+        numbers = [one for one in numbers if (table, one) not in self._sketch.stated_types]
+        return [one for one in numbers if names.is_offset(one) or self._counts_time(table, one)]
+
+    def _counts_time(self, table: str, column: str) -> bool:
+        """Whether a column of events counts units of time from a start, by its name or by counting backwards."""
+        if not (names.time_unit(column) and self._holds_events(table) and self._types[table].get(column) == "number"):
+            return False
+        return names.counts_from_a_start(column) or (self._sketch.numbers(table, column) < 0).mean() > 0.5
 
     def _kind_of(self, table: str, column: str) -> CellType:
         stated = self._sketch.stated_types.get((table, column))
@@ -119,23 +156,71 @@ class TimeFinder:
             if self._kind_of(table, stated) != kind:
                 raise DataError(f"--time {table}.{stated}: its values are not of the same kind as those of --as-of.")
             types[stated] = kind
+        offsets = self._offsets(table) if kind == "offset" else []
+        factors = {one: 1.0 for one in offsets if names.time_unit(one) == unit}
+        if self._holds_events(table) and table not in self._times and not factors:
+            factors = {one: factor for one in offsets if (factor := self._factor(table, one, unit))}
+            self._sketch.entries[table]["factors"] = factors
         for column in (one for one in self._sketch.columns[table] if types.get(one) != kind):
             own, is_stated = types.get(column), (table, column) in self._sketch.stated_types
             if own == "date":
                 self._sketch.left_out[f"{table}.{column}"] = "it holds dates, and --as-of is a number"
                 unfit.append(column)
                 del types[column]
-            elif kind == "offset" and own == "number" and names.is_offset(column) and names.time_unit(column) == unit:
-                types[column] = "number" if is_stated else "offset"
-            elif names.is_time(column) and not is_stated:
+            elif column in factors:
+                types[column] = "offset"
+            elif (names.is_time(column) and not is_stated) or (column in offsets and names.time_unit(column)):
                 unfit.append(column)
         return unfit
+
+    def _factor(self, table: str, column: str, unit: str | None) -> float | None:
+        """How many of the examples' unit make one of the column's.
+
+        If only the column's name gives a unit, the values may show it: each stay's last hour is then about a 60th of
+        its last offset in another table, or of the offset at which it ends.
+        """
+        own = names.time_unit(column)
+        if not own or unit:
+            return names.SECONDS[own] / names.SECONDS[unit] if own and unit else None
+        factors = [names.SECONDS[own] / names.SECONDS[one] for one in ("second", "minute", "hour", "day")]
+        for parent in (one for one in self._paths if one in self._types):
+            if (last := self._last_times(parent, table, column)) is None:
+                continue
+            for others in self._unnamed_clocks(parent):
+                both = (last > 0) & (others > 0)
+                if both.sum() >= FEWEST_PEOPLE and rank_correlation(last[both], others[both]) > _SAME_CLOCK:
+                    ratio = np.median(others[both] / last[both])
+                    if fitting := [one for one in factors if 1 / 2 < ratio / one < 2]:
+                        return fitting[0]
+        return None
+
+    def _unnamed_clocks(self, parent: str) -> Iterator[np.ndarray]:
+        for table in self._types:
+            for column in (one for one in self._offsets(table) if not names.time_unit(one)):
+                if (last := self._last_times(parent, table, column)) is not None:
+                    yield last
+
+    def _last_times(self, parent: str, table: str, column: str) -> np.ndarray | None:
+        """For each row of `parent`: its own value, or the greatest in the rows of `table` that link to it."""
+        parsers = self._sketch.tables.parsers
+        link = next((one for one in self._layout.links_up(table) if one.target == parent), None)
+        if not link and table != parent:
+            return None
+        values = parsers[table].try_numbers(parsers[table].cells(column, column), column).values
+        if not link:
+            return values
+        rows = positions_of(
+            key_cells(parsers[table], link.columns), key_cells(parsers[parent], self._sketch.keys[parent])
+        )
+        last = np.full(self._sketch.size(parent), np.nan)
+        np.fmax.at(last, rows[rows >= 0], values[rows >= 0])
+        return last
 
     def _likely_time(self, table: str, kind: CellType) -> str | None:
         """When a row was entered, or else the earliest of its times. A person or a thing outlasts any end."""
 
         def standing(column: str) -> tuple[bool, bool, bool, float]:
-            times = self._sample(table, column)
+            times = self._sketch.numbers(table, column)
             is_sparse, typical = bool(np.isnan(times).mean() > _FEW_BLANKS), np.sort(times)[(times == times).sum() // 2]
             return is_sparse, names.is_ending(column), not names.is_entry(column), float(typical)
 
@@ -158,16 +243,18 @@ class TimeFinder:
         times = [one for one in types if types[one] == kind and one != start and not names.is_birth(one)]
         for time in sorted(times, key=len):
             event = names.event_of(time)
-            lengths = self._sample(table, time) - (self._sample(table, start) if start else 0)
+            lengths = self._sketch.numbers(table, time) - (self._sketch.numbers(table, start) if start else 0)
             filled = ~np.isnan(lengths)
             for column in (one for one in types if types[one] != kind):
                 is_named = len(event) >= 4 and event != names.singular(table) and event in loosely(column)
                 may_be_length = types[column] == "number" and names.is_ending(time)
-                if is_named or (may_be_length and follows(self._sample(table, column)[filled], lengths[filled])):
+                if is_named or (
+                    may_be_length and follows(self._sketch.numbers(table, column)[filled], lengths[filled])
+                ):
                     found[column] = time
         for column in (one for one in types if types[one] != kind and one not in found and names.ending_of(one)):
             if endings := [time for time in times if names.ending_of(time) == names.ending_of(column)]:
-                found[column] = max(endings, key=lambda time: np.nan_to_num(self._sample(table, time)).mean())
+                found[column] = max(endings, key=lambda time: np.nan_to_num(self._sketch.numbers(table, time)).mean())
         return found
 
     def _leave_out_endings(self, table: str, kind: CellType) -> None:
@@ -181,16 +268,44 @@ class TimeFinder:
             if own == kind
         }
         for column in [one for one in types if types[one] != kind and one not in sketch.entries[table]["dated_by"]]:
-            is_kept = is_trusted(sketch.tables.parsers[table], column, column)
-            if (ending := names.ending_of(column)) and ending in ends and not is_kept:
-                sketch.left_out[f"{table}.{column}"] = (
-                    f"by its name it is not known before {quoted(ends[ending])}. If it is, add --keep "
-                    + shlex.quote(f"{table}.{column}")
-                )
-                del types[column]
+            if (ending := names.ending_of(column)) and ending in ends:
+                self._leave_out_column(table, column, f"by its name it is not known before {quoted(ends[ending])}")
 
-    def _sample(self, table: str, column: str) -> np.ndarray:
-        """The numbers or times of the same few rows, whichever the column."""
-        parser = self._sketch.tables.parsers[table]
-        parse = parser.try_dates if self._types[table][column] == "date" else parser.try_numbers
-        return parse(sample(parser.cells(column, column), _SAMPLE), column).values
+    def _leave_out_overwritten(self, table: str) -> None:
+        """A later login has replaced the one that was last at the example's time, so even a blank would tell of it."""
+        sketch, types, start = self._sketch, self._types[table], self._times.get(table)
+        for column in [one for one in types if types[one] == "date" and one != start and names.is_overwritten(one)]:
+            if start:
+                known_at = sketch.numbers(table, start)
+            elif as_of := sketch.settings.get("as_of"):
+                known_at = np.fmin.reduce(sketch.numbers(self._layout.end_of(as_of.path), as_of.column))
+            else:
+                known_at = np.array(DATES.read(sketch.settings["fixed_time"]))
+            is_kept = is_trusted(sketch.tables.parsers[table], column)
+            if not is_kept and (sketch.numbers(table, column) > known_at).mean() > 0.01:
+                dated_by = sketch.entries[table]["dated_by"]
+                for name in [column, *(one for one in dated_by if dated_by[one] == column)]:
+                    if self._leave_out_column(
+                        table, name, "it is overwritten later, so its earlier value is not known"
+                    ):
+                        dated_by.pop(name, None)
+
+    def _leave_out_lengths(self, table: str) -> None:
+        """The numbers that rise with the time of the last linked row, as a length of stay does."""
+        types, dated_by = self._types[table], self._sketch.entries[table]["dated_by"]
+        for events, time in self._times.items():
+            if not time or events not in self._types or (last := self._last_times(table, events, time)) is None:
+                continue
+            for column in [one for one in types if types[one] == "number" and one not in dated_by]:
+                if rank_correlation(np.asarray(self._last_times(table, table, column)), last) > _IS_ITS_LENGTH:
+                    reason = f"it rises with the time of the last row of {quoted(events)}, so it is not known earlier"
+                    self._leave_out_column(table, column, reason)
+
+    def _leave_out_column(self, table: str, column: str, reason: str) -> bool:
+        """Return whether it was left out, which it is unless `--keep` names it."""
+        if is_trusted(self._sketch.tables.parsers[table], column) or column not in self._types[table]:
+            return False
+        name = f"{table}.{column}"
+        self._sketch.left_out[name] = f"{reason}. If it is, add --keep {shlex.quote(name)}"
+        del self._types[table][column]
+        return True

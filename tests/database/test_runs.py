@@ -2,10 +2,14 @@
 
 import json
 import shutil
+from collections import Counter
 
 import pytest
 
 import fedatlas
+from fedatlas.client_app.dp.data_rules import dataset_to_load
+from fedatlas.data.graph import Place
+from fedatlas.datasets.source import load_site
 from fedatlas.errors import ConfigError
 from fedatlas.server_app.compose import compose_settings
 from tests.database_support import clinic, day, init_clinic, init_database, write_database
@@ -162,10 +166,25 @@ def test_with_no_person_privacy_protects_one_example_with_its_rows(tmp_path):
         run_tables(tmp_path, [site], "sites=1", "privacy=dp", "privacy.unit=entity")
 
 
-def test_a_private_run_on_rows_with_no_id_says_how_to_give_them_one(tmp_path):
-    site = init_database(tmp_path / "site", {"visit": [row[3:5] for row in clinic()["visit"]]}, "--label", "worse")
-    with pytest.raises(ConfigError, match="add a column that numbers the rows"):
-        run_tables(tmp_path, [site], "sites=1", "privacy=dp")
+def test_under_privacy_a_row_with_no_id_moves_no_other_row(tmp_path):
+    header, *rows = ([n, *row[3:5]] for n, row in enumerate(clinic()["visit"]))  # many rows have copies
+    site = init_database(tmp_path / "site", {"visit": [["", *header[1:]], *rows]}, "--label", "worse")
+    assert run_tables(tmp_path, [site], "sites=2", "privacy=dp").results.privacy["unit"] == "node"
+
+    def examples():
+        settings = compose_settings(["dataset=tables", "sites=2", "privacy=dp"], {"dataset.sites": [str(site)]})
+        return Counter(
+            (index, part, *split.graph.features[node].tolist(), label)
+            for index in range(2)
+            for data in [load_site(dataset_to_load(settings), Place(index, 2, 0, tmp_path))]
+            for part, split in enumerate((data.train, data.val, data.test))
+            for node, label in zip(split.nodes, split.labels, strict=True)
+        )
+
+    before = examples()
+    write_database(site / "data", {"visit": [["", *header[1:]], *([n, *row[1:]] for n, row in enumerate(rows[1:]))]})
+    after = examples()
+    assert ((before - after).total(), (after - before).total(), len({key[:2] for key in after})) == (1, 0, 6)
 
 
 def test_a_default_run_can_be_extended_with_a_later_export(site, tmp_path):

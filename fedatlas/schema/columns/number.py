@@ -2,7 +2,8 @@
 
 import re
 import shlex
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -102,6 +103,35 @@ def holds_codes(name: str, values: np.ndarray) -> bool:
     is_round = (codes % 5 == 0) | (codes % 8 == 0) | (codes % 10 == 9)
     are_years = codes[0] >= 1900 and codes[-1] <= 2100
     return bool(codes[0] >= 1000 and np.ptp(codes) > 20 * len(codes) and is_round.mean() < 0.7 and not are_years)
+
+
+def placeholders_in(columns: Mapping[str, np.ndarray]) -> dict[str, float]:
+    """For each of a table's columns that has one: the number that stands for a missing value.
+
+    A column of few values cannot show it, as -1 beside 0 and 1 does not. It then goes by the table's other columns.
+    """
+    columns = {name: values[~np.isnan(values)] for name, values in columns.items()}
+    found = {name: value for name, values in columns.items() if (value := _placeholder(name, values))}
+    for value, count in Counter(found.values()).items():
+        if value < 0 and count >= 3:
+            found |= {name: value for name, values in columns.items() if set(values[values < 0]) == {value}}
+    return found
+
+
+def _placeholder(name: str, values: np.ndarray) -> float | None:
+    """A -1, or a run of nines, that is common and stands apart from many other values."""
+    different, counts = np.unique(values, return_counts=True)
+    if len(different) <= _FEW + 1:
+        return None
+    for end, nearest in ((0, 1), (-1, -2)):
+        value, others = float(different[end]), np.delete(different, end)
+        if not re.fullmatch(r"-1|-?9{2,}(\.9+)?|-9", f"{value:.12g}") or counts[end] < max(_FEW, len(values) / 100):
+            continue
+        is_the_only_negative = value < 0 <= others[0] and (others[0] > 0 or counts[end] > 3 * counts[nearest])
+        is_far = abs(value - different[nearest]) > np.ptp(others) and not (value > 0 and names.adds_up(name))
+        if is_the_only_negative or is_far:
+            return value
+    return None
 
 
 def why_no_number(parser: Parser, name: str) -> str | None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from fedatlas.io.table import RawTable
 from fedatlas.schema.mapping import FileMapping
 from fedatlas.schema.shapes.base import Hints, Shape
-from fedatlas.schema.shapes.cells import Clocks, Quotes, Vectors
+from fedatlas.schema.shapes.cells import Clocks, Months, Quotes, Vectors
 from fedatlas.schema.shapes.repeats import Repeats
 from fedatlas.schema.shapes.statements import Direction
 from fedatlas.schema.shapes.times import TimeParts, refuse_a_change_of_clocks
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 __all__ = ["Hints", "find_shapes", "reshaped"]
 
 #: In the order in which they are undone.
-_SHAPES: tuple[Shape, ...] = (Quotes(), TimeParts(), Clocks(), Repeats(), Direction(), Vectors())
+_SHAPES: tuple[Shape, ...] = (Quotes(), Months(), TimeParts(), Clocks(), Repeats(), Direction(), Vectors())
 
 
 def reshaped(table: RawTable, mapping: FileMapping) -> RawTable:

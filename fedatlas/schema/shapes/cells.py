@@ -16,6 +16,7 @@ from fedatlas.io.limits import refuse_columns
 from fedatlas.io.numbers import filled, missing_cells, parse_numbers
 from fedatlas.io.spelling import names_an_amount
 from fedatlas.io.table import RawTable, find_name
+from fedatlas.schema import names
 from fedatlas.schema.mapping import FileMapping, LabelMapping
 from fedatlas.schema.shapes.base import Hints, Parser, Shape
 
@@ -29,6 +30,7 @@ _WITH_UNIT = (
     rf"^[-+(<>=≤≥]* *(?P<before>{_LETTERS})? *(?P<number>[-+(]*[\d.,][\d.,' ]*?[)-]*|-+) *(?P<after>{_LETTERS})?[)-]*$"
 )
 _MOST_UNITS, _FEW_LETTERS = 200, 60
+_YEAR_AND_MONTH = r"^((?:19|20)\d\d)(0[1-9]|1[0-2])$"
 _YEAR_AND_DAY = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
 #: Unix times do not spell so many different days, each with a clock, by chance.
 _NO_COINCIDENCE = 20
@@ -62,6 +64,28 @@ class Clocks(Shape):
     def undo(self, table: RawTable, mapping: FileMapping) -> RawTable:
         own = {name: digits for wanted, digits in mapping.clock_digits.items() if (name := table.find(wanted))}
         return table.changed({name: _clock_apart(table.columns[name], digits) for name, digits in own.items()})
+
+
+class Months(Shape):
+    """In a database, digits for a year and a month, as in 202401, become a date."""
+
+    key = "months"
+
+    def find(self, parser: Parser, hints: Hints) -> dict[str, Any]:
+        def holds_months(name: str) -> bool:
+            some = filled(parser.table.stored[name], _SAMPLE)
+            if names.is_party(name) or not len(some) or not matches(some, _YEAR_AND_MONTH).all():
+                return False
+            return hints.type_of(name) == "date" or len(pc.unique(pc.utf8_slice_codeunits(some, 4))) > 2
+
+        free = [name for name in hints.free_columns(parser) if hints.type_of(name) in (None, "date")]
+        return {self.key: tuple(filter(holds_months, free)) if hints.table else ()}
+
+    def undo(self, table: RawTable, mapping: FileMapping) -> RawTable:
+        own = filter(None, map(table.find, mapping.months))
+        return table.changed(
+            {one: pc.replace_substring_regex(table.columns[one], _YEAR_AND_MONTH, r"\1-\2") for one in own}
+        )
 
 
 class Vectors(Shape):

@@ -1,0 +1,150 @@
+"""`fedatlas init --tables` on generated databases in other styles, with no option but the label and its time."""
+
+import numpy as np
+import pytest
+
+from fedatlas.datasets.opening import read_folder
+from tests.database_support import day, init_database, inputs_of, write_database
+from tests.tables_support import command
+
+PEOPLE = 120
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def table(**columns):
+    return [list(columns), *zip(*columns.values(), strict=True)]
+
+
+def layout_of(folder, tables, *options):
+    return read_folder(init_database(folder, tables, *options))[0].database
+
+
+@pytest.mark.parametrize(
+    ("parent", "key", "column"),
+    [
+        ("addresses", "id", "address_id"),
+        ("support_tickets", "id", "ticket_id"),
+        ("users", "Id", "OwnerUserId"),
+        ("users", "id", "requester_id"),
+        ("sucursales", "id", "id_sucursal"),
+        ("application", "SK_ID_CURR", "SK_ID_CURR"),
+        ("customer", "c_custkey", "o_custkey"),
+    ],
+)
+def test_a_link_is_found_in_each_style_of_name(parent, key, column, rng, tmp_path):
+    named = rng.integers(1, PEOPLE + 1, 200)  # a fifth of the keys is named by no row
+    tables = {
+        parent: table(**{key: range(1, PEOPLE + 1)}, y=rng.integers(2, size=PEOPLE)),
+        "posts": table(Id=range(1, 201), **{column: named}, PostTypeId=named % 7 + 1, size=rng.random(200)),
+    }
+    layout = layout_of(tmp_path, tables, "--label", "y")
+    assert {link.name: link.target for link in layout.links} == {f"posts.{column}": parent}
+
+
+def test_the_person_is_the_end_of_the_varied_links(rng, tmp_path):
+    tables = {
+        "filialen": table(fnr=[f"f{n}" for n in range(9)], size=range(9)),
+        "inhaber": table(inr=[f"i{n}" for n in range(90)], fnr=[f"f{n % 9}" for n in range(90)]),
+        "konten": table(knr=[f"k{n}" for n in range(120)], inr=[f"i{n % 90}" for n in range(120)]),
+        "kredite": table(knr=[f"k{n % 120}" for n in range(200)], x=rng.random(200), y=rng.integers(2, size=200)),
+    }
+    assert layout_of(tmp_path, tables, "--label", "y").person == ("kredite.knr", "konten.inr")
+
+
+def test_a_student_with_several_enrolments_is_one_person(rng, tmp_path):
+    key = {"module": ["A", "B"] * PEOPLE, "id_student": np.arange(2 * PEOPLE) // 2 + 7000}
+    tables = {
+        "result": table(**key, y=rng.integers(2, size=2 * PEOPLE)),
+        "registration": table(**key, date_registration=-rng.integers(1, 90, 2 * PEOPLE)),
+    }
+    layout = layout_of(tmp_path, tables, "--label", "y", "--as-of", "30")
+    assert layout.person == ("result.id_student",)
+
+
+@pytest.mark.parametrize(
+    ("name", "written"),
+    [
+        ("created_utc", lambda month: np.datetime64(month, "s").astype(int)),
+        ("when", lambda month: np.datetime64(month, "ms").astype(int)),
+        ("period", lambda month: month.replace("-", "")),
+    ],
+)
+def test_times_in_digits_date_their_rows_whatever_their_name(name, written, rng, tmp_path):
+    months = [written(f"2020-{month:02d}") for month in range(1, 13)]
+    tables = {
+        "users": table(user_id=range(PEOPLE), y=rng.integers(2, size=PEOPLE)),
+        "use": table(user_id=np.arange(PEOPLE).repeat(12), **{name: months * PEOPLE}, calls=range(0, 24 * PEOPLE, 2)),
+    }
+    inputs = inputs_of(init_database(tmp_path, tables, "--label", "y", "--as-of", "2020-04-01"))
+    assert inputs["2"]["use.calls: mean"] == 50
+
+
+def stays(rng, **clocks):
+    """A table of events for each column of times, which is given with the minutes in its unit."""
+    minutes = rng.lognormal(8, 0.6, PEOPLE)
+    tables = {"stay": table(stay_id=range(PEOPLE), y=rng.integers(2, size=PEOPLE), los=(minutes / 1440).round(2))}
+    for name, unit in clocks.items():
+        rows = np.arange(PEOPLE).repeat(20)
+        times = rng.random(len(rows)) * minutes[rows]
+        tables[f"by_{name}"] = table(stay_id=rows, **{name: (times // unit).astype(int)}, reading=times.round(1))
+    return tables
+
+
+def latest_readings(folder):
+    """The minute of the last row that any example reads, for each table."""
+    inputs = list(inputs_of(folder).values())
+    return [np.nanmax([one[name] for one in inputs]) for name in inputs[0] if name.endswith("reading: mean")]
+
+
+def test_the_values_show_how_many_offsets_make_an_hour_and_which_column_is_the_length_of_stay(rng, tmp_path):
+    layout = layout_of(tmp_path, stays(rng, laboffset=1, hour=60), "--label", "y", "--as-of", "1440")
+    assert layout.tables["by_hour"].factors == {"hour": 60}
+    assert [minute < 1440 for minute in latest_readings(tmp_path)] == [True, True]
+    assert "los" not in layout.tables["stay"].columns
+
+
+def test_units_in_names_are_converted_once_one_is_said_to_be_that_of_the_examples(rng, tmp_path, capsys):
+    tables = stays(rng, hours_since_admission=60, offset_minutes=1, icu_day=1440)
+    options = ("--label", "y", "--as-of", "24")
+    assert command("init", "--tables", write_database(tmp_path / "data", tables), *options, "--out", tmp_path) == 2
+    assert "several units" in capsys.readouterr().err
+    layout = layout_of(tmp_path, tables, *options, "--time", "hours_since_admission")
+    assert layout.tables["by_icu_day"].factors == {"icu_day": 24}
+    assert [minute < 1440 for minute in latest_readings(tmp_path)] == [True] * 3
+
+
+def test_a_table_of_events_with_no_time_is_pointed_out(rng, tmp_path, capsys):
+    init_database(tmp_path, stays(rng, laboffset=1, lbdy=1440), "--label", "y", "--as-of", "1440")
+    assert capsys.readouterr().out.count("If a column says when, give --time by_lbdy.COL") == 1
+
+
+def test_a_time_that_is_overwritten_is_left_out_unless_it_is_past(rng, tmp_path):
+    early, late = ([day(one) for one in rng.integers(last, size=PEOPLE)] for last in (300, 700))
+    tables = {"users": table(id=range(PEOPLE), y=rng.integers(2, size=PEOPLE), last_login=late, last_call=early)}
+    assert list(layout_of(tmp_path, tables, "--label", "y", "--as-of", day(365)).tables["users"].columns) == [
+        "last_call"
+    ]
+
+
+def test_a_number_that_stands_for_missing_is_missing_at_every_site(rng, tmp_path):
+    def users(count):
+        def with_gaps(values, gap):
+            return np.where(np.arange(count) % 5, values, gap)
+
+        columns = {name: with_gaps(rng.integers(40, 140, count), -1) for name in ("pulse", "sodium", "glucose")}
+        columns |= {
+            "eyes": with_gaps(rng.integers(1, 5, count), -1),
+            "age": with_gaps(rng.integers(90, size=count), 999),
+        }
+        columns |= {"change": rng.integers(-20, 20, count), "price": with_gaps(rng.integers(90, size=count), 999)}
+        return {"users": table(id=range(count), y=np.arange(count) % 2, **columns)}
+
+    layout = layout_of(tmp_path / "a", users(PEOPLE), "--label", "y", "--as-written", "glucose")
+    assert layout.tables["users"].placeholders == {"pulse": -1, "sodium": -1, "age": 999}
+    assert layout_of(tmp_path / "b", users(PEOPLE), "--label", "y").tables["users"].placeholders["eyes"] == -1
+    tiny = init_database(tmp_path / "c", users(4), "--schema", tmp_path / "b" / "schema.yaml")
+    assert [np.isnan(one["users.pulse"]) for one in inputs_of(tiny).values()] == [True, False, False, False]
