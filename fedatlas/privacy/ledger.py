@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 from filelock import FileLock, Timeout
-from pydantic import Field, TypeAdapter
+from pydantic import Field
 
 from fedatlas.errors import ConfigError, RunError
 from fedatlas.privacy.accounting import Gaussian
@@ -105,7 +105,7 @@ class Disclosure(StrictModel):
 
 
 Entry = Opening | Release | Disclosure
-_ENTRY: TypeAdapter[Entry] = TypeAdapter(Entry)
+_KINDS: dict[str, type[Entry]] = {"job": Opening, "release": Release, "disclosure": Disclosure}
 
 
 @dataclass
@@ -228,7 +228,7 @@ class Ledger:
 
 @lru_cache(maxsize=2**16)
 def _entry(line: bytes) -> Entry:
-    return _ENTRY.validate_json(line)
+    return _KINDS[json.loads(line)["kind"]].model_validate_json(line)
 
 
 def _heading(dataset: str) -> bytes:
