@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from pkgutil import resolve_name
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -46,9 +46,6 @@ class Optimisers:
 class Trainer:
     """The network is scratch space: a caller loads all its parameters before each use."""
 
-    #: Whether its steps are plain ones, which a stack of sites can take together.
-    takes_plain_steps: ClassVar[bool] = True
-
     def __init__(self, settings: Settings, data: SiteData, centre: np.ndarray | None = None) -> None:
         self.settings, self.data, self.centre = settings, data, centre
         strategy = settings.strategy
@@ -76,7 +73,7 @@ class Trainer:
     def _places(self, stacked_rows: int | None) -> tuple[torch.device, torch.device | None]:
         device = pick_device(self.settings.device)
         limits = batches.LIMITS[device.type]
-        can_stack = self.takes_plain_steps and self.network.stacks and self.task.stacks
+        can_stack = self.network.stacks and self.task.stacks
         is_small = stacked_rows is not None and self.values_in_a_pass(stacked_rows) <= limits.site
         if can_stack and is_small and lockstep.company() >= limits.company:
             return CPU, device

@@ -75,6 +75,8 @@ class Declaring(nn.Module):
 class Network(Declaring):
     #: Whether `forward` also works with a first dimension for the sites on every tensor. See `stacks.py`.
     stacks = False
+    #: About how many values the patches of one image take, which per-example clipping holds.
+    patch_values = 0
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()

@@ -32,13 +32,19 @@ class Convolution(Declaring):
 
     def forward(self, images: Tensor) -> Tensor:
         """In a stack, the sites' channels lie side by side, and each site is a group."""
+        sites = self.weight.shape[:-2].numel()
         if isinstance(self.weight, Tensor):
-            sites, images = self.weight.shape[:-2].numel(), images.contiguous(memory_format=torch.channels_last)
+            images = images.contiguous(memory_format=torch.channels_last)
             kernels = self.weight.mT.reshape(-1, images.shape[1] // sites, KERNEL, KERNEL)
             mapped = functional.conv2d(images, kernels, self.bias.flatten(), groups=sites)
         else:  # per-example clipping follows only products and sums, so it gets the same map patch by patch
             patches = functional.unfold(images, KERNEL).mT
-            mapped = (patches @ self.weight + self.bias).mT.unflatten(2, (images.shape[2] - KERNEL + 1, -1))
+            if len(self.weight.shape) == 2:
+                mapped = patches @ self.weight + self.bias
+            else:
+                by_site = patches.unflatten(2, (sites, -1)).movedim(2, 0).flatten(1, 2) @ self.weight + self.bias
+                mapped = by_site.transpose(0, 1).reshape(*patches.shape[:2], -1)
+            mapped = mapped.mT.unflatten(2, (images.shape[2] - KERNEL + 1, -1))
         return functional.max_pool2d(mapped, 2).relu()
 
 
@@ -54,7 +60,7 @@ class RecordNetwork(Network):
         if settings.name == "cnn":
             if spec.image is None or min(spec.image[1:]) < MIN_SIDE:
                 raise ConfigError(f"model=cnn needs images of at least {MIN_SIDE} pixels a side: use model=mlp.")
-            channels, height, width = spec.image
+            (channels, height, width), self.patch_values = spec.image, KERNEL**2 * columns
             for outputs in CHANNELS:
                 self.convolutions.append(Convolution(channels, outputs, generator))
                 channels, height, width = outputs, (height - KERNEL + 1) // 2, (width - KERNEL + 1) // 2

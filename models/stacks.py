@@ -6,6 +6,7 @@ and each sparse matrix becomes block-diagonal. Padded rows have no edge and no l
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -42,33 +43,40 @@ def _block_diagonal(blocks: Sequence[SparseMatrix], rows: int, columns: int, dev
     return BlockDiagonal(sparse.csr_array(arrays, (len(hosts) * rows, len(hosts) * columns)), device)
 
 
+def stacked_matrix(parts: Sequence[Any], device: torch.device) -> Tensor | BlockDiagonal:
+    """The sites' feature rows, which are all dense or all sparse."""
+    if isinstance(parts[0], Tensor):
+        return pad_sequence(list(parts), batch_first=True).to(device)
+    return _block_diagonal(parts, max(one.shape[0] for one in parts), parts[0].shape[1], device)
+
+
 class _StackedFeatures(NodeFeatures):
     def __init__(self, parts: Sequence[NodeFeatures], device: torch.device) -> None:
-        first, self._copies = parts[0], None
+        self._matrix, self._copies = stacked_matrix([one._matrix for one in parts], device), None
         self.norms = pad_sequence([one.norms for one in parts], batch_first=True).to(device)
         centres = [one._centre for one in parts if one._centre is not None]
         self._centre = torch.stack(centres)[:, None].to(device) if centres else None
-        if isinstance(first._matrix, SparseMatrix):
-            blocks = [one._matrix for one in parts if isinstance(one._matrix, SparseMatrix)]
-            self._matrix = _block_diagonal(blocks, self.norms.shape[1], first._matrix.host.shape[1], device)
-        else:
-            self._matrix = pad_sequence([one.dense() for one in parts], batch_first=True).to(device)
 
 
 class StackedInputs:
     """It takes the place of `GraphInputs`. The sites' own inputs are on the host, and these on `device`."""
 
-    def __init__(self, sites: Sequence[GraphInputs], device: torch.device) -> None:
+    def __init__(self, sites: Sequence[GraphInputs], device: torch.device, features: Any = _StackedFeatures) -> None:
         self.sites, self.device = sites, device
         self.counts = [len(one.features.norms) for one in sites]
         self.rows = max(self.counts)
-        self.features = _StackedFeatures([one.features for one in sites], device)
+        self.features = features([one.features for one in sites], device)
         self._neighbours: dict[Weighting, list[SparseMatrix]] = {}
 
     def neighbours(self, weighting: Weighting, depth: int = 0) -> list[SparseMatrix]:
+        """What is no matrix, such as the self-loops of lone rows, is the same at every site."""
         if weighting not in self._neighbours:
-            parts = zip(*(one.neighbours(weighting) for one in self.sites), strict=True)
-            self._neighbours[weighting] = [_block_diagonal(part, self.rows, self.rows, self.device) for part in parts]
+            self._neighbours[weighting] = [
+                _block_diagonal(part, self.rows, self.rows, self.device)
+                if isinstance(part[0], SparseMatrix)
+                else part[0]
+                for part in zip(*(one.neighbours(weighting) for one in self.sites), strict=True)
+            ]
         return self._neighbours[weighting]
 
     @cached_property
@@ -105,15 +113,20 @@ class StackedRng(StepRng):
         return joined.to(values.device).view(values.shape)
 
 
+def stacked_weights(network: Network, parameters: Sequence[FlatParameters], device: torch.device) -> dict[str, Tensor]:
+    """In the order of the flat vector. Each is (sites, rows, columns), and a bias has one row."""
+    values = torch.stack([one.values for one in parameters]).to(device)
+    columns = {name: parameter.shape[-1] for name, parameter in network.named_parameters()}
+    return {name: values[:, span].view(len(values), -1, columns[name]) for name, span in parameters[0].spans.items()}
+
+
 class StackedNetwork:
     """Like networks, each with its own weights. Its logits are those of all sites' padded rows, end to end."""
 
     def __init__(self, network: Network, parameters: Sequence[FlatParameters], device: torch.device) -> None:
-        self._network, values = network, torch.stack([one.values for one in parameters]).to(device)
-        shapes = {name: parameter.shape for name, parameter in network.named_parameters()}
+        self._network = network
         self._weights = {
-            name: values[:, span].view(len(values), -1, shapes[name][-1]).requires_grad_()
-            for name, span in parameters[0].spans.items()
+            name: one.requires_grad_() for name, one in stacked_weights(network, parameters, device).items()
         }
 
     def __call__(self, inputs: StackedInputs, rng: StepRng | None = None) -> Output:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from fedatlas.models.base import Network, Output, Structure
 from fedatlas.models.flat import FlatParameters
+from fedatlas.models.inputs import GraphInputs
 from fedatlas.protocol.messages import Arrays
 from fedatlas.settings.dataset import DataSpec
 from fedatlas.settings.model import ModelSettings
@@ -57,13 +58,13 @@ class SiteView:
 class ClientStrategy(Generic[SettingsT]):
     """One is made for each request. Whatever must outlast the request goes in `memory`."""
 
-    #: The attributes that `extra_loss` reads, which a stack of sites holds end to end. A class that has its own
-    #: `extra_loss` and does not name them trains one site at a time.
+    #: The attributes that `extra_loss` and `example_losses` read, which a stack of sites holds end to end. A class
+    #: that has its own loss and does not name them trains one site at a time.
     loss_tensors: ClassVar[tuple[str, ...] | None] = ()
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        if "extra_loss" in vars(cls) and "loss_tensors" not in vars(cls):
+        if vars(cls).keys() & {"extra_loss", "example_losses"} and "loss_tensors" not in vars(cls):
             cls.loss_tensors = None
 
     def __init__(self, settings: SettingsT, site: SiteView, memory: Arrays) -> None:
@@ -86,7 +87,7 @@ class ClientStrategy(Generic[SettingsT]):
     def observe(self, structure: Structure | None, batch: Examples) -> None:
         """See the structure features of a step, if the network has any."""
 
-    def example_losses(self, output: Output, rows: Tensor, examples: Tensor) -> Tensor | None:
+    def example_losses(self, output: Output, inputs: GraphInputs, rows: Tensor) -> Tensor | None:
         """Under DP-SGD, in place of `extra_loss`: one loss for each training example, from its own row of `output`."""
         return None
 

@@ -53,12 +53,12 @@ class PerExampleGradients(ABC):
         scaled = finite_scaled(split.graph.features[split.nodes], self.trainer.settings.model.scaling, self.device)
         parts, most = self.spec.neighbour_parts, max(most, 1)
         if (owners := owners_of(split, self.unit)) is not None:
-            return Entities(scaled, owners, parts, self.device, most)
+            return Entities(scaled, owners, parts, self.device, most, stacked=bool(self.trainer.stacks_on))
         return Isolated(scaled, parts, self.device, most)
 
     @property
     def gradients_that_fit(self) -> int:
-        return _GRADIENT_VALUES // len(self.parameters.values)
+        return _GRADIENT_VALUES // (len(self.parameters.values) + self.network.patch_values)
 
     def no_weights(self) -> Tensor:
         return torch.zeros_like(self.parameters.values, dtype=torch.bool)

@@ -19,8 +19,8 @@ class LayerGradients(PerExampleGradients):
     def __init__(self, trainer: Trainer) -> None:
         super().__init__(trainer)
         refuse_mixing(self.network, self.spec, self.unit)
-        self._ghost = GhostClipping(self.network, self.parameters, edgeless=self.edgeless)
-        self._of = self._ghost.gradients
+        self.ghost = GhostClipping(self.network, self.parameters, edgeless=self.edgeless)
+        self._of = self.ghost.gradients
         if self.unit == "record" and self.spec.level != "graph":  # Opacus would take a graph's nodes for examples
             from fedatlas.client_app.dp.opacus_clipping import OpacusClipping
 
@@ -35,14 +35,16 @@ class LayerGradients(PerExampleGradients):
         if self.edgeless:
             return self.isolated(split, self.gradients_that_fit if self.unit == "record" else len(split))
         scaled = finite_scaled(split.graph.features, model.scaling, self.device)
-        return Neighbourhoods(self.trainer.inputs(split.graph), scaled, split.nodes, model.layers)
+        return Neighbourhoods(
+            self.trainer.inputs(split.graph), scaled, split.nodes, model.layers, stacked=bool(self.trainer.stacks_on)
+        )
 
     def of(self, batch: Batch, losses: Losses) -> Iterator[UnitBatch]:
         yield self._of(batch, losses)
 
     def masks(self, own_columns: np.ndarray | None) -> tuple[Tensor, Tensor]:
         trained, blind = self.no_weights(), self.no_weights()
-        for name, reads_features in self._ghost.trained(self._probe()).items():
+        for name, reads_features in self.ghost.trained(self._probe()).items():
             span = self.parameters.spans[name]
             trained[span] = True
             if reads_features and own_columns is not None:

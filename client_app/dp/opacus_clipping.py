@@ -20,7 +20,8 @@ class OpacusClipping:
 
     def __init__(self, network: Network, parameters: FlatParameters) -> None:
         self._spans, self._weights = parameters.spans, clipping_weights(network)
-        self._layers = {name: _as_layer(parameter.detach()) for name, parameter in network.named_parameters()}
+        self.values = {name: parameter.detach() for name, parameter in network.named_parameters()}
+        self._layers = {name: _as_layer(values) for name, values in self.values.items()}
         self._hooked = GradSampleModule(nn.ModuleList(self._layers.values()), loss_reduction="sum")
         self._shadow = with_stand_ins(network, self).edgeless_part()
 

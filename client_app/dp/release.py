@@ -14,13 +14,14 @@ from fedatlas.client_app.dp.gradients import PerExampleGradients, owners_of
 from fedatlas.client_app.dp.layer_gradients import LayerGradients
 from fedatlas.client_app.dp.link_gradients import LinkGradients
 from fedatlas.client_app.dp.module_gradients import ModuleGradients
+from fedatlas.client_app.dp.steps import PrivateStep
 from fedatlas.client_app.trainer import PASSES_PER_GRADIENT, Optimisers, Trainer
 from fedatlas.data.graph import AccountRows, Features, SiteData, Split
 from fedatlas.models.base import Output
 from fedatlas.models.per_example.batches import Batch
 from fedatlas.models.pyg.adapter import adapter_in
 from fedatlas.models.rng import StepRng
-from fedatlas.privacy.contributions import Contributions, UnitBatch
+from fedatlas.privacy.contributions import Contributions, Units
 from fedatlas.privacy.fixed_point import step_of, whole_steps
 from fedatlas.privacy.mechanism import ExampleSums, GaussianMechanism
 from fedatlas.settings.privacy import EDGELESS_UNITS, DpSettings
@@ -90,16 +91,14 @@ class WholeUpdateTrainer(ReleaseTrainer):
 class PerExampleTrainer(ReleaseTrainer):
     """DP-SGD. Personal parameters take the same clipped, noised gradient as the shared ones, and are not sent."""
 
-    takes_plain_steps = False
-
     def __init__(self, settings: Settings, data: SiteData) -> None:
         assert isinstance(settings.privacy, DpSettings)
         (data, own_columns), spec = released(settings, data), data.spec
         self._edgeless = settings.unit in EDGELESS_UNITS
         super().__init__(settings, data)
-        self._gradients = _gradients_of(self)
-        self._batches = self._gradients.batches(self.data.train)
-        trained, self.blind = self._gradients.masks(own_columns)
+        self.gradients = _gradients_of(self)
+        self._batches = self.gradients.batches(self.data.train)
+        trained, self.blind = self.gradients.masks(own_columns)
         if not settings.is_masked:  # in a masked sum, another site's schema may have data where this one has none
             trained &= ~self.blind
         self.parameters.decays *= trained
@@ -110,22 +109,25 @@ class PerExampleTrainer(ReleaseTrainer):
     def contributions(self, client: ClientStrategy, chosen: np.ndarray | None = None) -> Contributions:
         """The gradient of each unit, or of each chosen one, for the weights that are trained."""
 
-        def losses(output: Output, batch: Batch) -> Tensor:
-            logits, labels = output.logits.index_select(0, batch.roots), self.training.labels[batch.examples]
-            task = self.task.losses(logits, labels)
-            if self._negative_weight < 1:
-                task = torch.where(labels == 0, self._negative_weight * task, task)
-            extra = client.example_losses(output, batch.roots, batch.examples)
-            return batch.by_unit(task if extra is None else task + extra)
-
-        def gradients() -> Iterator[UnitBatch]:
-            for batch in self._batches.of(chosen):
+        def gradients() -> Iterator[Units]:
+            for number, batch in enumerate(self._batches.of(chosen)):
                 self.count_passes(PASSES_PER_GRADIENT * len(batch.examples))
-                yield from self._gradients.of(batch, losses)
+                yield from PrivateStep(self, batch, number, client).units()
 
         size = len(self.parameters.values)
         trained = None if len(self._trained) == size else self._trained
         return Contributions(size, gradients(), released=trained, device=self.device)
+
+    def values_in_a_pass(self, rows: int) -> int:
+        return super().values_in_a_pass(rows) + rows * self.network.patch_values
+
+    def losses(self, client: ClientStrategy, labels: Tensor, output: Output, batch: Batch) -> Tensor:
+        """The loss of each of the batch's units."""
+        task = self.task.losses(output.logits.flatten(0, -2).index_select(0, batch.roots.flatten()), labels)
+        if self._negative_weight < 1:
+            task = torch.where(labels == 0, self._negative_weight * task, task)
+        extra = client.example_losses(output, batch.inputs, batch.roots)
+        return batch.by_unit(task if extra is None else task + extra)
 
     @property
     def steps_per_round(self) -> int:
@@ -160,7 +162,7 @@ class PerExampleTrainer(ReleaseTrainer):
         if not self._edgeless:
             return super().release_logits(split)
         logits = torch.empty(len(split), self.data.spec.num_classes, device=self.device)
-        for batch in self._gradients.batches(split).of():
+        for batch in self.gradients.batches(split).of():
             logits[batch.examples] = self.network.edgeless_part()(batch.inputs).logits
         return logits
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 import torch
@@ -15,6 +15,11 @@ ANY_DIRECTION = 2.0
 RIGHT_ANGLE = 2**0.5
 #: A larger norm is taken for an overflow: its clipping factor would lose its precision in float32.
 _MAX_NORM = 1e18
+
+
+class Units(Protocol):
+    def add_clipped(self, total: Tensor, bound: float) -> None:
+        """Add each unit's contribution, cut to an L2 norm of `bound`. One that is not finite counts as 0."""
 
 
 class UnitBatch(NamedTuple):
@@ -34,13 +39,16 @@ class UnitBatch(NamedTuple):
 
         return cls(torch.linalg.vector_norm(rows, dim=1, dtype=torch.float64), add_to)
 
+    def add_clipped(self, total: Tensor, bound: float) -> None:
+        self.add_to(total, torch.where(self.norms < _MAX_NORM, (bound / self.norms).clamp_max_(1), 0).float())
+
 
 @dataclass(frozen=True)
 class Contributions:
     """Each unit is in one batch, and its contribution depends on no other unit's data."""
 
     size: int
-    batches: Iterable[UnitBatch]
+    batches: Iterable[Units]
     #: How far apart two clipped contributions can be, in clip norms. It must not depend on the data.
     diameter: float = ANY_DIRECTION
     #: The coordinates that are released, if not all are. They must not depend on the data either.
@@ -77,11 +85,8 @@ class Contributions:
         return cls(size, [UnitBatch(torch.from_numpy(squares).sqrt(), add_to)], diameter)
 
     def clipped_sum(self, bound: float) -> Tensor:
-        """Add up the contributions in float64, each cut to an L2 norm of `bound`.
-
-        One that is not finite counts as 0.
-        """
+        """Add up the contributions in float64, each cut to an L2 norm of `bound`."""
         total = torch.zeros(self.size, dtype=torch.float64, device=self.device)
-        for norms, add_to in self.batches:
-            add_to(total, torch.where(norms < _MAX_NORM, (bound / norms).clamp_max_(1), 0).float())
+        for batch in self.batches:
+            batch.add_clipped(total, bound)
         return total if self.released is None else total[self.released]

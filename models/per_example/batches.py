@@ -37,7 +37,7 @@ class Batch:
     @property
     def units(self) -> int:
         """How many gradients are clipped. Each has as many of the rows, one after the other."""
-        return len(self.examples if self.members is None else self.members)
+        return len(self.roots if self.members is None else self.members)
 
     def by_unit(self, losses: Tensor) -> Tensor:
         return losses if self.members is None else (losses.view(self.members.shape) * self.members).sum(dim=1)
@@ -117,17 +117,20 @@ class Entities(Batches):
     MOST_ROWS = 1000
     _MOST_VALUES = 2**24
 
-    def __init__(self, scaled: Scaled, entities: np.ndarray, parts: int, device: torch.device, most: int) -> None:
+    def __init__(
+        self, scaled: Scaled, entities: np.ndarray, parts: int, device: torch.device, most: int, *, stacked: bool
+    ) -> None:
         """`entities` numbers each row's from 0, and a batch has at most `most` of them."""
         sizes = np.bincount(entities)
         super().__init__(len(sizes), keep=True)
         self._scaled, self._parts, self._device, self._most = scaled, parts, device, most
         self._rows, self._starts = np.argsort(entities, kind="stable"), np.cumsum(sizes) - sizes
         self._sizes = sizes.clip(max=self.MOST_ROWS)
+        self._widths = _widths(self._sizes, stacked)
 
     def _build(self, chosen: np.ndarray) -> Iterator[Batch]:
-        for alike in _alike_in_size(chosen, self._sizes):
-            places = np.arange(self._sizes[alike[0]])
+        for alike in _alike_in_size(chosen, self._widths):
+            places = np.arange(self._widths[alike[0]])
             most = int(np.clip(self._MOST_VALUES // (len(places) * self._scaled.shape[1]), 1, self._most))
             for part in np.split(alike, range(most, len(alike), most)):
                 filled = places < self._sizes[part, None]
@@ -163,6 +166,11 @@ class WholeGraphs(Batches):
             )
 
 
+def _widths(sizes: np.ndarray, stacked: bool) -> np.ndarray:
+    """The rows that each unit gets. Batches stack only if theirs are equal, so then they are powers of two."""
+    return 2 ** np.ceil(np.log2(sizes.clip(1))).astype(np.int64) if stacked else sizes
+
+
 def _alike_in_size(chosen: np.ndarray, all_sizes: np.ndarray) -> Iterator[np.ndarray]:
     chosen = chosen[np.argsort(-all_sizes[chosen], kind="stable")]
     while len(chosen):
@@ -178,12 +186,12 @@ class Neighbourhoods(Batches):
     #: Past this many feature values, batches are built again for each step and not kept.
     KEPT_VALUES = 30_000_000
 
-    def __init__(self, whole: GraphInputs, scaled: Scaled, nodes: np.ndarray, hops: int) -> None:
+    def __init__(self, whole: GraphInputs, scaled: Scaled, nodes: np.ndarray, hops: int, *, stacked: bool) -> None:
         self.whole, self.scaled, self.nodes, self._hops = whole, scaled, nodes, hops
         self._step = sparse.csr_array(whole.adjacency.host + sparse.eye_array(whole.graph.num_nodes), dtype=bool)
         starts = range(0, len(nodes), _SMALL_BATCH_ROWS)
         sizes = [np.diff(self.fields(nodes[start : start + _SMALL_BATCH_ROWS])[1].indptr) for start in starts]
-        self._sizes = np.concatenate([np.empty(0, np.int64), *sizes])
+        self._sizes = _widths(np.concatenate([np.empty(0, np.int64), *sizes]), stacked)
         values = scaled.numel() if isinstance(scaled, Tensor) else scaled.nnz
         values_per_row = values / max(scaled.shape[0], 1) + self._sizes.mean(dtype=float) if len(nodes) else 0
         super().__init__(len(nodes), keep=self._sizes.sum() * values_per_row <= self.KEPT_VALUES)
@@ -198,16 +206,16 @@ class Neighbourhoods(Batches):
 
     def _build(self, chosen: np.ndarray) -> Iterator[Batch]:
         for part in _alike_in_size(chosen, self._sizes):
-            inputs = _CopiedInputs(self, self.nodes[part])
+            inputs = _CopiedInputs(self, self.nodes[part], self._sizes[part[0]])
             device = self.whole.device
             yield Batch(inputs, torch.as_tensor(part, device=device), torch.as_tensor(inputs.roots, device=device))
 
 
 class _CopiedInputs:
-    def __init__(self, source: Neighbourhoods, roots: np.ndarray) -> None:
+    def __init__(self, source: Neighbourhoods, roots: np.ndarray, width: int) -> None:
         self._whole = source.whole
         inner, outer = source.fields(roots)
-        self._num_nodes, width = outer.shape[1], np.diff(outer.indptr).max()
+        self._num_nodes = outer.shape[1]
         owners, nodes = (index.astype(np.int64) for index in outer.tocoo().coords)
         self._keys = owners * self._num_nodes + nodes
         self._rows = owners * width + np.arange(len(nodes)) - outer.indptr[owners]
@@ -231,6 +239,10 @@ class _CopiedInputs:
     @cached_property
     def structure(self) -> Tensor:
         return self._whole.structure[self._copied]
+
+    @cached_property
+    def bands(self) -> Tensor:
+        return self._whole.bands[self._copied]
 
     def _row_of(self, owners: np.ndarray, nodes: np.ndarray) -> np.ndarray:
         return self._rows[np.searchsorted(self._keys, owners.astype(np.int64) * self._num_nodes + nodes)]

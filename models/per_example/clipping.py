@@ -2,6 +2,8 @@
 
 A weight's gradient is Σ_j a_j ⊗ δ_j over an example's rows, where a is the input and δ the gradient of the output.
 With one row, its norm is |a| |δ|. With several, its square is the inner product of their two Gram matrices.
+
+In a stack of sites, each tensor has a first dimension for the sites, and no sum runs over that one.
 """
 
 from collections.abc import Callable
@@ -14,7 +16,7 @@ from torch.autograd.graph import GradientEdge, get_gradient_edge
 from fedatlas.models.base import Network, Output
 from fedatlas.models.flat import FlatParameters
 from fedatlas.models.per_example.batches import Batch
-from fedatlas.models.per_example.rows import FeatureRows, gram
+from fedatlas.models.per_example.rows import FeatureRows, gram, product
 from fedatlas.models.per_example.stand_ins import with_stand_ins
 from fedatlas.privacy.contributions import UnitBatch
 from fedatlas.settings.model import Role
@@ -54,16 +56,18 @@ class _Use:
 class GhostClipping:
     def __init__(self, network: Network, parameters: FlatParameters, *, edgeless: bool) -> None:
         self._parameters, self._weights = parameters, clipping_weights(network)
-        self._values = {name: parameter.detach() for name, parameter in network.named_parameters()}
+        self.values = self._own = {name: parameter.detach() for name, parameter in network.named_parameters()}
         shadow = with_stand_ins(network, self)
         self._shadow = shadow.edgeless_part() if edgeless else shadow
         self._uses: list[_Use] = []
 
     def times(self, name: str, rows: Tensor | FeatureRows) -> Tensor:
-        return self._note(name, rows.detach() if isinstance(rows, Tensor) else rows, rows @ self._values[name])
+        if isinstance(rows, Tensor):
+            return self._note(name, rows.detach(), product(rows, self.values[name]))
+        return self._note(name, rows, rows @ self.values[name])
 
     def plus(self, name: str, rows: Tensor) -> Tensor:
-        return self._note(name, None, rows + self._values[name])
+        return self._note(name, None, rows + self.values[name])
 
     def trained(self, batch: Batch) -> dict[str, bool]:
         """The parameters that get a gradient, and for each whether it multiplies the features."""
@@ -72,8 +76,9 @@ class GhostClipping:
             for use in self._forward(batch, lambda output, _: output.logits)[1]
         }
 
-    def gradients(self, batch: Batch, losses: Losses) -> UnitBatch:
-        loss, uses = self._forward(batch, losses)
+    def gradients(self, batch: Batch, losses: Losses, stacked: dict[str, Tensor] | None = None) -> UnitBatch:
+        """With the `stacked` weights of many sites, the total that it adds to has a row for each site."""
+        loss, uses = self._forward(batch, losses, stacked)
         deltas = torch.autograd.grad(loss, [use.output for use in uses], allow_unused=True)
         count = batch.units
         terms: dict[str, list[tuple[Tensor | FeatureRows | None, Tensor]]] = {}
@@ -91,16 +96,18 @@ class GhostClipping:
                     if not all_sound:  # zero times infinity is not zero
                         scaled = scaled.nan_to_num(0, 0, 0)
                         inputs = inputs.nan_to_num(0, 0, 0) if isinstance(inputs, Tensor) else inputs
-                    total[self._parameters.spans[name]] += _summed(inputs, scaled).flatten()
+                    total[..., self._parameters.spans[name]] += _summed(inputs, scaled).flatten(total.dim() - 1)
 
         return UnitBatch(torch.linalg.vector_norm(norms, dim=0), add_to)
 
-    def _forward(self, batch: Batch, losses: Losses) -> tuple[Tensor, list[_Use]]:
+    def _forward(
+        self, batch: Batch, losses: Losses, stacked: dict[str, Tensor] | None = None
+    ) -> tuple[Tensor, list[_Use]]:
         """The summed loss, and each use of a parameter on the way to it. A loss may use one too."""
-        self._uses = []
+        self.values, self._uses = stacked or self._own, []
         with torch.enable_grad():
             loss = losses(self._shadow(batch.inputs), batch).sum()
-        uses, self._uses = self._uses, []
+        uses, self.values, self._uses = self._uses, self._own, []
         return loss, uses
 
     def _note(self, name: str, inputs: Tensor | FeatureRows | None, output: Tensor) -> Tensor:
@@ -110,28 +117,28 @@ class GhostClipping:
 
 def _summed(inputs: Tensor | FeatureRows | None, deltas: Tensor) -> Tensor:
     if inputs is None:
-        return deltas.sum(dim=0)
-    return inputs.T @ deltas if isinstance(inputs, Tensor) else inputs.transposed_times(deltas)
+        return deltas.sum(dim=-2)
+    return product(inputs.mT, deltas) if isinstance(inputs, Tensor) else inputs.transposed_times(deltas)
 
 
 def _lengths(rows: Tensor | FeatureRows | None) -> Tensor | float:
     if rows is None:
         return 1.0
-    return torch.linalg.vector_norm(rows, dim=1, dtype=torch.float64) if isinstance(rows, Tensor) else rows.lengths
+    return torch.linalg.vector_norm(rows, dim=-1, dtype=torch.float64) if isinstance(rows, Tensor) else rows.lengths
 
 
 def _norms(parts: list[tuple[Tensor | FeatureRows | None, Tensor]], count: int) -> Tensor:
     """Each example's gradient norm for one parameter, from all the uses of that parameter."""
-    products = [torch.mul(_lengths(delta), _lengths(inputs)) for inputs, delta in parts]
-    if len(parts) == 1 and len(products[0]) == count:
-        return products[0]
-    margin = _ROUNDING_MARGIN * sum(product.view(count, -1).sum(dim=1) for product in products)
+    products = [torch.mul(_lengths(delta), _lengths(inputs)).view(count, -1) for inputs, delta in parts]
+    if len(parts) == 1 and products[0].shape[1] == 1:
+        return products[0][:, 0]
+    margin = _ROUNDING_MARGIN * sum(one.sum(dim=1) for one in products)
     deltas = _joined([delta for _, delta in parts], count)
     first = parts[0][0]
     if first is None:
         return torch.linalg.vector_norm(deltas.sum(dim=1), dim=1) + margin
     rows, outputs = deltas.shape[1:]
-    few_rows = rows**2 <= first.shape[1] * outputs
+    few_rows = rows**2 <= first.shape[-1] * outputs
     if few_rows and len(parts) == 1 and isinstance(first, FeatureRows):
         input_gram = first.gram
     else:
@@ -140,9 +147,9 @@ def _norms(parts: list[tuple[Tensor | FeatureRows | None, Tensor]], count: int) 
         )
         if not few_rows:
             return torch.linalg.matrix_norm(inputs.mT @ deltas) + margin
-        input_gram = gram(inputs.flatten(0, 1), count)
-    return (input_gram * gram(deltas.flatten(0, 1), count)).sum(dim=(1, 2)).clamp_min(0).sqrt() + margin
+        input_gram = gram(inputs, count)
+    return (input_gram * gram(deltas, count)).sum(dim=(1, 2)).clamp_min(0).sqrt() + margin
 
 
 def _joined(parts: list[Tensor], count: int) -> Tensor:
-    return torch.cat([part.reshape(count, -1, part.shape[1]) for part in parts], dim=1).double()
+    return torch.cat([part.reshape(count, -1, part.shape[-1]) for part in parts], dim=1).double()

@@ -1,28 +1,30 @@
 """The feature rows of a batch, with what clipping needs of them computed once."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from fedatlas.models.features import Scaled, lengths
 from fedatlas.models.per_example.stand_ins import StandIn
 from fedatlas.models.rng import StepRng
 from fedatlas.models.sparse import SparseMatrix
+from fedatlas.models.stacks import stacked_matrix
 
 
 class FeatureRows:
     """It takes the place of `NodeFeatures`. The rows come example by example, the same number for each."""
 
     def __init__(self, scaled: Scaled, examples: int, device: torch.device) -> None:
-        self._scaled, self._examples, self._device = scaled, examples, device
+        self._scaled, self.examples, self._device = scaled, examples, device
+        #: Rows of one kind can be stacked.
+        self.kind = isinstance(scaled, Tensor), scaled.shape[0] // examples
+        self.shape = scaled.shape
         self._matrix = self.dense() if isinstance(scaled, Tensor) else SparseMatrix(scaled, device)
         self.lengths = lengths(scaled).to(device)
         self.norms = self.lengths.float()[:, None]
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self._scaled.shape[0], self._scaled.shape[1]
 
     def averaged(self, neighbours: list[SparseMatrix], *, root: bool) -> None:
         """Clipping must see the rows themselves."""
@@ -34,7 +36,9 @@ class FeatureRows:
         return self._matrix @ weight
 
     def transposed_times(self, other: Tensor) -> Tensor:
-        return self._matrix.T @ other if isinstance(self._matrix, Tensor) else self._matrix.transposed.times(other)
+        if isinstance(self._matrix, Tensor):
+            return product(self._matrix.mT, other)
+        return self._matrix.transposed.times(other.flatten(0, -2)).view(*other.shape[:-2], -1, other.shape[-1])
 
     def dense(self) -> Tensor:
         rows = self._scaled if isinstance(self._scaled, Tensor) else torch.from_numpy(self._scaled.toarray())
@@ -42,11 +46,31 @@ class FeatureRows:
 
     @cached_property
     def gram(self) -> Tensor:
-        return gram(self.dense(), self._examples)
+        return gram(self.dense(), self.examples)
+
+
+class StackedRows(FeatureRows):
+    """The rows of many sites' batches, which are on the host. A site with fewer examples is padded with zeros."""
+
+    def __init__(self, parts: Sequence[FeatureRows], device: torch.device) -> None:
+        self._parts, self._device = parts, device
+        self.examples, self.shape = len(parts) * max(one.examples for one in parts), parts[0].shape
+        self.lengths = pad_sequence([one.lengths for one in parts], batch_first=True).to(device)
+        self.norms = self.lengths.float()[..., None]
+        self._matrix = stacked_matrix([one._matrix for one in parts], device)
+
+    def dense(self) -> Tensor:
+        if isinstance(self._matrix, Tensor):
+            return self._matrix
+        return pad_sequence([one.dense() for one in self._parts], batch_first=True).to(self._device)
 
 
 def gram(rows: Tensor, examples: int) -> Tensor:
     """(examples, rows of each, rows of each): the inner products of each example's rows, in float64."""
-    grouped = rows.double().view(examples, -1, rows.shape[1])
-    # On CUDA, torch gives a product of inner size 1 to Triton, which needs a C compiler.
-    return grouped * grouped.mT if rows.shape[1] == 1 else grouped @ grouped.mT
+    grouped = rows.double().view(examples, -1, rows.shape[-1])
+    return product(grouped, grouped.mT)
+
+
+def product(left: Tensor, right: Tensor) -> Tensor:
+    """On CUDA, torch gives a batched product of inner size 1 to Triton, which needs a C compiler."""
+    return left * right if left.shape[-1] == 1 else left @ right

@@ -21,6 +21,9 @@ _SUMS = (Tensor.__add__, Tensor.add, torch.add)
 
 
 class Tape(Protocol):
+    #: Each parameter's present values.
+    values: dict[str, Tensor]
+
     def times(self, name: str, rows: Any) -> Tensor:
         """`rows`, a tensor or `FeatureRows`, times the named weight."""
 
@@ -33,6 +36,10 @@ class StandIn:
     value: Callable[[], Tensor]
     times: Callable[[Any], Tensor]
     plus: Callable[[Tensor], Tensor]
+
+    @property
+    def shape(self) -> torch.Size:
+        return self.value().shape
 
     def __add__(self, other: "StandIn | Tensor") -> "StandIn | Tensor":
         if isinstance(other, Tensor):
@@ -52,19 +59,23 @@ class StandIn:
                 return args[1].times(args[0])
             if function in _SUMS:
                 return args[1].plus(args[0])
-            if function is torch.addmm:
+            if function in (torch.addmm, torch.baddbmm):
                 return args[2].times(args[1]) + args[0]
         return function(*map(_constant, args), **{key: _constant(value) for key, value in (kwargs or {}).items()})
 
 
 def with_stand_ins(network: Network, tape: Tape) -> Network:
-    """The copy reads the network's own values, so it follows every change to them."""
+    """The copy reads the tape's values, so it follows every change to them."""
+
+    def value(name: str) -> Tensor:
+        return tape.values[name]
+
     shadow = copy.deepcopy(network)
-    for name, parameter in network.named_parameters():
+    for name, _ in network.named_parameters():
         path, _, own_name = name.rpartition(".")
         owner = shadow.get_submodule(path)
         delattr(owner, own_name)
-        vars(owner)[own_name] = StandIn(parameter.detach, partial(tape.times, name), partial(tape.plus, name))
+        vars(owner)[own_name] = StandIn(*(partial(use, name) for use in (value, tape.times, tape.plus)))
     return shadow
 
 

@@ -32,24 +32,26 @@ class FedStarClient(ClientStrategy[FedStarSettings]):
 
     def extra_loss(self, output: Output, batch: Examples) -> Tensor:
         """Both terms are means over the training examples, as the task's loss is."""
-        structure = output.structure
-        assert structure is not None
-        bands = batch.inputs.bands[batch.anchors.flatten()]
-        divergence, excess = self._penalties(structure.of(batch.anchors), bands)
-        return batch.mean(self.settings.kl_weight * divergence + self.settings.norm_weight * excess)
+        return batch.mean(self.example_losses(output, batch.inputs, batch.anchors))
 
-    def observe(self, structure: Structure | None, batch: Examples) -> None:
-        if self._seen is None and structure is not None:
-            self._seen = Structure(structure.code.detach(), structure.weight.detach().clone()), batch.inputs
-
-    def _penalties(self, features: Tensor, bands: Tensor) -> tuple[Tensor, Tensor]:
-        """For each example: the KL divergence from its band's prototype, and the squared excess of its norm."""
-        temperature = self.settings.temperature
+    def example_losses(self, output: Output, inputs: GraphInputs, rows: Tensor) -> Tensor:
+        """For each row: the KL divergence from its band's prototype, and the squared excess of its norm."""
+        assert output.structure is not None
+        features, bands, temperature = (
+            output.structure.of(rows),
+            inputs.bands[rows.flatten()],
+            self.settings.temperature,
+        )
         own = (features / temperature).log_softmax(dim=1)
         target = (self._prototype / temperature).log_softmax(dim=1).index_select(0, bands)
         divergence = torch.linalg.vecdot(own.exp(), own - target) * self._has_prototype[bands]
         norms = torch.linalg.vector_norm(features, dim=1)
-        return divergence, (norms - norms.detach().clamp(*NORM_RANGE)).square()
+        excess = (norms - norms.detach().clamp(*NORM_RANGE)).square()
+        return self.settings.kl_weight * divergence + self.settings.norm_weight * excess
+
+    def observe(self, structure: Structure | None, batch: Examples) -> None:
+        if self._seen is None and structure is not None:
+            self._seen = Structure(structure.code.detach(), structure.weight.detach().clone()), batch.inputs
 
     @torch.no_grad()
     def upload(self) -> Arrays:

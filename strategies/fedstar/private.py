@@ -2,11 +2,9 @@
 
 import numpy as np
 import torch
-from torch import Tensor
 from torch.nn import functional
 
 from fedatlas.errors import RunError
-from fedatlas.models.base import Output
 from fedatlas.models.structure import encoder_of
 from fedatlas.models.topology import NUM_BANDS
 from fedatlas.protocol.messages import Arrays
@@ -36,13 +34,6 @@ class PrivateFedStarClient(FedStarClient):
         if (self._prototype.shape, self._has_prototype.shape) != ((NUM_BANDS, self.settings.width), (NUM_BANDS,)):
             raise RunError("the server sent a misshapen prototype")
         self._prototype, self._has_prototype = self._prototype.float(), self._has_prototype.bool()
-
-    def example_losses(self, output: Output, rows: Tensor, examples: Tensor) -> Tensor:
-        assert output.structure is not None
-        training = self.site.training
-        bands = training.inputs.bands[training.nodes[examples]]
-        divergence, excess = self._penalties(output.structure.of(rows), bands)
-        return self.settings.kl_weight * divergence + self.settings.norm_weight * excess
 
     def _described(self, purpose: Purpose) -> Arrays:
         sums, std = self._averaged(*self._noised_sums(purpose))

@@ -9,8 +9,9 @@ from torch.overrides import TorchFunctionMode
 
 import fedatlas
 from fedatlas.client_app import batches, lockstep
+from fedatlas.client_app.dp import steps
 from fedatlas.errors import RunError
-from fedatlas.models.stacks import StackedNetwork
+from fedatlas.models.stacks import StackedNetwork, stacked_weights
 from fedatlas.report.watchers import Watcher
 from fedatlas.runtimes import inprocess
 from fedatlas.server_app.compose import compose_settings
@@ -74,6 +75,15 @@ def test_a_stack_trains_the_weights_that_its_sites_do_alone(tmp_path, monkeypatc
     assert max(stack_sizes) > 2
 
 
+@pytest.mark.parametrize("job", ["privacy.sample_rate=0.5", "privacy.aggregation=secure strategy.local_steps=1"])
+def test_a_private_run_trains_the_same_weights_in_a_stack(tmp_path, monkeypatch, stack_sizes, job):
+    clipped, private = [], ("privacy=dp", "privacy.tuning_steps=1", "privacy.test_noise_seed=0", "strategy=fedavg")
+    monkeypatch.setattr(steps, "stacked_weights", lambda *given: clipped.append(given) or stacked_weights(*given))
+    stacked, alone = both_ways(tmp_path, monkeypatch, graphs(), *QUICK, *PLAIN, *private, *job.split())
+    assert_alike(stacked, alone)
+    assert max(len(parameters) for _, parameters, _ in clipped) > 2
+
+
 @pytest.mark.parametrize("model", ["cnn", "mlp"])
 def test_images_stack_too(tmp_path, monkeypatch, stack_sizes, model):
     job = job_on(tmp_path, "images", sizes=(30, 45))[1]
@@ -110,22 +120,24 @@ class HostCopies(TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
 
-def work_of_a_round(folder, strategy, sites):
+def work_of_a_round(folder, job, sites):
     class Counting(Watcher):
         def round_done(self, record, rounds):
             totals.append(Counter(kernels))
 
     totals = []
-    job = ("dataset=families", "dataset.nodes=40", f"sites={sites}", f"strategy={strategy}", "rounds=3", "eval_every=1")
+    job = ("dataset=families", "dataset.nodes=40", f"sites={sites}", *job.split(), "rounds=3", "eval_every=1")
     settings = compose_settings([*job, *QUICK, "model.width=8", "adapt=false", "device=cuda", f"output={folder}"])
     with pretend_gpu() as kernels, HostCopies(kernels):
         inprocess.launch(settings, Counting())
     return totals[1] - totals[0]
 
 
+@pytest.mark.parametrize("privacy", ["off", "dp privacy.tuning_steps=1"])
 @pytest.mark.parametrize("strategy", ["feddk", "fedstar", "flatland"])
-def test_a_rounds_work_on_the_gpu_does_not_grow_with_the_sites(tmp_path, strategy):
-    few, many = (work_of_a_round(tmp_path / str(sites), strategy, sites) for sites in (4, 12))
+def test_a_rounds_work_on_the_gpu_does_not_grow_with_the_sites(tmp_path, strategy, privacy):
+    job = f"strategy={strategy} privacy={privacy}"
+    few, many = (work_of_a_round(tmp_path / str(sites), job, sites) for sites in (4, 12))
     assert few == many and few["bmm"] > 0 and 0 < few["to the host"] <= 4
 
 
@@ -150,8 +162,8 @@ def test_a_site_that_is_ahead_waits_for_the_others():
         groups.append(items)
         return items
 
-    def site(steps):
-        return lambda: [lockstep.together(noted, key, key, 0) for key in [*"a" * steps, "b"]]
+    def site(count):
+        return lambda: [lockstep.together(noted, key, key, 0) for key in [*"a" * count, "b"]]
 
     lockstep.side_by_side([site(1), site(3)])
     assert groups == [["a", "a"], ["a"], ["a"], ["b", "b"]]

@@ -184,7 +184,7 @@ def test_vectorised_clipping_equals_a_loop_over_examples(model, wide, unit, devi
     for example in torch.tensor(chosen, device=device)[:, None]:
         output, node = network(inputs), trainer.training.nodes[example]
         loss = functional.cross_entropy(output.logits[node], trainer.training.labels[example])
-        extra = client.example_losses(output, node, example)
+        extra = client.example_losses(output, inputs, node)
         gradients.append(weights * parameters.gradient(loss if extra is None else loss + extra.sum()))
     expected = torch.stack(gradients).renorm(2, 0, 3).sum(dim=0)
     torch.testing.assert_close(clipped_sum(trainer, client, chosen).float(), expected, atol=2e-3, rtol=1e-3)
