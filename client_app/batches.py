@@ -1,10 +1,11 @@
-"""A gradient or a forward pass for a batch of sites: which are stacked, on which device, and what each gets back.
+"""A round, a gradient or a forward pass for a batch of sites: which are stacked, and what each gets back.
 
-A site that is stacked keeps its weights, optimisers and strategy on the host. So a batch costs the device the same
+A stacked site's weights and optimiser state are rows of its stack's tensors. So a round costs the device the same
 operations and copies however many sites it has.
 """
 
 import copy
+import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeVar, cast
@@ -15,9 +16,12 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from fedatlas.client_app import lockstep
+from fedatlas.client_app.descent import Optimisers, descend
 from fedatlas.client_app.site_cache import cache
-from fedatlas.models.base import Network, Structure
-from fedatlas.models.devices import device_for
+from fedatlas.errors import DivergedError
+from fedatlas.models.base import Network
+from fedatlas.models.device_rows import rows_of
+from fedatlas.models.devices import device_for, free_bytes
 from fedatlas.models.inputs import GraphInputs
 from fedatlas.models.rng import StepRng
 from fedatlas.models.stacks import StackedInputs, StackedNetwork, StackedRng
@@ -42,6 +46,8 @@ class _Limits(NamedTuple):
 LIMITS = {"cpu": _Limits(16, 2**17, 2**21, 1.25), "cuda": _Limits(4, 2**24, 2**28, 4)}
 #: A paused site holds about this many bytes for each of those values.
 _BYTES_A_VALUE = 8
+#: A stack on a GPU takes at most about this many for each, with its inputs and its backward pass.
+_GPU_BYTES_A_VALUE = 32
 
 
 class Step(NamedTuple):
@@ -59,8 +65,27 @@ class Step(NamedTuple):
         with torch.enable_grad():
             output = trainer.network(batch.feed, rng)
             loss, extra = trainer.task.loss(output.logits, batch, trainer.loader), client.extra_loss(output, batch)
-            client.observe(output.structure, batch)
+            if output.structure is not None:
+                client.observe([client], output.structure, batch.inputs)
             return trainer.parameters.gradient(loss if extra is None else loss + extra)
+
+
+class Round(NamedTuple):
+    trainer: "Trainer"
+    client: ClientStrategy
+    optimisers: Optimisers
+    number: int
+
+    @property
+    def inputs(self) -> GraphInputs:
+        return self.trainer.training.inputs
+
+    def alone(self) -> np.ndarray | None:
+        """None if it diverges, since an error would fail the sites beside it too."""
+        try:
+            return self.trainer.train(self.client, self.optimisers, self.number).numpy()
+        except DivergedError:
+            return None
 
 
 class Scoring(NamedTuple):
@@ -83,10 +108,16 @@ class _Job(Protocol):
 Job = TypeVar("Job", bound=_Job)
 
 
+def update(job: Round) -> np.ndarray:
+    if (change := with_others(_updates, job, type(job.client))) is None:
+        raise DivergedError
+    return change
+
+
 def gradient(step: Step) -> Tensor:
     if step.client.loss_tensors is None or not step.trainer.stacks_on:
         return step.alone()
-    return with_others(_gradients, step, type(step.client), step.trainer.settings.strategy)
+    return with_others(_gradients, step, type(step.client))
 
 
 def probabilities(scoring: Scoring) -> np.ndarray:
@@ -102,24 +133,49 @@ def with_others(work: Callable[[list[Job]], Sequence[Any]], job: Job, *alike: ob
     return lockstep.together(work, (trainer.kind, job.inputs.features.kind, *alike), job, room)
 
 
+def _rows(job: Job) -> int:
+    return cast(int, job.trainer.stacked_rows) if isinstance(job, Round) else job.inputs.features.norms.shape[0]
+
+
 def _values(job: Job) -> int:
-    return job.trainer.values_in_a_pass(len(job.inputs.features.norms))
+    return job.trainer.values_in_a_pass(_rows(job))
+
+
+def _updates(jobs: list[Round]) -> list[np.ndarray | None]:
+    def of_stack(jobs: list[Round], device: torch.device) -> Sequence[np.ndarray | None]:
+        (first, _, _, number), network = jobs[0], _network(jobs, device)
+        client, optimisers = joined([job.client for job in jobs], device), [job.optimisers for job in jobs]
+        shared, personal = network.values.split(list(first.parameters.sizes.values()), dim=1)
+        before, rngs = shared.clone(), [job.trainer.rng(number) for job in jobs]
+        for _ in range(first.steps_per_round):
+            steps = [job.trainer.next_step(job.client, rng) for job, rng in zip(jobs, rngs, strict=True)]
+            gradients = _gradient_rows(network, client, steps)
+            descend(first.settings, first.parameters, network.values, gradients, client, optimisers, number)
+        # The personal ones are copied, since the sites' stores would otherwise keep the shared ones alive too.
+        for job, own_shared, own_personal in zip(jobs, rows_of(shared), rows_of(personal.clone()), strict=True):
+            job.trainer.parameters.load(shared=own_shared, personal=own_personal)
+        changes, sums = rows_of(torch.sub(shared, before, out=before)), network.values.sum(dim=1).tolist()
+        return [change if math.isfinite(total) else None for change, total in zip(changes, sums, strict=True)]
+
+    return by_stack(jobs, of_stack)
 
 
 def _gradients(steps: list[Step]) -> list[Tensor]:
     def of_stack(steps: list[Step], device: torch.device) -> Sequence[Tensor]:
-        stack, first = Stack.of(steps, device), steps[0].trainer
-        network, examples = _network(steps, device), stack.examples
-        output = network(stack.inputs, StackedRng([step.rng for step in steps], stack.inputs))
-        loss = first.task.losses(output.logits.index_select(0, examples.nodes), examples.labels) @ stack.loss_shares
-        extra = joined([step.client for step in steps], device).extra_loss(output, examples)
-        if output.structure is not None:
-            codes, weights = (part.detach().cpu() for part in output.structure)
-            for step, code, weight, count in zip(steps, codes, weights, stack.inputs.counts, strict=True):
-                step.client.observe(Structure(code[:count], weight), step.batch)
-        return network.gradients(loss if extra is None else loss + extra).cpu().unbind()
+        client = joined([step.client for step in steps], device)
+        return _gradient_rows(_network(steps, device), client, steps).cpu().unbind()
 
     return by_stack(steps, of_stack)
+
+
+def _gradient_rows(network: StackedNetwork, client: ClientStrategy, steps: list[Step]) -> Tensor:
+    stack = Stack.of(steps, network.values.device)
+    output, examples = network(stack.inputs, StackedRng([step.rng for step in steps], stack.inputs)), stack.examples
+    loss = steps[0].trainer.task.losses(output.logits.index_select(0, examples.nodes), examples.labels)
+    loss, extra = loss @ stack.loss_shares, client.extra_loss(output, examples)
+    if output.structure is not None:
+        client.observe([step.client for step in steps], output.structure, examples.inputs)
+    return network.gradients(loss if extra is None else loss + extra)
 
 
 def joined(clients: list[ClientStrategy], device: torch.device) -> ClientStrategy:
@@ -135,21 +191,22 @@ def _probabilities(jobs: list[Scoring]) -> list[np.ndarray]:
         inputs, counts = Stack.of(jobs, device).inputs, [len(job.rows) for job in jobs]
         rows = np.concatenate([job.rows for job in jobs]) + np.repeat(inputs.rows * np.arange(len(jobs)), counts)
         found = jobs[0].trainer.task.predict(cast(Network, _network(jobs, device)), cast(GraphInputs, inputs), rows)
-        return np.split(found, np.cumsum(counts[:-1]))
+        ends = np.cumsum(counts).tolist()
+        return [found[end - count : end] for count, end in zip(counts, ends, strict=True)]
 
     return by_stack(jobs, of_stack)
 
 
 def _network(jobs: Sequence[Job], device: torch.device) -> StackedNetwork:
-    return StackedNetwork(jobs[0].trainer.network, [job.trainer.parameters for job in jobs], device)
+    return StackedNetwork(jobs[0].trainer.architecture, [job.trainer.parameters for job in jobs], device)
 
 
 def by_stack(jobs: list[Job], work: Callable[[list[Job], torch.device], Sequence[Any]]) -> list[Any]:
     results: dict[int, Any] = {}
     for numbers in _of_like_size(jobs):
         like, trainer = [jobs[number] for number in numbers], jobs[0].trainer
-        rows = sum(len(job.inputs.features.norms) for job in like)
-        device = device_for(trainer.settings.device, rows * len(trainer.parameters.values))
+        rows = sum(map(_rows, like))
+        device = device_for(trainer.settings.device, rows * trainer.parameters.size)
         is_lone = len(like) == 1 and device.type == "cpu"
         results |= zip(numbers, [like[0].alone()] if is_lone else work(like, device), strict=True)
     return [results[number] for number in range(len(jobs))]
@@ -157,12 +214,19 @@ def by_stack(jobs: list[Job], work: Callable[[list[Job], torch.device], Sequence
 
 def _of_like_size(jobs: list[Job]) -> Iterator[list[int]]:
     """Yield the numbers of the jobs in each stack."""
-    assert jobs[0].trainer.stacks_on
-    limits, rows = LIMITS[jobs[0].trainer.stacks_on.type], [len(job.inputs.features.norms) for job in jobs]
-    order = sorted(range(len(jobs)), key=rows.__getitem__, reverse=True)
+    device = jobs[0].trainer.stacks_on
+    assert device
+    limits, rows = LIMITS[device.type], list(map(_rows, jobs))
+    rounds, values = [job.number if isinstance(job, Round) else 0 for job in jobs], limits.stack
+    if device.type == "cuda":  # a power of two, so that the stacks stay the same from round to round
+        values = min(values, 2 ** (free_bytes(device) // (_GPU_BYTES_A_VALUE * cache.sharers)).bit_length() // 2)
+    order = sorted(range(len(jobs)), key=lambda number: (rounds[number], -rows[number]))
     while order:
-        most = order[: max(1, limits.stack // _values(jobs[order[0]]))]
-        like = [number for number in most if limits.padding * rows[number] >= rows[most[0]]]
+        first, *rest = order[: max(1, values // _values(jobs[order[0]]))]
+        like = [
+            first,
+            *(one for one in rest if limits.padding * rows[one] >= rows[first] and rounds[one] == rounds[first]),
+        ]
         order = order[len(like) :]
         yield like
 

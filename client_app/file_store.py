@@ -5,6 +5,8 @@ import hashlib
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
+
 from fedatlas.client_app.store import Store
 from fedatlas.errors import RunError
 from fedatlas.protocol import channel
@@ -25,6 +27,9 @@ class FileStore(Store):
         name_as_data(path)
         self._path = path
         self._entries: dict[str, Arrays] = read_packed(path, FORMAT_VERSION)["entries"] if path.exists() else {}
+
+    def put(self, key: str, arrays: Arrays) -> None:
+        self._entries[key] = {name: np.array(array) for name, array in arrays.items()}
 
     def answer_once(self, request: Request, answer: Callable[[Request], Reply]) -> Reply:
         """A round that is asked again gets the stored reply, whatever model comes with it, and costs nothing.

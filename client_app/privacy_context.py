@@ -193,5 +193,5 @@ def payload_hash(arrays: Arrays) -> str:
     """SHA-256 of each array's name and bytes, in the order of the names."""
     digest = hashlib.sha256()
     for name in sorted(arrays):
-        digest.update(name.encode() + b"\0" + arrays[name].tobytes())
+        digest.update(name.encode() + b"\0" + np.asarray(arrays[name]).tobytes())
     return digest.hexdigest()

@@ -188,6 +188,7 @@ class Site:
             raise Refusal("less_privacy", "The job began with another privacy.aggregation, and that cannot change.")
         if joined:  # again: the summary is made and charged once a job
             turn.state["job"] = joined | job
+            site.learner_for(settings, joined.get("centre"))  # among all the sites, so that it stacks as it did before
             return self._joined(site, joined, self._store.get("summary"))
         if settings.needs_keys:
             job |= masking.new_job_secret(settings)

@@ -19,8 +19,6 @@ class Snapshot:
     round: int
     val: float | None
     parameters: np.ndarray
-    #: The shared ones come first. They are stored apart, so that sites on one host can hold a single copy.
-    shared_size: int = 0
 
 
 def steadier(best: Snapshot, last: Snapshot, val_count: int) -> Snapshot:
@@ -38,15 +36,16 @@ class Snapshots:
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    def add(self, snapshot: Snapshot, *, pick_here: bool) -> None:
+    def add(self, number: int, val: float | None, shared: np.ndarray, personal: np.ndarray, *, pick_here: bool) -> None:
         """With `pick_here` the site goes by its own scores, not by the round that the server names."""
-        if pick_here and (best := self._label(_BEST)) and not is_better(snapshot.val, best[1]):
-            return
+        if pick_here:
+            if (best := self._label(_BEST)) and not is_better(val, best[1]):
+                return
+            # Else the sites' best rounds would each keep a whole stack on the device.
+            shared, personal = np.asarray(shared), np.asarray(personal)
         key = _BEST if pick_here else _LATEST
-        cut = snapshot.shared_size
-        self._store.put(key, {"shared": snapshot.parameters[:cut], "parameters": snapshot.parameters[cut:]})
-        label = [snapshot.round, np.nan if snapshot.val is None else snapshot.val]
-        self._store.put(f"{key}.label", {"label": np.array(label, np.float64)})
+        self._store.put(key, {"shared": shared, "parameters": personal})  # apart, so that a host can hold one copy
+        self._store.put(f"{key}.label", {"label": np.array([number, np.nan if val is None else val], np.float64)})
 
     def settle(self, best_round: int | None) -> None:
         latest = self._label(_LATEST)

@@ -1,7 +1,7 @@
 """Local training: one site's data on its device, a network to work in, and the steps of a round."""
 
 import math
-from dataclasses import dataclass
+from functools import lru_cache
 from pkgutil import resolve_name
 from typing import Any
 
@@ -10,12 +10,14 @@ import torch
 from torch import Tensor
 
 from fedatlas.client_app import batches, lockstep
+from fedatlas.client_app.descent import Optimisers, descend
 from fedatlas.data.graph import Graph, SiteData, Split
 from fedatlas.errors import DivergedError
-from fedatlas.models.adam import Adam
+from fedatlas.models.base import Network
 from fedatlas.models.batch_norm import batch_norms, recalibrate
 from fedatlas.models.build import build_network
-from fedatlas.models.devices import device_for, pick_device
+from fedatlas.models.device_rows import row_of
+from fedatlas.models.devices import device_for
 from fedatlas.models.ensemble import Gnn
 from fedatlas.models.flat import FlatParameters
 from fedatlas.models.footprint import scoring_bytes
@@ -35,14 +37,6 @@ PASSES_PER_GRADIENT = 3
 CALIBRATION_BATCHES = 4
 
 
-@dataclass
-class Optimisers:
-    """A site's optimiser state. `shared` is None when the shared parameters take plain SGD steps."""
-
-    personal: Adam
-    shared: Adam | None
-
-
 class Trainer:
     """The network is scratch space: a caller loads all its parameters before each use."""
 
@@ -50,16 +44,18 @@ class Trainer:
         self.settings, self.data, self.centre = settings, data, centre
         strategy = settings.strategy
         width = strategy.structure_width()
-        self.network = build_network(settings.model, data.spec, width, settings.seed, data.own_rows)
+        #: The network, without whatever `parameters` has put off loading into it.
+        self.architecture = build_network(settings.model, data.spec, width, settings.seed, data.own_rows)
         self.task = build_task(settings.chosen_task, settings.dataset.metric)
         loader: type[Loader] = resolve_name(self.task.loaders[data.spec.level])
-        self._weights = sum(parameter.numel() for parameter in self.network.parameters())
+        self._weights = sum(parameter.numel() for parameter in self.architecture.parameters())
+        self.stacked_rows = loader.stacked_rows(settings, data)
         #: Where its own tensors are, and where it is stacked with other sites, if it is.
-        self.device, self.stacks_on = self._places(loader.stacked_rows(settings, data))
+        self.device, self.stacks_on = self._places(self.stacked_rows)
         #: Trainers of one kind can share a stack. `batches` keeps the latest of each use in `stacks`.
-        self.kind = settings.model, width, data.spec, settings.chosen_task, strategy.shared_roles()
+        self.kind = _kind(settings.model, strategy, data.spec, settings.chosen_task)
         self.stacks: dict[object, list[Any]] = {}
-        self.parameters = FlatParameters(self.network, strategy.shared_roles(), self.device)
+        self.parameters = FlatParameters(self.architecture, strategy.shared_roles(), self.device)
         self._initial = self.parameters.values.clone()
         self._inputs: dict[Graph, GraphInputs] = {}
         adapter, self._has_batch_norm = adapter_in(self.network), bool(batch_norms(self.network))
@@ -69,14 +65,23 @@ class Trainer:
         #: The work so far, in forward passes of one example. Validation is left out: it is the same for every strategy.
         self.passes = 0
         self._client_class = resolve_name(settings.form.client_class)
+        # A subclass that takes its steps in another way still stacks their gradients.
+        self.parameters.defers = bool(self.stacks_on and self._client_class.on_device and self._takes_plain_steps())
+
+    @property
+    def network(self) -> Network:
+        self.parameters.settle()
+        return self.architecture
+
+    def _takes_plain_steps(self) -> bool:
+        return all(getattr(type(self), name) is getattr(Trainer, name) for name in ("train", "gradient"))
 
     def _places(self, stacked_rows: int | None) -> tuple[torch.device, torch.device | None]:
-        device = pick_device(self.settings.device)
-        limits = batches.LIMITS[device.type]
-        can_stack = self.network.stacks and self.task.stacks
-        is_small = stacked_rows is not None and self.values_in_a_pass(stacked_rows) <= limits.site
-        if can_stack and is_small and lockstep.company() >= limits.company:
-            return CPU, device
+        if stacked_rows is not None and self.architecture.stacks and self.task.stacks:
+            device = device_for(self.settings.device, lockstep.company() * stacked_rows * self._weights)
+            limits = batches.LIMITS[device.type]
+            if self.values_in_a_pass(stacked_rows) <= limits.site and lockstep.company() >= limits.company:
+                return CPU, device
         graph, width = self.data.train.graph, self.settings.strategy.structure_width()
         size = scoring_bytes(self.settings.model, self.data.spec, graph, width)
         return device_for(self.settings.device, graph.num_nodes * self._weights, size), None
@@ -101,7 +106,7 @@ class Trainer:
 
     def view(self) -> SiteView:
         return SiteView(
-            self.network,
+            self.architecture,
             self.parameters,
             self.data.spec,
             self.training,
@@ -123,45 +128,41 @@ class Trainer:
 
     def snapshot(self) -> np.ndarray:
         """A copy of all parameters, shared and personal."""
-        return self.parameters.values.cpu().numpy().copy()
+        return np.concatenate([self.parameters.part("shared"), self.parameters.part("personal")])
 
     def restore(self, snapshot: np.ndarray) -> None:
         self.parameters.values.copy_(torch.from_numpy(snapshot))
 
     def optimisers(self, personal: Arrays | None = None, shared: Arrays | None = None) -> Optimisers:
         """Fresh optimisers, or ones that go on from stored state."""
-        uses_adam = self.settings.strategy.local_optimizer == "adam"
-        return Optimisers(
-            Adam.starting(self.parameters.personal, personal),
-            Adam.starting(self.parameters.shared, shared) if uses_adam else None,
-        )
+        return Optimisers(personal or {}, shared or {})
+
+    def update(self, client: ClientStrategy, optimisers: Optimisers, round_number: int) -> np.ndarray:
+        """As `train`, but side by side with other sites if it can be, and for a reply."""
+        if self.parameters.defers and self.steps_per_round:
+            return batches.update(batches.Round(self, client, optimisers, round_number))
+        return row_of(self.train(client, optimisers, round_number))
 
     def train(self, client: ClientStrategy, optimisers: Optimisers, round_number: int) -> Tensor:
         """Take the round's local steps, and give the change of the shared parameters."""
         parameters = self.parameters
         before = parameters.shared.clone()
-        rng = StepRng(derive_seed(self.settings.seed, "dropout", self.data.name, round_number), self.device)
+        rng = self.rng(round_number)
         for _ in range(self.steps_per_round):
             self.step(client, optimisers, rng, round_number)
         if not math.isfinite(parameters.values.sum()):
             raise DivergedError
         return torch.sub(parameters.shared, before, out=before)
 
+    def rng(self, round_number: int) -> StepRng:
+        return StepRng(derive_seed(self.settings.seed, "dropout", self.data.name, round_number), self.device)
+
     def step(self, client: ClientStrategy, optimisers: Optimisers, rng: StepRng, round_number: int) -> None:
         """Nothing in it reads a value back from the device."""
         self.descend(self.gradient(client, rng), client, optimisers, round_number)
 
     def descend(self, gradient: Tensor, client: ClientStrategy, optimisers: Optimisers, round_number: int) -> None:
-        strategy, parameters, pace = self.settings.strategy, self.parameters, self.settings.pace(round_number)
-        gradient.addcmul_(parameters.values, parameters.decays, value=self.settings.decay(round_number))
-        client.adjust_gradient(gradient)
-        shared, personal = gradient[: parameters.shared_size], gradient[parameters.shared_size :]
-        if optimisers.shared:
-            optimisers.shared.step(parameters.shared, shared, pace * strategy.local_lr)
-        else:
-            parameters.shared.sub_(shared, alpha=pace * strategy.local_lr)
-        if len(personal):
-            optimisers.personal.step(parameters.personal, personal, pace * strategy.personal_lr)
+        descend(self.settings, self.parameters, self.parameters.values, gradient, client, [optimisers], round_number)
 
     @property
     def steps_per_round(self) -> int:
@@ -169,9 +170,12 @@ class Trainer:
 
     def gradient(self, client: ClientStrategy, rng: StepRng) -> Tensor:
         """Of the mean loss, for all parameters, as one flat vector."""
+        return batches.gradient(self.next_step(client, rng))
+
+    def next_step(self, client: ClientStrategy, rng: StepRng) -> batches.Step:
         batch = self.loader.batch(rng)
-        self.count_passes(PASSES_PER_GRADIENT * len(batch.nodes))
-        return batches.gradient(batches.Step(self, batch, client, rng))
+        self.count_passes(PASSES_PER_GRADIENT * batch.nodes.shape[0])
+        return batches.Step(self, batch, client, rng)
 
     def recalibrate(self) -> None:
         """A site that trains on nothing, as under `pooled`, goes by the graphs that it has, without their labels."""
@@ -204,3 +208,9 @@ class Trainer:
         if self.stacks_on:
             return self.task.score(self.probabilities(split), split.labels)
         return self.task.evaluate(self.network, self.inputs(split.graph), split)
+
+
+@lru_cache(maxsize=256)
+def _kind(*settings: object) -> object:
+    """One object for equal settings, since it is quicker to compare than they are."""
+    return object()

@@ -46,11 +46,18 @@ def scoring_device(choice: str, size: int) -> torch.device:
 
 
 def fits_gpu(size: int, device: torch.device) -> bool:
-    """Whether the device is a GPU with so many bytes free. What torch has reserved and does not use counts as free."""
-    if device.type != "cuda":
-        return False
-    unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    return size + _SPARE_BYTES <= torch.cuda.mem_get_info(device)[0] + unused
+    """Whether the device is a GPU with so many bytes free."""
+    return device.type == "cuda" and size + _SPARE_BYTES <= free_bytes(device)
+
+
+def is_roomy(device: torch.device) -> bool:
+    """Whether the device is a GPU of which half is free, so that state may stay there and leave room for the work."""
+    return device.type == "cuda" and 2 * free_bytes(device) > torch.cuda.mem_get_info(device)[1]
+
+
+def free_bytes(gpu: torch.device) -> int:
+    """What torch has reserved and does not use counts as free."""
+    return torch.cuda.mem_get_info(gpu)[0] + torch.cuda.memory_reserved(gpu) - torch.cuda.memory_allocated(gpu)
 
 
 @cache

@@ -17,7 +17,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from fedatlas.models.base import Network, Output
 from fedatlas.models.features import NodeFeatures
-from fedatlas.models.flat import FlatParameters
+from fedatlas.models.flat import FlatParameters, stacked_values
 from fedatlas.models.inputs import GraphInputs
 from fedatlas.models.rng import StepRng
 from fedatlas.models.sparse import SparseMatrix
@@ -93,6 +93,10 @@ class StackedInputs:
         offsets = NUM_BANDS * torch.arange(len(self.sites))[:, None]
         return (self._padded(lambda one: one.bands) + offsets).flatten().to(self.device)
 
+    @cached_property
+    def band_members(self) -> SparseMatrix:
+        return _block_diagonal([one.band_members for one in self.sites], NUM_BANDS, self.rows, self.device)
+
     def _padded(self, read: Callable[[GraphInputs], Tensor]) -> Tensor:
         return pad_sequence(list(map(read, self.sites)), batch_first=True)
 
@@ -113,11 +117,10 @@ class StackedRng(StepRng):
         return joined.to(values.device).view(values.shape)
 
 
-def stacked_weights(network: Network, parameters: Sequence[FlatParameters], device: torch.device) -> dict[str, Tensor]:
+def stacked_weights(network: Network, layout: FlatParameters, values: Tensor) -> dict[str, Tensor]:
     """In the order of the flat vector. Each is (sites, rows, columns), and a bias has one row."""
-    values = torch.stack([one.values for one in parameters]).to(device)
     columns = {name: parameter.shape[-1] for name, parameter in network.named_parameters()}
-    return {name: values[:, span].view(len(values), -1, columns[name]) for name, span in parameters[0].spans.items()}
+    return {name: values[:, span].view(len(values), -1, columns[name]) for name, span in layout.spans.items()}
 
 
 class StackedNetwork:
@@ -125,8 +128,10 @@ class StackedNetwork:
 
     def __init__(self, network: Network, parameters: Sequence[FlatParameters], device: torch.device) -> None:
         self._network = network
+        #: A row for each site. The weights are views of it.
+        self.values = stacked_values(parameters, device)
         self._weights = {
-            name: one.requires_grad_() for name, one in stacked_weights(network, parameters, device).items()
+            name: one.requires_grad_() for name, one in stacked_weights(network, parameters[0], self.values).items()
         }
 
     def __call__(self, inputs: StackedInputs, rng: StepRng | None = None) -> Output:

@@ -1,11 +1,10 @@
 """The site's side of a strategy: the hooks that a learner calls. As it stands, it is FedAvg's."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Generic, Protocol, TypeVar
+from typing import ClassVar, Generic, Protocol, Self, TypeVar
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from fedatlas.models.base import Network, Output, Structure
@@ -61,9 +60,13 @@ class ClientStrategy(Generic[SettingsT]):
     #: The attributes that `extra_loss` and `example_losses` read, which a stack of sites holds end to end. A class
     #: that has its own loss and does not name them trains one site at a time.
     loss_tensors: ClassVar[tuple[str, ...] | None] = ()
+    #: Whether its weights may stay in a stack on the device for the whole round. Then no hook of a round may read
+    #: them, and `adjust_gradient` must take a row for each site. A subclass must say so again.
+    on_device: ClassVar[bool] = True
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
+        cls.on_device = vars(cls).get("on_device", False)
         if vars(cls).keys() & {"extra_loss", "example_losses"} and "loss_tensors" not in vars(cls):
             cls.loss_tensors = None
 
@@ -79,13 +82,14 @@ class ClientStrategy(Generic[SettingsT]):
 
     def receive(self, offer: Arrays) -> None:
         """Load the server's offer into the shared parameters."""
-        self.site.parameters.shared.copy_(torch.from_numpy(offer["model"]))
+        self.site.parameters.load(shared=offer["model"])
 
     def extra_loss(self, output: Output, batch: Examples) -> Tensor | None:
         return None
 
-    def observe(self, structure: Structure | None, batch: Examples) -> None:
-        """See the structure features of a step, if the network has any."""
+    @classmethod
+    def observe(cls, clients: Sequence[Self], structure: Structure, inputs: GraphInputs) -> None:
+        """See the structure features of a step of one site, or of a stack of them."""
 
     def example_losses(self, output: Output, inputs: GraphInputs, rows: Tensor) -> Tensor | None:
         """Under DP-SGD, in place of `extra_loss`: one loss for each training example, from its own row of `output`."""

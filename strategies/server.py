@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple
+from typing import Any, ClassVar, Generic, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from fedatlas.errors import ConfigError
 from fedatlas.models.adam import Adam
 from fedatlas.models.build import build_network
+from fedatlas.models.device_rows import row_of
 from fedatlas.models.flat import FlatParameters
 from fedatlas.models.solver import Solver
 from fedatlas.protocol.messages import Arrays, Shapes
@@ -72,12 +74,24 @@ Probe = Callable[["ServerStrategy[Any]", Sequence[str], int], Validation | None]
 class GroupModel:
     """The shared parameters of one group of sites, and the server optimiser that moves them."""
 
+    #: On a GPU: a copy of `values` as they were after the last update, which all of the group's requests share.
+    _offer: np.ndarray | None = None
+
     def __init__(self, settings: StrategySettings, values: Tensor) -> None:
         self.settings, self.values = settings, values.clone()
         self.adam = Adam.starting(self.values) if settings.server_optimizer == "adam" else None
 
+    def offer(self) -> np.ndarray:
+        if self.values.is_cpu:
+            return self.values.numpy()
+        self._offer = row_of(self.values.clone()) if self._offer is None else self._offer
+        return self._offer
+
     def apply(self, delta: Tensor) -> None:
+        """The model moves to the device that the update is on."""
+        self.values, self._offer = self.values.to(delta.device), None
         if self.adam:
+            self.adam.first, self.adam.second = self.adam.first.to(delta.device), self.adam.second.to(delta.device)
             self.adam.step(self.values, -delta, self.settings.server_lr)
         else:
             self.values += delta
@@ -131,6 +145,13 @@ def weighted_mean(vectors: Sequence[Tensor], weights: Sequence[float]) -> Tensor
 class ServerStrategy(Generic[SettingsT]):
     """A round calls `prepare`, `configure`, `observe`, `weight` and `aggregate`. Sites come in one fixed order."""
 
+    #: Whether its models and its groups' updates may be on a GPU. A subclass must say so again.
+    on_device: ClassVar[bool] = True
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.on_device = vars(cls).get("on_device", False)
+
     def __init__(self, settings: SettingsT, factory: ModelFactory) -> None:
         if type(self).combine is not ServerStrategy.combine and not settings.needs_each_update:
             raise ConfigError(f"{settings.name} overrides combine, so its settings must set needs_each_update = True.")
@@ -166,7 +187,7 @@ class ServerStrategy(Generic[SettingsT]):
         return groups[0]
 
     def configure(self, site: str) -> Arrays:
-        return {"model": self.models[self.groups[site]].values.numpy()}
+        return {"model": self.models[self.groups[site]].offer()}
 
     def observe(self, uploads: Mapping[str, Upload]) -> None:
         """Take in what the sites sent beside their updates. It may change their groups and weights."""
@@ -193,7 +214,9 @@ class ServerStrategy(Generic[SettingsT]):
 
     def state(self) -> Tree:
         """What a checkpoint holds: plain values and arrays."""
-        models = [{"values": one.values.numpy(), "adam": one.adam and one.adam.to_arrays()} for one in self.models]
+        models = [
+            {"values": one.values.cpu().numpy(), "adam": one.adam and one.adam.to_arrays()} for one in self.models
+        ]
         return {"groups": self.groups, "models": models}
 
     def warm_start(self, state: Tree) -> None:

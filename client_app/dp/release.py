@@ -119,7 +119,7 @@ class PerExampleTrainer(ReleaseTrainer):
         return Contributions(size, gradients(), released=trained, device=self.device)
 
     def values_in_a_pass(self, rows: int) -> int:
-        return super().values_in_a_pass(rows) + rows * self.network.patch_values
+        return super().values_in_a_pass(rows) + rows * self.architecture.patch_values
 
     def losses(self, client: ClientStrategy, labels: Tensor, output: Output, batch: Batch) -> Tensor:
         """The loss of each of the batch's units."""

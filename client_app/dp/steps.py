@@ -15,6 +15,7 @@ from torch.nn.utils.rnn import pad_sequence
 from fedatlas.client_app import batches
 from fedatlas.client_app.dp.layer_gradients import LayerGradients
 from fedatlas.models.base import Output
+from fedatlas.models.flat import stacked_values
 from fedatlas.models.per_example.batches import Batch
 from fedatlas.models.per_example.rows import StackedRows
 from fedatlas.models.stacks import StackedInputs, stacked_weights
@@ -59,7 +60,8 @@ def _clipped_sums(steps: list[PrivateStep]) -> list[Tensor]:
     def of_stack(steps: list[PrivateStep], device: torch.device) -> Sequence[Tensor]:
         stack, first = _Stack.of(steps, device, (PrivateStep, steps[0].number)), steps[0].trainer
         losses = partial(first.losses, batches.joined([step.client for step in steps], device), stack.labels)
-        weights = stacked_weights(first.network, [step.trainer.parameters for step in steps], device)
+        values = stacked_values([step.trainer.parameters for step in steps], device)
+        weights = stacked_weights(first.network, first.parameters, values)
         sums = torch.zeros(len(steps), len(first.parameters.values), dtype=torch.float64, device=device)
         ghost = cast(LayerGradients, first.gradients).ghost
         ghost.gradients(stack.batch, losses, weights).add_clipped(sums, steps[0].bound)

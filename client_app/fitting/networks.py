@@ -163,7 +163,7 @@ def _rounds(
     if with_start:
         yield _attempt(trainer)
     for round_number in range(1, rounds + 1):
-        trainer.train(client, optimisers, round_number)
+        trainer.update(client, optimisers, round_number)
         if only_personal:
             trainer.parameters.shared.copy_(shared)
         if round_number % trainer.settings.scoring_interval == 0 or round_number == rounds:

@@ -3,18 +3,19 @@
 from pathlib import Path
 
 import numpy as np
-import torch
 
+from fedatlas.client_app.descent import Optimisers
 from fedatlas.client_app.dp.track import Trained
 from fedatlas.client_app.fitting.candidates import Fitter, beside_network
 from fedatlas.client_app.fitting.networks import fit_personal
 from fedatlas.client_app.learners.base import Learner, Outcome, Turn
 from fedatlas.client_app.link_metrics import conclude_links
 from fedatlas.client_app.snapshots import Snapshot, Snapshots, steadier
-from fedatlas.client_app.trainer import Optimisers, Trainer
+from fedatlas.client_app.trainer import Trainer
 from fedatlas.client_app.warm_start import warm_start
 from fedatlas.data.graph import SiteData
 from fedatlas.errors import RunError
+from fedatlas.models.device_rows import on_host
 from fedatlas.privacy.fixed_point import MASKED_FIELD, payload, step_of, whole_steps
 from fedatlas.privacy.masks import Masks
 from fedatlas.protocol import compression
@@ -35,16 +36,16 @@ class GradientLearner(Learner):
         summary = client.summary()
         if earlier_model:
             warm_start(self.trainer, earlier_model)
-        turn.state |= {"memory": client.memory, "personal": {"values": self.trainer.parameters.personal.cpu().numpy()}}
+        turn.state |= {"memory": client.memory, "personal": {"values": self.trainer.parameters.part("personal")}}
         self._count_passes(turn)
         return summary
 
     def answer_round(self, turn: Turn) -> Reply:
-        header, personal = turn.request.header, self.trainer.parameters.personal
-        if len(personal):
-            personal.copy_(torch.from_numpy(turn.store.get("personal")["values"]))
+        header, offer, parameters = turn.request.header, turn.request.arrays, self.trainer.parameters
+        if parameters.sizes["personal"]:
+            parameters.load(personal=turn.store.get("personal")["values"])
         client = self.trainer.client(turn.store.get("memory"))
-        client.receive(turn.request.arrays)
+        client.receive(offer if client.on_device else {name: on_host(array) for name, array in offer.items()})
         if header.catch_up:
             self._catch_up(client)
         score = self._score(turn)
@@ -69,7 +70,7 @@ class GradientLearner(Learner):
         return Reply(ReplyHeader(final=final if turn.context.sends_exact_scores else None))
 
     def size_in_bytes(self, data_bytes: int) -> int:
-        return data_bytes + 3 * self.trainer.parameters.values.nbytes
+        return data_bytes + 3 * self.trainer.parameters.decays.nbytes
 
     def _restore_best(self, turn: Turn) -> Snapshot:
         best, last = self._best_and_last(turn)
@@ -85,7 +86,7 @@ class GradientLearner(Learner):
     def _catch_up(self, client: ClientStrategy) -> None:
         fit_personal(self.trainer, client)
 
-    def _validation_score(self, parameters: np.ndarray) -> float | None:
+    def _validation_score(self) -> float | None:
         return self.trainer.score(self.trainer.data.val)
 
     def _score(self, turn: Turn) -> Score | None:
@@ -97,13 +98,12 @@ class GradientLearner(Learner):
         if not header.score:
             return None
         trainer.recalibrate()
-        parameters = trainer.snapshot()
-        value = self._validation_score(parameters)
+        value = self._validation_score()
         if not header.scratch:
-            snapshot = Snapshot(header.round - 1, value, parameters, trainer.parameters.shared_size)
-            snapshots.add(snapshot, pick_here=picks_round)
+            parts = trainer.parameters.part("shared"), trainer.parameters.part("personal")
+            snapshots.add(header.round - 1, value, *parts, pick_here=picks_round)
             if self.keeps_last:
-                snapshots.add(snapshot, pick_here=False)
+                snapshots.add(header.round - 1, value, *parts, pick_here=False)
         return Score(value=value and max(value, LEAST_SCORE), count=len(trainer.data.val))
 
     def _train(self, turn: Turn, client: ClientStrategy) -> Arrays:
@@ -112,19 +112,19 @@ class GradientLearner(Learner):
         if masks := turn.context.masks:
             arrays = {MASKED_FIELD: turn.context.masked(payload(*self._summand(turn, masks, client, optimisers)))}
         else:
-            arrays = self._packed(turn, trainer.train(client, optimisers, turn.request.header.round).cpu().numpy())
-        if len(trainer.parameters.personal):
-            turn.state["personal"] = {"values": trainer.parameters.personal.cpu().numpy()}
-            turn.state["personal_adam"] = optimisers.personal.to_arrays()
+            arrays = self._packed(turn, trainer.update(client, optimisers, turn.request.header.round))
+        if trainer.parameters.sizes["personal"]:
+            turn.state["personal"] = {"values": trainer.parameters.part("personal")}
+            turn.state["personal_adam"] = optimisers.personal
         if optimisers.shared:
-            turn.state["shared_adam"] = optimisers.shared.to_arrays()
+            turn.state["shared_adam"] = optimisers.shared
         return arrays | client.upload()
 
     def _summand(
         self, turn: Turn, masks: Masks, client: ClientStrategy, optimisers: Optimisers
     ) -> tuple[np.ndarray, float]:
         """The weighted update in whole steps, and its weight."""
-        update = self.trainer.train(client, optimisers, masks.round).cpu().numpy()
+        update = on_host(self.trainer.update(client, optimisers, masks.round))
         weight = masks.weight * turn.context.count_to_send(len(self.data.train))
         return whole_steps(update, step_of(self.settings, masks.round) / weight, len(masks.cohort.peers)), weight
 
@@ -132,7 +132,7 @@ class GradientLearner(Learner):
         """What Top-k leaves out is added to the next update, so that it is delayed and not lost."""
         if (share := self.settings.strategy.top_k) == 1:
             return compression.pack(update, share)
-        update = update + turn.store.get("unsent").get("values", 0)
+        update = on_host(update) + turn.store.get("unsent").get("values", 0)
         packed = compression.pack(update, share)
         turn.state["unsent"] = {"values": update - compression.unpack(packed, update.size, share)}
         return packed

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
+from fedatlas.client_app.descent import Optimisers
 from fedatlas.client_app.dp.release import ReleaseTrainer
 from fedatlas.client_app.dp.track import Trained, noised_score, track_for
 from fedatlas.client_app.learners.base import Outcome, Turn
 from fedatlas.client_app.learners.gradient import GradientLearner
-from fedatlas.client_app.trainer import Optimisers
 from fedatlas.data.graph import SiteData
 from fedatlas.privacy.masks import Masks
 from fedatlas.protocol.messages import Arrays, Reply, ReplyHeader
@@ -69,5 +69,5 @@ class PrivateLearner(GradientLearner):
     def _catch_up(self, client: ClientStrategy) -> None:
         """The private track is fine-tuned in any case."""
 
-    def _validation_score(self, parameters: np.ndarray) -> float | None:
-        return self.track.validation_score(parameters)
+    def _validation_score(self) -> float | None:
+        return self.track.validation_score(self.trainer.snapshot())

@@ -24,8 +24,8 @@ _LENGTH_BYTES = 8
 
 
 def encode(request_or_reply: Request | Reply) -> bytes:
-    header, arrays = request_or_reply.header.model_dump_json(), request_or_reply.arrays
-    return pack({"protocol": PROTOCOL_VERSION, "header": header, "arrays": arrays})
+    arrays = {name: np.asarray(array) for name, array in request_or_reply.arrays.items()}
+    return pack({"protocol": PROTOCOL_VERSION, "header": request_or_reply.header.model_dump_json(), "arrays": arrays})
 
 
 def request_of(content: bytes) -> Request:

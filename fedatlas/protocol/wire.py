@@ -31,7 +31,10 @@ def message_type(request_type: RequestType) -> str:
 
 def to_record(arrays: Arrays, made: dict[object, Array] | None = None) -> ArrayRecord:
     """Calls that share `made` share one copy of each array that they have in common, which must outlive it."""
-    entries = {name: _to_array(values) if made is None else _shared(values, made) for name, values in arrays.items()}
+    entries = {
+        name: _to_array(values) if made is None else _shared(np.asarray(values), made)
+        for name, values in arrays.items()
+    }
     return filled(ArrayRecord(), entries)
 
 
@@ -90,7 +93,7 @@ def _header_json(content: RecordDict) -> str:
 
 
 def to_npy(values: np.ndarray) -> bytes:
-    return _npy_header(values.dtype, values.shape) + values.ravel().view(np.uint8).data
+    return _npy_header(values.dtype, values.shape) + np.asarray(values).ravel().view(np.uint8).data
 
 
 def from_npy(content: bytes) -> np.ndarray:

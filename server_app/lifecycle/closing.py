@@ -105,7 +105,7 @@ def close(federation: Federation, results: Results, folder: RunFolder) -> None:
         code_hash=code_hash(),
         config_hash=config_hash(federation.settings),
         schema_hashes=sorted({info.spec.schema_hash for info in federation.roster.members.values()} - {""}),
-        shared_model_hashes=[digest_of(model.values.numpy().tobytes()) for model in federation.strategy.models],
+        shared_model_hashes=[digest_of(model.values.cpu().numpy().tobytes()) for model in federation.strategy.models],
         privacy=results.privacy,
         disclosures=disclosures.asked_for(federation.settings),
         refreshes=federation.settings.refresh and federation.settings.earlier_job,

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from fedatlas.errors import RunError
+from fedatlas.models.device_rows import on_host
 from fedatlas.protocol.messages import RequestType, Score
 from fedatlas.server_app.federation import Federation
 from fedatlas.server_app.rounds.dispatcher import Outcome
@@ -50,8 +51,8 @@ class AsyncLoop(RoundLoop):
         fresh = {update.site: update for update in updates}
         self._latest = {site: one for site, one in self._latest.items() if site in self._at_work} | fresh
         counted = [self._latest[site] for site in self.federation.sites if site in self._latest]
-        power = -self.settings.staleness_power
-        return [replace(one, delta=one.delta * (1 + round_number - one.upload.round) ** power) for one in counted]
+        fading = [(1 + round_number - one.upload.round) ** -self.settings.staleness_power for one in counted]
+        return [replace(one, delta=on_host(one.delta) * share) for one, share in zip(counted, fading, strict=True)]
 
     def _sample_size(self) -> int:
         return self.settings.sample_size(len(self.federation.trainers))

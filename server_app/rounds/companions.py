@@ -2,6 +2,8 @@
 
 import secrets
 
+import numpy as np
+
 from fedatlas.errors import ConfigError, DataError, RunError
 from fedatlas.models.forest import input_count
 from fedatlas.protocol.messages import Arrays, Trial
@@ -32,7 +34,7 @@ def train_companions(given: Federation) -> Arrays:
         except (ConfigError, DataError, RunError) as error:
             given.roster.say(f"The shared model={name} is left out: {error}")
         else:
-            trained[name] = federation.strategy.configure(federation.sites[0])["model"].copy()
+            trained[name] = np.array(federation.strategy.configure(federation.sites[0])["model"])
     if trained:
         names = " and ".join(f"model={name}" for name in trained)
         given.notes.append(f"The sites also trained {names} together, and each weighs all that they share.")

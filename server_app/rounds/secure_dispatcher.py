@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from fedatlas.errors import RunError
@@ -120,4 +121,4 @@ class SecureDispatcher(Dispatcher):
             values += NUDGE * values.square().mean().sqrt() * noise
 
     def _update(self, site: str, reply: Reply, round_number: int, shapes: Shapes) -> Update:
-        return Update(site, 0, torch.empty(0), checked_upload(self._strategy, reply, round_number, shapes))
+        return Update(site, 0, np.empty(0), checked_upload(self._strategy, reply, round_number, shapes))

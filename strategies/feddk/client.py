@@ -12,6 +12,8 @@ from fedatlas.strategies.feddk.settings import FedDKSettings, describes_shape
 
 
 class FedDKClient(ClientStrategy[FedDKSettings]):
+    on_device = True
+
     def summary(self) -> Arrays:
         training, spec = self.site.training, self.site.spec
         self.site.count_passes(len(training.nodes))

@@ -32,6 +32,8 @@ _THREAD_POOLS = ThreadpoolController()
 
 
 class FedDKServer(ServerStrategy[FedDKSettings]):
+    on_device = True
+
     def __init__(self, settings: FedDKSettings, factory: ModelFactory) -> None:
         super().__init__(settings, factory)
         self.descriptors: dict[str, np.ndarray] = {}

@@ -24,6 +24,8 @@ MIN_WEIGHT = 0.05
 
 
 class FedStarServer(ServerStrategy[FedStarSettings]):
+    on_device = True
+
     def __init__(self, settings: FedStarSettings, factory: ModelFactory) -> None:
         super().__init__(settings, factory)
         self.measure = DISTANCES[settings.distance]
@@ -44,7 +46,6 @@ class FedStarServer(ServerStrategy[FedStarSettings]):
         for name, role in parameters.roles.items():
             if role is Role.STRUCTURE:
                 self._is_encoder[parameters.spans[name]] = True
-        self._own_share = settings.blend * ~self._is_encoder
 
     def summary_shapes(self) -> Shapes:
         return {"bands": (NUM_BANDS, self.settings.width), "band_shares": (NUM_BANDS,), "quality": (3,)}
@@ -76,9 +77,9 @@ class FedStarServer(ServerStrategy[FedStarSettings]):
 
     def _revive(self, recalled: Recollection) -> int:
         """With the encoder of today, which all groups must have."""
-        values = torch.where(self._is_encoder, self.models[0].values, torch.tensor(recalled.model))
+        values = torch.where(self._is_encoder, self.models[0].values.cpu(), torch.tensor(recalled.model))
         for group in self.memory.recalled:
-            if torch.equal(self.models[group].values, values):
+            if torch.equal(self.models[group].values.cpu(), values):
                 return group
         self.models.append(copy.deepcopy(self.models[0]))
         self.models[-1].values = values
@@ -139,14 +140,17 @@ class FedStarServer(ServerStrategy[FedStarSettings]):
 
     def aggregate(self, updates: Mapping[int, GroupUpdate]) -> None:
         across = weighted_mean(*zip(*updates.values(), strict=True))
+        own_share, pull = (
+            share * ~self._is_encoder.to(across.device) for share in (self.settings.blend, self.settings.pull)
+        )
         for group, model in enumerate(self.models):
-            model.apply(torch.lerp(across, updates[group].delta if group in updates else across, self._own_share))
+            model.apply(torch.lerp(across, updates[group].delta if group in updates else across, own_share))
         if self.settings.pull and len(updates) > 1:
             mean = weighted_mean(
                 [self.models[group].values for group in updates], [one.weight for one in updates.values()]
             )
             for group in updates.keys() - self.memory.recalled:
-                self.models[group].values.lerp_(mean, self.settings.pull * ~self._is_encoder)
+                self.models[group].values.lerp_(mean, pull)
 
     def _remember(self, site: str, upload: Arrays, basis: np.ndarray | None) -> None:
         bands, shares = pca.expand(upload["bands"], basis), upload["band_shares"]

@@ -20,6 +20,8 @@ def starting_k(forman: float) -> float:
 
 
 class FlatLandClient(ClientStrategy[FlatLandSettings]):
+    on_device = True
+
     def start(self) -> None:
         if self.settings.curvature not in ("constant", "flat"):
             triangles = self.settings.curvature == "augmented_forman"
@@ -28,4 +30,4 @@ class FlatLandClient(ClientStrategy[FlatLandSettings]):
 
     def adjust_gradient(self, gradient: Tensor) -> None:
         if not self.settings.learn_curvature and self.settings.curvature != "flat":
-            gradient[self.site.parameters.spans["raw_k"]] = 0
+            gradient[..., self.site.parameters.spans["raw_k"]] = 0

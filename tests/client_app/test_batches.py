@@ -16,7 +16,8 @@ from fedatlas.report.watchers import Watcher
 from fedatlas.runtimes import inprocess
 from fedatlas.server_app.compose import compose_settings
 from fedatlas.strategies.client import ClientStrategy
-from fedatlas.testing.runs import QUICK, community_graph, site_weights
+from fedatlas.testing.runs import QUICK, SMALL, community_graph, site_weights
+from tests.deploy_support import Killed, launch
 from tests.pretend_gpu import pretend_gpu
 from tests.task_support import job_on
 
@@ -81,7 +82,7 @@ def test_a_private_run_trains_the_same_weights_in_a_stack(tmp_path, monkeypatch,
     monkeypatch.setattr(steps, "stacked_weights", lambda *given: clipped.append(given) or stacked_weights(*given))
     stacked, alone = both_ways(tmp_path, monkeypatch, graphs(), *QUICK, *PLAIN, *private, *job.split())
     assert_alike(stacked, alone)
-    assert max(len(parameters) for _, parameters, _ in clipped) > 2
+    assert max(len(values) for *_, values in clipped) > 2
 
 
 @pytest.mark.parametrize("model", ["cnn", "mlp"])
@@ -110,6 +111,9 @@ def test_a_users_own_loss_is_taken_site_by_site(tmp_path, monkeypatch, stack_siz
 
 
 class HostCopies(TorchFunctionMode):
+    #: A model's weights are more, and what FedStar reports is fewer.
+    WIDE = 2000
+
     def __init__(self, counts):
         super().__init__()
         self.counts = counts
@@ -117,6 +121,7 @@ class HostCopies(TorchFunctionMode):
     def __torch_function__(self, function, types, args=(), kwargs=None):
         if function in (torch.Tensor.cpu, torch.Tensor.item, torch.Tensor.tolist) and args[0].is_cuda:
             self.counts["to the host"] += 1
+            self.counts["weights to the host"] += args[0].dim() > 1 and args[0].shape[-1] > self.WIDE
         return function(*args, **(kwargs or {}))
 
 
@@ -126,19 +131,51 @@ def work_of_a_round(folder, job, sites):
             totals.append(Counter(kernels))
 
     totals = []
-    job = ("dataset=families", "dataset.nodes=40", f"sites={sites}", *job.split(), "rounds=3", "eval_every=1")
-    settings = compose_settings([*job, *QUICK, "model.width=8", "adapt=false", "device=cuda", f"output={folder}"])
+    job = ("dataset=families", "dataset.nodes=40", f"sites={sites}", *job.split(), "rounds=4", "eval_every=1")
+    settings = compose_settings([*job, *QUICK, "model.width=128", "adapt=false", "device=cuda", f"output={folder}"])
     with pretend_gpu() as kernels, HostCopies(kernels):
         inprocess.launch(settings, Counting())
-    return totals[1] - totals[0]
+    return totals[2] - totals[1]
 
 
 @pytest.mark.parametrize("privacy", ["off", "dp privacy.tuning_steps=1"])
-@pytest.mark.parametrize("strategy", ["feddk", "fedstar", "flatland"])
+@pytest.mark.parametrize("strategy", ["fedadam", "feddk strategy.k=2", "fedstar strategy.groups=1", "flatland"])
 def test_a_rounds_work_on_the_gpu_does_not_grow_with_the_sites(tmp_path, strategy, privacy):
     job = f"strategy={strategy} privacy={privacy}"
     few, many = (work_of_a_round(tmp_path / str(sites), job, sites) for sites in (4, 12))
     assert few == many and few["bmm"] > 0 and 0 < few["to the host"] <= 4
+    assert privacy != "off" or not few["weights to the host"]
+
+
+def test_a_strategy_that_reads_the_weights_gets_them_on_the_host(tmp_path):
+    assert work_of_a_round(tmp_path / "run", "strategy=fedprox", 4)["weights to the host"]
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        "strategy=fedstar model.personal_bias=true fraction=0.5 strategy.top_k=0.5",
+        "strategy=flatland fraction=0.5",
+        "strategy=feddk strategy.k=2 strategy.warmup_rounds=1",
+        "strategy=fedpub",
+        "strategy=fedmedian",
+        "strategy=local aggregation=async",
+    ],
+)
+def test_state_on_the_gpu_trains_as_on_the_cpu_and_resumes_exactly(tmp_path, job):
+    class Stopping(Watcher):
+        def round_done(self, record, rounds):
+            if record.round == 3:
+                raise Killed
+
+    job = (*SMALL, *QUICK, *PLAIN, "sites=6", "rounds=5", "checkpoint_every=2", *job.split())
+    with pretend_gpu():
+        whole = launch([*job, "device=cuda", f"output={tmp_path / 'whole'}"])
+        with pytest.raises(Killed):
+            launch([*job, "device=cuda", f"output={tmp_path / 'run'}"], watcher=Stopping())
+        resumed = launch([f"resume={tmp_path / 'run'}"])
+    np.testing.assert_array_equal(site_weights(resumed), site_weights(whole))
+    assert_alike(whole, launch([*job, f"output={tmp_path / 'cpu'}"]))
 
 
 def test_paused_sites_get_their_own_results_and_are_limited_by_their_room():
