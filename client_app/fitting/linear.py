@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fedatlas.client_app.fitting.best import Fitted, fit_best
+from fedatlas.client_app.fitting.best import Fitted, fit_best, steady_judge
 from fedatlas.client_app.fitting.trees import reading, training_sample
 from fedatlas.data.arrays import dense
 from fedatlas.data.graph import Features, SiteData
@@ -39,13 +39,11 @@ def fit_linear(data: SiteData, task: Task[Any], settings: Settings) -> Fitted[Li
     train_rows, val_rows = (own_inputs(*reading(split, (), spec)) for split in (train, val))
     labels = np.concatenate([val.labels, train.labels])
 
-    def merit(outputs: np.ndarray, chosen: np.ndarray | slice) -> float:
-        return task.steady_merit(outputs[chosen], labels[: len(outputs)][chosen], 0)
-
     is_large = len(labels) > _MOST_FOLDED_ROWS or train_rows.size * spec.num_classes > _MOST_FOLDED_WORK
     if is_large or counts is not None or train.graph is not val.graph:
         path = _path(train_rows, train.labels, spec, _INVERSE_PENALTIES, counts)
-        return fit_best((Fitted(one, task.of_trees(one.logits(val_rows))) for one in path), merit, folds_of(val))
+        attempts, folds = (Fitted(one, task.of_trees(one.logits(val_rows))) for one in path), folds_of(val)
+        return fit_best(attempts, steady_judge(task, val.labels, folds), folds)
 
     rows = (
         sparse.vstack([val_rows, train_rows], "csr") if sparse.issparse(val_rows) else np.vstack([val_rows, train_rows])
@@ -55,7 +53,8 @@ def fit_linear(data: SiteData, task: Task[Any], settings: Settings) -> Fitted[Li
         logits[:, fold] = [
             one.logits(rows[fold]) for one in _path(rows[~fold], labels[~fold], spec, _INVERSE_PENALTIES)
         ]
-    best = fit_best(map(Fitted, _INVERSE_PENALTIES, map(task.of_trees, logits)), merit, folds)
+    judge = steady_judge(task, labels, folds)
+    best = fit_best(map(Fitted, _INVERSE_PENALTIES, map(task.of_trees, logits)), judge, folds)
     return Fitted(next(_path(rows, labels, spec, [best.model])), best.outputs)
 
 

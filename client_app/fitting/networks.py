@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from fedatlas.client_app.fitting.best import Fitted, fit_best
+from fedatlas.client_app.fitting.best import Fitted, fit_best, steady_judge
 from fedatlas.client_app.trainer import Trainer
 from fedatlas.data.graph import Graph, SiteData, Split
 from fedatlas.errors import DivergedError
@@ -134,15 +134,10 @@ def _at_best(trainer: Trainer, attempts: Iterator[Fitted[np.ndarray]], patience:
     settings, val = trainer.settings, trainer.data.val
     patience = patience and math.ceil(patience / settings.scoring_interval)
     if trainer.data.spec.level == "link":
-        best = fit_best(attempts, lambda score, _: float(score[0]), patience=patience)
+        best = fit_best(attempts, lambda score: score, patience=patience)
     else:
-        merit = trainer.task.steady_merit
-        best = fit_best(
-            attempts,
-            lambda outputs, rows: merit(outputs[rows], val.labels[rows], settings.balance),
-            folds_of(val),
-            patience,
-        )
+        folds = folds_of(val)
+        best = fit_best(attempts, steady_judge(trainer.task, val.labels, folds, settings.balance), folds, patience)
     trainer.restore(best.model)
     return Fitted(trainer, best.outputs)
 

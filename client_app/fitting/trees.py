@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import logit
 from threadpoolctl import ThreadpoolController
 
-from fedatlas.client_app.fitting.best import Fitted, fit_best
+from fedatlas.client_app.fitting.best import Fitted, fit_best, steady_judge
 from fedatlas.data.graph import Graph, SiteData, Split, simple_adjacency
 from fedatlas.data.labels import are_classes, strata
 from fedatlas.errors import ConfigError
@@ -89,9 +89,7 @@ def fit_forest(
             logits = logits + forest.only(trees).logits(inputs) - forest.baseline
             yield Fitted(forest.only(slice(trees.stop)), task.of_trees(logits))
 
-    return fit_best(
-        attempts(), lambda found, rows: task.steady_merit(found[rows], labels[rows], settings.balance), folds
-    )
+    return fit_best(attempts(), steady_judge(task, labels, folds, settings.balance), folds)
 
 
 def _forest_of_classes(

@@ -131,9 +131,9 @@ class Task(Generic[SettingsT]):
         """Outputs on the scale on which reasons are weighed."""
         return log_odds(outputs)
 
-    def steady_merit(self, probabilities: np.ndarray, labels: np.ndarray, balance: float) -> float:
-        """What picks a stopping point or a penalty. The best of many by `score` is mostly the luckiest."""
-        return metrics.brier_merit(probabilities, labels, balance)
+    def steady_merits(self, probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Each row's say in a stopping point or a penalty. The best of many by `score` is mostly the luckiest."""
+        return metrics.brier_merits(probabilities, labels)
 
     def shifted(self, outputs: np.ndarray, shift: np.ndarray) -> np.ndarray:
         """The outputs, had `shift` been added to their logits."""

@@ -25,14 +25,10 @@ def score(metric: Metric, probabilities: np.ndarray, labels: np.ndarray) -> floa
     return min(1.0, float(weighted_score(metric, probabilities, labels)(np.ones((len(labels), 1)))[0]))
 
 
-def brier_merit(probabilities: np.ndarray, labels: np.ndarray, balance: float) -> float:
-    """One minus the Brier score, with classes weighted as in training."""
-    if not len(labels):
-        return 0.0
+def brier_merits(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """One minus each row's Brier score."""
     right = probabilities.take(labels + np.arange(0, probabilities.size, probabilities.shape[1]))
-    merits, counts = 2 * right - np.einsum("ij,ij->i", probabilities, probabilities), np.bincount(labels)
-    weights = counts.clip(1).astype(np.float64) ** -balance
-    return float(np.bincount(labels, merits) @ weights / (counts @ weights))
+    return np.asarray(2 * right - np.einsum("ij,ij->i", probabilities, probabilities))
 
 
 def mean_over_labels(metric: Metric, probabilities: np.ndarray, labels: np.ndarray) -> float | None:

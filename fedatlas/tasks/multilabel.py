@@ -103,8 +103,8 @@ class Multilabel(Task[MultilabelSettings]):
         each = {f"probability_{name}": one for name, one in zip(classes, fit(outputs).T, strict=True)} if fit else {}
         return SeveralLabels(ids, outputs, classes, extra=each | self.columns(outputs))
 
-    def steady_merit(self, probabilities: np.ndarray, labels: np.ndarray, balance: float) -> float:
-        return 1 - float(np.nanmean((probabilities - labels) ** 2)) if len(labels) else 0.0
+    def steady_merits(self, probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        return np.asarray(-np.nansum((probabilities - labels) ** 2, axis=1))
 
     def shifted(self, outputs: np.ndarray, shift: np.ndarray) -> np.ndarray:
         return self.of_trees(special.logit(outputs) + shift)

@@ -124,8 +124,8 @@ class Regression(Task[RegressionSettings]):
     def strength(self, outputs: np.ndarray) -> np.ndarray:
         return outputs
 
-    def steady_merit(self, probabilities: np.ndarray, labels: np.ndarray, balance: float) -> float:
-        return 1 - float(np.mean((probabilities - labels) ** 2)) if len(labels) else 0.0
+    def steady_merits(self, probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        return np.asarray(-((probabilities - labels) ** 2).sum(axis=1))
 
     def shifted(self, outputs: np.ndarray, shift: np.ndarray) -> np.ndarray:
         return np.asarray(outputs + shift)

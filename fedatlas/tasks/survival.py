@@ -149,11 +149,11 @@ class Survival(Task[SurvivalSettings]):
     def strength(self, outputs: np.ndarray) -> np.ndarray:
         return np.asarray(np.log(_cumulative(outputs).clip(_LEAST)))
 
-    def steady_merit(self, probabilities: np.ndarray, labels: np.ndarray, balance: float) -> float:
-        """The mean log-likelihood."""
+    def steady_merits(self, probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """The log-likelihood."""
         events, exposures = intervals(labels, probabilities.shape[1])
         hazards = _hazards_behind(probabilities)
-        return float((events * np.log(hazards.clip(_LEAST)) - exposures * hazards).sum() / max(len(labels), 1))
+        return np.asarray((events * np.log(hazards.clip(_LEAST)) - exposures * hazards).sum(axis=1))
 
     def shifted(self, outputs: np.ndarray, shift: np.ndarray) -> np.ndarray:
         return np.asarray(-np.expm1(-(_hazards_behind(outputs) * np.exp(shift)).cumsum(axis=1)))

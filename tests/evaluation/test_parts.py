@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.ensemble import HistGradientBoostingClassifier
 
-from fedatlas.client_app.fitting.best import Fitted, fit_best
+from fedatlas.client_app.fitting.best import Fitted, fit_best, steady_judge
 from fedatlas.client_app.fitting.trees import as_forest, fit_forest, tree_sample
 from fedatlas.data.graph import Graph, Split
 from fedatlas.evaluation.bootstrap import interval, resampled_scores
@@ -15,7 +15,7 @@ from fedatlas.models.forest import neighbour_aggregates
 from fedatlas.protocol.evidence import Gain
 from fedatlas.report.site_verdict import Candidate, Difference
 from fedatlas.server_app.compose import compose_settings
-from fedatlas.settings.task import usual_task
+from fedatlas.settings.task import ClassificationSettings, usual_task
 from fedatlas.tasks import metrics
 from fedatlas.tasks.base import build_task
 from fedatlas.tasks.metrics import weighted_score
@@ -79,14 +79,22 @@ def test_the_best_of_many_guesses_looks_good_only_on_the_rows_that_picked_it():
     rng, labels = np.random.default_rng(0), np.arange(100) % 2
     guesses = rng.integers(2, size=(2000, 100))
     folds = folds_of(Split(None, np.arange(100), labels))
-    best = fit_best(map(Fitted, range(2000), guesses), lambda found, rows: (found == labels)[rows].mean(), folds)
+    judge = steady_judge(build_task(ClassificationSettings(name="classification")), labels, folds)
+    best = fit_best(map(Fitted, range(2000), np.eye(2)[guesses]), judge, folds)
     assert (guesses[best.model] == labels).mean() == (guesses == labels).mean(axis=1).max() > 0.64
-    assert (best.outputs == labels).mean() < 0.58
+    assert (best.outputs[:, 1] == labels).mean() < 0.58
+
+
+def test_a_judge_weights_the_classes_by_their_counts_outside_its_fold():
+    labels, fold = np.array([0, 0, 0, 0, 1]), np.array([True, True, False, False, False])
+    judge = steady_judge(build_task(ClassificationSettings(name="classification")), labels, [fold], balance=1)
+    # A row that is right adds 1, and one that is wrong takes 1 away.
+    assert judge(np.eye(2)[[1, 0, 0, 0, 0]]).tolist() == [2 / 4 - 1, 2 / 2 - 1]
 
 
 def test_fitting_stops_when_its_patience_is_spent():
     merits = iter([0.1, 0.5, 0.4, 0.3, 0.9])
-    best = fit_best((Fitted(one, np.array([one])) for one in merits), lambda found, _: found[0], patience=2)
+    best = fit_best((Fitted(one, np.array([one])) for one in merits), lambda found: found, patience=2)
     assert best.model == 0.5 and next(merits) == 0.9
 
 
