@@ -3,13 +3,14 @@
 import io
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from pydantic_core import to_json
 
 from fedatlas.errors import ConfigError
 from fedatlas.storage.files import write_atomically
@@ -131,8 +132,7 @@ def csv_bytes(columns: Mapping[str, np.ndarray]) -> bytes:
     file.write((",".join(map(_cell, columns)) + "\n").encode())
     for start in range(0, max(map(len, columns.values()), default=0), _ROWS_AT_ONCE):
         parts = (values[start : start + _ROWS_AT_ONCE] for values in columns.values())
-        cells = [map(str if part.dtype.kind in "iuf" else cache(_cell), part.tolist()) for part in parts]
-        file.write("".join(",".join(row) + "\n" for row in zip(*cells, strict=True)).encode())
+        file.write(("\n".join(map(",".join, zip(*map(_cells, parts), strict=True))) + "\n").encode())
     return file.getvalue()
 
 
@@ -149,6 +149,13 @@ def _chance(probability: float) -> str:
     if probability > 0.99:
         return " · probability over 99%"
     return f" · probability {np.format_float_positional(100 * probability, 2, fractional=False, trim='-')}%"
+
+
+def _cells(values: np.ndarray) -> Iterable[str]:
+    """Pydantic finds the same digits as `str`, several times as fast."""
+    if values.dtype.kind == "f" and np.isfinite(values).all():
+        return to_json(values.tolist())[1:-1].decode().split(",")
+    return map(str if values.dtype.kind in "iuf" else cache(_cell), values.tolist())
 
 
 def _cell(text: str) -> str:
