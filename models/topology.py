@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedatlas.models.sparse import SparseMatrix
+from fedatlas.models.sparse import SparseMatrix, on_device
 
 #: Band b holds degrees from BAND_STARTS[b] up to the next start.
 BAND_STARTS = (0, 2, 3, 5, 9, 17, 33, 65)
@@ -97,11 +97,11 @@ def _exact_after_four(step: SparseMatrix, is_hub: Tensor) -> Tensor:
 
 def _estimated_after_four(step: SparseMatrix) -> Tensor:
     """The mean of (S² z)² over vectors z of random signs is the diagonal of S⁴."""
-    after_four, rng = step.values.new_zeros(step.shape[0]), np.random.default_rng(0)
+    after_four, rng = step.values.new_zeros(step.shape[0]), np.random.PCG64(0)
     for _ in range(RANDOM_PROBES // _COLUMNS_AT_ONCE):
         # On the host, so that all devices agree, and in the order that saved models were trained with.
-        heads = rng.random((_COLUMNS_AT_ONCE // 8, len(after_four), 8), np.float32) >= 0.5
-        signs = torch.hstack(torch.as_tensor(heads, device=step.device).unbind()).float().mul_(2).sub_(1)
+        heads = [rng.random_raw(4 * len(after_four)).view(np.int32) < 0 for _ in range(_COLUMNS_AT_ONCE // 8)]
+        signs = torch.hstack([on_device(one, step.device).view(-1, 8) for one in heads]).float().mul_(2).sub_(1)
         after_four += (step @ (step @ signs)).square_().sum(dim=1)
     return after_four / RANDOM_PROBES
 
