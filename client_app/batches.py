@@ -244,7 +244,7 @@ class _StackedExamples(Examples):
 class Stack:
     """The sites' inputs on the device. It is kept for as long as the same sites come together with the same inputs."""
 
-    def __init__(self, jobs: Sequence[Job], device: torch.device) -> None:
+    def __init__(self, jobs: Sequence[Any], device: torch.device) -> None:
         self.inputs = StackedInputs([job.inputs for job in jobs], device)
         if steps := [job for job in jobs if isinstance(job, Step)]:
             self.examples = self._examples([step.batch for step in steps])

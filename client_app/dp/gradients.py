@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fedatlas.client_app.trainer import Trainer
 from fedatlas.data.graph import Split
-from fedatlas.models.per_example.batches import Batch, Batches, Entities, Isolated, finite_scaled
+from fedatlas.models.per_example.batches import MAX_ROWS, Batch, Batches, Entities, Isolated, finite_scaled
 from fedatlas.models.per_example.clipping import Losses
 from fedatlas.privacy.contributions import UnitBatch
 from fedatlas.settings.privacy import EDGELESS_UNITS, Unit
@@ -58,7 +58,7 @@ class PerExampleGradients(ABC):
 
     @property
     def gradients_that_fit(self) -> int:
-        return _GRADIENT_VALUES // (len(self.parameters.values) + self.network.patch_values)
+        return min(MAX_ROWS, _GRADIENT_VALUES // (len(self.parameters.values) + self.network.patch_values))
 
     def no_weights(self) -> Tensor:
         return torch.zeros_like(self.parameters.values, dtype=torch.bool)

@@ -1,6 +1,6 @@
 """Per-example gradients of our own networks, layer by layer: by ghost clipping, or for records by Opacus."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
@@ -9,10 +9,13 @@ from torch import Tensor
 from fedatlas.client_app.dp.gradients import PerExampleGradients
 from fedatlas.client_app.trainer import Trainer
 from fedatlas.data.graph import Graph, Relations, Split
-from fedatlas.models.per_example.batches import Batch, Batches, Neighbourhoods, WholeGraphs, finite_scaled
+from fedatlas.models.per_example.batches import MAX_ROWS, Batch, Batches, Neighbourhoods, WholeGraphs, finite_scaled
 from fedatlas.models.per_example.clipping import GhostClipping, Losses
 from fedatlas.models.per_example.validation import probe_batch, refuse_mixing
 from fedatlas.privacy.contributions import UnitBatch
+
+#: A GPU would spend its time starting small batches, so there dense rows come in batches of about this many values.
+_VALUES_ON_A_GPU = 2**24
 
 
 class LayerGradients(PerExampleGradients):
@@ -20,7 +23,7 @@ class LayerGradients(PerExampleGradients):
         super().__init__(trainer)
         refuse_mixing(self.network, self.spec, self.unit)
         self.ghost = GhostClipping(self.network, self.parameters, edgeless=self.edgeless)
-        self._of = self.ghost.gradients
+        self._of: Callable[[Batch, Losses], UnitBatch] = self.ghost.gradients
         if self.unit == "record" and self.spec.level != "graph":  # Opacus would take a graph's nodes for examples
             from fedatlas.client_app.dp.opacus_clipping import OpacusClipping
 
@@ -33,7 +36,9 @@ class LayerGradients(PerExampleGradients):
             scaled = finite_scaled(graphs.features, model.scaling)
             return WholeGraphs(graphs, scaled, directed=self.spec.directed, device=self.device)
         if self.edgeless:
-            return self.isolated(split, self.gradients_that_fit if self.unit == "record" else len(split))
+            is_large = self.device.type == "cuda" and isinstance(split.graph.features, np.ndarray)
+            most = max(MAX_ROWS, is_large * _VALUES_ON_A_GPU // self.trainer.values_in_a_pass(MAX_ROWS) * MAX_ROWS)
+            return self.isolated(split, self.gradients_that_fit if self.unit == "record" else most)
         scaled = finite_scaled(split.graph.features, model.scaling, self.device)
         return Neighbourhoods(
             self.trainer.inputs(split.graph), scaled, split.nodes, model.layers, stacked=bool(self.trainer.stacks_on)

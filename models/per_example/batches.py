@@ -17,7 +17,7 @@ from fedatlas.models.per_example.rows import FeatureRows
 from fedatlas.models.pyg.inputs import PygInputs
 from fedatlas.models.sparse import CPU, SparseMatrix, on_device
 
-#: A batch is summed in float32, and batches are added in float64, so that rounding stays far below one clip norm.
+#: Up to so many units are summed in float32, and more in float64, so that rounding stays far below one clip norm.
 MAX_ROWS = 8192
 #: Of the rows in a batch of neighbourhoods, at most about half are padding.
 _SIZE_RATIO = 2
@@ -99,7 +99,7 @@ class Isolated(Batches):
 
     def __init__(self, scaled: Scaled, parts: int, device: torch.device, most: int = MAX_ROWS) -> None:
         super().__init__(scaled.shape[0], keep=True)
-        self._scaled, self._parts, self._device, self._most = scaled, parts, device, min(most, MAX_ROWS)
+        self._scaled, self._parts, self._device, self._most = scaled, parts, device, most
 
     def _build(self, chosen: np.ndarray) -> Iterator[Batch]:
         for start in range(0, len(chosen), self._most):

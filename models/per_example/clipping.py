@@ -15,7 +15,7 @@ from torch.autograd.graph import GradientEdge, get_gradient_edge
 
 from fedatlas.models.base import Network, Output
 from fedatlas.models.flat import FlatParameters
-from fedatlas.models.per_example.batches import Batch
+from fedatlas.models.per_example.batches import MAX_ROWS, Batch
 from fedatlas.models.per_example.rows import FeatureRows, gram, product
 from fedatlas.models.per_example.stand_ins import with_stand_ins
 from fedatlas.privacy.contributions import UnitBatch
@@ -89,7 +89,8 @@ class GhostClipping:
         norms = torch.stack([_norms(parts, count) for parts in terms.values()])
 
         def add_to(total: Tensor, factors: Tensor) -> None:
-            all_sound = surely_sound(factors)
+            all_sound, is_long = surely_sound(factors), count > MAX_ROWS * total.shape[:-1].numel()
+            factors = factors.double() if is_long else factors
             for name, parts in terms.items():
                 for inputs, delta in parts:
                     scaled = (delta.reshape(count, -1) * factors[:, None]).view(delta.shape)

@@ -73,4 +73,5 @@ def gram(rows: Tensor, examples: int) -> Tensor:
 
 def product(left: Tensor, right: Tensor) -> Tensor:
     """On CUDA, torch gives a batched product of inner size 1 to Triton, which needs a C compiler."""
+    left = left.to(right.dtype)
     return left * right if left.shape[-1] == 1 else left @ right

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from fedatlas.client_app import batches, lockstep
 from fedatlas.data.graph import Graph, SiteData, Split
+from fedatlas.models.per_example.batches import MAX_ROWS
 from fedatlas.models.per_example.clipping import GhostClipping
 from fedatlas.settings.dataset import DataSpec
 from tests.client_app.private.test_sensitivity import armed, clipped_sum
@@ -109,3 +110,13 @@ def test_no_sites_data_or_weights_reach_anothers_sum(stack_sizes, job, kind):
     assert max(stack_sizes) == 5
     assert [torch.equal(*pair) for pair in zip(before, after, strict=True)] == [False, False, True, False, False]
     assert all(one.isfinite().all() for one in after)
+
+
+def test_a_gpu_takes_a_large_site_in_one_batch_and_rounds_no_worse(stack_sizes):
+    job, sites = "strategy=fedadam privacy.unit=node", [site(0, 3 * MAX_ROWS, "")]
+    on_cpu = sums_of(settings_of(job), sites, together=False)
+    batches_on_cpu = len(stack_sizes)
+    with pretend_gpu():
+        on_gpu = sums_of(settings_of(job, "cuda"), sites, together=False)
+    assert (batches_on_cpu, len(stack_sizes) - batches_on_cpu) == (3 + 2 + 3, 3)
+    assert (on_gpu[0] - on_cpu[0]).norm() < 0.01 < 1000 < on_cpu[0].norm()
