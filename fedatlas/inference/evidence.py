@@ -1,10 +1,14 @@
 """The transactions and counterparties behind a reason, and those around an alert."""
 
+import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from fedatlas.data.graph import Graph
 from fedatlas.datasets.preprocessor import Preprocessor
 from fedatlas.features.future import Visibility
 from fedatlas.features.phrases import Cell, EvidenceQuery, day, in_full, own_codes, own_name, yes_or_no
@@ -61,32 +65,70 @@ class Neighbourhood(NamedTuple):
     directed: bool
 
 
+@dataclass(frozen=True, eq=False)
 class Evidence:
-    """For a transaction, or a node that is read as of its own time, only what was known by then counts."""
+    """The records behind a graph's rows. Of a transaction, or a node with a time of its own, only the past counts."""
 
-    def __init__(self, preprocessor: Preprocessor, records: Records, lanes: Lanes | None = None) -> None:
-        self._preprocessor, self._records, self._edges = preprocessor, records, preprocessor.agreed.edges
-        self._lanes, count = lanes or _lanes_of(records.edges), records.edges.shape[1]
-        self._times = np.zeros(count) if records.edge_times is None else records.edge_times
-        self._reads = Visibility.of(preprocessor.agreed, records).reads
-        self._rows = np.arange(count) if records.edge_rows is None else records.edge_rows
+    preprocessor: Preprocessor
+    records: Records
+    #: For each row of the graph: its edge in a log, and otherwise its party.
+    places: np.ndarray
+    #: A served history has its own, and says which parties are the site's, since those do not come first.
+    lanes: Lanes | None = None
+    own: np.ndarray | None = None
 
-    def transaction_at(self, row: int) -> Subject:
-        edge = int(np.searchsorted(self._rows, row - 1))
-        return Subject(tuple(self._records.edges[:, edge].tolist()), edge)
+    @classmethod
+    def of(cls, preprocessor: Preprocessor, records: Records, graph: Graph) -> Self:
+        """For the graph that was built from all of these records."""
+        if preprocessor.agreed.predict == "edges":
+            return cls(preprocessor, records, np.asarray(records.edge_rows).searchsorted(np.asarray(graph.ids) - 1))
+        return cls(preprocessor, records, np.arange(graph.num_nodes))
 
-    def cell(self, cell: Cell, subject: Subject) -> Any:
+    @cached_property
+    def _lanes(self) -> Lanes:
+        return self.lanes or _lanes_of(self.records.edges)
+
+    @cached_property
+    def _reads(self) -> np.ndarray:
+        return Visibility.of(self.preprocessor.agreed, self.records).reads
+
+    @cached_property
+    def _times(self) -> np.ndarray:
+        times = self.records.edge_times
+        return np.broadcast_to(0.0, self.records.edges.shape[1]) if times is None else times
+
+    @cached_property
+    def _shown(self) -> dict[str, tuple[np.ndarray, Callable[[Any], str]]]:
+        """By its name in the file, each column that a transaction is shown with: its values, and how to write one."""
+        records, edges, mapping = self.records, self.preprocessor.agreed.edges, self.preprocessor.mapping.edges
+        shown = {}
+        if mapping and mapping.time and records.edge_times is not None:
+            shown[mapping.time] = records.edge_times, _unless_blank(records.clock.show)
+        for column in sorted(edges.columns, key=lambda one: one.name != edges.amount)[:_MOST_COLUMNS]:
+            name = own_name(column.name, mapping, self.preprocessor)
+            shown[name] = records.edge_values[column.name], _writer(column, own_codes(column, mapping))
+        return shown
+
+    def _is_own(self, parties: Any) -> Any:
+        return parties < self.records.num_accounts if self.own is None else self.own[parties]
+
+    def subject(self, row: int) -> Subject:
+        place, is_log = int(self.places[row]), self.preprocessor.agreed.predict == "edges"
+        return Subject(tuple(self.records.edges[:, place].tolist()), place) if is_log else Subject((place,))
+
+    def cell(self, cell: Cell, row: int) -> Any:
         if cell.holder == "transaction":
-            return self._records.edge_values[cell.column.name][subject.edge]
-        party = subject.parties[cell.holder == "payee"]
-        return self._records.values[cell.column.name][party] if party < self._records.num_accounts else None
+            return self.records.edge_values[cell.column.name][self.places[row]]
+        party = self.subject(row).parties[cell.holder == "payee"]
+        is_listed = party < self.records.num_accounts and self._is_own(party)
+        return self.records.values[cell.column.name][party] if is_listed else None
 
     def behind(self, reason: Reason, subject: Subject) -> np.ndarray:
         """A few edges, the most telling first."""
         if reason.nodes:
             edges = self._latest_first(self._touching(subject.parties[0], "all"))
             partners = self._partners(edges, subject.parties[0])
-            return np.array([edges[partners == node][0] for node in reason.nodes])
+            return np.array([edges[partners == party][0] for party in self.places[list(reason.nodes)]])
         if (behind := reason.query) is None:
             return np.empty(0, np.int64)
         if behind.side == "path":
@@ -95,30 +137,27 @@ class Evidence:
         edges = self._touching(party, behind.side)
         if behind.side == "pair":
             edges = edges[self._partners(edges, party) == subject.parties[1]]
-        delay = self._edges.time.label_delay if self._edges.time and behind.pick == "fraud" else 0.0
+        time = self.preprocessor.agreed.edges.time
+        delay = time.label_delay if time and behind.pick == "fraud" else 0.0
         edges = self._latest_first(self._known(edges, subject, behind.span, delay))
         return self._picked(edges, party, subject, behind, is_high=reason.is_high)[:MOST_SHOWN]
 
-    def counterparties(self, edges: np.ndarray, subject: Subject) -> tuple[str, ...]:
-        ends = dict.fromkeys(self._records.edges[:, edges].T.ravel().tolist())
+    def counterparties(self, edges: list[int], subject: Subject) -> tuple[str, ...]:
+        ends = dict.fromkeys(self.records.edges[:, edges].T.ravel().tolist())
         return tuple(self.name(party) for party in ends if party not in subject.parties)
 
     def name(self, party: int) -> str:
-        return str(self._records.ids[party]) or "(blank)"
+        return str(self.records.ids[party]) or "(blank)"
 
     def transaction(self, edge: int) -> Transaction:
-        records, mapping, cells = self._records, self._preprocessor.mapping.edges, {}
-        if mapping and mapping.time and records.edge_times is not None:
-            cells[mapping.time] = "" if np.isnan(time := self._times[edge]) else records.clock.show(time)
-        for column in sorted(self._edges.columns, key=lambda one: one.name != self._edges.amount)[:_MOST_COLUMNS]:
-            name = own_name(column.name, mapping, self._preprocessor)
-            cells[name] = self._text(column, records.edge_values[column.name][edge])
-        source, target = map(self.name, records.edges[:, edge])
-        return Transaction(int(self._rows[edge]) + 1, source, target, cells)
+        rows, cells = self.records.edge_rows, {name: write(one[edge]) for name, (one, write) in self._shown.items()}
+        source, target = map(self.name, self.records.edges[:, edge].tolist())
+        return Transaction((edge if rows is None else int(rows[edge])) + 1, source, target, cells)
 
     def neighbourhood(self, subject: Subject, cited: Sequence[int]) -> Neighbourhood:
         """The counterparties that a reason names, then those with the most transactions."""
-        ends, span = self._records.edges, window_length(self._edges.time.window, "long") if self._edges.time else np.inf
+        ends, agreed = self.records.edges, self.preprocessor.agreed.edges
+        span = window_length(agreed.time.window, "long") if agreed.time else np.inf
         cited = [*cited, *([] if subject.edge is None else [subject.edge])]
 
         def edges_of(parties: Sequence[int]) -> np.ndarray:
@@ -137,20 +176,8 @@ class Evidence:
             Link(drawn.index(source), drawn.index(target), count, marked)
             for source, target, count, marked in zip(*pairs.tolist(), counts.tolist(), is_cited.tolist(), strict=True)
         ]
-        own = self._records.num_accounts
-        shown = [Party(self.name(party), party < own, party in named) for party in drawn]
-        return Neighbourhood(shown, len(centres), links, len(parties) - len(drawn), self._edges.directed)
-
-    def _text(self, column: Column, value: Any) -> str:
-        if column.type == "text":
-            return str(value)
-        if column.type == "category":
-            return "" if value < 0 else own_codes(column, self._preprocessor.mapping.edges)[value]
-        if np.isnan(value):
-            return ""
-        if column.type == "boolean":
-            return yes_or_no(value)
-        return day(value) if column.type == "date" else in_full(value)
+        shown = [Party(self.name(party), self._is_own(party), party in named) for party in drawn]
+        return Neighbourhood(shown, len(centres), links, len(parties) - len(drawn), agreed.directed)
 
     def _touching(self, party: int, side: str) -> np.ndarray:
         ends = {"out": [0], "in": [1]}.get(side, [0, 1])
@@ -159,7 +186,7 @@ class Evidence:
         return edges[np.diff(edges, prepend=-1) != 0]
 
     def _partners(self, edges: np.ndarray, party: int) -> np.ndarray:
-        source, target = self._records.edges[:, edges]
+        source, target = self.records.edges[:, edges]
         return np.asarray(np.where(source == party, target, source))
 
     def _known(self, edges: np.ndarray, subject: Subject, span: float, delay: float = 0.0) -> np.ndarray:
@@ -174,7 +201,7 @@ class Evidence:
     def _picked(
         self, edges: np.ndarray, party: int, subject: Subject, behind: EvidenceQuery, *, is_high: bool
     ) -> np.ndarray:
-        records, partners = self._records, self._partners(edges, party)
+        records, partners = self.records, self._partners(edges, party)
         values = records.edge_values.get(behind.column)
         match behind.pick:
             case "value" if values is not None:
@@ -186,7 +213,7 @@ class Evidence:
             case "fraud" if records.edge_labels is not None:
                 return edges[records.edge_labels[edges] == 1]
             case "outside":
-                return edges[(partners >= records.num_accounts) == is_high]
+                return edges[self._is_own(partners) != is_high]
             case "partners":
                 return edges[np.sort(np.unique(partners, return_index=True)[1])]
             case "two-way":
@@ -208,12 +235,24 @@ class Evidence:
             for party in frontier:
                 later = Subject((), paths[party][0] if paths[party] else subject.edge)
                 for edge in self._latest_first(self._known(self._touching(party, "in"), later, span)).tolist():
-                    if (source := int(self._records.edges[0, edge])) not in paths:
+                    if (source := int(self.records.edges[0, edge])) not in paths:
                         paths[source] = [edge, *paths[party]]
                         reached.append(source)
                 if payee in paths:
                     return np.array(paths[payee], np.int64)
         return np.empty(0, np.int64)
+
+
+def _writer(column: Column, codes: Sequence[str]) -> Callable[[Any], str]:
+    if column.type == "text":
+        return str
+    if column.type == "category":
+        return [*codes, ""].__getitem__  # a blank is -1
+    return _unless_blank(yes_or_no if column.type == "boolean" else day if column.type == "date" else in_full)
+
+
+def _unless_blank(write: Callable[[float], str]) -> Callable[[float], str]:
+    return lambda value: "" if math.isnan(value) else write(value)
 
 
 def _lanes_of(edges: np.ndarray) -> Lanes:

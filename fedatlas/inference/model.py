@@ -140,7 +140,7 @@ class Model:
         if not reasons:
             return alerts
         refuse_too_many(len(highest))
-        cases = predictor.explain(prediction, rows[highest], reasons)
+        cases = predictor.explain(prediction.rows(rows[highest]), reasons, drawn=True)
         return Alerts.of(alerts, cases, reasons, site=self.site, member=predictor.member, scored=len(scores))
 
     def write_card(self, path: PathLike) -> None:
@@ -204,7 +204,7 @@ class Model:
         except ValueError as error:
             raise DataError(f"Cannot score this graph: {error}") from None
         ids = flat.ids if flat else np.arange(graph.num_nodes)
-        scores = predictor.predict_graph(graph, ids, left_out)
+        scores = replace(predictor.predict_graph(graph, ids).scores, warnings=left_out)
         return replace(scores, extra={**scores.extra, "type": flat.types}) if flat else scores
 
     def _score_examples(self, data: Any, predictor: Predictor) -> Scores:
@@ -213,7 +213,7 @@ class Model:
             raise ConfigError("Name the folder or file to score, in the form that the model was trained on.")
         data = data if takes_graphs else _existing(data)
         graph = self._source().read_new(self.saved.preprocessing, self.saved.ensemble.spec, data)
-        return predictor.predict_graph(graph, graph.ids)
+        return predictor.predict_graph(graph, graph.ids).scores
 
 
 def load(path: PathLike, model: Build | None = None, *, only: str | None = None, device: str = "auto") -> Model:

@@ -6,15 +6,17 @@ takes the place of the log-odds, and of several labels the likeliest one is expl
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
 from fedatlas.data.graph import Graph, Patch, simple_adjacency
-from fedatlas.inference.vicinity import scorer_of
+from fedatlas.inference.stars import MOST_NEIGHBOURS, Stars
+from fedatlas.inference.wiring import WholeWiring, Wired, WiredScorer, outputs_of, reach_of
 from fedatlas.models.ensemble import Ensemble, Gnn
 
 if TYPE_CHECKING:
@@ -25,74 +27,94 @@ Inputs = Sequence[int]
 _ROWS_AT_ONCE = 50_000
 
 
+class Change(NamedTuple):
+    """Some inputs get their values in `typical`: those of the row itself, of its neighbours, or of all other nodes."""
+
+    inputs: Inputs
+    typical: np.ndarray
+    of: Literal["own", "neighbours", "others"] = "own"
+
+
 class Occlusion:
-    def __init__(self, ensemble: Ensemble, member: str, graph: Graph, rows: np.ndarray, passes: int = 8) -> None:
-        """Rows that are linked are reset in different passes over the graph, up to so many."""
-        self._most_passes = passes
-        self._member, self._graph, self._rows = member, graph, rows
+    def __init__(self, ensemble: Ensemble, member: str, graph: Graph, passes: int = 8) -> None:
+        """For a network that may read any node, linked rows are changed in different passes, up to so many."""
+        self._member, self._most_passes = member, passes
         self._latest: GraphInputs | None = None
-        members = {
-            name: replace(one, prepared=partial(self._inputs, one)) if isinstance(one, Gnn) else one
-            for name, one in ensemble.members.items()
-        }
-        self._ensemble = replace(ensemble, members=members)
-        probabilities = self._probabilities(graph, rows)
-        self._classes, self._scale = ensemble.task.explained(probabilities), ensemble.task.strength
-        self.odds = self._scale(probabilities[np.arange(len(rows)), self._classes])
+        members = {name: self._on_cpu(one) if isinstance(one, Gnn) else one for name, one in ensemble.members.items()}
+        self._ensemble, self._graph = replace(ensemble, members=members), graph
+        self._wiring = graph.wiring if isinstance(graph, Wired) else None
+        if self._wiring is None and graph.edges.size:
+            self._wiring = WholeWiring(graph, directed=ensemble.spec.directed)
+            self._graph = Wired.of(graph, self._wiring) if reach_of(ensemble, member) else graph
 
-    def of_factors(self, groups: Sequence[Inputs], typical: np.ndarray, counterparty: np.ndarray) -> np.ndarray:
-        """A column for each group, and if the rows have counterparties, one more for all of their inputs."""
-        falls = self._of_own(groups, typical)
-        if not (self._graph.edges.size and counterparty.size):
-            return falls
-        return np.hstack([falls, self.of_others([range(len(typical))], counterparty, np.arange(len(self._rows)))])
-
-    def _of_own(self, groups: Sequence[Inputs], typical: np.ndarray) -> np.ndarray:
-        """(rows, groups): the fall when a row's own inputs of one group are typical."""
-        if self._graph.edges.size:
-            return self._of_nodes(groups, typical, np.arange(len(self._rows)), around=False)
-        falls = np.empty((len(self._rows), len(groups)))
-        step = max(1, _ROWS_AT_ONCE // len(groups))
-        for start in range(0, len(self._rows), step):  # with no edges, a copy for each group is scored at once
-            chosen = np.arange(start, min(start + step, len(self._rows)))
-            copies = _writable(self._graph.rows(np.tile(self._rows[chosen], len(groups))))
-            for place, inputs in enumerate(groups):
-                _reset(copies, np.arange(len(chosen)) + place * len(chosen), inputs, typical)
-            odds = self._odds(copies, np.arange(copies.num_nodes), np.tile(chosen, len(groups)))
-            falls[chosen] = self.odds[chosen, None] - odds.reshape(len(groups), -1).T
-        return falls
-
-    def of_others(self, groups: Sequence[Inputs], typical: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-        """(chosen, groups): the fall when those inputs are typical at every node but the row's own."""
-        return self._of_nodes(groups, typical, chosen, around=True)[chosen]
-
-    def _of_nodes(
-        self, groups: Sequence[Inputs], typical: np.ndarray, chosen: np.ndarray, *, around: bool
+    def of_factors(
+        self, rows: np.ndarray, groups: Sequence[Inputs], typical: np.ndarray, counterparty: np.ndarray
     ) -> np.ndarray:
-        falls = np.zeros((len(self._rows), len(groups)))
-        for together in self._passes(chosen) if len(chosen) else ():
-            nodes = self._rows[together]
-            nodes = np.setdiff1d(np.arange(self._graph.num_nodes), nodes) if around else nodes
-            for place, inputs in enumerate(groups):
-                falls[together, place] = self._fall(together, nodes, inputs, typical)
-        return falls
+        """A column for each group, and if the rows have counterparties, one more for all of their inputs."""
+        others = [Change(range(len(typical)), counterparty, "others")] if self._wiring and counterparty.size else []
+        return self.falls(rows, [*(Change(inputs, typical) for inputs in groups), *others])
 
-    def _fall(self, chosen: np.ndarray, nodes: np.ndarray, inputs: Inputs, typical: np.ndarray) -> np.ndarray:
-        if (self._graph.features[np.ix_(nodes, np.asarray(inputs, np.intp))] == typical[list(inputs)]).all():
-            return np.zeros(len(chosen))
-        graph = without(self._graph, nodes, inputs, typical)
-        return np.asarray(self.odds[chosen] - self._odds(graph, self._rows[chosen], chosen))
+    def falls(self, rows: np.ndarray, changes: Sequence[Change]) -> np.ndarray:
+        """(rows, changes): how far each row's score falls, when each change is made for that row alone."""
+        if not len(rows):
+            return np.empty((0, len(changes)))
+        changes, task = [Change((), np.empty(0)), *changes], self._ensemble.task
+        by_passes = self._wiring and not isinstance(self._graph, Wired)
+        outputs = (self._by_passes if by_passes else self._by_copies)(rows, changes)
+        odds = task.strength(outputs[np.arange(len(rows)), :, task.explained(outputs[:, 0])])
+        return np.asarray(odds[:, :1] - odds[:, 1:])
 
-    def _passes(self, chosen: np.ndarray) -> Iterator[np.ndarray]:
+    def neighbours(self, row: int) -> np.ndarray:
+        assert self._wiring
+        return self._wiring.around.of(row)
+
+    def _by_copies(self, rows: np.ndarray, changes: Sequence[Change]) -> np.ndarray:
+        """(rows, changes, outputs). A row has a copy for each change, and many are scored at once."""
+        graph, sizes, found = self._graph, np.ones(len(rows), int), []
+        if isinstance(graph, Wired):
+            sizes += sum(side.degrees[rows].clip(max=MOST_NEIGHBOURS) for side in graph.wiring.sides)
+            if self._member not in graph.products:
+                outputs_of(self._ensemble, self._member, graph, rows)
+        for block in np.split(rows, np.flatnonzero(np.diff(sizes.cumsum() * len(changes) // _ROWS_AT_ONCE)) + 1):
+            stars = Stars(graph.wiring, block) if isinstance(graph, Wired) else None
+            origins, own = stars.origins if stars else block, np.arange(len(block) * len(changes))
+            copies = replace(graph, ids=None).rows(origins := origins.repeat(len(changes)))
+            for place, (inputs, typical, of) in enumerate(changes):
+                first, end = (0, len(own)) if of == "own" else (len(own), len(origins))
+                _reset(copies, np.arange(first + place, end, len(changes)), inputs, typical)
+            if stars and isinstance(graph, Wired):
+                hear = stars.hearing(
+                    iter(graph.products[self._member]), np.array([one.of == "others" for one in changes])
+                )
+                copies = Wired.of(copies, graph.wiring, hear=hear, origins=origins)
+                found.append(WiredScorer(self._ensemble, copies, own).probabilities(self._member))
+            else:
+                found.append(outputs_of(self._ensemble, self._member, copies, own))
+        return np.concatenate(found).reshape(len(rows), len(changes), -1)
+
+    def _by_passes(self, rows: np.ndarray, changes: Sequence[Change]) -> np.ndarray:
+        """The same from a pass over the whole graph for each change. It takes all other nodes for neighbours."""
+        graph, score = self._graph, partial(outputs_of, self._ensemble, self._member)
+        outputs = score(graph, rows)[:, None].repeat(len(changes), axis=1)
+        for together in self._passes(rows):
+            for place, (inputs, typical, of) in enumerate(changes):
+                nodes = rows[together] if of == "own" else np.setdiff1d(np.arange(graph.num_nodes), rows[together])
+                if (graph.features[np.ix_(nodes, np.asarray(inputs, np.intp))] != typical[list(inputs)]).any():
+                    outputs[together, place] = score(without(graph, nodes, inputs, typical), rows[together])
+        return outputs
+
+    def _passes(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         """A greedy colouring. Past the last colour, a row joins the pass in which it has the fewest neighbours."""
-        nodes = self._rows[chosen]
-        edges = self._graph.edges[:, np.isin(self._graph.edges, nodes).all(axis=0)]
-        linked = simple_adjacency(edges, self._graph.num_nodes)[nodes][:, nodes]
-        colours = np.full(len(nodes), self._most_passes)
+        linked = simple_adjacency(self._graph.edges, self._graph.num_nodes)[rows][:, rows]
+        colours = np.full(len(rows), self._most_passes)
         for node in np.argsort(-np.diff(linked.indptr), kind="stable"):
             near = colours[linked.indices[linked.indptr[node] : linked.indptr[node + 1]]]
             colours[node] = np.bincount(near, minlength=self._most_passes + 1)[:-1].argmin()
-        return (chosen[colours == colour] for colour in np.unique(colours))
+        return (np.flatnonzero(colours == colour) for colour in np.unique(colours))
+
+    def _on_cpu(self, gnn: Gnn) -> Gnn:
+        network = gnn.network if next(gnn.network.parameters()).is_cpu else copy.deepcopy(gnn.network).cpu()
+        return replace(gnn, network=network, prepared=partial(self._inputs, gnn))
 
     def _inputs(self, gnn: Gnn, graph: Graph) -> GraphInputs:
         """Only features change from pass to pass, and the rest is the dearer part."""
@@ -101,29 +123,18 @@ class Occlusion:
         if self._latest and graph.edges.size:
             self._latest = self._latest.refilled(graph, scaling=gnn.settings.scaling, centre=gnn.centre)
         else:
-            device = next(gnn.network.parameters()).device
-            self._latest = GraphInputs.for_model(gnn.settings, self._ensemble.spec, graph, gnn.centre, device)
+            self._latest = GraphInputs.for_model(gnn.settings, self._ensemble.spec, graph, gnn.centre)
         return self._latest
-
-    def _odds(self, graph: Graph, nodes: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-        return self._scale(self._probabilities(graph, nodes)[np.arange(len(nodes)), self._classes[chosen]])
-
-    def _probabilities(self, graph: Graph, nodes: np.ndarray) -> np.ndarray:
-        return scorer_of(self._ensemble, graph, nodes).probabilities(self._member)
 
 
 def without(graph: Graph, nodes: np.ndarray, inputs: Inputs, typical: np.ndarray) -> Graph:
     """A copy in which these inputs of these nodes are typical."""
-    graph = _writable(graph)
-    _reset(graph, nodes, inputs, typical)
-    return graph
-
-
-def _writable(graph: Graph) -> Graph:
     patches = {
         source: Patch(at, None if alone is None else alone.copy()) for source, (at, alone) in graph.patches.items()
     }
-    return replace(graph, features=graph.features.copy(), patches=patches)
+    graph = replace(graph, features=graph.features.copy(), patches=patches)
+    _reset(graph, nodes, inputs, typical)
+    return graph
 
 
 def _reset(graph: Graph, nodes: np.ndarray, inputs: Inputs, typical: np.ndarray) -> None:

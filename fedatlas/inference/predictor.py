@@ -20,12 +20,13 @@ from fedatlas.features.across.counterparties import CounterpartyFeatures
 from fedatlas.features.across.received import RECEIVED_FILE, Received
 from fedatlas.features.groups import feature_groups
 from fedatlas.features.profile import Profile
-from fedatlas.inference.cases import Case, Past, cases_in
+from fedatlas.inference.cases import Case, cases_of
 from fedatlas.inference.drift import ExportCheck, unknown_codes
+from fedatlas.inference.evidence import Evidence
 from fedatlas.inference.model_file import SiteModel
 from fedatlas.inference.parts import Part, examples_of, parts_of
 from fedatlas.inference.reasons import Explainer
-from fedatlas.inference.vicinity import scorer_of
+from fedatlas.inference.wiring import outputs_of
 from fedatlas.io.cells import as_numpy
 from fedatlas.io.table import RawTable
 from fedatlas.report.site_scores import Scores
@@ -50,7 +51,10 @@ class Prediction(NamedTuple):
     #: (2, scores): which of `parts` gave each score, and its row in that part's graph.
     places: np.ndarray
     #: A rehearsal's parts are built anew on each call, since they may not fit in memory together.
-    parts: Callable[[], Iterable[Part]]
+    parts: Callable[[], Iterable[tuple[Graph, Evidence]]]
+
+    def rows(self, chosen: np.ndarray) -> "Prediction":
+        return Prediction(self.scores.rows(chosen), self.places[:, chosen], self.parts)
 
 
 class Predictor:
@@ -142,21 +146,30 @@ class Predictor:
         scores = self._scores(examples.ids, outputs[examples.numbers], (*unseen.warnings, *warnings))
         labels = examples.labels if is_labelled(examples.labels).any() else None
         scores = replace(scores, extra={**scores.extra, **examples.columns}, labels=labels, times=examples.times)
-        scored = np.flatnonzero(places[0, examples.numbers] >= 0)
-        return Prediction(scores.rows(scored), places[:, examples.numbers[scored]], parts)
 
-    def predict_graph(self, graph: Graph, ids: np.ndarray, warnings: tuple[str, ...] = ()) -> Scores:
-        """Score inputs that need no schema: a PyG graph's first nodes, images or whole graphs."""
-        return self._scores(ids, self._outputs(graph, np.arange(len(ids)), self.member), warnings)
+        def with_evidence() -> Iterator[tuple[Graph, Evidence]]:
+            for one, *_ in parts():
+                yield one.graph, Evidence.of(self.preprocessor, one.records, one.graph)
 
-    def explain(self, prediction: Prediction, rows: np.ndarray, count: int, pasts: Sequence[Past] = ()) -> list[Case]:
-        """Give up to `count` reasons for these rows of the scores. An excerpt of a log has a past for each part."""
-        (parts, graph_rows), cases = prediction.places[:, rows], dict[int, Case]()
-        for index, part in enumerate(prediction.parts() if len(rows) else ()):
-            if len(own := np.flatnonzero(parts == index)):
-                past = pasts[index] if pasts else None
-                found = cases_in(part.site_graph, self.preprocessor, self.explainer, graph_rows[own], count, past)
-                cases.update(zip(own.tolist(), found, strict=True))
+        places = places[:, examples.numbers]
+        return Prediction(scores, places, with_evidence).rows(np.flatnonzero(places[0] >= 0))
+
+    def predict_graph(self, graph: Graph, ids: np.ndarray, evidence: Evidence | None = None) -> Prediction:
+        """Score the first rows of inputs that are already built, one for each id. Reasons need the `evidence`."""
+        rows = np.arange(len(ids))
+        scores = self._scores(ids, self._outputs(graph, rows, self.member), ())
+        return Prediction(
+            scores, np.stack([np.zeros_like(rows), rows]), lambda: [(graph, evidence)] if evidence else []
+        )
+
+    def explain(self, prediction: Prediction, count: int, *, drawn: bool = False) -> list[Case]:
+        """Give up to `count` reasons for each score. `drawn` adds the neighbourhood that a page shows."""
+        (parts, rows), cases = prediction.places, dict[int, Case]()
+        for index, (graph, evidence) in enumerate(prediction.parts() if len(rows) else ()):
+            own = np.flatnonzero(parts == index)
+            found = self.explainer.reasons(graph, rows[own], count, evidence.cell)
+            explained = list(zip(rows[own].tolist(), found, strict=True))
+            cases.update(zip(own.tolist(), cases_of(evidence, explained, drawn=drawn), strict=True))
         return [cases[place] for place in range(len(rows))]
 
     @cached_property
@@ -179,7 +192,7 @@ class Predictor:
         if spec.transactions:
             starts = range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE)
             blocks = ((graph.rows(block), np.arange(len(block))) for block in np.split(rows, starts))
-        found = [scorer_of(self._ensemble, *block).probabilities(member) for block in blocks if len(block[1])]
+        found = [outputs_of(self._ensemble, member, *block) for block in blocks if len(block[1])]
         outputs = np.concatenate(found) if found else np.empty((0, len(self._classes)))
         if not np.isfinite(outputs).all():
             raise DataError("The features are too large to score. Scale them as they were scaled for training.")

@@ -9,7 +9,7 @@ import numpy as np
 from fedatlas.data.arrays import dense
 from fedatlas.data.graph import Graph
 from fedatlas.features.phrases import Cell, EvidenceQuery, FeatureGroup
-from fedatlas.inference.occlusion import Occlusion
+from fedatlas.inference.occlusion import Change, Occlusion
 from fedatlas.io.cells import evenly
 from fedatlas.io.faults import quoted
 from fedatlas.models.ensemble import Ensemble
@@ -85,19 +85,22 @@ class Explainer:
         own = graph.num_nodes if self.typical else int((graph.features[:, -1] == 0).sum())  # the last marks outsiders
         typical = self.typical or Typical.of(graph, own, self.factors)
         row, other = typical.as_inputs()
-        occlusion, sources = Occlusion(self.ensemble, self.member, graph, rows), self.ensemble.reads.get(self.member)
+        occlusion, sources = Occlusion(self.ensemble, self.member, graph), self.ensemble.reads.get(self.member)
         groups = [factor.inputs for factor in self.factors]
-        weights = occlusion.of_factors(groups, row, other)
+        weights = occlusion.of_factors(rows, groups, row, other)
         named = [[at for at in np.argsort(-own, kind="stable")[:count] if own[at] >= _LEAST_WEIGHT] for own in weights]
 
         teller = _Teller(graph if sources is None else graph.reading(sources), row, other, exact)
         around = np.flatnonzero([len(groups) in own for own in named])
-        leading = dict(zip(around, occlusion.of_others(groups, other, around).argmax(axis=1), strict=True))
+        theirs = occlusion.falls(rows[around], [Change(inputs, other, "neighbours") for inputs in groups])
+        leading = dict(zip(around, theirs.argmax(axis=1), strict=True))
         return [
             [
                 teller.of_own(self.factors[at], node, weights[place, at])
                 if at < len(groups)
-                else teller.of_counterparties(self.factors[leading[place]], node, weights[place, at])
+                else teller.of_counterparties(
+                    self.factors[leading[place]], occlusion.neighbours(node), weights[place, at]
+                )
                 for at in named[place]
             ]
             for place, node in enumerate(rows.tolist())
@@ -118,14 +121,11 @@ class _Teller(NamedTuple):
             return reason
         return reason._replace(query=lead.query, is_high=bool(row[lead.place] >= self.typical[lead.place]))
 
-    def of_counterparties(self, factor: FeatureGroup, node: int, weight: float) -> Reason:
+    def of_counterparties(self, factor: FeatureGroup, near: np.ndarray, weight: float) -> Reason:
         """`factor` is theirs that adds most. Those are named that lean furthest the way that they lean together."""
-        (source, target), inputs = self.graph.edges, np.array(factor.inputs)
-        near = np.setdiff1d(np.concatenate([target[source == node], source[target == node]]), [node])
         if not len(near):  # a plug-in's network may read more than a node's neighbours
             return Reason(COUNTERPARTIES, "The other accounts", float(weight))
-        # Ties go by id, so that they fall alike however the nodes are numbered.
-        near = near if self.graph.ids is None else near[np.argsort(self.graph.ids[near])]
+        inputs = np.array(factor.inputs)
         gaps = np.asarray(self.graph.features[np.ix_(near, inputs)]) - self.counterparty[inputs]
         leaning = gaps @ gaps.mean(axis=0)
         nodes = near[np.argsort(-leaning, kind="stable")[: np.clip((leaning > 0).sum(), 1, MOST_SHOWN)]].tolist()

@@ -23,7 +23,7 @@ from fedatlas.tasks.base import Task
 FEWEST_TO_RANK = 5
 _ROWS_A_CLASS = 250
 _MOST_EDGES = 20_000
-#: Each factor costs a pass over the sample's graph.
+#: Each factor costs a copy of the sample's rows and their neighbours.
 _MOST_FACTORS = 100
 _COLUMNS, _VALUES, _PERIODS = 4, 8, 6
 
@@ -39,8 +39,8 @@ def drivers(
     samples = [nodes[evenly(len(nodes), _ROWS_A_CLASS)] for nodes in of_classes]
     weights = np.concatenate([np.full(len(nodes), 1 / len(nodes) / len(samples)) for nodes in samples])
     graph, rows = _around(split.graph, np.concatenate(samples))
-    occlusion, names = Occlusion(ensemble, member, graph, rows, passes=1), [factor.name for factor in factors]
-    falls = occlusion.of_factors([factor.inputs for factor in factors], *typical.as_inputs())
+    occlusion, names = Occlusion(ensemble, member, graph, passes=1), [factor.name for factor in factors]
+    falls = occlusion.of_factors(rows, [factor.inputs for factor in factors], *typical.as_inputs())
     found = zip([*names, COUNTERPARTIES], (weights @ np.abs(falls)).tolist(), strict=False)
     return dict(sorted(found, key=lambda one: -one[1]))
 

@@ -14,9 +14,8 @@ from fedatlas.serving.lists import Lists
 class Clock:
     """The history's times in order, each as many times as it is `seen`."""
 
-    def __init__(self, times: np.ndarray, seen: int) -> None:
+    def __init__(self, seen: int) -> None:
         self._times, self._seen = Growing(np.empty(0)), seen
-        self.add(times)
 
     def add(self, times: np.ndarray) -> None:
         times = times[~np.isnan(times)].repeat(self._seen)

@@ -1,34 +1,22 @@
 """A few transactions of a log, in the form in which a whole log is scored."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from fedatlas.data.graph import Graph
 from fedatlas.datasets.owners import Owners
-from fedatlas.datasets.preprocessor import Preprocessor
 from fedatlas.datasets.unseen import Unseen
 from fedatlas.features.across.counterparties import CounterpartyFeatures
-from fedatlas.features.across.received import Received
 from fedatlas.features.records import Records
 from fedatlas.features.transactions.index import Index
 from fedatlas.features.transactions.log import Layout
+from fedatlas.inference.evidence import Evidence
+from fedatlas.inference.predictor import Prediction, Predictor
 from fedatlas.serving.history import Growing, History, Numbering
 from fedatlas.serving.reading import Names
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Excerpt(Unseen):
-    #: Each of its rows' number in the history.
-    in_history: np.ndarray
-    #: Of the parts that it needs: their rows, and their indexes.
-    held: list[Records]
-    indexes: list[Index]
-    received: Received
-
-    def parts(self) -> Iterator[Records]:
-        return iter(self.held)
 
 
 class _Part:
@@ -46,9 +34,12 @@ class _Part:
 
 
 class Excerpts:
-    def __init__(self, preprocessor: Preprocessor, history: History, received: Received) -> None:
-        self._preprocessor, self._history, self._horizon = preprocessor, history, Layout(preprocessor).horizon
-        self._received, self._told = received, _ByPair(received.told) if received.told else None
+    """Only the rows that are asked for are described, from the transfers that can bear on them."""
+
+    def __init__(self, predictor: Predictor, history: History) -> None:
+        self._predictor, preprocessor, received = predictor, predictor.preprocessor, predictor.received
+        self._history, self._horizon = history, Layout(preprocessor).horizon
+        self._told = _ByPair(received.told) if received.told else None
         self._parts_tell = preprocessor.rehearsal is not None and received.told is not None
         self._build()
 
@@ -60,7 +51,6 @@ class Excerpts:
         self._own = Growing(history.own.copy())
 
     def add(self, rows: np.ndarray) -> None:
-        """Of rows that the history has just got."""
         history, known = self._history, len(self._own.values)
         self._own.extend(history.own[known:])
         parties = history.ends[:, rows]
@@ -72,26 +62,28 @@ class Excerpts:
             part.take(history, records)
         return None
 
-    def of(self, rows: np.ndarray) -> Excerpt:
-        """It may hold a few other rows too."""
-        history, rows = self._history, np.unique(np.concatenate([rows, *map(self._told_with, rows)]))
-        held, indexes = [], []
+    def predict(self, asked: np.ndarray) -> Prediction:
+        history, predictor = self._history, self._predictor
+        rows, parts, held = np.unique(np.concatenate([asked, *map(self._told_with, asked)])), [], []
         for part, needed in zip(self._parts, self._needed(rows), strict=True):
             if needed.any():
                 records, _ = history.excerpt(rows[needed], part.own.values)
                 held.append(replace(records, edge_rows=np.flatnonzero(needed), past=partial(_past, part.index, rows)))
-                indexes.append(part.index)
+                parts.append(part)
         whole = next((records for records in held if records.edges.shape[1] == len(rows)), None)
         whole = whole or replace(history.excerpt(rows, history.own)[0], edge_rows=np.arange(len(rows)))
         told = self._told.about(history.ids[history.ends[:, rows]]) if self._told else None
-        received = replace(self._received, told=told)
         # It is cut already, and a scorer has no other use for the rehearsal unless the parts tell each other.
-        preprocessor = (
-            self._preprocessor if self._parts_tell else self._preprocessor.model_copy(update={"rehearsal": None})
-        )
-        return Excerpt(
-            preprocessor, whole, rows[:0], (), in_history=rows, held=held, indexes=indexes, received=received
-        )
+        preprocessor = predictor.preprocessor.model_copy(update={} if self._parts_tell else {"rehearsal": None})
+        excerpt = Unseen(preprocessor, whole, rows[:0], (), cut_already=[(records, rows[:0]) for records in held])
+        prediction = predictor.predict(excerpt, replace(predictor.received, told=told))
+
+        def with_history() -> Iterator[tuple[Graph, Evidence]]:
+            for (graph, _), part in zip(prediction.parts(), parts, strict=True):
+                edges = rows[np.asarray(graph.ids) - 1]
+                yield graph, Evidence(preprocessor, history.view(), edges, part.index.rows_of, part.own.values)
+
+        return prediction._replace(parts=with_history).rows(rows.searchsorted(asked))
 
     def _needed(self, rows: np.ndarray) -> np.ndarray:
         """(parts, rows). Where the payer's part has a row, the payee's is needed only for what it tells."""
@@ -113,7 +105,7 @@ class Excerpts:
         return np.concatenate(found)
 
     def _cut(self, records: Records, owners: Owners | None) -> Iterator[Records]:
-        return Unseen(self._preprocessor, records, np.arange(records.num_accounts), (), owners).parts()
+        return Unseen(self._predictor.preprocessor, records, np.arange(records.num_accounts), (), owners).parts()
 
 
 def _past(index: Index, in_history: np.ndarray, rows: np.ndarray, out: np.ndarray) -> np.ndarray:

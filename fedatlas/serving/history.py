@@ -137,7 +137,7 @@ class History:
         return self._records(np.arange(len(self.ids)), self.own, self.ends, np.arange(len(self)))
 
     def view(self) -> Records:
-        """All of a log, with no copy made. Its parties are not in order, so it does not say which are own."""
+        """All transactions, with no copy made. Its parties are not in order, so it does not say which are own."""
         return replace(self._export, ids=self.ids, edges=self.ends, **self._of_edges(slice(None)))
 
     def _of_edges(self, rows: np.ndarray | slice) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """A list of numbers for each party, of which many are read or replaced at once."""
 
 import numpy as np
-from scipy import sparse
 
 from fedatlas.serving.history import Growing
 
@@ -30,12 +29,18 @@ class Lists:
     def of_one(self, party: int) -> np.ndarray:
         return self._values.values[self._starts.values[party] :][: self._lengths.values[party]]
 
-    def replace(self, parties: np.ndarray, lists: sparse.csr_array, numbers: np.ndarray) -> None:
-        """Each party's list becomes the `numbers` of the columns in its row."""
-        self._held += lists.nnz - int(self.lengths(parties).sum())
-        self._starts.values[parties] = lists.indptr[:-1] + np.intp(len(self._values.values))
-        self._lengths.values[parties] = np.diff(lists.indptr)
-        self._values.extend(numbers.take(lists.indices))
+    def append(self, parties: np.ndarray, values: np.ndarray) -> None:
+        """Add each value to the end of its party's list."""
+        changed, counts = np.unique(parties, return_counts=True)
+        order = np.argsort(np.concatenate([changed.repeat(self.lengths(changed)), parties]), kind="stable")
+        self.replace(changed, self.lengths(changed) + counts, np.concatenate([self.of(changed), values])[order])
+
+    def replace(self, parties: np.ndarray, lengths: np.ndarray, values: np.ndarray) -> None:
+        """`values` has their new lists, one after the other."""
+        self._held += len(values) - int(self.lengths(parties).sum())
+        self._starts.values[parties] = lengths.cumsum() - lengths + len(self._values.values)
+        self._lengths.values[parties] = lengths
+        self._values.extend(values)
         if len(self._values.values) > 2 * self._held + len(lengths := self._lengths.values):
             self._values = Growing(self.of(np.arange(len(lengths))))
             self._starts.values[:] = np.cumsum(lengths) - lengths

@@ -1,7 +1,6 @@
 """The bodies of requests and answers. The OpenAPI page is made from them."""
 
-from collections.abc import Sequence
-from typing import Literal
+from typing import Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -11,6 +10,7 @@ from fedatlas.serving.form import Value
 MOST_AT_ONCE = 1_000
 _LONGEST_ID = 200
 _ID = Field(min_length=1, max_length=_LONGEST_ID, description="Your own id of the transaction.", examples=["tx-1"])
+_REASONS = Field(3, ge=0, le=MOST_REASONS, description="The most that a score gets.")
 
 
 class _Request(BaseModel):
@@ -27,7 +27,8 @@ class Transaction(_Request):
 
 class Transactions(_Request):
     transactions: list[Transaction] = Field(min_length=1, max_length=MOST_AT_ONCE)
-    reasons: int = Field(3, ge=0, le=MOST_REASONS, description="The most that a score gets.")
+    reasons: int = _REASONS
+    alerts_only: bool = Field(False, description="Give reasons only for the scores that are predicted positive.")
 
 
 class Label(_Request):
@@ -51,7 +52,7 @@ class Tables(_Request):
     edges: Table | dict[str, Table] | None = None
     tables: dict[str, Table] | None = Field(None, description="Of a database, in place of those two.")
     allow_damage: bool = Field(False, description="Score tables that look damaged, with warnings.")
-    reasons: int = Field(3, ge=0, le=MOST_REASONS, description="The most that a score gets.")
+    reasons: int = _REASONS
 
 
 class CitedRow(BaseModel):
@@ -101,18 +102,13 @@ class ScoredAccounts(BaseModel):
     accounts: list[Score] = Field(description="Its ends that are the site's own, the payer first.")
 
 
-class Answer(BaseModel):
-    transactions: Sequence[ScoredTransaction | ScoredAccounts]
+_Scored = TypeVar("_Scored", ScoredTransaction, ScoredAccounts)
+
+
+class Answer(BaseModel, Generic[_Scored]):
+    transactions: list[_Scored]
     new_parties: list[str] = Field([], description="Those that the history did not have. A miswritten id shows here.")
     warnings: list[str]
-
-
-class TransactionAnswer(Answer):
-    transactions: list[ScoredTransaction]
-
-
-class AccountAnswer(Answer):
-    transactions: list[ScoredAccounts]
 
 
 class TablesAnswer(BaseModel):

@@ -18,7 +18,7 @@ from fedatlas.errors import ConfigError, DataError
 from fedatlas.inference.alerts import MOST_ALERTS, Alerts
 from fedatlas.inference.model import Model
 from fedatlas.io.faults import listed, quoted
-from fedatlas.serving.answers import Answerer, answerer_for, figures_of, reasons_of
+from fedatlas.serving.answers import Answerer, scores_as_json
 from fedatlas.serving.doubts import Doubts
 from fedatlas.serving.export import Export
 from fedatlas.serving.form import Value, cell
@@ -30,7 +30,8 @@ from fedatlas.serving.messages import (
     Labelled,
     Labels,
     ModelStatus,
-    Score,
+    ScoredAccounts,
+    ScoredTransaction,
     Status,
     Table,
     Tables,
@@ -75,12 +76,8 @@ class TableService:
             )
         if isinstance(scores, Alerts) and scores.scored > len(scores):
             raise DataError(f"At most {MOST_ALERTS:,} rows get reasons. Send fewer, or set `reasons` to 0.")
-        reasons = [reasons_of(case) for case in scores.cases] if isinstance(scores, Alerts) else []
-        answers = [
-            Score(id=str(scores.ids[row]), **figures, reasons=reasons[row] if reasons else [])
-            for row, figures in enumerate(figures_of(scores))
-        ]
-        return TablesAnswer(scores=answers, warnings=list(scores.warnings))
+        cases = dict(enumerate(scores.cases)) if isinstance(scores, Alerts) else {}
+        return TablesAnswer.model_validate({"scores": scores_as_json(scores, cases), "warnings": scores.warnings})
 
     def status(self) -> ModelStatus:
         return ModelStatus(site=self._model.site, model=self._predictor.member, warnings=self._warnings)
@@ -105,7 +102,11 @@ def _column(values: list[Value]) -> pa.Array:
 
 class _Waiting(NamedTuple):
     request: Transactions
-    answer: Future[Answer]
+    answer: Future[Answer[Any]]
+
+    @property
+    def wish(self) -> tuple[int, bool]:
+        return self.request.reasons, self.request.alerts_only
 
 
 class _State(NamedTuple):
@@ -133,7 +134,8 @@ class Service(TableService):
         self._predictor, self._journal = model.predictor(use, read_mapping(site)), journal
         self._export = Export.read(self._predictor, site, id_columns, allow_damage=allow_damage)
         self._doubts = Doubts(self._predictor.preprocessor, self._export.unseen.records, self._predictor.profile)
-        self.scores_transactions = self._predictor.preprocessor.agreed.predict == "edges"
+        self._is_log = self._schema.predict == "edges"
+        self.answer_type: type[Answer[Any]] = Answer[ScoredTransaction] if self._is_log else Answer[ScoredAccounts]
         self._warnings += [*self._export.warnings, *self._state.intake.unmatched()]
         self._waiting: deque[_Waiting] = deque()
         self._scorer = ThreadPoolExecutor(1)
@@ -141,12 +143,12 @@ class Service(TableService):
     @cached_property
     def _state(self) -> _State:
         intake = Intake(self._export, self._journal, self._doubts)
-        return _State(intake, answerer_for(self._predictor, intake))
+        return _State(intake, Answerer(self._predictor, intake))
 
-    def accept(self, request: Transactions) -> Answer:
+    def accept(self, request: Transactions) -> Answer[Any]:
         return self.submit(request).result()
 
-    def submit(self, request: Transactions) -> Future[Answer]:
+    def submit(self, request: Transactions) -> Future[Answer[Any]]:
         """No thread waits for the answer, so any number of requests can be scored together."""
         self._waiting.append(own := _Waiting(request, Future()))
         own.answer.set_running_or_notify_cancel()  # a client that hangs up cannot take it out of its group
@@ -157,7 +159,7 @@ class Service(TableService):
         with self._lock:
             group, room = list[_Waiting](), MOST_AT_ONCE
             while self._waiting and (room := room - len(self._waiting[0].request.transactions)) >= 0:
-                if group and self._waiting[0].request.reasons != group[0].request.reasons:
+                if group and self._waiting[0].wish != group[0].wish:
                     break
                 group.append(self._waiting.popleft())
             if group:
@@ -182,7 +184,7 @@ class Service(TableService):
             return Status(
                 site=self._model.site,
                 model=self._predictor.member,
-                scores="transactions" if self.scores_transactions else "accounts",
+                scores="transactions" if self._is_log else "accounts",
                 exported=intake.exported,
                 added=len(intake.history) - intake.exported,
                 required_columns=list(form.required),
@@ -206,7 +208,7 @@ class Service(TableService):
         for one, answer in zip(group, answers, strict=True):
             one.answer.set_result(answer)
 
-    def _accepted(self, requests: Sequence[Transactions]) -> list[Answer] | None:
+    def _accepted(self, requests: Sequence[Transactions]) -> list[Answer[Any]] | None:
         """The journal is written last, so that only what gets an answer is stored. None means: in smaller groups."""
         intake, answerer = self._state
         checked = intake.check([(one.id, one.row) for request in requests for one in request.transactions])
@@ -215,18 +217,19 @@ class Service(TableService):
         records = checked.batch.records
         is_stranger = np.array([not intake.history.knows(party) for party in records.ids])
         try:
-            answerer.add(intake.add(checked))
-            whole = answerer.answer(checked.ids, {entry.id for entry in checked.new.values()}, requests[0].reasons)
-            shared, answers = [*whole.warnings, *self._doubts.of_columns(intake.history)], []
+            if len(rows := intake.add(checked)):
+                answerer.inputs.add(rows)
+            scored, warnings = answerer.answer(checked.ids, {entry.id for entry in checked.new.values()}, requests[0])
+            shared, answers = [*warnings, *self._doubts.of_columns(intake.history)], []
             for first, end in pairwise(accumulate((len(one.transactions) for one in requests), initial=0)):
                 parties = np.unique(records.edges[:, first:end])
                 own = [text for name in checked.ids[first:end] for text in intake.warnings.get(name, ())]
-                fields = {
-                    "transactions": whole.transactions[first:end],
-                    "new_parties": records.ids[parties[is_stranger[parties]]].tolist(),
-                    "warnings": [*checked.batch.warnings, *own, *shared],
-                }
-                answers.append(whole.model_copy(update=fields))
+                answer = self.answer_type(
+                    transactions=scored[first:end],
+                    new_parties=records.ids[parties[is_stranger[parties]]].tolist(),
+                    warnings=[*checked.batch.warnings, *own, *shared],
+                )
+                answers.append(answer)
             intake.store(checked)
         except BaseException:
             del self._state

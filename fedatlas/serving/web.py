@@ -24,7 +24,6 @@ from fedatlas.io.json_lines import once_each
 from fedatlas.serving.errors import ConflictError, UnknownIdError
 from fedatlas.serving.guard import Guard
 from fedatlas.serving.messages import (
-    AccountAnswer,
     Labelled,
     Labels,
     ModelStatus,
@@ -33,7 +32,6 @@ from fedatlas.serving.messages import (
     Tables,
     TablesAnswer,
     TakenBack,
-    TransactionAnswer,
     Transactions,
 )
 from fedatlas.serving.service import Service, TableService
@@ -117,9 +115,7 @@ def build_app(service: TableService, token: str, max_bytes: int) -> FastAPI:
 
 
 def _add_history_routes(app: FastAPI, service: Service) -> None:
-    answer = TransactionAnswer if service.scores_transactions else AccountAnswer
-
-    @app.post("/transactions", response_model=answer, responses=_refusals(409, 413, 422, 503))
+    @app.post("/transactions", response_model=service.answer_type, responses=_refusals(409, 413, 422, 503))
     async def add_transactions(request: Transactions) -> Response:
         """Scores them, and adds them to the history, on disk."""
         scored = await asyncio.wrap_future(service.submit(request))

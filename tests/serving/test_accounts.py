@@ -19,9 +19,8 @@ from fedatlas.models.linear.member import Linear
 from fedatlas.models.sparse import CPU, SparseMatrix
 from fedatlas.models.topology import return_probabilities
 from fedatlas.registry import MODELS
-from fedatlas.serving import account_graph, walks
+from fedatlas.serving import accounts, walks
 from fedatlas.serving.ageing import Clock
-from fedatlas.serving.answers import VicinityAnswerer, WholeGraphAnswerer
 from fedatlas.serving.lists import Lists
 from tests.across_support import write_rows
 from tests.serving_support import ENDS, HEADER, LOG, arrivals, batch, send, serving, site_of, touchy_model
@@ -66,12 +65,12 @@ def payments(seed, count=130):
 
 def account_site(folder, rows, options, changes):
     if "--id" in options:
-        accounts = [
+        listed = [
             [f"a{n}", 20 + n, n % 2, f"2024-02-{1 + n % 28:02}" * (n % 3 > 0)] for n in range(PARTIES) if n % 4 < 3
         ]
         options += (
             "--nodes",
-            write_rows(folder / "accounts.csv", [["account", "age", "fraud", "reviewed"], *accounts]),
+            write_rows(folder / "accounts.csv", [["account", "age", "fraud", "reviewed"], *listed]),
         )
     schema = site_of(folder, rows, *ENDS, *options) / "schema.yaml"
     for old, new in changes.items():
@@ -115,7 +114,9 @@ def test_served_scores_are_those_of_predict_on_the_grown_files(tmp_path, seed, c
     # The second start replays the journal. Trees add in the batch's order, and so agree to the bit.
     for use, tolerance, last in (("trees", 0, 85), ("blend", 2e-7, len(rows))):
         with serving(model, site, use=use) as service:
-            assert isinstance(service._state.answerer, VicinityAnswerer)
+            assert type(service._state.answerer.inputs) is (
+                accounts.LoneAccounts if "as of" in case else accounts.LinkedAccounts
+            )
             while start < last:
                 end = min(start + rng.choice([1, 3, 20]), last)
                 sent = [*rows[start:end], *rows[EXPORTED:start][:1]]  # and one again, whose accounts have aged
@@ -150,9 +151,9 @@ def test_reasons_are_those_of_the_whole_graph(tmp_path, monkeypatch, crossed):
 
 def test_a_transaction_has_only_the_edges_of_its_ends_described(tmp_path, monkeypatch):
     rows = payments(1)
-    site, described, build = account_site(tmp_path, rows[:-1], LISTED, {}), [], account_graph.inputs_of
+    site, described, build = account_site(tmp_path, rows[:-1], LISTED, {}), [], accounts.inputs_of
     with serving(blend_of_all(site), site) as service:
-        monkeypatch.setattr(account_graph, "inputs_of", lambda *given: described.append(given[1]) or build(*given))
+        monkeypatch.setattr(accounts, "inputs_of", lambda *given: described.append(given[1]) or build(*given))
         send(service, rows[-1:])
     touching = [at for at, row in enumerate(rows) if {row[2], row[4]} & {rows[-1][2], rows[-1][4]}]
     assert [records.edge_rows.tolist() for records in described] == [touching]
@@ -163,7 +164,7 @@ def test_a_network_of_unknown_reach_scores_the_whole_graph(tmp_path):
     site = account_site(tmp_path, rows[:-4], LISTED, {})
     model = blend_of_all(site, {"gat": ({"name": "gat"}, None)})
     with serving(model, site) as service:
-        assert isinstance(service._state.answerer, WholeGraphAnswerer)
+        assert isinstance(service._state.answerer.inputs, accounts.AllAccounts)
         served = accounts_in(send(service, rows[-4:]))
     expected = batch(model, site, rows)
     assert served and all(expected.scores[expected.ids == name] == one.score for name, one in served.items())
@@ -173,20 +174,22 @@ def test_a_network_of_unknown_reach_scores_the_whole_graph(tmp_path):
 def test_return_probabilities_follow_a_growing_graph(seed):
     edges, lists, parties = np.random.default_rng(seed).integers(30, size=(2, 150)), Lists(), np.arange(30)
     lists.grow(30)
-    lists.replace(parties, simple_adjacency(edges[:, :50], 30), parties)
+    first = simple_adjacency(edges[:, :50], 30)
+    lists.replace(parties, np.diff(first.indptr), first.indices)
     kept = walks.Walks(lists, 30)
     for end in (51, 52, 60, 100, 150):
         adjacency = simple_adjacency(edges[:, :end], 30)
         changed = np.flatnonzero(np.diff(adjacency.indptr) != lists.lengths(parties))
         with kept.linking(changed, 30):
-            lists.replace(changed, adjacency[changed], parties)
+            lists.replace(changed, np.diff(adjacency.indptr)[changed], adjacency[changed].indices)
         np.testing.assert_allclose(kept.of(parties), return_probabilities(SparseMatrix(adjacency, CPU)), atol=3e-7)
 
 
 def test_the_clock_ends_where_the_history_does():
     times = np.arange(3000) + np.random.default_rng(0).normal(0, 200, 3000)
     times[::50], times[7::400] = np.nan, 40_000
-    clock = Clock(times[:400], seen=2)
+    clock = Clock(seen=2)
+    clock.add(times[:400])
     for end in range(500, 3001, 100):
         clock.add(times[end - 100 : end])
         assert (clock.end(each_once=True), clock.end()) == (end_of(times[:end]), end_of(np.tile(times[:end], 2)))

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from fedatlas.errors import DataError
-from fedatlas.serving.answers import TransactionAnswerer
+from fedatlas.serving.answers import Answerer
 from fedatlas.serving.errors import ConflictError, UnknownIdError
 from fedatlas.serving.messages import Tables, Transactions
 from fedatlas.serving.service import TableService
@@ -18,7 +18,7 @@ from tests.serving_support import ENDS, HEADER, LOG, batch, label, scores_in, se
 def test_a_request_that_fails_while_it_is_scored_is_not_stored(model, site, monkeypatch):
     with serving(model, site) as service:
         with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-            patch.setattr(TransactionAnswerer, "answer", lambda *_: 1 / 0)
+            patch.setattr(Answerer, "answer", lambda *_: 1 / 0)
             send(service, [NEW])
         assert service.status().added == 0
         corrected = with_cell(NEW, "amount", "30")
@@ -77,8 +77,8 @@ def test_a_row_that_is_taken_back_never_was(model, site):
 
 def test_requests_that_wait_together_are_scored_together_and_fail_alone(model, site, monkeypatch):
     rows = [with_cell(with_cell(NEW, "ref", f"n{n}"), "payee", f"b{n}") for n in range(10)]
-    answer, sizes = TransactionAnswerer.answer, []
-    monkeypatch.setattr(TransactionAnswerer, "answer", lambda *given: sizes.append(len(given[1])) or answer(*given))
+    answer, sizes = Answerer.answer, []
+    monkeypatch.setattr(Answerer, "answer", lambda *given: sizes.append(len(given[1])) or answer(*given))
 
     def at_once(service, rows):
         results = {}

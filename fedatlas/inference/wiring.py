@@ -1,0 +1,222 @@
+"""Scoring with a graph's averaging matrices kept apart from its features.
+
+So a few nodes of a large graph can be scored from the nodes around them, with the result that the whole graph would
+give, and reasons can look at each product of a matrix.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
+
+import numpy as np
+from scipy import sparse
+
+from fedatlas.data.graph import Graph, simple_adjacency
+from fedatlas.models.ensemble import Blend, Ensemble, Gnn, Scorer, Trees
+from fedatlas.settings.model import Weighting
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from fedatlas.models.base import Network
+    from fedatlas.models.inputs import GraphInputs
+
+#: Those of `neighbour_aggregates`, and of `StructureEncoder` with its inputs.
+_TREE_HOPS = _STRUCTURE_HOPS = 2
+
+
+class Reach(NamedTuple):
+    """What can bear on the score of a node."""
+
+    hops: int
+    #: Whether the return probabilities of the nodes within those hops do.
+    walks: bool = False
+
+
+def reach_of(ensemble: Ensemble, name: str) -> Reach | None:
+    """None for a member that may read any node."""
+    member, found = ensemble.members[name], list[Reach | None]([Reach(0)])
+    if isinstance(member, Blend):
+        found += [reach_of(ensemble, part) for part in member.parts]
+    elif isinstance(member, Trees):
+        found += [Reach(_TREE_HOPS), reach_of(ensemble, member.fed_by) if member.fed_by else Reach(0)]
+    elif isinstance(member, Gnn):
+        from fedatlas.inference.wired_inputs import graph_layers  # it needs torch, which the other members do not
+
+        found.append(None if (layers := graph_layers(member)) is None else Reach(layers))
+        found.append(Reach(0) if member.structure_width is None else Reach(_STRUCTURE_HOPS, walks=True))
+    return None if None in found else Reach(*map(max, zip(*filter(None, found), strict=True)))
+
+
+class Neighbours(NamedTuple):
+    """The neighbours of the first nodes, in CSR form and in the whole graph's order, so that sums round alike."""
+
+    starts: np.ndarray
+    nodes: np.ndarray
+    #: How many every node has in the whole graph.
+    degrees: np.ndarray
+
+    def of(self, node: int) -> np.ndarray:
+        return self.nodes[self.starts[node] : self.starts[node + 1]]
+
+    def mean(self, rows: int, columns: int) -> sparse.csr_array:
+        """The matrix that averages the neighbours of the first nodes."""
+        counts = self.degrees[:rows]
+        weights = np.repeat((1 / np.maximum(counts, 1)).astype(np.float32), counts)
+        return sparse.csr_array((weights, self.nodes[: len(weights)], self.starts[: rows + 1]), (rows, columns))
+
+
+class Wiring:
+    """A vicinity: the nodes to score, and then those that each hop adds.
+
+    As in a sampled batch, a matrix leads from the nodes within some hops to those within one hop less.
+    """
+
+    def __init__(self, within: list[int], neighbours: list[Neighbours], returns: np.ndarray | None = None) -> None:
+        """`within` counts the nodes within 0, 1, 2... hops, and `returns` has their `return_probabilities`.
+
+        `neighbours` are those in either direction, and in a directed graph then the incoming and the outgoing ones.
+        """
+        self._within, self._returns = within, returns
+        self.around, self.sides = neighbours[0], neighbours[1:] or neighbours
+        self._matrices: dict[tuple[str, int], list[sparse.csr_array]] = {}
+
+    def within(self, hops: int) -> int:
+        return self._within[min(hops, len(self._within) - 1)]
+
+    @cached_property
+    def two_hops(self) -> list[sparse.csr_array]:
+        """The means over either direction, from two hops out to one, and from there to the nodes to score."""
+        return [self.around.mean(self.within(hops - 1), self.within(hops)) for hops in (2, 1)]
+
+    @cached_property
+    def one_hop(self) -> list[sparse.csr_array]:
+        return self._means(1)
+
+    def _means(self, hops: int) -> list[sparse.csr_array]:
+        return [side.mean(self.within(hops - 1), self.within(hops)) for side in self.sides]
+
+    def matrices(self, weighting: Weighting, hops: int) -> list[sparse.csr_array]:
+        """What a layer with so many hops to go averages with. The weights are those of the whole graph."""
+        if (key := (weighting, hops)) not in self._matrices:
+            pairs = zip(self.sides, self.sides[::-1], strict=True)
+            looped = (self._with_loops(*pair, weighting, hops) for pair in pairs)
+            self._matrices[key] = self._means(hops) if weighting == "mean" else list(looped)
+        return self._matrices[key]
+
+    def _with_loops(self, own: Neighbours, other: Neighbours, weighting: Weighting, hops: int) -> sparse.csr_array:
+        rows, columns = self.within(hops - 1), self.within(hops)
+        starts, counts = own.starts[: rows + 1], own.degrees[:rows] + 1
+        nodes = np.insert(own.nodes[: starts[-1]], starts[:-1], np.arange(rows))
+        weights = (1 / np.sqrt(other.degrees[:columns] + 1, dtype=np.float32)).take(nodes)
+        starts = starts + np.arange(rows + 1, dtype=starts.dtype)
+        totals = np.add.reduceat(weights, starts[:-1]) if weighting == "centroid" else np.sqrt(counts)
+        weights /= np.repeat(totals.astype(np.float32), counts)
+        return sparse.csr_array((weights, nodes, starts), (rows, columns))
+
+    @cached_property
+    def structure(self) -> "Tensor":
+        from fedatlas.inference.wired_inputs import structure_of
+
+        return structure_of(self.around.degrees, np.asarray(self._returns), self.two_hops[0])
+
+
+class WholeWiring(Wiring):
+    """All nodes of a graph. Its networks get their usual matrices, so it may have types."""
+
+    def __init__(self, graph: Graph, *, directed: bool) -> None:
+        count, self._graph, self._directed = graph.num_nodes, graph, directed
+        linked = [simple_adjacency(graph.edges, count, symmetric=not graph.one_way)]
+        linked += [simple_adjacency(graph.edges[::way], count, symmetric=False) for way in (1, -1) if directed]
+        super().__init__([count], [Neighbours(one.indptr, one.indices, np.diff(one.indptr)) for one in linked])
+
+    @cached_property
+    def _inputs(self) -> "GraphInputs":
+        from fedatlas.models.inputs import GraphInputs
+
+        bare = replace(self._graph, features=self._graph.features[:, :0])
+        return GraphInputs(bare, scaling="none", directed=self._directed)
+
+    def matrices(self, weighting: Weighting, hops: int) -> list[sparse.csr_array]:
+        return [matrix.host for matrix in self._inputs.neighbours(weighting)]
+
+    @cached_property
+    def structure(self) -> "Tensor":
+        return self._inputs.structure
+
+
+class Product(NamedTuple):
+    """`heard` is `matrix @ values`."""
+
+    matrix: sparse.csr_array
+    values: np.ndarray
+    heard: np.ndarray
+
+
+#: From a matrix, values for its columns and a function that multiplies the two, to what its rows hear.
+Hear = Callable[[sparse.csr_array, np.ndarray, Callable[[], np.ndarray]], np.ndarray]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Wired(Graph):
+    """A graph whose `wiring` stands for its edges. Its features are dense."""
+
+    wiring: Wiring
+    #: By member: the products of its last scoring, in order.
+    products: dict[str, list[Product]] = field(default_factory=dict)
+    hear: Hear = lambda matrix, values, multiply: multiply()
+    #: If its rows are copies of the wiring's nodes: the node of each.
+    origins: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, graph: Graph, wiring: Wiring, **more: Any) -> "Wired":
+        return cls(graph.features, graph.edges, graph.ids, patches=graph.patches, wiring=wiring, **more)
+
+    def within(self, hops: int) -> np.ndarray:
+        """The features of the nodes within so many hops, or of all copies."""
+        return np.asarray(self.features[: self.wiring.within(hops) if self.origins is None else None])
+
+
+def outputs_of(ensemble: Ensemble, member: str, graph: Graph, nodes: np.ndarray) -> np.ndarray:
+    """A member's outputs for these nodes. A wired graph keeps the products, which reasons use again."""
+    if not isinstance(graph, Wired):
+        return Scorer(ensemble, graph, nodes).probabilities(member)
+    products = graph.products[member] = []
+
+    def hear(matrix: sparse.csr_array, values: np.ndarray, multiply: Callable[[], np.ndarray]) -> np.ndarray:
+        products.append(Product(matrix, values, multiply()))
+        return products[-1].heard
+
+    return WiredScorer(ensemble, replace(graph, hear=hear), nodes).probabilities(member)
+
+
+class WiredScorer(Scorer):
+    _graph: Wired
+
+    def tree_inputs(self, fed_by: str | None, columns: np.ndarray | None = None) -> list[np.ndarray]:
+        fed = [] if fed_by is None else [self.probabilities(fed_by).astype(np.float32)]
+        return [self._aggregates if columns is None else self._averaged(columns), *fed]
+
+    @cached_property
+    def _aggregates(self) -> np.ndarray:
+        return self._averaged(slice(None))
+
+    def _averaged(self, columns: np.ndarray | slice) -> np.ndarray:
+        """The nodes' `neighbour_aggregates` of these columns."""
+        graph, (inner, outer) = self._graph, self._graph.wiring.two_hops
+        near, far = graph.within(1)[:, columns], graph.within(2)[:, columns]
+
+        def mean(matrix: sparse.csr_array, values: np.ndarray) -> np.ndarray:
+            return graph.hear(matrix, values, lambda: matrix @ values)
+
+        blocks = [near, *(mean(side, near) for side in graph.wiring.one_hop), mean(outer, mean(inner, far))]
+        return np.hstack([block[self._nodes] for block in blocks])
+
+    def _placed(self, gnn: Gnn) -> tuple["Network", "GraphInputs"]:
+        from fedatlas.inference.wired_inputs import WiredInputs, graph_layers
+
+        settings, centre = gnn.settings, None if gnn.centre is None else gnn.centre.tobytes()
+        if (key := (graph_layers(gnn), settings.scaling, centre)) not in self._inputs:
+            self._inputs[key] = cast("GraphInputs", WiredInputs(self._graph, gnn))
+        return gnn.network, self._inputs[key]
