@@ -71,7 +71,7 @@ def read_unseen(
         if bare.labels is mapping.labels:
             raise
         with_labels = open_tables(folder, bare, schema.database)
-    tables = with_labels if bare.labels is mapping.labels else with_labels.remapped(bare)
+    tables = with_labels if bare.labels is mapping.labels else SiteTables.of(with_labels.raw, bare)
     site = parse_checked(folder, tables, schema, labelled=needs_labels and tables.has_labels)
     if schema.reads_labels and not tables.has_labels:
         what, earlier = ("transactions", "fraud") if schema.predict == "edges" else ("tables", "label")

@@ -59,7 +59,7 @@ def with_types(tables: Mapping[str, RawTable], mapping: SiteMapping) -> dict[str
         untyped = nodes.fault(column, blank(types), "The type of {} is blank.", "Fill it in.")
         typed["nodes"] = nodes.changed({column: _prefixed(types, own), NODE_TYPE: types}, untyped)
         ids = _by_type(own, types)
-    if mapping.edges:
+    if mapping.edges and mapping.is_typed:
         typed["edges"] = _typed_edges(tables["edges"], mapping.edges, ids)
     if ids and (labels := mapping.labels) and mapping.nodes:
         typed["labels"] = _typed_labels(tables["labels"], labels, ids, mapping.nodes.type_column)

@@ -23,10 +23,7 @@ from fedatlas.schema.mapping import (
     FileMapping,
     SiteMapping,
     Stackable,
-    TableSource,
 )
-from fedatlas.schema.parser import TableParser
-from fedatlas.schema.shapes import reshaped
 from fedatlas.settings.tables import SCHEMA_FILE
 
 
@@ -65,24 +62,18 @@ def open_tables(
 ) -> SiteTables:
     """`layout` is the schema's `database`, if it has one."""
     if layout is None and mapping.database is None:
-        return as_site_tables(read_tables(folder, mapping, row_by_row=row_by_row), mapping)
+        return SiteTables.of(with_types(read_tables(folder, mapping, row_by_row=row_by_row), mapping), mapping)
     if layout is None or mapping.database is None:
         kind, option = ("a database", "--tables") if layout else ("nodes and edges", "--nodes and --edges")
         raise DataError(f"The schema reads {kind}, and {folder} has none. Run `fedatlas init` with {option}.")
-    parsers = {}
+    tables = {}
     for name, source in mapping.database.tables.items():
         if name not in layout.tables:
             raise DataError(f"mapping.yaml has the table {quoted(name)}, and the schema has {listed(layout.tables)}.")
         wanted = [one for one in columns_needed(layout.tables[name]) if one not in source.absent]
         keys = [source.columns.get(one, one) for one in wanted[:1] or [source.label or ""]]
-        parsers[name] = as_parser(read_source(folder, source, keys, row_by_row=row_by_row), source, mapping.time_zone)
-    return SiteTables(mapping, parsers)
-
-
-def as_parser(table: RawTable, source: TableSource, zone: str = "UTC") -> TableParser:
-    table = table.renamed({own: agreed for agreed, name in source.columns.items() if (own := table.find(name))})
-    source = source.model_copy(update={"columns": {}})
-    return TableParser(reshaped(table, source), source, zone)
+        tables[name] = read_source(folder, source, keys, row_by_row=row_by_row)
+    return SiteTables.of(tables, mapping)
 
 
 def columns_needed(table: TableLayout) -> list[str]:
@@ -131,10 +122,6 @@ def read_tables(folder: Path, mapping: SiteMapping, *, row_by_row: bool = False)
     if not len(first := next(iter(tables.values()))):
         raise DataError(f"{first.path} has column names but no rows. Export it again.")
     return tables
-
-
-def as_site_tables(tables: dict[str, RawTable], mapping: SiteMapping) -> SiteTables:
-    return SiteTables.of_graph(with_types(tables, mapping) if mapping.is_typed else tables, mapping).reshaped(mapping)
 
 
 def _parted(nodes: RawTable, edges: RawTable, id_column: str, ends: tuple[str, str]) -> dict[str, RawTable]:

@@ -34,9 +34,20 @@ class SiteTables:
     parsers: Mapping[str, TableParser]
 
     @classmethod
-    def of_graph(cls, tables: Mapping[str, RawTable], mapping: SiteMapping) -> "SiteTables":
-        zone = mapping.time_zone
-        return cls(mapping, {key: TableParser(table, getattr(mapping, key), zone) for key, table in tables.items()})
+    def of(cls, tables: Mapping[str, RawTable], mapping: SiteMapping) -> "SiteTables":
+        """The tables that the mapping names, with its shapes undone. A database's columns get the schema's names."""
+        parsers = {}
+        for name, file in mapping.tables.items():
+            table = tables[name]
+            if mapping.database:
+                table = table.renamed({own: agreed for agreed, one in file.columns.items() if (own := table.find(one))})
+                file = file.model_copy(update={"columns": {}})
+            parsers[name] = TableParser(reshaped(table, file), file, mapping.time_zone)
+        return cls(mapping, parsers)
+
+    @property
+    def raw(self) -> dict[str, RawTable]:
+        return {name: parser.table for name, parser in self.parsers.items()}
 
     @property
     def nodes(self) -> TableParser | None:
@@ -57,15 +68,6 @@ class SiteTables:
     def afresh(self) -> "SiteTables":
         """The same tables, for a reading whose faults are not to be noted in these."""
         return SiteTables(self.mapping, {name: one.afresh() for name, one in self.parsers.items()})
-
-    def remapped(self, mapping: SiteMapping) -> "SiteTables":
-        """A graph's tables under another mapping, with no faults noted, and without reading them again."""
-        return self.of_graph({key: one.table for key, one in self.parsers.items() if getattr(mapping, key)}, mapping)
-
-    def reshaped(self, mapping: SiteMapping) -> "SiteTables":
-        """As `remapped`, with the mapping's quotes taken off and its vectors split."""
-        tables = {key: reshaped(one.table, getattr(mapping, key)) for key, one in self.parsers.items()}
-        return self.of_graph(tables, mapping)
 
     def columns_named(self, text: str) -> list[Cell]:
         """The tables and columns that TABLE.COLUMN means, or a column's name alone. `*` stands for any letters."""

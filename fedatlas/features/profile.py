@@ -20,7 +20,6 @@ from fedatlas.io.faults import quoted
 from fedatlas.io.spelling import fold
 from fedatlas.io.zones import local_clock
 from fedatlas.schema.definition import NODE_TYPE, RELATION, Column, Schema
-from fedatlas.schema.mapping import FileMapping, SiteMapping
 from fedatlas.settings.base import StrictModel
 
 #: A gap is judged by the pace of so many rows beside it.
@@ -189,11 +188,6 @@ def columns_read(schema: Schema) -> Mapping[str, Sequence[Column]]:
     return {table: [as_column(table, name) for name in codes[table] if (table, name) not in labels] for table in passed}
 
 
-def file_of(mapping: SiteMapping, source: str) -> FileMapping | None:
-    """The part of a mapping that reads one table of the `Database`."""
-    return mapping.database.tables.get(source) if mapping.database else getattr(mapping, source)
-
-
 def week_of(schema: Schema) -> float:
     """Seven days, or for numbered steps what the schema counts as a short while."""
     time = schema.edges.time
@@ -211,7 +205,7 @@ def _title(kind: str, name: str) -> str:
 def _profiled_tables(preprocessor: Preprocessor, database: Database) -> Iterator[tuple[str, TableProfile]]:
     schema, mapping, read = preprocessor.agreed, preprocessor.mapping, columns_read(preprocessor.agreed)
     for source, columns in read.items():
-        file = file_of(mapping, source)
+        file = mapping.tables.get(source)
         if database.layout.tables[source].implied or not (file or mapping.database):
             continue
         table, columns = database.tables[source], [one for one in columns if not (file and one.name in file.absent)]

@@ -7,7 +7,7 @@ from fedatlas.datasets.preprocessor import Preprocessor
 from fedatlas.errors import ConfigError
 from fedatlas.features.groups import graph_words
 from fedatlas.features.phrases import number, own_name, percent
-from fedatlas.features.profile import ColumnProfile, TableProfile, columns_read, file_of
+from fedatlas.features.profile import ColumnProfile, TableProfile, columns_read
 from fedatlas.inference.memory import Slice
 from fedatlas.inference.model_file import SiteModel
 from fedatlas.inference.reasons import COUNTERPARTIES
@@ -119,7 +119,7 @@ class Card:
                     if table.source == source and column.name in table.columns
                 }
                 filled = {title: profile for title, profile in found.items() if profile.blank < 1} or found
-                name = own_name(column.name, file_of(preprocessor.mapping, source), preprocessor)
+                name = own_name(column.name, preprocessor.mapping.tables.get(source), preprocessor)
                 for title, profile in filled.items() or [(source, None)]:
                     yield [column.plain_name if name == column.name else name, title, column.type, *_profiled(profile)]
 

@@ -21,7 +21,6 @@ from fedatlas.features.profile import (
     TableProfile,
     TimeProfile,
     columns_read,
-    file_of,
     week_of,
 )
 from fedatlas.features.transactions.log import Layout
@@ -181,7 +180,7 @@ class ExportCheck:
 
     def _column(self, title: str, trained: TableProfile, table: TableProfile, name: str) -> Iterator[Drift]:
         schema, mapping, source = self.preprocessor.agreed, self.preprocessor.mapping, table.source
-        own = own_name(name, file_of(mapping, source), self.preprocessor)
+        own = own_name(name, mapping.tables.get(source), self.preprocessor)
         shown = quoted(f"{source}.{own}" if schema.database else own)
         shown = f"{shown} of the {title}" if schema.is_typed and "." not in name else shown
         then, now, codes = trained.columns[name], table.columns[name], self.codes.get((source, name), ())

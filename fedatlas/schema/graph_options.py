@@ -11,7 +11,7 @@ from fedatlas.io.spelling import loosely
 from fedatlas.io.table import find_name
 from fedatlas.schema import names
 from fedatlas.schema.definition import Schema
-from fedatlas.schema.graph_mapping import columns_of_each
+from fedatlas.schema.graph_draft import columns_of_each
 from fedatlas.schema.links import ANY_TABLE
 from fedatlas.schema.mapping import FileMapping
 from fedatlas.schema.options import (

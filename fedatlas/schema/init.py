@@ -1,26 +1,19 @@
 """`fedatlas init`: a site's folder, with a drafted or agreed schema and the site's mapping to it."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from fedatlas.datasets.examples import SiteExamples
-from fedatlas.datasets.loading import parse_examples
 from fedatlas.datasets.opening import columns_needed
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.errors import ConfigError
-from fedatlas.features.inputs import input_names
 from fedatlas.io.faults import Fault, raise_errors
 from fedatlas.schema.checks import open_site
 from fedatlas.schema.database_draft import DatabaseDraft
-from fedatlas.schema.database_mapping import DatabaseMappingDraft
 from fedatlas.schema.definition import Schema
-from fedatlas.schema.graph_draft import GraphDraft, refuse_needed_leaks
-from fedatlas.schema.graph_mapping import GraphMappingDraft
+from fedatlas.schema.graph_draft import GraphDraft
 from fedatlas.schema.graph_options import as_database, needs_a_database
-from fedatlas.schema.leaks import Leak, Source, find_leaks
 from fedatlas.schema.mapping import MAPPING_COMMENT, MAPPING_FILE, SiteMapping
-from fedatlas.schema.mapping_draft import MappingDraft
 from fedatlas.schema.misfits import cell_faults, misfits
 from fedatlas.schema.option_rules import refuse_contradictions
 from fedatlas.schema.options import InitOptions
@@ -59,8 +52,8 @@ def init_site(asked: InitOptions, folder: Path, *, overwrite: bool = False) -> N
         if (folder / name).exists() and not overwrite:
             raise ConfigError(f"{folder / name} exists. Choose another --out, or add --force to replace it.")
 
-    mapping = DatabaseMappingDraft(asked, agreed, folder) if asked.tables else GraphMappingDraft(asked, agreed, folder)
-    tables, site, derived = (*_adopt(mapping, agreed), {}) if agreed else _draft(mapping)
+    draft = (DatabaseDraft if asked.tables else GraphDraft)(asked, agreed, folder)
+    tables, site = draft.with_agreed_schema(agreed) if agreed else draft.with_new_schema()
     tables = _in_use(tables, site.schema)
     raise_errors(fault for fault in tables.faults if fault.needs_option)
     faults = [*cell_faults(tables), *(fault for fault in misfits(tables, site) if fault.is_error or asked.tables)]
@@ -68,7 +61,7 @@ def init_site(asked: InitOptions, folder: Path, *, overwrite: bool = False) -> N
         content = asked.agreed_schema.read_bytes() if asked.agreed_schema else site.schema.as_yaml(_SCHEMA_COMMENT)
         write_atomically(folder / SCHEMA_FILE, content)
     write_atomically(folder / MAPPING_FILE, _pinned(tables, site.schema).as_yaml(MAPPING_COMMENT, with_defaults=False))
-    return NewSite(site.schema, tables, site, faults, mapping.left_out, derived)
+    return NewSite(site.schema, tables, site, faults, draft.left_out, draft.derived)
 
 
 def pin_formats(folder: Path) -> SiteMapping:
@@ -78,39 +71,6 @@ def pin_formats(folder: Path) -> SiteMapping:
     if (pinned := _pinned(tables, site.schema)) != tables.mapping:
         pinned.rewrite(folder / MAPPING_FILE, with_defaults=False)
     return pinned
-
-
-def _draft(mapping: GraphMappingDraft | DatabaseMappingDraft) -> tuple[SiteTables, SiteExamples, dict[str, str]]:
-    """Draft every input, and then leave out those that leak."""
-    draft = GraphDraft(mapping) if isinstance(mapping, GraphMappingDraft) else DatabaseDraft(mapping)
-    input_names(draft.schema)  # refuses a schema that is too wide
-    site = draft.parse()
-    schema, derived = draft.finish(site, _leaks(mapping, draft.tables, site))
-    return draft.tables, replace(site, schema=schema), derived
-
-
-def _adopt(mapping: MappingDraft, schema: Schema) -> tuple[SiteTables, SiteExamples]:
-    """A column that leaks at this site counts as absent."""
-
-    def parsed() -> tuple[SiteTables, SiteExamples]:
-        tables = mapping.open()
-        return tables, parse_examples(tables, schema, labelled=tables.has_labels)
-
-    mapping.match(schema)
-    leaks = _leaks(mapping, *(first := parsed()))
-    for table, column in (source for source in leaks if source[0] in mapping.sources):
-        if column is None:
-            del mapping.sources[table]
-        else:
-            mapping.sources[table]["absent"].append(column)
-    return parsed() if leaks else first
-
-
-def _leaks(mapping: MappingDraft, tables: SiteTables, site: SiteExamples) -> dict[Source, Leak]:
-    leaks = find_leaks(tables, site)
-    refuse_needed_leaks(tables, site.schema, leaks)
-    mapping.left_out |= {leak.option: leak.reason for leak in leaks.values()}
-    return leaks
 
 
 def _in_use(tables: SiteTables, schema: Schema) -> SiteTables:

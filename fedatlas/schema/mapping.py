@@ -1,6 +1,7 @@
 """A site's own, private file: where its tables are, and how their names and codes meet the schema's."""
 
 from collections.abc import Mapping
+from itertools import chain
 from typing import Annotated, Any, ClassVar, Literal, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -284,11 +285,16 @@ class SiteMapping(Document):
         return self
 
     @property
-    def files(self) -> list[FileMapping]:
+    def tables(self) -> Mapping[str, FileMapping]:
+        """By name. Those of a graph are `nodes`, `edges` and `labels`."""
         if self.database:
-            return [source for source in self.database.tables.values() if source.file]
-        sections = filter(None, (self.nodes, self.edges, self.labels))
-        return [file for section in sections for file in (section.tables.values() if section.tables else [section])]
+            return self.database.tables
+        return {name: file for name in ("nodes", "edges", "labels") if (file := getattr(self, name))}
+
+    @property
+    def files(self) -> list[FileMapping]:
+        stacks = (one.tables.values() if isinstance(one, Stackable) else () for one in self.tables.values())
+        return [file for file in chain(self.tables.values(), *stacks) if file.file]
 
     @property
     def is_typed(self) -> bool:

@@ -3,7 +3,7 @@
 from fedatlas.errors import ConfigError
 from fedatlas.io.spelling import fold
 from fedatlas.schema.definition import Schema
-from fedatlas.schema.log_draft import label_delay
+from fedatlas.schema.edge_draft import label_delay
 from fedatlas.schema.money import read_rates
 from fedatlas.schema.options import DatabaseOptions, GraphOptions, InitOptions, LogOptions, TypedGraphOptions, flag_of
 from fedatlas.settings.dataset import Target as LabelTask

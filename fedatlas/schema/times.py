@@ -12,10 +12,10 @@ from fedatlas.io.clock import DATES, STEPS
 from fedatlas.io.faults import listed, quoted
 from fedatlas.io.spelling import loosely
 from fedatlas.schema import names
+from fedatlas.schema.edge_draft import label_delay
 from fedatlas.schema.inputs import is_trusted
 from fedatlas.schema.layout import CellType, Feature
 from fedatlas.schema.leak_search import follows, rank_correlation
-from fedatlas.schema.log_draft import label_delay
 from fedatlas.schema.options import InitOptions
 from fedatlas.schema.people import FEWEST_PEOPLE
 from fedatlas.schema.sketch import NONE, Sketch

@@ -17,7 +17,7 @@ from fedatlas.io.spelling import fold, loosely
 from fedatlas.io.table import find_name
 from fedatlas.schema.columns import widely_held
 from fedatlas.schema.definition import NODE_TYPE, RELATION, Column, NodeType
-from fedatlas.schema.graph_mapping import GraphMappingDraft
+from fedatlas.schema.draft import Draft
 from fedatlas.schema.graph_people import People, labelled_rows
 from fedatlas.schema.mapping import NodeMapping
 from fedatlas.schema.parser import TableParser
@@ -27,9 +27,9 @@ from fedatlas.schema.plain import Wanted, read_plain
 _RARE = f"fewer than {FEWEST_PEOPLE} people have it, so its name stays out of the public schema"
 
 
-def draft_types(mapping: GraphMappingDraft, people: People) -> tuple[NodeType, ...]:
+def draft_types(draft: Draft, people: People) -> tuple[NodeType, ...]:
     """A type that few people have is left out. A name that the user typed is public."""
-    tables, asked = mapping.open(), mapping.asked
+    tables, asked = draft.open(), draft.asked
     if not (tables.nodes and asked.has_node_types):
         return ()
     names, cells = _values(tables.nodes, NODE_TYPE), tables.nodes.table.columns[NODE_TYPE]
@@ -39,22 +39,22 @@ def draft_types(mapping: GraphMappingDraft, people: People) -> tuple[NodeType, .
     if (count := sum(map(len, codes.values()))) > MAX_FEATURES:
         raise DataError(f"--codes gives {count:,} codes, and the limit is {MAX_FEATURES:,}. Group them, or list fewer.")
     rare, remedy = set[str](), f"If the types are a public list, add --public {shlex.quote(asked.node_type or '')}"
-    if asked.node_type and ("nodes", tables.nodes.table.find(asked.node_type)) not in mapping.public:
+    if asked.node_type and ("nodes", tables.nodes.table.find(asked.node_type)) not in draft.public:
         rare = set(names) - codes.keys() - set(widely_held(names, cells, people.of_nodes))
         rare -= set(widely_held(names, cells.take(people.holdings[0]), people.holdings[1]))
     labelled = set(distinct(cells.filter(labelled_rows(tables)))[0] if tables.label_section == "nodes" else names)
     if lost := sorted(rare & labelled):
         raise DataError(f"The type {listed(lost)} has labels, but {_RARE}. {remedy}.")
-    mapping.left_out |= {f"type {name}": f"{_RARE}. Its nodes keep their edges. {remedy}" for name in sorted(rare)}
+    draft.left_out |= {f"type {name}": f"{_RARE}. Its nodes keep their edges. {remedy}" for name in sorted(rare)}
     return tuple(NodeType(name=name, codes=codes.get(name, ())) for name in names if name not in rare)
 
 
-def draft_relations(mapping: GraphMappingDraft, people: People, types: Collection[str]) -> tuple[str, ...]:
-    parser, asked = mapping.open().parsers["edges"], mapping.asked
+def draft_relations(draft: Draft, people: People, types: Collection[str]) -> tuple[str, ...]:
+    parser, asked = draft.open().parsers["edges"], draft.asked
     if RELATION not in parser.table.columns:
         return ()
     names, column = _values(parser, RELATION), asked.edge_type
-    if asked.edge_tables or (column and ("edges", parser.table.find(column)) in mapping.public):
+    if asked.edge_tables or (column and ("edges", parser.table.find(column)) in draft.public):
         return names
     if not column:  # each is named after the types at its ends, so it tells no more than they do
         pairs = {f"{source}-{target}" for source in types for target in types}
@@ -64,7 +64,7 @@ def draft_relations(mapping: GraphMappingDraft, people: People, types: Collectio
         f"{_RARE}. Its edges are counted, and carry no message. "
         f"If the relations are a public list, add --public {shlex.quote(column)}"
     )
-    mapping.left_out |= {f"relation {name}": reason for name in names if name not in common}
+    draft.left_out |= {f"relation {name}": reason for name in names if name not in common}
     return tuple(common)
 
 

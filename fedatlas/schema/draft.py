@@ -1,26 +1,31 @@
-"""A site's mapping while `fedatlas init` writes it: where each table is, and what the options say of its columns."""
+"""A site's folder while `fedatlas init` drafts it: the steps that every kind of tables shares."""
 
 import os
 import re
 import shlex
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from fedatlas.datasets.examples import SiteExamples
+from fedatlas.datasets.loading import parse_examples
 from fedatlas.datasets.tables import Cell, SiteTables
-from fedatlas.errors import ConfigError, did_you_mean
+from fedatlas.errors import ConfigError, DataError, did_you_mean
 from fedatlas.io.cells import blank, cells_of
 from fedatlas.io.faults import listed, quoted
 from fedatlas.io.spelling import fold, loosely
-from fedatlas.io.table import find_name
+from fedatlas.io.table import RawTable, find_name
 from fedatlas.schema.columns import commonest_spellings, positions_in
-from fedatlas.schema.definition import Edges, Label, Schema
+from fedatlas.schema.definition import NODE_TYPE, RELATION, Edges, Label, Schema
 from fedatlas.schema.inputs import is_trusted, option_name
+from fedatlas.schema.leaks import Leak, Source, find_leaks
+from fedatlas.schema.mapping import SiteMapping
 from fedatlas.schema.options import InitOptions
 from fedatlas.schema.shapes import Hints, find_shapes
 from fedatlas.schema.shapes.cells import is_quoted
@@ -32,7 +37,7 @@ from fedatlas.targets.classes import count_classes, find_class, refuse_doubtful
 _NEARLY_ALIKE = 0.8
 
 
-class MappingDraft(ABC):
+class Draft(ABC):
     """The tables are read once. `sources` collects what is learnt of each, and `open` gives them under that."""
 
     def __init__(self, asked: InitOptions, agreed: Schema | None, folder: Path) -> None:
@@ -43,7 +48,9 @@ class MappingDraft(ABC):
         self.left_out: dict[str, str] = {}
         #: The values of the label that together make the positive class.
         self.positives: tuple[str, ...] = ()
-        self._read()
+        #: The columns that were made relational for their values, each with the figure that it follows.
+        self.derived: dict[str, str] = {}
+        self._tables = self._read()
         if label := self._find_label():
             self.label_table, (first, *others) = label
             entries = {"label": first, "more_labels": others, "label_separator": asked.label_separator}
@@ -64,7 +71,7 @@ class MappingDraft(ABC):
             self._place_label_values()
 
     @abstractmethod
-    def _read(self) -> None:
+    def _read(self) -> dict[str, RawTable]:
         """Read the tables, and give each its entry in `sources`."""
 
     @abstractmethod
@@ -72,12 +79,55 @@ class MappingDraft(ABC):
         """The table that has the label, and its columns. None if the tables are only to be scored."""
 
     @abstractmethod
-    def open(self) -> SiteTables:
-        """The tables under the mapping as it stands, with no faults noted yet."""
+    def _mapping(self) -> SiteMapping:
+        """The mapping as `sources` stands."""
 
     @abstractmethod
-    def match(self, schema: Schema) -> None:
+    def _match(self, schema: Schema) -> None:
         """Say which of this site's columns is which of an agreed schema's, and which of those are absent."""
+
+    @abstractmethod
+    def _with_every_input(self) -> tuple[SiteTables, SiteExamples]:
+        """The tables, parsed under a first schema that has all that could be an input."""
+
+    @abstractmethod
+    def _finish(self, site: SiteExamples, leaks: Mapping[Source, Leak]) -> Schema:
+        """That schema without the leaks, and with whatever follows from the parsed rows."""
+
+    def open(self) -> SiteTables:
+        """The tables under the mapping as it stands, with no faults noted yet."""
+        return SiteTables.of(self._tables, self._mapping())
+
+    def with_new_schema(self) -> tuple[SiteTables, SiteExamples]:
+        tables, site = self._with_every_input()
+        return tables, replace(site, schema=self._finish(site, self._leaks(tables, site)))
+
+    def with_agreed_schema(self, schema: Schema) -> tuple[SiteTables, SiteExamples]:
+        """A column that leaks at this site counts as absent."""
+
+        def parsed() -> tuple[SiteTables, SiteExamples]:
+            tables = self.open()
+            return tables, parse_examples(tables, schema, labelled=tables.has_labels)
+
+        self._match(schema)
+        leaks = self._leaks(*(first := parsed()))
+        for table, column in (source for source in leaks if source[0] in self.sources):
+            if column is None:
+                del self.sources[table]
+            else:
+                self.sources[table]["absent"].append(column)
+        return parsed() if leaks else first
+
+    def _leaks(self, tables: SiteTables, site: SiteExamples) -> dict[Source, Leak]:
+        """A leak in a type, a relation or an amount of money stops `init`, since other entries rest on those."""
+        leaks, currencies = find_leaks(tables, site), tables.mapping.edges.currencies if tables.mapping.edges else ()
+        for (table, name), leak in leaks.items():
+            if name and name in (NODE_TYPE, RELATION, site.schema.edges.amount, *currencies):
+                remedy = "delete those rows" if name in (NODE_TYPE, RELATION) else "leave it out with --ignore"
+                where = f"{tables.parsers[table].table.path}, column {quoted(leak.column)}"
+                raise DataError(f"{where}: {leak.reason}. If not, {remedy}.")
+            self.left_out[leak.option] = leak.reason
+        return leaks
 
     def named(self, option: str, texts: Collection[str]) -> list[Cell]:
         """The columns that an option names. A site that repeats the first site's command may lack one."""
@@ -96,7 +146,7 @@ class MappingDraft(ABC):
                 return column
         raise ConfigError(f"--duration: {quoted(text)} must be in the same table as the label.")
 
-    def draft_label(self, tables: SiteTables, rows: np.ndarray, people: np.ndarray) -> Label:
+    def _draft_label(self, tables: SiteTables, rows: np.ndarray, people: np.ndarray) -> Label:
         """`rows` are those of the label's table that are in use, and `people` says whose each is."""
         parser = tables.parsers[self.label_table]
         cell = self.label_table, label_columns(parser)[0]
@@ -104,7 +154,7 @@ class MappingDraft(ABC):
         hints = LabelHints(asked, tables, parser, rows, people, cell in self.types, cell in self.public)
         return TARGETS[asked.label_task].draft(hints)
 
-    def refuse_unmatched(self, table: str, absent: Collection[str], spare: Collection[str]) -> None:
+    def _refuse_unmatched(self, table: str, absent: Collection[str], spare: Collection[str]) -> None:
         """Stop where a column of the agreed schema is absent, and one that it has no use for is named nearly alike."""
         names = {loosely(name): name for name in spare}
         for name in absent:
@@ -131,8 +181,10 @@ class MappingDraft(ABC):
         return Path(os.path.relpath(file, folder)).as_posix() if near else str(file)
 
     def _place_shapes(self) -> None:
+        """Keep each table with its shapes undone, so that `open` is quick, unless that would rename columns twice."""
         for name, parser in self.open().parsers.items():
             self.sources[name] |= find_shapes(parser, self._hints(name))
+        self._tables |= {name: one for name, one in self.open().raw.items() if not self.sources[name].get("columns")}
 
     def _hints(self, table: str) -> Hints:
         asked, agreed, tables = self.asked, self.agreed, self.open()

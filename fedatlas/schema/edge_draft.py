@@ -1,4 +1,4 @@
-"""What a draft says of a log of transactions: its span, its label delay and its amounts."""
+"""What a draft says of a graph's edges: their times, direction and summaries, and a log's label delay and amounts."""
 
 import math
 import re
@@ -7,20 +7,25 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from fedatlas.errors import ConfigError
-from fedatlas.io.cells import distinct, sample
+from fedatlas.features.future import Visibility
+from fedatlas.features.records import Records
+from fedatlas.features.summaries import end_of, summarise
+from fedatlas.io.cells import distinct, evenly, is_text, sample
 from fedatlas.io.clock import TimeType
 from fedatlas.io.faults import listed, quoted
-from fedatlas.io.spelling import names_an_amount
+from fedatlas.io.spelling import fold, names_an_amount
 from fedatlas.io.table import find_name
-from fedatlas.schema.definition import Column, Edges, EdgeTime
+from fedatlas.schema.definition import NODE_TYPE, Column, Edges, EdgeTime, Scale, Schema
+from fedatlas.schema.graph_people import People
 from fedatlas.schema.money import amount_paid, currency_columns, currency_of
 from fedatlas.schema.parser import TableParser
 from fedatlas.schema.people import are_many
-from fedatlas.schema.scales import rounded
+from fedatlas.schema.scales import rounded, scale_of
 from fedatlas.schema.shapes.cells import units_of
 
 _DAYS = {"min": 1 / 1440, "minute": 1 / 1440, "h": 1 / 24, "hour": 1 / 24, "d": 1.0, "day": 1.0, "w": 7.0, "week": 7.0}
 _MOST_TEXTS = 200_000
+_WEEK = 7.0
 
 
 def label_delay(text: str, kind: TimeType) -> float:
@@ -94,3 +99,62 @@ def choose_currencies(parser: TableParser, edges: Edges, stated: Mapping[str, st
             f"Say which, as in --currency {quoted(f'{amount}={candidates[0]}')}."
         )
     return {own[amount]: column for amount, column in chosen.items() if column}
+
+
+def draft_time(parser: TableParser, column: str, stated: TimeType | None) -> EdgeTime:
+    kind, found = stated or parser.guess_time_type(column), parser.table.require(column)
+    cells = sample(parser.cells(found, column), 100_000)
+    times = (parser.try_dates(cells, found) if kind == "date" else parser.try_numbers(cells, found)).values
+    times = times[~np.isnan(times)]
+    span = float(np.ptp(np.quantile(times, [0.01, 0.99]))) if len(times) else 0.0
+    window = rounded(span / 20, 1) or 1.0
+    return EdgeTime(type=kind, window=_WEEK if kind == "date" and span > 10 * _WEEK else window)
+
+
+def with_end(time: EdgeTime | None, records: Records, people: People) -> EdgeTime | None:
+    if time is None or records.edge_times is None or np.isnan(records.edge_times).all():
+        return time
+    end = public_end(time, end_of(records.edge_times), records.edge_times, people.of_edges)
+    return time.model_copy(update={"as_of": time.clock.show(end)})
+
+
+def says_undirected(parser: TableParser | None) -> bool:
+    """Gephi exports a column that says so in every row."""
+    columns = filter(is_text, parser.table.stored.values()) if parser else ()
+    return any(
+        all({*map(fold, distinct(some)[0])} == {"undirected"} for some in (cells[:1], cells)) for cells in columns
+    )
+
+
+def direction_matters(schema: Schema, records: Records) -> bool:
+    """Bare pairs are undirected if each is listed both ways, or each once with the lower id first.
+
+    An edge between two types has no say: those tell its ends apart already.
+    """
+    source, target = records.edges[:, records.edges[0] != records.edges[1]].astype(np.int64)
+    if schema.types:
+        kinds = np.append(records.values[NODE_TYPE], -np.arange(2, 2 + len(records.ids) - records.num_accounts))
+        source, target = (end[kinds[source] == kinds[target]] for end in (source.copy(), target.copy()))
+    size = len(records.ids)
+    if np.array_equal(np.unique(source * size + target), np.unique(target * size + source)):
+        return False
+    as_numbers = sorted(range(size), key=lambda row: (len(records.ids[row]), records.ids[row]))
+    for order in (as_numbers, np.argsort(records.ids)):
+        rank = np.argsort(order)
+        if len(source) >= 20 and len(np.unique(rank[source] < rank[target])) == 1:
+            return False
+    return True
+
+
+def summary_scales(schema: Schema, records: Records, people: People) -> dict[str, Scale]:
+    scales, seen = {}, Visibility.of(schema, records)
+    reads = seen.reads if schema.as_of_examples else None
+    for summary in summarise(schema.edges, records, seen.ages_from(schema, records), reads):
+        rows = np.flatnonzero(np.isfinite(summary.values[: records.num_accounts]))
+        rows = rows[evenly(len(rows), 100_000)]
+        values, whose = summary.values[rows], people.of_accounts[rows]
+        if not summary.is_share and are_many(whose) and values.std() > 1e-6:
+            scale = scale_of(values, whose)
+            # Another site may vary a lot where this one hardly does.
+            scales[summary.name] = Scale(center=scale.center, spread=max(scale.spread, summary.spread / 10))
+    return scales
