@@ -6,6 +6,7 @@ for each of its logits, and then one or more vectors of slopes. `tie` says which
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import combinations_with_replacement
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -80,11 +81,12 @@ class Family:
 
     def model(self, parameters: np.ndarray, centre: np.ndarray) -> Linear:
         """`parameters` is (blocks, size), for inputs less `centre`. An output that has no logit stays at zero."""
-        intercepts, slopes = np.split(parameters.astype(np.float64), [self.intercepts], axis=1)
+        intercepts, slopes = parameters[:, : self.intercepts].ravel(), parameters[:, self.intercepts :]
+        model, free = Linear(np.zeros((self.inputs, self.outputs)), np.zeros(self.outputs)), -len(intercepts)
         weights = np.einsum("bki,kl->ibl", slopes.reshape(self.blocks, -1, self.inputs), self.tie)
-        weights = weights.reshape(self.inputs, -1)
-        fixed = (self.outputs - intercepts.size, 0)
-        return Linear(np.pad(weights, ((0, 0), fixed)), np.pad(intercepts.ravel() - centre @ weights, fixed))
+        model.weights[:, free:] = weights = weights.reshape(self.inputs, -1)
+        model.intercepts[free:] = intercepts - centre @ weights
+        return model
 
     def at_site(self, model: Linear, rows: Rows) -> Linear:
         """The joint model with any parameters that each site estimates from its own training rows."""
@@ -139,11 +141,12 @@ class Family:
             rows, half_tied = inputs[start : start + step].astype(np.float64), second[start : start + step] @ self.tie.T
             mixed += half_tied.reshape(len(rows), -1).T @ rows
             tied = self.tie @ half_tied
-            for one, other in zip(*np.triu_indices(vectors), strict=True):
+            for one, other in combinations_with_replacement(range(vectors), 2):
                 slopes[one, :, other] += (rows.T * tied[:, one, other]) @ rows
                 slopes[other, :, one] = slopes[one, :, other]
         mixed = mixed.reshape(logits, -1)
-        return np.block([[second.sum(axis=0), mixed], [mixed.T, slopes.reshape(vectors * width, -1)]])
+        top = np.hstack([second.sum(axis=0), mixed])
+        return np.vstack([top, np.hstack([mixed.T, slopes.reshape(vectors * width, -1)])])
 
 
 class Softmax(Family):

@@ -28,15 +28,11 @@ class State:
     """One group's fit. Its arrays are views of `values`, and each matrix is stored as by `packed`."""
 
     def __init__(self, family: Family, values: np.ndarray | None = None, *, with_variance: bool = True) -> None:
-        blocks, size = family.blocks, family.size
-        vector, matrix = (blocks, size), (blocks, size * (size + 1) // 2)
-        shapes = [(1,), (1,), (1,), (3, blocks), (family.inputs,), vector, vector, vector, vector, matrix]
-        shapes.append(matrix if with_variance else (blocks, 0))
-        ends = np.cumsum([np.prod(shape, dtype=int) for shape in shapes])
-        self.values = np.zeros(ends[-1], np.float32) if values is None else values
-        if self.values.shape != (ends[-1],):
+        length, layout = _layout(family.blocks, family.size, family.inputs, with_variance)
+        self.values = np.zeros(length, np.float32) if values is None else values
+        if self.values.shape != (length,):
             raise ValueError("the linear model does not fit this job")
-        parts = iter(map(np.reshape, np.split(self.values, ends[:-1]), shapes))
+        parts = (self.values[span].reshape(shape) for span, shape in layout)
         #: How many sums have gone into it, and the weight of the sites that sent the last.
         self.steps, self.weight = next(parts), next(parts)
         #: Under privacy: the usual length of a row of inputs.
@@ -53,6 +49,17 @@ class State:
     @property
     def step(self) -> int:
         return int(self.steps[0])
+
+
+@cache
+def _layout(
+    blocks: int, size: int, inputs: int, with_variance: bool
+) -> tuple[int, list[tuple[slice, tuple[int, ...]]]]:
+    """The length of a `State`, and the place and shape of each of its arrays."""
+    vector, matrix = (blocks, size), (blocks, size * (size + 1) // 2)
+    shapes = [(1,), (1,), (1,), (3, blocks), (inputs,), *[vector] * 4, matrix, matrix if with_variance else (blocks, 0)]
+    ends = np.cumsum([np.prod(shape) for shape in shapes]).tolist()
+    return ends[-1], list(zip(map(slice, [0, *ends], ends), shapes, strict=True))
 
 
 class Estimates(NamedTuple):
