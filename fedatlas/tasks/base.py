@@ -137,8 +137,8 @@ class Task(Generic[SettingsT]):
 
     def shifted(self, outputs: np.ndarray, shift: np.ndarray) -> np.ndarray:
         """The outputs, had `shift` been added to their logits."""
-        odds = outputs * np.exp(shift)
-        return np.asarray(odds / odds.sum(axis=1, keepdims=True))
+        factors = np.exp(shift)
+        return np.asarray(outputs * factors / (outputs @ factors)[:, None])
 
     def of_trees(self, logits: np.ndarray) -> np.ndarray:
         """As `probabilities`, for what boosted trees add up."""
