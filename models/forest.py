@@ -43,16 +43,12 @@ class Forest:
             np.add.at(logits, self.classes, self.values[self._leaves(np.hstack(blocks).astype(np.float32))])
             return logits.T
         columns = [column for block in blocks for column in block.T]
-        # The inputs are float32. The largest such number up to a threshold parts them as the threshold does.
-        limits = self.thresholds.astype(np.float32)
-        limits = np.where(limits > self.thresholds, np.nextafter(limits, -np.inf), limits)
-        splits = list(zip(self.features.tolist(), limits, self.children.tolist(), strict=True))
         for start in range(0, logits.shape[1], _ROWS_AT_ONCE):
             rows = slice(start, start + _ROWS_AT_ONCE)
             read = cache(lambda feature, rows=rows: np.ascontiguousarray(columns[feature][rows], np.float32))
             for root, label in zip(self.roots.tolist(), self.classes.tolist(), strict=True):
                 leaves: list[int] = []
-                reached = _leaf_numbers(root, splits, read, leaves)
+                reached = _leaf_numbers(root, self._splits, read, leaves)
                 logits[label, rows] += self.values[leaves].take(reached)
         return logits.T
 
@@ -65,6 +61,13 @@ class Forest:
         return nodes
 
     @cached_property
+    def _splits(self) -> list[Any]:
+        # The inputs are float32. The largest such number up to a threshold parts them as the threshold does.
+        limits = self.thresholds.astype(np.float32)
+        limits = np.where(limits > self.thresholds, np.nextafter(limits, -np.inf), limits)
+        return list(zip(self.features.tolist(), limits, self.children.tolist(), strict=True))
+
+    @cached_property
     def _is_inner(self) -> np.ndarray:
         return self.children.min(axis=1) > np.arange(len(self.children))
 
@@ -75,7 +78,7 @@ def _leaf_numbers(node: int, splits: list[Any], read: Callable[[int], np.ndarray
     if min(left, right) <= node:  # a child comes after its parent, so no file can make this loop
         leaves.append(node)
         return np.uint8(len(leaves) - 1)
-    below, above = (_leaf_numbers(child, splits, read, leaves) for child in (left, right))
+    below, above = _leaf_numbers(left, splits, read, leaves), _leaf_numbers(right, splits, read, leaves)
     return below + (read(feature) > limit).view(np.uint8) * (above - below)
 
 

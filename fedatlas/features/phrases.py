@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from string import Template
 from typing import Any, Literal, NamedTuple, Self
 
@@ -165,10 +166,10 @@ class FeatureGroup:
 
     def leads(self, row: np.ndarray, typical: np.ndarray) -> list[Phrase]:
         """The one or two phrases that lie furthest from the typical."""
-        known = [one for one in self.phrases if not math.isnan(one.value(row))]
-        gaps = np.array([np.abs(row - typical)[one.inputs].max() for one in known])
-        order = np.argsort(-gaps, kind="stable")[: 1 if self.cell else 2]
-        return [known[at] for place, at in enumerate(order) if gaps[at] > _WORTH_TELLING or not (place or self.cell)]
+        gaps = np.abs(row - typical).tolist()
+        furthest = sorted(self.phrases, key=lambda one: -max(gaps[one.inputs]))
+        known = enumerate(islice((one for one in furthest if not math.isnan(one.value(row))), 1 if self.cell else 2))
+        return [one for place, one in known if max(gaps[one.inputs]) > _WORTH_TELLING or not (place or self.cell)]
 
     def told(self, row: np.ndarray, typical: np.ndarray, exact: Any = None) -> str:
         parts = [self.cell.told(row, typical, exact)] if self.cell else []
