@@ -1,4 +1,4 @@
-"""How many transactions a second `fedatlas serve` takes, for a log and for accounts; and whether its scores are right.
+"""How many transactions a second `fedatlas serve` takes, for a log and two kinds of accounts; and if it is right.
 
     python -m benchmarks.serving
 
@@ -37,7 +37,7 @@ from fedatlas.io.table import number_repeats
 #: The models learn from a small log and a small bank, and then serve large ones from another seed.
 _TRAINED_TRANSACTIONS, _TRAINED_ACCOUNTS = 60_000, 5_000
 _TRANSACTIONS_AN_ACCOUNT = 8.7
-_ACCOUNT_OPTIONS = "--id account --label is_fraud --source payer --target payee --edge-time time --ignore reviewed"
+_ACCOUNT_OPTIONS = "--id account --label is_fraud --source payer --target payee --edge-time time"
 _HEADER = ["Clients", "In a request", "Reasons", "A CPU second", "A second", "Median answer, ms", "99th percentile"]
 _COMPARED, _ONE_THREAD = 1_000, {"OMP_NUM_THREADS": "1"}
 
@@ -48,20 +48,18 @@ Json = dict[str, Any]
 class Way(NamedTuple):
     clients: int
     size: int
-    reasons: int
+    #: Which scores get reasons.
+    reasons: str
     requests: int
 
 
-_WAYS = (
-    Way(1, 1, 0, 100),
-    Way(32, 1, 0, 960),
-    Way(256, 1, 0, 2_560),
-    Way(1_000, 1, 0, 6_000),
-    Way(1, 100, 0, 20),
-    Way(1, 1_000, 0, 5),
-    Way(1, 1, 3, 20),
-    Way(32, 1, 3, 64),
-)
+#: What a request says for each. With nothing said, every score gets three.
+_REASONS: dict[str, Json] = {"all": {}, "alerts": {"alerts_only": True}, "none": {"reasons": 0}}
+_WAYS = [
+    Way(clients, size, reasons, requests)
+    for reasons in _REASONS
+    for clients, size, requests in ((1, 1, 60), (32, 1, 640), (256, 1, 1_536), (1, 1_000, 2))
+]
 
 
 def trained(site: Path, sites: int) -> Path:
@@ -101,12 +99,12 @@ class Service(NamedTuple):
     def cpu_seconds(self) -> float:
         return sum(self.process.cpu_times()[:2])
 
-    def client(self, requests: Sequence[list[Json]], reasons: int) -> list[tuple[float, list[Json]]]:
+    def client(self, requests: Sequence[list[Json]], reasons: str) -> list[tuple[float, list[Json]]]:
         """For each request, the seconds until its answer, and the answer's transactions."""
         headers, found = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}, []
         with closing(http.client.HTTPConnection("127.0.0.1", self.port)) as connection:
             for sent in requests:
-                body, start = json.dumps({"transactions": sent, "reasons": reasons}).encode(), time.perf_counter()
+                body, start = json.dumps({"transactions": sent, **_REASONS[reasons]}).encode(), time.perf_counter()
                 connection.request("POST", "/transactions", body, headers)
                 if "detail" in (answer := json.load(connection.getresponse())):
                     raise SystemExit(answer["detail"])
@@ -138,7 +136,7 @@ def line(service: Service, way: Way, rows: Iterator[Json]) -> list[str]:
     with ThreadPoolExecutor(way.clients) as pool:
         waits = [1000 * seconds for answers in pool.map(send, shares) for seconds, _ in answers]
     rates = sent / (service.cpu_seconds() - cpu), sent / (time.perf_counter() - start)
-    return [f"{figure:,.0f}" for figure in (*way[:3], *rates, *np.quantile(waits, [0.5, 0.99]))]
+    return [*map(str, way[:3]), *(f"{figure:,.0f}" for figure in (*rates, *np.quantile(waits, [0.5, 0.99])))]
 
 
 def measure(
@@ -151,7 +149,7 @@ def measure(
     with served(folder, site) as service:
         started, left = service.cpu_seconds(), iter(rows)
         lines = [line(service, way, left) for way in _WAYS]
-        ((_, again),) = service.client([rows[-_COMPARED:]], 0)
+        ((_, again),) = service.client([rows[-_COMPARED:]], "none")
         memory = service.process.memory_info().rss / 1e9
     title = (
         f"{name}, {len(file.read_bytes().splitlines()) - 1:,} transactions of history, kept model '{model.chosen}'. "
@@ -176,10 +174,12 @@ def of_a_log(scratch: Path, history: int, sites: int) -> None:
     print(ten_rows(model, edges=file))
 
 
-def of_accounts(scratch: Path, history: int) -> None:
+def of_accounts(scratch: Path, history: int, *, as_of: bool) -> None:
+    """With `as_of`, each account is read as of its label's time. Otherwise messages pass between accounts."""
     quietly("generate", "--out", scratch, "--banks", 1, "--accounts", _TRAINED_ACCOUNTS)
     nodes, file, site = scratch / "bank-1/accounts.csv", scratch / "bank-1/transactions.csv", scratch / "bank"
-    quietly("init", "--nodes", nodes, "--edges", file, *_ACCOUNT_OPTIONS.split(), "--out", site)
+    options = [*_ACCOUNT_OPTIONS.split(), "--label-time" if as_of else "--ignore", "reviewed"]
+    quietly("init", "--nodes", nodes, "--edges", file, *options, "--out", site)
     model, accounts = trained(site, 1), round(history / _TRANSACTIONS_AN_ACCOUNT)
     quietly("generate", "--out", scratch / "large", "--banks", 1, "--accounts", accounts, "--seed", 1)
     shutil.copytree(scratch / "large/bank-1", scratch / "bank-1", dirs_exist_ok=True)
@@ -188,23 +188,25 @@ def of_accounts(scratch: Path, history: int) -> None:
         expected = dict(zip(scores.ids, scores.scores, strict=True))
         return float(max(abs(one["score"] - expected[one["id"]]) for answer in answers for one in answer["accounts"]))
 
-    measure(f"{len(nodes.read_bytes().splitlines()) - 1:,} accounts", model, site, file, gap)
+    kind = "as of their labels" if as_of else "with messages"
+    measure(f"{len(nodes.read_bytes().splitlines()) - 1:,} accounts {kind}", model, site, file, gap)
     print(ten_rows(model, nodes=nodes, edges=file))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--history", type=int, default=1_000_000, help="about so many transactions; 50,000 or more")
-    parser.add_argument("--only", choices=("log", "accounts"), help="the one kind of model to serve")
+    parser.add_argument("--only", choices=("log", "as-of", "accounts"), help="the one kind of model to serve")
     parser.add_argument("--sites", type=int, default=1, help="more than 1 makes the log's model a rehearsal's")
     arguments = parser.parse_args()
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # each client has a socket
     with tempfile.TemporaryDirectory() as scratch, threadpool_limits(1):
-        if arguments.only != "accounts":
+        if arguments.only in (None, "log"):
             of_a_log(Path(scratch, "log"), arguments.history, arguments.sites)
-        if arguments.only != "log":
-            of_accounts(Path(scratch, "accounts"), arguments.history)
+        for kind in ("as-of", "accounts"):
+            if arguments.only in (None, kind):
+                of_accounts(Path(scratch, kind), arguments.history, as_of=kind == "as-of")
 
 
 if __name__ == "__main__":

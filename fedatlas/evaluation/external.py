@@ -8,15 +8,17 @@ import numpy as np
 from pydantic import BaseModel
 
 from fedatlas.data.labels import is_labelled, rare_count
-from fedatlas.datasets.loading import read_unseen
 from fedatlas.datasets.opening import read_mapping
 from fedatlas.datasets.preprocessor import Preprocessor
 from fedatlas.datasets.tables import SiteTables
+from fedatlas.datasets.unseen import Unseen
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.evaluation.bootstrap import interval, resampled_scores
 from fedatlas.evaluation.calibration import calibration
 from fedatlas.inference.model import Model, PathLike, load
+from fedatlas.inference.model_file import KEPT
 from fedatlas.inference.parts import examples_of
+from fedatlas.io.cells import positions_of
 from fedatlas.io.faults import raise_errors
 from fedatlas.report.site_verdict import ENOUGH_TO_JUDGE, Figure
 from fedatlas.report.tables import Table, metric_name
@@ -52,15 +54,25 @@ def evaluate(
 
     `use` and `since` are as for `Model.predict`.
     """
-    model = _as_one_site(model if isinstance(model, Model) else load(model))
+    model = _as_one_site(model if isinstance(model, Model) else load(model, only=use or KEPT))
     task, spec, preprocessor = model.saved.ensemble.task, model.saved.ensemble.spec, model.predictor(use).trained
     if against and not spec.is_binary:
         raise ConfigError("--against compares two scores of a yes/no label, and this model has another kind of label.")
-    scores, folder = model.predict(site, use=use, since=since), Path(site).expanduser()
+    folder, column = Path(site).expanduser().absolute(), list[np.ndarray]()
+    predictor = model.predictor(use, read_mapping(folder))
+
+    def look(tables: SiteTables) -> None:
+        if against:
+            column.append(_numbers(preprocessor, tables, against))
+
+    files = predictor.read(folder, look)
+    scores = predictor.predict_files(files, since).scores
     if scores.labels is None or not is_labelled(scores.labels).any():
         raise DataError(f"{site} has no labelled rows to evaluate on. Name the label's column in its mapping.yaml.")
     scores, warnings = scores.rows(np.flatnonzero(is_labelled(scores.labels))), list(scores.warnings)
-    existing = _column(preprocessor, folder, against, scores.ids) if against else None
+    existing = column[0][_rows_in_file(files.unseen, scores.ids)] if against else None
+    if existing is not None and np.isnan(existing).all():
+        raise DataError(f"--against: '{against}' is blank for every labelled row.")
     if existing is not None and (blank := np.isnan(existing)).any():
         warnings.append(f"'{against}' is blank for {blank.sum():,} labelled rows. Both scores leave those out.")
         scores, existing = scores.rows(np.flatnonzero(~blank)), existing[~blank]
@@ -80,7 +92,7 @@ def evaluate(
             warnings.append(f"'{against}' is lower for the positive class. A higher value is taken as a higher risk.")
     if (rare := rare_count(labels)) < ENOUGH_TO_JUDGE:
         warnings.append(f"There are only {rare} {task.scarce}, so the intervals are too narrow.")
-    if read_mapping(folder) == preprocessor.mapping:
+    if predictor.preprocessor.mapping == preprocessor.mapping:
         warnings.append("These files have the names of those that the model learnt from. Rows that it saw flatter it.")
     return found.model_copy(update={"warnings": warnings})
 
@@ -115,23 +127,21 @@ def _as_one_site(model: Model) -> Model:
     return Model(replace(model.saved, preprocessing={**preprocessing, "rehearsal": None}))
 
 
-def _column(preprocessor: Preprocessor, folder: Path, name: str, ids: np.ndarray) -> np.ndarray:
-    """The numbers in a column of the examples' table, for these ids. A blank is NaN."""
-    schema, found = preprocessor.agreed, []
-
-    def read(tables: SiteTables) -> None:
-        own = schema.database.examples if schema.database else "edges" if schema.predict == "edges" else "nodes"
-        if not (cells := [column for table, column in tables.require("--against", name) if table == own]):
-            raise DataError(f"--against: '{name}' must be a column of the table '{own}', which has the examples.")
-        fresh = tables.afresh()
-        found.append(fresh.parsers[own].numbers(cells[0], cells[0]))
-        raise_errors(fresh.faults)
-
-    unseen = read_unseen(preprocessor, folder, read_mapping(folder), read)
-    examples = examples_of(unseen)
-    rows = examples.numbers if schema.predict == "edges" else unseen.rows[examples.numbers]
-    row_of = dict(zip(examples.ids.tolist(), rows.tolist(), strict=True))
-    values = found[0][[row_of[one] for one in ids.tolist()]]
-    if np.isnan(values).all():
-        raise DataError(f"--against: '{name}' is blank for every labelled row.")
+def _numbers(preprocessor: Preprocessor, tables: SiteTables, name: str) -> np.ndarray:
+    """A column of the examples' table. A blank is NaN."""
+    schema = preprocessor.agreed
+    own = schema.database.examples if schema.database else "edges" if schema.predict == "edges" else "nodes"
+    if not (cells := [column for table, column in tables.require("--against", name) if table == own]):
+        raise DataError(f"--against: '{name}' must be a column of the table '{own}', which has the examples.")
+    fresh = tables.afresh()
+    values = fresh.parsers[own].numbers(cells[0], cells[0])
+    raise_errors(fresh.faults)
     return np.asarray(values, np.float64)
+
+
+def _rows_in_file(unseen: Unseen, ids: np.ndarray) -> np.ndarray:
+    """Each example's row in its table, from 0. A transaction's id is that row, from 1."""
+    if unseen.preprocessor.agreed.predict == "edges":
+        return ids - 1
+    examples = examples_of(unseen)
+    return np.asarray(unseen.rows[examples.numbers[positions_of(ids, examples.ids)]])

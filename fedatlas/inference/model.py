@@ -21,15 +21,14 @@ from fedatlas.datasets.pyg.hetero_data import HeteroLayout, flattened, is_hetero
 from fedatlas.datasets.unseen import mapped_like
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.features.across.received import Received
-from fedatlas.inference.alerts import MOST_REASONS, Alerts, refuse_too_many, waiting_rows, with_known_labels
-from fedatlas.inference.drift import rate_drift
+from fedatlas.inference.alerts import MOST_REASONS, Alerts, refuse_too_many, with_known_labels
 from fedatlas.inference.model_file import LINKS_FILE, MODEL_FILE, SiteModel, read_model
 from fedatlas.inference.predictor import Predictor
 from fedatlas.io.faults import listed
 from fedatlas.io.frames import is_frame
 from fedatlas.models.ensemble import Gnn
 from fedatlas.models.pyg.settings import Build, custom_model
-from fedatlas.report.site_scores import TRANSACTION_ID, Scores, Suggestions, write_output
+from fedatlas.report.site_scores import Scores, Suggestions, write_output
 from fedatlas.schema.mapping import SiteMapping
 from fedatlas.settings.run import DATASET_KINDS, DEVICE_PATTERN
 
@@ -117,22 +116,9 @@ class Model:
         )
         with mapped as mapping:
             predictor = self.predictor(use, mapping, horizon)
-            unseen, found, own_ids = predictor.read(folder, allow_damage=allow_damage)
-        if unseen.preprocessor.rehearsal and unseen.owners:
-            unseen = replace(unseen, only=unseen.preprocessor.rehearsal.part)
-        if unlabelled_only and predictor.trained.mapping.labels and not mapping.labels:
-            raise ConfigError("This site's labels are in a file of their own, so --unlabelled-only needs its folder.")
-        start = unseen.records.clock.setting(None if since is None else str(since), "--since")
-        prediction = predictor.predict(unseen)
-        scores, drift, usual = prediction.scores, list(found), self.saved.memory and self.saved.memory.alert_rate
-        if own_ids is not None:
-            scores = replace(scores, extra={TRANSACTION_ID: own_ids[scores.ids - 1], **scores.extra})
-        if usual and predictor.member == self.chosen:
-            drift += rate_drift(usual, int((scores.scores > scores.threshold).sum()), len(scores))
-        if strict and drift:
-            raise DataError("\n".join(["The files are unlike those that the model was trained on.", *drift]))
-        rows, notes = waiting_rows(scores, start, unlabelled_only=unlabelled_only)
-        scores = replace(scores, warnings=(*scores.warnings, *drift, *notes), drift=tuple(drift)).rows(rows)
+            files = predictor.read(folder, allow_damage=allow_damage)
+        prediction = predictor.predict_files(files, since, unlabelled_only=unlabelled_only, strict=strict)
+        scores = prediction.scores
         if not (top or reasons):
             return scores
         highest = scores.highest(top)
@@ -140,7 +126,7 @@ class Model:
         if not reasons:
             return alerts
         refuse_too_many(len(highest))
-        cases = predictor.explain(prediction.rows(rows[highest]), reasons, drawn=True)
+        cases = predictor.explain(prediction.rows(highest), reasons, drawn=True)
         return Alerts.of(alerts, cases, reasons, site=self.site, member=predictor.member, scored=len(scores))
 
     def write_card(self, path: PathLike) -> None:

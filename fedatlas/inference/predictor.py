@@ -20,8 +20,9 @@ from fedatlas.features.across.counterparties import CounterpartyFeatures
 from fedatlas.features.across.received import RECEIVED_FILE, Received
 from fedatlas.features.groups import feature_groups
 from fedatlas.features.profile import Profile
+from fedatlas.inference.alerts import waiting_rows
 from fedatlas.inference.cases import Case, cases_of
-from fedatlas.inference.drift import ExportCheck, unknown_codes
+from fedatlas.inference.drift import ExportCheck, rate_drift, unknown_codes
 from fedatlas.inference.evidence import Evidence
 from fedatlas.inference.model_file import SiteModel
 from fedatlas.inference.parts import Part, examples_of, parts_of
@@ -29,9 +30,8 @@ from fedatlas.inference.reasons import Explainer
 from fedatlas.inference.wiring import outputs_of
 from fedatlas.io.cells import as_numpy
 from fedatlas.io.table import RawTable
-from fedatlas.report.site_scores import Scores
+from fedatlas.report.site_scores import TRANSACTION_ID, Scores
 from fedatlas.report.site_verdict import Candidate
-from fedatlas.schema.definition import Label
 from fedatlas.schema.mapping import SiteMapping
 
 #: A log is scored in blocks, since a model may need its own copy of the rows.
@@ -104,13 +104,9 @@ class Predictor:
             look(tables)
             notes.update(codes=unknown_codes(preprocessor.agreed, tables), has_labels=tables.has_labels)
             columns = _id_columns(preprocessor.mapping) or _id_columns(self.trained.mapping)
-            if (
-                preprocessor.agreed.predict == "edges"
-                and columns
-                and tables.edges
-                and all(map(tables.edges.table.find, columns))
-            ):
-                notes["ids"] = transaction_ids(tables.edges.table, columns)
+            log = tables.edges if preprocessor.agreed.predict == "edges" else None
+            if log and columns and all(map(log.table.find, columns)):
+                notes["ids"] = transaction_ids(log.table, columns)
 
         unseen, drift = read_unseen(self.trained, folder, preprocessor.mapping, note), []
         if self.profile:
@@ -123,6 +119,26 @@ class Predictor:
             )
             raise DataError("\n".join(["The files look damaged, so nothing was scored.", *damage, remedy]))
         return NewFiles(unseen, tuple(one.text for one in drift), notes.get("ids"))
+
+    def predict_files(
+        self, files: NewFiles, since: Any = None, *, unlabelled_only: bool = False, strict: bool = False
+    ) -> Prediction:
+        """The scores of the rows that are asked for, with all warnings. The options are those of `Model.predict`."""
+        (unseen, drift, own_ids), usual = files, self.saved.memory and self.saved.memory.alert_rate
+        if unseen.preprocessor.rehearsal and unseen.owners:
+            unseen = replace(unseen, only=unseen.preprocessor.rehearsal.part)
+        if unlabelled_only and self.trained.mapping.labels and not self.preprocessor.mapping.labels:
+            raise ConfigError("This site's labels are in a file of their own, so --unlabelled-only needs its folder.")
+        start = unseen.records.clock.setting(None if since is None else str(since), "--since")
+        scores, places, parts = self.predict(unseen)
+        if usual and self.member == self.saved.chosen:
+            drift += tuple(rate_drift(usual, int((scores.scores > scores.threshold).sum()), len(scores)))
+        if strict and drift:
+            raise DataError("\n".join(["The files are unlike those that the model was trained on.", *drift]))
+        rows, notes = waiting_rows(scores, start, unlabelled_only=unlabelled_only)
+        extra = scores.extra if own_ids is None else {TRANSACTION_ID: own_ids[scores.ids - 1], **scores.extra}
+        scores = replace(scores, extra=extra, warnings=(*scores.warnings, *drift, *notes), drift=drift)
+        return Prediction(scores, places, parts).rows(rows)
 
     def predict(self, unseen: Unseen, received: Received | None = None) -> Prediction:
         """Score the examples of some tables, in the order of their file."""
@@ -176,12 +192,9 @@ class Predictor:
     def _classes(self) -> tuple[object, ...]:
         return class_names(self.saved.preprocessing, self._ensemble.spec.num_classes)
 
-    @cached_property
-    def _label(self) -> Label | None:
-        return label_of(self.saved.preprocessing)
-
     def _scores(self, ids: np.ndarray, outputs: np.ndarray, warnings: tuple[str, ...]) -> Scores:
-        scores = self._ensemble.task.scores(ids, outputs, self._classes, self._label, self.calibration)
+        label = label_of(self.saved.preprocessing)
+        scores = self._ensemble.task.scores(ids, outputs, self._classes, label, self.calibration)
         return replace(scores, threshold=self.saved.thresholds.get(self.member), warnings=warnings)
 
     def _outputs(self, graph: Graph, rows: np.ndarray, member: str) -> np.ndarray:

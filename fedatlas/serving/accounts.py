@@ -5,16 +5,14 @@ from contextlib import nullcontext
 import numpy as np
 
 from fedatlas.data.graph import Graph, simple_adjacency
-from fedatlas.datasets.unseen import Unseen
 from fedatlas.features.across.accounts import told_rows, with_room
 from fedatlas.features.inputs import input_names, inputs_of
-from fedatlas.features.records import Records
 from fedatlas.inference.evidence import Evidence
 from fedatlas.inference.predictor import Prediction, Predictor
 from fedatlas.inference.wiring import Neighbours, Reach, Wired, Wiring
 from fedatlas.io.cells import positions_of
 from fedatlas.serving.ageing import Ageing, Clock
-from fedatlas.serving.history import Growing, History
+from fedatlas.serving.history import Excerpt, Growing, History
 from fedatlas.serving.lists import Lists
 from fedatlas.serving.walks import Walks
 
@@ -32,10 +30,7 @@ class AllAccounts:
         self._all = None
 
     def predict(self, accounts: np.ndarray) -> Prediction:
-        if self._all is None:
-            records, owners = self._history.whole()
-            unseen = Unseen(self._predictor.preprocessor, records, np.arange(records.num_accounts), (), owners)
-            self._all = self._predictor.predict(unseen)
+        self._all = self._all or self._predictor.predict(self._history.whole())
         return self._all.rows(positions_of(self._history.ids[accounts], self._all.scores.ids))
 
 
@@ -57,7 +52,8 @@ class LoneAccounts:
             self._clock.add(self._history.times[rows])
 
     def predict(self, accounts: np.ndarray) -> Prediction:
-        records, _, nodes = self._excerpt(accounts)
+        excerpt, nodes = self._excerpt(accounts)
+        records = excerpt.records
         graph = Graph(inputs_of(self._schema, records, nodes, self._clock.end(each_once=True)), _NO_EDGES)
         evidence = Evidence(self._predictor.preprocessor, records, nodes)
         return self._predictor.predict_graph(graph, self._history.ids[accounts], evidence)
@@ -67,13 +63,11 @@ class LoneAccounts:
         rows = np.sort(np.concatenate([lists.of(parties) for lists in self._rows]))
         return rows[np.diff(rows, prepend=-1) != 0]
 
-    def _excerpt(self, parties: np.ndarray) -> tuple[Records, np.ndarray, np.ndarray]:
-        """The records of their transactions, the party that each node there is, and the node of each of `parties`."""
-        records, _ = self._history.excerpt(rows := self._rows_of(parties), self._history.own)
-        numbers, nodes = np.empty(len(records.ids), np.intp), np.empty(len(self._history.ids), np.intp)
-        numbers[records.edges] = self._history.ends[:, rows]
-        nodes[numbers] = np.arange(len(numbers))
-        return records, numbers, nodes[parties]
+    def _excerpt(self, parties: np.ndarray) -> tuple[Excerpt, np.ndarray]:
+        """All transactions of these parties, and the node that each of them is there."""
+        excerpt, nodes = self._history.excerpt(self._rows_of(parties)), np.empty(len(self._history.ids), np.intp)
+        nodes[excerpt.parties] = np.arange(len(excerpt.parties))
+        return excerpt, nodes[parties]
 
 
 class LinkedAccounts(LoneAccounts):
@@ -92,10 +86,8 @@ class LinkedAccounts(LoneAccounts):
         is_timed = edges.time and history.times is not None
         self._ageing = [Ageing(self._schema, history, *side) for side in sides.items() if is_timed]
         self._walks: Walks | None = None
-        records, _ = history.whole()
         self._grow()
-        parties = history.numbers_of(records.ids)
-        self._describe(records, parties, np.arange(len(parties)))
+        self._describe(history.whole(), parties := np.arange(len(history.ids)))
         for ageing in self._ageing:
             ageing.settle(self._features, parties, self._clock.end())
         self._walks = Walks(self._neighbours[0], len(parties)) if reach.walks else None
@@ -165,11 +157,11 @@ class LinkedAccounts(LoneAccounts):
         if self._told and len(new := history.ids[known:]):
             self._told_rows.extend(told_rows(self._told, new, np.arange(len(new))))
 
-    def _describe(self, records: Records, numbers: np.ndarray, nodes: np.ndarray) -> None:
-        """Take over these nodes of the records, which have all of their edges there."""
-        parties, count = numbers[nodes], len(numbers)
+    def _describe(self, excerpt: Excerpt, nodes: np.ndarray) -> None:
+        """Take over these nodes of the excerpt, which have all of their edges there."""
+        records, numbers, parties = excerpt.records, excerpt.parties, excerpt.parties[nodes]
         self._features[parties] = inputs_of(self._schema, records, nodes)
-        incoming = simple_adjacency(records.edges, count, symmetric=False)
+        incoming = simple_adjacency(records.edges, len(numbers), symmetric=False)
         incoming, outgoing = incoming[nodes], incoming.T.tocsr()[nodes]
         around = incoming + outgoing
         linked = parties[np.diff(around.indptr) != self._neighbours[0].lengths(parties)]

@@ -11,10 +11,10 @@ from fedatlas.inference.predictor import Prediction, Predictor
 from fedatlas.inference.wiring import reach_of
 from fedatlas.report.site_scores import Scores
 from fedatlas.serving.accounts import AllAccounts, LinkedAccounts, LoneAccounts
-from fedatlas.serving.excerpts import Excerpts
 from fedatlas.serving.history import History
 from fedatlas.serving.intake import Intake
-from fedatlas.serving.messages import Transactions
+from fedatlas.serving.log import LiveLog
+from fedatlas.serving.messages import Answer, ScoredAccounts, ScoredTransaction, Transactions
 
 Json = dict[str, Any]
 
@@ -33,7 +33,7 @@ def live_inputs(predictor: Predictor, history: History) -> LiveInputs:
     preprocessor, memory = predictor.preprocessor, predictor.saved.memory
     schema, reach = preprocessor.agreed, reach_of(predictor.saved.ensemble, predictor.member)
     if schema.predict == "edges":
-        return Excerpts(predictor, history)
+        return LiveLog(predictor, history)
     # One edge can cut a rehearsal anew, and reasons with no saved typical values take them from all accounts.
     if reach is None or preprocessor.rehearsal or has_sparse_inputs(schema) or not (memory and memory.typical):
         return AllAccounts(predictor, history)
@@ -44,12 +44,13 @@ def live_inputs(predictor: Predictor, history: History) -> LiveInputs:
 
 class Answerer:
     def __init__(self, predictor: Predictor, intake: Intake) -> None:
-        self._predictor, self._intake, self.inputs = predictor, intake, live_inputs(predictor, intake.history)
+        self._predictor, self.intake, self.inputs = predictor, intake, live_inputs(predictor, intake.history)
+        self.answer_type = Answer[ScoredTransaction] if isinstance(self.inputs, LiveLog) else Answer[ScoredAccounts]
 
     def answer(self, ids: Sequence[str], new: Collection[str], wish: Transactions) -> tuple[list[Json], Sequence[str]]:
         """The fields of each transaction, and warnings. A model of accounts scores the ends that are the site's own."""
-        rows, history = self._intake.rows_of(ids), self._intake.history
-        if self._predictor.preprocessor.agreed.predict == "edges":
+        rows, history = self.intake.rows_of(ids), self.intake.history
+        if isinstance(self.inputs, LiveLog):
             scored, warnings = self._scored(rows, wish)
         else:
             ends = history.ends[:, rows]
@@ -67,7 +68,7 @@ class Answerer:
         return list(scores_as_json(scores, cases, self._name)), scores.warnings
 
     def _name(self, row: int) -> Json:
-        return {"id": self._intake.ids.get(row), "row": row + 1 if row < self._intake.exported else None}
+        return {"id": self.intake.ids.get(row), "row": row + 1 if row < self.intake.exported else None}
 
 
 def scores_as_json(

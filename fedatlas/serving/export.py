@@ -1,70 +1,39 @@
 """The site's own files, and what a request needs of them: their columns, formats and ids."""
 
 from collections import Counter
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from fedatlas.datasets.tables import SiteTables
-from fedatlas.datasets.unseen import Unseen
 from fedatlas.errors import ConfigError
 from fedatlas.inference.predictor import Predictor, transaction_ids
 from fedatlas.io.faults import raise_errors
-from fedatlas.schema.mapping import FileMapping
 from fedatlas.serving.form import Form
-from fedatlas.serving.reading import Batch, Names, Reading, currencies_in
+from fedatlas.serving.reading import Batch, Reading, currencies_in
 
 
-@dataclass(frozen=True, eq=False)
 class Export:
-    unseen: Unseen
-    warnings: tuple[str, ...]
-    currencies: Names | None
-    reading: Reading
-    form: Form
-    has_node_table: bool
-    #: It has the site's codes for the label.
-    labels: FileMapping
-    #: The row of each transaction's id. None if the export has no column of ids.
-    rows: dict[str, int] | None
-
-    @property
-    def batch(self) -> Batch:
-        return Batch(self.unseen.records, self.currencies, self.unseen.owners)
-
-    @classmethod
-    def read(cls, predictor: Predictor, folder: Path, id_columns: tuple[str, ...], *, allow_damage: bool) -> "Export":
-        mapping, schema, rehearsal = (
-            predictor.preprocessor.mapping,
-            predictor.preprocessor.agreed,
-            predictor.preprocessor.rehearsal,
-        )
+    def __init__(self, predictor: Predictor, folder: Path, id_columns: tuple[str, ...], *, allow_damage: bool) -> None:
+        self.preprocessor = preprocessor = predictor.preprocessor
+        mapping, schema, rehearsal = preprocessor.mapping, preprocessor.agreed, preprocessor.rehearsal
         if not mapping.edges:
             raise ConfigError(f"The model was trained with an edge table, and {folder} names none.")
         seen: list[SiteTables] = []
-        files = predictor.read(folder, seen.append, allow_damage=allow_damage)
-        unseen, (tables,) = files.unseen, seen
+        (unseen, drift, own_ids), (tables,) = predictor.read(folder, seen.append, allow_damage=allow_damage), seen
         assert tables.edges
-        if (
-            schema.predict == "nodes"
-            and tables.label_section == "edges"
-            and rehearsal
-            and rehearsal.partition == "label_skew"
-        ):
+        is_cut_by_label = rehearsal and rehearsal.partition == "label_skew"
+        if is_cut_by_label and schema.predict == "nodes" and tables.label_section == "edges":
             raise ConfigError("This rehearsal was cut by its transactions' labels, so it cannot take new ones.")
-        reading, owners = Reading.of(tables), unseen.owners
-        owner = owners.columns if owners and owners.of_ends is not None else ()
-        return cls(
-            unseen,
-            (*unseen.warnings, *files.drift),
-            currencies_in(tables, schema),
-            reading,
-            Form.of(tables.edges.table, reading, schema, owner),
-            mapping.nodes is not None,
-            mapping.labels or mapping.edges,
-            _rows_by_id(tables, id_columns) if id_columns else _rows_with_own_id(files.transaction_ids),
-        )
+        self.batch = Batch(unseen.records, currencies_in(tables, schema), unseen.owners, (*unseen.warnings, *drift))
+        #: The columns of the edge table by which a rehearsal was cut.
+        self.owner = unseen.owners.columns if unseen.owners and unseen.owners.of_ends is not None else ()
+        self.reading = Reading.of(tables)
+        self.form = Form(tables.edges.table, self.reading, schema, self.owner)
+        #: It has the site's codes for the label.
+        self.labels = mapping.labels or mapping.edges
+        #: The row of each transaction's id. None if the export has no column of ids.
+        self.rows = _rows_by_id(tables, id_columns) if id_columns else _rows_with_own_id(own_ids)
 
 
 def _rows_with_own_id(ids: np.ndarray | None) -> dict[str, int] | None:

@@ -1,7 +1,6 @@
 """Which columns a transaction has, and a request's values as the text that the site's file would hold."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from fedatlas.errors import DataError
 from fedatlas.io.faults import listed, quoted
@@ -17,17 +16,8 @@ from fedatlas.serving.reading import Reading, Row
 Value = str | bool | int | float | list[float] | None
 
 
-@dataclass(frozen=True)
 class Form:
-    #: Those of the site's file.
-    columns: tuple[str, ...]
-    #: Those that a score rests on.
-    required: tuple[str, ...]
-    label: str | None
-    decimal_commas: frozenset[str]
-
-    @classmethod
-    def of(cls, table: RawTable, reading: Reading, schema: Schema, owner: tuple[str, ...]) -> "Form":
+    def __init__(self, table: RawTable, reading: Reading, schema: Schema, owner: tuple[str, ...]) -> None:
         mapping, parser = reading.mapping, TableParser(table, reading.mapping)
         inputs = {parser.source_of(column): column.type for column in schema.edges.columns}
         numbers = [name for name, kind in inputs.items() if name and kind == "number"]
@@ -35,11 +25,12 @@ class Form:
             numbers.append(table.require(mapping.time))
         used = (*mapping.source, *mapping.target, mapping.time, *inputs, *mapping.currencies.values())
         read = {table.find(name) for name in (*used, *owner) if name}
-        columns = tuple(table.file_names)
-        required = (name for name in columns if table.find(name) in read or name in (*table.merged, *mapping.vectors))
+        #: The columns of the site's file, and those that a score rests on.
+        self.columns, self._label = list(table.file_names), mapping.label
+        unnamed = (*table.merged, *mapping.vectors)
+        self.required = [name for name in self.columns if table.find(name) in read or name in unnamed]
         commas = {name for name in numbers if parser.pin(name, MARKS) == ","}
-        with_commas = frozenset(name for name in columns if table.find(name) in commas)
-        return cls(columns, tuple(required), mapping.label, with_commas)
+        self._decimal_commas = {name for name in self.columns if table.find(name) in commas}
 
     def row(self, values: Mapping[str, Value], place: str) -> Row:
         """A column that is left out is refused, so that a slip cannot pass for a missing value."""
@@ -52,11 +43,11 @@ class Form:
             row[name] = cell(value)
             if len(row[name]) > MAX_CELL_CHARACTERS:
                 raise DataError(f"{place}: {quoted(name)} is longer than {MAX_CELL_CHARACTERS:,} characters.")
-            if isinstance(value, float) and name in self.decimal_commas:
+            if isinstance(value, float) and name in self._decimal_commas:
                 row[name] = row[name].replace(".", ",")
         if lacking := [name for name in self.required if name not in row]:
             raise DataError(f"{place} lacks {listed(lacking)}. Send null for a value that is missing.")
-        return {self.label: "", **row} if self.label else row
+        return {self._label: "", **row} if self._label else row
 
 
 def cell(value: Value) -> str:

@@ -1,11 +1,37 @@
 """What a request must pass before its body is parsed: the token, and the limit on its size."""
 
 import hmac
+import re
+import secrets
+import shlex
 from collections.abc import Callable
+from pathlib import Path
 
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from fedatlas.errors import ConfigError
+from fedatlas.storage.files import write_new
+
+SHORTEST = 24
+
+
+def token_in(path: Path) -> str:
+    """The token is kept in a file, so that no command line or log has it. A file that is not there is made."""
+    if not path.exists():
+        write_new(path, secrets.token_urlsafe(32) + "\n", secret=True)
+    try:
+        if path.stat().st_mode & 0o007:
+            raise ConfigError(f"{path} is open to every user of this machine. Run: chmod o= {shlex.quote(str(path))}")
+        token = path.read_text("utf-8-sig", "replace").strip()
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+    if not re.fullmatch(rf"[!-~]{{{SHORTEST},1000}}", token):
+        raise ConfigError(
+            f"{path} must hold one word of {SHORTEST} to 1,000 ASCII characters. Delete it to have a token made."
+        )
+    return token
 
 
 class Guard:
@@ -18,7 +44,7 @@ class Guard:
         headers = Headers(scope=scope)
         if not self._is_public(scope["path"]) and not self._has_token(headers):
             detail = "Send the service's token, as `Authorization: Bearer TOKEN`."
-            return await _refusal(401, detail, {"WWW-Authenticate": "Bearer"})(scope, receive, send)
+            return await JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})(scope, receive, send)
         # A chunked body states no length, so the bytes are counted as they come.
         size, chunks = int(headers.get("content-length", 0)), list[Message]()
         received = 0
@@ -28,7 +54,7 @@ class Guard:
             size = max(size, received)
         if size > self._max_bytes:
             detail = f"The request is over {self._max_bytes:,} bytes. Send less at once, or raise --max-bytes."
-            return await _refusal(413, detail, {})(scope, receive, send)
+            return await JSONResponse({"detail": detail}, 413)(scope, receive, send)
         chunks.reverse()
 
         async def again() -> Message:
@@ -39,7 +65,3 @@ class Guard:
     def _has_token(self, headers: Headers) -> bool:
         scheme, _, token = headers.get("authorization", "").partition(" ")
         return scheme.lower() == "bearer" and hmac.compare_digest(token.strip().encode("latin-1"), self._token)
-
-
-def _refusal(status: int, detail: str, headers: dict[str, str]) -> JSONResponse:
-    return JSONResponse({"detail": detail}, status, headers)

@@ -1,7 +1,7 @@
 """A site's parties and transactions in memory. Both are numbered in the order of their arrival."""
 
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,13 +10,14 @@ import pyarrow.compute as pc
 
 from fedatlas.data.labels import with_unlabelled
 from fedatlas.datasets.owners import Owners
+from fedatlas.datasets.preprocessor import Preprocessor
+from fedatlas.datasets.unseen import Unseen
 from fedatlas.errors import DataError
 from fedatlas.features.records import Records
 from fedatlas.features.transactions.transfers import Transfers
 from fedatlas.io.cells import as_numpy
 from fedatlas.io.limits import MAX_CATEGORIES
 from fedatlas.schema.columns import missing_values
-from fedatlas.schema.definition import Schema
 from fedatlas.serving.reading import Batch, Names
 
 
@@ -54,10 +55,18 @@ class Numbering:
         return np.array([*(self.numbers[text] for text in names.texts), -1], np.int32)[names.positions]
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Excerpt(Unseen):
+    """Some of a history, as it would be read from files that held no more."""
+
+    #: The number in the history of each of its parties.
+    parties: np.ndarray
+
+
 class History:
-    def __init__(self, schema: Schema, export: Batch, *, has_node_table: bool) -> None:
-        self._schema, self._export, self._has_node_table = schema, export.records, has_node_table
-        records = export.records
+    def __init__(self, preprocessor: Preprocessor, export: Batch) -> None:
+        self._preprocessor, self._schema, self._export = preprocessor, preprocessor.agreed, export.records
+        records, self._has_node_table = export.records, preprocessor.mapping.nodes is not None
         self._parties, self._currencies, self._owner_names = Numbering(records.ids), Numbering(), Numbering()
         self._own, self._owners = Growing(np.arange(len(records.ids)) < records.num_accounts), export.owners
         columns = {**self._columns_of(export, records.edges), "rows": np.arange(records.edges.shape[1])}
@@ -81,11 +90,6 @@ class History:
     @property
     def times(self) -> np.ndarray | None:
         return self._optional("times", slice(None))
-
-    @property
-    def owner_columns(self) -> tuple[str, ...]:
-        """Of the edge table: those by which a rehearsal is cut."""
-        return self._owners.columns if self._owners and self._owners.of_ends is not None else ()
 
     def transfers(self) -> Transfers:
         """Of a log. It shares the history's arrays, and so sees a label that comes later."""
@@ -124,17 +128,13 @@ class History:
     def labels(self, rows: np.ndarray) -> np.ndarray:
         return self._columns["labels"].values[rows]
 
-    def excerpt(self, rows: np.ndarray, own: np.ndarray) -> tuple[Records, Owners | None]:
-        """These transactions and their parties, as they would be read from a file. `own` marks all parties."""
+    def excerpt(self, rows: np.ndarray, own: np.ndarray | None = None) -> Excerpt:
+        """These transactions and their parties. `own` marks those of one part of a rehearsal, among all parties."""
         parties, ends = np.unique(self.ends[:, rows], return_inverse=True)
-        return self._records(parties, own[parties], ends.reshape(2, -1), rows)
+        return self._excerpt(parties, (self.own if own is None else own)[parties], ends.reshape(2, -1), rows)
 
-    def numbers_of(self, parties: np.ndarray) -> np.ndarray:
-        """Of known ids."""
-        return np.fromiter(map(self._parties.numbers.__getitem__, parties), np.intp, len(parties))
-
-    def whole(self) -> tuple[Records, Owners | None]:
-        return self._records(np.arange(len(self.ids)), self.own, self.ends, np.arange(len(self)))
+    def whole(self) -> Excerpt:
+        return self._excerpt(np.arange(len(self.ids)), self.own, self.ends, np.arange(len(self)))
 
     def view(self) -> Records:
         """All transactions, with no copy made. Its parties are not in order, so it does not say which are own."""
@@ -146,9 +146,7 @@ class History:
         others = {f"edge_{key}": self._optional(key, rows) for key in keys}
         return {"edge_values": values, **others}
 
-    def _records(
-        self, parties: np.ndarray, own: np.ndarray, ends: np.ndarray, rows: np.ndarray
-    ) -> tuple[Records, Owners | None]:
+    def _excerpt(self, parties: np.ndarray, own: np.ndarray, ends: np.ndarray, rows: np.ndarray) -> Excerpt:
         export = self._export
         order = as_numpy(pc.sort_indices(pa.array(self.ids[parties], pa.large_string()))).astype(np.intp)
         order = order[np.argsort(~own[order], kind="stable")]
@@ -173,7 +171,8 @@ class History:
             notes=(),
             **self._of_edges(rows),
         )
-        return records, self._owners and self._owners_of(self._owners, accounts, rows)
+        owners = self._owners and self._owners_of(self._owners, accounts, rows)
+        return Excerpt(self._preprocessor, records, np.arange(len(accounts)), (), owners, parties=parties[order])
 
     def _owners_of(self, export: Owners, accounts: np.ndarray, rows: np.ndarray) -> Owners:
         of_ends = self._optional("owners", rows)

@@ -13,7 +13,6 @@ from fedatlas.io.faults import counted, listed, quoted
 from fedatlas.io.spelling import fold
 from fedatlas.io.table import find_name
 from fedatlas.serving.doubts import Doubts
-from fedatlas.serving.errors import ConflictError, UnknownIdError
 from fedatlas.serving.export import Export
 from fedatlas.serving.form import Value, cell
 from fedatlas.serving.history import History
@@ -23,6 +22,14 @@ from fedatlas.serving.twins import Twins, fingerprints, hashed_cells
 
 #: A transaction's id, and its values by column.
 Sent = tuple[str, Mapping[str, Value]]
+
+
+class ConflictError(DataError):
+    """An id already stands for another transaction, or for one of the export."""
+
+
+class UnknownIdError(DataError):
+    """No transaction has this id."""
 
 
 class Checked(NamedTuple):
@@ -39,8 +46,8 @@ class Checked(NamedTuple):
 
 class Intake:
     def __init__(self, export: Export, journal: Journal, doubts: Doubts) -> None:
-        self._export, self._journal, self._schema = export, journal, export.unseen.preprocessor.agreed
-        self.history = History(self._schema, export.batch, has_node_table=export.has_node_table)
+        self._export, self._journal, self._schema = export, journal, export.preprocessor.agreed
+        self.history = History(export.preprocessor, export.batch)
         self._twins, self.exported, self._doubts = Twins(export.batch), len(self.history), doubts
         #: The row in the history of each id that is known, and the other way round.
         self._rows: dict[str, int] = {}
@@ -61,7 +68,7 @@ class Intake:
         """Read a request, and refuse it if need be. This changes nothing."""
         ids = _ids_of(name for name, _ in sent)
         rows = [self._export.form.row(values, f"request, row {at}") for at, (_, values) in enumerate(sent, 1)]
-        batch = self._export.reading.read(rows, self._schema, self.history.owner_columns)
+        batch = self._export.reading.read(rows, self._schema, self._export.owner)
         self.history.refuse_unfit(batch)
         checked, before = Checked(ids, batch, fingerprints(batch).tolist(), {}, {}), Counter[int]()
         for at, (name, row, fingerprint) in enumerate(zip(ids, rows, checked.fingerprints, strict=True)):
@@ -106,11 +113,11 @@ class Intake:
 
     def _changed_columns(self, checked: Checked, at: int, row: Row) -> list[str]:
         """The columns in which a known id's row differs from the one that it has, by values and not by spelling."""
-        name, records, preprocessor = checked.ids[at], checked.batch.records, self._export.unseen.preprocessor
+        name, records, preprocessor = checked.ids[at], checked.batch.records, self._export.preprocessor
         mapping, number = self._export.reading.mapping, self._rows[name]
         first_print, first_label = self._sent.get(name, (None, UNLABELLED))
         if checked.fingerprints[at] != first_print and number not in self._twins.in_export(checked.fingerprints[at]):
-            known = hashed_cells(self.history.excerpt(np.array([number]), self.history.own)[0])
+            known = hashed_cells(self.history.excerpt(np.array([number])).records)
             keys = [key for key, cells in hashed_cells(records).items() if key in known and cells[at] != known[key][0]]
             names = (
                 getattr(mapping, key) if kind == "role" else own_name(key, mapping, preprocessor) for kind, key in keys
@@ -180,7 +187,7 @@ class Intake:
     def _read_again(self, reading: Reading, entries: list[Entry]) -> Iterator[tuple[list[Entry], Batch]]:
         """Requests that were each clear may not be so together, if they wrote an unpinned column in two ways."""
         try:
-            batch = reading.read([entry.row for entry in entries], self._schema, self.history.owner_columns)
+            batch = reading.read([entry.row for entry in entries], self._schema, self._export.owner)
         except DataError as error:
             if len(entries) == 1:
                 raise DataError(

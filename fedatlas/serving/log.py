@@ -1,4 +1,4 @@
-"""A few transactions of a log, in the form in which a whole log is scored."""
+"""A log as it grows. A few of its transactions are handed to the predictor in the form of a whole log."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,7 +7,6 @@ from functools import partial
 import numpy as np
 
 from fedatlas.data.graph import Graph
-from fedatlas.datasets.owners import Owners
 from fedatlas.datasets.unseen import Unseen
 from fedatlas.features.across.counterparties import CounterpartyFeatures
 from fedatlas.features.records import Records
@@ -33,7 +32,7 @@ class _Part:
         self.own.values[history.ends[:, records.edge_rows][records.edges < records.num_accounts]] = True
 
 
-class Excerpts:
+class LiveLog:
     """Only the rows that are asked for are described, from the transfers that can bear on them."""
 
     def __init__(self, predictor: Predictor, history: History) -> None:
@@ -45,7 +44,7 @@ class Excerpts:
 
     def _build(self) -> None:
         history, self._parts = self._history, list[_Part]()
-        for records in self._cut(*history.whole()):
+        for records in history.whole().parts():
             self._parts.append(_Part(Index(history.transfers(), np.asarray(records.edge_rows), self._horizon)))
             self._parts[-1].take(history, records)
         self._own = Growing(history.own.copy())
@@ -57,7 +56,7 @@ class Excerpts:
         if len(self._parts) > 1 and (history.own[parties] != self._own.values[parties]).any():
             # An outsider has turned out to be the site's own, which moves its earlier transactions to another part.
             return self._build()
-        for part, records in zip(self._parts, self._cut(*history.excerpt(rows, history.own)), strict=True):
+        for part, records in zip(self._parts, history.excerpt(rows).parts(), strict=True):
             part.index.add(history.transfers(), np.asarray(records.edge_rows))
             part.take(history, records)
         return None
@@ -67,11 +66,11 @@ class Excerpts:
         rows, parts, held = np.unique(np.concatenate([asked, *map(self._told_with, asked)])), [], []
         for part, needed in zip(self._parts, self._needed(rows), strict=True):
             if needed.any():
-                records, _ = history.excerpt(rows[needed], part.own.values)
+                records = history.excerpt(rows[needed], part.own.values).records
                 held.append(replace(records, edge_rows=np.flatnonzero(needed), past=partial(_past, part.index, rows)))
                 parts.append(part)
         whole = next((records for records in held if records.edges.shape[1] == len(rows)), None)
-        whole = whole or replace(history.excerpt(rows, history.own)[0], edge_rows=np.arange(len(rows)))
+        whole = whole or replace(history.excerpt(rows).records, edge_rows=np.arange(len(rows)))
         told = self._told.about(history.ids[history.ends[:, rows]]) if self._told else None
         # It is cut already, and a scorer has no other use for the rehearsal unless the parts tell each other.
         preprocessor = predictor.preprocessor.model_copy(update={} if self._parts_tell else {"rehearsal": None})
@@ -103,9 +102,6 @@ class Excerpts:
             paid = paid[transfers.ends[1, paid] == payee]
             found += [paid[transfers.times[paid] == transfers.times[last]] for last in paid[-1:]]
         return np.concatenate(found)
-
-    def _cut(self, records: Records, owners: Owners | None) -> Iterator[Records]:
-        return Unseen(self._predictor.preprocessor, records, np.arange(records.num_accounts), (), owners).parts()
 
 
 def _past(index: Index, in_history: np.ndarray, rows: np.ndarray, out: np.ndarray) -> np.ndarray:

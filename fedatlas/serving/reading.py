@@ -64,12 +64,7 @@ class Reading(StrictModel):
         pinned = mapping.model_copy(update={**pins(tables.edges), "file": "", "label": label})
         return cls(mapping=pinned, time_zone=tables.mapping.time_zone, separator=table.separator)
 
-    def read(
-        self,
-        rows: Sequence[Row],
-        schema: Schema,
-        owner: tuple[str, ...],
-    ) -> Batch:
+    def read(self, rows: Sequence[Row], schema: Schema, owner: tuple[str, ...]) -> Batch:
         """`owner` names the columns of edges by which a rehearsal was cut, if there are any."""
         # The ids say which rows are repeats, so every row that was sent is read.
         table = reshaped(_table(rows, self.separator), self.mapping.model_copy(update={"repeats": None}))

@@ -1,14 +1,12 @@
 """What the service does, apart from HTTP."""
 
 import threading
-from collections import deque
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,27 +16,14 @@ from fedatlas.errors import ConfigError, DataError
 from fedatlas.inference.alerts import MOST_ALERTS, Alerts
 from fedatlas.inference.model import Model
 from fedatlas.io.faults import listed, quoted
+from fedatlas.serving import messages
 from fedatlas.serving.answers import Answerer, scores_as_json
 from fedatlas.serving.doubts import Doubts
 from fedatlas.serving.export import Export
 from fedatlas.serving.form import Value, cell
 from fedatlas.serving.intake import Intake
 from fedatlas.serving.journal import Journal
-from fedatlas.serving.messages import (
-    MOST_AT_ONCE,
-    Answer,
-    Labelled,
-    Labels,
-    ModelStatus,
-    ScoredAccounts,
-    ScoredTransaction,
-    Status,
-    Table,
-    Tables,
-    TablesAnswer,
-    TakenBack,
-    Transactions,
-)
+from fedatlas.serving.queue import Queue
 
 #: The status shows so many of the latest warnings about single transactions.
 _MOST_DOUBTS = 20
@@ -62,7 +47,7 @@ class TableService:
         schema = self._schema
         return bool(self._predictor.trained.mapping.edges) and not (schema.database or schema.is_typed or schema.entity)
 
-    def score(self, request: Tables) -> TablesAnswer:
+    def score(self, request: messages.Tables) -> messages.TablesAnswer:
         known = self._predictor.trained.mapping.database.tables if self._predictor.trained.mapping.database else ()
         if unknown := [name for name in request.tables or () if name not in known]:  # a name could pass for a URL
             raise DataError(
@@ -77,14 +62,14 @@ class TableService:
         if isinstance(scores, Alerts) and scores.scored > len(scores):
             raise DataError(f"At most {MOST_ALERTS:,} rows get reasons. Send fewer, or set `reasons` to 0.")
         cases = dict(enumerate(scores.cases)) if isinstance(scores, Alerts) else {}
-        return TablesAnswer.model_validate({"scores": scores_as_json(scores, cases), "warnings": scores.warnings})
+        return messages.TablesAnswer(scores=scores_as_json(scores, cases), warnings=scores.warnings)
 
-    def status(self) -> ModelStatus:
-        return ModelStatus(site=self._model.site, model=self._predictor.member, warnings=self._warnings)
+    def status(self) -> messages.ModelStatus:
+        return messages.ModelStatus(site=self._model.site, model=self._predictor.member, warnings=self._warnings)
 
 
-def _as_arrow(sent: Table | dict[str, Table] | None, name: str) -> Any:
-    if not isinstance(sent, Table):
+def _as_arrow(sent: messages.Table | dict[str, messages.Table] | None, name: str) -> Any:
+    if not isinstance(sent, messages.Table):
         return {key: _as_arrow(table, key) for key, table in sent.items()} if sent else None
     for number, row in enumerate(sent.rows, 1):
         if len(row) != len(sent.columns):
@@ -100,24 +85,8 @@ def _column(values: list[Value]) -> pa.Array:
     return pa.array(list(map(cell, values)), pa.string())
 
 
-class _Waiting(NamedTuple):
-    request: Transactions
-    answer: Future[Answer[Any]]
-
-    @property
-    def wish(self) -> tuple[int, bool]:
-        return self.request.reasons, self.request.alerts_only
-
-
-class _State(NamedTuple):
-    """All that the service holds in memory. It follows from the export and the journal."""
-
-    intake: Intake
-    answerer: Answerer
-
-
 class Service(TableService):
-    """It also keeps the site's history. Requests that wait at the same time are scored together."""
+    """It also keeps the site's history."""
 
     def __init__(
         self,
@@ -132,85 +101,49 @@ class Service(TableService):
         super().__init__(model, use)
         assert self.follows_transactions
         self._predictor, self._journal = model.predictor(use, read_mapping(site)), journal
-        self._export = Export.read(self._predictor, site, id_columns, allow_damage=allow_damage)
-        self._doubts = Doubts(self._predictor.preprocessor, self._export.unseen.records, self._predictor.profile)
-        self._is_log = self._schema.predict == "edges"
-        self.answer_type: type[Answer[Any]] = Answer[ScoredTransaction] if self._is_log else Answer[ScoredAccounts]
-        self._warnings += [*self._export.warnings, *self._state.intake.unmatched()]
-        self._waiting: deque[_Waiting] = deque()
-        self._scorer = ThreadPoolExecutor(1)
+        self._export = Export(self._predictor, site, id_columns, allow_damage=allow_damage)
+        self._doubts = Doubts(self._predictor.preprocessor, self._export.batch.records, self._predictor.profile)
+        self._warnings += [*self._export.batch.warnings, *self._answerer.intake.unmatched()]
+        self.answer_type, self.queue = self._answerer.answer_type, Queue(self._accepted, self._lock)
 
     @cached_property
-    def _state(self) -> _State:
-        intake = Intake(self._export, self._journal, self._doubts)
-        return _State(intake, Answerer(self._predictor, intake))
+    def _answerer(self) -> Answerer:
+        """All that the service holds in memory. It follows from the export and the journal."""
+        return Answerer(self._predictor, Intake(self._export, self._journal, self._doubts))
 
-    def accept(self, request: Transactions) -> Answer[Any]:
-        return self.submit(request).result()
+    def accept(self, request: messages.Transactions) -> messages.Answer[Any]:
+        return self.queue.submit(request).result()
 
-    def submit(self, request: Transactions) -> Future[Answer[Any]]:
-        """No thread waits for the answer, so any number of requests can be scored together."""
-        self._waiting.append(own := _Waiting(request, Future()))
-        own.answer.set_running_or_notify_cancel()  # a client that hangs up cannot take it out of its group
-        self._scorer.submit(self._settle_next)
-        return own.answer
-
-    def _settle_next(self) -> None:
+    def take_back(self, name: str) -> messages.TakenBack:
         with self._lock:
-            group, room = list[_Waiting](), MOST_AT_ONCE
-            while self._waiting and (room := room - len(self._waiting[0].request.transactions)) >= 0:
-                if group and self._waiting[0].wish != group[0].wish:
-                    break
-                group.append(self._waiting.popleft())
-            if group:
-                self._settle(group)
+            self._answerer.intake.take_back(name)
+            del self._answerer
+        return messages.TakenBack(id=name)
 
-    def take_back(self, name: str) -> TakenBack:
+    def label(self, request: messages.Labels) -> messages.Labelled:
         with self._lock:
-            self._state.intake.take_back(name)
-            del self._state
-        return TakenBack(id=name)
+            self._answerer.intake.label([(one.id, one.label) for one in request.labels])
+        return messages.Labelled(labelled=len(request.labels))
 
-    def label(self, request: Labels) -> Labelled:
-        with self._lock:
-            self._state.intake.label([(one.id, one.label) for one in request.labels])
-        return Labelled(labelled=len(request.labels))
-
-    def status(self) -> Status:
+    def status(self) -> messages.Status:
         form = self._export.form
         with self._lock:
-            intake = self._state.intake
+            intake = self._answerer.intake
             doubts = [text for texts in intake.warnings.values() for text in texts][-_MOST_DOUBTS:]
-            return Status(
+            return messages.Status(
                 site=self._model.site,
                 model=self._predictor.member,
-                scores="transactions" if self._is_log else "accounts",
+                scores="transactions" if self._schema.predict == "edges" else "accounts",
                 exported=intake.exported,
                 added=len(intake.history) - intake.exported,
-                required_columns=list(form.required),
+                required_columns=form.required,
                 optional_columns=[name for name in form.columns if name not in form.required],
                 warnings=[*doubts, *self._doubts.of_columns(intake.history), *self._warnings],
             )
 
-    def _settle(self, group: Sequence[_Waiting]) -> None:
-        """Give each request its answer or its error. One that fails does not take the others with it."""
-        try:
-            answers = self._accepted([one.request for one in group])
-        except Exception as error:
-            if len(group) == 1:
-                group[0].answer.set_exception(error)
-                return
-            answers = None
-        if answers is None:  # by halves, since one by one a single bad row would stall hundreds of good ones
-            self._settle(group[: len(group) // 2])
-            self._settle(group[len(group) // 2 :])
-            return
-        for one, answer in zip(group, answers, strict=True):
-            one.answer.set_result(answer)
-
-    def _accepted(self, requests: Sequence[Transactions]) -> list[Answer[Any]] | None:
+    def _accepted(self, requests: Sequence[messages.Transactions]) -> list[messages.Answer[Any]] | None:
         """The journal is written last, so that only what gets an answer is stored. None means: in smaller groups."""
-        intake, answerer = self._state
+        answerer, intake = self._answerer, self._answerer.intake
         checked = intake.check([(one.id, one.row) for request in requests for one in request.transactions])
         if checked.batch.warnings and len(requests) > 1:  # they count the rows of all requests
             return None
@@ -232,6 +165,6 @@ class Service(TableService):
                 answers.append(answer)
             intake.store(checked)
         except BaseException:
-            del self._state
+            del self._answerer
             raise
         return answers

@@ -21,19 +21,9 @@ from fastapi_offline import FastAPIOffline
 from fedatlas.errors import ConfigError, FedAtlasError, RunError
 from fedatlas.io.faults import quoted
 from fedatlas.io.json_lines import once_each
-from fedatlas.serving.errors import ConflictError, UnknownIdError
+from fedatlas.serving import messages
 from fedatlas.serving.guard import Guard
-from fedatlas.serving.messages import (
-    Labelled,
-    Labels,
-    ModelStatus,
-    Refusal,
-    Status,
-    Tables,
-    TablesAnswer,
-    TakenBack,
-    Transactions,
-)
+from fedatlas.serving.intake import ConflictError, UnknownIdError
 from fedatlas.serving.service import Service, TableService
 
 DOCS, _OPENAPI, _STATIC = "/docs", "/openapi.json", "/static"
@@ -90,11 +80,13 @@ def build_app(service: TableService, token: str, max_bytes: int) -> FastAPI:
         _add_history_routes(app, service)
 
     @app.post("/scores", responses=_refusals(413, 422))
-    def score_tables(request: Tables) -> TablesAnswer:
+    def score_tables(request: messages.Tables) -> messages.TablesAnswer:
         """Scores these tables by themselves, and keeps nothing of them."""
         return service.score(request)
 
-    @app.get("/status", response_model=Status if isinstance(service, Service) else ModelStatus, responses=_refusals())
+    described = messages.Status if isinstance(service, Service) else messages.ModelStatus
+
+    @app.get("/status", response_model=described, responses=_refusals())
     def status() -> Any:
         """The model, and if there is a history, its size and a transaction's columns."""
         return service.status()
@@ -116,18 +108,18 @@ def build_app(service: TableService, token: str, max_bytes: int) -> FastAPI:
 
 def _add_history_routes(app: FastAPI, service: Service) -> None:
     @app.post("/transactions", response_model=service.answer_type, responses=_refusals(409, 413, 422, 503))
-    async def add_transactions(request: Transactions) -> Response:
+    async def add_transactions(request: messages.Transactions) -> Response:
         """Scores them, and adds them to the history, on disk."""
-        scored = await asyncio.wrap_future(service.submit(request))
+        scored = await asyncio.wrap_future(service.queue.submit(request))
         return Response(scored.model_dump_json(), media_type="application/json")
 
     @app.delete("/transactions/{id:path}", responses=_refusals(404, 409, 503))
-    def take_back(id: str) -> TakenBack:
+    def take_back(id: str) -> messages.TakenBack:
         """Takes an accepted transaction back, with its label, as if it had never been sent."""
         return service.take_back(id)
 
     @app.post("/labels", responses=_refusals(404, 413, 422, 503))
-    def set_labels(request: Labels) -> Labelled:
+    def set_labels(request: messages.Labels) -> messages.Labelled:
         """Labels transactions that are in the history. A label counts once the schema's delay has passed."""
         return service.label(request)
 
@@ -172,7 +164,7 @@ def _is_public(path: str) -> bool:
 
 
 def _refusals(*statuses: int) -> dict[int | str, dict[str, Any]]:
-    return {status: {"model": Refusal, "description": _MEANINGS[status]} for status in (401, *statuses)}
+    return {status: {"model": messages.Refusal, "description": _MEANINGS[status]} for status in (401, *statuses)}
 
 
 def _explained(fault: dict[str, Any]) -> str:

@@ -114,7 +114,7 @@ def test_served_scores_are_those_of_predict_on_the_grown_files(tmp_path, seed, c
     # The second start replays the journal. Trees add in the batch's order, and so agree to the bit.
     for use, tolerance, last in (("trees", 0, 85), ("blend", 2e-7, len(rows))):
         with serving(model, site, use=use) as service:
-            assert type(service._state.answerer.inputs) is (
+            assert type(service._answerer.inputs) is (
                 accounts.LoneAccounts if "as of" in case else accounts.LinkedAccounts
             )
             while start < last:
@@ -164,7 +164,7 @@ def test_a_network_of_unknown_reach_scores_the_whole_graph(tmp_path):
     site = account_site(tmp_path, rows[:-4], LISTED, {})
     model = blend_of_all(site, {"gat": ({"name": "gat"}, None)})
     with serving(model, site) as service:
-        assert isinstance(service._state.answerer.inputs, accounts.AllAccounts)
+        assert isinstance(service._answerer.inputs, accounts.AllAccounts)
         served = accounts_in(send(service, rows[-4:]))
     expected = batch(model, site, rows)
     assert served and all(expected.scores[expected.ids == name] == one.score for name, one in served.items())

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from fedatlas.errors import ConfigError, DataError, RunError
-from fedatlas.serving.errors import ConflictError, UnknownIdError
+from fedatlas.serving.intake import ConflictError, UnknownIdError
 from fedatlas.serving.journal import FORMAT_VERSION, Journal
 from fedatlas.serving.messages import Transactions
 from fedatlas.serving.service import Service

@@ -6,7 +6,7 @@ import pytest
 
 from fedatlas.errors import DataError
 from fedatlas.serving.answers import Answerer
-from fedatlas.serving.errors import ConflictError, UnknownIdError
+from fedatlas.serving.intake import ConflictError, UnknownIdError
 from fedatlas.serving.messages import Tables, Transactions
 from fedatlas.serving.service import TableService
 from tests.across_support import does, write_rows
@@ -93,7 +93,7 @@ def test_requests_that_wait_together_are_scored_together_and_fail_alone(model, s
         with service._lock:
             for count, thread in enumerate(threads):
                 thread.start()
-                while len(service._waiting) <= count:
+                while len(service.queue._waiting) <= count:
                     thread.join(0.001)
         for thread in threads:
             thread.join()

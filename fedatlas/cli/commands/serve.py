@@ -1,5 +1,6 @@
 """`fedatlas serve`: score new rows over HTTP."""
 
+import gc
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
@@ -46,9 +47,9 @@ def serve(
     from fedatlas.inference.model import load
     from fedatlas.inference.model_file import KEPT
     from fedatlas.serving import web
+    from fedatlas.serving.guard import token_in
     from fedatlas.serving.journal import Journal
     from fedatlas.serving.service import Service, TableService
-    from fedatlas.serving.tokens import token_in
 
     model = load(folder, only=use or KEPT, device="cpu")
     service = TableService(model, use)
@@ -78,4 +79,5 @@ def serve(
             f"The token is in {token_file}. The API's page is {address}{web.DOCS}",
             flush=True,
         )
+        gc.freeze()  # a full collection would walk all that has been loaded, while requests wait
         web.server_for(web.build_app(service, token, max_bytes), tls).run([listener])
