@@ -14,7 +14,7 @@ from typing import Any
 
 from fedatlas import package
 from fedatlas.api import launch
-from fedatlas.datasets.public.public_files import raw_files
+from fedatlas.datasets.public import raw_files
 from fedatlas.errors import DataError
 from fedatlas.report.watchers import Watcher
 from fedatlas.server_app.compose import compose_settings

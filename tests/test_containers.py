@@ -16,8 +16,7 @@ from importlib.metadata import version
 
 import pytest
 
-from fedatlas.datasets.generated.banks import generate_bank
-from fedatlas.datasets.generated.banks_files import bank_files
+from fedatlas.datasets.generated.banks import bank_files, generate_bank
 from fedatlas.settings.tables import BanksSettings
 from tests.consortium_support import does, read_out
 from tests.support import program

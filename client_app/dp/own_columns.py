@@ -12,7 +12,7 @@ import numpy as np
 from fedatlas.client_app.dp.release import own_rows
 from fedatlas.data.graph import SiteData
 from fedatlas.features.inputs import input_names
-from fedatlas.features.transactions.own_columns import own_names
+from fedatlas.features.transactions.log import own_names
 from fedatlas.io.faults import listed
 from fedatlas.privacy.policy import Policy
 from fedatlas.schema.definition import NODE_TYPE, RELATION, Column, Schema

@@ -21,7 +21,7 @@ from fedatlas.report.site_scores import csv_bytes
 from fedatlas.report.tables import Table, privacy_sentences
 from fedatlas.report.watchers import ConsoleWatcher, Watcher
 from fedatlas.schema.definition import Column, Schema
-from fedatlas.schema.scales import rounded
+from fedatlas.schema.public import rounded
 from fedatlas.server_app.lifecycle.run_folder import fresh_name
 from fedatlas.settings.run import Settings
 from fedatlas.settings.tables import SCHEMA_FILE, TablesSettings

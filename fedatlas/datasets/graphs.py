@@ -20,7 +20,7 @@ from fedatlas.datasets.tables import SiteTables
 from fedatlas.datasets.unseen import Unseen
 from fedatlas.errors import DataError
 from fedatlas.features.database import NO_ROW, Database, Table
-from fedatlas.features.encoded_columns import encodings_of
+from fedatlas.features.pretrained import encodings_of
 from fedatlas.features.records import UNLABELLED, Records, Values
 from fedatlas.io.cells import as_numpy, cells_of
 from fedatlas.io.clock import Clock

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from fedatlas.datasets.generated.banks import MAPPING, generate_bank
-from fedatlas.datasets.generated.banks_files import bank_files
+from fedatlas.datasets.generated.banks import MAPPING, bank_files, generate_bank
 from fedatlas.deploy.compose import DEMO_HOST, DEMO_PORT, DEMO_SITES
 from fedatlas.deploy.kits import Server, provision
 from fedatlas.deploy.policies import confirm_columns, write_policy

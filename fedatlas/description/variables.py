@@ -11,7 +11,7 @@ import numpy as np
 from fedatlas.errors import ConfigError, suggest
 from fedatlas.features.records import Records
 from fedatlas.schema.definition import NODE_TYPE, Column, Label, Schema
-from fedatlas.schema.scales import signed_log
+from fedatlas.schema.public import signed_log
 from fedatlas.targets import target_of
 from fedatlas.targets.amounts import as_amounts
 

@@ -28,8 +28,7 @@ from fedatlas.features.phrases import (
 )
 from fedatlas.features.summaries import Summary
 from fedatlas.features.transactions.history import history_phrases
-from fedatlas.features.transactions.log import Layout
-from fedatlas.features.transactions.own_columns import plain_inputs
+from fedatlas.features.transactions.log import Layout, plain_inputs
 from fedatlas.features.transactions.total_columns import total_inputs
 from fedatlas.io.faults import listed
 from fedatlas.schema.columns import feature_names

@@ -25,7 +25,7 @@ from fedatlas.features.records import Records
 from fedatlas.io.zones import local_clock
 from fedatlas.schema.columns import encode, feature_names, scaled
 from fedatlas.schema.definition import Column, Edges, EdgeTime
-from fedatlas.schema.scales import signed_log
+from fedatlas.schema.public import signed_log
 
 _TICKS_PER_WINDOW = 1024
 _TICK_BITS = 34

@@ -22,11 +22,10 @@ from fedatlas.io.faults import Fault, quoted, raise_errors
 from fedatlas.io.json_lines import json_names, read_json_lines
 from fedatlas.io.limits import refuse_rows, refuse_size
 from fedatlas.io.n_triples import NAMES, STATEMENT, read_n_triples
-from fedatlas.io.non_data import with_rows_above, without_non_data
+from fedatlas.io.non_data import with_rows_above, without_non_data, without_totals
 from fedatlas.io.parquet import PARQUET_MARK, parquet_names, read_parquet
 from fedatlas.io.table import RawTable, number_repeats
 from fedatlas.io.text import REMEDY, find_encoding, is_gzip, not_text, open_bytes, open_text, unreadable
-from fedatlas.io.totals import without_totals
 from fedatlas.io.workbook import FULL_SHEETS, read_sheet, sheet_headers
 from fedatlas.settings.base import omissible
 from fedatlas.settings.formats import TextFormat

@@ -26,8 +26,8 @@ from fedatlas.schema.layout import Layout
 from fedatlas.schema.leaks import Leak, Source, source_of
 from fedatlas.schema.links import find_links
 from fedatlas.schema.mapping import DatabaseMapping, SiteMapping, TableSource
-from fedatlas.schema.people import FEWEST_PEOPLE
 from fedatlas.schema.person import find_person, link_parties
+from fedatlas.schema.public import FEWEST_PEOPLE
 from fedatlas.schema.sketch import NONE, Sketch
 from fedatlas.schema.times import TimeFinder
 from fedatlas.targets import target_of

@@ -16,11 +16,10 @@ from fedatlas.io.faults import listed, quoted
 from fedatlas.io.spelling import fold, names_an_amount
 from fedatlas.io.table import find_name
 from fedatlas.schema.definition import NODE_TYPE, Column, Edges, EdgeTime, Scale, Schema
-from fedatlas.schema.graph_people import People
 from fedatlas.schema.money import amount_paid, currency_columns, currency_of
+from fedatlas.schema.node_draft import People
 from fedatlas.schema.parser import TableParser
-from fedatlas.schema.people import are_many
-from fedatlas.schema.scales import rounded, scale_of
+from fedatlas.schema.public import are_many, rounded, scale_of
 from fedatlas.schema.shapes.cells import units_of
 
 _DAYS = {"min": 1 / 1440, "minute": 1 / 1440, "h": 1 / 24, "hour": 1 / 24, "d": 1.0, "day": 1.0, "w": 7.0, "week": 7.0}

@@ -19,8 +19,7 @@ from fedatlas.schema.columns import by_words, commonest_spellings, feature_names
 from fedatlas.schema.definition import Column
 from fedatlas.schema.layout import Aggregate, Feature, LinkPath
 from fedatlas.schema.paths import detail_of, paths_of, route_of
-from fedatlas.schema.people import FEWEST_PEOPLE, are_many, count_people
-from fedatlas.schema.scales import number_scale, rounded, scale_of
+from fedatlas.schema.public import FEWEST_PEOPLE, are_many, count_people, number_scale, rounded, scale_of
 
 #: A draft looks at a sample of the examples, which may each pass through so many rows on the way to those it reads.
 _SAMPLE, _MOST_FAN_OUT = 20_000, 200

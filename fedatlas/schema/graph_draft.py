@@ -39,16 +39,22 @@ from fedatlas.schema.edge_draft import (
     with_end,
     with_span,
 )
-from fedatlas.schema.graph_people import find_people
 from fedatlas.schema.inputs import option_name
 from fedatlas.schema.leaks import Leak, Source
 from fedatlas.schema.mapping import ANY_RELATION, SiteMapping
 from fedatlas.schema.money import read_rates
+from fedatlas.schema.node_draft import (
+    columns_by_type,
+    draft_relations,
+    draft_types,
+    find_people,
+    kind_column,
+    with_scored,
+)
 from fedatlas.schema.options import InitOptions
 from fedatlas.schema.parser import TableParser
-from fedatlas.schema.scales import number_scale
+from fedatlas.schema.public import number_scale
 from fedatlas.schema.shapes.cells import vector_parts
-from fedatlas.schema.typed_draft import columns_by_type, draft_relations, draft_types, kind_column, with_scored
 from fedatlas.settings.formats import TextFormat
 
 

@@ -11,7 +11,7 @@ from fedatlas.io.spelling import loosely, words
 from fedatlas.io.table import find_name
 from fedatlas.schema import names
 from fedatlas.schema.layout import Link, LinkPath
-from fedatlas.schema.people import FEWEST_PEOPLE
+from fedatlas.schema.public import FEWEST_PEOPLE
 from fedatlas.schema.sketch import NONE, Sketch
 
 #: An id whose name does not say what it is must have so many values to be taken for a party.

@@ -17,7 +17,7 @@ from fedatlas.schema.inputs import is_trusted
 from fedatlas.schema.layout import CellType, Feature
 from fedatlas.schema.leak_search import follows, rank_correlation
 from fedatlas.schema.options import InitOptions
-from fedatlas.schema.people import FEWEST_PEOPLE
+from fedatlas.schema.public import FEWEST_PEOPLE
 from fedatlas.schema.sketch import NONE, Sketch
 
 _FEW_BLANKS = 0.05

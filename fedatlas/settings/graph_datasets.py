@@ -26,7 +26,7 @@ Family = Literal["scale_free", "small_world", "bipartite"]
 class PublicSettings(DatasetSettings):
     """One public graph, cut into sites."""
 
-    source = "fedatlas.datasets.public.source"
+    source = "fedatlas.datasets.public"
 
     #: The format of the dataset's files. Its file in `conf/dataset/` sets it.
     reader: Literal["planetoid", "amazon", "heterophilous", "webkb", "actor", "ogb"]

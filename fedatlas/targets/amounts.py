@@ -15,7 +15,7 @@ from fedatlas.io.faults import quoted, raise_errors
 from fedatlas.schema.definition import Label
 from fedatlas.schema.layout import CellType
 from fedatlas.schema.parser import TableParser
-from fedatlas.schema.scales import log_unit, number_scale, scale_of, signed_log
+from fedatlas.schema.public import log_unit, number_scale, scale_of, signed_log
 from fedatlas.targets.base import Doubt, LabelHints, Outcome, Splits, Target, label_columns, refusal
 
 if TYPE_CHECKING:

@@ -19,7 +19,7 @@ from fedatlas.schema.columns import commonest_spellings, positions_in, widely_he
 from fedatlas.schema.definition import Label
 from fedatlas.schema.layout import CellType
 from fedatlas.schema.parser import TableParser
-from fedatlas.schema.people import FEWEST_PEOPLE
+from fedatlas.schema.public import FEWEST_PEOPLE
 from fedatlas.targets.base import (
     FEWEST_IN_A_SPLIT,
     FEWEST_TO_LEARN,

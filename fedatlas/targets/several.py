@@ -19,7 +19,7 @@ from fedatlas.io.table import find_name
 from fedatlas.schema.definition import Label
 from fedatlas.schema.layout import CellType
 from fedatlas.schema.parser import TableParser
-from fedatlas.schema.people import FEWEST_PEOPLE
+from fedatlas.schema.public import FEWEST_PEOPLE
 from fedatlas.targets.base import (
     FEWEST_TO_LEARN,
     Doubt,

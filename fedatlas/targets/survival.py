@@ -14,7 +14,7 @@ from fedatlas.io.spelling import fold, truth
 from fedatlas.schema.definition import FEWEST_TIMES, Label
 from fedatlas.schema.layout import CellType
 from fedatlas.schema.parser import TableParser
-from fedatlas.schema.people import FEWEST_PEOPLE
+from fedatlas.schema.public import FEWEST_PEOPLE
 from fedatlas.targets.base import (
     FEWEST_IN_A_SPLIT,
     Doubt,

@@ -16,8 +16,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from fedatlas.datasets.public import public_files
-from fedatlas.datasets.public.pins import PINS
+from fedatlas.datasets import public
 from fedatlas.errors import DataError
 from tests.public_support import load, write_ogb
 
@@ -73,9 +72,9 @@ def digest(tmp_path):
 @pytest.mark.parametrize("pinned", [True, False])
 def test_a_file_is_read_only_under_a_pin(tmp_path, digest, monkeypatch, pinned):
     if not pinned:
-        monkeypatch.delitem(PINS, "ogbn_arxiv")
+        monkeypatch.delitem(public.pins(), "ogbn_arxiv")
     with serving(tmp_path) as server:
-        monkeypatch.setitem(public_files.URLS, "ogb", server.url)
+        monkeypatch.setitem(public.URLS, "ogb", server.url)
         with pytest.raises(DataError, match=f"{digest}, and not the pinned" if pinned else rf"sha256=\[{digest}\]"):
             load("ogbn-arxiv", tmp_path / "data")
         assert not (tmp_path / "data").exists()
@@ -84,9 +83,9 @@ def test_a_file_is_read_only_under_a_pin(tmp_path, digest, monkeypatch, pinned):
 
 
 def test_tls_is_verified(tmp_path, digest, monkeypatch):
-    monkeypatch.setitem(PINS, "ogbn_arxiv", {"arxiv.zip": digest})
+    monkeypatch.setitem(public.pins(), "ogbn_arxiv", {"arxiv.zip": digest})
     with serving(tmp_path, certificate := self_signed(tmp_path / "server.pem")) as server:
-        monkeypatch.setitem(public_files.URLS, "ogb", server.url)
+        monkeypatch.setitem(public.URLS, "ogb", server.url)
         with pytest.raises(DataError, match="CERTIFICATE_VERIFY_FAILED"):
             load("ogbn-arxiv", tmp_path / "data")
         monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
@@ -95,7 +94,7 @@ def test_tls_is_verified(tmp_path, digest, monkeypatch):
 
 def test_the_proxy_is_asked_and_a_failure_names_the_file_and_its_place(tmp_path, monkeypatch):
     with serving(tmp_path) as origin, serving(tmp_path) as proxy:
-        monkeypatch.setitem(public_files.URLS, "amazon", origin.url.replace("http", "https"))
+        monkeypatch.setitem(public.URLS, "amazon", origin.url.replace("http", "https"))
         monkeypatch.setenv("HTTPS_PROXY", proxy.url)
         with pytest.raises(DataError, match=r"missing amazon_electronics_photo\.npz.*Tunnel.*Photo/raw"):
             load("photo", tmp_path)
@@ -105,5 +104,5 @@ def test_the_proxy_is_asked_and_a_failure_names_the_file_and_its_place(tmp_path,
 @pytest.mark.parametrize(("name", "folder"), [("cora", "Cora"), ("texas", "texas")])
 def test_the_pins_are_those_of_the_real_files(tmp_path, data_root, monkeypatch, name, folder):
     with serving(data_root / folder / "raw") as server:
-        monkeypatch.setattr(public_files, "URLS", dict.fromkeys(public_files.URLS, server.url))
+        monkeypatch.setattr(public, "URLS", dict.fromkeys(public.URLS, server.url))
         assert load(name, tmp_path).train.graph.num_nodes == {"cora": 2485, "texas": 183}[name]

@@ -63,8 +63,7 @@ def _write_hospitals(out: Path, hospitals: int, patients: int | None, seed: int)
 
 
 def _write_log(out: Path, banks: int, transactions: int | None, seed: int) -> None:
-    from fedatlas.datasets.generated.log import TRANSACTIONS, generate_log
-    from fedatlas.datasets.generated.log_files import FILES, LOG_FILE, log_files
+    from fedatlas.datasets.generated.log import FILES, LOG_FILE, TRANSACTIONS, generate_log, log_files
     from fedatlas.storage.files import write_atomically
 
     _refuse_existing([out / name for name in (*FILES, _NOTICE_FILE)])
@@ -77,8 +76,7 @@ def _write_log(out: Path, banks: int, transactions: int | None, seed: int) -> No
 
 
 def _write_banks(out: Path, banks: int, given: dict[str, float], seed: int) -> None:
-    from fedatlas.datasets.generated.banks import bank_name, generate_bank
-    from fedatlas.datasets.generated.banks_files import bank_files
+    from fedatlas.datasets.generated.banks import bank_files, bank_name, generate_bank
     from fedatlas.settings.tables import BanksSettings
     from fedatlas.storage.files import write_atomically
 

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from scipy import special
 
-from fedatlas.datasets.generated.banks_files import as_csv
+from fedatlas.datasets.generated.banks import as_csv
 from fedatlas.seeds import derive_seed
 
 PATIENTS = 2000

@@ -16,8 +16,16 @@ import pyarrow.compute as pc
 from fedatlas.data.link_graph import Kind, Triples
 from fedatlas.datasets.keys import bare_ids, note_rounded_ids
 from fedatlas.datasets.links import columns as choosing
-from fedatlas.datasets.links.columns import AND, COLUMNS, TIME, Names, flat, setting
-from fedatlas.datasets.links.doubts import doubt_about, has_words_over_figures
+from fedatlas.datasets.links.columns import (
+    AND,
+    COLUMNS,
+    TIME,
+    Names,
+    doubt_about,
+    flat,
+    has_words_over_figures,
+    setting,
+)
 from fedatlas.datasets.links.files import link_files, pinned_format
 from fedatlas.datasets.origin import stamps
 from fedatlas.errors import DataError

@@ -17,7 +17,7 @@ from fedatlas.io.faults import Fault
 from fedatlas.io.numbers import BOUND, MARKS, SPREADSHEET_ERROR, Parsed, missing_cells, parse_numbers
 from fedatlas.io.spelling import fold
 from fedatlas.schema.definition import Column
-from fedatlas.schema.scales import signed_log
+from fedatlas.schema.public import signed_log
 
 if TYPE_CHECKING:
     from fedatlas.schema.parser import TableParser

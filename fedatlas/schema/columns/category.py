@@ -14,7 +14,7 @@ from fedatlas.io.spelling import MISSING_WORDS, fold, truth
 from fedatlas.schema.columns.base import ColumnType, Entry, Parser, Sample, one_entry_each, sound
 from fedatlas.schema.columns.number import unread_quantities
 from fedatlas.schema.definition import Column
-from fedatlas.schema.people import FEWEST_PEOPLE, count_people
+from fedatlas.schema.public import FEWEST_PEOPLE, count_people
 
 UNKNOWN = -2
 _MOST_VALUES = 40

@@ -22,7 +22,7 @@ from fedatlas.schema import names
 from fedatlas.schema.columns.base import Entry, Parser, Sample, Written, mostly_fit
 from fedatlas.schema.columns.number import holds_codes
 from fedatlas.schema.definition import Column
-from fedatlas.schema.scales import scale_of
+from fedatlas.schema.public import scale_of
 
 _SAMPLE, _YEAR = 5_000, 365.25
 _COMPACT = r"^(\d{6,8}|(19|20)\d{6}(\d{4}|\d{6}))$"

@@ -15,7 +15,7 @@ from fedatlas.io.spelling import names_an_amount, words
 from fedatlas.schema import names
 from fedatlas.schema.columns.base import Entry, Parser, Sample, Written, mostly_fit
 from fedatlas.schema.definition import Column
-from fedatlas.schema.scales import number_scale
+from fedatlas.schema.public import number_scale
 from fedatlas.schema.shapes.cells import list_lengths
 
 _ENOUGH_TO_TELL, _FEW, _MOST_UNNAMED_CODES = 20, 10, 40

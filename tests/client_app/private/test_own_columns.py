@@ -10,7 +10,7 @@ from fedatlas.client_app.dp.own_columns import as_confirmed
 from fedatlas.data.graph import Place
 from fedatlas.datasets import sources
 from fedatlas.errors import ConfigError
-from fedatlas.features.transactions.own_columns import own_names
+from fedatlas.features.transactions.log import own_names
 from fedatlas.privacy.policy import Policy
 from fedatlas.schema.definition import Schema
 from fedatlas.testing.runs import WatchedGrid

@@ -11,7 +11,7 @@ from PIL import Image
 import fedatlas
 from fedatlas.datasets.opening import read_folder
 from fedatlas.errors import DataError
-from fedatlas.features import encoded_columns
+from fedatlas.features import pretrained as encoding
 from tests.hospital_support import written
 from tests.tables_support import command, read_csv, run_tables, site_data
 
@@ -39,7 +39,7 @@ def image_model(folder):
 
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv(encoded_columns.CACHE_VARIABLE, str(tmp_path / "cache"))
+    monkeypatch.setenv(encoding.CACHE_VARIABLE, str(tmp_path / "cache"))
 
 
 def ward(folder, *options):
@@ -64,7 +64,7 @@ def test_a_column_is_encoded_once_and_learnt_from(tmp_path, monkeypatch, column,
     )
     assert read_folder(site)[0].columns[0].encoder.width == 16
 
-    monkeypatch.setattr(encoded_columns, "pretrained", lambda *_: pytest.fail("the encodings are cached"))
+    monkeypatch.setattr(encoding, "pretrained", lambda *_: pytest.fail("the encodings are cached"))
     run = run_tables(tmp_path, [site], "sites=2", "rounds=20", "compare_alone=false")
     scores = fedatlas.load(run.folder / "sites" / "site-1").predict(site)
     assert scores.scores[1::2].min() > scores.scores[2::2].max()

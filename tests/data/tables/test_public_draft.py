@@ -8,7 +8,7 @@ import pytest
 
 import fedatlas
 from fedatlas.datasets.opening import read_folder
-from fedatlas.schema.scales import scale_of
+from fedatlas.schema.public import scale_of
 from tests.hospital_support import CODES, hospital_rows, make_hospital, written
 from tests.tables_support import command, load_records
 

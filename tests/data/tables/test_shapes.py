@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from fedatlas.errors import DataError
-from fedatlas.features.transactions.own_columns import own_columns, own_names
+from fedatlas.features.transactions.log import own_columns, own_names
 
 LOG = "--edges e.csv --label y --predict edges --label-delay 1d"
 PLAIN = "--source payer --target payee --edge-time at"

@@ -1,15 +1,26 @@
-"""The centre and spread of a drafted number. They are rounded, and no few people's values decide them."""
+"""A drafted schema is public, so it holds only values that many people share, and rounded scales that no few decide."""
 
 import math
 
 import numpy as np
 
 from fedatlas.schema.definition import Scale
-from fedatlas.schema.people import FEWEST_PEOPLE, are_many
 
+FEWEST_PEOPLE = 20
 #: How far a value may lie beyond the range that many people span, in lengths of that range.
 _REACH = 3
 _LARGEST = 1e60
+
+
+def count_people(groups: np.ndarray, people: np.ndarray, size: int) -> np.ndarray:
+    """How many different people each of `size` groups has. Group -1 is passed over."""
+    width = int(people.max(initial=0)) + 1
+    pairs = np.unique((groups.astype(np.int64) * width + people)[groups >= 0])
+    return np.bincount(pairs // width, minlength=size)
+
+
+def are_many(people: np.ndarray) -> bool:
+    return any(len(np.unique(some)) >= FEWEST_PEOPLE for some in (people[:1000], people))
 
 
 def scale_of(values: np.ndarray, people: np.ndarray) -> Scale:

@@ -1,4 +1,4 @@
-"""Finding, downloading and parsing the public graphs. `data_root` may be read-only."""
+"""A public graph cut into sites. Its files are fetched if need be, and read only if their SHA-256 is a pinned one."""
 
 import contextlib
 import hashlib
@@ -6,17 +6,26 @@ import io
 import os
 import shutil
 import tempfile
+import urllib.request
 import zipfile
+from collections.abc import Collection, Mapping
+from functools import cache, lru_cache
 from http.client import HTTPException
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 
+from fedatlas import package
 from fedatlas.data.arrays import compact, graph_from_arrays, graph_to_arrays
-from fedatlas.data.graph import Graph
-from fedatlas.datasets.public.downloads import fetch_checked
+from fedatlas.data.graph import Graph, Place, SiteData, simple_adjacency
+from fedatlas.datasets.partition import PartitionedGraph, partition, subgraph
+from fedatlas.datasets.splits import random_parts
 from fedatlas.errors import DataError, RunError
+from fedatlas.schema.document import read_yaml
+from fedatlas.seeds import derive_seed
+from fedatlas.settings.dataset import DataSpec
 from fedatlas.settings.graph_datasets import PublicSettings
 from fedatlas.storage.files import write_atomically
 
@@ -38,6 +47,37 @@ _RAW_FILES = {
     "actor": [*_GEOM_GCN_FILES, *(f"film_split_0.6_0.2_{index}.npz" for index in range(10))],
     "ogb": ["node-feat.csv.gz", "node-label.csv.gz", "edge.csv.gz"],
 }
+MAX_BYTES = 4 * 2**30
+TIMEOUT_SECONDS = 60
+
+
+def load_site(settings: PublicSettings, place: Place) -> SiteData:
+    return _cut_for(settings, place).site(place)
+
+
+def load_pooled(settings: PublicSettings, place: Place) -> SiteData:
+    return _cut_for(settings, place).pooled(place)
+
+
+def _cut_for(settings: PublicSettings, place: Place) -> PartitionedGraph:
+    files = raw_files(settings, place.data_root)
+    return _cut(settings, tuple(files), stamp(files), place.count, place.seed)
+
+
+@lru_cache(maxsize=1)
+def _cut(settings: PublicSettings, files: tuple[Path, ...], _stamp: str, count: int, seed: int) -> PartitionedGraph:
+    graph, labels = read_graph(settings, list(files))
+    spec = DataSpec(num_features=graph.features.shape[1], num_classes=int(labels.max()) + 1)
+    if settings.label_groups > spec.num_classes:
+        raise DataError(f"dataset.label_groups={settings.label_groups}, but there are only {spec.num_classes} classes.")
+    if settings.largest_component:
+        _, components = connected_components(simple_adjacency(graph.edges, graph.num_nodes), directed=False)
+        largest = components == np.bincount(components).argmax()
+        graph, labels = subgraph(graph, largest), labels[largest]
+    sites = partition(settings.partition, graph.edges, labels, count, seed, settings.concentration)
+    labels = (labels + sites % settings.label_groups) % spec.num_classes
+    parts = random_parts(graph.num_nodes, settings.split, derive_seed(seed, "split"))
+    return PartitionedGraph(graph, spec, labels, parts, sites)
 
 
 def raw_files(settings: PublicSettings, data_root: Path) -> list[Path]:
@@ -129,13 +169,13 @@ def _download(settings: PublicSettings, missing: list[Path]) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         if settings.reader == "ogb":
             archive = Path(scratch, f"{name.removeprefix('ogbn_')}.zip")
-            fetch_checked({f"{URLS['ogb']}/{archive.name}": archive}, name, settings.sha256)
+            _fetch_checked({f"{URLS['ogb']}/{archive.name}": archive}, name, settings.sha256)
             with zipfile.ZipFile(archive) as packed:
                 members = {Path(member).name: member for member in packed.namelist() if "/raw/" in member}
                 for file in missing:
                     write_atomically(file, packed.read(members[file.name]), public=True)
             return
-        fetch_checked({_url(settings, file.name): Path(scratch, file.name) for file in missing}, name, settings.sha256)
+        _fetch_checked({_url(settings, file.name): Path(scratch, file.name) for file in missing}, name, settings.sha256)
         for file in missing:
             write_atomically(file, Path(scratch, file.name).read_bytes(), public=True)
 
@@ -145,3 +185,38 @@ def _url(settings: PublicSettings, file: str) -> str:
         graph = "film" if settings.reader == "actor" else settings.folder.lower()
         file = f"new_data/{graph}/{file}" if file in _GEOM_GCN_FILES else f"splits/{file}"
     return f"{URLS[settings.reader]}/{file}"
+
+
+@cache
+def pins() -> dict[str, dict[str, str]]:
+    """By a dataset's folder and a file's name: its SHA-256."""
+    return read_yaml(package.folder("conf") / "downloads.yaml")
+
+
+def _fetch_checked(urls: Mapping[str, Path], folder: str, accepted: Collection[str]) -> None:
+    """Write each address to its path. `accepted` are the user's own pins."""
+    unpinned = {}
+    for url, path in urls.items():
+        digest, pin = _fetch(url, path), pins().get(folder.lower(), {}).get(path.name)
+        if digest == pin or digest in accepted:
+            continue
+        if pin:
+            raise DataError(f"{url} has the SHA-256 {digest}, and not the pinned {pin}. It was not read")
+        unpinned[url] = digest
+    if unpinned:
+        raise DataError(
+            f"no SHA-256 is pinned for {', '.join(unpinned)}, so what came was not read. If a source that you trust "
+            f"confirms it, add 'dataset.sha256=[{','.join([*accepted, *unpinned.values()])}]'"
+        )
+
+
+def _fetch(url: str, path: Path) -> str:
+    """A new opener reads the proxy variables as they are now, and verifies TLS against the system's authorities."""
+    digest = hashlib.sha256()
+    with urllib.request.build_opener().open(url, timeout=TIMEOUT_SECONDS) as response, path.open("wb") as file:
+        while block := response.read(2**20):
+            digest.update(block)
+            file.write(block)
+            if file.tell() > MAX_BYTES:
+                raise DataError(f"{url} is over {MAX_BYTES // 2**30} GB")
+    return digest.hexdigest()

@@ -1,1 +1,0 @@
-"""Public graphs: their pinned downloads, and their cut into sites."""
