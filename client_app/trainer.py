@@ -49,6 +49,8 @@ class Trainer:
         self.task = build_task(settings.chosen_task, settings.dataset.metric)
         loader: type[Loader] = resolve_name(self.task.loaders[data.spec.level])
         self._weights = sum(parameter.numel() for parameter in self.architecture.parameters())
+        dense = data.spec.num_features if isinstance(data.train.graph.features, np.ndarray) else 0
+        self._row_values = dense + settings.model.width * (1 + data.spec.neighbour_parts)
         self.stacked_rows = loader.stacked_rows(settings, data)
         #: Where its own tensors are, and where it is stacked with other sites, if it is.
         self.device, self.stacks_on = self._places(self.stacked_rows)
@@ -88,9 +90,7 @@ class Trainer:
 
     def values_in_a_pass(self, rows: int) -> int:
         """About how many numbers a pass over so many rows holds."""
-        spec, model = self.data.spec, self.settings.model
-        dense = spec.num_features if isinstance(self.data.train.graph.features, np.ndarray) else 0
-        return rows * (dense + model.width * (1 + spec.neighbour_parts)) + 4 * self._weights
+        return rows * self._row_values + 4 * self._weights
 
     def inputs(self, graph: Graph) -> GraphInputs:
         if graph not in self._inputs:

@@ -58,7 +58,7 @@ def weighted_score(metric: Metric, probabilities: np.ndarray, labels: np.ndarray
         return lambda weights: macro_f1(tally(weights).reshape(classes, classes, -1))
     ranked = [1] if probabilities.shape[1] == 2 else np.unique(labels)
     by_class = [_ranking_score(metric, probabilities[:, label], labels == label) for label in ranked]
-    return lambda weights: np.mean([score(weights) for score in by_class], axis=0)
+    return by_class[0] if len(ranked) == 1 else lambda weights: np.mean([one(weights) for one in by_class], axis=0)
 
 
 def _tally(cells: np.ndarray, size: int) -> Callable[[np.ndarray], np.ndarray]:
