@@ -70,8 +70,9 @@ def plan_sweep(request: RunRequest) -> list[PlannedRun]:
     swept = {_key(axis[0]) for axis in axes if len(axis) > 1}
     planned: dict[str, PlannedRun] = {}
     skipped: list[dict[str, UnknownKeyError]] = []
+    checked: dict[tuple[int, ...], Settings] = {}
     for combination in itertools.product(*axes):
-        one, lacking = _plan_run(request, list(combination), swept)
+        one, lacking = _plan_run(request, list(combination), swept, checked)
         planned.setdefault(_identity(_values(one.settings)), one)
         skipped.append(lacking)
     for key, error in skipped[0].items():
@@ -81,21 +82,36 @@ def plan_sweep(request: RunRequest) -> list[PlannedRun]:
 
 
 def _plan_run(
-    base: RunRequest, choices: list[Choice], swept: set[str]
+    base: RunRequest, choices: list[Choice], swept: set[str], checked: dict[tuple[int, ...], Settings]
 ) -> tuple[PlannedRun, dict[str, UnknownKeyError]]:
     """The run without the keys that its strategy, model or dataset lacks, and the errors that those would give."""
     lacking: dict[str, UnknownKeyError] = {}
     while True:
-        texts = tuple(choice for choice in choices if isinstance(choice, str))
-        request = replace(base, overrides=texts, values=dict(one for one in choices if isinstance(one, tuple)))
         try:
-            with request.composed() as settings:
-                return PlannedRun(request, settings, tuple(one for one in choices if _key(one) in swept)), lacking
+            settings = _settings_of(base, choices, checked)
+            return PlannedRun(
+                _request(base, choices), settings, tuple(one for one in choices if _key(one) in swept)
+            ), lacking
         except UnknownKeyError as error:
             if error.key not in map(_key, choices):
                 raise
             lacking[error.key] = error
             choices = [choice for choice in choices if _key(choice) != error.key]
+
+
+def _request(base: RunRequest, choices: list[Choice]) -> RunRequest:
+    texts = tuple(choice for choice in choices if isinstance(choice, str))
+    return replace(base, overrides=texts, values=dict(one for one in choices if isinstance(one, tuple)))
+
+
+def _settings_of(base: RunRequest, choices: list[Choice], checked: dict[tuple[int, ...], Settings]) -> Settings:
+    """Composing writes out the caller's data, so that is not repeated for a run that differs only in its seed."""
+    others = tuple(id(one) for one in choices if _key(one) != "seed")
+    if base.data is None or others not in checked:
+        with _request(base, choices).composed() as checked[others]:
+            return checked[others]
+    with _request(RunRequest(()), [one for one in choices if _key(one) == "seed"]).composed() as plain:
+        return checked[others].model_copy(update={"seed": plain.seed})
 
 
 def _listed(key: str, value: Any) -> Sequence[Any]:

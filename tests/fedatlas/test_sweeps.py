@@ -13,6 +13,7 @@ import fedatlas
 from fedatlas.api import RunRequest
 from fedatlas.api.sweeps import plan_sweep
 from fedatlas.cli import main
+from fedatlas.datasets.pyg import saved
 from fedatlas.plugins import ClientStrategy, ServerStrategy, StrategySettings
 from fedatlas.report import formats
 from fedatlas.report.tables import Table
@@ -185,6 +186,15 @@ def test_runs_on_one_graph_are_grouped_and_those_on_another_are_not(tmp_path):
     fedatlas.sweep(two_rings(), *TINY[3:], strategy=["pooled", "fedavg"], seed=[0, 1], **given)
     assert len(fedatlas.sweep(two_rings(30), *TINY[3:], strategy="fedavg", out=tmp_path / "t.csv", **given)) == 5
     assert [row["seeds"] for row in csv.DictReader((tmp_path / "t.csv").read_text().splitlines())] == ["2", "2", "1"]
+
+
+def test_the_callers_data_is_written_once_to_check_all_its_seeds():
+    with mock.patch.object(saved, "save_sites", wraps=saved.save_sites) as saving:
+        planned = plan_sweep(RunRequest.of(["seed=3,4,5"], [two_rings()], {"strategy": ["fedavg", "local"]}))
+    assert saving.call_count == 2
+    assert [(run.settings.seed, run.settings.strategy.name) for run in planned[3:5]] == [(4, "local"), (5, "fedavg")]
+    with pytest.raises(fedatlas.ConfigError, match="seed"):
+        plan_sweep(RunRequest.of([], [two_rings()], {"seed": [0, "one"]}))
 
 
 def test_a_flat_list_is_one_value_of_a_key_that_holds_several():
