@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from fedatlas.client_app import gate, masking
+from fedatlas.client_app import gate, lockstep, masking
 from fedatlas.client_app.across.step import RECEIVED_KEY, as_stored
 from fedatlas.client_app.across.steps import answer_across
 from fedatlas.client_app.conclusion import FITTED_KEY, compare, conclude
@@ -22,11 +22,12 @@ from fedatlas.client_app.stand_in import log_hidden, without_rows
 from fedatlas.client_app.store import Store
 from fedatlas.client_app.terms import own_terms
 from fedatlas.client_app.trials import switch_trial
+from fedatlas.data.graph import SiteData
 from fedatlas.errors import ConfigError
 from fedatlas.features.across.received import RECEIVED_FILE, REFRESHED_FILE, Received
-from fedatlas.models.devices import pick_device
+from fedatlas.models.devices import device_for, pick_device
 from fedatlas.models.features import mean_row
-from fedatlas.models.memory import refuse_too_large_for_site
+from fedatlas.models.memory import count_parameters, refuse_too_large_for_site
 from fedatlas.privacy.masks import Masks
 from fedatlas.privacy.policy import Policy, read_policy
 from fedatlas.privacy.refusal import Refusal
@@ -160,7 +161,7 @@ class Site:
             index=self._host.index,
             spec=spec_for(context.settings, data),
             examples=context.count_to_send(len(data.train)),
-            device=str(pick_device(context.settings.device)),
+            device=str(self._device(context.settings, data)),
             scores=context.scores,
             sends_gain=context.sends_noised_gain,
             calendar=data.cross_site.calendar if context.settings.across.sums and data.cross_site else None,
@@ -178,6 +179,13 @@ class Site:
             for warning in data.site_warnings:
                 logger.warning("%s", warning)
         return Reply(ReplyHeader(info=info, personal=exact, notes=notes or None), arrays)
+
+    def _device(self, settings: Settings, data: SiteData) -> torch.device:
+        """A simulation too small for the GPU does not wait for CUDA to start. At a real site, no row has a say."""
+        if settings.device != "auto" or not (self._host.simulated and torch.cuda.is_available()):
+            return pick_device(settings.device)
+        weights = count_parameters(settings, data.spec, data.own_rows)
+        return device_for("auto", lockstep.company() * data.train.graph.num_nodes * weights)
 
     def _join(self, turn: Turn, site: LoadedSite, joined: Arrays) -> Reply:
         request, settings = turn.request, turn.context.settings

@@ -59,7 +59,7 @@ def _refuse(settings: Settings, spec: DataSpec, own_rows: tuple[int, int], copie
     # What the process has used follows from the rows.
     if most < 2**28 or most < (limit := memory_limit(less_used=not settings.unit)):
         return
-    count = _count_parameters(settings, spec, own_rows)
+    count = count_parameters(settings, spec, own_rows)
     if (needed := 4 * (copies * count + activations)) > limit:
         raise ConfigError(
             f"With model.width={model.width} and model.layers={model.layers} the model has {count:,} parameters, and "
@@ -68,7 +68,7 @@ def _refuse(settings: Settings, spec: DataSpec, own_rows: tuple[int, int], copie
         )
 
 
-def _count_parameters(settings: Settings, spec: DataSpec, own_rows: tuple[int, int]) -> int:
+def count_parameters(settings: Settings, spec: DataSpec, own_rows: tuple[int, int]) -> int:
     """They get shapes and no memory. A PyG module cannot be traced so, but has made its parameters by then."""
     sizes: dict[tuple[int, str], int] = {}
 

@@ -11,6 +11,7 @@ import fedatlas
 from fedatlas.client_app import batches, lockstep
 from fedatlas.client_app.dp import steps
 from fedatlas.errors import RunError
+from fedatlas.models import device_rows, devices
 from fedatlas.models.stacks import StackedNetwork, stacked_weights
 from fedatlas.report.watchers import Watcher
 from fedatlas.runtimes import inprocess
@@ -176,6 +177,32 @@ def test_state_on_the_gpu_trains_as_on_the_cpu_and_resumes_exactly(tmp_path, job
         resumed = launch([f"resume={tmp_path / 'run'}"])
     np.testing.assert_array_equal(site_weights(resumed), site_weights(whole))
     assert_alike(whole, launch([*job, f"output={tmp_path / 'cpu'}"]))
+
+
+def run_on_gpu(folder, *job, memory=2**36):
+    with pretend_gpu(memory=memory) as kernels:
+        return launch([*SMALL, *QUICK, *PLAIN, "strategy=flatland", "sites=8", *job, f"output={folder}"]), kernels
+
+
+def test_a_full_gpu_gets_smaller_stacks_and_no_state(tmp_path, monkeypatch, stack_sizes):
+    roomy, _ = run_on_gpu(tmp_path / "roomy", "device=cuda")
+    assert set(stack_sizes) == {8}
+    stack_sizes.clear()
+    monkeypatch.setattr(batches, "free_bytes", lambda device: 2**19)
+    monkeypatch.setattr(devices, "free_bytes", lambda device: 2**19)
+    monkeypatch.setattr(device_rows, "DeviceRow", type("Unused", (), {}))
+    assert_alike(run_on_gpu(tmp_path / "full", "device=cuda")[0], roomy)
+    assert 1 < max(stack_sizes) < 8
+
+
+@pytest.mark.parametrize(("least_work", "device"), [(10**6, "cpu"), (10**4, "cuda")])
+def test_auto_touches_the_gpu_only_for_enough_work(tmp_path, monkeypatch, least_work, device):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(devices, "_fault_of", devices._fault_of.__wrapped__)
+    monkeypatch.setattr(devices, "_LEAST_WORK", least_work)
+    run, kernels = run_on_gpu(tmp_path / "run", "device=auto")
+    assert {site.device for site in run.results.sites} == {device}
+    assert bool(kernels) == bool(kernels["bmm"]) == (device == "cuda")
 
 
 def test_paused_sites_get_their_own_results_and_are_limited_by_their_room():

@@ -16,6 +16,7 @@ from fedatlas.server_app.exchange.staging import FileStager
 from fedatlas.testing.runs import QUICK, SMALL, community_graph, graphs_run, site_weights, small_run
 from tests.across_support import card_banks, card_rows
 from tests.deploy_support import OPEN_POLICY, launch
+from tests.pretend_gpu import pretend_gpu
 from tests.support import files_of
 from tests.task_support import job_on, listed
 
@@ -106,6 +107,18 @@ def test_graphs_from_python_are_lent_too(tmp_path, server, strategy):
 def test_the_messages_follow_the_nodes_and_not_the_sites(server):
     few, many = (hosted_run(server, settings_in(server / str(sites), f"sites={sites}"))[1] for sites in (2, 8))
     assert few.messages == many.messages
+
+
+def test_a_node_stacks_its_sites_on_its_gpu(server):
+    def work(sites):
+        with pretend_gpu() as kernels:
+            job = "strategy=flatland", "device=cuda", f"sites={sites}"
+            run, _ = hosted_run(server, settings_in(server / str(sites), *job))
+        assert run.results.failures == []
+        return kernels
+
+    few, many = work(8), work(16)
+    assert few == many and few["bmm"] > 0
 
 
 def test_a_node_with_other_code_is_refused(server, monkeypatch):
