@@ -12,7 +12,7 @@ from fedatlas.data.graph import Graph, Place, SiteData, Split, grouped
 from fedatlas.data.labels import are_classes, is_labelled, strata, with_unlabelled
 from fedatlas.datasets.layouts import class_numbers, declared_layout, undeclared
 from fedatlas.datasets.loading import parse_checked
-from fedatlas.datasets.opening import file_path, open_tables, read_folder, read_mapping
+from fedatlas.datasets.opening import folder_stamps, open_tables, read_folder, read_mapping
 from fedatlas.datasets.origin import origin_of, stamps, visible_files
 from fedatlas.datasets.preprocessor import label_of
 from fedatlas.datasets.pyg.saved import SMALL_GRAPHS_FILE, load_small_graphs, small_graphs_to_score
@@ -47,7 +47,9 @@ class _GraphSet:
 
 def load_site(settings: GraphSetSettings, place: Place) -> SiteData:
     origin = origin_of(settings, place)
-    whole = _read(origin.path, settings, stamps(*_files(origin.path)))
+    is_of_tables = (origin.path / MAPPING_FILE).is_file()
+    state = folder_stamps(origin.path) if is_of_tables else stamps(*visible_files(origin.path))
+    whole = _read(origin.path, settings, state)
     own = np.flatnonzero((origin.owners(len(whole.labels), "graphs") == origin.part) & is_labelled(whole.labels))
     seed = place.seed if place.is_secret else derive_seed(place.seed, "split")  # which has only 32 bits
     if settings.stratified:
@@ -69,13 +71,6 @@ def read_new(preprocessing: Mapping[str, Any], spec: DataSpec, path: Any) -> Gra
     if "agreed" in preprocessing:
         return read_graphs(path, Schema.checked(preprocessing["agreed"]), read_mapping(path), labelled=False)[0]
     return TuFolder(path).graph(preprocessing)
-
-
-def _files(folder: Path) -> list[Path]:
-    if not (folder / MAPPING_FILE).is_file():
-        return visible_files(folder)
-    mapping = read_mapping(folder)
-    return [folder, *(file_path(folder, file) for file in mapping.files)]
 
 
 @lru_cache(maxsize=1)

@@ -1,11 +1,13 @@
 """Opening a site's folder: its schema, its mapping, and the tables that the mapping names."""
 
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from fedatlas.datasets.node_types import stacked, with_types
+from fedatlas.datasets.origin import stamps
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.errors import DataError, suggest
 from fedatlas.io.cells import blank
@@ -25,6 +27,9 @@ from fedatlas.schema.mapping import (
     Stackable,
 )
 from fedatlas.settings.tables import SCHEMA_FILE
+
+#: A server's tables have no time of change, so a rehearsal keeps them for about so long.
+_SERVER_SECONDS = 60
 
 
 def read_mapping(folder: Path) -> SiteMapping:
@@ -55,6 +60,14 @@ def read_folder(folder: Path) -> tuple[Schema, SiteMapping]:
 
 def file_path(folder: Path, mapping: FileMapping) -> Path:
     return (folder / mapping.file).resolve()
+
+
+def folder_stamps(folder: Path) -> object:
+    """A cache key that changes with the folder's schema, its mapping or any of its tables."""
+    mapping = read_mapping(folder)
+    files = (folder / SCHEMA_FILE, folder / MAPPING_FILE, *(file_path(folder, one) for one in mapping.files))
+    is_on_a_server = mapping.database and any(source.url for source in mapping.database.tables.values())
+    return stamps(*files), is_on_a_server and time.monotonic() // _SERVER_SECONDS
 
 
 def open_tables(

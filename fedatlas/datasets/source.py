@@ -1,6 +1,5 @@
 """`dataset=tables`: each site from its own folder, or one folder cut into sites as a rehearsal."""
 
-import time
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -8,8 +7,7 @@ from pathlib import Path
 from fedatlas.data.graph import Place, SiteData
 from fedatlas.datasets.examples import SiteExamples
 from fedatlas.datasets.loading import load_examples
-from fedatlas.datasets.opening import file_path, read_folder, read_mapping
-from fedatlas.datasets.origin import stamps
+from fedatlas.datasets.opening import folder_stamps, read_folder
 from fedatlas.datasets.owners import Owners
 from fedatlas.datasets.preprocessor import Preprocessor, Rehearsal
 from fedatlas.datasets.rehearsal import with_values
@@ -21,14 +19,11 @@ from fedatlas.features.future import guarded
 from fedatlas.features.records import Records
 from fedatlas.io.faults import counted, listed
 from fedatlas.privacy.refusal import Refusal
-from fedatlas.schema.mapping import MAPPING_FILE
 from fedatlas.settings.site import safe_names, site_names
-from fedatlas.settings.tables import SCHEMA_FILE, TablesSettings
+from fedatlas.settings.tables import TablesSettings
 
 #: With more values than this, `dataset.owner` is likelier to name customers than banks.
 _MOST_UNASKED_SITES = 1000
-#: A server's tables have no time of change, so a rehearsal keeps them for about so long.
-_SERVER_SECONDS = 60
 
 
 def load_site(settings: TablesSettings, place: Place) -> SiteData:
@@ -104,13 +99,7 @@ def _refuse_too_few(owners: Owners, sites: int) -> None:
 def read_whole(settings: TablesSettings) -> SiteExamples:
     """All that a rehearsal is cut from."""
     folder = Path(settings.sites[0])
-    mapping = read_mapping(folder)
-    state: object = stamps(
-        folder / SCHEMA_FILE, folder / MAPPING_FILE, *(file_path(folder, one) for one in mapping.files)
-    )
-    if mapping.database and any(source.url for source in mapping.database.tables.values()):
-        state = state, time.monotonic() // _SERVER_SECONDS
-    return _read(folder, state, settings.owner, settings.row_by_row)
+    return _read(folder, folder_stamps(folder), settings.owner, settings.row_by_row)
 
 
 @lru_cache(maxsize=1)

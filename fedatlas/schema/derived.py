@@ -10,6 +10,7 @@ from fedatlas.data.graph import simple_adjacency
 from fedatlas.features.records import Records
 from fedatlas.features.summaries import summarise
 from fedatlas.schema.definition import NODE_TYPE, Edges, Schema
+from fedatlas.schema.leak_search import rank_correlation
 
 #: The rank correlation from which a column is taken to follow from a figure of the edges.
 _ALIKE = 0.95
@@ -41,17 +42,8 @@ def derived_columns(schema: Schema, records: Records) -> dict[str, str]:
 
 
 def _likeness(values: np.ndarray, figure: np.ndarray) -> float:
-    """Spearman's, so that a log or another unit hides nothing. It is asked too often for SciPy's slower one."""
-    known = ~np.isnan(values) & ~np.isnan(figure)
-    if known.sum() < _FEWEST_NODES:
-        return 0.0
-    ranks = []
-    for one in (values[known], figure[known].astype(np.float32)):  # rounded, so that equal figures tie
-        _, places, counts = np.unique(one, return_inverse=True, return_counts=True)
-        if len(one) - counts.max() < _FEWEST_NODES / 4:  # a few odd values could match by chance
-            return 0.0
-        ranks.append((counts.cumsum() - counts / 2)[places])
-    return abs(float(np.corrcoef(*ranks)[0, 1]))
+    """By ranks, so that a log or another unit hides nothing. The figure is rounded, so that equal ones tie."""
+    return abs(rank_correlation(values, figure.astype(np.float32)))
 
 
 def _separation(values: np.ndarray, figure: np.ndarray) -> float:

@@ -79,13 +79,16 @@ def follows(values: np.ndarray, amounts: np.ndarray) -> bool:
 
 
 def rank_correlation(first: np.ndarray, second: np.ndarray) -> float:
-    """Spearman's, over the rows that have both. It is 0 if those are few, or do not vary."""
-    from scipy.stats import spearmanr
-
-    both = ~np.isnan(first) & ~np.isnan(second)
-    first, second = first[both], second[both]
-    varied = len(first) >= 2 * _LEAST_ROWS and np.ptp(first) and np.ptp(second)
-    return float(spearmanr(first, second).statistic) if varied else 0.0
+    """Spearman's, over the rows that have both, or 0 if they are too few. It is asked too often for SciPy's."""
+    both, ranks = ~np.isnan(first) & ~np.isnan(second), []
+    if both.sum() < 2 * _LEAST_ROWS:
+        return 0.0
+    for one in (first[both], second[both]):
+        _, places, counts = np.unique(one, return_inverse=True, return_counts=True)
+        if len(one) - counts.max() < _LEAST_ROWS / 2:  # a few odd values could match by chance
+            return 0.0
+        ranks.append((counts.cumsum() - counts / 2)[places])
+    return float(np.corrcoef(*ranks)[0, 1])
 
 
 def _fades(values: np.ndarray, run: np.ndarray, is_class: np.ndarray) -> bool:
