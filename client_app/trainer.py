@@ -1,7 +1,6 @@
 """Local training: one site's data on its device, a network to work in, and the steps of a round."""
 
 import math
-from functools import lru_cache
 from pkgutil import resolve_name
 from typing import Any
 
@@ -55,7 +54,7 @@ class Trainer:
         #: Where its own tensors are, and where it is stacked with other sites, if it is.
         self.device, self.stacks_on = self._places(self.stacked_rows)
         #: Trainers of one kind can share a stack. `batches` keeps the latest of each use in `stacks`.
-        self.kind = _kind(settings.model, strategy, data.spec, settings.chosen_task)
+        self.kind = self.stacks_on and repr((settings.model, strategy, data.spec, settings.chosen_task))
         self.stacks: dict[object, list[Any]] = {}
         self.parameters = FlatParameters(self.architecture, strategy.shared_roles(), self.device)
         self._initial = self.parameters.values.clone()
@@ -68,15 +67,13 @@ class Trainer:
         self.passes = 0
         self._client_class = resolve_name(settings.form.client_class)
         # A subclass that takes its steps in another way still stacks their gradients.
-        self.parameters.defers = bool(self.stacks_on and self._client_class.on_device and self._takes_plain_steps())
+        is_plain = type(self).train is Trainer.train and type(self).gradient is Trainer.gradient
+        self.parameters.defers = bool(self.stacks_on and self._client_class.on_device and is_plain)
 
     @property
     def network(self) -> Network:
         self.parameters.settle()
         return self.architecture
-
-    def _takes_plain_steps(self) -> bool:
-        return all(getattr(type(self), name) is getattr(Trainer, name) for name in ("train", "gradient"))
 
     def _places(self, stacked_rows: int | None) -> tuple[torch.device, torch.device | None]:
         if stacked_rows is not None and self.architecture.stacks and self.task.stacks:
@@ -208,9 +205,3 @@ class Trainer:
         if self.stacks_on:
             return self.task.score(self.probabilities(split), split.labels)
         return self.task.evaluate(self.network, self.inputs(split.graph), split)
-
-
-@lru_cache(maxsize=256)
-def _kind(*settings: object) -> object:
-    """One object for equal settings, since it is quicker to compare than they are."""
-    return object()
