@@ -71,6 +71,7 @@ def test_a_student_with_several_enrolments_is_one_person(rng, tmp_path):
         ("created_utc", lambda month: np.datetime64(month, "s").astype(int)),
         ("when", lambda month: np.datetime64(month, "ms").astype(int)),
         ("period", lambda month: month.replace("-", "")),
+        ("ym", lambda month: float(month.replace("-", ""))),
     ],
 )
 def test_times_in_digits_date_their_rows_whatever_their_name(name, written, rng, tmp_path):

@@ -30,7 +30,7 @@ _WITH_UNIT = (
     rf"^[-+(<>=≤≥]* *(?P<before>{_LETTERS})? *(?P<number>[-+(]*[\d.,][\d.,' ]*?[)-]*|-+) *(?P<after>{_LETTERS})?[)-]*$"
 )
 _MOST_UNITS, _FEW_LETTERS = 200, 60
-_YEAR_AND_MONTH = r"^((?:19|20)\d\d)(0[1-9]|1[0-2])$"
+_YEAR_AND_MONTH = r"^((?:19|20)\d\d)(0[1-9]|1[0-2])(?:\.0)?$"
 _YEAR_AND_DAY = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
 #: Unix times do not spell so many different days, each with a clock, by chance.
 _NO_COINCIDENCE = 20
