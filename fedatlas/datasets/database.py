@@ -43,7 +43,6 @@ _MOST_CITED = 5
 class LinkedExamples(SiteExamples):
     #: By `--split`.
     parts: np.ndarray | None
-    zone: str
     #: For `dataset.owner`: the path to the table whose rows `owners` is of.
     owner_path: LinkPath = ()
     #: Under privacy, where the examples have neither a key nor a person: what stands for each in place of its row's
@@ -79,7 +78,6 @@ class LinkedExamples(SiteExamples):
             ids=ids,
             labels=labels,
             parts=parts,
-            zone=tables.mapping.time_zone,
             notes=notes,
         )
 
@@ -155,7 +153,7 @@ class LinkedExamples(SiteExamples):
             NO_EDGES,
             {},
             None,
-            STEPS if layout.time_type == "offset" else Clock("date", self.zone),
+            STEPS if layout.time_type == "offset" else Clock("date", database.zone),
             self.notes,
             entities=None if layout.person is None and self.units is None else self.people(rows),
             parts=None if self.parts is None else self.parts[rows],
@@ -252,7 +250,7 @@ def parse_database(tables: SiteTables, layout: Layout, label: Label | None, labe
     of_label = target_of(label).as_cells(labels) if label and labels is not None else ()
     given = {name: cells for name, _, cells in of_label}
     typed = {name: _table(tables, layout, name, given if name == layout.examples else {}) for name in layout.tables}
-    return Database.linked(layout, typed, label.columns if label else ())
+    return replace(Database.linked(layout, typed, label.columns if label else ()), zone=tables.mapping.time_zone)
 
 
 def _table(tables: SiteTables, layout: Layout, name: str, given: Mapping[str, pa.Array]) -> Table:

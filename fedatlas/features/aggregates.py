@@ -10,8 +10,9 @@ from scipy import sparse
 
 from fedatlas.errors import DataError
 from fedatlas.features.database import NO_ROW, Database, Examples, Table, at_rows
-from fedatlas.features.ranges import Ranges, Timeline, fold_ranges, rows_in_ranges
+from fedatlas.features.ranges import Ranges, Timeline, count_within, fold_ranges, rows_in_ranges
 from fedatlas.io.spelling import fold
+from fedatlas.io.zones import calendar_part, local_clock
 from fedatlas.schema.columns import encode
 from fedatlas.schema.definition import Column
 from fedatlas.schema.layout import Feature, LinkPath, Step
@@ -63,6 +64,8 @@ class Aggregator:
             values[examples] = np.array(texts, object)[positions]
         else:
             values = self._cells(feature.path, feature.column, feature.where).aggregate(feature)
+        if feature.calendar:
+            return calendar_part(local_clock(values, self.database.zone), feature.calendar)
         is_age = feature.aggregate != "count" and self.database.layout.is_time(table, feature.column)
         return self.examples.times - values if is_age else values
 
@@ -183,12 +186,10 @@ class _Cells:
         ranges = self.ranges
         starts, ends = ranges.starts(feature.window), ranges.ends
         if feature.column is None:
-            return ranges.total(ends - starts)
+            return ranges.sizes(feature.window)
         if feature.aggregate == "share":
-            holders = self._holders(feature)
-            return ranges.total(holders.searchsorted(ends) - holders.searchsorted(starts)) / ranges.total(
-                ends - starts
-            ).clip(1)
+            holders = ranges.total(count_within(self._holders(feature), starts, ends))
+            return holders / ranges.sizes(feature.window).clip(1)
         before, values = self._numbers
         starts, ends = before[starts], before[ends]
         match feature.aggregate:

@@ -74,6 +74,8 @@ class Database:
     labels: Collection[str] = ()
     #: By table: the rows that a rehearsed site does not hold.
     hidden: Mapping[str, np.ndarray] = field(default_factory=dict)
+    #: The site's time zone.
+    zone: str = "UTC"
 
     @classmethod
     def linked(cls, layout: Layout, tables: Mapping[str, Table], labels: Collection[str] = ()) -> Self:

@@ -34,6 +34,14 @@ def rows_in_ranges(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
     return np.arange(lengths.sum()) + np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
 
 
+def count_within(positions: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """How many of the sorted `positions` lie in each range."""
+    if len(ends) < (size := int(ends.max(initial=0)) + 1) / 8:
+        return positions.searchsorted(ends) - positions.searchsorted(starts)
+    before = np.bincount(positions + 1, minlength=size).cumsum()  # quicker than a search for each of many ranges
+    return before[ends] - before[starts]
+
+
 class Timeline:
     """A table's rows, sorted by the row that they link to and then by the time from which they are known."""
 
@@ -68,11 +76,18 @@ class Ranges:
     #: From the length of a window to where each range starts within it.
     since: Callable[[float], np.ndarray]
     _starts: dict[float, np.ndarray] = field(default_factory=dict)
+    _sizes: dict[float | None, np.ndarray] = field(default_factory=dict)
 
     def starts(self, window: float | None) -> np.ndarray:
         if window is not None and window not in self._starts:
             self._starts[window] = self.since(window)
         return self.firsts if window is None else self._starts[window]
+
+    def sizes(self, window: float | None) -> np.ndarray:
+        """The number of rows that each example reads."""
+        if window not in self._sizes:
+            self._sizes[window] = self.total(self.ends - self.starts(window))
+        return self._sizes[window]
 
     def latest(self, most: int) -> tuple[np.ndarray, np.ndarray]:
         """Each example with each of its last `most` rows."""

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from datetime import datetime, timedelta
-from functools import cache
+from functools import cache, partial
 from zoneinfo import ZoneInfo, available_timezones
 
 import numpy as np
@@ -23,6 +23,12 @@ def local_clock(days: np.ndarray, zone: str) -> np.ndarray:
         return days
     stamps = _stamps(days)
     return _shifted(days, pc.local_timestamp(stamps.cast(pa.timestamp("s", zone))), stamps)
+
+
+def calendar_part(days: np.ndarray, part: str) -> np.ndarray:
+    """The `hour` from 0, or the `weekday` or `month` from 1, of times as a clock showed them. NaN stays NaN."""
+    read = {"hour": pc.hour, "weekday": partial(pc.day_of_week, count_from_zero=False), "month": pc.month}[part]
+    return np.where(np.isnan(days), np.nan, as_numpy(read(_stamps(days))))
 
 
 def instants(days: np.ndarray, zone: str, *, by_order: bool = False) -> np.ndarray:

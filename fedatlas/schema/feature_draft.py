@@ -18,6 +18,7 @@ from fedatlas.schema import names
 from fedatlas.schema.columns import by_words, commonest_spellings, feature_names, widely_held
 from fedatlas.schema.definition import Column
 from fedatlas.schema.layout import Aggregate, Feature, LinkPath
+from fedatlas.schema.leak_search import rank_correlation
 from fedatlas.schema.paths import detail_of, paths_of, route_of
 from fedatlas.schema.public import FEWEST_PEOPLE, are_many, count_people, number_scale, rounded, scale_of
 
@@ -42,6 +43,10 @@ _DAYS = (1 / 24, 0.25, 1, 7, 30, 90, 365, 1095)
 _WINDOW_SHARES, _FEWEST_ROWS = (0.3, 0.08), 4
 #: Of two aggregates of one column that correlate more than this, the simpler is kept.
 _ALIKE = 0.9
+#: A rank correlation with the examples' time, which is measured on so few of them.
+_AS_THE_TIME, _FEW = 0.99, 1000
+#: In days.
+_CYCLES, _FEWEST_CYCLES = {"hour": 1, "weekday": 7, "month": 365}, 3
 
 
 class FeatureDraft:
@@ -72,7 +77,8 @@ class FeatureDraft:
                     found.append(column)
                     self._word_buckets += column.buckets if column.tokens == "words" else 0
             except TooManyRowsError:
-                self.skipped[table + route] = f"an example passes through over {_MOST_FAN_OUT} rows on the way"
+                reason = f"along these an example passes through over {_MOST_FAN_OUT} rows on the way"
+                self.skipped[f"{table} (some far paths)"] = reason
                 continue
             named |= {table} if found else set()
             columns += found
@@ -89,16 +95,20 @@ class FeatureDraft:
             for name in columns:
                 if path or name not in self._database.labels:
                     yield from self._cell(Feature(path=path, column=name), table, f"{table}.{name}{route}")
+            if layout.as_of and layout.as_of.path == path and layout.time_type == "date":
+                yield from self._calendar(layout.as_of, f"{table}.{layout.as_of.column}{route}")
             return
         is_near = len(widenings) == 1 and layout.is_personal(widenings[0].start)
         is_near &= all(step.to_many for step in steps if step.link.is_loop)
+        # Such as the weather at an airport: rows with times that are about a thing which the example refers to.
+        is_series = len(widenings) == 1 and steps[-1].to_many and bool(spec.time) and not layout.is_personal(table)
         windows = (None, *self._windows(path)) if steps[-1].to_many and spec.time else (None,)
         if steps[-1].to_many:
             counts = [Feature(path=path, aggregate="count", window=window) for window in windows]
             yield from self._numbers(counts, f"{table} rows{route}")
         for name, kind in columns.items():
             subject, is_label = f"{table}.{name}{route}", table == layout.examples and name in self._database.labels
-            own_windows = windows if (is_near or is_label) and not layout.is_time(table, name) else (None,)
+            own_windows = windows if (is_near or is_label or is_series) and not layout.is_time(table, name) else (None,)
             if kind == "text":
                 yield from self._words(Feature(path=path, column=name, aggregate="words"), subject)
             # All of a district's examples get the same figures, and many such would only tell the districts apart.
@@ -109,6 +119,13 @@ class FeatureDraft:
                 yield from self._shares(share, own_windows[:2], route, is_near=is_near)
             elif self._is_widely_filled(table, name):
                 yield from self._of_numbers(Feature(path=path, column=name), own_windows, route, is_near=is_near)
+
+    def _calendar(self, as_of: Feature, subject: str) -> Iterator[Column]:
+        """The parts of the example's own time that come round often enough for each value to have been seen before."""
+        times = self._aggregator.examples.times
+        span = np.fmax.reduce(times, initial=-np.inf) - np.fmin.reduce(times, initial=np.inf)
+        for part in (part for part, days in _CYCLES.items() if span >= _FEWEST_CYCLES * days):
+            yield from self._numbers([as_of.model_copy(update={"calendar": part})], subject)
 
     def _of_numbers(
         self, cell: Feature, windows: Sequence[float | None], route: str, *, is_near: bool
@@ -174,11 +191,11 @@ class FeatureDraft:
         if name == spec.time:
             return ("greatest", "least") if is_near else ("greatest",)
         total: tuple[Aggregate, ...] = ("total",) if spec.columns[name] == "number" and names.adds_up(name) else ()
+        last: tuple[Aggregate, ...] = ("last",) if spec.time and not self._layout.is_time(table, name) else ()
         if not is_near:
-            return ("mean", *total)
+            return ("mean", *total, *(last if not self._layout.is_personal(table) else ()))
         if self._layout.is_time(table, name):
             return ("greatest", "count")
-        last: tuple[Aggregate, ...] = ("last",) if spec.time else ()
         return ("mean", *last) if spec.columns[name] == "boolean" else ("mean", "least", "greatest", *last, *total)
 
     def _windows(self, path: LinkPath) -> list[float]:
@@ -246,6 +263,10 @@ class FeatureDraft:
             )
             if not (is_held and self._is_new(values)) or any(_are_alike(values, other) for other in kept):
                 continue
+            if self._layout.time_type == "date" and self._tells_the_time(values):
+                if not detail_of(self._layout, feature):
+                    self.skipped[subject] = "it only tells the examples' time, so all later ones would lie beyond it"
+                continue
             scale: Mapping[str, object]
             if feature.aggregate == "share":  # a rare code's spread is tiny, and would turn each holder into an outlier
                 scale = {"spread": rounded(float(np.sqrt(np.mean(values[values > 0] ** 2))), 1)}
@@ -289,6 +310,12 @@ class FeatureDraft:
         if codes:
             entry |= {"type": "category", "values": sorted(codes), "missing_flag": bool((values == "").any())}
             yield Column.model_validate({**entry, "feature": feature})
+
+    def _tells_the_time(self, values: np.ndarray) -> bool:
+        """As a running number does. A model would treat every later example like the last that it was trained on."""
+        some = evenly(len(values), _FEW)
+        values, times = values[some], self._aggregator.examples.times[some]
+        return bool(np.isfinite(values).mean() > _ALIKE and abs(rank_correlation(values, times)) > _AS_THE_TIME)
 
     def _is_new(self, values: np.ndarray) -> bool:
         """Whether these values vary, and no earlier feature has the same."""

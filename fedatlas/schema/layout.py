@@ -12,6 +12,7 @@ from fedatlas.settings.base import StrictModel
 CellType = Literal["number", "boolean", "category", "text", "date", "offset"]
 #: `excess` sets the example's own cell x against the mean m of the same column, as (x - m) / (|x| + |m|).
 Aggregate = Literal["value", "count", "share", "mean", "least", "greatest", "last", "total", "excess", "words"]
+Calendar = Literal["hour", "weekday", "month"]
 #: The names of the links that lead from the examples' table to another. A link may be followed in either direction.
 #: A table's link to itself has `~` before its name where it is followed backwards, as from a manager to the staff.
 LinkPath = tuple[str, ...]
@@ -47,6 +48,8 @@ class Feature(Terse):
     where: tuple[str, str] | None = None
     #: Only rows of the last so many days, or units of an offset, are read.
     window: float | None = Field(default=None, gt=0)
+    #: For a cell with a date: this part of it on the site's clock, in place of its age. Monday and January are 1.
+    calendar: Calendar | None = None
 
 
 class TableLayout(Terse):
@@ -279,6 +282,8 @@ class Layout(Terse):
         gives_number = is_number or feature.aggregate not in ("value", "words")
         if is_many == (feature.aggregate == "value") or not fits.get(feature.aggregate, is_number):
             raise ValueError(f"the {feature.aggregate} of {table}.{feature.column} cannot be taken along this path.")
+        if feature.calendar and (is_many or kind != "date"):
+            raise ValueError("`calendar` needs one cell that holds a date.")
         if feature.where and self.tables[table].columns.get(feature.where[0]) not in ("category", "text"):
             raise ValueError(f"`where` needs a category of {table}, and '{feature.where[0]}' is none.")
         if feature.where and table == self.examples and feature.where[0] in labels:

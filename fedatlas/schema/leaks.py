@@ -102,20 +102,18 @@ def source_of(schema: Schema, column: Column) -> Source:
 def _features(site: LinkedExamples) -> Iterator[_Suspect]:
     """A row that is dated before the example was truly known then, so it leaks only if it tells nearly every label."""
     schema, layout, rows = site.schema, site.database.layout, np.flatnonzero(is_labelled(site.labels))
-    records, _ = site.records_of(site.database, rows[evenly(len(rows), _MOST_EXAMPLES)])
-    for column in sorted(schema.columns, key=lambda one: source_of(schema, one)[1] is not None):
+    # What leaks among a person's peers leaks more plainly in the person's own rows.
+    labels = {(layout.examples, name) for name in site.database.labels}
+    columns = [one for one in schema.columns if one.feature and not layout.reads_peers(one.feature.path)]
+    columns = [one for one in columns if source_of(schema, one) not in labels]
+    records, _ = site.records_of(site.database, rows[evenly(len(rows), _MOST_EXAMPLES)], columns)
+    for column in sorted(columns, key=lambda one: source_of(schema, one)[1] is not None):
         assert column.feature
-        table, name = source = source_of(schema, column)
-        # What leaks among a person's peers leaks more plainly in the person's own rows.
-        if not layout.reads_peers(column.feature.path) and not (
-            table == layout.examples and name in site.database.labels
-        ):
-            is_dated = any(step.to_many and layout.tables[step.end].time for step in layout.steps(column.feature.path))
-            suspect = _Suspect(source, column, records.values[column.name], records.labels, is_dated, "examples")
-            is_undated = table not in layout.paths_up() and not any(
-                layout.tables[one].time for one in layout.above(table)
-            )
-            yield suspect._replace(taints_its_table=bool(layout.time_type) and is_undated)
+        table, _ = source = source_of(schema, column)
+        is_dated = any(step.to_many and layout.tables[step.end].time for step in layout.steps(column.feature.path))
+        suspect = _Suspect(source, column, records.values[column.name], records.labels, is_dated, "examples")
+        is_undated = table not in layout.paths_up() and not any(layout.tables[one].time for one in layout.above(table))
+        yield suspect._replace(taints_its_table=bool(layout.time_type) and is_undated)
 
 
 def _nodes_and_edges(tables: SiteTables, site: SiteExamples) -> Iterator[_Suspect]:

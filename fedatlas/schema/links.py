@@ -5,6 +5,7 @@ from itertools import combinations, islice
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow.compute as pc
 
 from fedatlas.datasets.keys import key_cells
 from fedatlas.errors import DataError, did_you_mean
@@ -117,12 +118,24 @@ def _likely_key(sketch: Sketch, table: str) -> Key:
     def standing(column: str) -> tuple[bool, int]:
         """A customer's code, which other tables name too, comes before its serial number."""
         is_elsewhere = any(find_name(column, own) for other, own in sketch.columns.items() if other != table)
-        return bool(_claim(table, column)) and is_elsewhere and not names.is_bare_id(column), _claim(table, column)
+        is_own = bool(_claim(table, column)) or _has_no_other_home(sketch, table, column)
+        return is_own and is_elsewhere and not names.is_bare_id(column), _claim(table, column)
 
     ids = sketch.possible_ids(table)
     columns = [one for one in ids if one == ids[0] or names.is_id(one) or names.is_named_after(one, table)]
     columns.sort(key=standing, reverse=True)
     return next(((one,) for one in columns if sketch.is_unique(table, (one,))), ())
+
+
+def _has_no_other_home(sketch: Sketch, table: str, column: str) -> bool:
+    """Whether no table has a better claim to an id, while nothing refers to this table by another."""
+    own = [one for one in sketch.columns[table] if names.is_named_after(one, table)]
+    for other in sketch.columns.keys() - {table}:
+        own += [one for one in sketch.columns[other] if names.is_id(one) and names.mentions(one, table)]
+        there = find_name(column, sketch.columns[other])
+        if there and sketch.size(other) >= sketch.size(table) and sketch.is_unique(other, (there,)):
+            return False
+    return not own
 
 
 def _between(sketch: Sketch, child: str, parent: str, keys: Mapping[str, Key]) -> Iterator[_Proposal]:
@@ -145,7 +158,11 @@ def _between(sketch: Sketch, child: str, parent: str, keys: Mapping[str, Key]) -
             is_chance = (
                 not names.is_of_its_own_kind(columns[0]) and matches(sketch.values(child, columns), r"^-?\d+$").all()
             )
-        if found >= _ENOUGH_FOUND[agreement] and not is_chance:
+        if child == parent and not is_chance:  # a second id of the same rows may mostly equal the first
+            is_chance = pc.mean(pc.equal(sketch.cells(child, columns[0]), sketch.cells(child, key[0]))).as_py() > 0.5
+        # A table may list only some of the ids that go by its key's name, as a survey or a list of labels does.
+        is_part = agreement >= 2 and loosely(columns[0]) == loosely(key[0]) and covered >= _ENOUGH_FOUND[2]
+        if (found >= _ENOUGH_FOUND[agreement] or is_part) and not is_chance:
             yield _Proposal(agreement, found, covered, Link(child, "+".join(columns), parent), key)
 
 
@@ -189,7 +206,9 @@ def _could_link_unnamed(sketch: Sketch, table: str, column: str) -> bool:
     """Whole numbers are keys of many tables by chance, so they need the name of an id."""
     values = sketch.values(table, (column,))
     is_named = (names.is_party(column) and not names.is_bare_id(column)) or names.is_of_its_own_kind(column)
-    return len(values) >= _FEWEST_VALUES and (is_named or not matches(values, r"^-?\d+$").all())
+    if matches(values, r"^-?\d+$").all():
+        return is_named and len(values) >= _FEWEST_VALUES and not names.is_period(column)
+    return len(values) >= (2 if names.is_an_end(column) else _FEWEST_VALUES)
 
 
 def _claim(table: str, column: str) -> int:

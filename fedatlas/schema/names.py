@@ -8,14 +8,17 @@ _ID_WORDS = frozenset({"id", "key", "no", "nr", "num", "number", "code", "ref", 
 _WORDS_IN_ID = r"(paid|valid|fluid|acid|lipid|void|grid|covid|roid|opioid|liquid|rapid|solid|brid|humid|^[mba]id)$"
 _WORDS_IN_ID += r"|(mon|tur|hoc|whis|don|joc)key$"
 _ENDS = frozenset({"source", "target", "src", "dst", "from", "to", "payer", "payee", "sender", "receiver", "recipient"})
+_ENDS |= {"origin", "dest", "destination"}
 _THINGS = frozenset({"product", "item", "shop", "store", "merchant", "seller", "business", "movie", "book", "asin"})
 _ROLES = frozenset({"author", "owner", "creator", "buyer", "reviewer", "requester", "assignee"})
 #: Each of the first may have several of the second.
 _PEOPLE = (
     r"(patient|person|subj|subject|cust|customer|client|user|member|student|borrower|subscriber|people|participant"
-    r"|mrn|uniquep|^[pu]|kunde|kunden|patienten|cliente|paciente|klant)(unique|master|global)?$",
-    r"(account|card|payer|sender|holder|driver|player|employee)$",
+    r"|respondent|individual|applicant|beneficiary|^pat|^pt|mrn|uniquep|^[pu]|kunde|kunden|patienten|cliente|paciente|klant)(unique|master|global)?$",
+    r"(account|card|payer|sender|holder|driver|player|employee|household)$",
 )
+#: Many people share one of these.
+_PLACES = r"hosp|site|cent(er|re)|clinic|ward|provider|branch|office|region|district|county|zip|post|school|class|team"
 _TIME_WORDS = r"(datetime|timestamp|date|time|offset|dttm|dt|ts|step|tick)"
 #: The length of each unit of time.
 SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
@@ -107,6 +110,13 @@ def person_rank(name: str) -> int | None:
     return next((rank for rank, word in enumerate(_PEOPLE) if re.search(word, singular(without_id(name)))), None)
 
 
+def is_shared(column: str) -> bool:
+    """Whether it names a place, a product, a code or a time, and so no person."""
+    is_coded = loosely(column).endswith("code") and not loosely(column).startswith("id")
+    is_a_thing = re.search(_PLACES, loosely(column)) or without_id(column) in _THINGS
+    return bool(is_coded or is_a_thing or is_offset(column) or "age" in words(column))
+
+
 def tells_of_others(column: str) -> bool:
     """Whether it was probably computed from other people's rows."""
     return bool(re.search(r"degree|neighbou?r|pagerank|centrality|betweenness|community|peer", loosely(column)))
@@ -121,7 +131,9 @@ def adds_up(column: str) -> bool:
 def is_offset(column: str) -> bool:
     """Whether its numbers would be times."""
     is_worded = {"date", "offset"} & set(words(column)) or SECONDS.keys() & set(words(column)[-1:])
-    return bool(is_worded or re.search(r"(offset|time|timestamp|step|tick|date)$|^ts?$", loosely(column)))
+    return bool(
+        is_worded or is_period(column) or re.search(r"(offset|time|timestamp|step|tick|date)$|^ts?$", loosely(column))
+    )
 
 
 def counts_from_a_start(column: str) -> bool:
@@ -134,7 +146,16 @@ def counts_from_a_start(column: str) -> bool:
 def is_time(column: str) -> bool:
     """Whether it says when its row happened, whatever its values are. `response_time` may be a duration."""
     name = loosely(column)
-    return bool(re.search(r"(date|datetime|timestamp|offset)$|^date", name) or name in (*SECONDS, "time", "step", "ts"))
+    return bool(
+        re.search(r"(date|datetime|timestamp|offset)$|^date", name)
+        or name in ("time", "step", "ts")
+        or is_period(column)
+    )
+
+
+def is_period(column: str) -> bool:
+    """Whether it says in which year, week or season its row lies, as `year`, `week_no` and `yearID` do."""
+    return without_id(column) in (*SECONDS, "season", "period")
 
 
 def time_unit(column: str) -> str | None:

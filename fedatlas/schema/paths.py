@@ -35,6 +35,8 @@ def route_of(layout: Layout, path: LinkPath, *, is_first: bool) -> str:
 
 def detail_of(layout: Layout, feature: Feature) -> str:
     """Such as `lowest in the last 90 days`. A plain cell has none."""
+    if feature.calendar:
+        return {"hour": "hour of the day", "weekday": "day of the week", "month": "month"}[feature.calendar]
     words = {"value": "", "count": "number", "least": "lowest", "greatest": "highest"}
     words["excess"] = "own excess over the mean"
     if layout.is_time(layout.end_of(feature.path), feature.column):

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator
 
+import numpy as np
 import pyarrow.compute as pc
 
 from fedatlas.datasets.keys import key_cells
-from fedatlas.io.cells import matches
+from fedatlas.io.cells import Cells, as_numpy, blank, matches
 from fedatlas.io.spelling import loosely, words
 from fedatlas.io.table import find_name
 from fedatlas.schema import names
@@ -16,10 +17,12 @@ from fedatlas.schema.sketch import NONE, Sketch
 
 #: An id whose name does not say what it is must have so many values to be taken for a party.
 _MANY = 50
+_SAMPLE, _SOME = 20_000, 0.01
 
 
 def find_person(sketch: Sketch, stated: str | None) -> LinkPath | None:
-    """By its name, the coarsest that there is. Or else the end of the example's most varied links, if any."""
+    """By its name, the coarsest that there is. Or else the end of the example's most varied links, or an id
+    that the examples' table repeats."""
     layout = sketch.linked()
     paths = layout.paths_up()
     if stated and stated.casefold() == NONE and not sketch.tables.columns_named(stated):
@@ -32,12 +35,15 @@ def find_person(sketch: Sketch, stated: str | None) -> LinkPath | None:
         return _path_by(sketch, table, column) if column else paths[table]
     path, fewest = list[str](), min(sketch.size(sketch.examples), 20_000) / _MANY
     while True:
-        links = layout.links_up(layout.end_of(tuple(path)))
+        links = [one for one in layout.links_up(layout.end_of(tuple(path))) if not _names_a_time(sketch, one)]
         count, link = max(((len(sketch.values(one.table, one.columns)), one) for one in links), default=(0, None))
         if not link or count < max(_MANY, fewest):
-            return tuple(path) or None
+            break
         path.append(link.name)
         fewest = count / 2  # an account's holder has few others, and its branch has many
+    if not path and (column := _repeated_id(sketch)):
+        return _path_by(sketch, sketch.examples, column)
+    return tuple(path) or None
 
 
 def link_parties(sketch: Sketch) -> None:
@@ -68,9 +74,54 @@ def _named_people(sketch: Sketch) -> Iterator[tuple[int, int, str, str | None]]:
                 yield rank, sketch.size(table), table, None
         loops = {link.column for link in sketch.links if link.table == table and link.is_loop}
         for column in (one for one in sketch.possible_ids(table) if key != (one,) and one not in loops):
-            rank = names.person_rank(column)
+            # A long table has a row for each visit or year, and its `id` is then the person's.
+            is_repeated = table == sketch.examples and loosely(column) == "id" and _repeats(sketch, column)
+            rank = 2 if is_repeated else names.person_rank(column)
             if rank is not None and (count := len(sketch.values(table, (column,)))) >= FEWEST_PEOPLE:
                 yield rank, count, table, column
+
+
+def _names_a_time(sketch: Sketch, link: Link) -> bool:
+    """Whether it leads to a row of a calendar, or of something at a time, such as the weather."""
+    return any(sketch.types[link.table].get(one) == "date" or names.is_time(one) for one in link.columns)
+
+
+def _repeats(sketch: Sketch, column: str) -> bool:
+    """Whether a column of the examples' table is no link, is mostly filled, and has values more than once."""
+    table = sketch.examples
+    is_filled = blank(sketch.cells(table, column)).mean() < 0.5
+    return is_filled and sketch.is_free(table, column) and not sketch.is_unique(table, (column,))
+
+
+def _repeated_id(sketch: Sketch) -> str | None:
+    """The most varied id that behaves like a person's: it has a few rows, which agree in some other column.
+
+    The first column needs no name of an id, if the rows are sorted by it and its values hold digits.
+    """
+    table, found = sketch.examples, {}
+    first = next((one for one in sketch.columns[table] if not names.is_row_number(one)), None)
+    for column in sketch.possible_ids(table):
+        if (names.is_id(column) or column == first) and not names.is_shared(column) and _repeats(sketch, column):
+            ids = _numbered(sketch.cells(table, column))
+            count, is_sorted = ids.max() + 1, (np.diff(ids) >= 0).all()
+            is_id = names.is_id(column) or (is_sorted and matches(sketch.values(table, (column,)), r"\d").all())
+            others = (_numbered(sketch.cells(table, one)) for one in sketch.columns[table] if one != column)
+            if is_id and count >= max(_MANY, len(ids) / _MANY) and any(_agree(ids, other) for other in others):
+                found[column] = count
+    return max(found, key=found.__getitem__, default=None)
+
+
+def _numbered(cells: Cells) -> np.ndarray:
+    """The first rows' values, numbered in the order in which they appear."""
+    return as_numpy(pc.dictionary_encode(cells[:_SAMPLE].combine_chunks()).indices).astype(np.int64)
+
+
+def _agree(ids: np.ndarray, values: np.ndarray) -> bool:
+    """Whether the rows of one id nearly always have one value, where rows that are drawn by chance do not."""
+    count = int(ids.max()) + 1
+    shuffled = np.random.default_rng(0).permutation(values)
+    differing, by_chance = (len(np.unique(one * count + ids)) - count for one in (values, shuffled))
+    return by_chance >= FEWEST_PEOPLE + 20 * differing
 
 
 def _path_by(sketch: Sketch, table: str, column: str) -> LinkPath:
@@ -101,6 +152,7 @@ def _link_alike(sketch: Sketch, table: str, column: str) -> Link:
             one for one in sketch.possible_ids(other) if sketch.is_free(other, one) or (one == column and not is_linked)
         ):
             is_alike = are_words or loosely(column) in loosely(name) or names.is_an_end(name)
-            if is_alike and sketch.overlap(other, (name,), keys) >= 0.5:
+            # The examples may be of only some of the people, so a column of the very same name needs fewer of them.
+            if is_alike and sketch.overlap(other, (name,), keys) >= (_SOME if name == column else 0.5):
                 sketch.add_link(Link(other, name, link.target))
     return link

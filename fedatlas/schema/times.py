@@ -135,9 +135,19 @@ class TimeFinder:
     def _offsets(self, table: str) -> list[str]:
         """The columns that would be times, if the examples' time is a number."""
         types = self._types[table]
-        numbers = [one for one in types if types[one] in ("number", "offset") and not names.is_birth(one)]
-        numbers = [one for one in numbers if (table, one) not in self._sketch.stated_types]
-        return [one for one in numbers if names.is_offset(one) or self._counts_time(table, one)]
+
+        def is_offset(column: str) -> bool:
+            if names.is_period(column) or self._is_like_as_of(column):
+                # The name of an id, as in `yearID`, has made it a category.
+                return types[column] != "date" and np.isfinite(self._sketch.numbers(table, column)).mean() > 0.5
+            is_named = names.is_offset(column) or self._counts_time(table, column)
+            return types[column] in ("number", "offset") and is_named and not names.is_birth(column)
+
+        return [one for one in types if (table, one) not in self._sketch.stated_types and is_offset(one)]
+
+    def _is_like_as_of(self, column: str) -> bool:
+        as_of = self._sketch.settings.get("as_of")
+        return as_of is not None and loosely(column) == loosely(as_of.column)
 
     def _counts_time(self, table: str, column: str) -> bool:
         """Whether a column of events counts units of time from a start, by its name or by counting backwards."""
@@ -217,12 +227,16 @@ class TimeFinder:
         return last
 
     def _likely_time(self, table: str, kind: CellType) -> str | None:
-        """When a row was entered, or else the earliest of its times. A person or a thing outlasts any end."""
+        """When a row was entered, or the time that is named like the examples', or else the earliest of its times.
 
-        def standing(column: str) -> tuple[bool, bool, bool, float]:
+        A person or a thing outlasts any end.
+        """
+
+        def standing(column: str) -> tuple[bool, bool, bool, bool, float]:
             times = self._sketch.numbers(table, column)
             is_sparse, typical = bool(np.isnan(times).mean() > _FEW_BLANKS), np.sort(times)[(times == times).sum() // 2]
-            return is_sparse, names.is_ending(column), not names.is_entry(column), float(typical)
+            is_unlike = not self._is_like_as_of(column)
+            return is_sparse, names.is_ending(column), not names.is_entry(column), is_unlike, float(typical)
 
         types = self._types[table]
         found = {one: standing(one) for one in types if types[one] == kind and not names.is_birth(one)}

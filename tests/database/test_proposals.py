@@ -149,3 +149,89 @@ def test_a_number_that_stands_for_missing_is_missing_at_every_site(rng, tmp_path
     assert layout_of(tmp_path / "b", users(PEOPLE), "--label", "y").tables["users"].placeholders["eyes"] == -1
     tiny = init_database(tmp_path / "c", users(4), "--schema", tmp_path / "b" / "schema.yaml")
     assert [np.isnan(one["users.pulse"]) for one in inputs_of(tiny).values()] == [True, False, False, False]
+
+
+def visits(rng, **ids):
+    """Four rows for each person, who has one sex, one height and one label."""
+    people = np.arange(4 * PEOPLE) // 4
+    columns = {name: make(people) for name, make in ids.items()}
+    sex, height, y = (values[people] for values in rng.integers([2, 40, 2], size=(PEOPLE, 3)).T)
+    return {"visits": table(**columns, sex=sex, height=150 + height, pulse=rng.random(len(people)), y=y)}
+
+
+@pytest.mark.parametrize("name", ["id", "ID", "nr", "USUBJID", "idcode", "PTNO", "rat", "household_id"])
+def test_the_id_that_a_long_table_repeats_is_the_person(name, rng, tmp_path):
+    layout = layout_of(tmp_path, visits(rng, **{name: lambda people: people + 1}), "--label", "y")
+    assert layout.person == (f"visits.{name}",)
+
+
+@pytest.mark.parametrize("name", ["hospital_id", "zip", "product_id", "icd_code", "age"])
+def test_a_place_a_product_or_a_code_is_no_person(name, rng, tmp_path):
+    assert layout_of(tmp_path, visits(rng, **{name: lambda people: people + 1}), "--label", "y").person is None
+
+
+def test_an_id_whose_rows_agree_in_nothing_is_no_person(rng, tmp_path):
+    assert layout_of(tmp_path, visits(rng, batch_id=rng.permutation), "--label", "y").person is None
+
+
+@pytest.mark.parametrize("year", ["yearID", "season", "year", "wave"])
+def test_seasons_are_times_and_a_serial_number_is_no_key(year, rng, tmp_path):
+    players = np.array([f"player{n}" for n in range(2100)])
+    seasons = {"playerID": players[:PEOPLE].repeat(5), year: np.tile(np.arange(2001, 2006), PEOPLE)}
+    tables = {
+        "People": table(ID=range(1, 2101), playerID=players, oldID=[*players[:-9], *"abcdefghi"], kg=rng.random(2100)),
+        "Batting": table(**seasons, hits=rng.integers(200, size=5 * PEOPLE)),
+        "Contracts": table(**seasons, y=rng.integers(2, size=5 * PEOPLE)),
+    }
+    folder = init_database(tmp_path, tables, "--label", "y", "--as-of", f"Contracts.{year}")
+    links = {link.name: link.target for link in read_folder(folder)[0].database.links}
+    assert links == {"Batting.playerID": "People", "Contracts.playerID": "People"}
+    counts = [inputs["Batting rows: number"] for inputs in inputs_of(folder).values()]
+    assert sorted(counts) == sorted([0, 1, 2, 3, 4] * PEOPLE)
+
+
+@pytest.mark.parametrize("listed", [False, True])
+def test_rows_are_read_although_only_a_few_people_have_labels_or_are_listed(listed, rng, tmp_path):
+    everyone = np.arange(1000, 1000 + 10 * PEOPLE)
+    tables = {
+        "offers": table(household_id=everyone[:PEOPLE].repeat(2), y=rng.integers(2, size=2 * PEOPLE)),
+        "sales": table(household_id=everyone.repeat(2), amount=rng.random(20 * PEOPLE)),
+    }
+    if listed:
+        tables["survey"] = table(household_id=everyone[: PEOPLE // 3], rooms=rng.random(PEOPLE // 3))
+    inputs = inputs_of(init_database(tmp_path, tables, "--label", "y"))
+    assert all(one["sales.amount: mean"] > 0 for one in inputs.values())
+
+
+def flights(rng, minute=30):
+    hours = np.sort(rng.choice(np.arange(48, 24 * 30), 300, replace=False))
+    stamps = np.datetime64("2024-01-01T00:00") + np.arange(24 * 30) * np.timedelta64(1, "h")
+    wind, measured = rng.random(len(stamps)).round(4), np.tile(stamps + np.timedelta64(minute, "m"), 2)
+    tables = {
+        "flights": table(
+            flight_id=range(300), origin=["EWR", "JFK"] * 150, at=stamps[hours], serial=hours + 0.5, y=hours % 5 % 2
+        ),
+        "airports": table(faa=["EWR", "JFK", "SFO"], height=[18, 13, 12]),
+        "weather": table(origin=np.repeat(["EWR", "JFK"], len(stamps)), at=measured, wind=np.tile(wind, 2)),
+    }
+    return tables, hours, wind
+
+
+def test_an_example_reads_the_latest_weather_before_it(rng, tmp_path):
+    tables, hours, wind = flights(rng)
+    inputs = inputs_of(init_database(tmp_path, tables, "--label", "y"))
+    assert [inputs[str(row)]["weather.wind: last"] for row in range(300)] == pytest.approx(wind[hours - 1])
+
+
+def test_the_weather_at_an_examples_time_is_no_person(rng, tmp_path):
+    layout = layout_of(tmp_path, flights(rng, minute=0)[0], "--label", "y")
+    assert layout.tables["flights"].links == {"origin+at": "weather"} and layout.person is None
+
+
+@pytest.mark.parametrize("zone", ["UTC", "Asia/Tokyo"])
+def test_an_example_has_its_local_hour_and_weekday_and_no_copy_of_its_time(zone, rng, tmp_path):
+    tables, hours, _ = flights(rng)
+    inputs = inputs_of(init_database(tmp_path, tables, "--label", "y", "--time-zone", zone))
+    assert [inputs[str(row)]["flights.at: hour of the day"] for row in range(300)] == list(hours % 24)
+    assert [inputs[str(row)]["flights.at: day of the week"] for row in range(300)] == list(hours // 24 % 7 + 1)
+    assert not {"flights.serial", "flights.at: month"} & set(inputs["0"])
