@@ -49,8 +49,13 @@ class Adam:
 
 def step_rows(values: Tensor, gradient: Tensor, rate: float, states: Sequence[dict[str, np.ndarray]]) -> None:
     """Take a step for each row. `states` has each one's arrays, or none before its first step, and is updated."""
-    zeros, counts = np.zeros(values.shape[1], np.float32), [int(one["steps"][0]) if one else 0 for one in states]
-    first, second = (stacked([one.get(name, zeros) for one in states], values.device) for name in ("first", "second"))
+
+    def moment(name: str) -> Tensor:
+        if not any(states):
+            return torch.zeros_like(values)
+        return stacked([one[name] if one else np.zeros(values.shape[1], np.float32) for one in states], values.device)
+
+    first, second, counts = moment("first"), moment("second"), [int(one["steps"][0]) if one else 0 for one in states]
     steps = counts[0] if len(set(counts)) == 1 else torch.tensor(counts, dtype=torch.float64)[:, None].to(values.device)
     Adam(first, second, steps).step(values, gradient, rate)
     for state, count, *moments in zip(states, counts, rows_of(first), rows_of(second), strict=True):

@@ -49,7 +49,7 @@ def rows_of(values: Tensor) -> list[np.ndarray]:
     if not values.shape[1]:
         return [np.empty(0, np.float32)] * len(values)
     if not is_roomy(values.device):
-        return list(values.cpu().numpy())
+        return list(values.numpy() if values.is_cpu else values.cpu().numpy())
     block = _Block(values)
     return [cast(np.ndarray, DeviceRow(block, index)) for index in range(len(values))]
 
@@ -59,13 +59,13 @@ def row_of(vector: Tensor) -> np.ndarray:
 
 
 def stacked(rows: Sequence[Any], device: torch.device) -> Tensor:
-    """A new matrix of these rows. It takes the device the same operations for any number of them."""
+    """A matrix of these rows, by the same operations for any number of them. It may share a lone host row's memory."""
     if not all(isinstance(row, DeviceRow) for row in rows):
-        return torch.from_numpy(np.array(rows)).to(device)
+        return torch.from_numpy(np.array(rows) if len(rows) > 1 else on_host(rows[0])[None]).to(device)
     blocks = list(dict.fromkeys(row.block for row in rows))
     starts = dict(zip(blocks, accumulate((block.shape[0] for block in blocks), initial=0), strict=False))
-    whole = blocks[0].values if len(blocks) == 1 else torch.cat([block.values for block in blocks])
-    return whole[torch.tensor([starts[row.block] + row.index for row in rows])].to(device)
+    whole, places = torch.cat([one.values for one in blocks]), [starts[row.block] + row.index for row in rows]
+    return (whole if places == list(range(whole.shape[0])) else whole[torch.tensor(places)]).to(device)
 
 
 def device_of(rows: Sequence[Any]) -> torch.device:

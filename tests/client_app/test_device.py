@@ -60,9 +60,9 @@ def test_a_step_reads_nothing_back(tmp_path, monkeypatch, strategy, batch, devic
     monkeypatch.setattr(lorentz_compiled, "kernels", None)  # as on a GPU
     step, seen = Trainer.step, []
     monkeypatch.setattr(Trainer, "step", lambda *arguments: seen.append(read_backs(lambda: step(*arguments))))
-    small_run(tmp_path, strategy, batch, f"device={device}")
-    first = 4 if batch == "batch_size=8" else 0  # at its first step, each site copies its edges to sample on the host
-    assert len(seen) >= 16 and not any(seen[first:])
+    small_run(tmp_path, strategy, batch, f"device={device}", "sites=3")  # too few to be stacked on a GPU
+    first = 3 if batch == "batch_size=8" else 0  # at its first step, each site copies its edges to sample on the host
+    assert len(seen) >= 12 and not any(seen[first:])
 
 
 @pytest.mark.parametrize("device", DEVICES)
