@@ -38,12 +38,13 @@ class _Limits(NamedTuple):
     #: The most values that one site, and one stack, may hold in a pass.
     site: int
     stack: int
-    #: The most rows in a stack, over the fewest.
+    #: The most rows in a stack, over the fewest. Up to `small` rows, any padding costs less than another stack.
     padding: float
+    small: int = 0
 
 
 #: On a CPU a stack saves only Python's time, and must stay within the processor's cache.
-LIMITS = {"cpu": _Limits(16, 2**17, 2**21, 1.25), "cuda": _Limits(4, 2**24, 2**28, 4)}
+LIMITS = {"cpu": _Limits(16, 2**17, 2**21, 1.25), "cuda": _Limits(4, 2**24, 2**28, 4, 256)}
 #: A paused site holds about this many bytes for each of those values.
 _BYTES_A_VALUE = 8
 #: A stack on a GPU takes at most about this many for each, with its inputs and its backward pass.
@@ -223,10 +224,8 @@ def _of_like_size(jobs: list[Job]) -> Iterator[list[int]]:
     order = sorted(range(len(jobs)), key=lambda number: (rounds[number], -rows[number]))
     while order:
         first, *rest = order[: max(1, values // _values(jobs[order[0]]))]
-        like = [
-            first,
-            *(one for one in rest if limits.padding * rows[one] >= rows[first] and rounds[one] == rounds[first]),
-        ]
+        fewest = rows[first] / limits.padding if rows[first] > limits.small else 0
+        like = [first, *(one for one in rest if rows[one] >= fewest and rounds[one] == rounds[first])]
         order = order[len(like) :]
         yield like
 

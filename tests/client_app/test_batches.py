@@ -148,6 +148,13 @@ def test_a_rounds_work_on_the_gpu_does_not_grow_with_the_sites(tmp_path, strateg
     assert privacy != "off" or not few["weights to the host"]
 
 
+def test_small_sites_of_any_size_share_one_stack_on_a_gpu(tmp_path, stack_sizes):
+    sites = [community_graph(seed, nodes) for seed, nodes in enumerate((20, 60, 200, 700, 2500))]
+    with pretend_gpu():
+        fedatlas.run(sites, *QUICK, *PLAIN, "strategy=fedadam", "device=cuda", output=tmp_path / "run", quiet=True)
+    assert set(stack_sizes) == {2, 3}
+
+
 def test_a_strategy_that_reads_the_weights_gets_them_on_the_host(tmp_path):
     assert work_of_a_round(tmp_path / "run", "strategy=fedprox", 4)["weights to the host"]
 
