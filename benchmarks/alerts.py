@@ -20,11 +20,11 @@ from benchmarks.kept import FILES
 from benchmarks.protocol import journal_of, parser_for, print_table, spread
 from fedatlas.data.graph import Graph, Place
 from fedatlas.datasets import sources
+from fedatlas.drafting.init import init_site
 from fedatlas.inference.model import Alerts, Model
 from fedatlas.inference.occlusion import without
 from fedatlas.inference.reasons import COUNTERPARTIES, Explainer
 from fedatlas.models.ensemble import Scorer
-from fedatlas.schema.init import init_site
 from fedatlas.server_app.compose import compose_settings
 from fedatlas.tasks.calibration import calibration_error, log_odds, reliability
 

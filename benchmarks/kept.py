@@ -24,11 +24,11 @@ from fedatlas.api import RunRequest, launch
 from fedatlas.data.arrays import dense
 from fedatlas.data.graph import Place, SiteData, Split
 from fedatlas.datasets.sources import load_site
+from fedatlas.drafting.init import init_site
 from fedatlas.models.forest import input_count, own_inputs, tree_inputs
 from fedatlas.registry import parse_settings
 from fedatlas.report.site_verdict import VERDICT_FILE, Comparison
 from fedatlas.report.watchers import Watcher
-from fedatlas.schema.init import init_site
 from fedatlas.schema.options import InitOptions
 from fedatlas.storage.results import read_config
 from fedatlas.tasks.base import Task, build_task

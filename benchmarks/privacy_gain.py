@@ -10,8 +10,8 @@ import fedatlas
 from benchmarks.journal import Journal
 from benchmarks.kept import FILES
 from benchmarks.protocol import journal_of, parser_for, print_table, spread
+from fedatlas.drafting.init import init_site
 from fedatlas.report.tables import gains, mean_gain, mean_score
-from fedatlas.schema.init import init_site
 from fedatlas.storage.results import Results
 
 NOISES = {"split": ("privacy.aggregation=secure",), "local": ()}

@@ -17,6 +17,7 @@ from fedatlas.client_app.outcome import keep_outcome, note_round
 from fedatlas.client_app.site import Site
 from fedatlas.data.graph import Place
 from fedatlas.datasets import sources
+from fedatlas.drafting.checks import refuse_unfit_folder
 from fedatlas.errors import ConfigError
 from fedatlas.privacy.ledger import Ledger
 from fedatlas.privacy.policy import read_policy
@@ -25,7 +26,6 @@ from fedatlas.privacy.recovery import refuse_if_restored
 from fedatlas.privacy.refusal import Refusal
 from fedatlas.protocol.messages import SIMULATION_REQUESTS, Failure, Reply, ReplyHeader, Request
 from fedatlas.registry import parse_settings, plugins_named
-from fedatlas.schema.checks import refuse_unfit_folder
 from fedatlas.settings.allow_list import refuse_unlisted
 from fedatlas.settings.dataset import OwnDataSettings
 from fedatlas.settings.graph_datasets import PublicSettings

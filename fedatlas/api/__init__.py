@@ -215,7 +215,7 @@ def _refuse_unfit_folders(settings: Settings) -> None:
     dataset = settings.dataset
     paths = dataset.paths(Path(settings.data_root)) if isinstance(dataset, OwnDataSettings) else ()
     for folder in (path for path in paths if (path / SCHEMA_FILE).is_file()):
-        from fedatlas.schema.checks import refuse_unfit_folder
+        from fedatlas.drafting.checks import refuse_unfit_folder
 
         refuse_unfit_folder(folder, own_columns=settings.unit in EDGELESS_UNITS)
 

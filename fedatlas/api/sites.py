@@ -12,13 +12,13 @@ from typing import Any
 
 from fedatlas.datasets.opening import file_path, read_folder
 from fedatlas.datasets.pyg.hetero_data import is_hetero
+from fedatlas.drafting.checks import check_folder
+from fedatlas.drafting.description import describe, remarks
+from fedatlas.drafting.init import init_site
 from fedatlas.errors import ConfigError, DataError, suggest
 from fedatlas.io.faults import raise_errors
 from fedatlas.io.frames import are_tables, as_file, as_files, as_sources, is_frame
 from fedatlas.protocol.messages import SITE_NAME_PATTERN
-from fedatlas.schema.checks import check_folder
-from fedatlas.schema.description import describe, remarks
-from fedatlas.schema.init import init_site
 from fedatlas.schema.mapping import MAPPING_COMMENT, MAPPING_FILE, FileMapping, Stackable
 from fedatlas.schema.options import InitOptions
 from fedatlas.settings.tables import SCHEMA_FILE

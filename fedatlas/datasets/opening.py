@@ -8,12 +8,12 @@ import numpy as np
 
 from fedatlas.datasets.node_types import stacked, with_types
 from fedatlas.datasets.origin import stamps
+from fedatlas.datasets.table_sources import read_source
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.errors import DataError, suggest
 from fedatlas.io.cells import blank
 from fedatlas.io.faults import listed, quoted
 from fedatlas.io.reading import read_table
-from fedatlas.io.sources import read_source
 from fedatlas.io.spelling import fold
 from fedatlas.io.table import RawTable
 from fedatlas.schema.definition import NODE_TYPE, RELATION, Column, Label, Schema

@@ -15,13 +15,13 @@ from fedatlas.data.graph import Graph
 from fedatlas.datasets.owners import Owners
 from fedatlas.datasets.preprocessor import Preprocessor
 from fedatlas.datasets.rehearsal import cut
+from fedatlas.datasets.table_sources import find_tables
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.features.inputs import build_graph
 from fedatlas.features.records import Records
 from fedatlas.io.faults import listed, quoted
 from fedatlas.io.frames import are_tables, as_file, as_files, as_sources
 from fedatlas.io.numbers import MARKS
-from fedatlas.io.sources import find_tables
 from fedatlas.io.table import find_name
 from fedatlas.schema.mapping import SiteMapping, Stackable
 

@@ -7,8 +7,8 @@ from fedatlas.datasets.generated.banks import MAPPING, bank_files, generate_bank
 from fedatlas.deploy.compose import DEMO_HOST, DEMO_PORT, DEMO_SITES
 from fedatlas.deploy.kits import Server, provision
 from fedatlas.deploy.policies import confirm_columns, write_policy
+from fedatlas.drafting.init import init_site
 from fedatlas.privacy.identity import make_identity, pin_roster
-from fedatlas.schema.init import init_site
 from fedatlas.schema.options import InitOptions
 from fedatlas.server_app.lifecycle.run_folder import refuse_taken
 from fedatlas.settings.tables import SCHEMA_FILE, BanksSettings, TablesSettings

@@ -1,4 +1,4 @@
 """From files, frames and SQL servers to Arrow tables, and from their cells to numbers and times.
 
-`reading` reads one file as its `ReadOptions` say, and `sources` finds and reads the tables of a database.
+`reading` reads one file as its `ReadOptions` say, and `sql` reads a table of a database.
 """

@@ -1,1 +1,1 @@
-"""How a database is laid out: its public description, and the drafts and checks that lead to one."""
+"""The public schema and a site's private mapping, and how a table's cells are read under them."""

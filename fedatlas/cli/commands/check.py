@@ -18,8 +18,8 @@ def check(
     pin: Annotated[bool, "", "first record the files' formats, as privacy=dp needs"] = False,
 ) -> int:
     """List the faults in a site's files, each with its place and remedy."""
-    from fedatlas.schema.checks import check_folder
-    from fedatlas.schema.init import pin_formats
+    from fedatlas.drafting.checks import check_folder
+    from fedatlas.drafting.init import pin_formats
 
     if of_links := _link_overrides(site, overrides, kind):
         return _report(*_check_links(of_links, pin), strict)

@@ -17,9 +17,9 @@ def init(
     **flags: Annotated[Any, InitOptions],
 ) -> None:
     """Draft a schema from a site's tables, or map them to an agreed one."""
-    from fedatlas.schema.description import describe, remarks
+    from fedatlas.drafting.description import describe, remarks
+    from fedatlas.drafting.init import init_site
     from fedatlas.schema.document import read_yaml
-    from fedatlas.schema.init import init_site
 
     site = init_site(InitOptions.given((read_yaml(options) if options else {}) | flags), out, overwrite=force)
     print(f"Wrote schema.yaml and mapping.yaml in {out}.")

@@ -95,7 +95,7 @@ def _is_earlier_output(file: Path) -> bool:
 def _inputs(model: Path, site: Path | None, files: dict[str, Any], tables: Sequence[str]) -> list[Path]:
     from fedatlas.datasets.opening import file_path, read_mapping
     from fedatlas.datasets.origin import visible_files
-    from fedatlas.io.sources import find_tables
+    from fedatlas.datasets.table_sources import find_tables
     from fedatlas.schema.mapping import MAPPING_FILE
     from fedatlas.settings.tables import SCHEMA_FILE
 

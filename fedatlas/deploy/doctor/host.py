@@ -72,7 +72,7 @@ def check_data(site: Path) -> str:
 
 def _check_tables(site: Path) -> str:
     from fedatlas.datasets.opening import read_folder
-    from fedatlas.schema.checks import check_folder
+    from fedatlas.drafting.checks import check_folder
     from fedatlas.schema.definition import Schema
 
     schema, agreed = read_folder(site)[0], site.parent / "agreed-schema.yaml"

@@ -5,10 +5,10 @@ import pytest
 
 from fedatlas.data.graph import Place
 from fedatlas.datasets import sources
+from fedatlas.drafting.init import init_site
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.features.inputs import input_names
 from fedatlas.schema.definition import Schema
-from fedatlas.schema.init import init_site
 from fedatlas.schema.options import InitOptions
 from fedatlas.settings.tables import BanksSettings, TablesSettings
 from tests.account_support import LATE, SCHEMA, bank_lines, write_lines

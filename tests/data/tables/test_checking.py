@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from fedatlas.datasets.opening import read_folder
+from fedatlas.drafting.leak_search import leak_in_categories, leak_in_numbers
 from fedatlas.schema.definition import Schema
-from fedatlas.schema.leak_search import leak_in_categories, leak_in_numbers
 from tests.hospital_support import hospital_rows, make_hospital
 from tests.tables_support import bank_rows, command, make_site
 

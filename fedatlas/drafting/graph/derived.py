@@ -7,10 +7,10 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from fedatlas.data.graph import simple_adjacency
+from fedatlas.drafting.leak_search import rank_correlation
 from fedatlas.features.records import Records
 from fedatlas.features.summaries import summarise
 from fedatlas.schema.definition import NODE_TYPE, Edges, Schema
-from fedatlas.schema.leak_search import rank_correlation
 
 #: The rank correlation from which a column is taken to follow from a figure of the edges.
 _ALIKE = 0.95

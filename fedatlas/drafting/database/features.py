@@ -10,6 +10,8 @@ import pyarrow as pa
 from scipy.stats import rankdata
 
 from fedatlas.datasets.tables import Cell
+from fedatlas.drafting.database.paths import detail_of, paths_of, route_of
+from fedatlas.drafting.leak_search import rank_correlation
 from fedatlas.features.aggregates import Aggregator, TooManyRowsError
 from fedatlas.features.database import Database, Examples
 from fedatlas.io.cells import cells_of, evenly
@@ -18,8 +20,6 @@ from fedatlas.schema import names
 from fedatlas.schema.columns import by_words, commonest_spellings, feature_names, widely_held
 from fedatlas.schema.definition import Column
 from fedatlas.schema.layout import Aggregate, Feature, LinkPath
-from fedatlas.schema.leak_search import rank_correlation
-from fedatlas.schema.paths import detail_of, paths_of, route_of
 from fedatlas.schema.public import FEWEST_PEOPLE, are_many, count_people, number_scale, rounded, scale_of
 
 #: A draft looks at a sample of the examples, which may each pass through so many rows on the way to those it reads.

@@ -6,15 +6,15 @@ from typing import NamedTuple
 from fedatlas.datasets.examples import SiteExamples
 from fedatlas.datasets.opening import columns_needed
 from fedatlas.datasets.tables import SiteTables
+from fedatlas.drafting.checks import cell_faults, misfits, open_site
+from fedatlas.drafting.database.draft import DatabaseDraft
+from fedatlas.drafting.graph.as_database import as_database, needs_a_database
+from fedatlas.drafting.graph.draft import GraphDraft
+from fedatlas.drafting.option_rules import refuse_contradictions
 from fedatlas.errors import ConfigError
 from fedatlas.io.faults import Fault, raise_errors
-from fedatlas.schema.checks import cell_faults, misfits, open_site
-from fedatlas.schema.database_draft import DatabaseDraft
 from fedatlas.schema.definition import Schema
-from fedatlas.schema.graph_draft import GraphDraft
-from fedatlas.schema.graph_options import as_database, needs_a_database
 from fedatlas.schema.mapping import MAPPING_COMMENT, MAPPING_FILE, SiteMapping
-from fedatlas.schema.option_rules import refuse_contradictions
 from fedatlas.schema.options import InitOptions
 from fedatlas.schema.pins import pins
 from fedatlas.settings.tables import SCHEMA_FILE

@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow.compute as pc
 
 from fedatlas.datasets.keys import key_cells
+from fedatlas.drafting.database.sketch import NONE, Sketch
 from fedatlas.io.cells import Cells, as_numpy, blank, matches
 from fedatlas.io.spelling import loosely, words
 from fedatlas.io.table import find_name
 from fedatlas.schema import names
 from fedatlas.schema.layout import Link, LinkPath
 from fedatlas.schema.public import FEWEST_PEOPLE
-from fedatlas.schema.sketch import NONE, Sketch
 
 #: An id whose name does not say what it is must have so many values to be taken for a party.
 _MANY = 50

@@ -5,14 +5,15 @@ from pathlib import Path
 
 import pyarrow.compute as pc
 
+from fedatlas.drafting.database.links import ANY_TABLE
+from fedatlas.drafting.database.sketch import NONE, Key
+from fedatlas.drafting.graph.draft import columns_of_each
 from fedatlas.io.limits import MAX_FEATURES
 from fedatlas.io.reading import ReadOptions, first_rows, read_table
 from fedatlas.io.spelling import loosely
 from fedatlas.io.table import find_name
 from fedatlas.schema import names
 from fedatlas.schema.definition import Schema
-from fedatlas.schema.graph_draft import columns_of_each
-from fedatlas.schema.links import ANY_TABLE
 from fedatlas.schema.mapping import FileMapping
 from fedatlas.schema.options import (
     DatabaseOptions,
@@ -25,7 +26,6 @@ from fedatlas.schema.options import (
     TypedGraphOptions,
 )
 from fedatlas.schema.parser import TableParser
-from fedatlas.schema.sketch import NONE, Key
 from fedatlas.settings.formats import TextFormat
 
 _TRANSLATED = {"nodes", "edges", "id", "source", "target", "ends"}

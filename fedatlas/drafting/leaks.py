@@ -11,13 +11,13 @@ from fedatlas.data.labels import is_labelled
 from fedatlas.datasets.database import LinkedExamples
 from fedatlas.datasets.examples import SiteExamples
 from fedatlas.datasets.tables import SiteTables
+from fedatlas.drafting.inputs import is_trusted, option_name
+from fedatlas.drafting.leak_search import NEARLY_ALL, covering, follows, leak_in
 from fedatlas.features.records import UNLABELLED, Records
 from fedatlas.io.cells import evenly
 from fedatlas.io.faults import Fault, listed, quoted
 from fedatlas.io.spelling import loosely, names_an_amount
 from fedatlas.schema.definition import NODE_TYPE, Column, Schema
-from fedatlas.schema.inputs import is_trusted, option_name
-from fedatlas.schema.leak_search import NEARLY_ALL, covering, follows, leak_in
 from fedatlas.schema.money import amount_paid
 from fedatlas.targets import target_of
 from fedatlas.targets.base import Outcome

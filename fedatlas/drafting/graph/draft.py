@@ -13,6 +13,29 @@ from fedatlas.datasets.loading import parse_examples
 from fedatlas.datasets.node_types import evident_ends, with_types
 from fedatlas.datasets.opening import read_tables
 from fedatlas.datasets.tables import SiteTables
+from fedatlas.drafting.draft import Draft
+from fedatlas.drafting.graph.derived import derived_columns
+from fedatlas.drafting.graph.edges import (
+    choose_amount,
+    choose_currencies,
+    direction_matters,
+    draft_time,
+    label_delay,
+    says_undirected,
+    summary_scales,
+    with_end,
+    with_span,
+)
+from fedatlas.drafting.graph.nodes import (
+    columns_by_type,
+    draft_relations,
+    draft_types,
+    find_people,
+    kind_column,
+    with_scored,
+)
+from fedatlas.drafting.inputs import option_name
+from fedatlas.drafting.leaks import Leak, Source
 from fedatlas.errors import ConfigError, DataError, suggest
 from fedatlas.features.future import guarded, has_timed_labels
 from fedatlas.features.inputs import input_names
@@ -26,31 +49,8 @@ from fedatlas.io.spelling import fold
 from fedatlas.io.table import RawTable, find_name, nearest_column
 from fedatlas.schema.columns import by_words, draft_column
 from fedatlas.schema.definition import NODE_TYPE, RELATION, Column, Edges, Schema
-from fedatlas.schema.derived import derived_columns
-from fedatlas.schema.draft import Draft
-from fedatlas.schema.edge_draft import (
-    choose_amount,
-    choose_currencies,
-    direction_matters,
-    draft_time,
-    label_delay,
-    says_undirected,
-    summary_scales,
-    with_end,
-    with_span,
-)
-from fedatlas.schema.inputs import option_name
-from fedatlas.schema.leaks import Leak, Source
 from fedatlas.schema.mapping import ANY_RELATION, SiteMapping
 from fedatlas.schema.money import read_rates
-from fedatlas.schema.node_draft import (
-    columns_by_type,
-    draft_relations,
-    draft_types,
-    find_people,
-    kind_column,
-    with_scored,
-)
 from fedatlas.schema.options import InitOptions
 from fedatlas.schema.parser import TableParser
 from fedatlas.schema.public import number_scale

@@ -16,6 +16,8 @@ import numpy as np
 from fedatlas.datasets.examples import SiteExamples
 from fedatlas.datasets.loading import parse_examples
 from fedatlas.datasets.tables import Cell, SiteTables
+from fedatlas.drafting.inputs import is_trusted, option_name
+from fedatlas.drafting.leaks import Leak, Source, find_leaks
 from fedatlas.errors import ConfigError, DataError, did_you_mean
 from fedatlas.io.cells import blank, cells_of
 from fedatlas.io.faults import listed, quoted
@@ -23,8 +25,6 @@ from fedatlas.io.spelling import fold, loosely
 from fedatlas.io.table import RawTable, find_name
 from fedatlas.schema.columns import commonest_spellings, positions_in
 from fedatlas.schema.definition import NODE_TYPE, RELATION, Edges, Label, Schema
-from fedatlas.schema.inputs import is_trusted, option_name
-from fedatlas.schema.leaks import Leak, Source, find_leaks
 from fedatlas.schema.mapping import SiteMapping
 from fedatlas.schema.options import InitOptions
 from fedatlas.schema.shapes import Hints, find_shapes

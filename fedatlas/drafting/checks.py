@@ -19,16 +19,16 @@ from fedatlas.datasets.logs import calendar_of
 from fedatlas.datasets.opening import open_tables, read_folder
 from fedatlas.datasets.splits import PART_NAMES, SplitRule, assign, log_cutoffs
 from fedatlas.datasets.tables import SiteTables
+from fedatlas.drafting.graph.derived import derived_columns
+from fedatlas.drafting.inputs import ReadColumn, bare_records, example_labels, is_trusted, option_name, read_columns
+from fedatlas.drafting.leaks import leak_faults
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.features.database import Database
 from fedatlas.features.inputs import input_names
 from fedatlas.io.cells import as_numpy
 from fedatlas.io.faults import Fault, counted, listed, quoted, raise_errors
 from fedatlas.schema.columns import CLIP, commonest_spellings, positions_in, scaled
-from fedatlas.schema.derived import derived_columns
-from fedatlas.schema.inputs import ReadColumn, bare_records, example_labels, is_trusted, option_name, read_columns
 from fedatlas.schema.layout import Link
-from fedatlas.schema.leaks import leak_faults
 from fedatlas.schema.parser import TableParser
 from fedatlas.schema.public import FEWEST_PEOPLE
 from fedatlas.settings.tables import TablesSettings, TransactionsSettings

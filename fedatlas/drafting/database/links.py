@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from fedatlas.datasets.keys import key_cells
+from fedatlas.drafting.database.sketch import NONE, Key, Sketch
 from fedatlas.errors import DataError, did_you_mean
 from fedatlas.io.cells import matches
 from fedatlas.io.faults import quoted
@@ -18,7 +19,6 @@ from fedatlas.io.table import find_name
 from fedatlas.schema import names
 from fedatlas.schema.layout import Link
 from fedatlas.schema.options import InitOptions
-from fedatlas.schema.sketch import NONE, Key, Sketch
 
 #: By how well the names agree: the share of a column's different values that must be keys of the other table.
 _ENOUGH_FOUND = {3: 0.2, 2: 0.5, 1: 0.5, 0: 0.9}

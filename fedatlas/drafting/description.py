@@ -7,6 +7,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from fedatlas.datasets.endpoints import UNKNOWN_ENDPOINT
+from fedatlas.drafting.init import NewSite
+from fedatlas.drafting.inputs import bare_records, example_labels, option_name, read_columns
+from fedatlas.drafting.leaks import source_of
 from fedatlas.features.future import AS_OF_NOTE
 from fedatlas.features.inputs import input_names
 from fedatlas.features.records import Records
@@ -16,10 +19,7 @@ from fedatlas.io.faults import counted, listed, quoted
 from fedatlas.io.numbers import MARKS
 from fedatlas.io.table import RawTable
 from fedatlas.schema.definition import NODE_TYPE, RELATION, Schema
-from fedatlas.schema.init import NewSite
-from fedatlas.schema.inputs import bare_records, example_labels, option_name, read_columns
 from fedatlas.schema.layout import Layout
-from fedatlas.schema.leaks import source_of
 from fedatlas.schema.mapping import ANY_RELATION, EdgeMapping, NodeMapping, SiteMapping
 from fedatlas.schema.parser import TableParser
 from fedatlas.schema.shapes.cells import vector_parts

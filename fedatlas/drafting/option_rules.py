@@ -1,9 +1,9 @@
 """Which options of `fedatlas init` go together, and with an agreed schema."""
 
+from fedatlas.drafting.graph.edges import label_delay
 from fedatlas.errors import ConfigError
 from fedatlas.io.spelling import fold
 from fedatlas.schema.definition import Schema
-from fedatlas.schema.edge_draft import label_delay
 from fedatlas.schema.money import read_rates
 from fedatlas.schema.options import DatabaseOptions, GraphOptions, InitOptions, LogOptions, TypedGraphOptions, flag_of
 from fedatlas.settings.dataset import Target as LabelTask

@@ -11,6 +11,7 @@ import numpy as np
 from fedatlas.data.labels import is_labelled
 from fedatlas.datasets.loading import parse_examples
 from fedatlas.datasets.tables import SiteTables
+from fedatlas.drafting.draft import Draft
 from fedatlas.errors import ConfigError, DataError, suggest
 from fedatlas.features.records import Records
 from fedatlas.io.cells import blank, distinct
@@ -20,7 +21,6 @@ from fedatlas.io.spelling import fold, loosely
 from fedatlas.io.table import find_name
 from fedatlas.schema.columns import widely_held
 from fedatlas.schema.definition import NODE_TYPE, RELATION, Column, Edges, Label, NodeType, Schema
-from fedatlas.schema.draft import Draft
 from fedatlas.schema.mapping import NodeMapping
 from fedatlas.schema.parser import TableParser
 from fedatlas.schema.plain import Wanted, read_plain

@@ -10,26 +10,26 @@ import numpy as np
 from fedatlas.datasets.database import LinkedExamples, fixed_time, parse_database
 from fedatlas.datasets.examples import SiteExamples
 from fedatlas.datasets.opening import columns_needed
+from fedatlas.datasets.table_sources import find_tables, read_source
 from fedatlas.datasets.tables import Cell, SiteTables
+from fedatlas.drafting.database.features import FeatureDraft, people_of
+from fedatlas.drafting.database.links import find_links
+from fedatlas.drafting.database.person import find_person, link_parties
+from fedatlas.drafting.database.sketch import NONE, Sketch
+from fedatlas.drafting.database.times import TimeFinder
+from fedatlas.drafting.draft import Draft
+from fedatlas.drafting.leaks import Leak, Source, source_of
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.features.database import Database
 from fedatlas.features.inputs import input_names
 from fedatlas.io.cells import sample
 from fedatlas.io.faults import listed, quoted
-from fedatlas.io.sources import find_tables, read_source
 from fedatlas.io.spelling import loosely
 from fedatlas.io.table import RawTable, find_name
 from fedatlas.schema.definition import Column, Edges, Label, Schema
-from fedatlas.schema.draft import Draft
-from fedatlas.schema.feature_draft import FeatureDraft, people_of
 from fedatlas.schema.layout import Layout
-from fedatlas.schema.leaks import Leak, Source, source_of
-from fedatlas.schema.links import find_links
 from fedatlas.schema.mapping import DatabaseMapping, SiteMapping, TableSource
-from fedatlas.schema.person import find_person, link_parties
 from fedatlas.schema.public import FEWEST_PEOPLE
-from fedatlas.schema.sketch import NONE, Sketch
-from fedatlas.schema.times import TimeFinder
 from fedatlas.targets import target_of
 
 #: A table is shared if more than this share of its rows lead to several people.

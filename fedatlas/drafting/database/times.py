@@ -6,19 +6,19 @@ from collections.abc import Iterator
 import numpy as np
 
 from fedatlas.datasets.keys import key_cells
+from fedatlas.drafting.database.sketch import NONE, Sketch
+from fedatlas.drafting.graph.edges import label_delay
+from fedatlas.drafting.inputs import is_trusted
+from fedatlas.drafting.leak_search import follows, rank_correlation
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.io.cells import positions_of
 from fedatlas.io.clock import DATES, STEPS
 from fedatlas.io.faults import listed, quoted
 from fedatlas.io.spelling import loosely
 from fedatlas.schema import names
-from fedatlas.schema.edge_draft import label_delay
-from fedatlas.schema.inputs import is_trusted
 from fedatlas.schema.layout import CellType, Feature
-from fedatlas.schema.leak_search import follows, rank_correlation
 from fedatlas.schema.options import InitOptions
 from fedatlas.schema.public import FEWEST_PEOPLE
-from fedatlas.schema.sketch import NONE, Sketch
 
 _FEW_BLANKS = 0.05
 #: Rank correlations with the time of a stay's last row: of another clock's last time, and of the stay's length.

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from fedatlas.drafting.graph.nodes import People
 from fedatlas.errors import ConfigError
 from fedatlas.features.future import Visibility
 from fedatlas.features.records import Records
@@ -17,7 +18,6 @@ from fedatlas.io.spelling import fold, names_an_amount
 from fedatlas.io.table import find_name
 from fedatlas.schema.definition import NODE_TYPE, Column, Edges, EdgeTime, Scale, Schema
 from fedatlas.schema.money import amount_paid, currency_columns, currency_of
-from fedatlas.schema.node_draft import People
 from fedatlas.schema.parser import TableParser
 from fedatlas.schema.public import are_many, rounded, scale_of
 from fedatlas.schema.shapes.cells import units_of
