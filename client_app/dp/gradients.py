@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fedatlas.client_app.trainer import Trainer
 from fedatlas.data.graph import Split
-from fedatlas.models.per_example.batches import MAX_ROWS, Batch, Batches, Entities, Isolated, finite_scaled
+from fedatlas.models.per_example.batches import MAX_ROWS, Batch, Batches, by_entity, finite_scaled, isolated
 from fedatlas.models.per_example.clipping import Losses
 from fedatlas.privacy.contributions import UnitBatch
 from fedatlas.settings.privacy import EDGELESS_UNITS, Unit
@@ -29,7 +29,7 @@ def owners_of(split: Split, unit: Unit | None) -> np.ndarray | None:
 class PerExampleGradients(ABC):
     def __init__(self, trainer: Trainer) -> None:
         self.trainer, self.network, self.parameters = trainer, trainer.network, trainer.parameters
-        self.spec, self.device = trainer.data.spec, trainer.device
+        self.spec, self.device, self.stacked = trainer.data.spec, trainer.device, bool(trainer.stacks_on)
         assert trainer.settings.unit
         self.unit, self.edgeless = trainer.settings.unit, trainer.settings.unit in EDGELESS_UNITS
 
@@ -51,10 +51,10 @@ class PerExampleGradients(ABC):
 
     def isolated(self, split: Split, most: int) -> Batches:
         scaled = finite_scaled(split.graph.features[split.nodes], self.trainer.settings.model.scaling, self.device)
-        parts, most = self.spec.neighbour_parts, max(most, 1)
+        parts = self.spec.neighbour_parts
         if (owners := owners_of(split, self.unit)) is not None:
-            return Entities(scaled, owners, parts, self.device, most, stacked=bool(self.trainer.stacks_on))
-        return Isolated(scaled, parts, self.device, most)
+            return by_entity(scaled, owners, parts, self.device, most, stacked=self.stacked)
+        return isolated(scaled, parts, self.device, most)
 
     @property
     def gradients_that_fit(self) -> int:

@@ -9,7 +9,7 @@ from torch import Tensor
 from fedatlas.client_app.dp.gradients import PerExampleGradients
 from fedatlas.client_app.trainer import Trainer
 from fedatlas.data.graph import Graph, Relations, Split
-from fedatlas.models.per_example.batches import MAX_ROWS, Batch, Batches, Neighbourhoods, WholeGraphs, finite_scaled
+from fedatlas.models.per_example.batches import MAX_ROWS, Batch, Batches, Neighbourhoods, finite_scaled, whole_graphs
 from fedatlas.models.per_example.clipping import GhostClipping, Losses
 from fedatlas.models.per_example.validation import probe_batch, refuse_mixing
 from fedatlas.privacy.contributions import UnitBatch
@@ -34,15 +34,13 @@ class LayerGradients(PerExampleGradients):
         if split.graph.sizes is not None:
             graphs = split.graph.members(split.nodes)
             scaled = finite_scaled(graphs.features, model.scaling)
-            return WholeGraphs(graphs, scaled, directed=self.spec.directed, device=self.device)
+            return whole_graphs(graphs, scaled, directed=self.spec.directed, device=self.device)
         if self.edgeless:
             is_large = self.device.type == "cuda" and isinstance(split.graph.features, np.ndarray)
             most = max(MAX_ROWS, is_large * _VALUES_ON_A_GPU // self.trainer.values_in_a_pass(MAX_ROWS) * MAX_ROWS)
             return self.isolated(split, self.gradients_that_fit if self.unit == "record" else most)
         scaled = finite_scaled(split.graph.features, model.scaling, self.device)
-        return Neighbourhoods(
-            self.trainer.inputs(split.graph), scaled, split.nodes, model.layers, stacked=bool(self.trainer.stacks_on)
-        )
+        return Neighbourhoods(self.trainer.inputs(split.graph), scaled, split.nodes, model.layers, stacked=self.stacked)
 
     def of(self, batch: Batch, losses: Losses) -> Iterator[UnitBatch]:
         yield self._of(batch, losses)

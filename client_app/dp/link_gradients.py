@@ -13,7 +13,7 @@ from fedatlas.data.graph import Split
 from fedatlas.data.link_graph import LinkSplit
 from fedatlas.models.links.clipping import Embeddings, Step, unit_gradients
 from fedatlas.models.links.units import UnitLinks, by_entity, by_fact
-from fedatlas.models.per_example.batches import Batch, Batches
+from fedatlas.models.per_example.batches import Batch, Batches, in_parts
 from fedatlas.models.per_example.clipping import Losses
 from fedatlas.privacy.contributions import UnitBatch
 
@@ -27,21 +27,17 @@ def units_of(split: Split, unit: str | None) -> UnitLinks:
     return (by_entity if unit == "entity" else by_fact)(links.links, links.graph.terms)
 
 
-class _Units(Batches):
-    def __init__(self, links: UnitLinks, most: int) -> None:
-        super().__init__(links.num_units, keep=True)
-        self._links, self._most = links, most
-
-    def _build(self, chosen: np.ndarray) -> Iterator[Batch]:
-        for part in np.split(chosen, range(self._most, len(chosen), self._most)) if len(chosen) else ():
-            yield Batch(self._links.of(part), torch.from_numpy(part), torch.from_numpy(part))
-
-
 class LinkGradients(PerExampleGradients):
     def batches(self, split: Split) -> Batches:
         terms, relations = self.spec.vocabulary
         queries = 2 * relations if self.unit == "entity" else 2
-        return _Units(units_of(split, self.unit), max(1, _SCORES_AT_ONCE // (queries * min(terms, _MOST_CANDIDATES))))
+        links = units_of(split, self.unit)
+
+        def build(chosen: np.ndarray) -> Iterator[Batch]:
+            for part in in_parts(chosen, _SCORES_AT_ONCE // (queries * min(terms, _MOST_CANDIDATES))):
+                yield Batch(links.of(part), torch.from_numpy(part), torch.from_numpy(part))
+
+        return Batches(links.num_units, build)
 
     def of(self, batch: Batch, losses: Losses) -> Iterator[UnitBatch]:
         values = self._embeddings(self.parameters.values)

@@ -5,7 +5,7 @@ Under `row` the graph is not protected: the module sees all of it, and each loss
 """
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -20,7 +20,7 @@ from fedatlas.data.graph import Graph, Split
 from fedatlas.errors import ConfigError
 from fedatlas.models.features import on_host
 from fedatlas.models.inputs import GraphInputs
-from fedatlas.models.per_example.batches import Batch, Batches, Isolated, finite_scaled
+from fedatlas.models.per_example.batches import Batch, Batches, finite_scaled, isolated
 from fedatlas.models.per_example.clipping import Losses, clipping_weights
 from fedatlas.models.per_example.validation import probe_batch, refuse_batch_norm, refuse_mixing
 from fedatlas.models.pyg.adapter import adapter_in
@@ -30,15 +30,6 @@ from fedatlas.privacy.contributions import UnitBatch
 _PROBE_DRAWS, _PROBE_ROWS = 4, 64
 #: A gradient below this share of the largest is rounding, as that of attention over a single neighbour.
 _ROUNDING = 1e-6
-
-
-class _Built(Batches):
-    def __init__(self, count: int, build: Callable[[np.ndarray], Iterator[Batch]]) -> None:
-        super().__init__(count, keep=True)
-        self._given = build
-
-    def _build(self, chosen: np.ndarray) -> Iterator[Batch]:
-        return self._given(chosen)
 
 
 class ModuleGradients(PerExampleGradients):
@@ -74,7 +65,7 @@ class ModuleGradients(PerExampleGradients):
                 inputs = self._inputs_of(split.graph.members(split.nodes[example]))
                 yield Batch(inputs, self._tensor(example), self._tensor(np.zeros(1, np.int64)))
 
-        return _Built(len(split), graph_by_graph if self.edgeless else whole)
+        return Batches(len(split), graph_by_graph if self.edgeless else whole)
 
     def of(self, batch: Batch, losses: Losses) -> Iterator[UnitBatch]:
         for gradients in [self._together(batch, losses)] if self._vectorised else self._in_turn(batch, losses):
@@ -129,7 +120,7 @@ class ModuleGradients(PerExampleGradients):
             values.copy_(start + 0.1 * self._tensor(normal(len(values))))
             rows = normal(_PROBE_ROWS, self.spec.num_features)
             rows = rows if columns is None else rows * columns
-            batch = next(Isolated(self._tensor(rows), self.spec.neighbour_parts, self.device).of())
+            batch = next(isolated(self._tensor(rows), self.spec.neighbour_parts, self.device).of())
             with torch.enable_grad():
                 logits = self._part(batch.inputs).logits
                 sizes = self.parameters.gradient((logits * self._tensor(normal(*logits.shape))).sum()).abs()

@@ -104,7 +104,7 @@ class PerExampleTrainer(ReleaseTrainer):
         self.parameters.decays *= trained
         self._trained = trained.nonzero().flatten()
         # Clipping would undo a weight on the rare positives, and the classes' true shares are not public.
-        self._negative_weight = self.privacy.weight_of_negatives if spec.is_binary and settings.balance else 1
+        self.negative_weight = self.privacy.weight_of_negatives if spec.is_binary and settings.balance else 1
 
     def contributions(self, client: ClientStrategy, chosen: np.ndarray | None = None) -> Contributions:
         """The gradient of each unit, or of each chosen one, for the weights that are trained."""
@@ -119,13 +119,15 @@ class PerExampleTrainer(ReleaseTrainer):
         return Contributions(size, gradients(), released=trained, device=self.device)
 
     def values_in_a_pass(self, rows: int) -> int:
-        return super().values_in_a_pass(rows) + rows * self.architecture.patch_values
+        """Where a unit has several rows, clipping holds them as dense ones."""
+        columns = self.data.spec.num_features if self.settings.unit in ("row", "entity") else 0
+        return super().values_in_a_pass(rows) + rows * (columns + self.architecture.patch_values)
 
     def losses(self, client: ClientStrategy, labels: Tensor, output: Output, batch: Batch) -> Tensor:
         """The loss of each of the batch's units."""
         task = self.task.losses(output.logits.flatten(0, -2).index_select(0, batch.roots.flatten()), labels)
-        if self._negative_weight < 1:
-            task = torch.where(labels == 0, self._negative_weight * task, task)
+        if self.negative_weight < 1:
+            task = torch.where(labels == 0, self.negative_weight * task, task)
         extra = client.example_losses(output, batch.inputs, batch.roots)
         return batch.by_unit(task if extra is None else task + extra)
 

@@ -42,8 +42,7 @@ class PrivateStep(NamedTuple):
         return [self] if self.trainer.stacks_on and self.client.loss_tensors is not None else self._own_units()
 
     def add_clipped(self, total: Tensor, bound: float) -> None:
-        settings = self.trainer.settings
-        alike = type(self.client), settings.strategy, settings.privacy, bound
+        alike = type(self.client), self.trainer.privacy.unit, self.trainer.negative_weight, bound
         total += batches.with_others(_clipped_sums, self._replace(bound=bound), *alike)
 
     def alone(self) -> Tensor:
@@ -77,14 +76,10 @@ class _Stack(batches.Stack):
         def padded(parts: Iterable[Tensor]) -> Tensor:
             return pad_sequence(list(parts), batch_first=True)
 
-        self.inputs, own = (
-            StackedInputs([step.inputs for step in steps], device, StackedRows),
-            [step.batch for step in steps],
-        )
+        self.inputs = StackedInputs([step.inputs for step in steps], device, StackedRows)
         labels = padded(step.trainer.training.labels[step.batch.examples] for step in steps)
-        roots = padded(one.roots for one in own) + self.inputs.rows * torch.arange(len(own))[:, None]
-        members = padded(torch.ones(one.units, 1) if one.members is None else one.members for one in own)
         self.labels = labels.flatten(0, 1).to(device)
-        self.batch = Batch(
-            self.inputs, padded(one.examples for one in own), roots.to(device), members.flatten(0, 1).to(device)
-        )
+        own = [step.batch for step in steps]
+        roots = padded(one.roots for one in own) + self.inputs.rows * torch.arange(len(own))[:, None]
+        members = padded(torch.ones(one.units, 1) if one.members is None else one.members for one in own).flatten(0, 1)
+        self.batch = Batch(self.inputs, padded(one.examples for one in own), roots.to(device), members.to(device))

@@ -1,6 +1,6 @@
 """Batches in which no example can touch another: each has rows of its own, and no edge joins two examples' rows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -22,6 +22,9 @@ MAX_ROWS = 8192
 #: Of the rows in a batch of neighbourhoods, at most about half are padding.
 _SIZE_RATIO = 2
 _SMALL_BATCH_ROWS = 512
+#: Further rows of one entity are left out, so that it cannot make a batch too large to hold.
+MOST_ENTITY_ROWS = 1000
+_MOST_ENTITY_VALUES = 2**24
 
 
 @dataclass(frozen=True)
@@ -60,20 +63,17 @@ def _rows_of(scaled: Scaled, chosen: np.ndarray) -> Scaled:
 class Batches:
     """Gives batches of any chosen examples. Those of all the examples are kept, if they are small enough."""
 
-    def __init__(self, count: int, keep: bool) -> None:
-        self.count, self._keep = count, keep
+    def __init__(self, count: int, build: Callable[[np.ndarray], Iterator[Batch]], *, keep: bool = True) -> None:
+        self.count, self._built, self._keep = count, build, keep
 
     def of(self, chosen: np.ndarray | None = None) -> Iterator[Batch]:
-        if chosen is not None:
-            return self._build(chosen)
-        return iter(self._all) if self._keep else self._build(np.arange(self.count))
+        if chosen is None and self._keep:
+            return iter(self._all)
+        return self._built(np.arange(self.count) if chosen is None else chosen)
 
     @cached_property
     def _all(self) -> list[Batch]:
-        return list(self._build(np.arange(self.count)))
-
-    def _build(self, chosen: np.ndarray) -> Iterator[Batch]:
-        raise NotImplementedError
+        return list(self._built(np.arange(self.count)))
 
 
 class _SelfLoops:
@@ -94,76 +94,66 @@ class _IsolatedInputs:
         return PygInputs.isolated(self.features.dense())
 
 
-class Isolated(Batches):
-    """Each example is one row, and its only neighbour is itself. No edge is ever given to this class."""
+def isolated(scaled: Scaled, parts: int, device: torch.device, most: int = MAX_ROWS) -> Batches:
+    """Each example is one row, and its only neighbour is itself. No edge is ever given to this function."""
 
-    def __init__(self, scaled: Scaled, parts: int, device: torch.device, most: int = MAX_ROWS) -> None:
-        super().__init__(scaled.shape[0], keep=True)
-        self._scaled, self._parts, self._device, self._most = scaled, parts, device, most
+    def build(chosen: np.ndarray) -> Iterator[Batch]:
+        for part in in_parts(chosen, most):
+            inputs = _IsolatedInputs(FeatureRows(_rows_of(scaled, part), len(part), device), parts)
+            yield _batch(inputs, device, part, np.arange(len(part)))
 
-    def _build(self, chosen: np.ndarray) -> Iterator[Batch]:
-        for start in range(0, len(chosen), self._most):
-            part = chosen[start : start + self._most]
-            inputs = _IsolatedInputs(FeatureRows(_rows_of(self._scaled, part), len(part), self._device), self._parts)
-            yield Batch(
-                inputs, torch.as_tensor(part, device=self._device), torch.arange(len(part), device=self._device)
-            )
+    return Batches(scaled.shape[0], build)
 
 
-class Entities(Batches):
-    """As `Isolated`, but one entity's rows are clipped together. A step chooses entities, and not rows."""
+def by_entity(
+    scaled: Scaled, entities: np.ndarray, parts: int, device: torch.device, most: int, *, stacked: bool
+) -> Batches:
+    """As `isolated`, but one entity's rows are clipped together. A step chooses entities, and not rows.
 
-    #: Further rows of one entity are left out, so that it cannot make a batch too large to hold.
-    MOST_ROWS = 1000
-    _MOST_VALUES = 2**24
+    `entities` numbers each row's from 0, and a batch has at most `most` of them.
+    """
+    sizes, in_order = np.bincount(entities), np.argsort(entities, kind="stable")
+    starts, sizes = np.cumsum(sizes) - sizes, sizes.clip(max=MOST_ENTITY_ROWS)
+    widths = _widths(sizes, stacked)
 
-    def __init__(
-        self, scaled: Scaled, entities: np.ndarray, parts: int, device: torch.device, most: int, *, stacked: bool
-    ) -> None:
-        """`entities` numbers each row's from 0, and a batch has at most `most` of them."""
-        sizes = np.bincount(entities)
-        super().__init__(len(sizes), keep=True)
-        self._scaled, self._parts, self._device, self._most = scaled, parts, device, most
-        self._rows, self._starts = np.argsort(entities, kind="stable"), np.cumsum(sizes) - sizes
-        self._sizes = sizes.clip(max=self.MOST_ROWS)
-        self._widths = _widths(self._sizes, stacked)
+    def build(chosen: np.ndarray) -> Iterator[Batch]:
+        for alike in _alike_in_size(chosen, widths):
+            places = np.arange(widths[alike[0]])
+            for part in in_parts(alike, min(most, _MOST_ENTITY_VALUES // (len(places) * scaled.shape[1]))):
+                filled = places < sizes[part, None]
+                rows = in_order[starts[part, None] + places * filled].ravel()
+                inputs = _IsolatedInputs(FeatureRows(_rows_of(scaled, rows), len(part), device), parts)
+                yield _batch(inputs, device, rows, np.arange(len(rows)), filled.astype(np.float32))
 
-    def _build(self, chosen: np.ndarray) -> Iterator[Batch]:
-        for alike in _alike_in_size(chosen, self._widths):
-            places = np.arange(self._widths[alike[0]])
-            most = int(np.clip(self._MOST_VALUES // (len(places) * self._scaled.shape[1]), 1, self._most))
-            for part in np.split(alike, range(most, len(alike), most)):
-                filled = places < self._sizes[part, None]
-                rows = self._rows[self._starts[part, None] + places * filled].ravel()
-                yield Batch(
-                    _IsolatedInputs(FeatureRows(_rows_of(self._scaled, rows), len(part), self._device), self._parts),
-                    torch.as_tensor(rows, device=self._device),
-                    torch.arange(len(rows), device=self._device),
-                    torch.as_tensor(filled, dtype=torch.float32, device=self._device),
-                )
+    return Batches(len(sizes), build)
 
 
-class WholeGraphs(Batches):
+def whole_graphs(graphs: Graph, scaled: Scaled, *, directed: bool, device: torch.device) -> Batches:
     """Each example is one of many small graphs, padded with lone nodes that its pooling leaves out."""
+    assert graphs.sizes is not None
+    graphs, all_sizes = replace(graphs, features=on_host(scaled)), graphs.sizes
 
-    def __init__(self, graphs: Graph, scaled: Scaled, *, directed: bool, device: torch.device) -> None:
-        assert graphs.sizes is not None
-        super().__init__(len(graphs.sizes), keep=True)
-        self._graphs, self._sizes = replace(graphs, features=on_host(scaled)), graphs.sizes
-        self._directed, self._device = directed, device
-
-    def _build(self, chosen: np.ndarray) -> Iterator[Batch]:
-        for part in _alike_in_size(chosen, self._sizes):
-            graphs, sizes = self._graphs.members(part), self._sizes[part]
+    def build(chosen: np.ndarray) -> Iterator[Batch]:
+        for part in _alike_in_size(chosen, all_sizes):
+            members, sizes = graphs.members(part), all_sizes[part]
             filled = np.arange(sizes.max()) < sizes[:, None]
             rows, copied = np.flatnonzero(filled), np.cumsum(filled) - 1
-            padded = Graph(graphs.features[copied], rows[graphs.edges])
-            inputs: Any = GraphInputs(padded, scaling="none", directed=self._directed, centre=None, device=self._device)
-            inputs.features = FeatureRows(scale(padded.features, "none"), len(part), self._device)
-            inputs.pool = Pool.of(sizes, rows, filled.size, self._device)
-            yield Batch(
-                inputs, torch.as_tensor(part, device=self._device), torch.arange(len(part), device=self._device)
-            )
+            padded = Graph(members.features[copied], rows[members.edges])
+            inputs: Any = GraphInputs(padded, scaling="none", directed=directed, centre=None, device=device)
+            inputs.features = FeatureRows(scale(padded.features, "none"), len(part), device)
+            inputs.pool = Pool.of(sizes, rows, filled.size, device)
+            yield _batch(inputs, device, part, np.arange(len(part)))
+
+    return Batches(len(all_sizes), build)
+
+
+def in_parts(chosen: np.ndarray, most: int) -> Iterator[np.ndarray]:
+    most = max(most, 1)
+    return (chosen[start : start + most] for start in range(0, len(chosen), most))
+
+
+def _batch(inputs: Any, device: torch.device, *arrays: np.ndarray) -> Batch:
+    return Batch(inputs, *(torch.as_tensor(one, device=device) for one in arrays))
 
 
 def _widths(sizes: np.ndarray, stacked: bool) -> np.ndarray:
@@ -189,12 +179,11 @@ class Neighbourhoods(Batches):
     def __init__(self, whole: GraphInputs, scaled: Scaled, nodes: np.ndarray, hops: int, *, stacked: bool) -> None:
         self.whole, self.scaled, self.nodes, self._hops = whole, scaled, nodes, hops
         self._step = sparse.csr_array(whole.adjacency.host + sparse.eye_array(whole.graph.num_nodes), dtype=bool)
-        starts = range(0, len(nodes), _SMALL_BATCH_ROWS)
-        sizes = [np.diff(self.fields(nodes[start : start + _SMALL_BATCH_ROWS])[1].indptr) for start in starts]
+        sizes = [np.diff(self.fields(part)[1].indptr) for part in in_parts(nodes, _SMALL_BATCH_ROWS)]
         self._sizes = _widths(np.concatenate([np.empty(0, np.int64), *sizes]), stacked)
         values = scaled.numel() if isinstance(scaled, Tensor) else scaled.nnz
         values_per_row = values / max(scaled.shape[0], 1) + self._sizes.mean(dtype=float) if len(nodes) else 0
-        super().__init__(len(nodes), keep=self._sizes.sum() * values_per_row <= self.KEPT_VALUES)
+        super().__init__(len(nodes), self._build, keep=self._sizes.sum() * values_per_row <= self.KEPT_VALUES)
 
     def fields(self, roots: np.ndarray) -> tuple[sparse.csr_array, sparse.csr_array]:
         """For each root, the nodes whose neighbours it needs, and all the nodes that it needs."""
@@ -207,8 +196,7 @@ class Neighbourhoods(Batches):
     def _build(self, chosen: np.ndarray) -> Iterator[Batch]:
         for part in _alike_in_size(chosen, self._sizes):
             inputs = _CopiedInputs(self, self.nodes[part], self._sizes[part[0]])
-            device = self.whole.device
-            yield Batch(inputs, torch.as_tensor(part, device=device), torch.as_tensor(inputs.roots, device=device))
+            yield _batch(inputs, self.whole.device, part, inputs.roots)
 
 
 class _CopiedInputs:

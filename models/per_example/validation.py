@@ -7,7 +7,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from fedatlas.data.graph import Graph
 from fedatlas.errors import ConfigError
 from fedatlas.models.base import Network
-from fedatlas.models.per_example.batches import Batch, Isolated, WholeGraphs
+from fedatlas.models.per_example.batches import Batch, isolated, whole_graphs
 from fedatlas.settings.dataset import DataSpec
 
 _PROBE_ROWS = 4
@@ -20,8 +20,8 @@ def probe_batch(spec: DataSpec, device: torch.device, others: float = 1.0) -> Ba
     rows[2 if spec.level == "graph" else 1 :] *= others
     if spec.level == "graph":
         pairs = Graph(rows, np.array([[0, 2], [1, 3]]), sizes=np.array([2, 2]))
-        return next(WholeGraphs(pairs, torch.from_numpy(rows), directed=spec.directed, device=device).of())
-    return next(Isolated(torch.from_numpy(rows), spec.neighbour_parts, device).of())
+        return next(whole_graphs(pairs, torch.from_numpy(rows), directed=spec.directed, device=device).of())
+    return next(isolated(torch.from_numpy(rows), spec.neighbour_parts, device).of())
 
 
 def refuse_batch_norm(network: Network, unit: str) -> None:
