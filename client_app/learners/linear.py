@@ -13,7 +13,6 @@ from fedatlas.models.linear.member import Linear
 from fedatlas.models.linear.newton import Newton
 from fedatlas.models.linear.private import PrivateNewton
 from fedatlas.privacy.contributions import Contributions
-from fedatlas.settings.dataset import DataSpec
 from fedatlas.settings.run import Settings
 from fedatlas.solvers import build_linear_solver
 
@@ -32,12 +31,7 @@ class LinearLearner(SumsLearner):
         return Linear(weights, joint.intercepts)
 
     def size_in_bytes(self, data_bytes: int) -> int:
-        """Half of `data_bytes` is for the scaled copy that a network reads."""
-        return data_bytes // 2 + 4 * len(self._columns) * len(self._seen.train)
-
-    @staticmethod
-    def _input_count(spec: DataSpec) -> int:
-        return spec.num_features
+        return super().size_in_bytes(data_bytes) + 4 * len(self._columns) * len(self._seen.train)
 
     def _checked(self, values: np.ndarray) -> np.ndarray:
         return self._solver.state(values).values

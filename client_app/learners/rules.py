@@ -6,7 +6,6 @@ from fedatlas.client_app.learners.sums import SumsLearner
 from fedatlas.data.graph import SiteData
 from fedatlas.models.ensemble import Trees
 from fedatlas.privacy.contributions import Contributions
-from fedatlas.settings.dataset import DataSpec
 from fedatlas.settings.run import Settings
 from fedatlas.solvers import build_rule_solver
 
@@ -20,14 +19,6 @@ class RulesLearner(SumsLearner):
 
     def member(self, values: np.ndarray) -> Trees:
         return Trees(self._solver.forest(values, self._columns))
-
-    def size_in_bytes(self, data_bytes: int) -> int:
-        """Half of `data_bytes` is for the scaled copy that a network reads."""
-        return data_bytes // 2
-
-    @staticmethod
-    def _input_count(spec: DataSpec) -> int:
-        return spec.num_features
 
     def _checked(self, values: np.ndarray) -> np.ndarray:
         self._solver.histograms(values)

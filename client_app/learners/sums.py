@@ -104,10 +104,14 @@ class SumsLearner(Learner):
             return Reply()
         return Reply(ReplyHeader(final=final if turn.context.sends_exact_scores else None))
 
+    def size_in_bytes(self, data_bytes: int) -> int:
+        """Half of `data_bytes` is for the scaled copy that a network reads."""
+        return data_bytes // 2
+
     @staticmethod
-    @abstractmethod
     def _input_count(spec: DataSpec) -> int:
         """Return how many inputs the model has if it may read them all."""
+        return spec.num_features
 
     @abstractmethod
     def _checked(self, values: np.ndarray) -> np.ndarray:

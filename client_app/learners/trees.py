@@ -28,8 +28,8 @@ class TreeLearner(SumsLearner):
         return Trees(self._grower.trees(values).forest(self._columns))
 
     def size_in_bytes(self, data_bytes: int) -> int:
-        """Half of `data_bytes` is for the scaled copy that a network reads."""
-        return data_bytes // 2 + 5 * len(self._columns) * (len(self._seen.train) + len(self._seen.val))
+        rows = len(self._seen.train) + len(self._seen.val)
+        return super().size_in_bytes(data_bytes) + 5 * len(self._columns) * rows
 
     @staticmethod
     def _input_count(spec: DataSpec) -> int:
