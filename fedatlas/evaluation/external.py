@@ -13,7 +13,7 @@ from fedatlas.datasets.preprocessor import Preprocessor
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.datasets.unseen import Unseen
 from fedatlas.errors import ConfigError, DataError
-from fedatlas.evaluation.bootstrap import interval, resampled_scores
+from fedatlas.evaluation.bootstrap import RESAMPLES, interval, resampled_scores
 from fedatlas.evaluation.calibration import calibration
 from fedatlas.inference.model import Model, PathLike, load
 from fedatlas.inference.model_file import KEPT
@@ -24,6 +24,9 @@ from fedatlas.report.site_verdict import ENOUGH_TO_JUDGE, Figure
 from fedatlas.report.tables import Table, metric_name
 from fedatlas.settings.dataset import Metric
 from fedatlas.tasks.base import Task, build_task
+
+#: With more rows than this, resampling them for a ROC AUC would take longer than scoring them.
+_MOST_RESAMPLED = 10_000
 
 
 class Evaluation(BaseModel):
@@ -109,12 +112,34 @@ def measured(task: Task[Any], models: list[np.ndarray], labels: np.ndarray) -> l
     for name, own in tasks.items():
         values = [value for outputs in models if (value := own.score(outputs, labels)) is not None]
         if values:
-            drawn = list(resampled_scores(own, models, labels, seed=0))
+            is_large = name == "roc_auc" and task.is_binary(models[0].shape[1]) and len(labels) > _MOST_RESAMPLED
+            drawn = list(_drawn_roc_auc(models, labels) if is_large else resampled_scores(own, models, labels, seed=0))
             if len(models) == 2:
                 values, drawn = [*values, values[0] - values[1]], [*drawn, drawn[0] - drawn[1]]
             for figures, value, resampled in zip(found, values, drawn, strict=True):
                 figures[name] = Figure(value, *interval(resampled))
     return found
+
+
+def _drawn_roc_auc(models: list[np.ndarray], labels: np.ndarray) -> np.ndarray:
+    """(models, resamples), in a time that hardly grows with the rows.
+
+    The area is the mean of either class's placements, which are each row's share of rightly ranked pairs (DeLong et
+    al. 1988). A small class has its placements resampled, and the mean of a large one is drawn from a normal.
+    """
+    rng, drawn = np.random.default_rng(0), np.zeros((len(models), RESAMPLES))
+    for label, sign in ((0, -1), (1, 1)):
+        own, scores = labels == label, sign * np.array([outputs[:, 1] for outputs in models])
+        ranked = zip(scores[:, own], np.sort(scores[:, ~own]), strict=True)
+        below = [others.searchsorted(one) + others.searchsorted(one, "right") for one, others in ranked]
+        placements, count = np.array(below) / (2 * (~own).sum()), int(own.sum())
+        area = placements.mean(axis=1, keepdims=True)
+        if count > _MOST_RESAMPLED // 2:
+            covariance = np.atleast_2d(np.cov(placements)) / count
+            drawn += rng.multivariate_normal(np.zeros(len(models)), covariance, RESAMPLES).T
+        else:
+            drawn += placements[:, rng.integers(count, size=(RESAMPLES, count))].mean(axis=2) - area
+    return np.asarray((area + drawn).clip(0, 1))
 
 
 def _as_one_site(model: Model) -> Model:

@@ -13,6 +13,7 @@ from sklearn.metrics import roc_auc_score
 import fedatlas
 from fedatlas.cli import main
 from fedatlas.client_app.fitting.linear import rescaled
+from fedatlas.evaluation import external
 from fedatlas.evaluation.weighing import Weighing
 from fedatlas.models.linear.member import Linear
 from fedatlas.privacy.ledger import Ledger
@@ -160,3 +161,16 @@ def test_a_policy_may_withhold_the_gain(sites, tmp_path):
     run = run_on([own, *sites[1:3]], tmp_path / "run", "privacy=dp")
     assert run.results.pooled_gain.sites == 2
     assert "gain" not in {one.purpose for one in Ledger(run.folder / "sites/shy/ledger.jsonl").read().releases()}
+
+
+@pytest.mark.parametrize("positives", [30, 1500])
+def test_the_quick_interval_of_a_roc_auc_is_that_of_resampling(monkeypatch, positives):
+    rng, labels = np.random.default_rng(0), (np.arange(3000) < positives).astype(int)
+    first = labels + rng.normal(size=3000)
+    models = [np.column_stack([-one, one]) for one in (first, np.round(first + rng.normal(size=3000)))]
+    task = build_task(usual_task("node"))
+    resampled = external.measured(task, models, labels)
+    monkeypatch.setattr(external, "_MOST_RESAMPLED", 2000)
+    for quick, slow in zip(external.measured(task, models, labels), resampled, strict=True):
+        found, expected = quick["roc_auc"], slow["roc_auc"]
+        assert found != expected and found == pytest.approx(expected, abs=0.08 * (expected.high - expected.low))
