@@ -4,11 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fedatlas.data.graph import Graph
 from fedatlas.datasets.preprocessor import Preprocessor
 from fedatlas.features.future import Visibility
 from fedatlas.features.phrases import Cell, EvidenceQuery, day, in_full, own_codes, own_name, yes_or_no
@@ -76,13 +75,6 @@ class Evidence:
     #: A served history has its own, and says which parties are the site's, since those do not come first.
     lanes: Lanes | None = None
     own: np.ndarray | None = None
-
-    @classmethod
-    def of(cls, preprocessor: Preprocessor, records: Records, graph: Graph) -> Self:
-        """For the graph that was built from all of these records."""
-        if preprocessor.agreed.predict == "edges":
-            return cls(preprocessor, records, np.asarray(records.edge_rows).searchsorted(np.asarray(graph.ids) - 1))
-        return cls(preprocessor, records, np.arange(graph.num_nodes))
 
     @cached_property
     def _lanes(self) -> Lanes:

@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 import numpy as np
 
 from fedatlas.data.graph import Graph, Patch, simple_adjacency
-from fedatlas.inference.stars import MOST_NEIGHBOURS, Stars
-from fedatlas.inference.wiring import WholeWiring, Wired, WiredScorer, outputs_of, reach_of
+from fedatlas.inference.stars import Stars
+from fedatlas.inference.wiring import WholeWiring, Wired, outputs_of, reach_of
 from fedatlas.models.ensemble import Ensemble, Gnn
 
 if TYPE_CHECKING:
@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 
 Inputs = Sequence[int]
 
-_ROWS_AT_ONCE = 50_000
+#: A star's copies count for more if they have over so many inputs.
+_ROWS_AT_ONCE, _USUAL_WIDTH = 50_000, 128
 
 
 class Change(NamedTuple):
@@ -70,27 +71,22 @@ class Occlusion:
 
     def _by_copies(self, rows: np.ndarray, changes: Sequence[Change]) -> np.ndarray:
         """(rows, changes, outputs). A row has a copy for each change, and many are scored at once."""
-        graph, sizes, found = self._graph, np.ones(len(rows), int), []
+        graph, sizes = self._graph, np.full(len(rows), len(changes))
         if isinstance(graph, Wired):
-            sizes += sum(side.degrees[rows].clip(max=MOST_NEIGHBOURS) for side in graph.wiring.sides)
+            sizes *= Stars.sizes(graph.wiring, rows) * (1 + graph.features.shape[1] // _USUAL_WIDTH)
             if self._member not in graph.products:
                 outputs_of(self._ensemble, self._member, graph, rows)
-        for block in np.split(rows, np.flatnonzero(np.diff(sizes.cumsum() * len(changes) // _ROWS_AT_ONCE)) + 1):
-            stars = Stars(graph.wiring, block) if isinstance(graph, Wired) else None
-            origins, own = stars.origins if stars else block, np.arange(len(block) * len(changes))
-            copies = replace(graph, ids=None).rows(origins := origins.repeat(len(changes)))
-            for place, (inputs, typical, of) in enumerate(changes):
-                first, end = (0, len(own)) if of == "own" else (len(own), len(origins))
-                _reset(copies, np.arange(first + place, end, len(changes)), inputs, typical)
-            if stars and isinstance(graph, Wired):
-                hear = stars.hearing(
-                    iter(graph.products[self._member]), np.array([one.of == "others" for one in changes])
-                )
-                copies = Wired.of(copies, graph.wiring, hear=hear, origins=origins)
-                found.append(WiredScorer(self._ensemble, copies, own).probabilities(self._member))
-            else:
-                found.append(outputs_of(self._ensemble, self._member, copies, own))
-        return np.concatenate(found).reshape(len(rows), len(changes), -1)
+        blocks = np.split(rows, np.flatnonzero(np.diff(sizes.cumsum() // _ROWS_AT_ONCE)) + 1)
+        return np.concatenate([self._of_block(one, changes) for one in blocks]).reshape(len(rows), len(changes), -1)
+
+    def _of_block(self, rows: np.ndarray, changes: Sequence[Change]) -> np.ndarray:
+        stars = Stars(self._graph, self._member, rows) if isinstance(self._graph, Wired) else None
+        copies = replace(self._graph, ids=None).rows((stars.origins if stars else rows).repeat(len(changes)))
+        own, near = np.split(np.arange(copies.num_nodes).reshape(-1, len(changes)), [len(rows)])
+        for place, (inputs, typical, of) in enumerate(changes):
+            _reset(copies, (own if of == "own" else near)[:, place], inputs, typical)
+        copies = stars.wired(copies, [change.of == "others" for change in changes]) if stars else copies
+        return outputs_of(self._ensemble, self._member, copies, own.ravel())
 
     def _by_passes(self, rows: np.ndarray, changes: Sequence[Change]) -> np.ndarray:
         """The same from a pass over the whole graph for each change. It takes all other nodes for neighbours."""

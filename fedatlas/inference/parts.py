@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedatlas.datasets.preprocessor import own_ids
+from fedatlas.data.graph import Graph
+from fedatlas.datasets.preprocessor import Preprocessor, own_ids
 from fedatlas.datasets.unseen import Unseen
 from fedatlas.features.across.accounts import Accounts, with_room
 from fedatlas.features.across.cross_site import SiteGraph
 from fedatlas.features.records import Records
 from fedatlas.features.transactions.log import Log
+from fedatlas.inference.evidence import Evidence
 
 
 class ScoredRows(NamedTuple):
@@ -33,6 +35,12 @@ class Part(NamedTuple):
     numbers: np.ndarray
     #: Whether this part's score counts if another part holds the example too, as the payer's does.
     decides: np.ndarray
+
+    def with_evidence(self, preprocessor: Preprocessor) -> tuple[Graph, Evidence]:
+        graph, records = self.site_graph.graph, self.site_graph.records
+        rows = records.edge_rows if isinstance(self.site_graph, Log) else None
+        places = np.arange(graph.num_nodes) if rows is None else rows.searchsorted(self.numbers)
+        return graph, Evidence(preprocessor, records, places)
 
 
 def examples_of(unseen: Unseen) -> ScoredRows:

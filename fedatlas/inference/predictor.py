@@ -159,24 +159,19 @@ class Predictor:
             rows = rows[decides[rows] | (places[0, numbers[rows]] < 0)]
             outputs[numbers[rows]] = self._outputs(site_graph.graph, rows, self.member)
             places[0, numbers[rows]], places[1, numbers[rows]] = index, rows
-        scores = self._scores(examples.ids, outputs[examples.numbers], (*unseen.warnings, *warnings))
+        scores = self._scores(examples.ids, outputs[examples.numbers])
         labels = examples.labels if is_labelled(examples.labels).any() else None
         scores = replace(scores, extra={**scores.extra, **examples.columns}, labels=labels, times=examples.times)
-
-        def with_evidence() -> Iterator[tuple[Graph, Evidence]]:
-            for one, *_ in parts():
-                yield one.graph, Evidence.of(self.preprocessor, one.records, one.graph)
-
-        places = places[:, examples.numbers]
-        return Prediction(scores, places, with_evidence).rows(np.flatnonzero(places[0] >= 0))
+        scores, places = replace(scores, warnings=(*unseen.warnings, *warnings)), places[:, examples.numbers]
+        prediction = Prediction(scores, places, lambda: (part.with_evidence(self.preprocessor) for part in parts()))
+        return prediction.rows(np.flatnonzero(places[0] >= 0))
 
     def predict_graph(self, graph: Graph, ids: np.ndarray, evidence: Evidence | None = None) -> Prediction:
         """Score the first rows of inputs that are already built, one for each id. Reasons need the `evidence`."""
         rows = np.arange(len(ids))
-        scores = self._scores(ids, self._outputs(graph, rows, self.member), ())
-        return Prediction(
-            scores, np.stack([np.zeros_like(rows), rows]), lambda: [(graph, evidence)] if evidence else []
-        )
+        scores = self._scores(ids, self._outputs(graph, rows, self.member))
+        places = np.stack([np.zeros_like(rows), rows])
+        return Prediction(scores, places, lambda: [(graph, evidence)] if evidence else [])
 
     def explain(self, prediction: Prediction, count: int, *, drawn: bool = False) -> list[Case]:
         """Give up to `count` reasons for each score. `drawn` adds the neighbourhood that a page shows."""
@@ -192,10 +187,10 @@ class Predictor:
     def _classes(self) -> tuple[object, ...]:
         return class_names(self.saved.preprocessing, self._ensemble.spec.num_classes)
 
-    def _scores(self, ids: np.ndarray, outputs: np.ndarray, warnings: tuple[str, ...]) -> Scores:
+    def _scores(self, ids: np.ndarray, outputs: np.ndarray) -> Scores:
         label = label_of(self.saved.preprocessing)
         scores = self._ensemble.task.scores(ids, outputs, self._classes, label, self.calibration)
-        return replace(scores, threshold=self.saved.thresholds.get(self.member), warnings=warnings)
+        return replace(scores, threshold=self.saved.thresholds.get(self.member))
 
     def _outputs(self, graph: Graph, rows: np.ndarray, member: str) -> np.ndarray:
         spec, columns = self._ensemble.spec, graph.features.shape[1]

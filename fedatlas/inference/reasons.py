@@ -94,17 +94,14 @@ class Explainer:
         around = np.flatnonzero([len(groups) in own for own in named])
         theirs = occlusion.falls(rows[around], [Change(inputs, other, "neighbours") for inputs in groups])
         leading = dict(zip(around, theirs.argmax(axis=1), strict=True))
-        return [
-            [
-                teller.of_own(self.factors[at], node, weights[place, at])
-                if at < len(groups)
-                else teller.of_counterparties(
-                    self.factors[leading[place]], occlusion.neighbours(node), weights[place, at]
-                )
-                for at in named[place]
-            ]
-            for place, node in enumerate(rows.tolist())
-        ]
+
+        def told(place: int, at: int) -> Reason:
+            node, weight = int(rows[place]), float(weights[place, at])
+            if at < len(groups):
+                return teller.of_own(self.factors[at], node, weight)
+            return teller.of_counterparties(self.factors[leading[place]], occlusion.neighbours(node), weight)
+
+        return [[told(place, at) for at in own] for place, own in enumerate(named)]
 
 
 class _Teller(NamedTuple):
@@ -116,7 +113,7 @@ class _Teller(NamedTuple):
     def of_own(self, factor: FeatureGroup, node: int, weight: float) -> Reason:
         row = np.asarray(self.graph.features[node])
         text = factor.told(row, self.typical, self.exact(factor.cell, node) if factor.cell else None)
-        reason, lead = Reason(factor.name, text, float(weight)), next(iter(factor.leads(row, self.typical)), None)
+        reason, lead = Reason(factor.name, text, weight), next(iter(factor.leads(row, self.typical)), None)
         if lead is None:
             return reason
         return reason._replace(query=lead.query, is_high=bool(row[lead.place] >= self.typical[lead.place]))
@@ -124,11 +121,11 @@ class _Teller(NamedTuple):
     def of_counterparties(self, factor: FeatureGroup, near: np.ndarray, weight: float) -> Reason:
         """`factor` is theirs that adds most. Those are named that lean furthest the way that they lean together."""
         if not len(near):  # a plug-in's network may read more than a node's neighbours
-            return Reason(COUNTERPARTIES, "The other accounts", float(weight))
+            return Reason(COUNTERPARTIES, "The other accounts", weight)
         inputs = np.array(factor.inputs)
         gaps = np.asarray(self.graph.features[np.ix_(near, inputs)]) - self.counterparty[inputs]
         leaning = gaps @ gaps.mean(axis=0)
         nodes = near[np.argsort(-leaning, kind="stable")[: np.clip((leaning > 0).sum(), 1, MOST_SHOWN)]].tolist()
         name = nodes[0] if self.graph.ids is None else quoted(str(self.graph.ids[nodes[0]]))
         text = f"{COUNTERPARTIES}, above all {name}. {self.of_own(factor, nodes[0], weight).text}"
-        return Reason(COUNTERPARTIES, text, float(weight), nodes=tuple(nodes))
+        return Reason(COUNTERPARTIES, text, weight, nodes=tuple(nodes))

@@ -4,19 +4,22 @@ A star is a copy of a node, its centre, with copies of its neighbours. Each copy
 graph was scored, plus the change in the star's own values. For up to two layers that is exact.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 from scipy import sparse
 
-from fedatlas.inference.wiring import Hear, Product, Wiring
+from fedatlas.data.graph import Graph
+from fedatlas.inference.wiring import Wired, Wiring
 
 #: A star has at most so many neighbours of each direction. Those of a busier node stand for all of them.
 MOST_NEIGHBOURS = 50
 
 
 class Stars:
-    def __init__(self, wiring: Wiring, centres: np.ndarray) -> None:
+    def __init__(self, graph: Wired, member: str, centres: np.ndarray) -> None:
+        """The member must have scored the graph."""
+        self._wiring, self._products = (wiring := graph.wiring), graph.products[member]
         near = [np.concatenate([_some(side.of(centre)) for side in wiring.sides]) for centre in centres.tolist()]
         owners, nodes = np.arange(len(centres)).repeat(list(map(len, near))), np.concatenate(near)
         _, once = np.unique(owners << 32 | nodes, return_index=True)
@@ -24,11 +27,17 @@ class Stars:
         self._owners, self.origins = owners[once], np.concatenate([centres, nodes[once]])
         self._centres, self._weights = len(centres), dict[int, tuple[sparse.csr_array, np.ndarray]]()
 
-    def hearing(self, products: Iterator[Product], are_alone: np.ndarray) -> Hear:
-        """For rows that are each copy in each version, and that are scored just as the graph's `products` were made.
+    @staticmethod
+    def sizes(wiring: Wiring, centres: np.ndarray) -> np.ndarray:
+        """The most copies that each star can have."""
+        return 1 + np.sum([side.degrees[centres].clip(max=MOST_NEIGHBOURS) for side in wiring.sides], axis=0)
+
+    def wired(self, copies: Graph, are_alone: list[bool]) -> Wired:
+        """`copies` has each copy in each version. The member may score them once, since it takes the products in turn.
 
         In a version that `are_alone` marks, the nodes beyond a star are taken to be like the neighbour that hears them.
         """
+        products = iter(self._products)
 
         def hear(_: sparse.csr_array, values: np.ndarray, __: Callable[[], np.ndarray]) -> np.ndarray:
             matrix, before, heard = next(products)
@@ -43,7 +52,7 @@ class Stars:
                 result[:, version] = weights @ values[:, version] + beyond[:, None] * values[: len(beyond), version]
             return np.asarray(result.reshape(-1, width))
 
-        return hear
+        return Wired.of(copies, self._wiring, hear=hear, origins=self.origins.repeat(len(are_alone)))
 
     def _weights_in(self, matrix: sparse.csr_array) -> tuple[sparse.csr_array, np.ndarray]:
         """The matrix among the copies, and the weight that each of its rows gives to nodes beyond its star."""

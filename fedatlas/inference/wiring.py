@@ -92,21 +92,19 @@ class Wiring:
 
     @cached_property
     def one_hop(self) -> list[sparse.csr_array]:
-        return self._means(1)
-
-    def _means(self, hops: int) -> list[sparse.csr_array]:
-        return [side.mean(self.within(hops - 1), self.within(hops)) for side in self.sides]
+        return [side.mean(self.within(0), self.within(1)) for side in self.sides]
 
     def matrices(self, weighting: Weighting, hops: int) -> list[sparse.csr_array]:
         """What a layer with so many hops to go averages with. The weights are those of the whole graph."""
         if (key := (weighting, hops)) not in self._matrices:
             pairs = zip(self.sides, self.sides[::-1], strict=True)
-            looped = (self._with_loops(*pair, weighting, hops) for pair in pairs)
-            self._matrices[key] = self._means(hops) if weighting == "mean" else list(looped)
+            self._matrices[key] = [self._matrix(own, other, weighting, hops) for own, other in pairs]
         return self._matrices[key]
 
-    def _with_loops(self, own: Neighbours, other: Neighbours, weighting: Weighting, hops: int) -> sparse.csr_array:
+    def _matrix(self, own: Neighbours, other: Neighbours, weighting: Weighting, hops: int) -> sparse.csr_array:
         rows, columns = self.within(hops - 1), self.within(hops)
+        if weighting == "mean":
+            return own.mean(rows, columns)
         starts, counts = own.starts[: rows + 1], own.degrees[:rows] + 1
         nodes = np.insert(own.nodes[: starts[-1]], starts[:-1], np.arange(rows))
         weights = (1 / np.sqrt(other.degrees[:columns] + 1, dtype=np.float32)).take(nodes)
@@ -146,14 +144,6 @@ class WholeWiring(Wiring):
         return self._inputs.structure
 
 
-class Product(NamedTuple):
-    """`heard` is `matrix @ values`."""
-
-    matrix: sparse.csr_array
-    values: np.ndarray
-    heard: np.ndarray
-
-
 #: From a matrix, values for its columns and a function that multiplies the two, to what its rows hear.
 Hear = Callable[[sparse.csr_array, np.ndarray, Callable[[], np.ndarray]], np.ndarray]
 
@@ -163,8 +153,8 @@ class Wired(Graph):
     """A graph whose `wiring` stands for its edges. Its features are dense."""
 
     wiring: Wiring
-    #: By member: the products of its last scoring, in order.
-    products: dict[str, list[Product]] = field(default_factory=dict)
+    #: By member: each matrix, values and their product, in the order of its last scoring.
+    products: dict[str, list[tuple[sparse.csr_array, np.ndarray, np.ndarray]]] = field(default_factory=dict)
     hear: Hear = lambda matrix, values, multiply: multiply()
     #: If its rows are copies of the wiring's nodes: the node of each.
     origins: np.ndarray | None = None
@@ -180,18 +170,18 @@ class Wired(Graph):
 
 def outputs_of(ensemble: Ensemble, member: str, graph: Graph, nodes: np.ndarray) -> np.ndarray:
     """A member's outputs for these nodes. A wired graph keeps the products, which reasons use again."""
-    if not isinstance(graph, Wired):
-        return Scorer(ensemble, graph, nodes).probabilities(member)
+    if not isinstance(graph, Wired) or graph.origins is not None:
+        return (_WiredScorer if isinstance(graph, Wired) else Scorer)(ensemble, graph, nodes).probabilities(member)
     products = graph.products[member] = []
 
     def hear(matrix: sparse.csr_array, values: np.ndarray, multiply: Callable[[], np.ndarray]) -> np.ndarray:
-        products.append(Product(matrix, values, multiply()))
-        return products[-1].heard
+        products.append((matrix, values, heard := multiply()))
+        return heard
 
-    return WiredScorer(ensemble, replace(graph, hear=hear), nodes).probabilities(member)
+    return _WiredScorer(ensemble, replace(graph, hear=hear), nodes).probabilities(member)
 
 
-class WiredScorer(Scorer):
+class _WiredScorer(Scorer):
     _graph: Wired
 
     def tree_inputs(self, fed_by: str | None, columns: np.ndarray | None = None) -> list[np.ndarray]:

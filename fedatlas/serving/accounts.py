@@ -37,11 +37,11 @@ class AllAccounts:
 class LoneAccounts:
     """Accounts that are read as of their own times. They hear no messages, so their own transactions are enough."""
 
-    def __init__(self, predictor: Predictor, history: History) -> None:
+    def __init__(self, predictor: Predictor, history: History, seen: int = 1) -> None:
+        """The history's end is found from each edge's time, counted `seen` times."""
         self._predictor, self._history, self._schema = predictor, history, predictor.preprocessor.agreed
         #: Each party's transactions as payer and as payee.
-        self._rows = Lists(), Lists()
-        self._clock = Clock(1 if self._schema.edges.directed else 2)
+        self._rows, self._clock = (Lists(), Lists()), Clock(seen)
         LoneAccounts.add(self, np.arange(len(history)))
 
     def add(self, rows: np.ndarray) -> None:
@@ -54,7 +54,7 @@ class LoneAccounts:
     def predict(self, accounts: np.ndarray) -> Prediction:
         excerpt, nodes = self._excerpt(accounts)
         records = excerpt.records
-        graph = Graph(inputs_of(self._schema, records, nodes, self._clock.end(each_once=True)), _NO_EDGES)
+        graph = Graph(inputs_of(self._schema, records, nodes, self._clock.end()), _NO_EDGES)
         evidence = Evidence(self._predictor.preprocessor, records, nodes)
         return self._predictor.predict_graph(graph, self._history.ids[accounts], evidence)
 
@@ -74,14 +74,13 @@ class LinkedAccounts(LoneAccounts):
     """Accounts that hear their counterparties. All parties' inputs are kept, and a score reads those within reach."""
 
     def __init__(self, predictor: Predictor, history: History, reach: Reach) -> None:
-        super().__init__(predictor, history)
+        super().__init__(predictor, history, 1 if predictor.preprocessor.agreed.edges.directed else 2)
         edges, self._across, (paid, received) = self._schema.edges, predictor.preprocessor.across, self._rows
         self._hops, self._width = max(reach.hops, 1), len(input_names(self._schema))
-        self._cells, self._own = Growing(np.zeros(0, np.float32)), Growing(np.zeros(0, bool))
+        self._cells, self._told_rows = Growing(np.zeros(0, np.float32)), Growing(np.zeros(0, int))
         #: Each party's neighbours in either direction, and then the incoming and the outgoing ones.
         self._neighbours = [Lists() for _ in range(3 if edges.directed else 1)]
         self._told = predictor.received.told if self._across.edges != "off" else None
-        self._told_rows = Growing(np.zeros(0, int))
         sides = {"in": [received], "out": [paid]} if edges.directed else {"all": [paid, received]}
         is_timed = edges.time and history.times is not None
         self._ageing = [Ageing(self._schema, history, *side) for side in sides.items() if is_timed]
@@ -99,11 +98,9 @@ class LinkedAccounts(LoneAccounts):
     def add(self, rows: np.ndarray) -> None:
         super().add(rows)
         self._grow()
-        history, stale = self._history, np.unique(self._history.ends[:, rows])
-        # An outsider that turns out to be the site's own changes the inputs of its partners.
-        turned = stale[history.own[stale] != self._own.values[stale]]
-        self._own.values[turned] = True
-        self._describe(*self._excerpt(np.union1d(stale, history.ends[:, self._rows_of(turned)])))
+        # An outsider that turns out to be the site's own changes the inputs of its partners too.
+        rows = np.concatenate([rows, self._rows_of(self._history.turned)])
+        self._describe(*self._excerpt(np.unique(self._history.ends[:, rows])))
 
     def predict(self, accounts: np.ndarray) -> Prediction:
         history, (parties, wiring) = self._history, self._vicinity(accounts)
@@ -149,8 +146,7 @@ class LinkedAccounts(LoneAccounts):
         return rows
 
     def _grow(self) -> None:
-        history, known = self._history, len(self._own.values)
-        self._own.extend(history.own[known:])
+        history, known = self._history, len(self._features)
         self._cells.pad(len(history.ids) * self._width)
         for lists in self._neighbours:
             lists.grow(len(history.ids))

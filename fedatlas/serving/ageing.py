@@ -23,8 +23,8 @@ class Clock:
         self._times.extend(times)
         self._times.values[first:].sort(kind="stable")  # it merges runs that are in order
 
-    def end(self, *, each_once: bool = False) -> float:
-        return end_of_sorted(self._times.values[:: self._seen if each_once else 1])
+    def end(self) -> float:
+        return end_of_sorted(self._times.values)
 
 
 class Ageing:

@@ -1,16 +1,20 @@
 """The site's own files, and what a request needs of them: their columns, formats and ids."""
 
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
 from fedatlas.datasets.tables import SiteTables
-from fedatlas.errors import ConfigError
+from fedatlas.errors import ConfigError, DataError
 from fedatlas.inference.predictor import Predictor, transaction_ids
-from fedatlas.io.faults import raise_errors
-from fedatlas.serving.form import Form
-from fedatlas.serving.reading import Batch, Reading, currencies_in
+from fedatlas.io.faults import listed, quoted, raise_errors
+from fedatlas.io.limits import MAX_CELL_CHARACTERS
+from fedatlas.io.numbers import MARKS
+from fedatlas.io.table import RawTable, find_name, nearest_column
+from fedatlas.schema.parser import TableParser
+from fedatlas.serving.reading import Batch, Reading, Row, Value, cell, currencies_in
 
 
 class Export:
@@ -29,28 +33,52 @@ class Export:
         #: The columns of the edge table by which a rehearsal was cut.
         self.owner = unseen.owners.columns if unseen.owners and unseen.owners.of_ends is not None else ()
         self.reading = Reading.of(tables)
-        self.form = Form(tables.edges.table, self.reading, schema, self.owner)
+        #: The columns of the site's file, those that a score rests on, and those whose numbers have a decimal comma.
+        self.columns = list(tables.edges.table.file_names)
+        self.required, self._decimal_commas = self._columns_read(tables.edges.table)
         #: It has the site's codes for the label.
         self.labels = mapping.labels or mapping.edges
+        ids = transaction_ids(tables.edges.table, id_columns) if id_columns else own_ids
         #: The row of each transaction's id. None if the export has no column of ids.
-        self.rows = _rows_by_id(tables, id_columns) if id_columns else _rows_with_own_id(own_ids)
+        self.rows = None if ids is None else _rows_by_id(ids.tolist(), tables.edges.table, id_columns)
+
+    def row(self, values: Mapping[str, Value], place: str) -> Row:
+        """A column that is left out is refused, so that a slip cannot pass for a missing value."""
+        row, label = dict[str, str](), self.reading.mapping.label
+        for key, value in values.items():
+            if (name := key if key in self.columns else find_name(key, self.columns)) is None:
+                raise DataError(f"{place}: the site has no column {quoted(key)}. {nearest_column(key, self.columns)}")
+            if name in row:
+                raise DataError(f"{place}: the column {quoted(name)} comes twice.")
+            row[name] = cell(value)
+            if len(row[name]) > MAX_CELL_CHARACTERS:
+                raise DataError(f"{place}: {quoted(name)} is longer than {MAX_CELL_CHARACTERS:,} characters.")
+            if isinstance(value, float) and name in self._decimal_commas:
+                row[name] = row[name].replace(".", ",")
+        if lacking := [name for name in self.required if name not in row]:
+            raise DataError(f"{place} lacks {listed(lacking)}. Send null for a value that is missing.")
+        return {label: "", **row} if label else row
+
+    def _columns_read(self, table: RawTable) -> tuple[list[str], list[str]]:
+        mapping, edges = self.reading.mapping, self.preprocessor.agreed.edges
+        parser = TableParser(table, mapping)
+        inputs = {parser.source_of(column): column.type for column in edges.columns}
+        numbers = [name for name, kind in inputs.items() if name and kind == "number"]
+        if mapping.time and edges.time and edges.time.type == "number":
+            numbers.append(table.require(mapping.time))
+        used = (*mapping.source, *mapping.target, mapping.time, *inputs, *mapping.currencies.values(), *self.owner)
+        read, unnamed = {table.find(name) for name in used if name}, (*table.merged, *mapping.vectors)
+        commas = {name for name in numbers if parser.pin(name, MARKS) == ","}
+        required = [name for name in self.columns if table.find(name) in read or name in unnamed]
+        return required, [name for name in self.columns if table.find(name) in commas]
 
 
-def _rows_with_own_id(ids: np.ndarray | None) -> dict[str, int] | None:
-    """The ids that the mapping names may be blank in places, or stand for several legs of one transaction."""
-    if ids is None:
-        return None
-    counts = Counter(ids.tolist())
-    return {name: row for row, name in enumerate(ids.tolist()) if name and counts[name] == 1}
-
-
-def _rows_by_id(tables: SiteTables, columns: tuple[str, ...]) -> dict[str, int]:
-    assert tables.edges
-    table = tables.edges.table
-    ids = transaction_ids(table, columns).tolist()
-    rows = {name: row for row, name in enumerate(ids)}
-    if len(rows) < len(ids) or "" in rows:
-        unfit = np.array([not name or rows[name] != row for row, name in enumerate(ids)])
+def _rows_by_id(ids: list[str], table: RawTable, named: tuple[str, ...]) -> dict[str, int]:
+    """Unless --id has `named` their columns, ids may be blank in places, or stand for several legs of a transaction."""
+    counts = Counter(ids)
+    rows = {name: row for row, name in enumerate(ids) if name and counts[name] == 1}
+    if named and len(rows) < len(ids):
+        unfit = np.array([name not in rows for name in ids])
         remedy = "--id names a column that tells all transactions apart."
-        raise_errors(table.fault(table.require(columns[-1]), unfit, "A blank or repeated id: {}.", remedy))
+        raise_errors(table.fault(table.require(named[-1]), unfit, "A blank or repeated id: {}.", remedy))
     return rows

@@ -1,6 +1,7 @@
-"""What a request must pass before its body is parsed: the token, and the limit on its size."""
+"""What a request must pass before it is routed: the token, the limit on its size, and strict JSON."""
 
 import hmac
+import json
 import re
 import secrets
 import shlex
@@ -12,6 +13,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fedatlas.errors import ConfigError
+from fedatlas.io.json_lines import once_each
 from fedatlas.storage.files import write_new
 
 SHORTEST = 24
@@ -55,6 +57,8 @@ class Guard:
         if size > self._max_bytes:
             detail = f"The request is over {self._max_bytes:,} bytes. Send less at once, or raise --max-bytes."
             return await JSONResponse({"detail": detail}, 413)(scope, receive, send)
+        if fault := _json_fault(b"".join(chunk.get("body", b"") for chunk in chunks)):
+            return await JSONResponse({"detail": fault}, 422)(scope, receive, send)
         chunks.reverse()
 
         async def again() -> Message:
@@ -65,3 +69,14 @@ class Guard:
     def _has_token(self, headers: Headers) -> bool:
         scheme, _, token = headers.get("authorization", "").partition(" ")
         return scheme.lower() == "bearer" and hmac.compare_digest(token.strip().encode("latin-1"), self._token)
+
+
+def _json_fault(body: bytes) -> str | None:
+    """Python's own reading would keep the last of two equal keys, and let through text that cannot be stored."""
+    try:
+        json.dumps(json.loads(body or b"{}", object_pairs_hook=once_each), ensure_ascii=False).encode()
+    except UnicodeError:
+        return "The body holds text that is not UTF-8."
+    except (ValueError, RecursionError) as error:
+        return f"This is not JSON: {error}."
+    return None

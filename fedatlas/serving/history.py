@@ -71,6 +71,8 @@ class History:
         self._own, self._owners = Growing(np.arange(len(records.ids)) < records.num_accounts), export.owners
         columns = {**self._columns_of(export, records.edges), "rows": np.arange(records.edges.shape[1])}
         self._columns = {key: Growing(values) for key, values in columns.items()}
+        #: The outsiders that the latest rows have shown to be the site's own.
+        self.turned = np.empty(0, np.int32)
 
     def __len__(self) -> int:
         return self.ends.shape[1]
@@ -110,9 +112,11 @@ class History:
         records, first = batch.records, len(self)
         parties, numbers = np.unique(records.edges[:, chosen]), np.zeros(len(records.ids), np.int32)
         numbers[parties] = self._parties.of(Names(records.ids[parties].tolist(), np.arange(len(parties))))
+        own = numbers[parties[(parties < records.num_accounts) & (not self._has_node_table)]]
+        known = own[own < len(self.own)]
+        self.turned = known[~self.own[known]]
         self._own.pad(len(self.ids))
-        if not self._has_node_table:
-            self.own[numbers[parties[parties < records.num_accounts]]] = True
+        self.own[own] = True
         for key, values in self._columns_of(batch, numbers[records.edges]).items():
             self._columns[key].extend(values[..., chosen])
         self._columns["rows"].extend(rows := np.arange(first, len(self)))
@@ -125,8 +129,8 @@ class History:
     def values(self, column: str) -> np.ndarray:
         return self._columns[f"={column}"].values
 
-    def labels(self, rows: np.ndarray) -> np.ndarray:
-        return self._columns["labels"].values[rows]
+    def label_of(self, row: int) -> int:
+        return int(self._columns["labels"].values[row])
 
     def excerpt(self, rows: np.ndarray, own: np.ndarray | None = None) -> Excerpt:
         """These transactions and their parties. `own` marks those of one part of a rehearsal, among all parties."""

@@ -14,10 +14,9 @@ from fedatlas.io.spelling import fold
 from fedatlas.io.table import find_name
 from fedatlas.serving.doubts import Doubts
 from fedatlas.serving.export import Export
-from fedatlas.serving.form import Value, cell
 from fedatlas.serving.history import History
 from fedatlas.serving.journal import Entry, Journal
-from fedatlas.serving.reading import Batch, Reading, Row, read_labels
+from fedatlas.serving.reading import Batch, Reading, Row, Value, cell, read_labels
 from fedatlas.serving.twins import Twins, fingerprints, hashed_cells
 
 #: A transaction's id, and its values by column.
@@ -54,6 +53,8 @@ class Intake:
         self.ids: dict[int, str] = {}
         #: By id, in the order of arrival: the fingerprint and label that each of the journal's rows came with.
         self._sent: dict[str, tuple[int, int]] = {}
+        #: By fingerprint: how many rows the history has beyond the export.
+        self._added = Counter[int]()
         #: By id: what is odd about an accepted transaction.
         self.warnings: dict[str, list[str]] = {}
         self._name((export.rows or {}).items())
@@ -67,13 +68,14 @@ class Intake:
     def check(self, sent: Sequence[Sent]) -> Checked:
         """Read a request, and refuse it if need be. This changes nothing."""
         ids = _ids_of(name for name, _ in sent)
-        rows = [self._export.form.row(values, f"request, row {at}") for at, (_, values) in enumerate(sent, 1)]
+        rows = [self._export.row(values, f"request, row {at}") for at, (_, values) in enumerate(sent, 1)]
         batch = self._export.reading.read(rows, self._schema, self._export.owner)
         self.history.refuse_unfit(batch)
         checked, before = Checked(ids, batch, fingerprints(batch).tolist(), {}, {}), Counter[int]()
         for at, (name, row, fingerprint) in enumerate(zip(ids, rows, checked.fingerprints, strict=True)):
             if name not in self._rows:
-                checked.new[at] = Entry(name, row, self._twins.count(fingerprint) + before[fingerprint])
+                alike = len(self._twins.in_export(fingerprint)) + self._added[fingerprint] + before[fingerprint]
+                checked.new[at] = Entry(name, row, alike)
                 before[fingerprint] += 1
             elif columns := self._changed_columns(checked, at, row):
                 raise ConflictError(
@@ -82,7 +84,7 @@ class Intake:
                     "corrected at /labels."
                 )
             elif name not in self._relabelled and (label := _label_of(batch, at)) != UNLABELLED:
-                checked.labels.update({name: label} if self._label(name) == UNLABELLED else {})
+                checked.labels.update({name: label} if self.history.label_of(self._rows[name]) == UNLABELLED else {})
         return checked
 
     def add(self, checked: Checked) -> np.ndarray:
@@ -131,12 +133,9 @@ class Intake:
                 own = find_name(own_name(column.name, mapping, preprocessor), list(row)) or ""
                 changed += [own] if fold(first.get(own, "")) != fold(row.get(own, "")) else []
         label = _label_of(checked.batch, at)
-        if label not in (UNLABELLED, first_label) and self._label(name) not in (UNLABELLED, label):
+        if label not in (UNLABELLED, first_label) and self.history.label_of(number) not in (UNLABELLED, label):
             changed.append(str(mapping.label))
         return changed
-
-    def _label(self, name: str) -> int:
-        return int(self.history.labels(np.array(self._rows[name])))
 
     def rows_of(self, ids: Sequence[str]) -> np.ndarray:
         return np.array([self._rows[name] for name in ids], np.intp)
@@ -178,7 +177,7 @@ class Intake:
         parties, entries = len(self.history.ids), list(new.values())
         rows = self.history.add(batch, np.array(list(new), np.intp))
         self._name(zip((entry.id for entry in entries), rows.tolist(), strict=True))
-        self._twins.add([prints[at] for at in new])
+        self._added.update(prints[at] for at in new)
         self._sent |= {entry.id: (prints[at], _label_of(batch, at)) for at, entry in new.items()}
         for at, doubt in self._doubts.of(self.history, rows, [entry.row for entry in entries], parties) if new else ():
             self.warnings.setdefault(entries[at].id, []).append(f"{quoted(entries[at].id)} {doubt}")
@@ -212,7 +211,7 @@ class Intake:
                 continue
             self._name([(entry.id, row)])
             self._sent[entry.id] = prints[at], (label := _label_of(batch, at))
-            if label != UNLABELLED and self._label(entry.id) == UNLABELLED:
+            if label != UNLABELLED and self.history.label_of(row) == UNLABELLED:
                 self.history.label(np.array(row), np.array(label))
         self._add(new, batch, prints)
 

@@ -47,14 +47,10 @@ class LiveLog:
         for records in history.whole().parts():
             self._parts.append(_Part(Index(history.transfers(), np.asarray(records.edge_rows), self._horizon)))
             self._parts[-1].take(history, records)
-        self._own = Growing(history.own.copy())
 
     def add(self, rows: np.ndarray) -> None:
-        history, known = self._history, len(self._own.values)
-        self._own.extend(history.own[known:])
-        parties = history.ends[:, rows]
-        if len(self._parts) > 1 and (history.own[parties] != self._own.values[parties]).any():
-            # An outsider has turned out to be the site's own, which moves its earlier transactions to another part.
+        history = self._history
+        if len(self._parts) > 1 and len(history.turned):  # their earlier transactions now belong to another part
             return self._build()
         for part, records in zip(self._parts, history.excerpt(rows).parts(), strict=True):
             part.index.add(history.transfers(), np.asarray(records.edge_rows))
@@ -69,8 +65,7 @@ class LiveLog:
                 records = history.excerpt(rows[needed], part.own.values).records
                 held.append(replace(records, edge_rows=np.flatnonzero(needed), past=partial(_past, part.index, rows)))
                 parts.append(part)
-        whole = next((records for records in held if records.edges.shape[1] == len(rows)), None)
-        whole = whole or replace(history.excerpt(rows).records, edge_rows=np.arange(len(rows)))
+        whole = replace(history.excerpt(rows).records, edge_rows=np.arange(len(rows)))
         told = self._told.about(history.ids[history.ends[:, rows]]) if self._told else None
         # It is cut already, and a scorer has no other use for the rehearsal unless the parts tell each other.
         preprocessor = predictor.preprocessor.model_copy(update={} if self._parts_tell else {"rehearsal": None})

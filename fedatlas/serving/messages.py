@@ -5,7 +5,7 @@ from typing import Generic, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, Field
 
 from fedatlas.inference.alerts import MOST_REASONS
-from fedatlas.serving.form import Value
+from fedatlas.serving.reading import Value
 
 MOST_AT_ONCE = 1_000
 _LONGEST_ID = 200

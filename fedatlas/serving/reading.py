@@ -14,6 +14,8 @@ from fedatlas.errors import DataError
 from fedatlas.features.records import Records
 from fedatlas.io.cells import cells_of, distinct
 from fedatlas.io.faults import raise_errors
+from fedatlas.io.json_lines import as_text
+from fedatlas.io.reading import composed
 from fedatlas.io.spelling import fold
 from fedatlas.io.table import RawTable
 from fedatlas.schema.definition import Label, Schema
@@ -29,6 +31,7 @@ _PIN = "Write it as the site's file does, or name the column's format under `for
 
 #: A transaction as text, by the names of the site's own columns.
 Row = Mapping[str, str]
+Value = str | bool | int | float | list[float] | None
 
 
 class Names(NamedTuple):
@@ -85,6 +88,11 @@ class Reading(StrictModel):
                 faults += table.fault(name, unknown, "An unknown code: {}.", "It counts as 'other'.", is_error=False)
         warnings = tuple(str(fault) for fault in faults if fault.place)
         return Batch(records, currencies_in(tables, schema), owners, warnings)
+
+
+def cell(value: Value) -> str:
+    """A request's value as the text that the site's file would hold."""
+    return composed(as_text(value))
 
 
 def currencies_in(tables: SiteTables, schema: Schema) -> Names | None:

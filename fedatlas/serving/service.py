@@ -20,10 +20,10 @@ from fedatlas.serving import messages
 from fedatlas.serving.answers import Answerer, scores_as_json
 from fedatlas.serving.doubts import Doubts
 from fedatlas.serving.export import Export
-from fedatlas.serving.form import Value, cell
 from fedatlas.serving.intake import Intake
 from fedatlas.serving.journal import Journal
 from fedatlas.serving.queue import Queue
+from fedatlas.serving.reading import Value, cell
 
 #: The status shows so many of the latest warnings about single transactions.
 _MOST_DOUBTS = 20
@@ -126,7 +126,7 @@ class Service(TableService):
         return messages.Labelled(labelled=len(request.labels))
 
     def status(self) -> messages.Status:
-        form = self._export.form
+        export = self._export
         with self._lock:
             intake = self._answerer.intake
             doubts = [text for texts in intake.warnings.values() for text in texts][-_MOST_DOUBTS:]
@@ -136,8 +136,8 @@ class Service(TableService):
                 scores="transactions" if self._schema.predict == "edges" else "accounts",
                 exported=intake.exported,
                 added=len(intake.history) - intake.exported,
-                required_columns=form.required,
-                optional_columns=[name for name in form.columns if name not in form.required],
+                required_columns=export.required,
+                optional_columns=[name for name in export.columns if name not in export.required],
                 warnings=[*doubts, *self._doubts.of_columns(intake.history), *self._warnings],
             )
 

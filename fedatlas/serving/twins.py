@@ -1,6 +1,5 @@
 """Transactions with the same parties, time and values. Without an id, that is all that finds one in an export."""
 
-from collections import Counter
 from functools import cache
 
 import numpy as np
@@ -17,18 +16,11 @@ class Twins:
         prints = fingerprints(export)
         self._rows = np.argsort(prints, kind="stable")
         self._prints = prints[self._rows]
-        self._added: Counter[int] = Counter()
 
     def in_export(self, fingerprint: int) -> np.ndarray:
         """Its rows that have this fingerprint."""
         wanted = np.uint64(fingerprint)
         return self._rows[self._prints.searchsorted(wanted) : self._prints.searchsorted(wanted, "right")]
-
-    def count(self, fingerprint: int) -> int:
-        return len(self.in_export(fingerprint)) + self._added[fingerprint]
-
-    def add(self, fingerprints: list[int]) -> None:
-        self._added.update(fingerprints)
 
 
 def fingerprints(batch: Batch) -> np.ndarray:

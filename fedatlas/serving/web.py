@@ -1,26 +1,22 @@
 """The service over HTTP."""
 
 import asyncio
-import json
 import socket
 import ssl
-from collections.abc import Callable, Coroutine
 from importlib.metadata import version
 from ipaddress import ip_address
 from pathlib import Path
 from typing import Any
 
 import uvicorn
-from fastapi import Depends, FastAPI, HTTPException, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
-from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
 
 from fedatlas.errors import ConfigError, FedAtlasError, RunError
 from fedatlas.io.faults import quoted
-from fedatlas.io.json_lines import once_each
 from fedatlas.serving import messages
 from fedatlas.serving.guard import Guard
 from fedatlas.serving.intake import ConflictError, UnknownIdError
@@ -39,29 +35,6 @@ _MEANINGS = {
 _MOST_FAULTS = 5
 
 
-class _StrictJson(Request):
-    async def json(self) -> Any:
-        """Python's own would keep the last of two equal keys, and let through text that cannot be stored."""
-        try:
-            values = json.loads(await self.body(), object_pairs_hook=once_each)
-            json.dumps(values, ensure_ascii=False).encode()
-        except UnicodeError:
-            raise HTTPException(422, "The body holds text that is not UTF-8.") from None
-        except (ValueError, RecursionError) as error:
-            raise HTTPException(422, f"This is not JSON: {error}.") from None
-        return values
-
-
-class _StrictRoute(APIRoute):
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle = super().get_route_handler()
-
-        async def strictly(request: Request) -> Response:
-            return await handle(_StrictJson(request.scope, request.receive))
-
-        return strictly
-
-
 def build_app(service: TableService, token: str, max_bytes: int) -> FastAPI:
     app = FastAPIOffline(
         title="FedAtlas",
@@ -75,7 +48,6 @@ def build_app(service: TableService, token: str, max_bytes: int) -> FastAPI:
         # The guard checks the token before a body is read. This only gives the page its field for it.
         dependencies=[Depends(HTTPBearer(auto_error=False))],
     )
-    app.router.route_class = _StrictRoute
     if isinstance(service, Service):
         _add_history_routes(app, service)
 

@@ -22,8 +22,9 @@ from fedatlas.registry import MODELS
 from fedatlas.serving import accounts, walks
 from fedatlas.serving.ageing import Clock
 from fedatlas.serving.lists import Lists
+from fedatlas.serving.messages import Transactions
 from tests.across_support import write_rows
-from tests.serving_support import ENDS, HEADER, LOG, arrivals, batch, send, serving, site_of, touchy_model
+from tests.serving_support import ENDS, HEADER, LOG, arrivals, batch, body_of, send, serving, site_of, touchy_model
 
 EXPORTED, PARTIES = 60, 40
 TIMED = (*LOG[:4], "--ignore", "ref")
@@ -131,11 +132,12 @@ def test_served_scores_are_those_of_predict_on_the_grown_files(tmp_path, seed, c
         write_rows(site / "log.csv", [HEADER, *rows[:EXPORTED]])
 
 
-@pytest.mark.parametrize("crossed", [None, "summaries"])
-def test_reasons_are_those_of_the_whole_graph(tmp_path, monkeypatch, crossed):
-    rows = payments(0)
-    site = account_site(tmp_path, rows[:EXPORTED], LISTED, {})
+@pytest.mark.parametrize("case", ["a node table", "no node table", "as of each label", "summaries crossed"])
+def test_reasons_are_those_of_the_whole_graph(tmp_path, monkeypatch, case):
+    (options, changes, crossed), rows = CASES[case], payments(0)
+    site = account_site(tmp_path, rows[:EXPORTED], options, changes)
     model = blend_of_all(site, {"gcn": NETWORKS["gcn"]}, crossed)
+    monkeypatch.setattr("fedatlas.inference.stars.MOST_NEIGHBOURS", 4)  # so that both must take the same few
     with serving(model, site) as service:
         send(service, rows[EXPORTED:])
         near = [accounts_in(send(service, [row], reasons=10)) for row in rows[-3:]]
@@ -146,7 +148,24 @@ def test_reasons_are_those_of_the_whole_graph(tmp_path, monkeypatch, crossed):
         [why for one in each for score in one.values() for why in score.reasons] for each in (near, whole)
     )
     assert found == [why.model_copy(update={"weight": pytest.approx(why.weight, abs=1e-5)}) for why in expected]
-    assert any(why.factor == "Counterparties" and why.transactions for why in found)
+    assert any(why.transactions for why in found if why.factor == "Counterparties" or case == "as of each label")
+
+
+@pytest.mark.parametrize("options", [LISTED, LOG], ids=["accounts", "log"])
+def test_reasons_can_be_had_for_the_alerts_alone(tmp_path, options):
+    rows = arrivals(3)
+    site = account_site(tmp_path, rows[:EXPORTED], options, {})
+    model, body = touchy_model(site), body_of(rows[EXPORTED:], reasons=3)
+
+    def scored(service, **more):
+        answer = service.accept(Transactions(**body, **more))
+        return answer.transactions if options is LOG else list(accounts_in(answer).values())
+
+    with serving(model, site) as service:
+        model.saved.thresholds["trees"] = float(np.median([one.score for one in scored(service)]))
+        every, few = scored(service), scored(service, alerts_only=True)
+    assert {one.prediction for one in every if one.reasons} == {"0", "1"}
+    assert few == [one if one.prediction == "1" else one.model_copy(update={"reasons": []}) for one in every]
 
 
 def test_a_transaction_has_only_the_edges_of_its_ends_described(tmp_path, monkeypatch):
@@ -192,5 +211,5 @@ def test_the_clock_ends_where_the_history_does():
     clock.add(times[:400])
     for end in range(500, 3001, 100):
         clock.add(times[end - 100 : end])
-        assert (clock.end(each_once=True), clock.end()) == (end_of(times[:end]), end_of(np.tile(times[:end], 2)))
+        assert clock.end() == end_of(np.tile(times[:end], 2))
     assert clock.end() < 4000
