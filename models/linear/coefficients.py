@@ -1,6 +1,7 @@
 """A linear model's coefficients in the columns' own units, with 95% intervals."""
 
 import csv
+import hashlib
 import io
 import logging
 import math
@@ -22,6 +23,7 @@ _Z = float(special.ndtri(0.975))
 _LARGEST_EXPONENT = 700
 
 logger = logging.getLogger(__name__)
+_latest: dict[object, list[Estimates]] = {}
 
 
 class Term(NamedTuple):
@@ -44,7 +46,7 @@ def coefficients_csv(solver: LinearSolver, state: State, preprocessing: Mapping[
     ratios = [family.ratio, f"{family.ratio}_low", f"{family.ratio}_high"] if family.ratio else []
     writer = csv.writer(text := io.StringIO(), lineterminator="\n")
     writer.writerow(["outcome", "column", "change", "coefficient", "std_error", "low", "high", *ratios, "l2", "shrunk"])
-    for block, estimates in enumerate(solver.estimates(state)):
+    for block, estimates in enumerate(_estimates(solver, state)):
         if not estimates.converged:
             logger.warning("The linear model has not converged, so it has no intervals. Extend the run.")
         for vector in range(len(family.tie)):
@@ -59,6 +61,15 @@ def coefficients_csv(solver: LinearSolver, state: State, preprocessing: Mapping[
                 cells = ["" if math.isnan(figure) else f"{figure:.7g}" for figure in figures]
                 writer.writerow([outcomes[block + vector], term.column, term.change, *cells])
     return text.getvalue()
+
+
+def _estimates(solver: LinearSolver, state: State) -> list[Estimates]:
+    """Simulated sites end with the same model, whose covariances take seconds if it has thousands of inputs."""
+    key = type(solver), type(solver.family), repr(solver.settings), hashlib.blake2b(state.values).digest()
+    if (found := _latest.get(key)) is None:
+        _latest.clear()
+        found = _latest[key] = list(solver.estimates(state))
+    return found
 
 
 def _inputs(preprocessing: Mapping[str, Any], count: int) -> tuple[Sequence[str], Sequence[Column]]:
