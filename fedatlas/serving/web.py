@@ -125,6 +125,7 @@ def tls_context(cert: Path, key: Path | None) -> ssl.SSLContext:
 def server_for(app: FastAPI, tls: ssl.SSLContext | None = None) -> uvicorn.Server:
     """It logs no request, since an address or a header could hold the token."""
     config = uvicorn.Config(app, log_level="warning", access_log=False, server_header=False, ws="none")
+    config.timeout_keep_alive = 60  # after the usual 5 s, a busy client could find its connection closed
     config.load()
     config.ssl = tls
     return uvicorn.Server(config)
