@@ -5,7 +5,10 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Generator, Sequence
+from itertools import islice
 from pathlib import Path
+from subprocess import PIPE
 
 import numpy as np
 
@@ -18,41 +21,45 @@ JOBS = (
     f"{BANKS} sites=100 strategy=fedadam privacy=dp privacy.unit=node model=gcn",
     f"{BANKS} sites=100 strategy=fedadam privacy=dp privacy.unit=row model=gcn",
 )
-#: It runs in either checkout. After each round it prints the CPU time, and waits for its turn.
-RUNNER = """
-import sys, time
-from fedatlas.report.watchers import Watcher
-from fedatlas.runtimes import inprocess
-from fedatlas.server_app.compose import compose_settings
+#: The first rounds load the sites, and are left out.
+WARM_ROUNDS = 2
+#: It runs in any checkout. It prints the seconds of each round, and waits for a line before the next.
+PACED_RUN = """
+import os, sys, time
+import fedatlas
 
-class Waiting(Watcher):
-    def round_done(self, record, rounds):
-        print(time.process_time(), flush=True)
-        input()
+clock = getattr(time, sys.argv[1])
+started = clock()
 
-inprocess.launch(compose_settings(sys.argv[1:]), Waiting())
+def pace(record):
+    global started
+    print(clock() - started, flush=True)
+    if not sys.stdin.readline():
+        os._exit(0)
+    started = clock()
+
+fedatlas.run(*sys.argv[2:], on_round=pace, quiet=True)
 """
 
 
-def milliseconds(checkouts: list[Path], job: str, rounds: int, scratch: Path) -> np.ndarray:
-    """(rounds, checkouts). The first two rounds load the sites, and are left out."""
-    runs, ends = [], np.zeros((rounds + 2, len(checkouts)))
+def paced_rounds(checkout: Path, clock: str, *overrides: str) -> Generator[float, None, None]:
+    """Take a round of the checkout's run whenever its seconds are asked for. `clock` names a function of `time`."""
+    command = [sys.executable, "-c", PACED_RUN, clock, "adapt=false", *overrides]
+    environment = os.environ | {"PYTHONPATH": str(checkout.resolve() / "src"), "OMP_NUM_THREADS": "1"}
+    with subprocess.Popen(command, cwd=checkout, env=environment, stdin=PIPE, stdout=PIPE, text=True) as run:
+        assert run.stdin and run.stdout
+        for line in run.stdout:
+            yield float(line)
+            print(file=run.stdin, flush=True)
+
+
+def in_turns(runs: Sequence[Generator[float, None, None]], rounds: int) -> np.ndarray:
+    """The milliseconds of each run, as (runs, rounds). The runs are then ended."""
     try:
-        for side, checkout in enumerate(checkouts):
-            words = [*job.split(), f"rounds={rounds + 9}", "adapt=false", "device=cpu", f"output={scratch / str(side)}"]
-            environment = os.environ | {"PYTHONPATH": str(checkout / "src"), "OMP_NUM_THREADS": "1"}
-            command, pipe = [sys.executable, "-c", RUNNER, *words], subprocess.PIPE
-            runs.append(subprocess.Popen(command, cwd=checkout, env=environment, stdin=pipe, stdout=pipe, text=True))
-        for number, side in np.ndindex(ends.shape):
-            turns, times = runs[side].stdin, runs[side].stdout
-            assert turns and times
-            print(end="\n" if number else "", file=turns, flush=True)
-            ends[number, side] = float(times.readline())
+        return 1000 * np.array(list(islice(zip(*runs, strict=True), WARM_ROUNDS, WARM_ROUNDS + rounds))).T
     finally:
         for run in runs:
-            run.kill()
-            run.communicate()
-    return 1000 * np.diff(ends[1:], axis=0)
+            run.close()
 
 
 def main() -> None:
@@ -63,8 +70,13 @@ def main() -> None:
     arguments, rows = parser.parse_args(), []
     for job in arguments.jobs:
         with tempfile.TemporaryDirectory(prefix="fedatlas-") as scratch:
-            checkouts = [Path(__file__).parents[1], arguments.earlier.resolve()]
-            here, earlier = milliseconds(checkouts, job, arguments.rounds, Path(scratch)).T
+            checkouts = [Path(__file__).parents[1], arguments.earlier]
+            words = *job.split(), f"rounds={arguments.rounds + 9}", "device=cpu"
+            runs = [
+                paced_rounds(checkout, "process_time", *words, f"output={scratch}/{side}")
+                for side, checkout in enumerate(checkouts)
+            ]
+            here, earlier = in_turns(runs, arguments.rounds)
         rows.append(
             [f"`{job}`", f"{np.median(here):.0f}", f"{np.median(earlier):.0f}", f"{np.median(earlier / here):.2f}"]
         )

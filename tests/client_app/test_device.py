@@ -75,7 +75,7 @@ def test_a_sites_graph_goes_to_the_device_once(tmp_path, monkeypatch, strategy, 
         places.append(inputs.features.norms.device.type)
 
     monkeypatch.setattr(GraphInputs, "__init__", noted)
-    run = small_run(tmp_path, strategy, f"device={device}")
+    run = small_run(tmp_path, strategy, f"device={device}", "sites=3")
     assert places == [device] * len(run.results.sites)
 
 
