@@ -4,8 +4,6 @@ It needs only scores, so it serves trees, networks, blends and plug-ins alike. F
 takes the place of the log-odds, and of several labels the likeliest one is explained.
 """
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -40,9 +38,8 @@ class Occlusion:
     def __init__(self, ensemble: Ensemble, member: str, graph: Graph, passes: int = 8) -> None:
         """For a network that may read any node, linked rows are changed in different passes, up to so many."""
         self._member, self._most_passes = member, passes
-        self._latest: GraphInputs | None = None
-        members = {name: self._on_cpu(one) if isinstance(one, Gnn) else one for name, one in ensemble.members.items()}
-        self._ensemble, self._graph = replace(ensemble, members=members), graph
+        members = {name: _on_cpu(one) if isinstance(one, Gnn) else one for name, one in ensemble.members.items()}
+        self._ensemble, self._graph = replace(ensemble, members=members, device="cpu"), graph
         self._wiring = graph.wiring if isinstance(graph, Wired) else None
         if self._wiring is None and graph.edges.size:
             self._wiring = WholeWiring(graph, directed=ensemble.spec.directed)
@@ -90,7 +87,10 @@ class Occlusion:
 
     def _by_passes(self, rows: np.ndarray, changes: Sequence[Change]) -> np.ndarray:
         """The same from a pass over the whole graph for each change. It takes all other nodes for neighbours."""
-        graph, score = self._graph, partial(outputs_of, self._ensemble, self._member)
+        networks = {name: one for name, one in self._ensemble.members.items() if isinstance(one, Gnn)}
+        networks = {name: replace(one, prepared=partial(self._inputs, one)) for name, one in networks.items()}
+        ensemble = replace(self._ensemble, members={**self._ensemble.members, **networks})
+        graph, score = self._graph, partial(outputs_of, ensemble, self._member)
         outputs = score(graph, rows)[:, None].repeat(len(changes), axis=1)
         for together in self._passes(rows):
             for place, (inputs, typical, of) in enumerate(changes):
@@ -108,19 +108,16 @@ class Occlusion:
             colours[node] = np.bincount(near, minlength=self._most_passes + 1)[:-1].argmin()
         return (np.flatnonzero(colours == colour) for colour in np.unique(colours))
 
-    def _on_cpu(self, gnn: Gnn) -> Gnn:
-        network = gnn.network if next(gnn.network.parameters()).is_cpu else copy.deepcopy(gnn.network).cpu()
-        return replace(gnn, network=network, prepared=partial(self._inputs, gnn))
-
-    def _inputs(self, gnn: Gnn, graph: Graph) -> GraphInputs:
+    def _inputs(self, gnn: Gnn, graph: Graph) -> "GraphInputs":
         """Only features change from pass to pass, and the rest is the dearer part."""
-        from fedatlas.models.inputs import GraphInputs
+        assert isinstance(self._wiring, WholeWiring)
+        self._wiring.inputs = self._wiring.inputs.refilled(graph, scaling=gnn.settings.scaling, centre=gnn.centre)
+        return self._wiring.inputs
 
-        if self._latest and graph.edges.size:
-            self._latest = self._latest.refilled(graph, scaling=gnn.settings.scaling, centre=gnn.centre)
-        else:
-            self._latest = GraphInputs.for_model(gnn.settings, self._ensemble.spec, graph, gnn.centre)
-        return self._latest
+
+def _on_cpu(gnn: Gnn) -> Gnn:
+    is_there = next(gnn.network.parameters()).is_cpu
+    return replace(gnn, network=gnn.network if is_there else copy.deepcopy(gnn.network).cpu(), prepared=None)
 
 
 def without(graph: Graph, nodes: np.ndarray, inputs: Inputs, typical: np.ndarray) -> Graph:

@@ -130,18 +130,18 @@ class WholeWiring(Wiring):
         super().__init__([count], [Neighbours(one.indptr, one.indices, np.diff(one.indptr)) for one in linked])
 
     @cached_property
-    def _inputs(self) -> "GraphInputs":
+    def inputs(self) -> "GraphInputs":
         from fedatlas.models.inputs import GraphInputs
 
         bare = replace(self._graph, features=self._graph.features[:, :0])
         return GraphInputs(bare, scaling="none", directed=self._directed)
 
     def matrices(self, weighting: Weighting, hops: int) -> list[sparse.csr_array]:
-        return [matrix.host for matrix in self._inputs.neighbours(weighting)]
+        return [matrix.host for matrix in self.inputs.neighbours(weighting)]
 
     @cached_property
     def structure(self) -> "Tensor":
-        return self._inputs.structure
+        return self.inputs.structure
 
 
 #: From a matrix, values for its columns and a function that multiplies the two, to what its rows hear.
