@@ -79,7 +79,7 @@ def is_row_number(column: str) -> bool:
 
 def is_party(column: str) -> bool:
     """Whether it names someone or something, as `shop_id`, `payee` and `customer` do."""
-    return is_id(column) or is_an_end(column) or person_rank(column) is not None or loosely(column) in _THINGS | _ROLES
+    return is_id(column) or is_an_end(column) or column_rank(column) is not None or loosely(column) in _THINGS | _ROLES
 
 
 def without_id(column: str) -> str:
@@ -108,6 +108,13 @@ def without_initials(column: str) -> str:
 def person_rank(name: str) -> int | None:
     """0 for a person, 1 for something that a person holds, such as an account, and None for anything else."""
     return next((rank for rank, word in enumerate(_PEOPLE) if re.search(word, singular(without_id(name)))), None)
+
+
+def column_rank(column: str) -> int | None:
+    """The `person_rank` of a column. One that counts people, as `students` and `n_card` do, has none."""
+    first, *rest = words(column) or [""]
+    is_a_count = loosely(column).endswith("s") or (rest and first in ("n", "count", "total"))
+    return None if is_a_count else person_rank(column)
 
 
 def is_shared(column: str) -> bool:

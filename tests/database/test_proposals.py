@@ -170,6 +170,17 @@ def test_a_place_a_product_or_a_code_is_no_person(name, rng, tmp_path):
     assert layout_of(tmp_path, visits(rng, **{name: lambda people: people + 1}), "--label", "y").person is None
 
 
+@pytest.mark.parametrize("name", ["students", "number_of_patients", "n_card"])
+def test_a_count_of_people_is_an_input_and_no_person(name, rng, tmp_path):
+    folder = init_database(tmp_path, visits(rng, **{name: rng.permutation}), "--label", "y")
+    assert read_folder(folder)[0].database.person is None and f"visits.{name}" in inputs_of(folder)["1"]
+
+
+def test_a_long_table_whose_rows_read_no_others_needs_no_time(rng, tmp_path):
+    tables = visits(rng, id=lambda people: people, time=lambda people: np.arange(len(people)) % 4)
+    assert layout_of(tmp_path, tables, "--label", "y").person == ("visits.id",)
+
+
 def test_an_id_whose_rows_agree_in_nothing_is_no_person(rng, tmp_path):
     assert layout_of(tmp_path, visits(rng, batch_id=rng.permutation), "--label", "y").person is None
 

@@ -54,14 +54,21 @@ def link_parties(sketch: Sketch) -> None:
     table = sketch.examples
     if "as_of" not in sketch.settings and not sketch.settings["person"]:
         return
-    for column in filter(names.is_party, sketch.possible_ids(table)):
-        if sketch.is_free(table, column) and _MANY <= len(sketch.values(table, (column,))) <= sketch.size(table) / 2:
-            _link_alike(sketch, table, column)
+    for column in parties(sketch):
+        _link_alike(sketch, table, column)
     # A table of labels seldom has a key. Its rows are told apart by whom they are about, and when.
     person, as_of = sketch.linked().steps(sketch.settings["person"]), sketch.settings.get("as_of")
     if table not in sketch.keys and person and as_of and not as_of.path:
         key = (*person[0].link.columns, as_of.column)
         sketch.keys |= {table: key} if sketch.is_unique(table, key) else {}
+
+
+def parties(sketch: Sketch) -> Iterator[str]:
+    """The columns of the examples' table that are no link yet, and name something that many examples share."""
+    table = sketch.examples
+    for column in filter(names.is_party, sketch.possible_ids(table)):
+        if sketch.is_free(table, column) and _MANY <= len(sketch.values(table, (column,))) <= sketch.size(table) / 2:
+            yield column
 
 
 def _named_people(sketch: Sketch) -> Iterator[tuple[int, int, str, str | None]]:
@@ -76,7 +83,7 @@ def _named_people(sketch: Sketch) -> Iterator[tuple[int, int, str, str | None]]:
         for column in (one for one in sketch.possible_ids(table) if key != (one,) and one not in loops):
             # A long table has a row for each visit or year, and its `id` is then the person's.
             is_repeated = table == sketch.examples and loosely(column) == "id" and _repeats(sketch, column)
-            rank = 2 if is_repeated else names.person_rank(column)
+            rank = 2 if is_repeated else names.column_rank(column)
             if rank is not None and (count := len(sketch.values(table, (column,)))) >= FEWEST_PEOPLE:
                 yield rank, count, table, column
 
@@ -96,12 +103,12 @@ def _repeats(sketch: Sketch, column: str) -> bool:
 def _repeated_id(sketch: Sketch) -> str | None:
     """The most varied id that behaves like a person's: it has a few rows, which agree in some other column.
 
-    The first column needs no name of an id, if the rows are sorted by it and its values hold digits.
+    One of the first three columns needs no name of an id, if its values hold digits and their rows stand together.
     """
     table, found = sketch.examples, {}
-    first = next((one for one in sketch.columns[table] if not names.is_row_number(one)), None)
+    leading = [one for one in sketch.columns[table] if not names.is_row_number(one)][:3]
     for column in sketch.possible_ids(table):
-        if (names.is_id(column) or column == first) and not names.is_shared(column) and _repeats(sketch, column):
+        if (names.is_id(column) or column in leading) and not names.is_shared(column) and _repeats(sketch, column):
             ids = _numbered(sketch.cells(table, column))
             count, is_sorted = ids.max() + 1, (np.diff(ids) >= 0).all()
             is_id = names.is_id(column) or (is_sorted and matches(sketch.values(table, (column,)), r"\d").all())

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from fedatlas.datasets.keys import key_cells
+from fedatlas.drafting.database.person import parties
 from fedatlas.drafting.database.sketch import NONE, Sketch
 from fedatlas.drafting.graph.edges import label_delay
 from fedatlas.drafting.inputs import is_trusted
@@ -87,7 +88,13 @@ class TimeFinder:
         if column := self._times.get(examples) or self._likely_time(examples, "date"):
             return f"{examples}.{column}"
         counted = (one for one in self._sketch.columns[examples] if names.is_time(one) and not names.time_unit(one))
-        if self._layout.links_up(examples) and (column := self._times.get(examples, next(counted, None))):
+        others = [link for link in self._layout.links_up(examples) if (link.name,) != self._layout.person]
+        reads_others = len(self._types) > 1 or others or (self._layout.person and any(parties(self._sketch)))
+        if (
+            self._layout.links_up(examples)
+            and reads_others
+            and (column := self._times.get(examples, next(counted, None)))
+        ):
             raise ConfigError(
                 f"{quoted(column)} seems to say when each example happened. Name it, with --as-of or for --edges with "
                 "--edge-time, so that no example reads later ones. If it is no time, give --tables with --as-of none."
