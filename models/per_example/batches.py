@@ -130,8 +130,8 @@ def by_entity(
 
 def whole_graphs(graphs: Graph, scaled: Scaled, *, directed: bool, device: torch.device) -> Batches:
     """Each example is one of many small graphs, padded with lone nodes that its pooling leaves out."""
-    assert graphs.sizes is not None
     graphs, all_sizes = replace(graphs, features=on_host(scaled)), graphs.sizes
+    assert all_sizes is not None
 
     def build(chosen: np.ndarray) -> Iterator[Batch]:
         for part in _alike_in_size(chosen, all_sizes):
