@@ -8,6 +8,7 @@ from fedatlas.client_app import hosting
 from fedatlas.client_app.app import app as client_app
 from fedatlas.datasets.pyg.saved import save_sites
 from fedatlas.features.across.received import Received
+from fedatlas.models.devices import pick_device
 from fedatlas.report.watchers import Watcher
 from fedatlas.runtimes import inprocess
 from fedatlas.server_app.compose import compose_settings
@@ -112,6 +113,8 @@ def test_the_messages_follow_the_nodes_and_not_the_sites(server):
 def test_a_node_stacks_its_sites_on_its_gpu(server):
     def work(sites):
         with pretend_gpu() as kernels:
+            pick_device("cuda")  # a process runs the trial kernel only once
+            kernels.clear()
             job = "strategy=flatland", "device=cuda", f"sites={sites}"
             run, _ = hosted_run(server, settings_in(server / str(sites), *job))
         assert run.results.failures == []

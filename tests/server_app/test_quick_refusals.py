@@ -46,7 +46,7 @@ def test_parameters_are_counted_without_memory(job, spec):
     settings, spec = compose_settings(job.split()), DataSpec(num_features=256, num_classes=3, **spec)
     built = build_network(settings.model, spec, settings.strategy.structure_width(), 0)
     count = sum(one.numel() for one in built.parameters())
-    assert 0.8 * count <= memory._count_parameters(settings, spec, (0, 0)) <= count
+    assert 0.8 * count <= memory.count_parameters(settings, spec, (0, 0)) <= count
 
 
 @pytest.mark.parametrize("key", ["strategy.server_lr", "strategy.personal_lr", "alone_lr", "weight_decay"])
