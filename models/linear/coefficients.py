@@ -65,7 +65,7 @@ def coefficients_csv(solver: LinearSolver, state: State, preprocessing: Mapping[
 
 def _estimates(solver: LinearSolver, state: State) -> list[Estimates]:
     """Simulated sites end with the same model, whose covariances take seconds if it has thousands of inputs."""
-    key = type(solver), type(solver.family), repr(solver.settings), hashlib.blake2b(state.values).digest()
+    key = type(solver), type(solver.family), repr(solver.settings), hashlib.blake2b(state.values.data).digest()
     if (found := _latest.get(key)) is None:
         _latest.clear()
         found = _latest[key] = list(solver.estimates(state))
