@@ -17,6 +17,7 @@ _COLOURS = (BLUE, ORANGE, "#2e8b57", "#b03a48", "#7a5195", "#8c6d31", "#d16ba5",
 MAX_NAMED_BARS = 30
 MAX_SITE_CURVES = 50
 _WIDTH, _HEIGHT, _ROW_HEIGHT = 540, 300, 20
+_LONGEST_NAME = 36
 #: XML cannot hold these characters, and a name from a user's file may.
 _CONTROL = re.compile(r"[\x00-\x1f]")
 
@@ -72,8 +73,8 @@ def bars(title: str, label: str, values: Mapping[str, float], *, signed: bool = 
     else:
         height = max(_HEIGHT, 80 + _ROW_HEIGHT * len(values))
         plot = _plot("HorizontalBar", [BLUE], height, x_title=label)
-        # pygal starts at the bottom.
-        plot.x_labels = [_text(name) for name in reversed(values)]
+        # pygal starts at the bottom. It leaves room for each name uncut, and loops for ever if that fills the width.
+        plot.x_labels = [_shortened(_text(name)) for name in reversed(values)]
         colours = {True: ORANGE, False: BLUE}
         plot.add("", [{"value": one, "color": colours[signed and one < 0]} for one in reversed(values.values())])
     return Chart(title, plot.render_data_uri())
@@ -120,6 +121,10 @@ def _text(name: str) -> str:
     return _CONTROL.sub(" ", name)
 
 
+def _shortened(name: str) -> str:
+    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…"
+
+
 def _plot(kind: str, colours: Sequence[str], height: int = _HEIGHT, **options: Any) -> Any:
     import pygal
 
@@ -134,7 +139,7 @@ def _plot(kind: str, colours: Sequence[str], height: int = _HEIGHT, **options: A
         "stroke_width": "inherit",
         "colors": colours,
     }
-    options |= {"width": _WIDTH, "height": height, "margin": 10, "max_scale": 8, "truncate_label": 36}
+    options |= {"width": _WIDTH, "height": height, "margin": 10, "max_scale": 8, "truncate_label": _LONGEST_NAME}
     plot = getattr(pygal, kind)(style=pygal.style.Style(**style), show_legend=False, **options)
     plot.uuid = "fedatlas"  # the same figures give the same page
     return plot.add_xml_filter(_without_extras)
