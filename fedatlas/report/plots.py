@@ -17,7 +17,8 @@ _COLOURS = (BLUE, ORANGE, "#2e8b57", "#b03a48", "#7a5195", "#8c6d31", "#d16ba5",
 MAX_NAMED_BARS = 30
 MAX_SITE_CURVES = 50
 _WIDTH, _HEIGHT, _ROW_HEIGHT = 540, 300, 20
-_LONGEST_NAME = 36
+_LONGEST_NAME, _LONGEST_TITLE = 36, 60
+_LARGEST = 1e12
 #: XML cannot hold these characters, and a name from a user's file may.
 _CONTROL = re.compile(r"[\x00-\x1f]")
 
@@ -65,16 +66,15 @@ def lines(title: str, x_label: str, y_label: str, curves: Sequence[Line], **opti
 
 def bars(title: str, label: str, values: Mapping[str, float], *, signed: bool = False) -> Chart:
     """A bar for each name, or a histogram when there are too many to read."""
-    values = {name: value for name, value in values.items() if math.isfinite(value)}
+    values = {name: _rounded(value) for name, value in values.items() if math.isfinite(value)}
     if len(values) > MAX_NAMED_BARS:
         counts, edges = np.histogram(list(values.values()), bins=30)
-        plot = _plot("Histogram", [BLUE], x_title=label, y_title="count")
+        plot = _plot("Histogram", [BLUE], x_title=_text(label), y_title="count")
         plot.add("", list(zip(counts.tolist(), edges[:-1].tolist(), edges[1:].tolist(), strict=True)))
     else:
         height = max(_HEIGHT, 80 + _ROW_HEIGHT * len(values))
-        plot = _plot("HorizontalBar", [BLUE], height, x_title=label)
-        # pygal starts at the bottom. It leaves room for each name uncut, and loops for ever if that fills the width.
-        plot.x_labels = [_shortened(_text(name)) for name in reversed(values)]
+        plot = _plot("HorizontalBar", [BLUE], height, x_title=_text(label))
+        plot.x_labels = [_text(name, _LONGEST_NAME) for name in reversed(values)]  # pygal starts at the bottom
         colours = {True: ORANGE, False: BLUE}
         plot.add("", [{"value": one, "color": colours[signed and one < 0]} for one in reversed(values.values())])
     return Chart(title, plot.render_data_uri())
@@ -114,15 +114,18 @@ def _means(rounds: Sequence[RoundRecord]) -> list[Point]:
 
 
 def _known(curve: Line) -> list[tuple[float, float]]:
-    return [(x, y) for x, y in curve.points if y is not None and math.isfinite(y)]
+    return [(_rounded(x), _rounded(y)) for x, y in curve.points if y is not None and math.isfinite(y)]
 
 
-def _text(name: str) -> str:
-    return _CONTROL.sub(" ", name)
+def _rounded(value: float) -> float:
+    """pygal looks for an axis's ticks for ever if its values differ only in their last bits."""
+    return float(f"{round(min(max(value, -_LARGEST), _LARGEST), 9):.6g}")
 
 
-def _shortened(name: str) -> str:
-    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…"
+def _text(name: str, longest: int = _LONGEST_TITLE) -> str:
+    """A long name loses its middle. pygal leaves room for all of it, and loops for ever if that fills the chart."""
+    name, half = _CONTROL.sub(" ", name), (longest - 1) // 2
+    return name if len(name) <= longest else f"{name[:half]}…{name[-half:]}"
 
 
 def _plot(kind: str, colours: Sequence[str], height: int = _HEIGHT, **options: Any) -> Any:

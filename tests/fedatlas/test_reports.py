@@ -98,6 +98,15 @@ def test_bars_are_drawn_of_few_or_equal_values(values):
     assert "a score" in "".join(svg_of(plots.bars("Scores", "a score", values)).itertext())
 
 
+@pytest.mark.parametrize("pair", [(0.1 + 0.2, 0.3), (0, 5e-324), (-1e300, 1e300), (1e15, 1e15 + 2), (-3e38, -3e38)])
+def test_charts_are_drawn_of_extreme_values_and_long_names(pair):
+    name = f"start{'-' * 5000}end"
+    curve = plots.Line(name, [pair, pair[::-1]])
+    few, many = ({f"{name}{at}": pair[at % 2] for at in range(count)} for count in (2, 40))
+    for chart in (plots.lines("", name, name, [curve]), plots.bars("", name, few), plots.bars("", name, many)):
+        assert re.search("start-+…-+end", "".join(svg_of(chart).itertext()))
+
+
 def test_a_name_stays_text_in_a_chart_and_its_legend():
     assert "<b>$a$ & b" in "".join(svg_of(plots.bars("Scores", "score", {"<b>$a$\x01& b": 1})).itertext())
     chart = plots.compared_curves({"<b>run": [RoundRecord(round=1, val=Means(mean=1))]})
