@@ -14,7 +14,8 @@ _ROLES = frozenset({"author", "owner", "creator", "buyer", "reviewer", "requeste
 #: Each of the first may have several of the second.
 _PEOPLE = (
     r"(patient|person|subj|subject|cust|customer|client|user|member|student|borrower|subscriber|people|participant"
-    r"|respondent|individual|applicant|beneficiary|^pat|^pt|mrn|uniquep|^[pu]|kunde|kunden|patienten|cliente|paciente|klant)(unique|master|global)?$",
+    r"|respondent|individual|applicant|beneficiary|^pat|^pt|mrn|uniquep|^[pu]"
+    r"|kunde|kunden|patienten|cliente|paciente|klant)(unique|master|global)?$",
     r"(account|card|payer|sender|holder|driver|player|employee|household)$",
 )
 #: Many people share one of these.

@@ -149,21 +149,27 @@ def _between(sketch: Sketch, child: str, parent: str, keys: Mapping[str, Key]) -
             continue
         found = sketch.overlap(child, columns, key_cells(sketch.tables.parsers[parent], key))
         covered = found * len(sketch.values(child, columns)) / max(sketch.size(parent), 1)
-        is_serial = matches(sketch.values(child, columns), r"^-?\d{1,3}$").any()
-        is_likely = names.is_an_end(columns[0]) or (
-            found == 1 and _ends_with_the_keys(sketch, child, columns, parent, key)
-        )
-        is_chance = not agreement and is_serial and covered < (0.3 if is_likely else 0.9)
-        if child == parent and not agreement:  # any small whole numbers are among a table's own serial keys
-            is_chance = (
-                not names.is_of_its_own_kind(columns[0]) and matches(sketch.values(child, columns), r"^-?\d+$").all()
-            )
-        if child == parent and not is_chance:  # a second id of the same rows may mostly equal the first
-            is_chance = pc.mean(pc.equal(sketch.cells(child, columns[0]), sketch.cells(child, key[0]))).as_py() > 0.5
+        link = Link(child, "+".join(columns), parent)
         # A table may list only some of the ids that go by its key's name, as a survey or a list of labels does.
         is_part = agreement >= 2 and loosely(columns[0]) == loosely(key[0]) and covered >= _ENOUGH_FOUND[2]
-        if (found >= _ENOUGH_FOUND[agreement] or is_part) and not is_chance:
-            yield _Proposal(agreement, found, covered, Link(child, "+".join(columns), parent), key)
+        proposal = _Proposal(agreement, found, covered, link, key)
+        if (found >= _ENOUGH_FOUND[agreement] or is_part) and not _is_chance(sketch, proposal, columns):
+            yield proposal
+
+
+def _is_chance(sketch: Sketch, proposal: _Proposal, columns: Key) -> bool:
+    """Whether the columns' values could be among the keys without being a link."""
+    agreement, found, covered, link, key = proposal
+    child, parent, values = link.table, link.target, sketch.values(link.table, columns)
+    if child == parent:
+        # Any small whole numbers are among a table's own serial keys, and a second id may mostly equal the first.
+        if not agreement and not names.is_of_its_own_kind(columns[0]) and matches(values, r"^-?\d+$").all():
+            return True
+        return bool(pc.mean(pc.equal(sketch.cells(child, columns[0]), sketch.cells(child, key[0]))).as_py() > 0.5)
+    if agreement or not matches(values, r"^-?\d{1,3}$").any():
+        return False
+    is_likely = names.is_an_end(columns[0]) or (found == 1 and _ends_with_the_keys(sketch, child, columns, parent, key))
+    return covered < (0.3 if is_likely else 0.9)
 
 
 def _ends_with_the_keys(sketch: Sketch, child: str, columns: Key, parent: str, key: Key) -> bool:

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow.compute as pc
 
 from fedatlas.datasets.keys import key_cells
-from fedatlas.drafting.database.sketch import NONE, Sketch
-from fedatlas.io.cells import Cells, as_numpy, blank, matches
+from fedatlas.drafting.database.sketch import NONE, SAMPLE, Sketch
+from fedatlas.io.cells import Cells, blank, distinct, matches
 from fedatlas.io.spelling import loosely, words
 from fedatlas.io.table import find_name
 from fedatlas.schema import names
@@ -17,7 +17,7 @@ from fedatlas.schema.public import FEWEST_PEOPLE
 
 #: An id whose name does not say what it is must have so many values to be taken for a party.
 _MANY = 50
-_SAMPLE, _SOME = 20_000, 0.01
+_SOME = 0.01
 
 
 def find_person(sketch: Sketch, stated: str | None) -> LinkPath | None:
@@ -33,7 +33,7 @@ def find_person(sketch: Sketch, stated: str | None) -> LinkPath | None:
     if named := min(_named_people(sketch), key=lambda one: one[:2], default=None):
         *_, table, column = named
         return _path_by(sketch, table, column) if column else paths[table]
-    path, fewest = list[str](), min(sketch.size(sketch.examples), 20_000) / _MANY
+    path, fewest = list[str](), min(sketch.size(sketch.examples), SAMPLE) / _MANY
     while True:
         links = [one for one in layout.links_up(layout.end_of(tuple(path))) if not _names_a_time(sketch, one)]
         count, link = max(((len(sketch.values(one.table, one.columns)), one) for one in links), default=(0, None))
@@ -120,7 +120,7 @@ def _repeated_id(sketch: Sketch) -> str | None:
 
 def _numbered(cells: Cells) -> np.ndarray:
     """The first rows' values, numbered in the order in which they appear."""
-    return as_numpy(pc.dictionary_encode(cells[:_SAMPLE].combine_chunks()).indices).astype(np.int64)
+    return distinct(cells[:SAMPLE])[1]
 
 
 def _agree(ids: np.ndarray, values: np.ndarray) -> bool:

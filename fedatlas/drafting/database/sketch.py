@@ -26,7 +26,8 @@ Key = tuple[str, ...]
 
 #: After `--as-of`, `--link T.COL=` or `--time T=`: there is none.
 NONE = "none"
-_SAMPLE = 20_000
+#: So many rows of a table are looked at.
+SAMPLE = 20_000
 
 
 class Sketch:
@@ -75,7 +76,7 @@ class Sketch:
         """The numbers or times of the same few rows, whichever the column."""
         parser = self.tables.parsers[table]
         parse = parser.try_dates if self.types[table][column] == "date" else parser.try_numbers
-        return parse(sample(parser.cells(column, column), _SAMPLE // 2), column).values
+        return parse(sample(parser.cells(column, column), SAMPLE // 2), column).values
 
     def size(self, table: str) -> int:
         return len(self.tables.parsers[table].table)
@@ -111,12 +112,12 @@ class Sketch:
         """A few repeats still make a key, so that they are named as errors, and the table is not just passed over."""
         cells = key_cells(self.tables.parsers[table], columns)
         return bool(len(cells)) and all(
-            len(pc.unique(some)) >= 0.99 * len(some) and blank(some).mean() <= 0.01 for some in (cells[:_SAMPLE], cells)
+            len(pc.unique(some)) >= 0.99 * len(some) and blank(some).mean() <= 0.01 for some in (cells[:SAMPLE], cells)
         )
 
     def _values(self, table: str, columns: Key) -> Cells:
         """The different values in a sample of the rows."""
-        cells = sample(key_cells(self.tables.parsers[table], columns), _SAMPLE)
+        cells = sample(key_cells(self.tables.parsers[table], columns), SAMPLE)
         return pa.chunked_array([pc.unique(cells.filter(~blank(cells)))])
 
     def _possible_ids(self, table: str) -> list[str]:

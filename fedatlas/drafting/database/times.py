@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator
+from functools import cache
 
 import numpy as np
 
@@ -32,6 +33,7 @@ class TimeFinder:
         self._paths = self._layout.paths_up()
         #: By table. None says that it has no time.
         self._times = dict(map(self._stated, asked.time))
+        self._last_times = cache(self._last_times_of)
 
     def find(self) -> None:
         sketch, text = self._sketch, self._asked.as_of or self._evident_as_of()
@@ -54,12 +56,12 @@ class TimeFinder:
                     continue
             sketch.entries[table] |= {"time": self._times.get(table), "dated_by": self._dated_by(table, kind)}
             self._leave_out_endings(table, kind)
-        for table in [one for one in self._types if kind == "date"]:
-            self._leave_out_overwritten(table)
-        for table in [
-            one for one in timeless if kind == "offset" and "fixed_time" in sketch.settings and one in self._types
-        ]:
-            self._leave_out_lengths(table)
+        if kind == "date":
+            for table in self._types:
+                self._leave_out_overwritten(table)
+        elif "fixed_time" in sketch.settings:
+            for table in (one for one in timeless if one in self._types):
+                self._leave_out_lengths(table)
         if (delay := self._asked.label_delay) is not None:
             if not self._times.get(sketch.examples):
                 raise ConfigError("--label-delay needs the examples' own table to have their times, as --as-of.")
@@ -82,19 +84,18 @@ class TimeFinder:
         is_leaf = bool(layout.links_up(table)) and all(link.target != table or link.is_loop for link in layout.links)
         return table not in self._paths and (is_leaf or layout.is_personal(table))
 
+    def _reads_other_rows(self) -> bool:
+        """An example of a lone table reads none if it links only to its person."""
+        links = [(link.name,) for link in self._layout.links_up(self._sketch.examples)]
+        return bool(links) and (len(self._types) > 1 or links != [self._layout.person] or any(parties(self._sketch)))
+
     def _evident_as_of(self) -> str:
         """The time of the examples' own table. If only other tables have times, the user must say."""
         examples = self._sketch.examples
         if column := self._times.get(examples) or self._likely_time(examples, "date"):
             return f"{examples}.{column}"
         counted = (one for one in self._sketch.columns[examples] if names.is_time(one) and not names.time_unit(one))
-        others = [link for link in self._layout.links_up(examples) if (link.name,) != self._layout.person]
-        reads_others = len(self._types) > 1 or others or (self._layout.person and any(parties(self._sketch)))
-        if (
-            self._layout.links_up(examples)
-            and reads_others
-            and (column := self._times.get(examples, next(counted, None)))
-        ):
+        if self._reads_other_rows() and (column := self._times.get(examples, next(counted, None))):
             raise ConfigError(
                 f"{quoted(column)} seems to say when each example happened. Name it, with --as-of or for --edges with "
                 "--edge-time, so that no example reads later ones. If it is no time, give --tables with --as-of none."
@@ -217,7 +218,7 @@ class TimeFinder:
                 if (last := self._last_times(parent, table, column)) is not None:
                     yield last
 
-    def _last_times(self, parent: str, table: str, column: str) -> np.ndarray | None:
+    def _last_times_of(self, parent: str, table: str, column: str) -> np.ndarray | None:
         """For each row of `parent`: its own value, or the greatest in the rows of `table` that link to it."""
         parsers = self._sketch.tables.parsers
         link = next((one for one in self._layout.links_up(table) if one.target == parent), None)
