@@ -17,9 +17,9 @@ from fedatlas.privacy.identity import public_hex, signing_key
 from fedatlas.privacy.ledger import LEDGER_FILE, Ledger
 from fedatlas.privacy.refusal import Refusal
 from fedatlas.protocol.messages import FinalMetrics, Reply, Request, RequestType
-from fedatlas.schema.mapping import MAPPING_FILE
 from fedatlas.settings.run import Settings
 from fedatlas.settings.site import LATEST_LINK
+from fedatlas.settings.tables import SCHEMA_FILE
 from fedatlas.storage.audit import Audit, code_hash, config_hash, digest_of, file_hash
 from fedatlas.storage.files import write_atomically
 from fedatlas.storage.journal import Journal
@@ -97,7 +97,7 @@ def _sign(audit: Audit, folder: Path, name: str) -> None:
 
 
 def _data_record(site: Path) -> dict[str, Any]:
-    if not (site / MAPPING_FILE).exists():
+    if not (site / SCHEMA_FILE).exists():
         return {"schema_hashes": []}
     schema, mapping = read_folder(site)
     return {

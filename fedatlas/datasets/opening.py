@@ -1,5 +1,6 @@
 """Opening a site's folder: its schema, its mapping, and the tables that the mapping names."""
 
+import os
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -41,6 +42,8 @@ def read_mapping(folder: Path) -> SiteMapping:
 
 def read_folder(folder: Path) -> tuple[Schema, SiteMapping]:
     mapping = read_mapping(folder)
+    if mapping.links:
+        raise DataError(f"{folder} holds links, and no tables: use dataset={mapping.links[0].kind}.")
     schema = Schema.read(folder / SCHEMA_FILE)
     nodes, edges = mapping.nodes, mapping.edges
     if nodes:
@@ -60,6 +63,13 @@ def read_folder(folder: Path) -> tuple[Schema, SiteMapping]:
 
 def file_path(folder: Path, mapping: FileMapping) -> Path:
     return (folder / mapping.file).resolve()
+
+
+def path_from(folder: Path, file: Path) -> str:
+    """Relative for a file in the folder or beside it, so that the two can move, or be mounted, together."""
+    file, folder = file.parent.resolve() / file.name, folder.resolve()
+    near = file.is_relative_to(folder) or folder.parent in file.parents[:2]
+    return Path(os.path.relpath(file, folder)).as_posix() if near else str(file)
 
 
 def folder_stamps(folder: Path) -> object:

@@ -1,6 +1,5 @@
 """A site's folder while `fedatlas init` drafts it: the steps that every kind of tables shares."""
 
-import os
 import re
 import shlex
 from abc import ABC, abstractmethod
@@ -29,7 +28,6 @@ from fedatlas.schema.mapping import SiteMapping
 from fedatlas.schema.options import InitOptions
 from fedatlas.schema.shapes import Hints, find_shapes
 from fedatlas.schema.shapes.cells import is_quoted
-from fedatlas.settings.formats import CellFormat
 from fedatlas.targets import TARGETS
 from fedatlas.targets.base import LabelHints, label_columns, name_of_label
 from fedatlas.targets.classes import count_classes, find_class, refuse_doubtful
@@ -166,19 +164,6 @@ class Draft(ABC):
                     f"The schema's {quoted(name)} is absent here, and {quoted(own)} is not in the schema. If they are "
                     f"one, add --rename {shlex.quote(f'{own}={name}')}. If not, add --ignore {shlex.quote(own)}."
                 )
-
-    def _common_entries(self) -> dict[str, Any]:
-        """What the options say of every file."""
-        missing = {"*": self.asked.missing} if self.asked.missing else {}
-        zeros = self.asked.ignore_leading_zeros
-        stated = self.asked.stated(CellFormat) | {"totals": self.asked.totals}
-        return stated | {"pinned": True, "missing": missing, "ignore_leading_zeros": zeros}
-
-    def _path_of(self, file: Path) -> str:
-        """Relative for a file in the folder or beside it, so that the two can move, or be mounted, together."""
-        file, folder = file.parent.resolve() / file.name, self.folder.resolve()
-        near = file.is_relative_to(folder) or folder.parent in file.parents[:2]
-        return Path(os.path.relpath(file, folder)).as_posix() if near else str(file)
 
     def _place_shapes(self) -> None:
         """Keep each table with its shapes undone, so that `open` is quick, unless that would rename columns twice."""

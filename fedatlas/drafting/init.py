@@ -1,15 +1,20 @@
 """`fedatlas init`: a site's folder, with a drafted or agreed schema and the site's mapping to it."""
 
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from fedatlas.data.link_graph import Kind
 from fedatlas.datasets.examples import SiteExamples
-from fedatlas.datasets.opening import columns_needed
+from fedatlas.datasets.links.files import link_files
+from fedatlas.datasets.links.link_file import LinkFile, joined
+from fedatlas.datasets.opening import columns_needed, path_from
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.drafting.checks import cell_faults, misfits, open_site
 from fedatlas.drafting.database.draft import DatabaseDraft
 from fedatlas.drafting.graph.as_database import as_database, needs_a_database
 from fedatlas.drafting.graph.draft import GraphDraft
+from fedatlas.drafting.links.draft import as_flags, draft_link_file, link_path
 from fedatlas.drafting.option_rules import refuse_contradictions
 from fedatlas.errors import ConfigError
 from fedatlas.io.faults import Fault, raise_errors
@@ -17,6 +22,7 @@ from fedatlas.schema.definition import Schema
 from fedatlas.schema.mapping import MAPPING_COMMENT, MAPPING_FILE, SiteMapping
 from fedatlas.schema.options import InitOptions
 from fedatlas.schema.pins import pins
+from fedatlas.settings.site import SITE_FILE, SiteConfig
 from fedatlas.settings.tables import SCHEMA_FILE
 from fedatlas.storage.files import write_atomically
 
@@ -44,12 +50,8 @@ def init_site(asked: InitOptions, folder: Path, *, overwrite: bool = False) -> N
     if needs_a_database(asked, agreed):
         asked = as_database(asked, agreed)
     refuse_contradictions(asked, agreed)
-    if folder.exists() and not folder.is_dir():
-        raise ConfigError(f"--out {folder} is a file. Name a folder for this site.")
     keeps_schema = asked.agreed_schema and asked.agreed_schema.resolve() == (folder / SCHEMA_FILE).resolve()
-    for name in [MAPPING_FILE] if keeps_schema else [SCHEMA_FILE, MAPPING_FILE]:
-        if (folder / name).exists() and not overwrite:
-            raise ConfigError(f"{folder / name} exists. Choose another --out, or add --force to replace it.")
+    _refuse_taken(folder, [] if overwrite else [MAPPING_FILE] if keeps_schema else [SCHEMA_FILE, MAPPING_FILE])
 
     draft = (DatabaseDraft if asked.tables else GraphDraft)(asked, agreed, folder)
     tables, site = draft.with_agreed_schema(agreed) if agreed else draft.with_new_schema()
@@ -61,6 +63,26 @@ def init_site(asked: InitOptions, folder: Path, *, overwrite: bool = False) -> N
         write_atomically(folder / SCHEMA_FILE, content)
     write_atomically(folder / MAPPING_FILE, _pinned(tables, site.schema).as_yaml(MAPPING_COMMENT, with_defaults=False))
     return NewSite(site.schema, tables, site, faults, draft.left_out, draft.derived)
+
+
+def init_links(asked: InitOptions, kind: Kind, folder: Path, *, overwrite: bool = False) -> LinkFile:
+    """Write the mapping of a link file, or of a folder's files for each split, and record the site's kind."""
+    _refuse_taken(folder, [] if overwrite else [MAPPING_FILE])
+    paths, naming = link_files(link_path(asked, kind), kind), partial(as_flags, kind)
+    files = [draft_link_file(path, kind, asked, naming, is_new=path != paths[0]) for path in paths]
+    sources = [one.mapping.model_copy(update={"file": path_from(folder, one.places[0])}) for one in files]
+    mapping, config = SiteMapping(links=tuple(sources)), SiteConfig.of(folder)
+    write_atomically(folder / MAPPING_FILE, mapping.as_yaml("How this site's links are read.", with_defaults=False))
+    if config.kind != kind:
+        write_atomically(folder / SITE_FILE, config.model_copy(update={"kind": kind}).text(), public=True)
+    return joined(files, folder)
+
+
+def _refuse_taken(folder: Path, names: list[str]) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise ConfigError(f"--out {folder} is a file. Name a folder for this site.")
+    for name in (name for name in names if (folder / name).exists()):
+        raise ConfigError(f"{folder / name} exists. Choose another --out, or add --force to replace it.")
 
 
 def pin_formats(folder: Path) -> SiteMapping:

@@ -228,7 +228,7 @@ def _separators(lines: list[str], stated: str | None, usual: str) -> list[str]:
 def _other_separator(row: str) -> str:
     for mark, _ in Counter(_MARK.findall(row)).most_common(1):
         word = shlex.quote(mark) if mark.isprintable() else repr(mark)
-        return f"If {quoted(mark)} parts the columns, give --separator {word}, or for a link file dataset.separator."
+        return f"If {quoted(mark)} parts the columns, give --separator {word}."
     return ""
 
 

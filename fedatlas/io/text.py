@@ -12,10 +12,7 @@ import chardet
 
 from fedatlas.errors import DataError
 
-REMEDY = (
-    "Save it as UTF-8, or name its encoding with `fedatlas init --encoding`, as `encoding` in mapping.yaml, "
-    "or for a link file as dataset.encoding."
-)
+REMEDY = "Save it as UTF-8, or name its encoding with `fedatlas init --encoding`, or as `encoding` in mapping.yaml."
 #: With any more, such as cp1250 or cp1251, chardet takes names in cp1252 for them: "España" becomes "Espańa".
 _CANDIDATES = "utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 utf-32-le utf-32-be cp1252 gb18030"
 _WORD = re.compile(rb"(?:[\x80-\xff]\d[\x80-\xff]\d|[@-~\x80-\xff])+")  # GB18030 has digits inside some letters

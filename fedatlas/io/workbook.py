@@ -55,7 +55,7 @@ def read_sheet(
             doubt = f"Each of the sheets {names} could be meant"
             if not fitting:
                 doubt = f"None of the sheets {names} has the columns {listed(keys)}"
-            raise DataError(f"{path}: {doubt}. Name one with --sheet, or for a link file with dataset.sheet.")
+            raise DataError(f"{path}: {doubt}. Name one with --sheet.")
         ((sheet, headers),) = fitting or heads
         refuse_columns(path, sheet.width)
         if has_header:

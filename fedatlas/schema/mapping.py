@@ -240,6 +240,21 @@ class EdgeMapping(Stackable):
         return (*self.source, *self.target, self.label, self.time, self.type_column, *ends, RELATION, TURNED)
 
 
+class LinkSource(EdgeMapping):
+    """A file of links to predict. The relation of a triple is in `type_column`."""
+
+    kind: Literal["interactions", "triples", "events"]
+    time_type: TimeType | None = None
+
+    @property
+    def id_columns(self) -> tuple[str, ...]:
+        return tuple(filter(None, (self.source[0], self.type_column, self.target[0])))
+
+    @property
+    def time_columns(self) -> tuple[str, ...]:
+        return tuple(self.time_parts.get(self.time, {"date": self.time}).values()) if self.time else ()
+
+
 class TableSource(FileMapping):
     """One table of a database. `columns` and `absent` also cover its keys, links and times."""
 
@@ -267,13 +282,15 @@ class SiteMapping(Document):
     nodes: NodeMapping | None = None
     edges: EdgeMapping | None = None
     labels: LabelMapping | None = omissible(None)
+    #: In place of tables and a schema: one file of links, or those for training, maybe validation, and testing.
+    links: tuple[LinkSource, ...] = omissible((), max_length=3)
     #: The site's clock. It gives the hour of the day, and the zone of times that name none.
     time_zone: str = "UTC"
 
     @model_validator(mode="after")
     def _need_a_table(self) -> Self:
-        if bool(self.database) == bool(self.nodes or self.edges):
-            raise ValueError("it needs `nodes`, `edges` or both, or else `database`.")
+        if bool(self.database) + bool(self.nodes or self.edges) + bool(self.links) != 1:
+            raise ValueError("it needs `nodes`, `edges` or both, or else `database` or `links`.")
         if self.labels and not getattr(self, self.labels.of):
             raise ValueError(f"the labels are of {self.labels.of}, and there is no such table.")
         if self.labels and any(file and file.label for file in (self.nodes, self.edges)):
@@ -294,7 +311,7 @@ class SiteMapping(Document):
     @property
     def files(self) -> list[FileMapping]:
         stacks = (one.tables.values() if isinstance(one, Stackable) else () for one in self.tables.values())
-        return [file for file in chain(self.tables.values(), *stacks) if file.file]
+        return [file for file in chain(self.tables.values(), *stacks, self.links) if file.file]
 
     @property
     def is_typed(self) -> bool:

@@ -1,6 +1,8 @@
 """What the name of a table or a column suggests. A name only ever proposes, and the values must agree."""
 
 import re
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from fedatlas.io.spelling import loosely, words
 
@@ -27,6 +29,40 @@ SECONDS |= {"month": 2_629_800, "quarter": 7_889_400, "year": 31_557_600}
 _SHORT_UNITS = {"sec": "second", "secs": "second", "mins": "minute", "hrs": "hour"}
 #: As in `id_student` and `SK_ID_CURR`. `id_01` is more often one of several anonymous measures.
 _LEADING_ID = re.compile(r"(\w\w )?(id|pk|fk) (?=\D)")
+
+
+@dataclass(frozen=True)
+class Wanted:
+    name: str
+    #: Other names that it goes by, in lower case and without spaces or underscores. `id` may follow any.
+    aliases: tuple[str, ...] = ()
+    needed: bool = True
+
+    def among(self, names: Sequence[str]) -> list[str]:
+        """Those that could be meant, the likeliest first. `product_id` is meant where `product` is there too."""
+        found: list[str] = []
+        for alias in (self.name, *self.aliases):
+            plain, with_id = ([name for name in names if loosely(name) == alias + end] for end in ("", "id"))
+            found += with_id or plain
+        return found
+
+
+TIME = Wanted("time", ("timestamp", "datetime", "date", "ts", "createdat", "eventtime"), needed=False)
+ITEM = Wanted("item", ("movie", "product", "film", "book", "track", "song", "video", "article", "sku", "iid"))
+#: The columns of each kind of link file, in their usual order.
+LINK_COLUMNS: dict[str, tuple[Wanted, ...]] = {
+    "triples": (
+        Wanted("head", ("subject", "source", "from", "src")),
+        Wanted("relation", ("predicate", "metaedge", "rel", "edgetype", "relationship", "type")),
+        Wanted("tail", ("object", "target", "to", "dst")),
+    ),
+    "interactions": (Wanted("user", ("customer", "member", "visitor", "account", "uid")), ITEM, TIME),
+    "events": (
+        Wanted("source", ("src", "from", "sender", "sourcenode", "head")),
+        Wanted("target", ("dst", "to", "receiver", "recipient", "destination", "targetnode", "tail")),
+        TIME,
+    ),
+}
 
 
 def singular(table: str) -> str:

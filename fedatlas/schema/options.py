@@ -236,6 +236,13 @@ class InitOptions(
         return InitOptions.checked(self.stated(InitOptions) | values)
 
     @property
+    def file_entries(self) -> dict[str, Any]:
+        """What these options say of every file, as keys of its mapping."""
+        missing = {"*": self.missing} if self.missing else {}
+        stated = self.stated(CellFormat) | {"totals": self.totals}
+        return stated | {"pinned": True, "missing": missing, "ignore_leading_zeros": self.ignore_leading_zeros}
+
+    @property
     def node_file(self) -> Path | None:
         return self.nodes if isinstance(self.nodes, Path) else None
 

@@ -40,7 +40,7 @@ def pins(parser: TableParser) -> dict[str, Any]:
         of_file = (decimal if parser.table.separator else ".", date_order)
     kept = {column: way for column, way in mapping.formats.items() if parser.table.find(column) not in ways}
     return {
-        **({} if mapping.header else {"width": len(parser.table.columns)}),
+        **({} if mapping.header else {"width": len(parser.table.file_names)}),
         "separator": mapping.separator if parser.table.parts else parser.table.separator or mapping.separator,
         "encoding": parser.table.encoding or mapping.encoding,
         "pinned": True,

@@ -16,27 +16,12 @@ from fedatlas.io.reading import Header, ReadOptions, first_rows, read_table
 from fedatlas.io.spelling import loosely
 from fedatlas.io.table import RawTable
 from fedatlas.schema.mapping import FileMapping
+from fedatlas.schema.names import Wanted
 from fedatlas.schema.parser import TableParser
 
 _TITLE_LINES = 2
 
 logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Wanted:
-    name: str
-    #: Other names that it goes by, in lower case and without spaces or underscores. `id` may follow any.
-    aliases: tuple[str, ...] = ()
-    needed: bool = True
-
-    def among(self, names: Sequence[str]) -> list[str]:
-        """Those that could be meant, the likeliest first. `product_id` is meant where `product` is there too."""
-        found: list[str] = []
-        for alias in (self.name, *self.aliases):
-            plain, with_id = ([name for name in names if loosely(name) == alias + end] for end in ("", "id"))
-            found += with_id or plain
-        return found
 
 
 @dataclass(frozen=True, eq=False)

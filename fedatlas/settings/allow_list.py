@@ -88,7 +88,7 @@ def _where_it_belongs(key: str) -> str:
     if section != "dataset" or name in ("partition", "owner", "per_site", "rotation_groups"):
         return "It is for simulations: leave it out."
     if name in LinkFormat.model_fields:
-        return f"Each site pins its own format: fedatlas check SITE_DIR {key}=VALUE --pin"
+        return "Each site pins its own format: fedatlas init --edges FILE --kind KIND --out SITE_DIR"
     if name in GraphLayout.model_fields:
         return f"Each site declares `{name}` in the {LAYOUT_FILE} in its folder."
     return f"Each site sets `{name}` under `dataset` in its site.yaml."

@@ -140,7 +140,7 @@ class GraphSetSettings(GraphLayout, FilesSettings):
 
 
 class LinkFormat(CellFormat):
-    """How a link file is written. What is not stated is taken from the file, or asked about."""
+    """The options of `fedatlas init` that a run takes for a link file which has no mapping."""
 
     #: The file's columns by name or by number from 1, in the order of the kind's usual ones, as in `[1,3,2]` or
     #: `[from,to,day+clock]`. Interactions with two have no time.
@@ -152,14 +152,6 @@ class LinkFormat(CellFormat):
     sheet: Text | None = omissible(None)
     #: Whether a time is a `date`, or a `number` of steps that only looks like one.
     time_type: Literal["date", "number"] | None = omissible(None)
-    #: If a time's digits run on from its day into its clock, as in 310120241405: how many the clock has.
-    clock_digits: Annotated[int, Field(ge=4, le=6, multiple_of=2)] | None = omissible(None)
-    #: What becomes of a row that could be data or totals.
-    totals: Literal["skip", "keep"] | None = omissible(None)
-    #: For events: which of a row's copies counts, or `keep` for all. By default a copy must agree, and counts once.
-    repeats: Literal["first", "last", "keep"] | None = omissible(None)
-    #: Whether ids and dates that look damaged are meant as they are.
-    as_written: bool | None = omissible(None)
 
     _columns_as_texts = field_validator("columns", mode="before")(as_texts)
 
@@ -167,12 +159,9 @@ class LinkFormat(CellFormat):
     def within(cls, values: Mapping[str, Any]) -> "LinkFormat":
         return LinkFormat.checked({key: values[key] for key in LinkFormat.model_fields if key in values})
 
-    def over(self, other: "LinkFormat") -> "LinkFormat":
-        """Return this format with the values of `other` for what it leaves unstated."""
-        return other.model_copy(update=self.model_dump(include=set(LinkFormat.model_fields), exclude_defaults=True))
-
 
 class LinksSettings(LinkFormat, FilesSettings):
+    source = "fedatlas.drafting.links.source"
     level: ClassVar[TaskLevel] = "link"
     usual_site_count = 3
     #: The privacy units that hold, the usual one first, and why no other does.
@@ -198,7 +187,6 @@ class LinksSettings(LinkFormat, FilesSettings):
 
 
 class InteractionsSettings(LinksSettings):
-    source = "fedatlas.datasets.links.interactions"
     units = ("entity", "site")
     why_no_other_unit = "A user is known by their other items, so one of them cannot be protected apart."
 
@@ -208,7 +196,6 @@ class InteractionsSettings(LinksSettings):
 
 
 class TriplesSettings(LinksSettings):
-    source = "fedatlas.datasets.links.triples"
     units = ("record", "entity", "site")
     why_no_other_unit = "A record is one fact, and an entity is a term outside the vocabulary, such as a patient."
 
@@ -219,7 +206,6 @@ class TriplesSettings(LinksSettings):
 
 
 class EventsSettings(LinksSettings):
-    source = "fedatlas.datasets.links.events"
     units = ("site",)
     why_no_other_unit = "Both ends of an event are people, and neither has a shared embedding."
 

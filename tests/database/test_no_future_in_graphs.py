@@ -9,8 +9,7 @@ import yaml
 import fedatlas
 from fedatlas.data.arrays import dense
 from fedatlas.data.graph import Place
-from fedatlas.datasets import logs, source
-from fedatlas.datasets.links import events
+from fedatlas.datasets import logs, source, sources
 from fedatlas.datasets.loading import read_unseen
 from fedatlas.datasets.opening import read_folder
 from fedatlas.datasets.preprocessor import Preprocessor
@@ -297,7 +296,7 @@ def test_the_events_to_predict_change_nothing_that_they_are_predicted_from(seed,
 
     def known(folder, rows):
         write_database(folder, {"events": [["source", "target", "time"], *rows]})
-        data = events.load_site(
+        data = sources.load_site(
             EventsSettings(kind="events", name="events", sites=(str(folder),)), Place(0, 1, 0, Path())
         )
         graphs = [split.graph for split in (data.train, data.val, data.test)]

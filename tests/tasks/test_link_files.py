@@ -13,9 +13,12 @@ import fedatlas
 from fedatlas.cli import main
 from fedatlas.data.graph import Place
 from fedatlas.datasets import sources
-from fedatlas.datasets.links.link_file import read_link_file
+from fedatlas.drafting.init import init_links
+from fedatlas.drafting.links import source
 from fedatlas.errors import DataError
-from fedatlas.schema.plain import Wanted, read_plain
+from fedatlas.schema.names import Wanted
+from fedatlas.schema.options import InitOptions
+from fedatlas.schema.plain import read_plain
 from fedatlas.settings.task_datasets import InteractionsSettings, LinkFormat
 from tests.task_support import facts, messages, run, tastes, write_rows
 
@@ -29,9 +32,12 @@ def lines(rows, separator=","):
 
 @pytest.fixture
 def read(tmp_path):
-    def read(kind, text, **stated):
-        (tmp_path / "a.txt").write_text(text)
-        return read_link_file(tmp_path / "a.txt", kind, LinkFormat(**stated), is_new=False)
+    def read(kind, text, flags=None, **stated):
+        """As a bare file with a run's settings, or else through a folder that `init` has written with `flags`."""
+        (path := tmp_path / "a.txt").write_text(text)
+        if flags is not None:
+            init_links(InitOptions.given({"edges": path, **flags}), kind, path := tmp_path / "site", overwrite=True)
+        return source._read_once(path, kind, LinkFormat(**stated), False, object())
 
     return read
 
@@ -64,6 +70,9 @@ def rows_of(file):
 )
 def test_events_come_in_their_true_order(read, text, stated):
     assert rows_of(read("events", text, **stated)) == ["a b", "b c", "c d"]
+    flags = {key: value for key, value in stated.items() if key != "columns"}
+    flags |= dict(zip(("source", "target", "edge_time"), stated.get("columns", ()), strict=False))
+    assert rows_of(read("events", text, flags)) == ["a b", "b c", "c d"]
 
 
 @pytest.mark.parametrize(
@@ -73,7 +82,7 @@ def test_events_come_in_their_true_order(read, text, stated):
         ("events", "source,target,date,timestamp\na,b,2024-01-01,2024-02-01 10:00\n", "'timestamp' or 'date'"),
         ("events", "source,target,sent on,time\na,b,2024-01-01,1700\n", '[source,target,"sent on+time"]'),
         ("events", "source,target,booked\na,b,2024-01-01\n", "'dataset.columns=[source,target,booked]'"),
-        ("events", "source,target,time\na,b,01/02/2024\n", "give dataset.date_order"),
+        ("events", "source,target,time\na,b,01/02/2024\n", "--date-order"),
         ("events", "source,target,time\na,b,24/01/31\nb,c,24/02/01\n", "is open in"),
         ("events", lines((index, *row[:2], 10**9 + index) for index, row in enumerate(messages(20)[1:])), "counts the"),
         ("events", '"source","target","time"\n"1","a","b",5\n"2","b","c",6\n', "4 cells"),
@@ -127,9 +136,9 @@ def test_literals_of_n_triples_are_skipped_and_counted(read):
 def test_damaged_ids_and_an_unread_time_get_warnings(read):
     said = " ".join(read("events", "source,target,time\n1,2.0,1\n2,1.0,2\n").warnings)
     assert "'2.0' looks like '2'" in said
-    with pytest.raises(DataError, match=r"rounded the id: '1.23E\+11'.*dataset.as_written"):
+    with pytest.raises(DataError, match=r"rounded the id: '1.23E\+11'.*--as-written source.*fedatlas init --edges"):
         read("events", "source,target,time\n1,2,1\n1.23E+11,1,3\n")
-    assert rows_of(read("events", "source,target,time\n1.23E+11,1,3\n", as_written=True)) == ["1.23E+11 1"]
+    assert rows_of(read("events", "source,target,time\n1.23E+11,1,3\n", {"as_written": "source"})) == ["1.23E+11 1"]
     file = read("interactions", "customer_id,product_id,order_date\n1,1.0,2024-01-01\n")
     (warning,) = file.warnings
     assert file.times is None and "'dataset.columns=[customer_id,product_id,order_date]'" in warning
@@ -157,22 +166,22 @@ def test_events_of_two_exports_that_overlap_count_once(read):
     file = read("events", text)
     assert rows_of(file) == [f"{source} {target}" for source, target, _ in EVENTS]
     assert "Passed over as 20 repeated rows" in " ".join(file.notes)
-    assert len(read("events", text, repeats="keep").links) == 80
+    assert len(read("events", text, {"repeats": "keep"}).links) == 80
     assert len(read("events", lines([*EVENTS, EVENTS[3]])).links) == 61
 
 
 def test_an_event_s_copy_is_known_by_its_id(read):
     text = "event_id,source,target,time,size\ne1,a,b,1,5\ne2,a,b,1,5\ne1,a,b,1,5\n"
     assert rows_of(read("events", text)) == ["a b", "a b"]
-    with pytest.raises(DataError, match=r"'e1' comes again, with another 'size'.*give dataset.repeats=last"):
+    with pytest.raises(DataError, match=r"'e1' comes again, with another 'size'.*give --repeats last"):
         read("events", text + "e1,a,b,1,6\n")
 
 
 def test_many_scattered_copies_of_events_are_asked_about(read):
     text = lines(row for step, event in enumerate(EVENTS) for row in [event] * (1 + (step % 4 == 0)))
-    with pytest.raises(DataError, match=r"once, give dataset.repeats=first\. .* give dataset.repeats=keep"):
+    with pytest.raises(DataError, match=r"--repeats first\. .* give --repeats keep"):
         read("events", text)
-    assert len(read("events", text, repeats="first").links) == 60
+    assert len(read("events", text, {"repeats": "first"}).links) == 60
 
 
 def test_a_word_far_down_a_list_is_no_header(tmp_path):

@@ -22,7 +22,9 @@ def check(
     from fedatlas.drafting.init import pin_formats
 
     if of_links := _link_overrides(site, overrides, kind):
-        return _report(*_check_links(of_links, pin), strict)
+        if pin:
+            raise ConfigError("For links, `fedatlas init --edges FILE --kind KIND --out SITE_DIR` pins the format.")
+        return _report(*_check_links(of_links), strict)
     if pin:
         mapping = pin_formats(site)
         keys = {"encoding", "decimal", "date_order", "formats", "label_time_type"}
@@ -36,31 +38,29 @@ def check(
 
 def _link_overrides(site: Path, overrides: Sequence[str], kind: str | None) -> list[str] | None:
     """The settings of a run on these links, or None for a site of tables."""
-    from fedatlas.datasets.links.checking import kind_by_header
-    from fedatlas.schema.mapping import MAPPING_FILE
+    from fedatlas.drafting.links.checking import kind_by_header
     from fedatlas.settings.site import SiteConfig
+    from fedatlas.settings.tables import SCHEMA_FILE
 
     if str(site).startswith(("dataset=", "dataset.")) and "=" in str(site) and not site.exists():
         return [str(site), *overrides, *([f"dataset={kind}"] if kind else [])]
     if any(override.startswith("dataset=") for override in overrides):
         return [f"dataset.path={site}", *overrides]
     kind = kind or (kind_by_header(site) if site.is_file() else None)
-    kind = kind or ("tables" if (site / MAPPING_FILE).exists() else SiteConfig.of(site).kind)
+    kind = kind or ("tables" if (site / SCHEMA_FILE).exists() else SiteConfig.of(site).kind)
     if kind == "tables" and overrides:
         raise ConfigError(f"{overrides[0]} is not understood. Settings are for links: give --kind too.")
     return None if kind == "tables" else [f"dataset={kind}", f"dataset.path={site}", *overrides]
 
 
-def _check_links(overrides: list[str], pin: bool) -> tuple[list[str], list[str], list[str]]:
-    from fedatlas.datasets.links.checking import check_links, pin_links
+def _check_links(overrides: list[str]) -> tuple[list[str], list[str], list[str]]:
+    from fedatlas.drafting.links.checking import check_links
     from fedatlas.server_app.compose import compose_settings
     from fedatlas.settings.task_datasets import LinksSettings
 
     settings = compose_settings(overrides).anchored(Path.cwd())
     if not isinstance(settings.dataset, LinksSettings):
         raise ConfigError(f"This checks a folder made by `fedatlas init`, or links, and not {settings.dataset.kind}.")
-    if pin:
-        print(*pin_links(settings.dataset, Path(settings.data_root)), sep="\n")
     return check_links(settings.dataset, Path(settings.data_root))
 
 

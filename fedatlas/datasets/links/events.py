@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,19 +10,18 @@ import numpy as np
 from fedatlas.data.graph import Place, SiteData
 from fedatlas.data.link_graph import LinkGraph, LinkSplit
 from fedatlas.datasets.links import named as naming
-from fedatlas.datasets.links.link_file import LinkFile, read_links
+from fedatlas.datasets.links.link_file import LinkFile
 from fedatlas.datasets.links.named import Names
-from fedatlas.datasets.origin import origin_of
+from fedatlas.datasets.origin import Origin
 from fedatlas.datasets.splits import hash_fractions
-from fedatlas.settings.task_datasets import EventsSettings, LinkFormat
+from fedatlas.settings.task_datasets import EventsSettings
 
 #: Of the window before the one to predict, this last part validates.
 VALIDATION_SHARE = 1 / 3
 
 
-def load_site(settings: EventsSettings, place: Place) -> SiteData:
-    origin = origin_of(settings, place)
-    file = _in_order(read_links(origin.path, "events", settings.file_format, row_by_row=settings.needs_pins))
+def site_of(file: LinkFile, settings: EventsSettings, origin: Origin, _place: Place) -> SiteData:
+    file = _in_order(file)
     named, times = file.links, np.asarray(file.times)
     if origin.is_rehearsal:
         own = naming.dealt_here(origin, named, "sources")
@@ -51,8 +49,8 @@ def load_site(settings: EventsSettings, place: Place) -> SiteData:
     return naming.site_data(origin.name, settings, splits, file, *([note] if unscored else []))
 
 
-def read_new(preprocessing: Mapping[str, Any], path: Path) -> tuple[LinkGraph, list[str]]:
-    file = _in_order(read_links(path, "events", LinkFormat.within(preprocessing), is_new=True))
+def graph_of(file: LinkFile, _preprocessing: Mapping[str, Any]) -> tuple[LinkGraph, list[str]]:
+    file = _in_order(file)
     terms = naming.terms_of("events", file.links, Names())
     return LinkGraph.of(terms, naming.numbered(terms, file.links)), list(file.warnings)
 

@@ -1,20 +1,14 @@
-"""The link files of a site's folder, and the `formats.yaml` that pins how they are written."""
+"""The link files of a folder, and the files beside them, by their usual names."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Self
-
-from pydantic import Field
 
 from fedatlas.data.link_graph import Kind
 from fedatlas.datasets.origin import visible_files
 from fedatlas.errors import DataError
 from fedatlas.io.faults import listed
-from fedatlas.schema.document import Document
-from fedatlas.settings.task_datasets import LinkFormat
-from fedatlas.storage.files import write_atomically
 
-FORMATS_FILE = "formats.yaml"
 _STEMS = {
     "triples": ("triples", "edges", "facts"),
     "interactions": ("interactions", "ratings", "events"),
@@ -27,13 +21,13 @@ _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".gz", ".parquet", ".dat", ".data")
 _RARER_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods", ".jsonl", ".ndjson", ".nt", ".nq")
 
 
-def link_files(path: Path, kind: Kind) -> list[Path | None]:
+def link_files(path: Path, kind: Kind) -> list[Path]:
     """A folder stands for its files of training, validation and test facts, its usual file, or its only table."""
     if _is_table(path):
         return [path]
-    if kind == "triples" and file_named(path, "train") and file_named(path, "test"):
-        return [file_named(path, *stems) for stems in _PART_STEMS]
-    if found := file_named(path, *_STEMS[kind]):
+    if kind == "triples" and _file_named(path, "train") and _file_named(path, "test"):
+        return [file for stems in _PART_STEMS if (file := _file_named(path, *stems))]
+    if found := _file_named(path, *_STEMS[kind]):
         return [found]
     files = [file for file in _tables_in(path) if _stem(file) not in _COMPANIONS]
     usual, rarer = ([one for one in files if one.suffix.lower() in ends] for ends in (_TABLE_SUFFIXES, _RARER_SUFFIXES))
@@ -41,10 +35,15 @@ def link_files(path: Path, kind: Kind) -> list[Path | None]:
     if len(tables) != 1:
         held = f"the tables {listed(file.name for file in tables)}" if tables else "no table"
         raise DataError(f"{path} has {held}. Name the file itself, or call it {kind}.csv.")
-    return [*tables]
+    return tables
 
 
-def file_named(path: Path, *stems: str) -> Path | None:
+def companion(places: Sequence[Path], *stems: str) -> Path | None:
+    """A file such as a vocabulary, in the first of these places that has one."""
+    return next(filter(None, (_file_named(place, *stems) for place in places)), None)
+
+
+def _file_named(path: Path, *stems: str) -> Path | None:
     """In the folder `path`, or beside the file `path`, with any ending."""
     files = _tables_in(path.parent if _is_table(path) else path)
     for stem in stems:
@@ -70,27 +69,3 @@ def _tables_in(folder: Path) -> list[Path]:
 
 def _stem(file: Path) -> str:
     return file.name.partition(".")[0].lower()
-
-
-class _Formats(Document):
-    #: By the file's name.
-    files: dict[str, LinkFormat] = Field(default_factory=dict)
-
-    @classmethod
-    def beside(cls, file: Path) -> Self:
-        path = file.parent / FORMATS_FILE
-        return cls.read(path) if path.exists() else cls()
-
-
-def pinned_format(file: Path) -> LinkFormat:
-    return _Formats.beside(file).files.get(file.name, LinkFormat())
-
-
-def pin_format(file: Path, found: LinkFormat) -> None:
-    formats, path = _Formats(files=_Formats.beside(file).files | {file.name: found}), file.parent / FORMATS_FILE
-    if path.exists():
-        formats.rewrite(path)
-    else:
-        write_atomically(
-            path, formats.as_yaml("How this site's link files are written. `fedatlas check --pin` made it.")
-        )

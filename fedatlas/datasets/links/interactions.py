@@ -1,6 +1,6 @@
 """`dataset=interactions`: which user took which item, and when."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -12,22 +12,20 @@ from fedatlas.data.episodes import progress
 from fedatlas.data.graph import Place, SiteData
 from fedatlas.data.link_graph import LinkGraph, Links, LinkSplit
 from fedatlas.datasets.links import named as naming
-from fedatlas.datasets.links.columns import ITEM
-from fedatlas.datasets.links.files import file_named
-from fedatlas.datasets.links.link_file import LinkFile, read_links
+from fedatlas.datasets.links.files import companion
+from fedatlas.datasets.links.link_file import LinkFile
 from fedatlas.datasets.links.named import Names
-from fedatlas.datasets.origin import origin_of
+from fedatlas.datasets.origin import Origin
 from fedatlas.datasets.splits import TEST, TRAIN, VAL, hash_fractions
 from fedatlas.io.cells import positions_of
-from fedatlas.schema.plain import Wanted, read_plain
-from fedatlas.settings.task_datasets import InteractionsSettings, LinkFormat
+from fedatlas.schema.names import ITEM, Wanted
+from fedatlas.schema.plain import read_plain
+from fedatlas.settings.task_datasets import InteractionsSettings
 
 
-def load_site(settings: InteractionsSettings, place: Place) -> SiteData:
-    origin = origin_of(settings, place)
-    file = read_links(origin.path, "interactions", settings.file_format, row_by_row=settings.needs_pins)
+def site_of(file: LinkFile, settings: InteractionsSettings, origin: Origin, place: Place) -> SiteData:
     file = _first_of_each_pair(file, place.seed)
-    named, items = file.links, _catalogue(origin.path)
+    named, items = file.links, _catalogue(file.places)
     if origin.is_rehearsal:
         items = items or sorted(naming.distinct(named.tails))
         named = named[naming.dealt_here(origin, named, "users")]
@@ -46,8 +44,8 @@ def load_site(settings: InteractionsSettings, place: Place) -> SiteData:
     return naming.site_data(origin.name, settings, splits, file, note)
 
 
-def read_new(preprocessing: Mapping[str, Any], path: Path) -> tuple[LinkGraph, list[str]]:
-    file = _first_of_each_pair(read_links(path, "interactions", LinkFormat.within(preprocessing), is_new=True), 0)
+def graph_of(file: LinkFile, preprocessing: Mapping[str, Any]) -> tuple[LinkGraph, list[str]]:
+    file = _first_of_each_pair(file, 0)
     terms = naming.terms_of("interactions", file.links, *naming.names_in(naming.saved_terms(preprocessing)))
     return LinkGraph.of(terms, naming.numbered(terms, file.links)), list(file.warnings)
 
@@ -65,8 +63,8 @@ def _first_of_each_pair(file: LinkFile, seed: int) -> LinkFile:
     return naming.with_links(replace(file, times=times), named[kept], "interactions")
 
 
-def _catalogue(path: Path) -> list[str]:
-    file = file_named(path, "catalogue", "catalog")
+def _catalogue(places: Sequence[Path]) -> list[str]:
+    file = companion(places, "catalogue", "catalog")
     wanted = Wanted(ITEM.name, (*ITEM.aliases, "id"))
     return sorted(naming.distinct(read_plain(file, [wanted]).texts("item"))) if file else []
 

@@ -102,7 +102,8 @@ def site_data(
         level="link",
         vocabulary=terms.agreed,
     )
-    preprocessing = {"kind": terms.kind, "terms": asdict(terms), **file.kept_format.model_dump(), **preprocessor}
+    preprocessing = {"kind": terms.kind, "terms": asdict(terms), **settings.file_format.model_dump(), **preprocessor}
+    preprocessing["link_file"] = file.mapping.model_dump(mode="json", exclude_defaults=True) | {"file": ""}
     warnings = list(file.warnings)
     if empty := [part for part, split in (("validate", val), ("test", test)) if not len(split)]:
         warnings.append(f"No link is left to {' or to '.join(empty)} with: there are too few for each node.")

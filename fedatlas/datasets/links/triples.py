@@ -1,7 +1,7 @@
 """`dataset=triples`: a knowledge graph of (head, relation, tail) facts, with its agreed vocabulary and synonyms."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,19 +11,20 @@ import numpy as np
 from fedatlas.data.graph import Place, SiteData
 from fedatlas.data.link_graph import LinkGraph, Links, LinkSplit, Triples
 from fedatlas.datasets.links import named as naming
-from fedatlas.datasets.links.files import file_named
-from fedatlas.datasets.links.link_file import LinkFile, read_links
+from fedatlas.datasets.links.files import companion
+from fedatlas.datasets.links.link_file import LinkFile
 from fedatlas.datasets.links.named import Names
-from fedatlas.datasets.origin import Origin, origin_of
+from fedatlas.datasets.origin import Origin
 from fedatlas.datasets.splits import TEST, TRAIN, VAL, hash_fractions, hashed_parts
 from fedatlas.errors import DataError
 from fedatlas.io.cells import convert, positions_of
 from fedatlas.io.faults import counted
 from fedatlas.io.reading import first_rows
 from fedatlas.io.spelling import fold
-from fedatlas.schema.plain import Wanted, header_of, read_plain
+from fedatlas.schema.names import Wanted
+from fedatlas.schema.plain import header_of, read_plain
 from fedatlas.seeds import derive_seed
-from fedatlas.settings.task_datasets import LinkFormat, TriplesSettings
+from fedatlas.settings.task_datasets import TriplesSettings
 
 #: What `dataset.hide_names` puts before a term, so that the vocabulary no longer knows it.
 HIDDEN = "hidden: "
@@ -37,11 +38,9 @@ _SYNONYMS = (
 )
 
 
-def load_site(settings: TriplesSettings, place: Place) -> SiteData:
-    origin = origin_of(settings, place)
-    file = read_links(origin.path, "triples", settings.file_format, row_by_row=settings.needs_pins)
-    agreed = _agreed(origin, file.links, place.count)
-    synonyms = read_synonyms(origin.path, agreed)
+def site_of(file: LinkFile, settings: TriplesSettings, origin: Origin, place: Place) -> SiteData:
+    agreed = _agreed(origin, file, place.count)
+    synonyms = read_synonyms(file.places, agreed)
     file = _each_fact_once(file, translated(file.links, agreed, synonyms))
     everyone, parts = file.links, file.parts
     if parts is None:  # a fact and its reverse share a part, or one would give the other away
@@ -62,13 +61,12 @@ def load_site(settings: TriplesSettings, place: Place) -> SiteData:
     if not (terms.agreed[0] and terms.own[0]):
         return data
     hidden = {name: "" for name in terms.names if settings.hide_names and name.startswith(HIDDEN)}
-    return replace(data, term_names=read_term_names(origin.path) | hidden)
+    return replace(data, term_names=read_term_names(file.places) | hidden)
 
 
-def read_new(preprocessing: Mapping[str, Any], path: Path) -> tuple[LinkGraph, list[str]]:
+def graph_of(file: LinkFile, preprocessing: Mapping[str, Any]) -> tuple[LinkGraph, list[str]]:
     agreed, own = naming.names_in(naming.saved_terms(preprocessing))
-    file = read_links(path, "triples", LinkFormat.within(preprocessing), is_new=True)
-    synonyms = preprocessing["synonyms"] | read_synonyms(path, agreed)
+    synonyms = preprocessing["synonyms"] | read_synonyms(file.places, agreed)
     named = _each_fact_once(file, translated(file.links, agreed, synonyms)).links
     terms = naming.terms_of("triples", named, agreed, own)
     links: Links = naming.numbered(terms, named)
@@ -86,11 +84,12 @@ def _each_fact_once(file: LinkFile, named: Triples) -> LinkFile:
     return naming.with_links(replace(file, parts=parts), named[firsts], "triples")
 
 
-def _agreed(origin: Origin, everyone: Triples, sites: int) -> Names:
+def _agreed(origin: Origin, file: LinkFile, sites: int) -> Names:
     """Only a rehearsal may draw the vocabulary from the data, since the vocabulary is public."""
-    if vocabulary := read_vocabulary(origin.path):
+    if vocabulary := read_vocabulary(file.places):
         return vocabulary
     if origin.is_rehearsal:
+        everyone = file.links
         spellings = {fold(name): name for name, _ in reversed(Counter(everyone.relations).most_common())}
         return Names(sorted(naming.distinct(everyone.heads, everyone.tails)), sorted(spellings.values()))
     if sites > 1:
@@ -110,8 +109,8 @@ def _with_hidden_names(named: Triples, agreed: Names, share: float, seed: int) -
     return Triples(heads, named.relations, tails)
 
 
-def read_vocabulary(path: Path) -> Names | None:
-    if (file := file_named(path, "vocabulary")) is None:
+def read_vocabulary(places: Sequence[Path]) -> Names | None:
+    if (file := companion(places, "vocabulary")) is None:
         return None
     table = read_plain(file, [_TERM, _KIND])
     if not table.has_header and "2" in table.table.columns:
@@ -123,10 +122,10 @@ def read_vocabulary(path: Path) -> Names | None:
     return Names(sorted(set(names[~relations])), sorted(set(names[relations])))
 
 
-def read_term_names(path: Path) -> dict[str, str]:
+def read_term_names(places: Sequence[Path]) -> dict[str, str]:
     """What terms are called in words: from the vocabulary's column `name`, and from a file of names or of nodes."""
     called: dict[str, str] = {}
-    for file in filter(None, (file_named(path, stem) for stem in ("nodes", "names", "vocabulary"))):
+    for file in filter(None, (companion(places, stem) for stem in ("nodes", "names", "vocabulary"))):
         if header_of(first_rows(file), [_CODE, _NAME]):
             table = read_plain(file, [_CODE, _NAME])
             pairs = zip(table.texts("term"), table.cells("name").to_pylist(), strict=True)
@@ -134,9 +133,9 @@ def read_term_names(path: Path) -> dict[str, str]:
     return called
 
 
-def read_synonyms(path: Path, agreed: Names) -> dict[str, str]:
+def read_synonyms(places: Sequence[Path], agreed: Names) -> dict[str, str]:
     """From the folded spelling of a local name to the agreed name."""
-    if (file := file_named(path, "synonyms")) is None:
+    if (file := companion(places, "synonyms")) is None:
         return {}
     table, known = read_plain(file, _SYNONYMS), _by_spelling(agreed)
     local = list(map(fold, table.texts("local")))

@@ -9,7 +9,7 @@ import numpy as np
 
 from fedatlas.datasets.database import LinkedExamples, fixed_time, parse_database
 from fedatlas.datasets.examples import SiteExamples
-from fedatlas.datasets.opening import columns_needed
+from fedatlas.datasets.opening import columns_needed, path_from
 from fedatlas.datasets.table_sources import find_tables, read_source
 from fedatlas.datasets.tables import Cell, SiteTables
 from fedatlas.drafting.database.features import FeatureDraft, people_of
@@ -48,7 +48,7 @@ class DatabaseDraft(Draft):
         self._entries: dict[str, Any] = {}
         self._tables = {}
         for name in (name for name in found if name not in self._unread):
-            source = found[name].source.model_dump() | self._common_entries()
+            source = found[name].source.model_dump() | self.asked.file_entries
             try:
                 self._tables[name] = read_source(Path(), TableSource.checked(source))
             except DataError as error:
@@ -56,7 +56,7 @@ class DatabaseDraft(Draft):
                     raise
                 self.left_out[name] = f"it is no table that can be read ({str(error).rstrip('.')})"
                 continue
-            self.sources[name] = source | {"file": (file := found[name].source.file) and self._path_of(Path(file))}
+            self.sources[name] = source | {"file": source["file"] and path_from(self.folder, Path(source["file"]))}
             self.sources[name]["trusted"] = ("*",) if find_name(name, asked.keep) else ()
         if layout and layout.examples not in self.sources:
             raise DataError(

@@ -11,7 +11,7 @@ from fedatlas.datasets.endpoints import banks_of_every_row
 from fedatlas.datasets.examples import SiteExamples
 from fedatlas.datasets.loading import parse_examples
 from fedatlas.datasets.node_types import evident_ends, with_types
-from fedatlas.datasets.opening import read_tables
+from fedatlas.datasets.opening import path_from, read_tables
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.drafting.draft import Draft
 from fedatlas.drafting.graph.derived import derived_columns
@@ -102,7 +102,7 @@ class GraphDraft(Draft):
                 "by_graph": bool(asked.graph) and len(key) == 1 and key != asked.id,
             }
         for source in sources.values():
-            source |= self._common_entries()
+            source |= self.asked.file_entries
         self._state_layouts([part for one in sources.values() for part in one.get("tables", {"": one}).values()])
         read = read_tables(self.folder, self._mapping())
         if "edges" in read:
@@ -186,9 +186,9 @@ class GraphDraft(Draft):
     def _files(self, files: Path | Mapping[str, Path], **keys: Sequence[str]) -> dict[str, Any]:
         """The entries for one file, or for a file of each type or relation. `keys` are the options for its ids."""
         if isinstance(files, Path):
-            return {"file": self._path_of(files), **keys}
+            return {"file": path_from(self.folder, files), **keys}
         parts = {
-            name: {"file": self._path_of(file), "totals": self.asked.totals, **self.asked.stated(TextFormat)}
+            name: {"file": path_from(self.folder, file), "totals": self.asked.totals, **self.asked.stated(TextFormat)}
             for name, file in files.items()
         }
         for option, given in keys.items():

@@ -22,8 +22,9 @@ from fedatlas.io.table import find_name
 from fedatlas.schema.columns import widely_held
 from fedatlas.schema.definition import NODE_TYPE, RELATION, Column, Edges, Label, NodeType, Schema
 from fedatlas.schema.mapping import NodeMapping
+from fedatlas.schema.names import Wanted
 from fedatlas.schema.parser import TableParser
-from fedatlas.schema.plain import Wanted, read_plain
+from fedatlas.schema.plain import read_plain
 from fedatlas.schema.public import FEWEST_PEOPLE, count_people
 from fedatlas.targets.base import label_columns
 

@@ -1,17 +1,12 @@
 """`fedatlas check` for links: what a run would make of the files, with no training."""
 
 from pathlib import Path
-from typing import cast
 
 from fedatlas.data.graph import Place
-from fedatlas.data.link_graph import Kind
-from fedatlas.datasets.links.columns import COLUMNS, TIME
-from fedatlas.datasets.links.files import FORMATS_FILE, link_files, pin_format, pinned_format
-from fedatlas.datasets.links.link_file import read_link_file
-from fedatlas.datasets.origin import origin_of
 from fedatlas.datasets.sources import load_site
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.io.reading import first_rows
+from fedatlas.schema.names import LINK_COLUMNS, TIME
 from fedatlas.schema.plain import header_of
 from fedatlas.settings.task_datasets import LinksSettings
 
@@ -19,7 +14,7 @@ from fedatlas.settings.task_datasets import LinksSettings
 def kind_by_header(file: Path) -> str:
     """Tell the kind of a link file from its header. Triples have all the columns of events but the time."""
     rows = first_rows(file)
-    kinds = [kind for kind, wanted in COLUMNS.items() if header_of(rows, wanted)]
+    kinds = [kind for kind, wanted in LINK_COLUMNS.items() if header_of(rows, wanted)]
     if "triples" in kinds and not any(TIME.among(row.names) for row in rows):
         kinds = [kind for kind in kinds if kind != "events"]
     if len(kinds) != 1:
@@ -28,20 +23,6 @@ def kind_by_header(file: Path) -> str:
             "folder, as made by `fedatlas init --out`."
         )
     return kinds[0]
-
-
-def pin_links(settings: LinksSettings, data_root: Path) -> list[str]:
-    """Record how each file is read today, and say so. What `settings` states replaces an earlier pin."""
-    kind, count, said = cast(Kind, settings.kind), len(settings.paths(data_root)), []
-    for index in range(max(count, 1)):
-        for part, file in enumerate(link_files(origin_of(settings, Place(index, count, 0, data_root)).path, kind)):
-            if file:
-                stated = settings.file_format.over(pinned_format(file))
-                found = read_link_file(file, kind, stated, is_new=part > 0)
-                pin_format(file, found.whole_format)
-                pins = (f"{key} {value!r}" for key, value in found.whole_format.model_dump(mode="json").items())
-                said.append(f"Pinned for {file.name}, in {file.parent / FORMATS_FILE}: {', '.join(pins)}.")
-    return said
 
 
 def check_links(settings: LinksSettings, data_root: Path) -> tuple[list[str], list[str], list[str]]:

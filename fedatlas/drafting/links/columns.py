@@ -1,47 +1,31 @@
 """Which of a link file's columns is which. Where two could be meant, the user is asked."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import combinations
 from pathlib import Path
+from typing import NoReturn
 
 import numpy as np
 import pyarrow.compute as pc
 
-from fedatlas.data.link_graph import Kind
-from fedatlas.errors import ConfigError, DataError
-from fedatlas.io.cells import Cells, as_numpy, blank, matches
+from fedatlas.errors import DataError
+from fedatlas.io.cells import Cells, as_numpy, blank, cells_of, matches
 from fedatlas.io.faults import listed, quoted
 from fedatlas.io.reading import Header
-from fedatlas.io.table import RawTable, find_name, number_repeats
+from fedatlas.io.table import RawTable, number_repeats
+from fedatlas.schema.names import TIME, Wanted
 from fedatlas.schema.parser import TableParser
-from fedatlas.schema.plain import Wanted, header_of
+from fedatlas.schema.plain import header_of
 from fedatlas.schema.shapes.times import CLOCKS, time_part
 
-TIME = Wanted("time", ("timestamp", "datetime", "date", "ts", "createdat", "eventtime"), needed=False)
-ITEM = Wanted("item", ("movie", "product", "film", "book", "track", "song", "video", "article", "sku", "iid"))
-#: The columns of each kind of link file, in their usual order.
-COLUMNS: dict[Kind, tuple[Wanted, ...]] = {
-    "triples": (
-        Wanted("head", ("subject", "source", "from", "src")),
-        Wanted("relation", ("predicate", "metaedge", "rel", "edgetype", "relationship", "type")),
-        Wanted("tail", ("object", "target", "to", "dst")),
-    ),
-    "interactions": (Wanted("user", ("customer", "member", "visitor", "account", "uid")), ITEM, TIME),
-    "events": (
-        Wanted("source", ("src", "from", "sender", "sourcenode", "head")),
-        Wanted("target", ("dst", "to", "receiver", "recipient", "destination", "targetnode", "tail")),
-        TIME,
-    ),
-}
-#: Stands between the two columns of a time.
+#: Stands between the columns of a time.
 AND = "+"
 #: In a column with no name, numbers this large are Unix times, and not ratings or amounts.
 _EARLIEST_UNIX_TIME = 1e8
 _SAMPLE, _MOST_SEARCHED = 1000, 30
 
-#: A file's name for each role. A time has one or two.
-Names = dict[str, tuple[str, ...]]
+#: Words the options that name these columns, in the order of their roles.
+Naming = Callable[..., str]
 _MOST_ROWS, _FEWEST_ROWS, _MOST_COLUMNS = 200_000, 8, 30
 _FIGURE = r"^[-+]?\d[\d.,:/ T-]*$"
 _NO_ID = r"^-?\d+[.,]\d*[1-9]$|^\d{4}-\d\d-\d\d|^\d\d?[./]\d\d?[./]\d{2,4}\b"
@@ -50,67 +34,47 @@ _TIME = r"^\d{9}|\d[:/-]\d"
 _FEW_VALUES = 11
 
 
-def setting(*names: str) -> str:
-    """As it is typed in a shell."""
-    words = (
-        name if re.fullmatch(r"[\w.+-]+", name, re.ASCII) else '"' + name.replace('"', r"\"") + '"' for name in names
-    )
-    return "'dataset.columns=[" + ",".join(words).replace("'", r"'\''") + "]'"
-
-
-def stated_names(given: Sequence[str], wanted: Sequence[Wanted], rows: Sequence[Header]) -> Names:
-    if not sum(one.needed for one in wanted) <= len(given) <= len(wanted):
-        raise ConfigError(f"dataset.columns needs these in order: {', '.join(one.name for one in wanted)}.")
-    names: Names = {one.name: (name,) for one, name in zip(wanted, given, strict=False)}
-    for time in names.get("time", ()):
-        if time.count(AND) == 1 and not any(find_name(time, row.names) for row in rows):
-            names["time"] = tuple(time.split(AND))
-    if len(set(flat(names))) < len(flat(names)):
-        raise ConfigError(f"dataset.columns names a column twice: {listed(given)}.")
-    return names
-
-
-def flat(names: Names) -> list[str]:
-    return [name for some in names.values() for name in some]
-
-
-def header_over_numbers(rows: Sequence[Header], wanted: Sequence[Wanted], width: int) -> Header | None:
-    """Where columns are given by number: a first row with a column's usual name, which no other row has."""
+def header_over_numbers(rows: Sequence[Header], wanted: Sequence[Wanted], *, is_stated: bool = False) -> Header | None:
+    """Where columns go by number: a first row with a usual name that no other has, or with a word over figures."""
     if header := header_of(rows, wanted):
         return header
+    width = sum(one.needed for one in wanted)
     for separator in dict.fromkeys(row.separator for row in rows):
-        own = [row for row in rows if row.separator == separator and sum(map(bool, row.names)) >= width]
-        usual = {name for one in wanted for row in own[:1] for name in one.among(row.names)}
-        if usual and not any(usual.intersection(row.names) for row in own[1:]):
-            return own[0]
+        if own := [row for row in rows if row.separator == separator and sum(map(bool, row.names)) >= width]:
+            usual = {name for one in wanted for name in one.among(own[0].names)}
+            is_named = usual and not any(usual.intersection(row.names) for row in own[1:])
+            columns = (cells_of(list(one)) for one in zip(*(row.names for row in own), strict=False))
+            if is_stated or is_named or any(map(_has_a_word_over_figures, columns)):
+                return own[0]
     return None
 
 
-def under(header: Header, numbers: Names, path: Path) -> Names:
+def under(header: Header, numbers: Sequence[str], path: Path) -> list[str]:
     names = number_repeats(header.names)
-    for number in flat(numbers):
-        if not 0 < int(number) <= len(names):
-            raise DataError(f"{path} has no column {number}. Its columns are {listed(names, 20)}, counted from 1.")
-    return {role: tuple(names[int(number) - 1] for number in some) for role, some in numbers.items()}
+    for number in (number for number in numbers if not 0 < int(number) <= len(names)):
+        raise DataError(f"{path} has no column {number}. Its columns are {listed(names, 20)}, counted from 1.")
+    return [names[int(number) - 1] for number in numbers]
 
 
-def usual_names(header: Header, wanted: Sequence[Wanted], path: Path) -> Names:
+def usual_names(header: Header, wanted: Sequence[Wanted], path: Path, naming: Naming) -> list[str]:
     """Of the needed columns."""
-    found = {one.name: one.among(header.names) for one in wanted}
-    for one in wanted:
-        if one.needed and len(names := found[one.name]) > 1:
+    found = {one: names for one in wanted if (names := one.among(header.names))}
+    for one, names in found.items():
+        if one.needed and names[1:]:
             names = [names[0], f"{names[0]} (2)"] if names[0] == names[1] else names
-            choices = (
-                setting(*(name if role == one.name else some[0] for role, some in found.items() if some))
-                for name in names
-            )
+            choices = (naming(*(name if role == one else some[0] for role, some in found.items())) for name in names)
             raise DataError(f"{path}: any of {listed(names)} could be the {one.name}. Give {' or '.join(choices)}.")
-    return {one.name: (found[one.name][0],) for one in wanted if one.needed}
+    return [names[0] for one, names in found.items() if one.needed]
 
 
-def find_time(parser: TableParser, taken: list[str]) -> tuple[tuple[str, ...], list[str]]:
+def find_time(parser: TableParser, taken: list[str], naming: Naming) -> tuple[tuple[str, ...], list[str]]:
     """The time's columns, if its name or place leaves no doubt, and otherwise the columns that could be it."""
     table = parser.table
+
+    def ask(times: list[str]) -> NoReturn:
+        choices = " or ".join(naming(*taken, time) for time in times)
+        raise DataError(f"{table.path}: the time could be {' or '.join(map(quoted, times))}. Give {choices}.")
+
     spare = [name for name in table.columns if name not in taken and not blank(table.stored[name]).all()]
     named = TIME.among(spare) if parser.mapping.header else []
     parts = {name: time_part(parser, name) for name in spare[:_MOST_SEARCHED] + spare[-1:]}
@@ -120,17 +84,12 @@ def find_time(parser: TableParser, taken: list[str]) -> tuple[tuple[str, ...], l
         if days[0] in named or (parts[clocks[0]] == "clock" and (named or clocks[0] == spare[-1])):
             return pair, []
         if named:
-            _ask(table, taken, [AND.join(pair), pair[1]])
+            ask([AND.join(pair), pair[1]])
     if len(named) > 1:
-        _ask(table, taken, named)
+        ask(named)
     if not parser.mapping.header and dated and dated[-1] == spare[-1]:
-        return (_ask(table, taken, dated) if len(dated) > 1 else dated[0],), []
+        return (ask(dated) if len(dated) > 1 else dated[0],), []
     return tuple(named), [] if named else dated
-
-
-def _ask(table: RawTable, taken: list[str], times: list[str]) -> str:
-    choices = " or ".join(setting(*taken, time) for time in times)
-    raise DataError(f"{table.path}: the time could be {' or '.join(map(quoted, times))}. Give {choices}.")
 
 
 def _holds_dates(parser: TableParser, name: str) -> bool:
@@ -139,40 +98,38 @@ def _holds_dates(parser: TableParser, name: str) -> bool:
     return bool(np.where(np.isnan(numbers), ~np.isnan(dates), numbers >= _EARLIEST_UNIX_TIME).mean() > 0.5)
 
 
-def has_words_over_figures(table: RawTable) -> bool:
-    """A column of numbers or dates whose first cell is a word shows a header in any language."""
-    for cells in _columns(table) if len(table) > 1 else ():
-        if matches(cells[:1], r"^\pL").all() and matches(cells[1:], _FIGURE).all():
-            return True
-    return False
+def _has_a_word_over_figures(cells: Cells) -> bool:
+    """That shows a header in any language."""
+    return bool(len(cells) > 1 and matches(cells[:1], r"^\pL").all() and matches(cells[1:], _FIGURE).all())
 
 
-def doubt_about(table: RawTable, wanted: Sequence[Wanted]) -> str | None:
+def doubt_about(table: RawTable, wanted: Sequence[Wanted], naming: Naming) -> str | None:
     """What to ask, if the needed columns may not be the first ones."""
-    columns, roles = _columns(table), [one.name for one in wanted if one.needed]
+    columns = [cells[:_MOST_ROWS] for cells in list(table.columns.values())[:_MOST_COLUMNS]]
+    roles = [one.name for one in wanted if one.needed]
     numbers = [str(number) for number in range(1, len(roles) + 1)]
-    if _starts_with_names(table, wanted):
+    if _starts_with_names(columns, wanted):
         first = [cells[0].as_py() for cells in columns]
         return (
             f"cannot tell which of the columns {listed(first)} is which. Name them, as in "
-            f"{setting(*(one.name.upper() for one in wanted[: max(len(columns), len(roles))]))}. "
+            f"{naming(*(one.name.upper() for one in wanted[: max(len(columns), len(roles))]))}. "
             "If that row is data, number them, as in "
-            f"{setting(*map(str, range(1, min(len(wanted), len(columns)) + 1)))}."
+            f"{naming(*map(str, range(1, min(len(wanted), len(columns)) + 1)))}."
         )
     if len(table) < _FEWEST_ROWS:
         return None
-    as_it_is = f"If the columns are {', '.join(roles)} after all, give {setting(*numbers)}"
+    as_it_is = f"If the columns are {', '.join(roles)} after all, give {naming(*numbers)}"
     as_it_is += ", with the time's number after them." if len(wanted) > len(roles) else "."
     counts = [len(pc.unique(cells)) for cells in columns]
     if len(columns) > len(roles) and counts[0] == len(columns[0]):
         if roles[0] == "user":
             return (
                 "no value comes twice in the first column. If it numbers the rows, give the other columns' numbers, as "
-                f"in {setting('2', '3')}. If a row is a user and then that user's items, write one pair a row."
+                f"in {naming('2', '3')}. If a row is a user and then that user's items, write one pair a row."
             )
         if matches(columns[0], r"^\d{1,15}$").all() and (np.diff(as_numpy(columns[0].cast("int64"))) == 1).all():
             return (
-                f"the first column counts the rows. Give {setting(*(str(int(one) + 1) for one in numbers))}. {as_it_is}"
+                f"the first column counts the rows. Give {naming(*(str(int(one) + 1) for one in numbers))}. {as_it_is}"
             )
     for role, number, cells in zip(roles, numbers, columns, strict=False):
         if role != "relation" and matches(cells, _NO_ID).mean() > 0.2 and matches(cells, _FIGURE).all():
@@ -182,31 +139,26 @@ def doubt_about(table: RawTable, wanted: Sequence[Wanted]) -> str | None:
             )
     are_ratings = roles[1] == "item" and len(columns) > 2 and counts[1] <= _FEW_VALUES < counts[2] / 2
     if are_ratings and matches(columns[1], _FIGURE).all() and matches(columns[2], _TIME).mean() < 0.5:
-        return f"column 2 has {counts[1]} values, and column 3 {counts[2]:,}. Give {setting('1', '3')}. {as_it_is}"
+        return f"column 2 has {counts[1]} values, and column 3 {counts[2]:,}. Give {naming('1', '3')}. {as_it_is}"
     if roles[1] == "relation" and (place := _likelier_relation(columns[:3], counts[:3])) is not None:
         head, tail = (str(other + 1) for other in range(3) if other != place)
         return (
             f"the first three columns have {counts[0]:,}, {counts[1]:,} and {counts[2]:,} different values, so column "
-            f"{place + 1} looks more like the relation than column 2. Give {setting(head, str(place + 1), tail)}. "
+            f"{place + 1} looks more like the relation than column 2. Give {naming(head, str(place + 1), tail)}. "
             + as_it_is
         )
     return None
 
 
-def _columns(table: RawTable) -> list[Cells]:
-    return [cells[:_MOST_ROWS] for cells in list(table.columns.values())[:_MOST_COLUMNS]]
-
-
-def _starts_with_names(table: RawTable, wanted: Sequence[Wanted]) -> bool:
-    columns = _columns(table)
+def _starts_with_names(columns: list[Cells], wanted: Sequence[Wanted]) -> bool:
     first = [cells[0].as_py() for cells in columns]
-    if has_words_over_figures(table):
+    if any(map(_has_a_word_over_figures, columns)):
         return True
     if any(pc.any(pc.equal(cells[1:], name)).as_py() for cells in columns for name in first if name):
         return False
     if any(one.among(first) for one in wanted) or not any(letter.isdigit() for name in first for letter in name):
         return True
-    if len(table) < _FEWEST_ROWS or not all(name[:1].isalpha() for name in first if name):
+    if len(columns[0]) < _FEWEST_ROWS or not all(name[:1].isalpha() for name in first if name):
         return False
     # Such as `entity1` or `node_1`: in a column whose other values all come again, or all have one form.
     forms = (pc.replace_substring_regex(cells, r"\d+", "0") for cells in columns)

@@ -1,0 +1,1 @@
+"""Drafting how a file of links is read."""
