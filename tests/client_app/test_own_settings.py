@@ -36,7 +36,7 @@ def hello(folder, *overrides):
 @pytest.mark.parametrize(
     ("kind", "setting", "place"),
     [
-        ("interactions", "dataset.columns=[3,2]", "dataset.columns=VALUE --pin"),
+        ("interactions", "dataset.columns=[3,2]", "fedatlas init --edges FILE"),
         ("triples", "dataset.hide_names=0.9", "`hide_names` under `dataset` in its site.yaml"),
         ("images", "dataset.classes=2", "`classes` in the layout.yaml"),
         ("triples", "privacy.test_noise_seed=1", "It is for simulations"),
@@ -72,11 +72,11 @@ def test_the_site_s_own_file_sets_what_the_server_may_not(tmp_path):
 
 def test_a_site_reads_its_files_at_start_up_and_alike_under_every_unit(tmp_path):
     folder = make_site(tmp_path, "triples")
-    with pytest.raises(DataError, match="--pin"):
+    with pytest.raises(DataError, match="fedatlas init --edges"):
         DeployedSite(folder).check()
     jobs = [("dataset=triples", "privacy=dp", f"privacy.unit={unit}") for unit in ("site", "entity")]
     assert [hello(folder, *job).failure.code for job in jobs] == ["bad_data"] * 2
-    assert main(["check", str(folder), "--pin"]) == 0
+    assert main(["init", "--edges", str(folder), "--kind", "triples", "--out", str(folder)]) == 0
     DeployedSite(folder).check()
     assert all(hello(folder, *job).info for job in jobs)
 
