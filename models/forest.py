@@ -1,10 +1,10 @@
 """Boosted trees as plain arrays, and the neighbour aggregates that they read."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
-from typing import Any, Self
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse, special
@@ -13,8 +13,9 @@ from fedatlas.data.arrays import dense
 from fedatlas.data.graph import Features, Graph, simple_adjacency
 from fedatlas.settings.dataset import DataSpec
 
-_ROWS_AT_ONCE = 32_768
-_FEW_ROWS = 128
+#: A level's nodes times its rows, so that it stays in the processor's cache.
+_VALUES_AT_ONCE, _FEWEST_ROWS = 2**19, 256
+_MOST_LEAVES = 256
 _NODES_AT_ONCE = 65_536
 
 
@@ -38,48 +39,63 @@ class Forest:
 
     def logits(self, *blocks: np.ndarray) -> np.ndarray:
         """The inputs are these blocks of columns, side by side."""
-        logits = np.tile(self.baseline[:, None], len(blocks[0]))
-        if logits.shape[1] <= _FEW_ROWS:
-            np.add.at(logits, self.classes, self.values[self._leaves(np.hstack(blocks).astype(np.float32))])
-            return logits.T
-        columns = [column for block in blocks for column in block.T]
-        for start in range(0, logits.shape[1], _ROWS_AT_ONCE):
-            rows = slice(start, start + _ROWS_AT_ONCE)
-            read = cache(lambda feature, rows=rows: np.ascontiguousarray(columns[feature][rows], np.float32))
-            for root, label in zip(self.roots.tolist(), self.classes.tolist(), strict=True):
-                leaves: list[int] = []
-                reached = _leaf_numbers(root, self._splits, read, leaves)
-                logits[label, rows] += self.values[leaves].take(reached)
+        (levels, used, leaves), logits = self._plan, np.tile(self.baseline[:, None], len(blocks[0]))
+        firsts = np.arange(0, leaves.size, _MOST_LEAVES)[:, None]
+        ends = np.cumsum([block.shape[1] for block in blocks])
+        of_blocks = np.split(used, used.searchsorted(ends[:-1]))
+        read = [(block, own - end + block.shape[1]) for block, own, end in zip(blocks, of_blocks, ends, strict=True)]
+        step = max(_VALUES_AT_ONCE // max([1, len(used), *(len(level.numbers) for level in levels)]), _FEWEST_ROWS)
+        for start in range(0, logits.shape[1], step):
+            columns = np.vstack([block[start : start + step].T[own] for block, own in read], dtype=np.float32)
+            reached = _leaf_numbers(levels, columns)
+            logits[:, start : start + step] += self._adding @ leaves.take(reached + firsts)
         return logits.T
 
-    def _leaves(self, inputs: np.ndarray) -> np.ndarray:
-        """(trees, rows). A few rows go down all trees at once, which spares a step for each node."""
-        nodes, rows = np.repeat(self.roots[:, None], len(inputs), axis=1), np.arange(len(inputs))
-        while (inner := self._is_inner[nodes]).any():
-            above = inputs[rows, self.features[nodes] * inner] > self.thresholds[nodes]
-            nodes = np.where(inner, self.children[nodes, above.view(np.uint8)], nodes)
-        return nodes
+    @cached_property
+    def _adding(self) -> sparse.csr_array:
+        """(classes, trees). Unlike a NumPy sum, it adds in the same order for one row as for many."""
+        return sparse.csr_array(self.classes == np.arange(len(self.baseline))[:, None], dtype=np.float64)
 
     @cached_property
-    def _splits(self) -> list[Any]:
+    def _plan(self) -> tuple[list["_Level"], np.ndarray, np.ndarray]:
+        """The levels from the roots down, the inputs that they read, and each tree's values by its leaves' numbers."""
+        # A child comes after its parent, so no file can make this loop.
+        is_inner = self.children.min(axis=1) > np.arange(len(self.children))
         # The inputs are float32. The largest such number up to a threshold parts them as the threshold does.
         limits = self.thresholds.astype(np.float32)
         limits = np.where(limits > self.thresholds, np.nextafter(limits, -np.inf), limits)
-        return list(zip(self.features.tolist(), limits, self.children.tolist(), strict=True))
+        used, levels, nodes = np.unique(self.features[is_inner]), [], self.roots
+        trees, leaves = np.arange(len(nodes)), np.zeros((len(nodes), _MOST_LEAVES))
+        counts = np.zeros(len(nodes), np.intp)
+        while 0 < len(nodes) <= leaves.size:
+            inner, ended = np.flatnonzero(is_inner[nodes]), np.flatnonzero(~is_inner[nodes])
+            owners, splits, numbers = trees[ended], nodes[inner], np.zeros((len(nodes), 1), np.uint8)
+            numbers[ended, 0] = places = counts[owners] + np.arange(len(owners)) - owners.searchsorted(owners)
+            leaves[owners, places] = self.values[nodes[ended]]
+            counts += np.bincount(owners, minlength=len(counts))
+            levels.append(_Level(numbers, inner, used.searchsorted(self.features[splits]), limits[splits, None]))
+            nodes, trees = self.children[splits].ravel(), trees[inner].repeat(2)
+        return levels, used, leaves
 
-    @cached_property
-    def _is_inner(self) -> np.ndarray:
-        return self.children.min(axis=1) > np.arange(len(self.children))
+
+class _Level(NamedTuple):
+    """The nodes of all trees at one depth. The next level has the two children of each inner one, in order."""
+
+    #: A column with each leaf's number in its tree.
+    numbers: np.ndarray
+    inner: np.ndarray
+    inputs: np.ndarray
+    limits: np.ndarray
 
 
-def _leaf_numbers(node: int, splits: list[Any], read: Callable[[int], np.ndarray], leaves: list[int]) -> Any:
-    """Each row's place in `leaves`. Every split is tried on every row: with bytes, that beats following each row."""
-    feature, limit, (left, right) = splits[node]
-    if min(left, right) <= node:  # a child comes after its parent, so no file can make this loop
-        leaves.append(node)
-        return np.uint8(len(leaves) - 1)
-    below, above = _leaf_numbers(left, splits, read, leaves), _leaf_numbers(right, splits, read, leaves)
-    return below + (read(feature) > limit).view(np.uint8) * (above - below)
+def _leaf_numbers(levels: list[_Level], columns: np.ndarray) -> np.ndarray:
+    """(trees, rows). Every split is tried on every row: with bytes, that beats following each row."""
+    reached = np.empty((0, columns.shape[1]), np.uint8)
+    for numbers, inner, inputs, limits in reversed(levels):
+        below, above = reached[::2], reached[1::2]
+        reached = numbers.repeat(columns.shape[1], axis=1)
+        reached[inner] = below + (columns.take(inputs, axis=0) > limits).view(np.uint8) * (above - below)
+    return reached
 
 
 def tree_inputs(graph: Graph, nodes: np.ndarray, spec: DataSpec) -> np.ndarray:
@@ -113,7 +129,7 @@ def input_count(spec: DataSpec) -> int:
 def neighbour_aggregates(graph: Graph, nodes: np.ndarray, *, directed: bool) -> np.ndarray:
     """Each node's inputs, their mean over its neighbours (payers and payees apart), and their mean two hops out."""
     width = graph.features.shape[1]
-    aggregates = np.empty((len(nodes), width * (3 + directed)), np.float32)
+    aggregates = np.zeros((len(nodes), width * (3 + directed)), np.float32)
     for start, (weights, values) in zip(itertools.count(0, width), _sources(graph, directed=directed)):
         for first in range(0, len(nodes), _NODES_AT_ONCE):
             rows = slice(first, first + _NODES_AT_ONCE)
@@ -125,6 +141,8 @@ def neighbour_aggregates(graph: Graph, nodes: np.ndarray, *, directed: bool) -> 
 def _sources(graph: Graph, *, directed: bool) -> Iterator[tuple[sparse.csr_array | None, Features]]:
     """Each block's averaging matrix and what it averages, built in turn to spare a large graph's memory."""
     yield None, graph.features
+    if not graph.edges.size:
+        return
     if directed:
         for edges in (graph.edges, graph.edges[::-1]):
             yield _averaging(simple_adjacency(edges, graph.num_nodes, symmetric=False)), graph.features
