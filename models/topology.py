@@ -72,6 +72,8 @@ def return_probabilities(adjacency: SparseMatrix, *, exactly: bool = False) -> T
     With too many paths the last is estimated, unless `exactly` is set.
     D^-1 A and S = D^-1/2 A D^-1/2 have powers with equal diagonals, and S is symmetric.
     """
+    if not len(adjacency.values):
+        return adjacency.values.new_zeros(adjacency.shape[0], 3)
     step = _symmetric_step(adjacency)
     paths, hubs_cost = step.lengths().long().square(), max(len(step.values) // _ENTRIES_FOR_A_PATH, _FEWEST_HUB_PATHS)
     is_exact = exactly or int(paths.clamp_max(hubs_cost).sum()) <= EXACT_PATH_BUDGET

@@ -1,6 +1,7 @@
 """A Graph as plain arrays, and the choice between sparse and dense features."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
 
 import numpy as np
 from scipy import sparse
@@ -23,6 +24,15 @@ def compact(features: Features) -> Features:
 
 def dense(features: Features) -> np.ndarray:
     return features if isinstance(features, np.ndarray) else features.toarray()
+
+
+def dense_columns(matrix: sparse.csr_array) -> Iterator[np.ndarray]:
+    """One at a time, since all of them may not fit in memory."""
+    block = matrix.tocsc()
+    for first, end in pairwise(block.indptr.tolist()):
+        column = np.zeros(matrix.shape[0], block.dtype)
+        column[block.indices[first:end]] = block.data[first:end]
+        yield column
 
 
 def graph_to_arrays(graph: Graph) -> dict[str, np.ndarray]:

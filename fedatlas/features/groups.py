@@ -1,7 +1,7 @@
 """A model's inputs in groups that the user knows by name. Each input's phrase comes from the code that computes it."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -87,7 +87,7 @@ class _Codes(FeatureGroup):
 
     codes: tuple[str, ...]
 
-    def told(self, row: np.ndarray, typical: np.ndarray, exact: Any = None) -> str:
+    def told(self, row: np.ndarray, typical: np.ndarray, leads: Sequence[Phrase], exact: Any = None) -> str:
         held = [self.codes[place] for place in np.flatnonzero(row[list(self.inputs)])]
         return f"{self.name}: {listed(held) or self.otherwise}"
 

@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
 from string import Template
 from typing import Any, Literal, NamedTuple, Self
 
@@ -114,8 +113,8 @@ class Phrase(NamedTuple):
         text = _bound(float(row[self.place])) + text if text[0].isdigit() or text[0] == "-" else text
         start, _, end = self.text.partition("{}")
         end = _PLURAL.sub(lambda noun: f"{noun[1]}y" if noun[2] == "ies" else noun[1], end) if text == "1" else end
-        same = math.isnan(usual) or self.show(usual) == text
-        return start + text + end + ("" if same else f" (typically {self.show(usual)})")
+        shown = text if math.isnan(usual) else self.show(usual)
+        return start + text + end + ("" if shown == text else f" (typically {shown})")
 
 
 class Cell(NamedTuple):
@@ -167,13 +166,16 @@ class FeatureGroup:
     def leads(self, row: np.ndarray, typical: np.ndarray) -> list[Phrase]:
         """The one or two phrases that lie furthest from the typical."""
         gaps = np.abs(row - typical).tolist()
-        furthest = sorted(self.phrases, key=lambda one: -max(gaps[one.inputs]))
-        known = enumerate(islice((one for one in furthest if not math.isnan(one.value(row))), 1 if self.cell else 2))
-        return [one for place, one in known if max(gaps[one.inputs]) > _WORTH_TELLING or not (place or self.cell)]
+        leads = list[Phrase]()
+        for one in sorted(self.phrases, key=lambda one: -max(gaps[one.inputs])):
+            if (count := len(leads) + bool(self.cell)) and (count == 2 or max(gaps[one.inputs]) <= _WORTH_TELLING):
+                break
+            leads += [] if math.isnan(one.value(row)) else [one]
+        return leads
 
-    def told(self, row: np.ndarray, typical: np.ndarray, exact: Any = None) -> str:
+    def told(self, row: np.ndarray, typical: np.ndarray, leads: Sequence[Phrase], exact: Any = None) -> str:
         parts = [self.cell.told(row, typical, exact)] if self.cell else []
-        parts += [one.told(row, typical) for one in self.leads(row, typical)]
+        parts += [one.told(row, typical) for one in leads]
         return f"{self.name}: {', '.join(parts) or self.otherwise}"
 
 

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterator
-from functools import partial
+from functools import cached_property, partial
 from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from fedatlas.data.arrays import dense_columns
 from fedatlas.features.phrases import (
     EvidenceQuery,
     Phrase,
@@ -57,6 +58,11 @@ class _Side:
         self.nodes, self.partners = ends[:, self._read]
         self.counts = np.bincount(self.nodes, minlength=num_nodes)
 
+    @cached_property
+    def pairs(self) -> sparse.csr_array:
+        present = np.ones(len(self.nodes), bool)
+        return sparse.csr_array((present, (self.nodes, self.partners)), (self.num_nodes, self.num_nodes))
+
     def spread_over(self, per_edge: np.ndarray) -> np.ndarray:
         return (np.tile(per_edge, 2) if self.name == "all" else per_edge)[self._read]
 
@@ -64,7 +70,8 @@ class _Side:
         return np.bincount(self.nodes, np.where(np.isnan(values), 0, values), self.num_nodes)
 
     def mean(self, values: np.ndarray) -> np.ndarray:
-        return _ratio(self.total(values), self.total(~np.isnan(values)))
+        missing = np.bincount(self.nodes[np.isnan(values)], minlength=self.num_nodes)
+        return _ratio(self.total(values), self.counts - missing)
 
     def extreme(self, pick: np.ufunc, values: np.ndarray) -> np.ndarray:
         result = np.full(self.num_nodes, np.nan)
@@ -99,8 +106,8 @@ def summarise(
             yield from (summary._replace(name=f"{side.name} {summary.name}") for summary in part)
 
     if edges.directed:
-        pairs = _pairs(sides[1])
-        mutual = pairs.multiply(pairs.T if reads is None else _pairs(sides[0])).sum(axis=1)
+        pairs = sides[1].pairs
+        mutual = pairs.multiply(pairs.T if reads is None else sides[0].pairs).sum(axis=1)
         query = EvidenceQuery(pick="two-way")
         phrase = Phrase("$Partners that also $pay it", "{} of those that it $pays", float, percent, query)
         yield Summary("two-way partners", _ratio(mutual, np.diff(pairs.indptr)), phrase, is_share=True)
@@ -133,7 +140,7 @@ def end_of_sorted(times: np.ndarray) -> float:
     count = len(times)
     if count >= _ENOUGH_TIMES:
         places = (divmod((count - 1) * share, 1) for share in (0.02, 0.98))
-        first, last = (np.quantile(times[int(place) :][:2], fraction) for place, fraction in places)
+        first, last = (np.interp(fraction, (0, 1), times[int(place) :][:2]) for place, fraction in places)
         count = int(times.searchsorted(last + (last - first) / 2, "right")) if last > first else count
     return float(times[int((count - 1) * 0.999)]) if count else 0.0
 
@@ -153,7 +160,7 @@ def age_summaries(time: EdgeTime, nodes: np.ndarray, ages: np.ndarray, count: in
 
 
 def _structure(side: _Side, num_accounts: int) -> Iterator[Summary]:
-    partners = np.diff(_pairs(side).indptr)
+    partners = np.diff(side.pairs.indptr)
     count = Phrase("Number of $edges", "{} in all", math.expm1, whole, EvidenceQuery(side.name))
     different = count._replace(text="{} $partners", query=EvidenceQuery(side.name, "partners"))
     each = different._replace(text="{} for each $partner", read=math.exp, show=number)
@@ -172,15 +179,15 @@ def _column(side: _Side, column: Column, values: np.ndarray) -> Iterator[Summary
     if column.type not in ("number", "date"):
         rows = np.arange(len(values) + 1)
         owners = sparse.csc_array((np.ones(len(values)), side.nodes, rows), (side.num_nodes, len(values)))
-        totals = (owners.tocsr() @ encode(column, values)).tocsc()
-        for index, name in enumerate(names := feature_names(column)):
+        names, totals = feature_names(column), dense_columns(owners.tocsr() @ encode(column, values))
+        for index, (name, total) in enumerate(zip(names, totals, strict=True)):
             words = {
                 "text": phrase(otherwise="the wording"),
                 "boolean": phrase("{} are yes", _as_share, percent),
                 "category": phrase("{} are $code", show=percent, query=query._replace(pick="code", code=index)),
             }[column.type]
             words = blank if column.missing_flag and index == len(names) - 1 else words
-            yield Summary(name, _ratio(totals[:, [index]].toarray().ravel(), side.counts), words, is_share=True)
+            yield Summary(name, _ratio(total, side.counts), words, is_share=True)
         return
     inputs = scaled(column, values)
     value = partial(phrase, read=unscaled(column), show=day if column.type == "date" else number)
@@ -250,11 +257,6 @@ def _busiest_windows(nodes: np.ndarray, ages: np.ndarray, num_nodes: int, *lengt
         most = np.zeros(num_nodes, np.int64)
         np.maximum.at(most, keys >> _TICK_BITS, np.searchsorted(keys, keys + length) - np.arange(len(keys)))
         yield most
-
-
-def _pairs(side: _Side) -> sparse.csr_array:
-    present = np.ones(len(side.nodes), bool)
-    return sparse.csr_array((present, (side.nodes, side.partners)), (side.num_nodes, side.num_nodes))
 
 
 def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:

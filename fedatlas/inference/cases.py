@@ -39,15 +39,22 @@ def cases_of(evidence: Evidence, explained: Sequence[tuple[int, list[Reason]]], 
             linked = (cited[one.query.column, row] if one.query else () for one in reasons)
             yield Case(tuple(Finding(*one[:3], (), (), own) for one, own in zip(reasons, linked, strict=True)))
         return
-    for row, reasons in explained:
-        subject = evidence.subject(row)
-        behind = [evidence.behind(reason, subject).tolist() for reason in reasons]
-        findings = tuple(
-            Finding(*reason[:3], evidence.counterparties(edges, subject), tuple(map(evidence.transaction, edges)))
-            for reason, edges in zip(reasons, behind, strict=True)
-        )
-        around = evidence.neighbourhood(subject, [edge for edges in behind for edge in edges]) if drawn else None
-        yield Case(findings, around, evidence.transaction(subject.edge) if drawn and subject.edge is not None else None)
+    subjects = [evidence.subject(row) for row, _ in explained]
+    behind = [
+        [evidence.behind(reason, subject).tolist() for reason in reasons]
+        for subject, (_, reasons) in zip(subjects, explained, strict=True)
+    ]
+    edges = {edge for of_row in behind for own in of_row for edge in own}
+    edges |= {subject.edge for subject in subjects if drawn and subject.edge is not None}
+    shown = dict(zip(edges, evidence.transactions(list(edges)), strict=True))
+    for subject, (_, reasons), of_row in zip(subjects, explained, behind, strict=True):
+        centres, findings = set(map(evidence.name, subject.parties)), []
+        for reason, own in zip(reasons, of_row, strict=True):
+            transactions = tuple(shown[edge] for edge in own)
+            ends = dict.fromkeys(end for one in transactions for end in (one.source, one.target))
+            findings.append(Finding(*reason[:3], tuple(end for end in ends if end not in centres), transactions))
+        around = evidence.neighbourhood(subject, [edge for own in of_row for edge in own]) if drawn else None
+        yield Case(tuple(findings), around, shown[subject.edge] if drawn and subject.edge is not None else None)
 
 
 def reason_columns(cases: Sequence[Case], count: int) -> dict[str, np.ndarray]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -92,13 +92,10 @@ class Evidence:
     @cached_property
     def _shown(self) -> dict[str, tuple[np.ndarray, Callable[[Any], str]]]:
         """By its name in the file, each column that a transaction is shown with: its values, and how to write one."""
-        records, edges, mapping = self.records, self.preprocessor.agreed.edges, self.preprocessor.mapping.edges
-        shown = {}
-        if mapping and mapping.time and records.edge_times is not None:
-            shown[mapping.time] = records.edge_times, _unless_blank(records.clock.show)
+        edges, mapping, shown = self.preprocessor.agreed.edges, self.preprocessor.mapping.edges, {}
         for column in sorted(edges.columns, key=lambda one: one.name != edges.amount)[:_MOST_COLUMNS]:
             name = own_name(column.name, mapping, self.preprocessor)
-            shown[name] = records.edge_values[column.name], _writer(column, own_codes(column, mapping))
+            shown[name] = self.records.edge_values[column.name], _writer(column, own_codes(column, mapping))
         return shown
 
     def _is_own(self, parties: Any) -> Any:
@@ -126,25 +123,28 @@ class Evidence:
         if behind.side == "path":
             return self._path(subject, behind.span)
         party = subject.parties[behind.end]
-        edges = self._touching(party, behind.side)
-        if behind.side == "pair":
-            edges = edges[self._partners(edges, party) == subject.parties[1]]
         time = self.preprocessor.agreed.edges.time
         delay = time.label_delay if time and behind.pick == "fraud" else 0.0
-        edges = self._latest_first(self._known(edges, subject, behind.span, delay))
-        return self._picked(edges, party, subject, behind, is_high=reason.is_high)[:MOST_SHOWN]
-
-    def counterparties(self, edges: list[int], subject: Subject) -> tuple[str, ...]:
-        ends = dict.fromkeys(self.records.edges[:, edges].T.ravel().tolist())
-        return tuple(self.name(party) for party in ends if party not in subject.parties)
+        edges = self._known(self._touching(party, behind.side), subject, behind.span, delay)
+        if behind.side == "pair":
+            edges = edges[self._partners(edges, party) == subject.parties[1]]
+        return self._picked(self._latest_first(edges), party, subject, behind, is_high=reason.is_high)[:MOST_SHOWN]
 
     def name(self, party: int) -> str:
         return str(self.records.ids[party]) or "(blank)"
 
-    def transaction(self, edge: int) -> Transaction:
-        rows, cells = self.records.edge_rows, {name: write(one[edge]) for name, (one, write) in self._shown.items()}
-        source, target = map(self.name, self.records.edges[:, edge].tolist())
-        return Transaction((edge if rows is None else int(rows[edge])) + 1, source, target, cells)
+    def transactions(self, edges: list[int]) -> list[Transaction]:
+        records, mapping, at = self.records, self.preprocessor.mapping.edges, np.array(edges, np.intp)
+        cells = {name: list(map(write, values[at].tolist())) for name, (values, write) in self._shown.items()}
+        if mapping and mapping.time and records.edge_times is not None:
+            cells = {mapping.time: records.clock.show_all(records.edge_times[at])} | cells
+        rows = at if records.edge_rows is None else records.edge_rows[at]
+        return [
+            Transaction(row + 1, self.name(source), self.name(target), dict(zip(cells, texts, strict=True)))
+            for row, source, target, *texts in zip(
+                rows.tolist(), *records.edges[:, at].tolist(), *cells.values(), strict=True
+            )
+        ]
 
     def neighbourhood(self, subject: Subject, cited: Sequence[int]) -> Neighbourhood:
         """The counterparties that a reason names, then those with the most transactions."""
@@ -172,28 +172,34 @@ class Evidence:
         return Neighbourhood(shown, len(centres), links, len(parties) - len(drawn), agreed.directed)
 
     def _touching(self, party: int, side: str) -> np.ndarray:
+        """The party's edges. Those of one time are in the order of their rows."""
         ends = {"out": [0], "in": [1]}.get(side, [0, 1])
-        lanes = ((end, self._lanes(end, party)) for end in ends)
-        edges = np.sort(np.concatenate([lane[self._reads[end, lane]] for end, lane in lanes]), kind="stable")
-        return edges[np.diff(edges, prepend=-1) != 0]
+        lanes = [self._lanes(end, party) for end in ends]
+        if self.preprocessor.agreed.is_guarded:
+            lanes = [lane[self._reads[end].take(lane)] for end, lane in zip(ends, lanes, strict=True)]
+        if len(lanes) == 1:
+            return lanes[0]
+        edges = np.sort(np.concatenate(lanes), kind="stable")
+        return np.concatenate([edges[:1], edges[1:][edges[1:] != edges[:-1]]])
 
     def _partners(self, edges: np.ndarray, party: int) -> np.ndarray:
-        source, target = self.records.edges[:, edges]
-        return np.asarray(np.where(source == party, target, source))
+        sources, targets = self.records.edges
+        return np.asarray(sources[edges] + targets[edges] - party)
 
     def _known(self, edges: np.ndarray, subject: Subject, span: float, delay: float = 0.0) -> np.ndarray:
         if subject.edge is None:
             return edges
         now, times = self._times[subject.edge], self._times[edges]
-        return edges[(times < now) & (times + delay <= now) & (times + delay >= now - span)]
+        known_from = times + delay
+        return edges[(times < now) & (known_from <= now) & (known_from >= now - span)]
 
     def _latest_first(self, edges: np.ndarray) -> np.ndarray:
-        return edges[np.argsort(-self._times[edges], kind="stable")]
+        return edges[(-self._times[edges]).argsort(kind="stable")]
 
     def _picked(
         self, edges: np.ndarray, party: int, subject: Subject, behind: EvidenceQuery, *, is_high: bool
     ) -> np.ndarray:
-        records, partners = self.records, self._partners(edges, party)
+        records, partners = self.records, partial(self._partners, edges, party)
         values = records.edge_values.get(behind.column)
         match behind.pick:
             case "value" if values is not None:
@@ -205,12 +211,12 @@ class Evidence:
             case "fraud" if records.edge_labels is not None:
                 return edges[records.edge_labels[edges] == 1]
             case "outside":
-                return edges[self._is_own(partners) != is_high]
+                return edges[self._is_own(partners()) != is_high]
             case "partners":
-                return edges[np.sort(np.unique(partners, return_index=True)[1])]
+                return edges[np.sort(np.unique(partners(), return_index=True)[1])]
             case "two-way":
-                paid = records.edges[0, edges] == party
-                return edges[np.isin(partners, np.intersect1d(partners[paid], partners[~paid]))]
+                paid, others = records.edges[0, edges] == party, partners()
+                return edges[np.isin(others, np.intersect1d(others[paid], others[~paid]))]
             case "burst" if len(edges):
                 ages = -self._times[edges]
                 within = np.searchsorted(ages, ages + behind.span) - np.arange(len(ages))
@@ -240,10 +246,7 @@ def _writer(column: Column, codes: Sequence[str]) -> Callable[[Any], str]:
         return str
     if column.type == "category":
         return [*codes, ""].__getitem__  # a blank is -1
-    return _unless_blank(yes_or_no if column.type == "boolean" else day if column.type == "date" else in_full)
-
-
-def _unless_blank(write: Callable[[float], str]) -> Callable[[float], str]:
+    write = yes_or_no if column.type == "boolean" else day if column.type == "date" else in_full
     return lambda value: "" if math.isnan(value) else write(value)
 
 

@@ -88,7 +88,8 @@ class Explainer:
         occlusion, sources = Occlusion(self.ensemble, self.member, graph), self.ensemble.reads.get(self.member)
         groups = [factor.inputs for factor in self.factors]
         weights = occlusion.of_factors(rows, groups, row, other)
-        named = [[at for at in np.argsort(-own, kind="stable")[:count] if own[at] >= _LEAST_WEIGHT] for own in weights]
+        strongest = zip(np.argsort(-weights, kind="stable")[:, :count].tolist(), weights.tolist(), strict=True)
+        named = [[at for at in places if own[at] >= _LEAST_WEIGHT] for places, own in strongest]
 
         teller = _Teller(graph if sources is None else graph.reading(sources), row, other, exact)
         around = np.flatnonzero([len(groups) in own for own in named])
@@ -112,11 +113,12 @@ class _Teller(NamedTuple):
 
     def of_own(self, factor: FeatureGroup, node: int, weight: float) -> Reason:
         row = np.asarray(self.graph.features[node])
-        text = factor.told(row, self.typical, self.exact(factor.cell, node) if factor.cell else None)
-        reason, lead = Reason(factor.name, text, weight), next(iter(factor.leads(row, self.typical)), None)
-        if lead is None:
-            return reason
-        return reason._replace(query=lead.query, is_high=bool(row[lead.place] >= self.typical[lead.place]))
+        leads = factor.leads(row, self.typical)
+        text = factor.told(row, self.typical, leads, self.exact(factor.cell, node) if factor.cell else None)
+        if not leads:
+            return Reason(factor.name, text, weight)
+        query, place = leads[0].query, leads[0].place
+        return Reason(factor.name, text, weight, query, is_high=bool(row[place] >= self.typical[place]))
 
     def of_counterparties(self, factor: FeatureGroup, near: np.ndarray, weight: float) -> Reason:
         """`factor` is theirs that adds most. Those are named that lean furthest the way that they lean together."""

@@ -39,10 +39,14 @@ class Clock(NamedTuple):
         return None if text is None else self.read(text)
 
     def show(self, time: float) -> str:
+        return self.show_all(np.array([time]))[0]
+
+    def show_all(self, times: np.ndarray) -> list[str]:
+        """A missing time is a blank."""
         if not self.is_dated:
-            return f"{time:.12g}"
-        seconds = round(local_clock(np.array([time]), self.zone)[0] * DAY)
-        return str(np.datetime64(seconds, "s")).replace("T", " ").removesuffix(" 00:00:00")
+            return ["" if math.isnan(time) else f"{time:.12g}" for time in times.tolist()]
+        texts = np.datetime_as_string(np.rint(local_clock(times, self.zone) * DAY).astype("datetime64[s]")).tolist()
+        return ["" if text == "NaT" else text.replace("T", " ").removesuffix(" 00:00:00") for text in texts]
 
     def day(self, time: float) -> str:
         """Without the time of day."""

@@ -1,13 +1,16 @@
-"""What a request must pass before it is routed: the token, the limit on its size, and strict JSON."""
+"""What a request must pass before it is answered: the token, the limit on its size, and strict JSON."""
 
 import hmac
 import json
 import re
 import secrets
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from pathlib import Path
+from typing import Any
 
+from fastapi import HTTPException, Request, Response
+from fastapi.routing import APIRoute
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -17,6 +20,7 @@ from fedatlas.io.json_lines import once_each
 from fedatlas.storage.files import write_new
 
 SHORTEST = 24
+_DECODER = json.JSONDecoder(object_pairs_hook=once_each)
 
 
 def token_in(path: Path) -> str:
@@ -47,36 +51,44 @@ class Guard:
         if not self._is_public(scope["path"]) and not self._has_token(headers):
             detail = "Send the service's token, as `Authorization: Bearer TOKEN`."
             return await JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})(scope, receive, send)
-        # A chunked body states no length, so the bytes are counted as they come.
-        size, chunks = int(headers.get("content-length", 0)), list[Message]()
-        received = 0
-        while size <= self._max_bytes and (not chunks or chunks[-1].get("more_body")):
-            chunks.append(await receive())
-            received += len(chunks[-1].get("body", b""))
-            size = max(size, received)
-        if size > self._max_bytes:
-            detail = f"The request is over {self._max_bytes:,} bytes. Send less at once, or raise --max-bytes."
-            return await JSONResponse({"detail": detail}, 413)(scope, receive, send)
-        if fault := _json_fault(b"".join(chunk.get("body", b"") for chunk in chunks)):
-            return await JSONResponse({"detail": fault}, 422)(scope, receive, send)
-        chunks.reverse()
+        stated, received = int(headers.get("content-length", 0)), 0
 
-        async def again() -> Message:
-            return chunks.pop() if chunks else await receive()
+        async def counted() -> Message:
+            """A chunked body states no length, so the bytes are counted as they come."""
+            nonlocal received
+            if stated <= self._max_bytes:
+                received += len((message := await receive()).get("body", b""))
+                if received <= self._max_bytes:
+                    return message
+            limit = f"The request is over {self._max_bytes:,} bytes. Send less at once, or raise --max-bytes."
+            raise HTTPException(413, limit)
 
-        return await self._app(scope, again, send)
+        return await self._app(scope, counted, send)
 
     def _has_token(self, headers: Headers) -> bool:
         scheme, _, token = headers.get("authorization", "").partition(" ")
         return scheme.lower() == "bearer" and hmac.compare_digest(token.strip().encode("latin-1"), self._token)
 
 
-def _json_fault(body: bytes) -> str | None:
-    """Python's own reading would keep the last of two equal keys, and let through text that cannot be stored."""
-    try:
-        json.dumps(json.loads(body or b"{}", object_pairs_hook=once_each), ensure_ascii=False).encode()
-    except UnicodeError:
-        return "The body holds text that is not UTF-8."
-    except (ValueError, RecursionError) as error:
-        return f"This is not JSON: {error}."
-    return None
+class StrictRoute(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def strictly(request: Request) -> Response:
+            return await handle(_StrictRequest(request.scope, request.receive))
+
+        return strictly
+
+
+class _StrictRequest(Request):
+    async def json(self) -> Any:
+        """Python's own reading would keep the last of two equal keys, and let through text that cannot be stored."""
+        try:
+            body = _DECODER.decode(text := (await self.body()).decode("utf-8-sig"))
+            if "\\ud" in text or "\\uD" in text:  # only such an escape can give half of a character
+                json.dumps(body, ensure_ascii=False).encode()
+        except UnicodeError:
+            raise HTTPException(422, "The body holds text that is not UTF-8.") from None
+        except (ValueError, RecursionError) as error:
+            raise HTTPException(422, f"This is not JSON: {error}.") from None
+        return body

@@ -18,7 +18,7 @@ from fastapi_offline import FastAPIOffline
 from fedatlas.errors import ConfigError, FedAtlasError, RunError
 from fedatlas.io.faults import quoted
 from fedatlas.serving import messages
-from fedatlas.serving.guard import Guard
+from fedatlas.serving.guard import Guard, StrictRoute
 from fedatlas.serving.intake import ConflictError, UnknownIdError
 from fedatlas.serving.service import Service, TableService
 
@@ -48,6 +48,7 @@ def build_app(service: TableService, token: str, max_bytes: int) -> FastAPI:
         # The guard checks the token before a body is read. This only gives the page its field for it.
         dependencies=[Depends(HTTPBearer(auto_error=False))],
     )
+    app.router.route_class = StrictRoute
     if isinstance(service, Service):
         _add_history_routes(app, service)
 

@@ -5,6 +5,7 @@ from itertools import chain
 
 import numpy as np
 
+from fedatlas.data.arrays import dense_columns
 from fedatlas.data.graph import Graph, Parties, Patch
 from fedatlas.datasets.preprocessor import Preprocessor
 from fedatlas.errors import DataError
@@ -18,7 +19,7 @@ from fedatlas.features.transactions import history
 from fedatlas.features.transactions.total_columns import total_columns, total_inputs
 from fedatlas.io.limits import MAX_FEATURE_CELLS
 from fedatlas.io.zones import local_clock
-from fedatlas.schema.columns import encoded_columns, feature_names
+from fedatlas.schema.columns import encode, feature_names
 from fedatlas.schema.definition import Schema
 from fedatlas.settings.across import Source, TableName
 from fedatlas.settings.dataset import DataSpec
@@ -192,7 +193,7 @@ def own_names(schema: Schema) -> list[str]:
 
 def own_columns(schema: Schema, records: Records, order: np.ndarray, times: np.ndarray) -> Iterator[np.ndarray]:
     for column in schema.edges.columns:
-        yield from encoded_columns(column, records.edge_values[column.name][order])
+        yield from dense_columns(encode(column, records.edge_values[column.name][order]))
     if schema.edges.time and schema.edges.time.type == "date":
         days, part = np.divmod(local_clock(times, records.clock.zone), 1)
         yield from (4 * part - 2, np.sin(2 * np.pi * part), np.cos(2 * np.pi * part), ((days + 3) % 7 - 3) / 2)
@@ -210,6 +211,6 @@ def party_columns(schema: Schema, records: Records, ends: np.ndarray) -> Iterato
     for end in ends:
         for column in schema.columns:
             yield from (
-                np.pad(one, (0, outsiders))[end] for one in encoded_columns(column, records.values[column.name])
+                np.pad(one, (0, outsiders))[end] for one in dense_columns(encode(column, records.values[column.name]))
             )
         yield end >= records.num_accounts

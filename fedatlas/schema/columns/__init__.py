@@ -2,8 +2,6 @@
 
 import re
 import shlex
-from collections.abc import Iterator
-from itertools import pairwise
 
 import numpy as np
 from scipy import sparse
@@ -20,7 +18,7 @@ from fedatlas.schema.definition import Column
 
 __all__ = [
     "BOOLEAN", "CLIP", "DATE", "LONG_TEXT", "NUMBER", "TYPES", "WORD", "ColumnType", "by_words", "commonest_spellings",
-    "draft_column", "encode", "encoded_columns", "feature_names", "missing_values", "placeholders_in",
+    "draft_column", "encode", "feature_names", "missing_values", "placeholders_in",
     "positions_in", "scaled", "standardised", "why_no_number", "widely_held",
 ]  # fmt: skip
 
@@ -85,15 +83,6 @@ def missing_values(column: Column, count: int) -> np.ndarray:
 def encode(column: Column, values: np.ndarray) -> sparse.csr_array:
     """A row for each value and a column for each of `feature_names`."""
     return TYPES[column.type].encode(column, values)
-
-
-def encoded_columns(column: Column, values: np.ndarray) -> Iterator[np.ndarray]:
-    """The same as `encode`, dense and one column at a time."""
-    block = encode(column, values).tocsc()
-    for first, end in pairwise(block.indptr):
-        dense = np.zeros(len(values), block.dtype)
-        dense[block.indices[first:end]] = block.data[first:end]
-        yield dense
 
 
 def scaled(column: Column, values: np.ndarray) -> np.ndarray:
