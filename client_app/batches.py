@@ -8,7 +8,7 @@ import copy
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
 import torch
@@ -22,6 +22,7 @@ from fedatlas.errors import DivergedError
 from fedatlas.models.base import Network
 from fedatlas.models.device_rows import rows_of
 from fedatlas.models.devices import device_for, free_bytes
+from fedatlas.models.flat import stacked_values
 from fedatlas.models.inputs import GraphInputs
 from fedatlas.models.rng import StepRng
 from fedatlas.models.stacks import StackedInputs, StackedNetwork, StackedRng
@@ -78,8 +79,8 @@ class Round(NamedTuple):
     number: int
 
     @property
-    def inputs(self) -> GraphInputs:
-        return self.trainer.training.inputs
+    def inputs(self) -> None:
+        return None
 
     def alone(self) -> np.ndarray | None:
         """None if it diverges, since an error would fail the sites beside it too."""
@@ -98,15 +99,20 @@ class Scoring(NamedTuple):
         return self.trainer.task.predict(self.trainer.network, self.inputs, self.rows)
 
 
-class _Job(Protocol):
+class _Work(Protocol):
     @property
     def trainer(self) -> "Trainer": ...
     @property
-    def inputs(self) -> GraphInputs: ...
+    def inputs(self) -> GraphInputs | None:
+        """None if its batches are still to be drawn from the site's training examples."""
+
+
+class _Job(_Work, Protocol):
     def alone(self) -> Any: ...
 
 
 Job = TypeVar("Job", bound=_Job)
+Built = TypeVar("Built")
 
 
 def update(job: Round) -> np.ndarray:
@@ -131,46 +137,44 @@ def with_others(work: Callable[[list[Job]], Sequence[Any]], job: Job, *alike: ob
     if (values := _values(job)) > LIMITS[trainer.stacks_on.type].site or not torch.is_grad_enabled():
         return job.alone()
     room = _BYTES_A_VALUE * values * cache.sharers / (trainer.settings.runtime.cache_gb * 1e9 + 1)
-    return lockstep.together(work, (trainer.kind, job.inputs.features.kind, *alike), job, room)
+    features = (job.inputs or trainer.training.inputs).features
+    return lockstep.together(work, (trainer.kind, features.kind, *alike), job, room)
 
 
-def _rows(job: Job) -> int:
-    return cast(int, job.trainer.stacked_rows) if isinstance(job, Round) else job.inputs.features.norms.shape[0]
+def _rows(job: _Work) -> int:
+    return cast(int, job.trainer.stacked_rows) if job.inputs is None else job.inputs.features.norms.shape[0]
 
 
-def _values(job: Job) -> int:
+def _values(job: _Work) -> int:
     return job.trainer.values_in_a_pass(_rows(job))
 
 
 def _updates(jobs: list[Round]) -> list[np.ndarray | None]:
-    def of_stack(jobs: list[Round], device: torch.device) -> Sequence[np.ndarray | None]:
-        (first, _, _, number), network = jobs[0], _network(jobs, device)
-        client, optimisers = joined([job.client for job in jobs], device), [job.optimisers for job in jobs]
-        shared, personal = network.values.split(list(first.parameters.sizes.values()), dim=1)
-        before, rngs = shared.clone(), [job.trainer.rng(number) for job in jobs]
+    def of_stack(jobs: list[Round], values: Tensor) -> Sequence[np.ndarray | None]:
+        trainers, clients, optimisers, (number, *_) = map(list, zip(*jobs, strict=True))
+        first, client = trainers[0], joined(clients, values.device)
+        shared, personal = values.split(list(first.parameters.sizes.values()), dim=1)
+        before, rngs = shared.clone(), [trainer.rng(number) for trainer in trainers]
         for _ in range(first.steps_per_round):
-            steps = [job.trainer.next_step(job.client, rng) for job, rng in zip(jobs, rngs, strict=True)]
-            gradients = _gradient_rows(network, client, steps)
-            descend(first.settings, first.parameters, network.values, gradients, client, optimisers, number)
+            gradients = first.gradient_rows(trainers, clients, rngs, values)
+            descend(first.settings, first.parameters, values, gradients, client, optimisers, number)
         # The personal ones are copied, since the sites' stores would otherwise keep the shared ones alive too.
         for job, own_shared, own_personal in zip(jobs, rows_of(shared), rows_of(personal.clone()), strict=True):
             job.trainer.parameters.load(shared=own_shared, personal=own_personal)
-        changes, sums = rows_of(torch.sub(shared, before, out=before)), network.values.sum(dim=1).tolist()
+        changes, sums = rows_of(torch.sub(shared, before, out=before)), values.sum(dim=1).tolist()
         return [change if math.isfinite(total) else None for change, total in zip(changes, sums, strict=True)]
 
     return by_stack(jobs, of_stack)
 
 
 def _gradients(steps: list[Step]) -> list[Tensor]:
-    def of_stack(steps: list[Step], device: torch.device) -> Sequence[Tensor]:
-        client = joined([step.client for step in steps], device)
-        return _gradient_rows(_network(steps, device), client, steps).cpu().unbind()
-
-    return by_stack(steps, of_stack)
+    return by_stack(steps, lambda like, values: gradient_rows(like, values).cpu().unbind())
 
 
-def _gradient_rows(network: StackedNetwork, client: ClientStrategy, steps: list[Step]) -> Tensor:
-    stack = Stack.of(steps, network.values.device)
+def gradient_rows(steps: list[Step], values: Tensor) -> Tensor:
+    """`values` has each site's parameters as a row, and the result has its gradient."""
+    network, client = _network(steps, values), joined([step.client for step in steps], values.device)
+    stack = kept(_Stack, steps, values.device, Step)
     output, examples = network(stack.inputs, StackedRng([step.rng for step in steps], stack.inputs)), stack.examples
     loss = steps[0].trainer.task.losses(output.logits.index_select(0, examples.nodes), examples.labels)
     loss, extra = loss @ stack.loss_shares, client.extra_loss(output, examples)
@@ -188,32 +192,35 @@ def joined(clients: list[ClientStrategy], device: torch.device) -> ClientStrateg
 
 
 def _probabilities(jobs: list[Scoring]) -> list[np.ndarray]:
-    def of_stack(jobs: list[Scoring], device: torch.device) -> Sequence[np.ndarray]:
-        inputs, counts = Stack.of(jobs, device).inputs, [len(job.rows) for job in jobs]
+    def of_stack(jobs: list[Scoring], values: Tensor) -> Sequence[np.ndarray]:
+        inputs, counts = kept(_inputs, jobs, values.device, Scoring), [len(job.rows) for job in jobs]
         rows = np.concatenate([job.rows for job in jobs]) + np.repeat(inputs.rows * np.arange(len(jobs)), counts)
-        found = jobs[0].trainer.task.predict(cast(Network, _network(jobs, device)), cast(GraphInputs, inputs), rows)
+        found = jobs[0].trainer.task.predict(cast(Network, _network(jobs, values)), cast(GraphInputs, inputs), rows)
         ends = np.cumsum(counts).tolist()
         return [found[end - count : end] for count, end in zip(counts, ends, strict=True)]
 
     return by_stack(jobs, of_stack)
 
 
-def _network(jobs: Sequence[Job], device: torch.device) -> StackedNetwork:
-    return StackedNetwork(jobs[0].trainer.architecture, [job.trainer.parameters for job in jobs], device)
+def _network(jobs: Sequence[Job], values: Tensor) -> StackedNetwork:
+    return StackedNetwork(jobs[0].trainer.architecture, jobs[0].trainer.parameters, values)
 
 
-def by_stack(jobs: list[Job], work: Callable[[list[Job], torch.device], Sequence[Any]]) -> list[Any]:
+def by_stack(jobs: list[Job], work: Callable[[list[Job], Tensor], Sequence[Any]]) -> list[Any]:
+    """Return each job's result. `work` is given the jobs of one stack, and their sites' parameters on its device."""
     results: dict[int, Any] = {}
-    for numbers in _of_like_size(jobs):
+    for numbers in of_like_size(jobs):
         like, trainer = [jobs[number] for number in numbers], jobs[0].trainer
-        rows = sum(map(_rows, like))
-        device = device_for(trainer.settings.device, rows * trainer.parameters.size)
-        is_lone = len(like) == 1 and device.type == "cpu"
-        results |= zip(numbers, [like[0].alone()] if is_lone else work(like, device), strict=True)
+        device = device_for(trainer.settings.device, sum(map(_rows, like)) * trainer.parameters.size)
+        if len(like) == 1 and device.type == "cpu":
+            results[numbers[0]] = like[0].alone()
+        else:
+            values = stacked_values([job.trainer.parameters for job in like], device)
+            results |= zip(numbers, work(like, values), strict=True)
     return [results[number] for number in range(len(jobs))]
 
 
-def _of_like_size(jobs: list[Job]) -> Iterator[list[int]]:
+def of_like_size(jobs: Sequence[_Work]) -> Iterator[list[int]]:
     """Yield the numbers of the jobs in each stack."""
     device = jobs[0].trainer.stacks_on
     assert device
@@ -223,7 +230,8 @@ def _of_like_size(jobs: list[Job]) -> Iterator[list[int]]:
         values = min(values, 2 ** (free_bytes(device) // (_GPU_BYTES_A_VALUE * cache.sharers)).bit_length() // 2)
     order = sorted(range(len(jobs)), key=lambda number: (rounds[number], -rows[number]))
     while order:
-        first, *rest = order[: max(1, values // _values(jobs[order[0]]))]
+        largest = _values(jobs[order[0]])
+        first, *rest = order[: max(1, values // largest if largest <= limits.site else 1)]
         fewest = rows[first] / limits.padding if rows[first] > limits.small else 0
         like = [first, *(one for one in rest if rows[one] >= fewest and rounds[one] == rounds[first])]
         order = order[len(like) :]
@@ -240,36 +248,35 @@ class _StackedExamples(Examples):
         return values @ self.anchor_shares
 
 
-class Stack:
-    """The sites' inputs on the device. It is kept for as long as the same sites come together with the same inputs."""
+def kept(build: Callable[..., Built], jobs: Sequence[_Work], device: torch.device, use: Hashable) -> Built:
+    """Return `build(jobs, device)`. It is kept for as long as the same sites come together with the same inputs."""
+    # One list, which all the sites hold. When any of them joins another stack, this one is dropped for all.
+    held, key = jobs[0].trainer.stacks.get(use), (device, *(job.inputs for job in jobs))
+    if not (held and held[0] == key):
+        for job in jobs:
+            job.trainer.stacks.get(use, []).clear()
+        held = [key, build(jobs, device)]
+        for job in jobs:
+            job.trainer.stacks[use] = held
+    return cast(Built, held[1])
 
-    def __init__(self, jobs: Sequence[Any], device: torch.device) -> None:
-        self.inputs = StackedInputs([job.inputs for job in jobs], device)
-        if steps := [job for job in jobs if isinstance(job, Step)]:
-            self.examples = self._examples([step.batch for step in steps])
-            shares = [step.trainer.task.shares(step.batch, step.trainer.loader) for step in steps]
-            self.loss_shares = torch.cat(shares).to(device)
 
-    @classmethod
-    def of(cls, jobs: Sequence[Job], device: torch.device, use: Hashable = None) -> Self:
-        use = use or type(jobs[0])
-        # One list, which all the sites hold. When any of them joins another stack, this one is dropped for all.
-        held = jobs[0].trainer.stacks.get(use)
-        if not (held and held[0].inputs.sites == [job.inputs for job in jobs]):
-            for job in jobs:
-                job.trainer.stacks.get(use, []).clear()
-            held = [cls(jobs, device)]
-            for job in jobs:
-                job.trainer.stacks[use] = held
-        return held[0]
+def _inputs(jobs: Sequence[Step | Scoring], device: torch.device) -> StackedInputs:
+    return StackedInputs([job.inputs for job in jobs], device)
 
-    def _examples(self, batches: list[Examples]) -> Examples:
-        inputs, device = self.inputs, self.inputs.device
-        offsets = inputs.rows * torch.arange(len(batches))
+
+class _Stack:
+    """The inputs and examples of the sites' steps, on the device."""
+
+    def __init__(self, steps: Sequence[Step], device: torch.device) -> None:
+        self.inputs, batches = _inputs(steps, device), [step.batch for step in steps]
+        shares = [step.trainer.task.shares(step.batch, step.trainer.loader) for step in steps]
+        self.loss_shares = torch.cat(shares).to(device)
+        offsets = self.inputs.rows * torch.arange(len(batches))
         counts = torch.tensor([len(batch.nodes) for batch in batches])
         nodes = torch.cat([batch.nodes for batch in batches]) + offsets.repeat_interleave(counts)
         anchors = pad_sequence([batch.anchors for batch in batches], batch_first=True) + offsets[:, None]
         counts = torch.tensor([[len(batch.anchors)] for batch in batches])
-        shares = ((torch.arange(anchors.shape[1]) < counts) / counts).flatten()
-        parts = nodes, torch.cat([batch.labels for batch in batches]), anchors, shares
-        return _StackedExamples(cast(GraphInputs, inputs), *(part.to(device) for part in parts))
+        anchor_shares = ((torch.arange(anchors.shape[1]) < counts) / counts).flatten()
+        parts = nodes, torch.cat([batch.labels for batch in batches]), anchors, anchor_shares
+        self.examples = _StackedExamples(cast(GraphInputs, self.inputs), *(part.to(device) for part in parts))

@@ -1,8 +1,9 @@
 """Local training: one site's data on its device, a network to work in, and the steps of a round."""
 
 import math
+from collections.abc import Hashable, Sequence
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -54,7 +55,8 @@ class Trainer:
         #: Where its own tensors are, and where it is stacked with other sites, if it is.
         self.device, self.stacks_on = self._places(self.stacked_rows)
         #: Trainers of one kind can share a stack. `batches` keeps the latest of each use in `stacks`.
-        self.kind = self.stacks_on and repr((settings.model, strategy, data.spec, settings.chosen_task))
+        alike = [value for name, value in settings if name not in ("dataset", "seed", "output")]
+        self.kind: Hashable = self.stacks_on and repr((type(self), data.spec, settings.chosen_task, alike))
         self.stacks: dict[object, list[Any]] = {}
         self.parameters = FlatParameters(self.architecture, strategy.shared_roles(), self.device)
         self._initial = self.parameters.values.clone()
@@ -66,9 +68,7 @@ class Trainer:
         #: The work so far, in forward passes of one example. Validation is left out: it is the same for every strategy.
         self.passes = 0
         self._client_class = resolve_name(settings.form.client_class)
-        # A subclass that takes its steps in another way still stacks their gradients.
-        is_plain = type(self).train is Trainer.train and type(self).gradient is Trainer.gradient
-        self.parameters.defers = bool(self.stacks_on and self._client_class.on_device and is_plain)
+        self.parameters.defers = bool(self.stacks_on and self._client_class.on_device)
 
     @property
     def network(self) -> Network:
@@ -135,7 +135,7 @@ class Trainer:
         return Optimisers(personal or {}, shared or {})
 
     def update(self, client: ClientStrategy, optimisers: Optimisers, round_number: int) -> np.ndarray:
-        """As `train`, but side by side with other sites if it can be, and for a reply."""
+        """What the site sends for a round. Its steps are taken in a stack with other sites, if they can be."""
         if self.parameters.defers and self.steps_per_round:
             return batches.update(batches.Round(self, client, optimisers, round_number))
         return row_of(self.train(client, optimisers, round_number))
@@ -167,9 +167,16 @@ class Trainer:
 
     def gradient(self, client: ClientStrategy, rng: StepRng) -> Tensor:
         """Of the mean loss, for all parameters, as one flat vector."""
-        return batches.gradient(self.next_step(client, rng))
+        return batches.gradient(self._next_step(client, rng))
 
-    def next_step(self, client: ClientStrategy, rng: StepRng) -> batches.Step:
+    @classmethod
+    def gradient_rows(
+        cls, trainers: Sequence[Self], clients: Sequence[ClientStrategy], rngs: Sequence[StepRng], values: Tensor
+    ) -> Tensor:
+        """As `gradient`, for a stack of sites whose parameters are the rows of `values`."""
+        return batches.gradient_rows(list(map(cls._next_step, trainers, clients, rngs)), values)
+
+    def _next_step(self, client: ClientStrategy, rng: StepRng) -> batches.Step:
         batch = self.loader.batch(rng)
         self.count_passes(PASSES_PER_GRADIENT * batch.nodes.shape[0])
         return batches.Step(self, batch, client, rng)

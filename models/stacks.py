@@ -17,7 +17,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from fedatlas.models.base import Network, Output
 from fedatlas.models.features import NodeFeatures
-from fedatlas.models.flat import FlatParameters, stacked_values
+from fedatlas.models.flat import FlatParameters
 from fedatlas.models.inputs import GraphInputs
 from fedatlas.models.rng import StepRng
 from fedatlas.models.sparse import SparseMatrix
@@ -126,13 +126,10 @@ def stacked_weights(network: Network, layout: FlatParameters, values: Tensor) ->
 class StackedNetwork:
     """Like networks, each with its own weights. Its logits are those of all sites' padded rows, end to end."""
 
-    def __init__(self, network: Network, parameters: Sequence[FlatParameters], device: torch.device) -> None:
+    def __init__(self, network: Network, layout: FlatParameters, values: Tensor) -> None:
+        """`values` has a row for each site. The weights are views of it."""
         self._network = network
-        #: A row for each site. The weights are views of it.
-        self.values = stacked_values(parameters, device)
-        self._weights = {
-            name: one.requires_grad_() for name, one in stacked_weights(network, parameters[0], self.values).items()
-        }
+        self._weights = {name: one.requires_grad_() for name, one in stacked_weights(network, layout, values).items()}
 
     def __call__(self, inputs: StackedInputs, rng: StepRng | None = None) -> Output:
         logits, structure = functional_call(self._network, self._weights, (inputs, rng), tie_weights=False)

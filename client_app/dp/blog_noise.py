@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 import numpy as np
-from torch import Tensor
 
 from fedatlas.client_app.trainer import Optimisers, Trainer
+from fedatlas.models.device_rows import on_host
 from fedatlas.privacy.noise import Noise
 from fedatlas.settings.privacy import BlogNoiseSettings
 from fedatlas.strategies.client import ClientStrategy, SiteView
@@ -20,9 +20,9 @@ class PerturbedTrainer(Trainer):
     def view(self) -> SiteView:
         return replace(super().view(), blur=self._blur)
 
-    def train(self, client: ClientStrategy, optimisers: Optimisers, round_number: int) -> Tensor:
-        update = super().train(client, optimisers, round_number)
-        return update + self._sizes.update_std * Noise().gaussian(len(update)).to(update)
+    def update(self, client: ClientStrategy, optimisers: Optimisers, round_number: int) -> np.ndarray:
+        update = on_host(super().update(client, optimisers, round_number))
+        return update + self._sizes.update_std * Noise().gaussian(len(update)).float().numpy()
 
     def _blur(self, features: np.ndarray) -> np.ndarray:
         noise = Noise().laplace(features.size).numpy().reshape(features.shape)

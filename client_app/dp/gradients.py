@@ -29,7 +29,7 @@ def owners_of(split: Split, unit: Unit | None) -> np.ndarray | None:
 class PerExampleGradients(ABC):
     def __init__(self, trainer: Trainer) -> None:
         self.trainer, self.network, self.parameters = trainer, trainer.network, trainer.parameters
-        self.spec, self.device, self.stacked = trainer.data.spec, trainer.device, bool(trainer.stacks_on)
+        self.spec, self.device, self.stacks_on = trainer.data.spec, trainer.device, trainer.stacks_on
         assert trainer.settings.unit
         self.unit, self.edgeless = trainer.settings.unit, trainer.settings.unit in EDGELESS_UNITS
 
@@ -53,7 +53,7 @@ class PerExampleGradients(ABC):
         scaled = finite_scaled(split.graph.features[split.nodes], self.trainer.settings.model.scaling, self.device)
         parts = self.spec.neighbour_parts
         if (owners := owners_of(split, self.unit)) is not None:
-            return by_entity(scaled, owners, parts, self.device, most, stacked=self.stacked)
+            return by_entity(scaled, owners, parts, self.device, most, self.stacks_on)
         return isolated(scaled, parts, self.device, most)
 
     @property

@@ -40,7 +40,7 @@ class LayerGradients(PerExampleGradients):
             most = max(MAX_ROWS, is_large * _VALUES_ON_A_GPU // self.trainer.values_in_a_pass(MAX_ROWS) * MAX_ROWS)
             return self.isolated(split, self.gradients_that_fit if self.unit == "record" else most)
         scaled = finite_scaled(split.graph.features, model.scaling, self.device)
-        return Neighbourhoods(self.trainer.inputs(split.graph), scaled, split.nodes, model.layers, stacked=self.stacked)
+        return Neighbourhoods(self.trainer.inputs(split.graph), scaled, split.nodes, model.layers, self.stacks_on)
 
     def of(self, batch: Batch, losses: Losses) -> Iterator[UnitBatch]:
         yield self._of(batch, losses)

@@ -1,9 +1,9 @@
 """The release track. Each of its values is public, came from the server, or is the output of a charged mechanism."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import NoReturn
+from typing import NoReturn, Self
 
 import numpy as np
 import torch
@@ -14,16 +14,17 @@ from fedatlas.client_app.dp.gradients import PerExampleGradients, owners_of
 from fedatlas.client_app.dp.layer_gradients import LayerGradients
 from fedatlas.client_app.dp.link_gradients import LinkGradients
 from fedatlas.client_app.dp.module_gradients import ModuleGradients
-from fedatlas.client_app.dp.steps import PrivateStep
-from fedatlas.client_app.trainer import PASSES_PER_GRADIENT, Optimisers, Trainer
+from fedatlas.client_app.dp.steps import PrivateStep, StackedSteps
+from fedatlas.client_app.trainer import Optimisers, Trainer
 from fedatlas.data.graph import AccountRows, Features, SiteData, Split
 from fedatlas.models.base import Output
+from fedatlas.models.device_rows import on_host
 from fedatlas.models.per_example.batches import Batch
 from fedatlas.models.pyg.adapter import adapter_in
 from fedatlas.models.rng import StepRng
-from fedatlas.privacy.contributions import Contributions, Units
+from fedatlas.privacy.contributions import Contributions
 from fedatlas.privacy.fixed_point import step_of, whole_steps
-from fedatlas.privacy.mechanism import ExampleSums, GaussianMechanism
+from fedatlas.privacy.mechanism import ExampleSums, GaussianMechanism, noised_rows
 from fedatlas.settings.privacy import EDGELESS_UNITS, DpSettings
 from fedatlas.settings.run import Settings
 from fedatlas.strategies.client import ClientStrategy, Mechanisms, SiteView
@@ -54,7 +55,7 @@ class ReleaseTrainer(Trainer):
     def noised_share(
         self, client: ClientStrategy, optimisers: Optimisers, round_number: int, cohort: int
     ) -> tuple[np.ndarray, float]:
-        """In place of `train`, for a masked sum: whole steps with the site's share of the noise, and their weight."""
+        """In place of `update`, for a masked sum: whole steps with the site's share of the noise, and their weight."""
         raise NotImplementedError
 
     @torch.no_grad()
@@ -66,11 +67,11 @@ class ReleaseTrainer(Trainer):
 class WholeUpdateTrainer(ReleaseTrainer):
     """The unit `site`: train freely, then clip and noise the update as a whole."""
 
-    def train(self, client: ClientStrategy, optimisers: Optimisers, round_number: int) -> Tensor:
+    def update(self, client: ClientStrategy, optimisers: Optimisers, round_number: int) -> np.ndarray:
         update = self._update(client, optimisers, round_number)
-        if not len(update):
-            return update
-        return self.mechanism.noised("update", Contributions.of_vector(update), self.privacy.clip).float()
+        if len(update):
+            update = self.mechanism.noised("update", Contributions.of_vector(update), self.privacy.clip)
+        return update.float().numpy()
 
     def noised_share(
         self, client: ClientStrategy, optimisers: Optimisers, round_number: int, cohort: int
@@ -79,13 +80,13 @@ class WholeUpdateTrainer(ReleaseTrainer):
         return self.mechanism.noised_share(update, self.privacy.clip, cohort)[0], 1.0
 
     def _update(self, client: ClientStrategy, optimisers: Optimisers, round_number: int) -> Tensor:
-        before = self.parameters.values.clone()
+        before = {name: self.parameters.part(name) for name in self.parameters.sizes}
         try:
-            return super().train(client, optimisers, round_number)
+            return torch.from_numpy(on_host(super().update(client, optimisers, round_number)))
         except Exception as error:  # whether training fails can depend on the data, so it must not show
             logger.warning("Training failed, so this round's update is noise alone: %s", error)
-            self.parameters.values.copy_(before)
-            return torch.zeros_like(self.parameters.shared)
+            self.parameters.load(**before)
+            return torch.zeros(self.parameters.shared_size)
 
 
 class PerExampleTrainer(ReleaseTrainer):
@@ -97,26 +98,21 @@ class PerExampleTrainer(ReleaseTrainer):
         self._edgeless = settings.unit in EDGELESS_UNITS
         super().__init__(settings, data)
         self.gradients = _gradients_of(self)
-        self._batches = self.gradients.batches(self.data.train)
+        self.batches = self.gradients.batches(self.data.train)
         trained, self.blind = self.gradients.masks(own_columns)
         if not settings.is_masked:  # in a masked sum, another site's schema may have data where this one has none
             trained &= ~self.blind
         self.parameters.decays *= trained
         self._trained = trained.nonzero().flatten()
+        self._released = None if len(self._trained) == len(trained) else self._trained
+        self.kind = self.kind and (self.kind, np.packbits(trained.numpy()).tobytes())
         # Clipping would undo a weight on the rare positives, and the classes' true shares are not public.
         self.negative_weight = self.privacy.weight_of_negatives if spec.is_binary and settings.balance else 1
 
     def contributions(self, client: ClientStrategy, chosen: np.ndarray | None = None) -> Contributions:
         """The gradient of each unit, or of each chosen one, for the weights that are trained."""
-
-        def gradients() -> Iterator[Units]:
-            for number, batch in enumerate(self._batches.of(chosen)):
-                self.count_passes(PASSES_PER_GRADIENT * len(batch.examples))
-                yield from PrivateStep(self, batch, number, client).units()
-
-        size = len(self.parameters.values)
-        trained = None if len(self._trained) == size else self._trained
-        return Contributions(size, gradients(), released=trained, device=self.device)
+        step = PrivateStep(self, client, chosen)
+        return Contributions(self.parameters.size, [step], released=self._released, device=self.device)
 
     def values_in_a_pass(self, rows: int) -> int:
         """Where a unit has several rows, clipping holds them as dense ones."""
@@ -137,17 +133,38 @@ class PerExampleTrainer(ReleaseTrainer):
         return self.settings.strategy.local_steps
 
     def gradient(self, client: ClientStrategy, rng: StepRng) -> Tensor:
-        gradients = self.contributions(client, self.mechanism.sample(self._batches.count))
-        noised, whole = self.mechanism.noised("update", gradients, self.privacy.clip), gradients.released is None
-        mean = noised.div_(self.privacy.sample_rate * self.mechanism.declared_size).float()
-        return mean if whole else torch.zeros_like(self.parameters.values).index_copy_(0, self._trained, mean)
+        sums = self.mechanism.noised("update", self.contributions(client, self._sample()), self.privacy.clip)
+        return self._means(sums, self.mechanism.declared_size)
+
+    @classmethod
+    def gradient_rows(
+        cls, trainers: Sequence[Self], clients: Sequence[ClientStrategy], rngs: Sequence[StepRng], values: Tensor
+    ) -> Tensor:
+        first, mechanisms = trainers[0], [one.mechanism for one in trainers]
+        steps = [PrivateStep(one, client, one._sample()) for one, client in zip(trainers, clients, strict=True)]
+        units = Contributions(
+            values.shape, [StackedSteps(steps, values)], released=first._released, device=values.device
+        )
+        sizes = torch.tensor([[one.declared_size] for one in mechanisms], dtype=torch.float64, device=values.device)
+        return first._means(noised_rows(mechanisms, "update", units, first.privacy.clip), sizes)
+
+    def _sample(self) -> np.ndarray | None:
+        return self.mechanism.sample(self.batches.count)
+
+    def _means(self, sums: Tensor, declared_sizes: Tensor | int) -> Tensor:
+        """From the noised sums for the weights that are trained, to the gradient of all parameters."""
+        means = sums.div_(self.privacy.sample_rate * declared_sizes).float()
+        if self._released is None:
+            return means
+        whole = means.new_zeros(*means.shape[:-1], self.parameters.size)
+        return whole.index_copy_(-1, self._released.to(means.device), means)
 
     def noised_share(
         self, client: ClientStrategy, optimisers: Optimisers, round_number: int, cohort: int
     ) -> tuple[np.ndarray, float]:
         """The server takes the step for the shared parameters, and the site for its personal ones."""
         parameters, size = self.parameters, self.mechanism.declared_size
-        gradients = self.contributions(client, self.mechanism.sample(self._batches.count))
+        gradients = self.contributions(client, self._sample())
         sent = int((self._trained < parameters.shared_size).sum())
         steps, kept = self.mechanism.noised_share(gradients, self.privacy.clip, cohort, sent)
         gradient, before = torch.zeros_like(parameters.values), parameters.shared.clone()

@@ -20,6 +20,7 @@ from fedatlas.data.labels import rare_count, strata
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.evaluation.comparison import Assessment
 from fedatlas.evaluation.weighing import Weighing
+from fedatlas.models.device_rows import stacked
 from fedatlas.privacy.mechanism import GaussianMechanism
 from fedatlas.privacy.noise import Noise
 from fedatlas.privacy.plan import plan_for
@@ -128,7 +129,7 @@ def _shared_model(release: ReleaseTrainer, epsilon: float) -> np.ndarray:
     model, optimisers = GroupModel(settings.strategy, release.parameters.shared), release.optimisers()
     client = ClientStrategy(settings.strategy, release.view(), {})
     for round_number in range(1, settings.rounds + 1):
-        model.apply(release.train(client, optimisers, round_number))
+        model.apply(stacked([release.update(client, optimisers, round_number)], release.device)[0])
         release.parameters.shared.copy_(model.values)
     return release.snapshot()
 

@@ -47,7 +47,8 @@ class UnitBatch(NamedTuple):
 class Contributions:
     """Each unit is in one batch, and its contribution depends on no other unit's data."""
 
-    size: int
+    #: For a stack of sites it is (sites, size), and each site's units add to its own row.
+    size: int | tuple[int, ...]
     batches: Iterable[Units]
     #: How far apart two clipped contributions can be, in clip norms. It must not depend on the data.
     diameter: float = ANY_DIRECTION
@@ -89,4 +90,4 @@ class Contributions:
         total = torch.zeros(self.size, dtype=torch.float64, device=self.device)
         for batch in self.batches:
             batch.add_clipped(total, bound)
-        return total if self.released is None else total[self.released]
+        return total if self.released is None else total[..., self.released]

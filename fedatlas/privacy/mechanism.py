@@ -5,6 +5,7 @@ A sensitivity here is the most that adding, removing or changing one unit can mo
 
 import hashlib
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -101,6 +102,18 @@ class GaussianMechanism:
         share = max(steps_of_std / honest**0.5, _LEAST_STEPS_OF_NOISE)
         self.share_terms = hashlib.sha256(f"{share:.9g}".encode() + coordinates.astype("<i8").tobytes()).hexdigest()
         return whole_steps(noise.numpy(), 1 / share, cohort)
+
+
+def noised_rows(
+    mechanisms: Sequence[GaussianMechanism], purpose: Purpose, contributions: Contributions, clip: float
+) -> Tensor:
+    """As `noised`, for a stack of sites. Each draws its own noise on the host, and one copy takes it to the device."""
+    exact = contributions.clipped_sum(clip)
+    draws = (
+        one._draw(purpose, own, one.sensitivity(contributions.diameter, clip))
+        for one, own in zip(mechanisms, exact.unbind(), strict=True)
+    )
+    return torch.stack([noise.mul_(std) for noise, std in draws]).to(exact.device).add_(exact)
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,8 @@ MAX_ROWS = 8192
 #: Of the rows in a batch of neighbourhoods, at most about half are padding.
 _SIZE_RATIO = 2
 _SMALL_BATCH_ROWS = 512
+#: Each width takes a pass of its own, which costs a GPU more than padding does. So there they are 16, 64, 256, ...
+_LEAST_WIDTH_ON_A_GPU = 16
 #: Further rows of one entity are left out, so that it cannot make a batch too large to hold.
 MOST_ENTITY_ROWS = 1000
 _MOST_ENTITY_VALUES = 2**24
@@ -106,7 +108,7 @@ def isolated(scaled: Scaled, parts: int, device: torch.device, most: int = MAX_R
 
 
 def by_entity(
-    scaled: Scaled, entities: np.ndarray, parts: int, device: torch.device, most: int, *, stacked: bool
+    scaled: Scaled, entities: np.ndarray, parts: int, device: torch.device, most: int, stacks_on: torch.device | None
 ) -> Batches:
     """As `isolated`, but one entity's rows are clipped together. A step chooses entities, and not rows.
 
@@ -114,7 +116,7 @@ def by_entity(
     """
     sizes, in_order = np.bincount(entities), np.argsort(entities, kind="stable")
     starts, sizes = np.cumsum(sizes) - sizes, sizes.clip(max=MOST_ENTITY_ROWS)
-    widths = _widths(sizes, stacked)
+    widths = _widths(sizes, stacks_on)
 
     def build(chosen: np.ndarray) -> Iterator[Batch]:
         for alike in _alike_in_size(chosen, widths):
@@ -156,9 +158,12 @@ def _batch(inputs: Any, device: torch.device, *arrays: np.ndarray) -> Batch:
     return Batch(inputs, *(torch.as_tensor(one, device=device) for one in arrays))
 
 
-def _widths(sizes: np.ndarray, stacked: bool) -> np.ndarray:
-    """The rows that each unit gets. Batches stack only if theirs are equal, so then they are powers of two."""
-    return 2 ** np.ceil(np.log2(sizes.clip(1))).astype(np.int64) if stacked else sizes
+def _widths(sizes: np.ndarray, stacks_on: torch.device | None) -> np.ndarray:
+    """The rows that each unit gets. Batches stack only if theirs are equal, so then they are rounded up."""
+    if stacks_on is None:
+        return sizes
+    bits, least = (2, _LEAST_WIDTH_ON_A_GPU) if stacks_on.type == "cuda" else (1, 1)
+    return 2 ** (bits * np.ceil(np.log2(sizes.clip(least)) / bits)).astype(np.int64)
 
 
 def _alike_in_size(chosen: np.ndarray, all_sizes: np.ndarray) -> Iterator[np.ndarray]:
@@ -176,11 +181,13 @@ class Neighbourhoods(Batches):
     #: Past this many feature values, batches are built again for each step and not kept.
     KEPT_VALUES = 30_000_000
 
-    def __init__(self, whole: GraphInputs, scaled: Scaled, nodes: np.ndarray, hops: int, *, stacked: bool) -> None:
+    def __init__(
+        self, whole: GraphInputs, scaled: Scaled, nodes: np.ndarray, hops: int, stacks_on: torch.device | None
+    ) -> None:
         self.whole, self.scaled, self.nodes, self._hops = whole, scaled, nodes, hops
         self._step = sparse.csr_array(whole.adjacency.host + sparse.eye_array(whole.graph.num_nodes), dtype=bool)
         sizes = [np.diff(self.fields(part)[1].indptr) for part in in_parts(nodes, _SMALL_BATCH_ROWS)]
-        self._sizes = _widths(np.concatenate([np.empty(0, np.int64), *sizes]), stacked)
+        self._sizes = _widths(np.concatenate([np.empty(0, np.int64), *sizes]), stacks_on)
         values = scaled.numel() if isinstance(scaled, Tensor) else scaled.nnz
         values_per_row = values / max(scaled.shape[0], 1) + self._sizes.mean(dtype=float) if len(nodes) else 0
         super().__init__(len(nodes), self._build, keep=self._sizes.sum() * values_per_row <= self.KEPT_VALUES)

@@ -13,6 +13,7 @@ from fedatlas.client_app.dp import steps
 from fedatlas.errors import RunError
 from fedatlas.models import device_rows, devices
 from fedatlas.models.stacks import StackedNetwork, stacked_weights
+from fedatlas.privacy.ledger import Ledger
 from fedatlas.report.watchers import Watcher
 from fedatlas.runtimes import inprocess
 from fedatlas.server_app.compose import compose_settings
@@ -77,13 +78,23 @@ def test_a_stack_trains_the_weights_that_its_sites_do_alone(tmp_path, monkeypatc
     assert max(stack_sizes) > 2
 
 
-@pytest.mark.parametrize("job", ["privacy.sample_rate=0.5", "privacy.aggregation=secure strategy.local_steps=1"])
+@pytest.mark.parametrize(
+    "job",
+    [
+        "privacy.sample_rate=0.5",
+        "privacy.aggregation=secure strategy.local_steps=1",
+        "privacy.unit=row model.layers=2 model.personal_bias=true",
+        "privacy.unit=site",
+    ],
+)
 def test_a_private_run_trains_the_same_weights_in_a_stack(tmp_path, monkeypatch, stack_sizes, job):
     clipped, private = [], ("privacy=dp", "privacy.tuning_steps=1", "privacy.test_noise_seed=0", "strategy=fedavg")
     monkeypatch.setattr(steps, "stacked_weights", lambda *given: clipped.append(given) or stacked_weights(*given))
     stacked, alone = both_ways(tmp_path, monkeypatch, graphs(), *QUICK, *PLAIN, *private, *job.split())
     assert_alike(stacked, alone)
-    assert max(len(values) for *_, values in clipped) > 2
+    assert max(stack_sizes if "unit=site" in job else (len(values) for *_, values in clipped)) > 2
+    for one, other in zip(*(sorted(run.folder.glob("sites/*/ledger.jsonl")) for run in (stacked, alone)), strict=True):
+        assert Ledger(one).read().charges() == Ledger(other).read().charges() != []
 
 
 @pytest.mark.parametrize("model", ["cnn", "mlp"])
@@ -144,8 +155,21 @@ def work_of_a_round(folder, job, sites):
 def test_a_rounds_work_on_the_gpu_does_not_grow_with_the_sites(tmp_path, strategy, privacy):
     job = f"strategy={strategy} privacy={privacy}"
     few, many = (work_of_a_round(tmp_path / str(sites), job, sites) for sites in (4, 12))
-    assert few == many and few["bmm"] > 0 and 0 < few["to the host"] <= 4
+    assert few == many and few["bmm"] > 0 and 0 < few["to the host"] <= (4 if privacy == "off" else 12)
     assert privacy != "off" or not few["weights to the host"]
+
+
+def test_neighbourhoods_take_a_pass_for_each_width_however_many_sites_have_them(tmp_path):
+    job = "strategy=fedadam privacy=dp privacy.tuning_steps=1 privacy.unit=row"
+    few, many = (work_of_a_round(tmp_path / str(sites), job, sites) for sites in (12, 40))
+    assert few == many and few["bmm"] > 0
+
+
+@pytest.mark.parametrize("unit", ["node", "row"])
+def test_private_steps_stay_on_the_gpu_until_the_round_ends(tmp_path, unit):
+    job = f"strategy=fedadam privacy=dp privacy.tuning_steps=1 privacy.unit={unit} strategy.local_steps="
+    one, three = (work_of_a_round(tmp_path / steps, job + steps, 6) for steps in "13")
+    assert one["to the host"] == three["to the host"] and three["bmm"] > 2 * one["bmm"]
 
 
 def test_small_sites_of_any_size_share_one_stack_on_a_gpu(tmp_path, stack_sizes):

@@ -81,7 +81,7 @@ def exact_values(settings, data, spread=0.5):
     client.summary()
     client.upload()
     noised_score(trainer)
-    trainer.train(client, trainer.optimisers(), 1)
+    trainer.update(client, trainer.optimisers(), 1)
     return trainer.mechanism.exact
 
 
@@ -224,7 +224,7 @@ def test_the_noise_in_an_update_is_z_times_the_sensitivity(unit):
     data = hostile_site()
     empty = Split(data.train.graph, data.train.nodes[:0], data.train.labels[:0])
     trainer, client = armed(settings, replace(data, train=empty), mechanism)
-    update = trainer.train(client, trainer.optimisers(), 1)
+    update = torch.from_numpy(trainer.update(client, trainer.optimisers(), 1))
     sensitivity = settings.privacy.clip * 2 * (1 if unit == "site" else 1 / 50)
     assert float(update.std()) == pytest.approx(mechanism.allowance("update").noise * sensitivity, rel=0.02)
 
@@ -254,7 +254,7 @@ def audited_epsilon(unit, weakening):
     mechanism = GaussianMechanism(plan.model_copy(update={"allowances": (weakened,)}), 50, Noise.repeatable(unit))
     data = SiteData("a", DataSpec(num_features=canaries, num_classes=2), split, split, split)
     trainer, client = armed(settings, data, mechanism, spread=0)
-    rows = trainer.train(client, trainer.optimisers(), 1)[: 2 * canaries].view(canaries, 2)
+    rows = torch.from_numpy(trainer.update(client, trainer.optimisers(), 1))[: 2 * canaries].view(canaries, 2)
     ranked = included[(rows[:, 0] - rows[:, 1]).argsort()]
     return epsilon_bound(ranked, guesses)
 

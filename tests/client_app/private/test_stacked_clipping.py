@@ -60,7 +60,7 @@ def sums_of(settings, sites, *, together, spreads=None):
 
     def sums(data, spread):
         trainer, client = armed(settings, data, spread=spread)
-        some = np.arange(0, trainer._batches.count, 2)
+        some = np.arange(0, trainer.batches.count, 2)
         return torch.stack([clipped_sum(trainer, client, chosen).cpu() for chosen in (None, some, None)])
 
     calls = [
