@@ -18,6 +18,7 @@ from fedatlas.io.clock import STEPS, Clock
 from fedatlas.io.faults import counted, listed, quoted
 from fedatlas.io.numbers import MARKS
 from fedatlas.io.table import RawTable
+from fedatlas.schema.columns import could_be_dates
 from fedatlas.schema.definition import NODE_TYPE, RELATION, Schema
 from fedatlas.schema.layout import Layout
 from fedatlas.schema.mapping import ANY_RELATION, EdgeMapping, NodeMapping, SiteMapping
@@ -108,7 +109,7 @@ def _inputs(site: NewSite, table: str) -> Iterator[Row]:
         elif column.type in ("number", "date"):
             values = as_numpy(cells)[parser.rows_of(column.of) if column.of else ...]
             held = _range(parser, name, values, is_date=column.type == "date")
-            if column.type == "number" and _could_be_dates(values):
+            if column.type == "number" and could_be_dates(name, values):
                 held += (
                     f". If these are dates, give --type {shlex.quote(f'{option_name(site.tables, table, name)}=date')}"
                 )
@@ -128,14 +129,6 @@ def _range(parser: TableParser, name: str, values: np.ndarray, *, is_date: bool 
     if len(known) < len(values):
         parts.append(f"{len(values) - len(known):,} without a value")
     return ", ".join(parts)
-
-
-def _could_be_dates(values: np.ndarray) -> bool:
-    """A spreadsheet's day numbers, or Unix times in seconds or milliseconds."""
-    known = values[~np.isnan(values)]
-    spans = ((25_000, 50_000), (8e8, 2e9), (8e11, 2e12))
-    is_whole = len(known) > 0 and not (known % 1).any()
-    return is_whole and any(bool(low < known.min() and known.max() < high) for low, high in spans)
 
 
 def _some_values(parser: TableParser, name: str) -> str:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fedatlas.io.spelling import loosely, words
+from fedatlas.io.spelling import loosely, names_an_amount, words
 
 _ID_WORDS = frozenset({"id", "key", "no", "nr", "num", "number", "code", "ref", "uuid", "guid", "fk", "pk", "mrn"})
 _WORDS_IN_ID = r"(paid|valid|fluid|acid|lipid|void|grid|covid|roid|opioid|liquid|rapid|solid|brid|humid|^[mba]id)$"
@@ -170,6 +170,12 @@ def adds_up(column: str) -> bool:
     """Whether its total over rows means something, as that of payments does and that of pulses does not."""
     money = r"amount|amt|total|price|cost|paid|billed|charge|fee|revenue|sales|spen[dt]|refund|payment|betrag|montant"
     return bool(re.search(rf"{money}|quantity|qty|units|count$|dose|volume|duration|points", loosely(column)))
+
+
+def is_quantity(column: str) -> bool:
+    """Whether its numbers are money or a measure, however much they look like dates."""
+    held = r"salary|income|wage|earning|balance|limit|value|mileage|population|weight|size|bytes"
+    return adds_up(column) or names_an_amount(column) or bool(re.search(held, loosely(column)))
 
 
 def is_offset(column: str) -> bool:

@@ -280,6 +280,37 @@ def test_a_tiny_site_has_numbers_and_no_codes(tmp_path):
     assert not [column for column in columns if column.feature.code or column.values or column.center]
 
 
+def with_day_numbers(table, name, written):
+    header, *rows = table
+    place = next(place for place, one in enumerate(header) if one in ("day", "taken"))
+    days = [written(int(np.datetime64(row[place]).astype(int))) for row in rows]
+    return [[*row[:place], cell, *row[place + 1 :]] for row, cell in zip(table, [name, *days], strict=True)]
+
+
+@pytest.mark.parametrize(
+    "written",
+    [lambda days: days + 25_569, lambda days: days + 20_000.25, lambda days: (days - 8000) * 86_400],
+    ids=["spreadsheet", "with a clock", "early unix"],
+)
+def test_visits_whose_time_may_be_a_plain_number_are_asked_about(written, tmp_path, capsys):
+    visits = write_database(tmp_path / "data", {"visit": with_day_numbers(clinic()["visit"], "seen", written)})
+    words = ("init", "--tables", visits, "--label", "worse", "--ignore", "cost", "--out", tmp_path, "--force")
+    assert command(*words) != 0
+    assert "--type visit.seen=date" in capsys.readouterr().err
+    for flags, time_type in ((("--type", "visit.seen=date"), "date"), (("--type", "seen=number"), None)):
+        assert command(*words, *flags) == 0
+        assert read_folder(tmp_path)[0].database.time_type == time_type
+
+
+@pytest.mark.parametrize(("name", "is_asked"), [("seen", True), ("salary", False), ("amount", False)])
+def test_so_are_linked_rows_unless_the_name_is_that_of_an_amount(name, is_asked, tmp_path, capsys):
+    tables = clinic()
+    tables["lab"] = with_day_numbers(tables["lab"], name, lambda days: days + 25_569)
+    words = ("init", "--tables", write_database(tmp_path / "data", tables), *CLINIC, "--out", tmp_path, "--force")
+    assert bool(command(*words)) == is_asked == ("lab.seen=date" in capsys.readouterr().err)
+    assert command(*words, "--time", "lab=none") == 0
+
+
 @pytest.mark.parametrize(
     "written", [lambda days: days * 86_400, lambda days: days + 25_569], ids=["unix", "spreadsheet"]
 )

@@ -18,6 +18,7 @@ from fedatlas.io.clock import DATES, STEPS
 from fedatlas.io.faults import listed, quoted
 from fedatlas.io.spelling import loosely
 from fedatlas.schema import names
+from fedatlas.schema.columns import could_be_dates
 from fedatlas.schema.layout import CellType, Feature
 from fedatlas.schema.options import InitOptions
 from fedatlas.schema.public import FEWEST_PEOPLE
@@ -36,6 +37,27 @@ class TimeFinder:
         self._last_times = cache(self._last_times_of)
 
     def find(self) -> None:
+        stated = set(self._times)
+        self._place_times()
+        if (self._asked.as_of or "").casefold() != NONE:
+            for table in (one for one in self._types if one not in stated and not self._times.get(one)):
+                self._refuse_unread_dates(table)
+
+    def _refuse_unread_dates(self, table: str) -> None:
+        """Stop if a table of events or of people's examples has no time, and some of its numbers may be one."""
+        sketch = self._sketch
+        is_long = table == sketch.examples and not self._asked.as_of and self._layout.links_up(table)
+        for column, kind in self._types[table].items() if is_long or self._holds_events(table) else ():
+            is_open = kind == "number" and (table, column) not in sketch.stated_types
+            if is_open and could_be_dates(column, sketch.numbers(table, column)):
+                name, most = f"{table}.{column}", f"{np.nanmax(sketch.numbers(table, column)):.0f}"
+                raise ConfigError(
+                    f"{quoted(table)} has no time, and {quoted(column)} looks like a spreadsheet's days or Unix times: "
+                    f"{most} would be {DATES.day(DATES.read(most))}. If so, give --type {shlex.quote(f'{name}=date')}, "
+                    f"so that no example sees its future. If not, give --type {shlex.quote(f'{name}=number')}."
+                )
+
+    def _place_times(self) -> None:
         sketch, text = self._sketch, self._asked.as_of or self._evident_as_of()
         if text.casefold() == NONE:
             if self._asked.label_delay is not None or any(self._times.values()):
@@ -266,13 +288,11 @@ class TimeFinder:
         for time in sorted(times, key=len):
             event = names.event_of(time)
             lengths = self._sketch.numbers(table, time) - (self._sketch.numbers(table, start) if start else 0)
-            filled = ~np.isnan(lengths)
+            known = ~np.isnan(lengths)
             for column in (one for one in types if types[one] != kind):
                 is_named = len(event) >= 4 and event != names.singular(table) and event in loosely(column)
                 may_be_length = types[column] == "number" and names.is_ending(time)
-                if is_named or (
-                    may_be_length and follows(self._sketch.numbers(table, column)[filled], lengths[filled])
-                ):
+                if is_named or (may_be_length and follows(self._sketch.numbers(table, column)[known], lengths[known])):
                     found[column] = time
         for column in (one for one in types if types[one] != kind and one not in found and names.ending_of(one)):
             if endings := [time for time in times if names.ending_of(time) == names.ending_of(column)]:

@@ -11,14 +11,14 @@ from fedatlas.io.spelling import fold, words
 from fedatlas.schema.columns.base import CLIP, ColumnType, Numeric, Parser, Sample, commonest_spellings, standardised
 from fedatlas.schema.columns.boolean import Boolean
 from fedatlas.schema.columns.category import Category, positions_in, widely_held
-from fedatlas.schema.columns.date import Date
+from fedatlas.schema.columns.date import Date, could_be_dates
 from fedatlas.schema.columns.number import Number, placeholders_in, why_no_number
 from fedatlas.schema.columns.text import LONG_TEXT, WORD, Text, by_words
 from fedatlas.schema.definition import Column
 
 __all__ = [
     "BOOLEAN", "CLIP", "DATE", "LONG_TEXT", "NUMBER", "TYPES", "WORD", "ColumnType", "by_words", "commonest_spellings",
-    "draft_column", "encode", "feature_names", "missing_values", "placeholders_in",
+    "could_be_dates", "draft_column", "encode", "feature_names", "missing_values", "placeholders_in",
     "positions_in", "scaled", "standardised", "why_no_number", "widely_held",
 ]  # fmt: skip
 

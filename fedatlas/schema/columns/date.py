@@ -26,8 +26,8 @@ from fedatlas.schema.public import scale_of
 
 _SAMPLE, _YEAR = 5_000, 365.25
 _COMPACT = r"^(\d{6,8}|(19|20)\d{6}(\d{4}|\d{6}))$"
-#: A spreadsheet's day from 1982 to 2036, or a Unix time in seconds or milliseconds.
-_COUNTED_FROM_AN_EPOCH = r"^([34]\d{4}([.,]\d+)?|1\d{9}(\d{3})?)$"
+#: A spreadsheet's days from 1982 to 2036, and Unix times from 1995 to 2033 in seconds and in milliseconds.
+_SINCE_AN_EPOCH = ((30_000, 50_000), (8e8, 2e9), (8e11, 2e12))
 _SHORT_YEAR = r"^(\d{6}|\d\d?\W+(\d\d?|\pL+)\W+\d\d?|\d\d\pL{3}\d\d|\pL+\W+\d\d?\W+\d\d)($|[ T,])"
 
 
@@ -133,6 +133,14 @@ class Date(Written):
         return "date" if dates.sum() >= (numbers & ~dates).sum() * 20 else "number"
 
 
+def could_be_dates(name: str, values: np.ndarray) -> bool:
+    """Whether these numbers could be a spreadsheet's days or Unix times, and the name does not say otherwise."""
+    known = values[values > 0]
+    if names.is_quantity(name) or names.is_party(name) or len(np.unique(known[:_SAMPLE])) < 3:
+        return False
+    return any(low < known.min() and known.max() < high for low, high in _SINCE_AN_EPOCH)
+
+
 def _holds_dates(own: Sample) -> bool:
     """A stated format has no say in it: a cell that does not fit that is an error, and no word."""
     cells = sample(own.filled, _SAMPLE)
@@ -142,5 +150,5 @@ def _holds_dates(own: Sample) -> bool:
         return False
     is_compact = matches(own.filled, _COMPACT).all() and (len(own.texts) > 2 or len(own.texts[0]) > 7)
     is_named = names.is_time(own.name) or re.fullmatch(r"[a-z]+ed( (at|on))?", " ".join(words(own.name)))
-    is_counted = is_named and len(own.texts) > 2 and matches(own.filled, _COUNTED_FROM_AN_EPOCH).all()
+    is_counted = is_named and could_be_dates("", own.parser.try_numbers(own.stored, own.name).values)
     return bool((is_compact or is_counted) and parse_dates(cells, None).bad.mean() <= 0.01)
