@@ -64,7 +64,7 @@ class DeployedSite:
                 raise
             logger.warning("%s", error)  # a run may bring the dates that a log lacks
         if (self.folder / SCHEMA_FILE).is_file():
-            refuse_unfit_folder(self.folder, own_columns=is_private)
+            refuse_unfit_folder(self.folder, own_columns=is_private, private=is_private)
 
     def reply_to(self, read: Callable[[], Request]) -> Reply:
         """It never raises. Of a failure, only the code and the site's name leave."""

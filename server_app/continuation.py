@@ -40,6 +40,8 @@ def continued_settings(changes: dict[str, Any]) -> Settings:
     values |= {mode: str(folder), "output": str(folder)}
     values["across"] = before.across.model_dump()
     values["runtime"].pop("operator", None)  # whoever goes on answers for it
+    if mode in ("extend", "join"):  # they train anew, and give new test scores
+        values["dataset"].pop("legacy_reading", None)
     if mode == "resume" and (folder / ENDED_FILE).exists():
         raise ConfigError(f"{folder} was open when the coordinator was backed up, and the restore ended it. Run anew.")
     if mode == "extend":

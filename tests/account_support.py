@@ -2,7 +2,9 @@
 
 import numpy as np
 
+#: It opts out of reading each account as of its own time, so that messages pass and ages count from the end.
 SCHEMA = """
+as_of_examples: false
 label: {name: fraud, classes: ['0', '1'], positive: '1'}
 columns:
 - {name: balance, type: number, spread: 300}

@@ -217,7 +217,9 @@ def _refuse_unfit_folders(settings: Settings) -> None:
     for folder in (path for path in paths if (path / SCHEMA_FILE).is_file()):
         from fedatlas.drafting.checks import refuse_unfit_folder
 
-        refuse_unfit_folder(folder, own_columns=settings.unit in EDGELESS_UNITS)
+        refuse_unfit_folder(
+            folder, own_columns=settings.unit in EDGELESS_UNITS, private=settings.unit not in (None, "site")
+        )
 
 
 def _site_count(settings: Settings) -> int:

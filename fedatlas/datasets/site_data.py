@@ -5,27 +5,26 @@ from dataclasses import replace
 import numpy as np
 
 from fedatlas.data.graph import AccountRows, Graph, SiteData, Split
-from fedatlas.data.labels import is_labelled
 from fedatlas.datasets.preprocessor import Preprocessor
 from fedatlas.datasets.splits import TEST, TRAIN, VAL, SplitRule, assign
+from fedatlas.datasets.undated import with_every_label_dated
 from fedatlas.datasets.unit_rules import refuse_linked_rows
 from fedatlas.errors import ConfigError
 from fedatlas.features.across.accounts import Accounts, with_room
 from fedatlas.features.across.cross_site import CrossSiteData
-from fedatlas.features.future import AS_OF_NOTE
+from fedatlas.features.future import reading_notes
 from fedatlas.features.inputs import account_columns, build_graph, spec_of
 from fedatlas.features.own_links import edges_of_one_entity
 from fedatlas.features.profile import Profile
-from fedatlas.features.records import UNLABELLED, Records, without_labels
+from fedatlas.features.records import UNLABELLED, Records
 from fedatlas.features.summaries import end_of
-from fedatlas.io.faults import counted
 from fedatlas.schema.definition import Schema
 from fedatlas.settings.dataset import DatasetSettings
 from fedatlas.settings.privacy import OWN_ROW_UNITS
 from fedatlas.settings.tables import RecordsSettings
 from fedatlas.targets.amounts import scale_notes
 
-_NOTHING_CROSSES = "With `as_of_examples` in the schema no message passes between accounts, so across.edges is unused."
+_NOTHING_CROSSES = "No message passes between accounts that are read as of their own time, so across.edges is unused."
 _UNMATCHED = ", and is not matched with any other site's accounts"
 
 
@@ -33,16 +32,10 @@ def build_site(
     name: str, preprocessor: Preprocessor, records: Records, rule: SplitRule, settings: RecordsSettings
 ) -> SiteData:
     refuse_linked_rows(name, preprocessor, records, settings)
-    schema, untimed, kept = preprocessor.agreed, 0, records if settings.keeps_records else None
-    if schema.as_of_examples and records.label_times is not None:  # with no time, it would be read as of now
-        untimed = int(is_labelled(records.labels)[np.isnan(records.label_times)].sum())
-        records = replace(records, labels=without_labels(records.labels, np.isnan(records.label_times)))
+    schema, kept = preprocessor.agreed, records if settings.keeps_records else None
+    records, undated = with_every_label_dated(schema, records, private=settings.row_by_row)
     parts, cutoffs, notes = assign(records, rule)
-    if schema.as_of_examples:
-        notes.append(AS_OF_NOTE)
-        notes += [f"{counted(untimed, 'label')} with no time cannot be used."] if untimed else []
-    elif records.label_times is not None and records.edge_times is not None:
-        notes.append("A node also reads edges from after its label's time. `as_of_examples` in the schema stops that.")
+    notes += [*undated, *reading_notes(schema, records)]
     whole = with_room(build_graph(schema, records), preprocessor.across)
     splits, views = [], []
     for part in (TRAIN, VAL, TEST):
@@ -150,7 +143,8 @@ def _date_warnings(schema: Schema, records: Records, as_of: float) -> list[str]:
     remedy = "Give the export's public end as dataset.as_of, or as `edges.time.as_of` in schema.yaml."
     if np.isnan(as_of):
         return [f"No public date is set, so the shared model does not read how old the transactions are. {remedy}"]
-    if abs(end_of(times) - as_of) > 2 * time.window:
+    counts_from_labels = schema.as_of_examples and records.label_times is not None
+    if not counts_from_labels and abs(end_of(times) - as_of) > 2 * time.window:
         public = time.clock.show(as_of)
         return [f"The shared model counts ages from {public}, which is far from where the transactions end. {remedy}"]
     return []

@@ -29,7 +29,10 @@ _MOST_UNASKED_SITES = 1000
 def load_site(settings: TablesSettings, place: Place) -> SiteData:
     name, preprocessor, records = site_records(settings, place)
     rule = SplitRule.of(settings, records.clock, place.seed)
-    schema = guarded(preprocessor.agreed, records, private=settings.protected_unit not in (None, "site"))
+    schema = preprocessor.agreed
+    if settings.legacy_reading and schema.as_of_examples is None:
+        schema = schema.model_copy(update={"as_of_examples": False})
+    schema = guarded(schema, records, private=settings.row_by_row)
     data = build_site(name, preprocessor.model_copy(update={"agreed": schema}), records, rule, settings)
     return with_label_counts(data, records.label_counts, settings)
 

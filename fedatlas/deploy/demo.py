@@ -47,7 +47,6 @@ def fill_with_generated_bank(kit: Path, index: int, banks: BanksSettings, schema
         source=edges.source,
         target=edges.target,
         edge_time=edges.time,
-        as_of_examples=False,  # the demo trains a GNN, and a generated account pays on as before once it is reviewed
         agreed_schema=schema,
     )
     init_site(tables, kit / "site")

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fedatlas.data.labels import is_labelled
+from fedatlas.data.labels import is_labelled, strata
 from fedatlas.datasets.examples import SiteExamples
 from fedatlas.datasets.graph_sets import graph_faults
 from fedatlas.datasets.keys import spelt_like
@@ -19,11 +19,13 @@ from fedatlas.datasets.logs import calendar_of
 from fedatlas.datasets.opening import open_tables, read_folder
 from fedatlas.datasets.splits import PART_NAMES, SplitRule, assign, log_cutoffs
 from fedatlas.datasets.tables import SiteTables
+from fedatlas.datasets.undated import with_every_label_dated
 from fedatlas.drafting.graph.derived import derived_columns
 from fedatlas.drafting.inputs import ReadColumn, bare_records, example_labels, is_trusted, option_name, read_columns
 from fedatlas.drafting.leaks import leak_faults
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.features.database import Database
+from fedatlas.features.future import guarded
 from fedatlas.features.inputs import input_names
 from fedatlas.io.cells import as_numpy
 from fedatlas.io.faults import Fault, counted, listed, quoted, raise_errors
@@ -40,6 +42,8 @@ from fedatlas.targets.several import NO_KNOWN_LABEL
 _FEW_VALUES = 5
 #: A smaller share of misfits is not worth a warning.
 _NOTABLE = 0.05
+#: A class that keeps no more than this share of its labels counts as lost.
+_NEXT_TO_NONE = 0.1
 #: How the parsers' warnings start where a model would be trained on wrong links or labels.
 _STOP_TRAINING = (
     "An id that is another but",
@@ -65,22 +69,26 @@ def check_folder(folder: Path) -> Findings:
     facts = [*_sizes(tables, site)]
     facts += [f"{parser.table.path.name}: {note}" for parser in tables.parsers.values() for note in parser.table.notes]
     facts += [f"privacy=dp would refuse this: {fault}" for fault in islice(tables.unpinned(folder, site.schema), 1)]
+    undated = [*_undated_labels(tables, site, private=False)]
+    if not any(fault.is_error for fault in undated):
+        refused = (fault for fault in _undated_labels(tables, site, private=True) if fault.is_error)
+        facts += [f"privacy=dp would refuse this: {fault}" for fault in refused]
     faults = [*cell_faults(tables), *tables.guessed(folder), *misfits(tables, site), *_gaps(tables, site)]
-    faults += [*leak_faults(tables, site), *_falsely_own(tables, site)]
+    faults += [*leak_faults(tables, site), *_falsely_own(tables, site), *undated]
     if tables.mapping.graph:
         faults += graph_faults(tables, *site.records())
     label_facts, label_faults = _check_labels(tables, site)
     return Findings(facts + label_facts, sorted(faults + label_faults, key=lambda fault: not fault.is_error))
 
 
-def refuse_unfit_folder(folder: Path, *, own_columns: bool) -> None:
+def refuse_unfit_folder(folder: Path, *, own_columns: bool, private: bool) -> None:
     """Stop on the errors that only a whole column shows. With `own_columns`, an `own` one may not follow from edges.
 
     The outcome depends on the rows, so a real site calls this as it starts, and never in answer to a server.
     """
     tables, site = open_site(folder)
     if not any(fault.is_error for fault in tables.faults):  # the run itself names those, and they would mislead here
-        raise_errors([*cell_faults(tables), *misfits(tables, site)])
+        raise_errors([*cell_faults(tables), *misfits(tables, site), *_undated_labels(tables, site, private=private)])
     raise_errors([*leak_faults(tables, site), *(_falsely_own(tables, site) if own_columns else ())])
 
 
@@ -111,6 +119,22 @@ def _falsely_own(tables: SiteTables, site: SiteExamples) -> Iterator[Fault]:
                 f"{shlex.quote(source)}, or list it under `trusted` in mapping.yaml."
             )
             yield Fault(parser.table.file_of(source), problem, remedy, source)
+
+
+def _undated_labels(tables: SiteTables, site: SiteExamples, *, private: bool) -> Iterator[Fault]:
+    """It is an error if leaving them out leaves next to nothing of every class but one."""
+    if not tables.timed or not tables.labelled:
+        return
+    (parser, file), records = tables.timed, site.records()[0]
+    usable = with_every_label_dated(guarded(site.schema, records), records, private=private)[0].labels
+    classes = strata(records.labels)
+    if lost := int((is_labelled(records.labels) & ~is_labelled(usable)).sum()):
+        shares = [is_labelled(usable)[classes == one].mean() for one in np.unique(classes[classes >= 0])]
+        is_error = sum(share > _NEXT_TO_NONE for share in shares) < min(2, len(shares))
+        problem = f"{counted(lost, 'label')} with no time cannot be used"
+        problem += ", which leaves too few of some class to learn from." if is_error else "."
+        remedy = "Fill in when each became known. For a negative one, draw a time at random from the same period."
+        yield Fault(parser.table.path, problem, remedy, str(file.label_time), is_error=is_error)
 
 
 def _sizes(tables: SiteTables, site: SiteExamples) -> Iterator[str]:
@@ -165,8 +189,9 @@ def _default_splits(tables: SiteTables, site: SiteExamples) -> tuple[Splits, lis
         cutoffs = log_cutoffs(records.clock, calendar_of(time, times, settings)[0], settings)
         labels = (site.labels[order][: len(times)][part] for part in cutoffs.slices(times))
         return dict(zip(PART_NAMES, labels, strict=True)), [cutoffs.note(records.clock)]
+    records, undated = with_every_label_dated(guarded(site.schema, records), records)
     parts, _, notes = assign(records, SplitRule(TablesSettings().train_share, TablesSettings().val_share, seed=0))
-    return {name: records.labels[parts == part] for part, name in enumerate(PART_NAMES)}, notes
+    return {name: records.labels[parts == part] for part, name in enumerate(PART_NAMES)}, [*undated, *notes]
 
 
 def cell_faults(tables: SiteTables) -> Iterator[Fault]:

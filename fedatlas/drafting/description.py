@@ -10,7 +10,7 @@ from fedatlas.datasets.endpoints import UNKNOWN_ENDPOINT
 from fedatlas.drafting.init import NewSite
 from fedatlas.drafting.inputs import bare_records, example_labels, option_name, read_columns
 from fedatlas.drafting.leaks import source_of
-from fedatlas.features.future import AS_OF_NOTE
+from fedatlas.features.future import guarded, reading_notes
 from fedatlas.features.inputs import input_names
 from fedatlas.features.records import Records
 from fedatlas.io.cells import as_numpy, blank, distinct
@@ -193,10 +193,7 @@ def _about_the_graph(site: NewSite, records: Records) -> Iterator[str]:
         yield "The label is on the edges: a node is positive if any of its edges is."
     if mapping.edges:
         yield f"The edges are {'directed' if schema.edges.directed else 'undirected'}."
-    if schema.as_of_examples:
-        yield AS_OF_NOTE + ("" if schema.entity and schema.types else " See --no-as-of-examples.")
-    elif records.label_times is not None and records.edge_times is not None:
-        yield "A node reads the edges up to its split's end, even those after its own label. See --as-of-examples."
+    yield from reading_notes(guarded(schema, records), records)
     for name, figure in site.derived.items():
         yield f"{quoted(name)} follows from the edges ({figure}), so its role is `relational`."
     if mapping.edges and mapping.nodes and not mapping.graph:

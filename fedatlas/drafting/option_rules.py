@@ -129,7 +129,7 @@ def _refuse_disagreement(asked: InitOptions, agreed: Schema) -> None:
     edges, time = agreed.edges, agreed.edges.time
     pairs: dict[str, tuple[object, object]] = {
         "predict": (asked.predict, agreed.predict),
-        "as-of-examples": (asked.as_of_examples, agreed.as_of_examples),
+        "as-of-examples": (asked.as_of_examples, agreed.as_of_examples is not False),
         "source-type": (asked.source_type and fold(asked.source_type), fold(edges.source_type or "account")),
         "target-type": (asked.target_type and fold(asked.target_type), fold(edges.target_type or "account")),
         "amount": (asked.amount and fold(asked.rename.get(asked.amount, asked.amount)), fold(edges.amount or "")),

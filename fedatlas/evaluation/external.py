@@ -11,6 +11,7 @@ from fedatlas.data.labels import is_labelled, rare_count
 from fedatlas.datasets.opening import read_mapping
 from fedatlas.datasets.preprocessor import Preprocessor
 from fedatlas.datasets.tables import SiteTables
+from fedatlas.datasets.undated import with_every_label_dated
 from fedatlas.datasets.unseen import Unseen
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.evaluation.bootstrap import RESAMPLES, interval, resampled_scores
@@ -69,6 +70,8 @@ def evaluate(
             column.append(_numbers(preprocessor, tables, against))
 
     files = predictor.read(folder, look)
+    records, undated = with_every_label_dated(preprocessor.agreed, files.unseen.records)
+    files = files._replace(unseen=replace(files.unseen, records=records, warnings=(*files.unseen.warnings, *undated)))
     scores = predictor.predict_files(files, since).scores
     if scores.labels is None or not is_labelled(scores.labels).any():
         raise DataError(f"{site} has no labelled rows to evaluate on. Name the label's column in its mapping.yaml.")

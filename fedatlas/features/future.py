@@ -4,17 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedatlas.data.labels import is_labelled, strata
 from fedatlas.features.own_links import entities_of, within_an_entity
 from fedatlas.features.records import Records
-from fedatlas.features.summaries import end_of, summarise
+from fedatlas.features.summaries import end_of
 from fedatlas.schema.definition import NODE_TYPE, Schema
-
-AS_OF_NOTE = "Each example reads only the edges that were known at its time, and no message passes between examples."
-_NEARLY_ALL = 0.95
-_MOST_OF_A_CLASS = 1000
-#: Later edges are a leak if they make a summary's statistic so many times larger, and larger by so much on top.
-_TIMES_AS_TELLING, _BEYOND_LUCK = 3, 30
 
 
 class Visibility(NamedTuple):
@@ -57,24 +50,28 @@ class Visibility(NamedTuple):
 
 
 def guarded(schema: Schema, records: Records, *, private: bool = False) -> Schema:
-    """The schema with the guards that these records need. Under privacy no row has a say in them."""
+    """The schema with the guards that these records need. Under privacy no row has a say in them.
+
+    Whenever examples and edges have times, each example is read as of its own, unless the schema says otherwise.
+    """
     if schema.database or schema.predict == "edges":
         return schema
-    apart, is_timed = schema.examples_apart, records.edge_times is not None
+    apart, as_of = schema.examples_apart, schema.as_of_examples
     if schema.entity:
         apart = apart or (apart is None if private else _has_several_examples(schema, records))
-    has_label_times = is_timed and records.label_times is not None
-    as_of = schema.as_of_examples or bool(schema.entity and schema.types and (has_label_times or (is_timed and apart)))
-    as_of = as_of or (has_label_times and not private and _later_edges_tell(schema, records))
+    examples_have_times = records.label_times is not None or (apart and schema.types)
+    if as_of is None and examples_have_times and records.edge_times is not None:
+        as_of = True
     return schema.model_copy(update={"examples_apart": apart, "as_of_examples": as_of})
 
 
-def has_timed_labels(records: Records) -> bool:
-    """Whether the edges have times, and so have nearly all labels of each class. A label with none would be lost."""
-    if records.edge_times is None or records.label_times is None:
-        return False
-    classes, is_timed = strata(records.labels), ~np.isnan(records.label_times)
-    return all(is_timed[classes == one].mean() >= _NEARLY_ALL for one in np.unique(classes[classes >= 0]))
+def reading_notes(schema: Schema, records: Records) -> list[str]:
+    """What a person is told of the edges that an example reads, under a `guarded` schema."""
+    if schema.as_of_examples:
+        return ["Each example reads only the edges known at its time, and no message passes between examples."]
+    if schema.as_of_examples is False and records.label_times is not None and records.edge_times is not None:
+        return ["A node reads the edges up to its split's end, even those after its own label, which may flatter it."]
+    return []
 
 
 def _is_scored(schema: Schema, records: Records) -> np.ndarray:
@@ -97,30 +94,3 @@ def _has_several_examples(schema: Schema, records: Records) -> bool:
     """Whether some person has several nodes that get a score, in a graph that has edges."""
     people = entities_of(records)[_is_scored(schema, records)]
     return bool(records.edges.size and len(set(people) - {""}) < (people != "").sum())
-
-
-def _later_edges_tell(schema: Schema, records: Records) -> bool:
-    """Whether what follows a label's time says much about it, as when an account is closed once fraud is found."""
-    assert records.label_times is not None
-    classes = np.where(is_labelled(records.labels) & ~np.isnan(records.label_times), strata(records.labels), -1)
-    chosen = np.zeros(len(records.ids), bool)
-    for one in (found := np.unique(classes[classes >= 0])):
-        chosen[np.flatnonzero(classes == one)[:_MOST_OF_A_CLASS]] = True
-    if len(found) < 2:
-        return False
-    part = records.subset(accounts := chosen[: records.num_accounts], chosen[records.edges].any(axis=0))
-    timed = schema.model_copy(update={"as_of_examples": True, "examples_apart": False})
-    seen = Visibility.of(timed, part)
-    whole, then = summarise(schema.edges, part), summarise(schema.edges, part, seen.ages_from(timed, part), seen.reads)
-    classes, luck = np.unique(classes[accounts], return_inverse=True)[1], _BEYOND_LUCK + 2 * len(found)
-    return any(
-        _kruskal_wallis(late.values, classes) > _TIMES_AS_TELLING * _kruskal_wallis(early.values, classes) + luck
-        for late, early in zip(whole, then, strict=True)
-    )
-
-
-def _kruskal_wallis(values: np.ndarray, classes: np.ndarray) -> float:
-    """Of the first values, one for each of `classes`. Those that are missing rank last."""
-    _, positions, counts = np.unique(values[: len(classes)].astype(np.float32), return_inverse=True, return_counts=True)
-    ranks = (np.cumsum(counts) - counts / 2)[positions] - len(classes) / 2
-    return float((np.bincount(classes, ranks) ** 2 / np.bincount(classes)).sum() / (ranks.var() or 1))

@@ -99,6 +99,7 @@ def flat_settings(values: Mapping[str, Any]) -> dict[str, Any]:
 
     flat = dict(leaves("", {key: value for key, value in values.items() if key not in {*PLACEMENT_KEYS, "seed"}}))
     flat.pop("dataset.findings", None)  # what was said of the data, which depends on the model
+    flat.pop("dataset.legacy_reading", None)  # which nobody asked for
     return flat | ({"strategy.name": "auto"} if "strategy" in flat.get("adapt", ()) else {})
 
 

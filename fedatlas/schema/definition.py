@@ -256,7 +256,8 @@ class Schema(Document):
     #: Whether a person may have several examples. No message then passes between two of a person's nodes.
     examples_apart: bool | None = omissible(None)
     #: Whether each example reads only the edges up to its own time. No message then passes between examples.
-    as_of_examples: bool = omissible(False)
+    #: Left out, it is true for training wherever both have times, and false in a model that has been saved.
+    as_of_examples: bool | None = omissible(None)
     #: For linked tables. Each of `columns` is then a feature of them, and there are no edges.
     database: Layout | None = omissible(None)
 

@@ -28,7 +28,7 @@ SERVER_MAY_SET = _keys(
         "": """sites rounds patience adapt seed fraction eval_every batch_size sample_above fanout lr_decay weight_decay
             weight_decay_warmup class_balance compare_alone alone_lr aggregation buffer staleness_power earlier_job
             refresh companions""",
-        "dataset": f"kind name metric alert_budget scored_queries {' '.join(SPLIT_KEYS)}",
+        "dataset": f"kind name metric alert_budget scored_queries legacy_reading {' '.join(SPLIT_KEYS)}",
         "task": "name",
         "model": """name width layers head root neighbours dropout vote input_dropout personal_bias personal_head
             personal_ends batch_norm scaling centre personal heads max_depth learning_rate l2 kept_trees""",

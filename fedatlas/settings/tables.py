@@ -64,6 +64,8 @@ class TablesSettings(RecordsSettings, OwnDataSettings):
     cutoffs: tuple[str, str] | None = None
     #: False splits by id when `cutoffs` is not given. Privacy needs that: one account can move a placed cut-off.
     place_cutoffs: bool = True
+    #: Set by `resume` and `refresh` for a run of release 0.1.0, in which an account read edges from after its label.
+    legacy_reading: bool = omissible(False)
 
     _cutoffs_as_texts = field_validator("cutoffs", "owner", mode="before")(as_texts)
 

@@ -105,6 +105,7 @@ def config_hash(settings: Settings) -> str:
     values["extend"] = None  # a path, where `earlier_job` says which run it is
     if settings.refresh:
         values["refresh"] = True
+    values["dataset"].pop("legacy_reading", None)  # the release that began the job hashed its settings without it
     for section, key in (("dataset", "sites"), ("dataset", "download"), ("privacy", "policy")):
         values[section].pop(key, None)
     return digest_of(json.dumps(values, sort_keys=True).encode())

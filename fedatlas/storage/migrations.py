@@ -40,6 +40,13 @@ def name_site_states_as_data(checkpoints: Path) -> None:
         name_as_data(file.with_suffix(".data.safetensors"))
 
 
+def current_config(values: dict[str, Any], version: int) -> dict[str, Any]:
+    """A run's settings. Under format 1, an account read all edges up to its split's end."""
+    if version > 1 or values["dataset"]["kind"] != "tables":
+        return values
+    return values | {"dataset": values["dataset"] | {"legacy_reading": True}}
+
+
 def current_checkpoint(state: dict[str, Any]) -> dict[str, Any]:
     """The server's state. Format 1 had other keys, and at first no masking keys, trial or count of requests."""
     if state["format_version"] > 1:

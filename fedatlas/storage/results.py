@@ -12,10 +12,11 @@ from fedatlas.protocol.evidence import PooledGain
 from fedatlas.settings.base import omissible
 from fedatlas.settings.privacy import ScoresFrom, Unprotected
 from fedatlas.settings.run import Settings
+from fedatlas.storage.migrations import current_config
 from fedatlas.storage.rows import Rows
 from fedatlas.storage.versioned import Stored, refuse_newer
 
-FORMAT_VERSION = 1
+FORMAT_VERSION, _CONFIG_FORMAT_VERSION = 1, 2
 RESULTS_FILE, METRICS_FILE, CONFIG_FILE, REPORT_FILE = "results.json", "metrics.jsonl", "config.yaml", "report.html"
 #: The settings as they were asked for, before the run made any choice of its own.
 REQUEST_FILE = "request.yaml"
@@ -165,7 +166,7 @@ class CohortSums(Stored):
 
 
 def config_text(settings: Settings, job: str) -> str:
-    config = {"format_version": FORMAT_VERSION, "job": job, **settings.model_dump(mode="json")}
+    config = {"format_version": _CONFIG_FORMAT_VERSION, "job": job, **settings.model_dump(mode="json")}
     return yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
 
 
@@ -174,8 +175,8 @@ def read_config(folder: Path, name: str = CONFIG_FILE) -> tuple[str, dict[str, A
     path = folder / name
     try:
         values = yaml.safe_load(path.read_bytes())
-        refuse_newer(path, values.pop("format_version"), FORMAT_VERSION)
-        return str(values.pop("job")), values
+        refuse_newer(path, version := values.pop("format_version"), _CONFIG_FORMAT_VERSION)
+        return str(values.pop("job")), current_config(values, version)
     except OSError as error:
         raise DataError(f"{folder} is not a run's folder: cannot read {name} ({error.strerror}).") from None
     except (yaml.YAMLError, KeyError, TypeError, AttributeError):

@@ -57,6 +57,7 @@ ON_EVERY_KIND = [
     *each("dataset.windows", 2, 1000),
     {"dataset.val_share": 0, "dataset.alert_budget": 1e-9, "dataset.metric": "accuracy"},
     {"dataset.start": "2024-01-26"},
+    {"dataset.legacy_reading": True},
     {"dataset.window": 2, "dataset.recent": 1},
     {"dataset.scored_queries": 1, "dataset.metric": "hits_at_10"},
     {"dataset.name": "../another", "seed": 2**32 - 1, "sample_above": 1, "fanout": 1, "batch_size": 1},

@@ -1,5 +1,7 @@
 """On random graphs, accounts, logs and events, nothing after an example's time changes what a model reads of it."""
 
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +12,13 @@ import fedatlas
 from fedatlas.data.arrays import dense
 from fedatlas.data.graph import Place
 from fedatlas.datasets import logs, source, sources
+from fedatlas.datasets.generated import banks
 from fedatlas.datasets.loading import read_unseen
 from fedatlas.datasets.opening import read_folder
 from fedatlas.datasets.preprocessor import Preprocessor
+from fedatlas.deploy import demo
 from fedatlas.features.inputs import input_names
-from fedatlas.settings.tables import TransactionsSettings
+from fedatlas.settings.tables import BanksSettings, TablesSettings, TransactionsSettings
 from fedatlas.settings.task_datasets import EventsSettings
 from tests import tables_support
 from tests.database_support import day, write_database
@@ -194,18 +198,22 @@ def with_another_future(tables):
     return tables
 
 
+def moved_accounts(site, tables, load):
+    """Those up to NOW whose inputs move with the future. Later ones must."""
+    before = inputs_by_id(load(site), hops=3)
+    write_database(site / "data", with_another_future(tables))
+    after, dated = inputs_by_id(load(site), hops=3), [row for row in tables["nodes"][1:] if row[3]]
+    assert changed(before, after, [row[0] for row in dated if row[3] > day(NOW)])
+    return changed(before, after, [row[0] for row in dated if row[3] <= day(NOW)])
+
+
 @pytest.mark.parametrize("option", ["", "--no-directed", "--no-as-of-examples"])
 @pytest.mark.parametrize("seed", range(3))
 def test_an_account_reads_nothing_from_its_labels_time_on_unless_the_site_opts_out(seed, option, tmp_path):
     tables = dated_bank(seed)
     site = init(tmp_path, tables, f"--edge-time time --label-time at {option}")
     assert "card_sent" in input_names(read_folder(site)[0])
-    before = inputs_by_id(tables_support.site_data(site), hops=3)
-    write_database(site / "data", with_another_future(tables))
-    after = inputs_by_id(tables_support.site_data(site), hops=3)
-    moved = changed(before, after, [row[0] for row in tables["nodes"][1:] if row[3] <= day(NOW)])
-    assert bool(moved) == (option == "--no-as-of-examples")
-    assert changed(before, after, [row[0] for row in tables["nodes"][1:] if row[3] > day(NOW)])
+    assert bool(moved_accounts(site, tables, tables_support.site_data)) == (option == "--no-as-of-examples")
 
 
 def test_no_member_of_a_saved_model_scores_an_account_by_its_future(tmp_path):
@@ -221,33 +229,63 @@ def test_no_member_of_a_saved_model_scores_an_account_by_its_future(tmp_path):
     assert model.predict(site, use="shared", allow_damage=True).scores != pytest.approx(before["shared"])
 
 
-def test_a_class_whose_labels_have_no_times_keeps_them(tmp_path, capsys):
-    tables = bank(0, closes=False)
-    for row in tables["nodes"][1:]:
-        row[3] = row[3] if row[2] else ""
-    data = tables_support.site_data(init(tmp_path, tables, "--edge-time time --label-time at"))
-    assert "even those after its own label" in capsys.readouterr().out
-    assert len(data.train) + len(data.val) + len(data.test) == 400
+@pytest.mark.parametrize("unit", [None, "transaction", "node"])
+@pytest.mark.parametrize("undated", ["none", "some", "negatives"])
+def test_an_account_of_a_released_folder_reads_nothing_from_its_labels_time_on(undated, unit, tmp_path):
+    tables = dated_bank(len(undated))
+    for number, row in enumerate(tables["nodes"][1:]):
+        row[3] = "" if {"none": False, "some": number % 4 == 0, "negatives": not row[2]}[undated] else row[3]
+
+    def load(site):
+        settings = TablesSettings(sites=(str(site),))
+        data = source.load_site(settings.protecting(unit) if unit else settings, Place(0, 1, 0, Path()))
+        return data.account_rows or data
+
+    site = as_released(init(tmp_path, tables, "--edge-time time --label-time at"))
+    assert moved_accounts(site, tables, load) == []
 
 
-@pytest.mark.parametrize("closes", [False, True])
+def test_control_a_resumed_run_of_a_release_reads_as_it_did(tmp_path):
+    site = as_released(init(tmp_path, tables := dated_bank(0), "--edge-time time --label-time at"))
+    assert moved_accounts(site, tables, partial(tables_support.site_data, legacy_reading=True))
+
+
+def test_a_server_cannot_undo_a_schema_that_says_as_of(tmp_path):
+    site = init(tmp_path, tables := dated_bank(0), "--edge-time time --label-time at")
+    assert moved_accounts(site, tables, partial(tables_support.site_data, legacy_reading=True)) == []
+
+
+def with_later_payments_changed(bank, now):
+    later, (payers, payees) = bank.edge_times > now, bank.edges
+    amounts = np.where(later, 1e6, bank.edge_values["amount"])
+    edges = np.stack([payers, np.where(later, payees[::-1], payees)])
+    return replace(bank, edges=edges, edge_values={**bank.edge_values, "amount": amounts})
+
+
 @pytest.mark.parametrize("seed", range(2))
-def test_a_released_folder_reads_nothing_after_its_cutoff_or_after_a_label_that_later_edges_tell(
-    seed, closes, tmp_path
-):
-    tables, cutoff = bank(seed, closes=closes), NOW if not closes else END - 20
-    site, cutoffs = (
-        as_released(init(tmp_path, tables, "--edge-time time --label-time at")),
-        (day(cutoff), day(END - 15)),
-    )
-    before = tables_support.site_data(site, cutoffs=cutoffs)
-    assert before.preprocessing["agreed"].get("as_of_examples", False) == closes
-    for row in tables["edges"][1:]:
-        row[1:3] = row[1:3] if row[3] <= day(NOW) else ["stranger", 1e9]
-    write_database(site / "data", tables)
-    before, after = (inputs_by_id(one, hops=2) for one in (before, tables_support.site_data(site, cutoffs=cutoffs)))
-    assert changed(before, after, [row[0] for row in tables["nodes"][1:] if row[3] <= day(NOW)]) == []
-    assert changed(before, after, [row[0] for row in tables["nodes"][1:] if row[3] > day(NOW)])
+def test_a_generated_banks_account_reads_nothing_after_its_labels_time(seed, monkeypatch):
+    settings, place = BanksSettings(accounts=300), Place(0, 1, seed, Path())
+    bank, data = banks.generate_bank(settings, seed, 0), banks.load_site(settings, place)
+    before = inputs_by_id(data, hops=3)
+    assert bank.edge_times.max() <= data.test.times.min()
+    for split, later in ((data.train, data.val), (data.val, data.test)):
+        other = with_later_payments_changed(bank, split.times.min())
+        monkeypatch.setattr(banks, "generate_bank", lambda *_, other=other: other)
+        after = inputs_by_id(banks.load_site(settings, place), hops=3)
+        assert changed(before, after, split.graph.ids[split.nodes]) == []
+        assert changed(before, after, later.graph.ids[later.nodes])
+
+
+def test_an_account_of_the_deployed_demo_reads_nothing_after_its_review(tmp_path, monkeypatch):
+    settings, now = BanksSettings(accounts=300), banks.FIRST_DAY + 300
+    bank, inputs = banks.generate_bank(settings, 0, 0), []
+    for kit, records in ((tmp_path / "one", bank), (tmp_path / "other", with_later_payments_changed(bank, now))):
+        monkeypatch.setattr(demo, "generate_bank", lambda *_, records=records: records)
+        demo.fill_with_generated_bank(kit, 0, settings, tmp_path / "one/site/schema.yaml" if inputs else None)
+        inputs.append(inputs_by_id(tables_support.site_data(kit / "site"), hops=3))
+    accounts = bank.ids[: bank.num_accounts]
+    assert changed(*inputs, accounts[bank.label_times <= now]) == []
+    assert changed(*inputs, accounts[bank.label_times > now])
 
 
 @pytest.mark.parametrize("seed", range(3))

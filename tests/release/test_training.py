@@ -8,7 +8,7 @@ from fedatlas.privacy import budget
 from fedatlas.privacy.ledger import Ledger
 from fedatlas.privacy.policy import read_policy
 from tests.release import uses
-from tests.release.pinned import assert_holds, assert_same_weights, each, each_recorded, ledger_lines
+from tests.release.pinned import assert_holds, assert_same_weights, each, each_recorded, first_release, ledger_lines
 
 #: Room for another CPU's rounding, and for FlatLand with or without its compiled kernels.
 TOLERANCE, FLATLAND_TOLERANCE = 1e-4, 1e-3
@@ -29,6 +29,12 @@ def assert_ends_as_in_the_release(release, place, use, case, folder):
         return
     assert_holds(figures, then, TOLERANCE)
     assert_same_weights(weights, release.arrays(use, case), FLATLAND_TOLERANCE if is_flatland else TOLERANCE)
+
+
+def opt_out(place):
+    """New training is as of each example, which the release's was not."""
+    for schema in place.glob("sites/*/schema.yaml"):
+        schema.write_text(schema.read_text("utf-8") + "as_of_examples: false\n", "utf-8")
 
 
 def job_of(folder):
@@ -62,19 +68,32 @@ def test_a_stopped_simulation_resumes(release, case, place):
 
 @each_recorded("extend")
 def test_a_finished_simulation_extends(release, case, place):
+    opt_out(place)
     assert_ends_as_in_the_release(release, place, "extend", case, "new")
 
 
 @each_recorded("join")
 def test_a_late_site_joins_a_finished_simulation(release, case, place):
     run = release.recorded["join"][case]["arguments"]["run"]
+    opt_out(place)
     assert_ends_as_in_the_release(release, place, "join", case, run)
 
 
 @each(lambda release: real_cases(release, private=False))
 def test_real_sites_go_on(release, case, place):
     run = release.recorded["at_real_sites"][case]["arguments"]["run"]
+    if not case.startswith("resume"):
+        opt_out(place)
     assert_ends_as_in_the_release(release, place, "at_real_sites", case, run)
+
+
+@first_release
+@pytest.mark.parametrize(
+    ("use", "model"), [("extend", "new/sites/north"), ("join", "finished/feddk/late/1/sites/west")]
+)
+def test_new_training_from_a_releases_run_is_as_of_each_example(release, use, model, place):
+    getattr(uses, use)(place, **release.recorded[use]["feddk"]["arguments"])
+    assert fedatlas.load(place / model).predictor().trained.agreed.as_of_examples
 
 
 @each(lambda release: real_cases(release, private=True))

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -167,7 +168,14 @@ def bank_name(index: int) -> str:
 
 
 def load_site(settings: BanksSettings, place: Place) -> SiteData:
+    """A bank is exported on three days, one for each split, and a label describes the first export after its review.
+
+    So all examples of a split have one time, at which their graph ends, and they may hear each other.
+    """
     records = generate_bank(settings, place.seed, place.index)
+    exported = np.array([*_CUTOFFS, FIRST_DAY + DAYS, np.nan])
+    assert records.label_times is not None
+    records = replace(records, label_times=exported[exported.searchsorted(records.label_times)])
     preprocessor = Preprocessor(agreed=SCHEMA, mapping=MAPPING)
     return build_site(
         bank_name(place.index), preprocessor, records, SplitRule(0.4, 0.2, place.seed, _CUTOFFS), settings

@@ -13,6 +13,7 @@ from fedatlas.datasets.loading import parse_examples
 from fedatlas.datasets.node_types import evident_ends, with_types
 from fedatlas.datasets.opening import path_from, read_tables
 from fedatlas.datasets.tables import SiteTables
+from fedatlas.datasets.undated import with_every_label_dated
 from fedatlas.drafting.draft import Draft
 from fedatlas.drafting.graph.derived import derived_columns
 from fedatlas.drafting.graph.edges import (
@@ -37,7 +38,7 @@ from fedatlas.drafting.graph.nodes import (
 from fedatlas.drafting.inputs import option_name
 from fedatlas.drafting.leaks import Leak, Source
 from fedatlas.errors import ConfigError, DataError, suggest
-from fedatlas.features.future import guarded, has_timed_labels
+from fedatlas.features.future import guarded
 from fedatlas.features.inputs import input_names
 from fedatlas.features.pretrained import model_at, pretrained
 from fedatlas.features.records import Records
@@ -288,11 +289,9 @@ class GraphDraft(Draft):
         self.derived = derived = derived_columns(schema, records)
         columns = [one.model_copy(update={"role": "relational"}) if one.name in derived else one for one in columns]
         edges = edges.model_copy(update={"directed": directed, "time": with_end(edges.time, records, people)})
-        as_of = has_timed_labels(records) if asked.as_of_examples is None else asked.as_of_examples
-        schema = guarded(
-            schema.model_copy(update={"columns": tuple(columns), "edges": edges, "as_of_examples": as_of}), records
-        )
-        scales = summary_scales(schema, records, people)
+        drafted = {"columns": tuple(columns), "edges": edges, "as_of_examples": asked.as_of_examples}
+        schema = guarded(schema.model_copy(update=drafted), records)
+        scales = summary_scales(schema, with_every_label_dated(schema, records)[0], people)
         return schema.model_copy(update={"edges": edges.model_copy(update={"summaries": scales})})
 
     def _draft_edges(self, tables: SiteTables, parties: Mapping[str, str | None]) -> Edges:

@@ -54,7 +54,7 @@ def test_one_line_changes_only_its_own_rows(tmp_path, dated, settings):
 
 @pytest.mark.parametrize("settings", [{}, {"cutoffs": ("2024-05-01", "2024-08-01")}], ids=["by id", "by time"])
 def test_one_line_changes_only_its_own_rows_as_of_their_own_times(tmp_path, settings):
-    (accounts, payments), schema = bank_lines(), SCHEMA + "as_of_examples: true\n"
+    (accounts, payments), schema = bank_lines(), SCHEMA.replace("as_of_examples: false", "")
 
     def rows(name, accounts, payments):
         return load(write_lines(tmp_path / name, accounts, payments, schema), **settings).account_rows

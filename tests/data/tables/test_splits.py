@@ -108,7 +108,7 @@ def test_the_generated_files_hold_the_generated_banks(tmp_path):
     bank, schema = tmp_path / "bank-1", tmp_path / "schema.yaml"
     schema.write_text(SCHEMA.as_yaml(""))
     files = ("--nodes", bank / "accounts.csv", "--edges", bank / "transactions.csv")
-    assert command("init", *files, *KEYS, "--label-time", "reviewed", "--schema", schema, "--out", bank) == 0
+    assert command("init", *files, *KEYS, "--ignore", "reviewed", "--schema", schema, "--out", bank) == 0
     generated = load_bank(BanksSettings(accounts=200), Place(0, 1, 0, Path()))
     np.testing.assert_allclose(site_data(bank).test.graph.features, generated.test.graph.features, atol=1e-5)
     assert "split by time" in generated.notes[0]
