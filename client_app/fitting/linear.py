@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
 from fedatlas.client_app.fitting.best import Fitted, fit_best, steady_judge
 from fedatlas.client_app.fitting.trees import reading, training_sample
@@ -123,9 +123,8 @@ def _in_row_space(rows: Features) -> tuple[Features, Callable[[np.ndarray], np.n
     """
     if not 0 < rows.shape[0] <= min(rows.shape[1] // 2, _MOST_TURNED_ROWS):
         return rows, lambda weights: weights
-    squares, axes = np.linalg.eigh(dense(rows @ rows.T))
-    lengths = np.sqrt(squares.clip(1e-6))
-    return axes * lengths, lambda weights: rows.T @ (axes / lengths @ weights)
+    turned = np.linalg.cholesky(dense(rows @ rows.T) + 1e-6 * np.eye(rows.shape[0]))  # rows may repeat
+    return turned, lambda weights: rows.T @ linalg.solve_triangular(turned, weights, trans="T", lower=True)
 
 
 def _hazard_path(
