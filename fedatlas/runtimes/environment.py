@@ -10,7 +10,7 @@ from pathlib import Path
 from fedatlas.protocol.proxies import BYPASS_VARIABLES, exempt_hosts
 
 _MANY_MACHINES = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
-_OBJECTS_BETWEEN_COLLECTIONS = 20_000
+_OBJECTS_BETWEEN_COLLECTIONS, _COLLECTIONS_BETWEEN_DEEPER_ONES = 20_000, 100
 NO_CALLING_OUT = {
     "FLWR_TELEMETRY_ENABLED": "0",
     "FLWR_DISABLE_UPDATE_CHECK": "1",
@@ -28,7 +28,7 @@ def quieten_flower() -> None:
 
 def collect_garbage_seldom() -> None:
     """For a process that is wholly ours. Python would spend a second searching torch's modules for garbage."""
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, _COLLECTIONS_BETWEEN_DEEPER_ONES)
     atexit.register(gc.freeze)
 
 

@@ -46,7 +46,12 @@ class StrictModel(BaseModel):
     """An alias is the name that a field has in stored files and on the wire."""
 
     model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, validate_by_name=True, serialize_by_alias=True
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        validate_by_name=True,
+        serialize_by_alias=True,
+        defer_build=True,  # a command uses few of the many that it imports
     )
 
     @model_validator(mode="before")
