@@ -168,8 +168,9 @@ class Draft(ABC):
     def _place_shapes(self) -> None:
         """Keep each table with its shapes undone, so that `open` is quick, unless that would rename columns twice."""
         for name, parser in self.open().parsers.items():
-            self.sources[name] |= find_shapes(parser, self._hints(name))
-        self._tables |= {name: one for name, one in self.open().raw.items() if not self.sources[name].get("columns")}
+            keys, table = find_shapes(parser, self._hints(name))
+            self.sources[name] |= keys
+            self._tables |= {} if self.sources[name].get("columns") else {name: table}
 
     def _hints(self, table: str) -> Hints:
         asked, agreed, tables = self.asked, self.agreed, self.open()

@@ -1,11 +1,12 @@
 """Computing features. Every row and cell passes one test here: it must be known at the example's time."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
+import pyarrow as pa
 from scipy import sparse
 
 from fedatlas.errors import DataError
@@ -23,6 +24,8 @@ MAX_PAIRS = 100_000_000
 _BEFORE_ALL = np.finfo(float).min
 
 Pairs = tuple[np.ndarray, np.ndarray]
+#: A column in the order of some ranges: each folded code's number and each row's, or else nothing and its numbers.
+InOrder = tuple[dict[str, int], np.ndarray]
 #: An example reads the texts of at most so many rows, the latest ones.
 _MOST_TEXTS = 64
 
@@ -42,7 +45,7 @@ class Aggregator:
         self.times = np.nan_to_num(examples.times, nan=_BEFORE_ALL)
         self.steps = lru_cache(None)(database.layout.steps)
         self.pairs, self._ranges = lru_cache(4)(self._pairs), lru_cache(2)(self._ranges_of)
-        self._cells = lru_cache(1)(self._cells_of)
+        self._cells, self._in_order = lru_cache(1)(self._cells_of), lru_cache(2)(_in_order)
 
     def values(self, feature: Feature) -> np.ndarray:
         """One value for each example: a float, with NaN for none, or the text of a category or text cell.
@@ -137,7 +140,10 @@ class Aggregator:
         layout, targets = self.database.layout, self.database.targets[self.steps(path)[-1].link.name]
         examples, parents = self._leaving(path[:-1], own_only)
         if not layout.passes_over_own_examples(path):
-            timeline, times = Timeline(targets, known), self.times[examples]
+            # Only the rows that some example can read are sorted.
+            times, latest = self.times[examples], np.full(len(self.database.tables[self.steps(path)[-1].start]), np.nan)
+            np.fmax.at(latest, parents, times)
+            timeline = Timeline(targets, np.where(known <= at_rows(latest, targets, np.nan), known, np.inf))
 
             def since(window: float) -> np.ndarray:
                 return timeline.ends(parents, times - window)
@@ -164,23 +170,34 @@ class Aggregator:
                 known, at_rows(np.asarray(database.cell_known_from(steps[-1].end, column)), rows, np.inf)
             )
         ranges = self.ranges(path[: last + 1], known, own_only)
-        return replace(ranges, rows=rows[ranges.rows])
+        return replace(ranges, rows=rows[ranges.rows]) if steps[last + 1 :] else ranges
 
     def _cells_of(self, path: LinkPath, column: str | None, where: tuple[str, str] | None) -> "_Cells":
         name, read = self.steps(path)[-1].end, (column, where and where[0])
         late = tuple(one for one in read if one and self.database.cell_known_from(name, one) is not None)
-        return _Cells(self._ranges(path, late), self.database.tables[name], column, where)
+        ranges = self._ranges(path, late)
+        return _Cells(ranges, partial(self._in_order, ranges, self.database.tables[name]), column, where)
 
 
 def hash_of(code: str) -> int:
     return zlib.crc32(code.encode())
 
 
+def _in_order(ranges: Ranges, table: Table, column: str) -> InOrder:
+    if not pa.types.is_dictionary(table.cells[column].type):
+        return {}, table.numbers(column)[ranges.rows]
+    (texts, positions), numbers = table.codes(column), dict[str, int]()
+    of_texts = np.array([numbers.setdefault(fold(text), len(numbers)) for text in texts], np.int32)
+    return numbers, of_texts[positions[ranges.rows]]
+
+
 class _Cells:
     """One column in the order of some ranges."""
 
-    def __init__(self, ranges: Ranges, table: Table, column: str | None, where: tuple[str, str] | None) -> None:
-        self.ranges, self._table, self._column, self._where = ranges, table, column, where
+    def __init__(
+        self, ranges: Ranges, read: Callable[[str], InOrder], column: str | None, where: tuple[str, str] | None
+    ) -> None:
+        self.ranges, self._read, self._column, self._where = ranges, read, column, where
 
     def aggregate(self, feature: Feature) -> np.ndarray:
         ranges = self.ranges
@@ -220,30 +237,23 @@ class _Cells:
     @cached_property
     def _numbers(self) -> tuple[np.ndarray, np.ndarray]:
         """How many filled cells come before each position, and the filled cells."""
-        values = self._table.numbers(str(self._column))[self.ranges.rows]
+        values = self._read(str(self._column))[1]
         filled = ~np.isnan(values)
         if self._where:
-            numbers, of_rows = self._codes
+            numbers, of_rows = self._read(self._where[0])
             filled &= of_rows == numbers.get(fold(self._where[1]), -1)
         return np.concatenate([[0], filled.cumsum()]), values[filled]
 
-    @cached_property
-    def _codes(self) -> tuple[dict[str, int], np.ndarray]:
-        texts, positions = self._table.codes(self._where[0] if self._where else str(self._column))
-        numbers: dict[str, int] = {}
-        of_texts = np.array([numbers.setdefault(fold(text), len(numbers)) for text in texts], np.int32)
-        return numbers, of_texts[positions[self.ranges.rows]]
-
     def _holders(self, feature: Feature) -> np.ndarray:
         """The positions of the rows that have the feature's code, or a code of its bucket."""
-        numbers, of_rows = self._codes
+        numbers, of_rows = self._read(str(self._column))
         if feature.bucket is None:
             return np.flatnonzero(of_rows == numbers.get(fold(str(feature.code)), -1))
         return np.flatnonzero(((self._hashes >= 0) & (self._hashes % feature.bucket[1] == feature.bucket[0]))[of_rows])
 
     @cached_property
     def _hashes(self) -> np.ndarray:
-        return np.array([hash_of(code) if code else -1 for code in self._codes[0]], np.int64)
+        return np.array([hash_of(code) if code else -1 for code in self._read(str(self._column))[0]], np.int64)
 
 
 def words_of(aggregator: Aggregator, columns: Sequence[Column]) -> dict[str, sparse.csr_array]:

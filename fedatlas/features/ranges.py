@@ -47,10 +47,14 @@ class Timeline:
 
     def __init__(self, parents: np.ndarray, known_from: np.ndarray) -> None:
         rows = np.flatnonzero((parents >= 0) & (known_from < np.inf))
-        self._times, ranks = np.unique(known_from[rows], return_inverse=True)
-        keys = parents[rows].astype(np.int64) * (len(self._times) + 1) + ranks
-        order = np.argsort(keys, kind="stable")
-        self.rows, self._keys = rows[order], keys[order]
+        times, width = known_from[rows], len(rows) + 1
+        order = np.argsort(times)
+        self._times = times[order]
+        # A stable sort is slow. So each key ends with a position, which a plain sort carries along.
+        ties = np.concatenate([[0], np.cumsum(self._times[1:] > self._times[:-1])])
+        rows = rows[np.sort(ties * width + order) % width]
+        self._keys = np.sort(parents[rows].astype(np.int64) * width + np.arange(len(rows)))
+        self.rows = rows[self._keys % width]
 
     def starts(self, parents: np.ndarray) -> np.ndarray:
         """The position in `rows` of each parent's first row."""

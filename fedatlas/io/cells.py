@@ -79,8 +79,23 @@ def evenly(count: int, most: int = 20_000) -> np.ndarray:
     return np.arange(count) if count <= most else np.sort(np.random.default_rng(0).choice(count, most, replace=False))
 
 
+def at(cells: Cells, rows: np.ndarray) -> Cells:
+    """The cells of some rising rows. `take` would first copy the whole column."""
+    chosen = np.zeros(len(cells), bool)
+    chosen[rows] = True
+    return cells.filter(chosen)
+
+
 def sample(cells: Cells, most: int) -> Cells:
-    return cells if len(cells) <= most else cells.take(evenly(len(cells), most))
+    return cells if len(cells) <= most else at(cells, evenly(len(cells), most))
+
+
+def filled_rows(cells: Cells, most: int) -> np.ndarray:
+    """At most so many of the rows that are not blank."""
+    if not (is_blank := blank(cells)).any():
+        return evenly(len(cells), most)
+    rows = np.flatnonzero(~is_blank)
+    return rows[evenly(len(rows), most)]
 
 
 def text_of(cells: Cells) -> Cells:

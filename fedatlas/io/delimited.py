@@ -169,7 +169,9 @@ def _read_regular(path: Path, header: Header) -> list[Cells] | None:
         return None
     untidy = '[\r\n]|^ +"' if quote else '^ *"'
     for position, cells in enumerate(columns):  # in place, so that a large table is never held twice
-        if (pc.max(pc.binary_length(cells)).as_py() or 0) > MAX_CELL_CHARACTERS or matches(cells, untidy).any():
+        texts = (chunk.buffers()[2].to_pybytes() for chunk in cells.chunks)  # far quicker to search than each cell
+        is_untidy = any(mark in text for text in texts for mark in b'\r\n"') and matches(cells, untidy).any()
+        if is_untidy or (pc.max(pc.binary_length(cells)).as_py() or 0) > MAX_CELL_CHARACTERS:
             return None
         columns[position] = pc.utf8_trim(cells, PADDING)
     return list(columns)

@@ -6,7 +6,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedatlas.io.cells import Cells, as_numpy, blank, is_numeric, is_text, matches, rewrite_non_ascii, sample, text_of
+from fedatlas.io.cells import (
+    Cells,
+    as_numpy,
+    at,
+    filled_rows,
+    is_numeric,
+    is_text,
+    matches,
+    rewrite_non_ascii,
+    sample,
+    text_of,
+)
 from fedatlas.io.spelling import MISSING_WORDS, plain_digits
 from fedatlas.io.table import RawTable
 from fedatlas.settings.formats import DecimalMark
@@ -74,7 +85,7 @@ def missing_cells(cells: Cells) -> Cells:
 
 def filled(cells: Cells, most: int) -> Cells:
     """The text of some cells that hold a value."""
-    some = text_of(sample(cells.filter(~blank(cells)), most))
+    some = text_of(at(cells, filled_rows(cells, most)))
     return some.filter(pc.invert(missing_cells(some)))
 
 

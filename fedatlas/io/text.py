@@ -15,6 +15,7 @@ from fedatlas.errors import DataError
 REMEDY = "Save it as UTF-8, or name its encoding with `fedatlas init --encoding`, or as `encoding` in mapping.yaml."
 #: With any more, such as cp1250 or cp1251, chardet takes names in cp1252 for them: "España" becomes "Espańa".
 _CANDIDATES = "utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 utf-32-le utf-32-be cp1252 gb18030"
+_BLOCK = 2**20
 _WORD = re.compile(rb"(?:[\x80-\xff]\d[\x80-\xff]\d|[@-~\x80-\xff])+")  # GB18030 has digits inside some letters
 
 
@@ -40,8 +41,10 @@ def find_encoding(path: Path, head: bytes, stated: str | None) -> str:
         if stated == "utf-8":
             return stated
         # chardet takes GB18030 for cp1252 if its words repeat, as a table's do, or stand far down.
-        with open_text(path, "latin-1") as lines:
-            text = "".join(islice((line for line in lines if not line.isascii()), 5_000)).encode("latin-1")
+        with open_bytes(path) as file:
+            blocks = iter(lambda: file.read(_BLOCK) + file.readline(_BLOCK), b"")
+            lines = (line for block in blocks if not block.isascii() for line in block.splitlines())
+            text = b"\n".join(islice((line for line in lines if not line.isascii()), 5_000))
         head = b"".join(word + b" " for word in dict.fromkeys(_WORD.findall(text)) if not word.isascii())
     found = chardet.detect(head, include_encodings=_CANDIDATES.split(), compat_names=False, empty_input_encoding=None)
     name = found["encoding"]

@@ -15,8 +15,8 @@ _LARGEST = 1e60
 def count_people(groups: np.ndarray, people: np.ndarray, size: int) -> np.ndarray:
     """How many different people each of `size` groups has. Group -1 is passed over."""
     width = int(people.max(initial=0)) + 1
-    pairs = np.unique((groups.astype(np.int64) * width + people)[groups >= 0])
-    return np.bincount(pairs // width, minlength=size)
+    pairs = np.sort((groups.astype(np.int64) * width + people)[groups >= 0])  # `np.unique` hashes, far more slowly
+    return np.bincount(pairs[np.diff(pairs, prepend=-1) > 0] // width, minlength=size)
 
 
 def are_many(people: np.ndarray) -> bool:

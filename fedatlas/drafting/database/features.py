@@ -61,6 +61,7 @@ class FeatureDraft:
         self._seen: set[bytes] = set()
         self._word_buckets = 0
         self._holders = cache(lambda table: people_of(database, table))
+        self._codes = cache(self._common_codes)
         #: The paths that were passed over, each with the reason.
         self.skipped: dict[str, str] = {}
 
@@ -234,7 +235,7 @@ class FeatureDraft:
         filled = ~np.isnan(self._database.tables[table].numbers(name))
         return self._are_enough(self._holders(table)[filled]) or not self._layout.is_personal(table)
 
-    def _codes(self, table: str, name: str, *, is_near: bool, reads_peers: bool) -> list[str]:
+    def _common_codes(self, table: str, name: str, *, is_near: bool, reads_peers: bool) -> list[str]:
         """The codes that most people have. Each must be had by 20, or else name several rows of a table of things."""
         texts, positions = self._database.tables[table].codes(name)
         spellings: dict[str, str] = {}

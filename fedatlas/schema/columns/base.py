@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from fedatlas.io.cells import Cells, as_numpy, blank, distinct, evenly, is_numeric, matches, text_of
+from fedatlas.io.cells import Cells, as_numpy, at, distinct, filled_rows, is_numeric, matches, text_of
 from fedatlas.io.faults import Fault
 from fedatlas.io.numbers import BOUND, MARKS, SPREADSHEET_ERROR, Parsed, missing_cells, parse_numbers
 from fedatlas.io.spelling import fold
@@ -40,12 +40,11 @@ class Sample:
     def __init__(self, parser: Parser, name: str, people: np.ndarray, *, is_stated: bool, is_public: bool) -> None:
         self.parser, self.name, self.is_stated, self.is_public = parser, name, is_stated, is_public
         self.whole, self.all_people = parser.stored(name, name), people
-        rows = np.flatnonzero(~blank(self.whole))
-        rows = rows[evenly(len(rows), _SAMPLE)]
-        self.cells = text_of(self.whole.take(rows))
+        stored = at(self.whole, rows := filled_rows(self.whole, _SAMPLE))
+        self.cells = text_of(stored)
         has_value = ~as_numpy(missing_cells(self.cells)).astype(bool)
         #: The cells that are no word for "missing", as text and as they are stored, and whose each is.
-        self.filled, self.stored = self.cells.filter(has_value), self.whole.take(rows[has_value])
+        self.filled, self.stored = self.cells.filter(has_value), stored.filter(has_value)
         self.people = people[rows[has_value]]
 
     @cached_property

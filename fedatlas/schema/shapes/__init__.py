@@ -27,8 +27,8 @@ def reshaped(table: RawTable, mapping: FileMapping) -> RawTable:
     return table
 
 
-def find_shapes(parser: "TableParser", hints: Hints) -> dict[str, Any]:
-    """The keys of the mapping that pin a table's shapes."""
+def find_shapes(parser: "TableParser", hints: Hints) -> tuple[dict[str, Any], RawTable]:
+    """The keys of the mapping that pin a table's shapes, and the table with those undone."""
     hints.refuse_data_as_header(parser.table, parser.mapping)
     meant = tuple(filter(None, map(parser.table.find, hints.own(hints.asked.as_written))))
     keys: dict[str, Any] = {"as_written": meant} if meant else {}
@@ -37,7 +37,7 @@ def find_shapes(parser: "TableParser", hints: Hints) -> dict[str, Any]:
             keys, mapping = keys | found, parser.mapping.model_copy(update=found)
             parser = type(parser)(_undone(shape, parser.table, mapping), mapping, parser.zone)
     refuse_a_change_of_clocks(parser, hints)
-    return keys
+    return keys, parser.table
 
 
 def _undone(shape: Shape, table: RawTable, mapping: FileMapping) -> RawTable:

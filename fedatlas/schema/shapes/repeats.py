@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedatlas.errors import DataError
-from fedatlas.io.cells import Cells, as_numpy, blank, is_dated, matches, text_of
+from fedatlas.io.cells import Cells, as_numpy, at, blank, is_dated, is_text, matches, text_of
 from fedatlas.io.faults import listed
 from fedatlas.io.numbers import filled
 from fedatlas.io.spelling import loosely
@@ -20,6 +20,7 @@ from fedatlas.schema.shapes.base import Hints, Parser, Shape
 
 #: So many rows on end, each with a copy, are an overlap and no coincidence.
 _STRETCH = 10
+_HASHED_COLUMNS, _ODD_FACTOR = 2, np.uint64(0x9E3779B97F4A7C15)
 _OF_A_ROW = re.compile(r"(txn?|trx|tran|trans|transaction|payment|transfer|booking|event|entry|record|endtoend|unique)")
 _REFERENCE = re.compile(r"(txn?|trx|transaction|bank)?(reference|referenz|hash|uuid|guid)|txn?")
 
@@ -56,16 +57,27 @@ class Repeats(Shape):
 
 def equal_rows(columns: Iterable[Cells]) -> tuple[np.ndarray, np.ndarray]:
     """The rows that another row equals in these columns, and a number for each set of equal rows."""
-    rows, groups = None, np.zeros(1, np.int64)
+    columns = list(columns)
+    rows = _alike_at_their_ends(columns[:_HASHED_COLUMNS])
+    groups = np.zeros(len(rows), np.int64)
     for cells in columns:
-        codes = _codes(cells if rows is None else cells.take(rows))
-        groups = codes if rows is None else _codes(pa.chunked_array([groups * (codes.max() + 1) + codes]))
-        repeated = np.flatnonzero(np.bincount(groups)[groups] > 1)
-        rows, groups = repeated if rows is None else rows[repeated], groups[repeated]
-        if not len(rows):
-            break
-    assert rows is not None
+        if len(rows):
+            codes = _codes(at(cells, rows))
+            groups = _codes(pa.chunked_array([groups * (codes.max() + 1) + codes]))
+            repeated = np.bincount(groups)[groups] > 1
+            rows, groups = rows[repeated], groups[repeated]
     return rows, groups
+
+
+def _alike_at_their_ends(columns: list[Cells]) -> np.ndarray:
+    """The rows that could have an equal. To sort a hash of each is far quicker than to look up millions of texts."""
+    hashes = np.zeros(len(columns[0]), np.uint64)
+    for cells in filter(is_text, columns):
+        ends = pc.binary_slice(pc.ascii_lpad(cells, 16).cast(pa.binary()), -16).cast(pa.binary(16)).combine_chunks()
+        for word in np.frombuffer(ends.buffers()[1] or b"", np.uint64, 2 * len(ends)).reshape(-1, 2).T:
+            hashes = (hashes ^ (hashes >> 32) ^ word) * _ODD_FACTOR
+    in_order = np.sort(hashes)
+    return np.flatnonzero(pc.is_in(hashes, pa.array(in_order[1:][in_order[1:] == in_order[:-1]])))
 
 
 def ranks_within(groups: np.ndarray) -> np.ndarray:
