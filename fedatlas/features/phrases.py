@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from string import Template
 from typing import Any, Literal, NamedTuple, Self
 
@@ -43,8 +44,7 @@ class EvidenceQuery(NamedTuple):
 def number(value: float, digits: int = 3) -> str:
     if not abs(value) < 1e18:
         return f"{value:.{min(digits, 6)}g}"
-    whole, point, decimals = np.format_float_positional(abs(value), digits, fractional=False, trim="-").partition(".")
-    return f"{'-' if value < 0 else ''}{int(whole):,}{point}{decimals}"
+    return format(Decimal(f"{value + 0.0:.{digits}g}"), ",f")  # adding 0 takes the sign off -0
 
 
 def in_full(value: float) -> str:
