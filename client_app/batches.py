@@ -136,7 +136,7 @@ def with_others(work: Callable[[list[Job]], Sequence[Any]], job: Job, *alike: ob
     assert trainer.stacks_on
     if (values := _values(job)) > LIMITS[trainer.stacks_on.type].site or not torch.is_grad_enabled():
         return job.alone()
-    room = _BYTES_A_VALUE * values * cache.sharers / (trainer.settings.runtime.cache_gb * 1e9 + 1)
+    room = _BYTES_A_VALUE * values * cache().sharers / (trainer.settings.runtime.cache_gb * 1e9 + 1)
     features = (job.inputs or trainer.training.inputs).features
     return lockstep.together(work, (trainer.kind, features.kind, *alike), job, room)
 
@@ -227,7 +227,7 @@ def of_like_size(jobs: Sequence[_Work]) -> Iterator[list[int]]:
     limits, rows = LIMITS[device.type], list(map(_rows, jobs))
     rounds, values = [job.number if isinstance(job, Round) else 0 for job in jobs], limits.stack
     if device.type == "cuda":  # a power of two, so that the stacks stay the same from round to round
-        values = min(values, 2 ** (free_bytes(device) // (_GPU_BYTES_A_VALUE * cache.sharers)).bit_length() // 2)
+        values = min(values, 2 ** (free_bytes(device) // (_GPU_BYTES_A_VALUE * cache().sharers)).bit_length() // 2)
     order = sorted(range(len(jobs)), key=lambda number: (rounds[number], -rows[number]))
     while order:
         largest = _values(jobs[order[0]])

@@ -51,7 +51,7 @@ class StagedFiles:
 
 def answer_bundle(content: RecordDict, state: RecordDict) -> RecordDict:
     bundle, intern = bundles.decode(content), Interner()
-    cache.sharers = bundle.workers
+    cache().sharers = bundle.workers
     calls = [
         partial(_answer, site, ContextStore(state, f"site {site}", intern), payload, bundle.code_hash)
         for site, payload in bundle.payloads.items()

@@ -96,7 +96,7 @@ def _values(graph: Graph) -> np.ndarray:
 
 
 def load_site(job: str, host: Host, settings: Settings, policy: Policy | None) -> LoadedSite:
-    site = cache.get(job, host.key)
+    site = cache().get(job, host.key)
     if not (site and site.learner and site.learner.settings is settings):
         dataset, place = host.locate(dataset_to_load(settings), settings)
         if site is None or (site.dataset, site.place) != (dataset, place):
@@ -106,5 +106,5 @@ def load_site(job: str, host: Host, settings: Settings, policy: Policy | None) -
             )
         site.place = place  # with this request's disk
         refuse_unfit(settings, site.data)
-    cache.keep(host.key, site, settings.runtime.cache_gb * 1e9)
+    cache().keep(host.key, site, settings.runtime.cache_gb * 1e9)
     return site

@@ -1,7 +1,8 @@
 """Sites that one process hosts take their turns side by side, so that like work is done for all of them at once.
 
 Each site's code is written for that site alone. It runs in a greenlet, which pauses at `together` until the other sites
-have come as far. Nothing runs in parallel, and the order is the same in every run.
+have come as far. Nothing runs in parallel, and the order is the same in every run. The calls may also be
+whole runs. Then the sites of one run pause it in turn, and their work is done with that of the other runs' sites.
 """
 
 import contextvars
@@ -9,9 +10,12 @@ import gc
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
 from greenlet import getcurrent, greenlet
+
+from fedatlas.client_app.site_cache import cache
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -71,7 +75,7 @@ def side_by_side(calls: Sequence[Callable[[], Result]]) -> list[Result]:
             has_room, taken = True, 0.0
             while waiting and taken < 1:
                 runners.append(runner := _Runner(run))
-                runner.company, runner.gr_context = len(calls), contextvars.copy_context()
+                runner.company, runner.gr_context = company() * len(calls), contextvars.copy_context()
                 taken += note(runner, runner.switch())
                 gc.set_threshold(thresholds[0] and thresholds[0] + _OBJECTS_A_SITE * len(runners))
             has_room = False
@@ -88,8 +92,15 @@ def side_by_side(calls: Sequence[Callable[[], Result]]) -> list[Result]:
 
 def _worked(group: list[tuple[_Runner, _Pause]]) -> list[tuple[_Runner, Callable[[], _Pause | None]]]:
     """Do the work. If it fails, it fails at each of the sites."""
+    pauses = [pause for _, pause in group]
     try:
-        results = group[0][1].work([pause.item for _, pause in group])
+        results = together(_work_on, (pauses[0].work, pauses[0].key), pauses, cache().fullness)
     except Exception as error:
         return [(runner, partial(runner.throw, error)) for runner, _ in group]
     return [(runner, partial(runner.switch, result)) for (runner, _), result in zip(group, results, strict=True)]
+
+
+def _work_on(runs: list[list[_Pause]]) -> list[list[Any]]:
+    """One call of the work for the paused sites of all these runs."""
+    results = iter(runs[0][0].work([pause.item for pauses in runs for pause in pauses]))
+    return [list(islice(results, len(pauses))) for pauses in runs]

@@ -48,7 +48,7 @@ def files_needed(index: int, store: Store, request: Request) -> list[Path]:
     if settings is None or header.type in (RequestType.SAVE, RequestType.RESTORE):
         return []
     files: list[Path | None] = []
-    loaded = cache.get(header.job, index)
+    loaded = cache().get(header.job, index)
     if isinstance(settings.dataset, SavedSettings) and (header.settings or not (loaded and loaded.learner)):
         files += map(settings.dataset.file_of, range(settings.site_count) if settings.strategy.pools_data else [index])
     if isinstance(settings.privacy, NoisedSettings) and settings.privacy.policy:

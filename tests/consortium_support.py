@@ -151,7 +151,7 @@ class Desks:
         for path in kit.iterdir():
             if path.name != "data":
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
-        site_cache.cache.clear()
+        site_cache.cache().clear()
         return restore(kit, self.folder)
 
     def record(self, kit):

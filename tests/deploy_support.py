@@ -115,7 +115,7 @@ def deployed_run(folder, grid, *overrides):
 def killed_run(folder, grid, *overrides):
     with contextlib.suppress(Killed):
         launch([*overrides, f"output={folder}"], grid)
-    site_cache.cache.clear()
+    site_cache.cache().clear()
     assert not (folder / "results.json").exists()
     return folder
 

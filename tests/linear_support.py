@@ -29,7 +29,7 @@ def fitted(solver, sites, epsilon=None, rng=None, rounds=12):
             sums = sum(part.clipped_sum(1).numpy() for part in parts)
             sums += rng.normal(0, gaussian_noise(epsilon, 1e-5) * rounds**0.5 * parts[0].diameter, len(sums))
         else:
-            sums = sum(solver.sums(state, rows) for rows in sites)
+            sums = solver.sums(state, sites).sum(axis=0)
         solver.take(values, sums.astype(np.float32).astype(np.float64), len(sites))
     return solver.state(values)
 

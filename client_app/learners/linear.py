@@ -1,16 +1,21 @@
 """The sums from which the server fits a linear model, and the table of its coefficients."""
 
+import hashlib
+import math
 from functools import cached_property
 
 import numpy as np
 
+from fedatlas.client_app import lockstep
+from fedatlas.client_app.batches import LIMITS
 from fedatlas.client_app.learners.sums import SumsLearner
+from fedatlas.client_app.site_cache import cache
 from fedatlas.data.arrays import dense
 from fedatlas.data.graph import SiteData
 from fedatlas.models.linear.coefficients import COEFFICIENTS_FILE, coefficients_csv
 from fedatlas.models.linear.families import Rows
 from fedatlas.models.linear.member import Linear
-from fedatlas.models.linear.newton import Newton
+from fedatlas.models.linear.newton import Newton, State
 from fedatlas.models.linear.private import PrivateNewton
 from fedatlas.privacy.contributions import Contributions
 from fedatlas.settings.run import Settings
@@ -38,10 +43,12 @@ class LinearLearner(SumsLearner):
 
     def _sums(self, values: np.ndarray) -> np.ndarray:
         assert isinstance(self._solver, Newton)
-        people = self._seen.train.entities
-        has_repeats = people is not None and np.bincount(people).max(initial=0) > 1
-        rows = self._training._replace(owners=people if has_repeats else None)
-        return self._solver.sums(self._solver.state(values), rows)
+        state, family, rows, limits = self._solver.state(values), self._solver.family, self._exact, LIMITS["cpu"]
+        size = rows.inputs.size + family.blocks * family.size**2
+        if size > limits.site or lockstep.company() < limits.company:
+            return _stacked_sums([(self._solver, state, rows)])[0]
+        alike = family.outputs, state.point.tobytes(), int(math.log(len(rows.labels) + 1, limits.padding))
+        return lockstep.together(_stacked_sums, alike, (self._solver, state, rows), size / limits.stack)
 
     def _contributions(self, values: np.ndarray, owners: np.ndarray | None) -> Contributions:
         assert isinstance(self._solver, PrivateNewton)
@@ -51,10 +58,26 @@ class LinearLearner(SumsLearner):
         return values, self._solver.state(values).step
 
     def files(self, values: np.ndarray) -> dict[str, bytes]:
-        table = coefficients_csv(self._solver, self._solver.state(values), self._own.preprocessing, self._columns)
+        solver, family, state = self._solver, self._solver.family, self._solver.state(values)
+        # Simulated sites end with the same model, whose covariances take seconds if it has thousands of inputs.
+        key, size = hashlib.blake2b(state.values.data).digest(), 16 * family.blocks * family.size**2
+        blocks = cache().shared(key, lambda: list(solver.estimates(state)), size)
+        table = coefficients_csv(family, state, blocks, self._own.preprocessing, self._columns)
         return {COEFFICIENTS_FILE: table.encode()}
 
     @cached_property
     def _training(self) -> Rows:
         train = self._seen.train
         return Rows(dense(train.graph.features[train.nodes][:, self._columns]), train.labels, None)
+
+    @cached_property
+    def _exact(self) -> Rows:
+        """The rows of exact sums, whose variance goes by person if anyone has several."""
+        people = self._seen.train.entities
+        has_repeats = people is not None and np.bincount(people).max(initial=0) > 1
+        return self._training._replace(owners=people if has_repeats else None)
+
+
+def _stacked_sums(sites: list[tuple[Newton, State, Rows]]) -> list[np.ndarray]:
+    solver, state, _ = sites[0]
+    return list(solver.sums(state, [rows for *_, rows in sites]))

@@ -4,9 +4,10 @@ import itertools
 import os
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
@@ -151,16 +152,20 @@ def run_sweep(
         check_baseline(baseline, [flat_settings(one) for one in (*done, *(_values(run.settings) for run in planned))])
     finished = set(map(_identity, done))
     waiting = [run for run in planned if _identity(_values(run.settings)) not in finished]
-    watcher, failures = Watcher() if quiet else _NotesOnly(), 0
-    for number, run in enumerate(waiting):
+    watcher = Watcher() if quiet else _NotesOnly()
+
+    def fails(number: int, run: PlannedRun) -> bool:
         label = re.sub(r"[^\w.=-]+", "_", "-".join([f"{earlier + number:03d}", *map(_text, run.swept)]))
         watcher.say(f"Run {number + 1} of {len(waiting)}: {' '.join(map(_text, run.swept))}")
         try:
             with run.request.composed(watcher.say) if run.request.has_objects else nullcontext(run.settings) as own:
                 launch(own.replaced(output=str(root / label[:MAX_LABEL_LENGTH])), watcher)
         except FedAtlasError as error:
-            failures += 1
             print(f"error in {label}: {error}", file=sys.stderr)
+            return True
+        return False
+
+    failures = sum(sum(_launch([partial(fails, *one) for one in seeds])) for seeds in _by_setting(waiting))
     if runs := finished_in(root):
         keys = [f"{key}.name" if key in GROUPS else key for run in planned for key in map(_key, run.swept)]
         table = RunTable.of(runs, None if failures else baseline, keys)
@@ -171,6 +176,25 @@ def run_sweep(
     if failures:
         raise RunError(f"{failures} of {len(waiting)} runs failed. To try those again, repeat this with output={root}")
     return table
+
+
+def _by_setting(runs: Sequence[PlannedRun]) -> Iterable[list[tuple[int, PlannedRun]]]:
+    """The runs with their numbers. Those in this process that differ only in their seed are in one list."""
+    lists: dict[object, list[tuple[int, PlannedRun]]] = {}
+    for number, run in enumerate(runs):
+        # A class of the caller's is registered for the whole process, so two runs cannot have it at once.
+        joins = run.settings.runtime.name == "inprocess" and not callable(run.request.values.get("strategy"))
+        setting = _identity(_values(run.settings) | {"seed": 0}) if joins else number
+        lists.setdefault(setting, []).append((number, run))
+    return lists.values()
+
+
+def _launch(seeds: Sequence[Callable[[], bool]]) -> list[bool]:
+    if len(seeds) == 1:
+        return [seeds[0]()]
+    from fedatlas.runtimes.inprocess import launch_side_by_side
+
+    return launch_side_by_side(seeds)
 
 
 def _text(choice: Choice) -> str:

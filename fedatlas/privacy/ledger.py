@@ -228,7 +228,8 @@ class Ledger:
 
 @lru_cache(maxsize=2**16)
 def _entry(line: bytes) -> Entry:
-    return _KINDS[json.loads(line)["kind"]].model_validate_json(line)
+    fields = json.loads(line)
+    return _KINDS[fields["kind"]].model_validate(fields)
 
 
 def _heading(dataset: str) -> bytes:

@@ -1,7 +1,8 @@
 """Both apps in this process: no daemon, and the quickest start."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 
 from fedatlas.runtimes.environment import NO_CALLING_OUT
@@ -14,11 +15,11 @@ from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid
 
-from fedatlas.client_app import site_cache
 from fedatlas.client_app.app import app as client_app
 from fedatlas.client_app.gate import guarded
 from fedatlas.client_app.lockstep import side_by_side
 from fedatlas.client_app.simulated import answer_simulated
+from fedatlas.client_app.site_cache import own_cache
 from fedatlas.client_app.store import Store
 from fedatlas.protocol import flower_internals
 from fedatlas.protocol.messages import Reply, Request
@@ -122,10 +123,20 @@ def launch(settings: Settings, watcher: Watcher, grid: Grid | None = None) -> No
     if grid is None:
         slow = settings.runtime.slow_share
         grid = VirtualGrid(client_app, settings) if slow else direct_grid(settings.site_count)
+    with _threads_restored(), own_cache(), watching(watcher):
+        server_app(grid, context)
+
+
+def launch_side_by_side(runs: Sequence[Callable[[], bool]]) -> list[bool]:
+    """Each call launches a run. Their small sites share stacks, and a run that has none ends before the next."""
+    with _threads_restored():
+        return side_by_side(runs)
+
+
+@contextmanager
+def _threads_restored() -> Iterator[None]:
     threads = torch.get_num_threads()
     try:
-        with watching(watcher):
-            server_app(grid, context)
+        yield
     finally:
         torch.set_num_threads(threads)
-        site_cache.cache.clear()

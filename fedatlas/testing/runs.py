@@ -66,7 +66,7 @@ class ShuffledGrid(WatchedGrid):
         self.contexts = dict(zip(self.rng.sample(range(2, 1000), count), self.contexts.values(), strict=True))
 
     def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
-        site_cache.cache.clear()
+        site_cache.cache().clear()
         given = list(messages)
         order = self.rng.sample(range(len(given)), len(given))
         ids = dict(zip(order, super().push_messages([given[index] for index in order]), strict=True))

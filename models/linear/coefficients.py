@@ -1,7 +1,6 @@
 """A linear model's coefficients in the columns' own units, with 95% intervals."""
 
 import csv
-import hashlib
 import io
 import logging
 import math
@@ -14,7 +13,8 @@ from scipy import special
 from fedatlas.datasets.preprocessor import Preprocessor, class_names, label_of
 from fedatlas.features.inputs import input_names
 from fedatlas.features.transactions.log import Layout
-from fedatlas.models.linear.newton import Estimates, LinearSolver, State
+from fedatlas.models.linear.families import Family
+from fedatlas.models.linear.newton import Estimates, State
 from fedatlas.schema.columns import feature_names
 from fedatlas.schema.definition import Column
 
@@ -23,7 +23,6 @@ _Z = float(special.ndtri(0.975))
 _LARGEST_EXPONENT = 700
 
 logger = logging.getLogger(__name__)
-_latest: dict[object, list[Estimates]] = {}
 
 
 class Term(NamedTuple):
@@ -35,9 +34,11 @@ class Term(NamedTuple):
     inputs: Mapping[str, float]
 
 
-def coefficients_csv(solver: LinearSolver, state: State, preprocessing: Mapping[str, Any], read: np.ndarray) -> str:
+def coefficients_csv(
+    family: Family, state: State, blocks: Sequence[Estimates], preprocessing: Mapping[str, Any], read: np.ndarray
+) -> str:
     """`read` numbers the inputs that the model has. A term that the data say nothing of has no row."""
-    family, label = solver.family, label_of(preprocessing)
+    label = label_of(preprocessing)
     names, columns = _inputs(preprocessing, int(read.max()) + 1)
     places = {names[index]: place for place, index in enumerate(read)}
     means = dict(zip(places, state.centre.tolist(), strict=True))
@@ -46,7 +47,7 @@ def coefficients_csv(solver: LinearSolver, state: State, preprocessing: Mapping[
     ratios = [family.ratio, f"{family.ratio}_low", f"{family.ratio}_high"] if family.ratio else []
     writer = csv.writer(text := io.StringIO(), lineterminator="\n")
     writer.writerow(["outcome", "column", "change", "coefficient", "std_error", "low", "high", *ratios, "l2", "shrunk"])
-    for block, estimates in enumerate(_estimates(solver, state)):
+    for block, estimates in enumerate(blocks):
         if not estimates.converged:
             logger.warning("The linear model has not converged, so it has no intervals. Extend the run.")
         for vector in range(len(family.tie)):
@@ -61,15 +62,6 @@ def coefficients_csv(solver: LinearSolver, state: State, preprocessing: Mapping[
                 cells = ["" if math.isnan(figure) else f"{figure:.7g}" for figure in figures]
                 writer.writerow([outcomes[block + vector], term.column, term.change, *cells])
     return text.getvalue()
-
-
-def _estimates(solver: LinearSolver, state: State) -> list[Estimates]:
-    """Simulated sites end with the same model, whose covariances take seconds if it has thousands of inputs."""
-    key = type(solver), type(solver.family), repr(solver.settings), hashlib.blake2b(state.values.data).digest()
-    if (found := _latest.get(key)) is None:
-        _latest.clear()
-        found = _latest[key] = list(solver.estimates(state))
-    return found
 
 
 def _inputs(preprocessing: Mapping[str, Any], count: int) -> tuple[Sequence[str], Sequence[Column]]:

@@ -2,6 +2,7 @@
 
 A model has `blocks` independent sets of parameters, such as one for each of several labels. A block has an intercept
 for each of its logits, and then one or more vectors of slopes. `tie` says which logits each vector adds to.
+In a stack of sites, rows and sums have a first dimension for the sites, and a padded row's derivatives are zero.
 """
 
 from collections.abc import Iterator, Sequence
@@ -106,28 +107,32 @@ class Family:
         chances = self.task.of_trees(logits)[:, -self.blocks :]
         return np.linalg.norm(np.maximum(chances, 1 - chances), axis=1), np.linalg.norm(chances - chances**2, axis=1)
 
-    def dispersion(self, derivatives: Derivatives) -> float:
-        """The variance of the gradient over the Hessian. It is 1 where the loss is a log-likelihood."""
-        return 1.0
+    def dispersions(self, first: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """For each site, the variance of the gradient over the Hessian. It is 1 where the loss is a log-likelihood."""
+        return np.ones(len(counts))
 
     def on_new_rows(self, dispersion: float, hessian: np.ndarray, freedom: float) -> float:
         """Correct the training rows' dispersion, which a fit with many degrees of freedom drives towards zero."""
         return max(dispersion, 1.0)
 
-    def sums(self, point: np.ndarray, rows: Rows) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """For each block at these parameters: the gradient, the Hessian, and the variance of the gradient."""
-        logits = self.model(point, np.zeros(self.inputs)).logits(rows.inputs)
-        for derivatives in self.derivatives(logits, rows.labels):
-            hessian = self.hessian(rows.inputs, derivatives.second)
-            if rows.owners is None:
-                variance = self.dispersion(derivatives) * hessian
-            else:
-                of_people = self.unit_gradients(rows.inputs, derivatives.first, rows.owners)
-                variance = of_people.T @ of_people
-            yield self.gradient(rows.inputs, derivatives.first), hessian, variance
+    def sums(self, point: np.ndarray, sites: Sequence[Rows]) -> Iterator[tuple[np.ndarray, ...]]:
+        """For each block at these parameters: each site's gradient, Hessian, and variance of the gradient."""
+        counts = np.array([len(rows.labels) for rows in sites])
+        inputs = sites[0].inputs if len(sites) == 1 else np.concatenate([rows.inputs for rows in sites])
+        logits, inputs = self.model(point, np.zeros(self.inputs)).logits(inputs), _padded(inputs, counts)
+        for derivatives in self.derivatives(logits, np.concatenate([rows.labels for rows in sites])):
+            first, second = (_padded(part, counts) for part in derivatives)
+            hessian = self.hessian(inputs, second)
+            variance = self.dispersions(first, counts)[:, None, None] * hessian
+            for site, rows in enumerate(sites):
+                if rows.owners is not None:
+                    of_people = self.unit_gradients(rows.inputs, first[site, : counts[site]], rows.owners)
+                    variance[site] = of_people.T @ of_people
+            yield self.gradient(inputs, first), hessian, variance
 
     def gradient(self, inputs: np.ndarray, first: np.ndarray) -> np.ndarray:
-        return np.concatenate([first.sum(axis=0), (self.tie @ first.T @ inputs).ravel()])
+        slopes = (self.tie @ first.mT @ inputs).reshape(*inputs.shape[:-2], -1)
+        return np.concatenate([first.sum(axis=-2), slopes], axis=-1)
 
     def unit_gradients(self, inputs: np.ndarray, first: np.ndarray, owners: np.ndarray) -> np.ndarray:
         """(owners, size): the gradient of each owner's rows."""
@@ -135,18 +140,19 @@ class Family:
         return np.hstack([by_owner @ first, *(by_owner.multiply(one) @ inputs for one in self.tie @ first.T)])
 
     def hessian(self, inputs: np.ndarray, second: np.ndarray) -> np.ndarray:
-        logits, vectors, width = self.intercepts, len(self.tie), self.inputs
-        mixed, slopes = np.zeros((logits * vectors, width)), np.zeros((vectors, width, vectors, width))
-        for start in range(0, len(inputs), step := max(_VALUES_AT_ONCE // width, 1)):
-            rows, half_tied = inputs[start : start + step].astype(np.float64), second[start : start + step] @ self.tie.T
-            mixed += half_tied.reshape(len(rows), -1).T @ rows
+        logits, vectors, (*sites, count, width) = self.intercepts, len(self.tie), inputs.shape
+        mixed, slopes = np.zeros((*sites, logits * vectors, width)), np.zeros((*sites, vectors, width, vectors, width))
+        for start in range(0, count, step := max(_VALUES_AT_ONCE // width, 1)):
+            rows = inputs[..., start : start + step, :].astype(np.float64)
+            half_tied = second[..., start : start + step, :, :] @ self.tie.T
+            mixed += half_tied.reshape(*rows.shape[:-1], -1).mT @ rows
             tied = self.tie @ half_tied
             for one, other in combinations_with_replacement(range(vectors), 2):
-                slopes[one, :, other] += (rows.T * tied[:, one, other]) @ rows
-                slopes[other, :, one] = slopes[one, :, other]
-        mixed = mixed.reshape(logits, -1)
-        top = np.hstack([second.sum(axis=0), mixed])
-        return np.vstack([top, np.hstack([mixed.T, slopes.reshape(vectors * width, -1)])])
+                slopes[..., one, :, other, :] += (rows * tied[..., one, other, None]).mT @ rows
+                slopes[..., other, :, one, :] = slopes[..., one, :, other, :]
+        mixed = mixed.reshape(*sites, logits, -1)
+        halves = (second.sum(axis=-3), mixed), (mixed.mT, slopes.reshape(*sites, vectors * width, -1))
+        return np.concatenate([np.concatenate(half, axis=-1) for half in halves], axis=-2)
 
 
 class Softmax(Family):
@@ -193,12 +199,21 @@ class LeastSquares(Family):
     def bounds(self, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return np.full(len(logits), _PRIVATE_REACH), np.ones(len(logits))
 
-    def dispersion(self, derivatives: Derivatives) -> float:
-        return float((derivatives.first**2).sum() / max(len(derivatives.first), 1))
+    def dispersions(self, first: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        return np.asarray((first**2).sum(axis=(1, 2)) / counts.clip(1))
 
     def on_new_rows(self, dispersion: float, hessian: np.ndarray, freedom: float) -> float:
         rows = float(hessian[0, 0])
         return dispersion * max(rows, 1) / max(rows - freedom, 1)
+
+
+def _padded(rows: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """From the sites' rows end to end, to (sites, the most rows, ...) with zeros after each site's own."""
+    if len(counts) == 1:
+        return rows[None]
+    padded = np.zeros((len(counts), counts.max(), *rows.shape[1:]), rows.dtype)
+    padded[np.arange(counts.max()) < counts[:, None]] = rows
+    return padded
 
 
 def grouping(owners: np.ndarray, size: int | None = None) -> sparse.csr_array:

@@ -57,7 +57,11 @@ class Cox(GridHazards):
     def at_site(self, model: Linear, rows: Rows) -> Linear:
         return Linear(model.weights, baseline_for(model.logits(rows.inputs)[:, 0], rows.labels, self.outputs))
 
-    def sums(self, point: np.ndarray, rows: Rows) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    def sums(self, point: np.ndarray, sites: Sequence[Rows]) -> Iterator[tuple[np.ndarray, ...]]:
+        """A row's terms depend on who is at risk with it at its own site, so the sites are taken one by one."""
+        yield tuple(map(np.array, zip(*(self._site_sums(point, rows) for rows in sites), strict=True)))
+
+    def _site_sums(self, point: np.ndarray, rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         inputs, had_event = rows.inputs.astype(np.float64), rows.labels[:, 0] == 1
         scores = inputs @ point[0, 1:]
         risks = np.exp((scores - scores.max(initial=-np.inf)).clip(-200))
@@ -92,4 +96,4 @@ class Cox(GridHazards):
             of_people = grouping(rows.owners) @ ((counts - had_event)[:, None] * inputs - expected(means) + own_means)
             variance = np.pad(of_people.T @ of_people, (1, 0))
             variance[0, 0] = len(at)
-        yield np.concatenate([[0], (counts - had_event) @ inputs]), hessian, variance
+        return np.concatenate([[0], (counts - had_event) @ inputs]), hessian, variance

@@ -1,7 +1,7 @@
 """Newton's method on sums. Each round the sites send their gradients and Hessians, and the server takes one step."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from functools import cache
 from typing import NamedTuple
@@ -114,9 +114,10 @@ class Newton(LinearSolver):
         state = self.state(values)
         return int(state.gradient.size + state.hessian.size + state.variance.size)
 
-    def sums(self, state: State, rows: Rows) -> np.ndarray:
-        blocks = self.family.sums(state.point.astype(np.float64), rows)
-        return np.concatenate([part for one in blocks for part in (one[0], packed(one[1]), packed(one[2]))])
+    def sums(self, state: State, sites: Sequence[Rows]) -> np.ndarray:
+        """A row for each site."""
+        blocks = self.family.sums(state.point.astype(np.float64), sites)
+        return np.hstack([part for one in blocks for part in (one[0], packed(one[1]), packed(one[2]))])
 
     def take(self, values: np.ndarray, sums: np.ndarray, weight: float) -> None:
         state, size = self.state(values), self.family.size
@@ -178,8 +179,8 @@ def shortened(step: np.ndarray) -> np.ndarray:
 
 def packed(matrix: np.ndarray) -> np.ndarray:
     """The upper triangle of a symmetric matrix, scaled so that its length is the matrix's Frobenius norm."""
-    rows, columns, scales = _triangle(len(matrix))
-    return np.asarray(matrix[rows, columns] * scales)
+    rows, columns, scales = _triangle(matrix.shape[-1])
+    return np.asarray(matrix[..., rows, columns] * scales)
 
 
 def unpacked(triangle: np.ndarray) -> np.ndarray:

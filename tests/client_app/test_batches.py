@@ -12,6 +12,7 @@ from fedatlas.client_app import batches, lockstep
 from fedatlas.client_app.dp import steps
 from fedatlas.errors import RunError
 from fedatlas.models import device_rows, devices
+from fedatlas.models.linear.newton import Newton
 from fedatlas.models.stacks import StackedNetwork, stacked_weights
 from fedatlas.privacy.ledger import Ledger
 from fedatlas.report.watchers import Watcher
@@ -20,6 +21,7 @@ from fedatlas.server_app.compose import compose_settings
 from fedatlas.strategies.client import ClientStrategy
 from fedatlas.testing.runs import QUICK, SMALL, community_graph, site_weights
 from tests.deploy_support import Killed, launch
+from tests.linear_support import coefficients
 from tests.pretend_gpu import pretend_gpu
 from tests.task_support import job_on
 
@@ -97,6 +99,15 @@ def test_a_private_run_trains_the_same_weights_in_a_stack(tmp_path, monkeypatch,
         assert Ledger(one).read().charges() == Ledger(other).read().charges() != []
 
 
+def test_a_linear_models_sums_are_stacked(tmp_path, monkeypatch, stack_sizes):
+    sizes, sums = [], Newton.sums
+    monkeypatch.setattr(Newton, "sums", lambda *given: sizes.append(len(given[2])) or sums(*given))
+    job = "dataset=banks", "dataset.accounts=300", "sites=5", "model=linear", "strategy=fedavg", "rounds=3"
+    stacked, alone = both_ways(tmp_path, monkeypatch, *job, *QUICK)
+    assert sizes[0] > 2 and sizes[-1] == 1
+    np.testing.assert_allclose(*(coefficients(run).coefficient for run in (stacked, alone)), atol=1e-5)
+
+
 @pytest.mark.parametrize("model", ["cnn", "mlp"])
 def test_images_stack_too(tmp_path, monkeypatch, stack_sizes, model):
     job = job_on(tmp_path, "images", sizes=(30, 45))[1]
@@ -112,6 +123,25 @@ def test_training_alone_and_fine_tuning_are_stacked(tmp_path, monkeypatch, stack
     assert len(stack_sizes) > 3 * in_rounds
     for one, other in zip(stacked.results.sites, alone.results.sites, strict=True):
         assert (one.alone, one.finetuned, one.chosen) == (other.alone, other.finetuned, other.chosen)
+
+
+@pytest.mark.parametrize("job", ["rounds=12 patience=1", "privacy=dp privacy.tuning_steps=1 privacy.test_noise_seed=0"])
+def test_the_seeds_of_a_sweep_share_stacks_and_train_as_they_do_apart(tmp_path, stack_sizes, job):
+    job, threads = (
+        (graphs()[:3], *QUICK, *PLAIN, "strategy=fedadam", "threads=2", *job.split()),
+        torch.get_num_threads(),
+    )
+    swept = fedatlas.sweep(*job, seed=range(3), output=tmp_path / "sweep", quiet=True)
+    assert max(stack_sizes) == 9 and torch.get_num_threads() == threads
+    for seed, name in zip(swept.seed, swept.run, strict=True):
+        apart = fedatlas.run(*job, f"seed={seed}", output=tmp_path / name, quiet=True)
+        assert_alike(fedatlas.open_run(tmp_path / "sweep" / name), apart)
+
+
+def test_a_sweep_begins_no_more_runs_once_their_sites_fill_the_cache(tmp_path, stack_sizes):
+    job = graphs()[:3], *QUICK, *PLAIN, "strategy=fedadam", "runtime.cache_gb=0.0005"
+    assert len(fedatlas.sweep(*job, seed=range(4), output=tmp_path, quiet=True)) == 4
+    assert max(stack_sizes) == 6
 
 
 def test_a_users_own_loss_is_taken_site_by_site(tmp_path, monkeypatch, stack_sizes):

@@ -47,6 +47,18 @@ def test_the_sites_sums_give_the_pooled_fit(target, outputs):
     assert errors == pytest.approx(np.concatenate([fit.bse[1:].T.ravel() for fit in fits]), rel=3e-3)
 
 
+@pytest.mark.parametrize(("target", "outputs"), TARGETS)
+def test_each_site_of_a_stack_gets_the_sums_that_it_gets_alone(target, outputs):
+    rng, solver = np.random.default_rng(0), solver_of(target, outputs)
+    state, sites = solver.state(), [generated(rng, target, outputs, count) for count in (40, 7, 0, 25)]
+    state.point[:] = rng.normal(0, 0.3, state.point.shape)
+    sites[1].inputs[0] = np.nan
+    sites[3] = sites[3]._replace(owners=np.arange(25) // 3)
+    stacked, alone = solver.sums(state, sites), [solver.sums(state, [rows])[0] for rows in sites]
+    np.testing.assert_allclose(stacked, alone, atol=1e-10)
+    assert np.isfinite(stacked).all(axis=1).tolist() == [True, False, True, True] and stacked[0].any()
+
+
 def test_a_stated_penalty_is_that_of_scikit_learn():
     from sklearn.linear_model import LogisticRegression
 

@@ -143,7 +143,7 @@ def test_sites_with_different_schemas_do_not_make_a_sum(tmp_path):
     schema = server.folders["c"] / "schema.yaml"
     assert opens([server.train(name) for name in "abc"])
     schema.write_text(schema.read_text().replace("role: own", "role: relational"))
-    site_cache.cache.clear()
+    site_cache.cache().clear()
     assert not opens([server.train(name, round_number=2) for name in "abc"])
 
 

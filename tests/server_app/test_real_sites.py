@@ -81,7 +81,7 @@ def test_a_site_that_dies_mid_round_comes_back_with_its_state_and_is_charged_onc
             reply = super().deliver(message)
             if (last := self.exchanges[-1]).site == 1 and last.request.header.round == 3 and len(lost) < 2:
                 lost.append(last.reply.arrays["update"])
-                site_cache.cache.clear()
+                site_cache.cache().clear()
                 return RealGrid(sites, before=lambda *_: NODE_OFFLINE).deliver(message)
             return reply
 

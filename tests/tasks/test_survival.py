@@ -83,7 +83,7 @@ def test_a_site_with_no_rows_or_no_events_adds_nothing_to_cox():
     solver, rows = solver_of("survival", 4), rows_of(np.random.default_rng(0), 20)
     rows.labels[:, 0] = 0
     for few in (rows, Rows(rows.inputs[:0], rows.labels[:0], None)):
-        assert not solver.sums(solver.state(), few).any()
+        assert not solver.sums(solver.state(), [few]).any()
         assert np.isfinite(solver.family.at_site(solver.model(solver.state()), few).intercepts).all()
 
 
