@@ -71,10 +71,12 @@ def init_links(asked: InitOptions, kind: Kind, folder: Path, *, overwrite: bool 
     paths, naming = link_files(link_path(asked, kind), kind), partial(as_flags, kind)
     files = [draft_link_file(path, kind, asked, naming, is_new=path != paths[0]) for path in paths]
     sources = [one.mapping.model_copy(update={"file": path_from(folder, one.places[0])}) for one in files]
-    mapping, config = SiteMapping(links=tuple(sources)), SiteConfig.of(folder)
+    mapping, config = SiteMapping(links=tuple(sources)), SiteConfig.of(folder).model_copy(update={"kind": kind})
     write_atomically(folder / MAPPING_FILE, mapping.as_yaml("How this site's links are read.", with_defaults=False))
-    if config.kind != kind:
-        write_atomically(folder / SITE_FILE, config.model_copy(update={"kind": kind}).text(), public=True)
+    if (folder / SITE_FILE).exists():
+        config.rewrite(folder / SITE_FILE)
+    else:
+        write_atomically(folder / SITE_FILE, config.text(), public=True)
     return joined(files, folder)
 
 

@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 
 from fedatlas.errors import DataError
-from fedatlas.io.cells import Cells, as_numpy, convert, distinct
+from fedatlas.io.cells import Cells, distinct
 from fedatlas.io.faults import listed, quoted
 from fedatlas.io.limits import MAX_CATEGORIES
-from fedatlas.io.numbers import missing_cells
 from fedatlas.io.spelling import MISSING_WORDS, fold, truth
 from fedatlas.io.table import find_name
+from fedatlas.schema.columns.boolean import truths
 from fedatlas.schema.definition import Label
 from fedatlas.schema.layout import CellType
 from fedatlas.schema.parser import TableParser
@@ -39,7 +39,6 @@ if TYPE_CHECKING:
 #: A blank is unknown, so a row that is known to have no label needs a way to say so.
 _NO_LABELS = re.compile(r"none|\[ ?\]|\{ ?\}|\( ?\)|(set|list|c)\(\)|character\(0\)")
 _IN_BRACKETS = re.compile(r"(?s)(?:[\[{]|\((?=['\"]))(.*)[\]})]")
-_NEITHER = -1
 NO_KNOWN_LABEL = "None of these labels is the schema's"
 #: So many labels are searched for leaks, and read by later examples.
 _MOST_COLUMNS = 20
@@ -162,12 +161,9 @@ def _from_columns(parser: TableParser, label: Label) -> np.ndarray:
     for place, column in enumerate(found):
         if column is None:
             continue
-        cells = parser.cells(column, label.name)
-        meanings = convert(cells, lambda text: _NEITHER if (yes := truth(text)) is None else yes, np.float32)
-        meanings[as_numpy(missing_cells(cells))] = np.nan
+        labels[:, place], bad, *_ = truths(parser.cells(column, label.name))
         remedy = f"Mark it with --unlabelled, or translate it under `codes`, by the name {label.name!r}."
-        parser.faults += parser.table.fault(column, meanings == _NEITHER, "Neither yes nor no: {}.", remedy)
-        labels[:, place] = np.where(meanings == _NEITHER, np.nan, meanings)
+        parser.faults += parser.table.fault(column, bad, "Neither yes nor no: {}.", remedy)
     if absent := [name for name, column in zip(label.classes, found, strict=True) if column is None]:
         parser.note(f"The labels {listed(absent)} are unknown here.", "If one has another name, see --rename.")
     if unused := [column for column in own if column not in found]:

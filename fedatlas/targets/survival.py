@@ -7,10 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from fedatlas.errors import DataError
-from fedatlas.io.cells import as_numpy, convert
 from fedatlas.io.faults import listed, quoted, raise_errors
-from fedatlas.io.numbers import missing_cells
 from fedatlas.io.spelling import fold, truth
+from fedatlas.schema.columns.boolean import truths
 from fedatlas.schema.definition import FEWEST_TIMES, Label
 from fedatlas.schema.layout import CellType
 from fedatlas.schema.parser import TableParser
@@ -34,7 +33,6 @@ _ROUND_TIMES = np.array([float(f"{digits}e{power}") for power in range(-6, 13) f
 #: A drafted grid ends while this share of the people is still followed.
 _STILL_FOLLOWED = 0.1
 _DRAFTED_INTERVALS = 6
-_NEITHER = -1
 
 
 class TimeToEvent(Target):
@@ -126,14 +124,9 @@ def _read(parser: TableParser, name: str, duration: str) -> tuple[np.ndarray, np
     """Each row's event, as 0 or 1, and its time. Both are NaN unless both are known."""
     column, time_column = _columns(parser)
     cells, stated = parser.cells(column, name), set(map(fold, parser.mapping.events))
-
-    def meaning(text: str) -> int:
-        return _NEITHER if (yes := fold(text) in stated if stated else truth(text)) is None else yes
-
-    events = convert(cells, meaning, np.float64)
-    events[as_numpy(missing_cells(cells))] = np.nan
+    events, bad, *_ = truths(cells, (lambda text: fold(text) in stated) if stated else truth)
     remedy = "Name the values that are events with --event, or mark this one with --unlabelled."
-    parser.faults += parser.table.fault(column, events == _NEITHER, "Neither an event nor censored: {}.", remedy)
+    parser.faults += parser.table.fault(column, bad, "Neither an event nor censored: {}.", remedy)
     times = parser.numbers(time_column, duration)
     parser.faults += parser.table.fault(time_column, times < 0, "A negative duration: {}.", "Mend it, or blank it.")
     problem, remedy = "With no duration, a row counts as unlabelled: {}.", "Give the time until its last contact."

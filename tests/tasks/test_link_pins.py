@@ -152,3 +152,16 @@ def test_a_folder_from_init_is_checked_and_trained_on_and_its_model_reads_files_
     named = [("user", "item"), *((user, item) for _, item, user in rows[:40])]
     for new in (rows[:40], named):
         assert set(model.suggest(write_rows(tmp_path / "new.csv", new)).table["user"]) == users
+
+
+def test_a_model_reads_a_new_file_by_the_columns_that_were_pinned(tmp_path):
+    rows = [(user, item, user[::-1]) for user, item, _ in tastes()]
+    file = write_rows(tmp_path / "site" / "a.csv", [("who", "item", "user"), *rows])
+    (file.parent / "site.yaml").write_text("# Ask Ann.\nthreads: 2\n")
+    assert pin(file, "--source", "who", "--target", "item") == 0
+    assert {"# Ask Ann.", "threads: 2", "kind: interactions"} <= {*(file.parent / "site.yaml").read_text().splitlines()}
+    done = run(tmp_path, "dataset=interactions", f"dataset.sites=[{file.parent}]", "sites=1", "rounds=1")
+    new = write_rows(tmp_path / "new.csv", [("who", "item", "user"), *rows[:40]])
+    assert set(fedatlas.load(done.folder / "sites" / "site").suggest(new).table["user"]) == {
+        row[0] for row in rows[:40]
+    }

@@ -150,5 +150,5 @@ def _decided_by_rows(parser: TableParser, found: LinkSource, asked: InitOptions)
         cells = table.columns[found.time]
         numbers, dates = parser.try_numbers(cells).values, parser.try_dates(cells, found.time).values
         ranks = [np.unique(one, return_inverse=True)[1] for one in (numbers, dates)]
-        if not (np.isnan(numbers).all() or np.array_equal(*ranks)):
+        if not (np.isnan(numbers).all() or np.array_equal(ranks[0], ranks[1])):
             yield "time_type"

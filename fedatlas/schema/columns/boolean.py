@@ -1,9 +1,11 @@
 """Columns of yes and no, in any of their spellings."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pyarrow as pa
 
-from fedatlas.io.cells import as_numpy, convert, text_of
+from fedatlas.io.cells import Cells, as_numpy, convert, text_of
 from fedatlas.io.faults import Fault
 from fedatlas.io.numbers import Parsed, missing_cells
 from fedatlas.io.spelling import truth
@@ -24,8 +26,7 @@ class Boolean(Numeric):
         cells = parser.stored(source, column.name)
         if pa.types.is_boolean(cells.type):
             return sound(as_numpy(cells.cast(pa.float64())))
-        values = convert(text_of(cells), truth, float)
-        return sound(values)._replace(bad=np.isnan(values) & ~as_numpy(missing_cells(cells)).astype(bool))
+        return truths(text_of(cells))
 
     def check(self, parser: Parser, source: str, column: Column, parsed: Parsed) -> list[Fault]:
         remedy = f"Give its meaning under `codes`, change the column's type in the schema, {OR_MISSING}"
@@ -33,3 +34,9 @@ class Boolean(Numeric):
 
     def scaled(self, column: Column, values: np.ndarray) -> np.ndarray:
         return 2 * values - 1
+
+
+def truths(cells: Cells, meaning: Callable[[str], bool | None] = truth) -> Parsed:
+    """A yes is 1 and a no is 0. A cell that is neither, and no word for "missing", is bad."""
+    values, missing = convert(cells, meaning, float), as_numpy(missing_cells(cells))
+    return sound(np.where(missing, np.nan, values))._replace(bad=np.isnan(values) & ~missing)
