@@ -56,11 +56,13 @@ class Blend:
     shifts: Mapping[str, Sequence[float]] = field(default_factory=dict)
 
     def of(self, task: Task[Any], outputs_of: Callable[[str], np.ndarray]) -> np.ndarray:
-        outputs = [
-            task.shifted(outputs_of(part), np.array(self.shifts[part])) if part in self.shifts else outputs_of(part)
-            for part in self.parts
-        ]
-        return np.asarray(np.average(outputs, axis=0, weights=self.weights or None))
+        weights, total = self.weights or (1,) * len(self.parts), np.zeros(outputs_of(self.parts[0]).shape)
+        for part, weight in zip(self.parts, weights, strict=True):
+            own = (
+                task.shifted(outputs_of(part), np.array(self.shifts[part])) if part in self.shifts else outputs_of(part)
+            )
+            total += weight / sum(weights) * own
+        return total
 
 
 Member = Union[Gnn, Trees, Linear, Blend, "ItemToItem"]

@@ -45,10 +45,10 @@ def fit_best(
 
 
 def steady_judge(
-    task: Task[Any], labels: np.ndarray, folds: Sequence[np.ndarray], balance: float = 0
+    task: Task[Any], labels: np.ndarray, folds: Sequence[np.ndarray], balance: float = 0, counts: np.ndarray | int = 1
 ) -> Callable[[np.ndarray], np.ndarray]:
-    """It adds up the task's `steady_merits`, with classes weighted as in training."""
-    weights = np.array([np.ones(len(labels)), *(~fold for fold in folds)])
+    """It adds up the task's `steady_merits`, with classes weighted as in training. A row stands for `counts` rows."""
+    weights = counts * np.array([np.ones(len(labels)), *(~fold for fold in folds)])
     for own in weights if labels.dtype.kind in "iu" else ():
         own *= (np.bincount(labels, own).clip(1) ** -balance)[labels]
     return lambda outputs: weights @ task.steady_merits(outputs, labels)

@@ -1,8 +1,9 @@
 """Networks that a site trains by itself: from nothing, or onward from the shared one."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pkgutil import resolve_name
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from fedatlas.client_app.fitting.best import Fitted, fit_best, steady_judge
 from fedatlas.client_app.trainer import Trainer
 from fedatlas.data.graph import Graph, SiteData, Split
 from fedatlas.errors import DivergedError
-from fedatlas.evaluation.folds import folds_of
+from fedatlas.evaluation.folds import folds_of, thinned
 from fedatlas.models.adam import Adam
 from fedatlas.models.features import mean_row
 from fedatlas.models.inputs import GraphInputs
@@ -29,6 +30,8 @@ from fedatlas.strategies.client import ClientStrategy
 SCORE_EVERY = 5
 #: Fine-tuning gets this share of the rounds and the learning rate of training alone, since its start is good already.
 _FINE_SHARE = 0.5
+#: A stopping point is picked on at most so many validation rows.
+_MOST_JUDGED_ROWS = 50_000
 _UNSHARED = LocalSettings(name="local")
 
 
@@ -87,7 +90,7 @@ def train_alone(settings: Settings, data: SiteData, twin: Trainer | None = None)
     """The network is that of `twin`, with its structure channel, or else that of `strategy=local`."""
     centre = mean_row(data.train.graph.features, settings.model.scaling) if settings.model.centre else None
     trainer = LocalTrainer(_unshared(settings, settings.alone_lr, twin), data, centre, twin)
-    return _at_best(trainer, _rounds(trainer, trainer.client({}), settings.rounds), settings.patience)
+    return _at_best(trainer, partial(_rounds, trainer, trainer.client({}), settings.rounds), settings.patience)
 
 
 def finetune(shared: Trainer, data: SiteData, settings: Settings | None = None, kept: float = 1.0) -> Fitted[Trainer]:
@@ -97,14 +100,15 @@ def finetune(shared: Trainer, data: SiteData, settings: Settings | None = None, 
     fresh = tuner.parameters.values.clone()
     tuner.network.load_state_dict(shared.network.state_dict())
     tuner.parameters.values.lerp_(fresh, 1 - kept)
-    rounds = _rounds(tuner, tuner.client({}), max(1, round(share * settings.rounds)), with_start=True)
+    rounds = partial(_rounds, tuner, tuner.client({}), max(1, round(share * settings.rounds)), with_start=True)
     return _at_best(tuner, rounds, settings.patience)
 
 
 def fit_personal(trainer: Trainer, client: ClientStrategy) -> None:
     """A site that comes after the training fits its fresh personal parameters to the finished model."""
     if len(trainer.parameters.personal):
-        _at_best(trainer, _rounds(trainer, client, trainer.settings.rounds, with_start=True, only_personal=True))
+        rounds = trainer.settings.rounds
+        _at_best(trainer, partial(_rounds, trainer, client, rounds, with_start=True, only_personal=True))
 
 
 def pulled(lender: Trainer, data: SiteData, model: ModelSettings, pulls: Sequence[Pull]) -> Fitted[Trainer]:
@@ -122,7 +126,8 @@ def pulled(lender: Trainer, data: SiteData, model: ModelSettings, pulls: Sequenc
         tuner.network.load_state_dict(source.state_dict())
     shared = tuner.parameters.values.clone()
     # With no validation rows the last attempt is kept, and the first pull is the safest.
-    return _at_best(tuner, (one for pull in pulls[::-1] for one in _pulled_steps(tuner, fresh, shared, pull)))
+    steps = partial(_pulled_steps, tuner, fresh, shared)
+    return _at_best(tuner, lambda val: (one for pull in pulls[::-1] for one in steps(pull, val)))
 
 
 def _unshared(settings: Settings, rate: float, twin: Trainer | None) -> Settings:
@@ -130,43 +135,60 @@ def _unshared(settings: Settings, rate: float, twin: Trainer | None) -> Settings
     return settings.replaced(strategy=_WithStructure(name="local", personal_lr=rate, local_steps=steps, width=width))
 
 
-def _at_best(trainer: Trainer, attempts: Iterator[Fitted[np.ndarray]], patience: int | None = None) -> Fitted[Trainer]:
+def _at_best(
+    trainer: Trainer, attempts_on: Callable[[Split], Iterator[Fitted[np.ndarray]]], patience: int | None = None
+) -> Fitted[Trainer]:
     settings, val = trainer.settings, trainer.data.val
     patience = patience and math.ceil(patience / settings.scoring_interval)
     if trainer.data.spec.level == "link":
-        best = fit_best(attempts, lambda score: score, patience=patience)
-    else:
-        folds = folds_of(val)
-        best = fit_best(attempts, steady_judge(trainer.task, val.labels, folds, settings.balance), folds, patience)
+        best = fit_best(attempts_on(val), lambda score: score, patience=patience)
+        trainer.restore(best.model)
+        return Fitted(trainer, best.outputs)
+    rows, counts = thinned(val.labels, _MOST_JUDGED_ROWS, settings.seed)
+    entities = None if val.entities is None else val.entities[rows]
+    judged = val if len(rows) == len(val) else Split(val.graph, val.nodes[rows], val.labels[rows], entities=entities)
+    folds = folds_of(judged)
+    judge = steady_judge(trainer.task, judged.labels, folds, settings.balance, counts)
+    best = fit_best(attempts_on(judged), judge, folds, patience)
     trainer.restore(best.model)
-    return Fitted(trainer, best.outputs)
+    if judged is val:
+        return Fitted(trainer, best.outputs)
+    outputs = _attempt(trainer, val).outputs  # the rows that were not judged had no say in this attempt
+    outputs[rows] = best.outputs
+    return Fitted(trainer, outputs)
 
 
-def _attempt(trainer: Trainer) -> Fitted[np.ndarray]:
+def _attempt(trainer: Trainer, val: Split) -> Fitted[np.ndarray]:
     """Return the trainer's parameters with its validation outputs, or for links its validation score."""
     trainer.recalibrate()
-    val, is_of_links = trainer.data.val, trainer.data.spec.level == "link"
+    is_of_links = trainer.data.spec.level == "link"
     return Fitted(
         trainer.snapshot(), np.array([trainer.score(val) or 0]) if is_of_links else trainer.probabilities(val)
     )
 
 
 def _rounds(
-    trainer: Trainer, client: ClientStrategy, rounds: int, *, with_start: bool = False, only_personal: bool = False
+    trainer: Trainer,
+    client: ClientStrategy,
+    rounds: int,
+    val: Split,
+    *,
+    with_start: bool = False,
+    only_personal: bool = False,
 ) -> Iterator[Fitted[np.ndarray]]:
     optimisers, shared = trainer.optimisers(), trainer.parameters.shared.clone()
     if with_start:
-        yield _attempt(trainer)
+        yield _attempt(trainer, val)
     for round_number in range(1, rounds + 1):
         trainer.update(client, optimisers, round_number)
         if only_personal:
             trainer.parameters.shared.copy_(shared)
         if round_number % trainer.settings.scoring_interval == 0 or round_number == rounds:
-            yield _attempt(trainer)
+            yield _attempt(trainer, val)
 
 
 def _pulled_steps(
-    tuner: Trainer, fresh: torch.Tensor, shared: torch.Tensor, pull: Pull
+    tuner: Trainer, fresh: torch.Tensor, shared: torch.Tensor, pull: Pull, val: Split
 ) -> Iterator[Fitted[np.ndarray]]:
     settings, parameters, values = tuner.settings, tuner.parameters, tuner.parameters.values
     privacy = settings.privacy
@@ -193,7 +215,7 @@ def _pulled_steps(
             values.addcmul_(direction, rates)
         if step % SCORE_EVERY == 0 or step == steps:
             try:
-                yield _attempt(tuner)
+                yield _attempt(tuner, val)
             except DivergedError:
                 return
 

@@ -1,19 +1,17 @@
 """Fitting boosted trees. As with the GNNs, validation data picks only where to stop."""
 
-import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 import numpy as np
 from scipy.special import logit
-from threadpoolctl import ThreadpoolController
 
 from fedatlas.client_app.fitting.best import Fitted, fit_best, steady_judge
 from fedatlas.data.graph import Graph, SiteData, Split, simple_adjacency
-from fedatlas.data.labels import are_classes, strata
+from fedatlas.data.labels import are_classes
 from fedatlas.errors import ConfigError
+from fedatlas.evaluation.folds import thinned
 from fedatlas.features.across.cross_site import Scorer
 from fedatlas.io.cells import positions_of
 from fedatlas.models.forest import Forest, tree_inputs
@@ -22,6 +20,7 @@ from fedatlas.seeds import derive_seed
 from fedatlas.settings.dataset import DataSpec
 from fedatlas.settings.run import Settings
 from fedatlas.tasks.base import build_task
+from fedatlas.threads import thread_pools
 
 _ITERATIONS = 120
 _STOPPING_POINTS = 12
@@ -58,14 +57,8 @@ def tree_sample(split: Split, seed: int, limit: int | None = None) -> tuple[Spli
     """Return at most `limit` rows and their weights. The commonest classes are thinned first."""
     if len(split) <= (limit := limit or MOST_ROWS):
         return split, None
-    classes = strata(split.labels)
-    counts, most = np.bincount(classes), limit
-    while (excess := np.minimum(counts, most).sum() - limit) > 0 and most > 1:
-        most = max(1, min(most, counts.max()) - math.ceil(excess / len(counts)))
-    rng = np.random.default_rng(derive_seed(seed, "tree rows"))
-    drawn = [rng.permutation(np.flatnonzero(classes == label))[:most] for label in range(len(counts))]
-    rows = np.sort(np.concatenate(drawn))
-    return Split(split.graph, split.nodes[rows], split.labels[rows]), np.maximum(counts / most, 1)[classes[rows]]
+    rows, weights = thinned(split.labels, limit, seed)
+    return Split(split.graph, split.nodes[rows], split.labels[rows]), weights
 
 
 def fit_forest(
@@ -120,7 +113,7 @@ def _forest_of_classes(
         booster.set_params(max_bins=255, max_leaf_nodes=int(np.clip(labels.sum() // 40, 8, 31)))
         thinning = 0.0 if weights is None else np.log(weights[labels == 0][0] / weights[labels == 1][0])
         weights = None
-    with _thread_pools().limit(limits=settings.threads, user_api="openmp"):
+    with thread_pools().limit(limits=settings.threads, user_api="openmp"):
         forest = as_forest(booster.fit(inputs, labels, weights), num_classes)
     forest.baseline[1] -= thinning
     return replace(forest, features=columns[forest.features]), len(forest.roots) // iterations
@@ -149,7 +142,7 @@ def _forest_by_output(
                 values.sum() if is_amount else logit((label[known].sum() + 0.5) / (known.sum() + 1))
             )
             continue
-        with _thread_pools().limit(limits=settings.threads, user_api="openmp"):
+        with thread_pools().limit(limits=settings.threads, user_api="openmp"):
             booster.fit(inputs[known], label[known], None if weights is None else weights[known])
         forest.baseline[output], trees[output] = booster._baseline_prediction.item(), booster._predictors
     if not trees:
@@ -178,17 +171,11 @@ def _forest_of_hazards(
         max_features=max(0.2, inputs.shape[1] ** -0.5),
         **_usual_options(settings),
     )
-    with _thread_pools().limit(limits=settings.threads, user_api="openmp"):
+    with thread_pools().limit(limits=settings.threads, user_api="openmp"):
         booster.fit(inputs, targets, expected if weights is None else expected * weights)
     forest.baseline[:] += booster._baseline_prediction.item()
     trees = [tree for (tree,) in booster._predictors for _ in range(times)]
     return _with_trees(forest, trees, np.tile(np.arange(times), iterations)), times
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    """Finding them is slow, so it is done once. That must be after scikit-learn has loaded its own."""
-    return ThreadpoolController()
 
 
 def _usual_options(settings: Settings) -> dict[str, Any]:

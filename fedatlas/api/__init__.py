@@ -137,15 +137,14 @@ class RunRequest:
             if self.data is None:
                 settings = compose_settings(texts, literals)
             else:
-                scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX)))
-                settings = _with_data(self.data, scratch, texts, literals, say)
+                settings = _with_data(self.data, stack, texts, literals, say)
             if "strategy" in own and settings.runtime.name != "inprocess":
                 raise ConfigError("Other processes cannot see your strategy's class: make it a plug-in for them.")
             yield settings
 
 
 def _with_data(
-    data: Any, scratch: Path, texts: list[str], literals: dict[str, Any], say: Callable[[str], None]
+    data: Any, stack: ExitStack, texts: list[str], literals: dict[str, Any], say: Callable[[str], None]
 ) -> Settings:
     from fedatlas.api.sites import are_sites, by_name, site_folders
     from fedatlas.datasets.pyg.saved import are_small_graphs, save_sites
@@ -154,6 +153,7 @@ def _with_data(
         folders = [str(one) for one in site_folders(named, parent, say, share_schema=share_schema)]
         return compose_settings([*texts, "dataset=tables"], {**literals, "dataset.sites": folders})
 
+    scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX)))
     states_sites = "sites" in literals or any(text.startswith("sites=") for text in texts)
     is_one_graph = hasattr(data, "num_nodes") and not isinstance(data, Sequence)
     if are_sites(named := by_name([data] if is_one_graph and states_sites else data)):
@@ -170,7 +170,8 @@ def _with_data(
     )
     assert isinstance(settings.dataset, SavedSettings)
     reads, target = settings.model.edge_inputs, settings.chosen_task.target
-    findings = save_sites(named, settings.dataset, reads, target, is_private=settings.privacy.is_on)
+    held_for = stack if settings.runtime.name == "inprocess" else None
+    findings = save_sites(named, settings.dataset, reads, target, is_private=settings.privacy.is_on, held_for=held_for)
     dataset = settings.dataset.model_copy(update={"findings": findings})
     return settings.replaced(dataset=dataset, sites=settings.sites or len(named))
 

@@ -16,9 +16,10 @@ _EDGE_VALUES = ("edge_attr", "edge_weight")
 
 def compact(features: Features) -> Features:
     rows, columns = features.shape
-    filled = features.nnz if isinstance(features, sparse.csr_array) else np.count_nonzero(features)
-    if columns >= SPARSE_MIN_COLUMNS and filled <= SPARSE_DENSITY * rows * columns:
-        return sparse.csr_array(features, dtype=np.float32)
+    if columns >= SPARSE_MIN_COLUMNS:
+        filled = features.nnz if isinstance(features, sparse.csr_array) else np.count_nonzero(features)
+        if filled <= SPARSE_DENSITY * rows * columns:
+            return sparse.csr_array(features, dtype=np.float32)
     return dense(features).astype(np.float32, copy=False)
 
 

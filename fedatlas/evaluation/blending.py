@@ -1,6 +1,6 @@
 """A blend's arithmetic: intercepts, and weights that leave a prior as far as held-out errors justify."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,11 +28,24 @@ def error_products(task: Task[Any], models: Sequence[np.ndarray], labels: np.nda
 
     The errors are scaled by their size on the rows where the models disagree, as only those tell the models apart.
     """
-    errors = np.array([task.derivatives(outputs, labels)[0].ravel() for outputs in models], np.float64)
-    disagreement = errors.var(axis=0)
-    variance = (disagreement @ (errors**2).mean(axis=0) + 1e-9) / (disagreement.sum() + 1e-9)
+    return products_by_rows(task, models, labels)(slice(None))
+
+
+def products_by_rows(
+    task: Task[Any], models: Sequence[np.ndarray], labels: np.ndarray
+) -> Callable[[np.ndarray | slice], np.ndarray]:
+    """From a choice of the rows to their `error_products`. What each row adds is worked out once."""
+    errors = np.array([task.derivatives(outputs, labels)[0] for outputs in models], np.float64)
+    disagreement, squares = errors.var(axis=0), np.einsum("mrc,mrc->rc", errors, errors) / len(models)
+    scales = np.array([np.einsum("rc,rc->r", disagreement, squares), np.einsum("rc->r", disagreement)])
     copies = 2 if task.is_binary(models[0].shape[1]) else 1
-    return np.asarray(errors @ errors.T / (copies * variance))
+
+    def of(rows: np.ndarray | slice) -> np.ndarray:
+        chosen = np.arange(len(labels))[rows]
+        own, (size, total) = errors.take(chosen, axis=1).reshape(len(models), -1), scales.take(chosen, 1).sum(1) + 1e-9
+        return np.asarray(own @ own.T / (copies * size / total))
+
+    return of
 
 
 def blend_weights(products: np.ndarray, prior: np.ndarray, precision: float) -> np.ndarray:

@@ -1,5 +1,6 @@
-"""Folds for cross-validation, within a site and across sites."""
+"""Folds for cross-validation, within a site and across sites, and samples of a split that is too large."""
 
+import math
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from fedatlas.data.graph import AccountRows, SiteData, Split
 from fedatlas.data.labels import strata
+from fedatlas.seeds import derive_seed
 
 FOLDS = 5
 
@@ -23,6 +25,20 @@ def folds_of(*splits: Split) -> list[np.ndarray]:
     # People are dealt in the order of their classes, so that each fold gets its share of a rare one.
     places = np.argsort(np.argsort(classes[first_rows], kind="stable"))
     return [places[person_of] % FOLDS == fold for fold in range(min(FOLDS, len(places)))]
+
+
+def thinned(labels: np.ndarray, limit: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """At most `limit` rows, and how many each stands for. The commonest classes are thinned first."""
+    if len(labels) <= limit:
+        return np.arange(len(labels)), np.ones(len(labels))
+    classes = strata(labels)
+    counts, most = np.bincount(classes), limit
+    while (excess := np.minimum(counts, most).sum() - limit) > 0 and most > 1:
+        most = max(1, min(most, counts.max()) - math.ceil(excess / len(counts)))
+    rng = np.random.default_rng(derive_seed(seed, "tree rows"))
+    drawn = [rng.permutation(np.flatnonzero(classes == label))[:most] for label in range(len(counts))]
+    rows = np.sort(np.concatenate(drawn))
+    return rows, np.maximum(counts / most, 1)[classes[rows]]
 
 
 def left_out(data: SiteData) -> SiteData:

@@ -7,7 +7,13 @@ from typing import Self
 import numpy as np
 
 from fedatlas.data.graph import SiteData
-from fedatlas.evaluation.blending import blend_weights, covariance_with_labels, error_products, own_intercepts
+from fedatlas.evaluation.blending import (
+    blend_weights,
+    covariance_with_labels,
+    error_products,
+    own_intercepts,
+    products_by_rows,
+)
 from fedatlas.evaluation.folds import folds_of
 from fedatlas.evaluation.pooling import own_share_given, starting_weights
 from fedatlas.io.cells import evenly
@@ -78,6 +84,7 @@ class Weighing:
             for name in names
             if len(names) > 1
         }
+        self._products: dict[tuple[Candidate, ...], Callable[[Rows], np.ndarray]] = {}
         #: What the site would keep if it had not joined.
         self.baseline = local[0] if local else None
         if len(local) > 1:
@@ -119,9 +126,11 @@ class Weighing:
         return self.baseline if self.baseline and blend.parts == (self.baseline,) else Candidate.BLEND
 
     def _weights(self, parts: Sequence[Candidate], prior: np.ndarray, rows: Rows) -> np.ndarray:
-        outputs = [one[rows] for one in self._shifted(self.fitted.val, parts)]
-        products = error_products(self._task, outputs, self.data.val.labels[rows])
-        return blend_weights(products, prior / (prior.sum() or 1), _PRECISION)
+        if (key := tuple(parts)) not in self._products:
+            self._products[key] = products_by_rows(
+                self._task, self._shifted(self.fitted.val, parts), self.data.val.labels
+            )
+        return blend_weights(self._products[key](rows), prior / (prior.sum() or 1), _PRECISION)
 
     def _with_training_rows(self, prior: np.ndarray, rows: Rows) -> np.ndarray:
         """The joint models have learnt from the training rows, so those can only count against them."""
@@ -150,7 +159,7 @@ class Weighing:
         for outputs in (fitted.train, fitted.val, fitted.test):
             outputs[name] = blend.of(self._task, outputs.__getitem__)
         for fold in folds_of(self.data.val):
-            in_fold: Outputs = {part: fitted.val[part][fold] for part in parts}
+            in_fold: Outputs = {part: fitted.val[part].compress(fold, axis=0) for part in parts}
             fitted.val[name][fold] = blend_on(~fold).of(self._task, in_fold.__getitem__)
         return name
 

@@ -22,7 +22,8 @@ _FORMULA = re.compile(r"'*\s*[=+\-@＝＋－＠]|'*[\t\r\n]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?", re.ASCII)
 #: A spreadsheet may split at a semicolon or a tab, whatever the file's name says.
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
-_ROWS_AT_ONCE = 65_536
+#: Few enough that their cells stay in the processor's cache.
+_ROWS_AT_ONCE = 2048
 
 
 class Written:

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from fedatlas.protocol import wire
 from fedatlas.protocol.flower_internals import PlainGrid
-from fedatlas.protocol.messages import SIMULATION_REQUESTS, Reply, Request
+from fedatlas.protocol.messages import SIMULATION_REQUESTS, Reply, Request, RequestType
 from fedatlas.server_app.exchange.simulated import SimulatedExchange
 
 Sent = TypeVar("Sent", Request, Reply)
@@ -31,12 +31,12 @@ class DirectExchange(SimulatedExchange):
         headers = {id(request.header): request.header for request in requests.values()}
         sizes = {key: wire.header_bytes(header) for key, header in headers.items()}
         for (node, request), reply in zip(requests.items(), replies, strict=True):
-            self._unread[node] = _copied(reply)
+            self._unread[node] = reply if request.header.type is RequestType.EXPORT else _copied(reply)
             if request.header.type not in SIMULATION_REQUESTS:
                 self._bytes_down[node] += sizes[id(request.header)] + wire.array_bytes(request.arrays)
                 self._bytes_up[node] += wire.header_bytes(reply.header) + wire.array_bytes(reply.arrays)
 
 
 def _copied(sent: Sent) -> Sent:
-    """Either side may write to its arrays later."""
+    """Either side may write to its arrays later, except to the files that a site exports."""
     return type(sent)(sent.header, {name: array.copy() for name, array in sent.arrays.items()})

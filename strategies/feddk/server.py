@@ -7,7 +7,6 @@ from typing import Self
 import numpy as np
 from sklearn.cluster import KMeans
 from sklearn.metrics import silhouette_score
-from threadpoolctl import ThreadpoolController
 
 from fedatlas.protocol.messages import Arrays, Shapes
 from fedatlas.seeds import derive_seed
@@ -17,6 +16,7 @@ from fedatlas.strategies.feddk.agreement import Agreement
 from fedatlas.strategies.feddk.settings import FedDKSettings, describes_shape
 from fedatlas.strategies.noised_distances import squared_distances
 from fedatlas.strategies.server import ModelFactory, Probe, ServerStrategy
+from fedatlas.threads import thread_pools
 
 KMEANS_STARTS = 20
 #: A short probe is noisy, and small clusters adapt faster in it, so it only sets aside a k with under this share of
@@ -28,7 +28,6 @@ MIN_SILHOUETTE = 0.4
 _DESCRIPTOR_WEIGHT = 0.3
 #: What one more cluster must add to the silhouette. Sites that label alike still differ a little by their classes.
 _CLUSTER_COST = 0.1
-_THREAD_POOLS = ThreadpoolController()
 
 
 class FedDKServer(ServerStrategy[FedDKSettings]):
@@ -143,7 +142,7 @@ class FedDKServer(ServerStrategy[FedDKSettings]):
     def _kmeans(self, sites: Sequence[str], k: int, start: str | np.ndarray) -> np.ndarray:
         starts = KMEANS_STARTS if isinstance(start, str) else 1
         kmeans = KMeans(k, init=start, n_init=starts, random_state=derive_seed(self.factory.seed, "k-means"))
-        with _THREAD_POOLS.limit(limits=1):  # the order of a threaded sum, and so its result, varies
+        with thread_pools().limit(limits=1):  # the order of a threaded sum, and so its result, varies
             return kmeans.fit(self._stacked(sites)).cluster_centers_
 
     def _assign(self, sites: Sequence[str]) -> None:

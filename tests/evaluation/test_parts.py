@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from sklearn.ensemble import HistGradientBoostingClassifier
 
+from fedatlas.client_app.fitting import networks
 from fedatlas.client_app.fitting.best import Fitted, fit_best, steady_judge
 from fedatlas.client_app.fitting.trees import as_forest, fit_forest, tree_sample
-from fedatlas.data.graph import Graph, Split
+from fedatlas.data.graph import Graph, SiteData, Split
 from fedatlas.evaluation.bootstrap import interval, resampled_scores
 from fedatlas.evaluation.comparison import outcome
 from fedatlas.evaluation.folds import folds_of
@@ -15,6 +16,7 @@ from fedatlas.models.forest import neighbour_aggregates
 from fedatlas.protocol.evidence import Gain
 from fedatlas.report.site_verdict import Candidate, Difference
 from fedatlas.server_app.compose import compose_settings
+from fedatlas.settings.dataset import DataSpec
 from fedatlas.settings.task import ClassificationSettings, usual_task
 from fedatlas.tasks import metrics
 from fedatlas.tasks.base import build_task
@@ -90,6 +92,23 @@ def test_a_judge_weights_the_classes_by_their_counts_outside_its_fold():
     judge = steady_judge(build_task(ClassificationSettings(name="classification")), labels, [fold], balance=1)
     # A row that is right adds 1, and one that is wrong takes 1 away.
     assert judge(np.eye(2)[[1, 0, 0, 0, 0]]).tolist() == [2 / 4 - 1, 2 / 2 - 1]
+
+
+def test_a_network_is_judged_on_a_sample_of_many_rows_and_gives_outputs_for_all(monkeypatch):
+    rng, judged = np.random.default_rng(0), []
+    labels = (rng.random(1200) < 0.05).astype(np.int64)
+    graph = Graph((labels[:, None] + rng.normal(size=(1200, 3))).astype(np.float32), np.empty((2, 0), np.int64))
+    train, val = (Split(graph, rows, labels[rows]) for rows in np.split(np.arange(1200), [400]))
+    data = SiteData("site", DataSpec(num_features=3, num_classes=2), train, val, val)
+    settings = compose_settings(["dataset=families", "strategy=local", "rounds=30", "adapt=false", "device=cpu"])
+    whole = networks.train_alone(settings, data)
+    monkeypatch.setattr(networks, "_MOST_JUDGED_ROWS", 300)
+    monkeypatch.setattr(networks, "steady_judge", lambda *given: judged.extend(given) or steady_judge(*given))
+    sampled, (_, judged_labels, _, _, counts) = networks.train_alone(settings, data), judged
+    assert len(judged_labels) == 300 and judged_labels.sum() == val.labels.sum() and counts.sum() == pytest.approx(800)
+    assert (sampled.outputs == sampled.model.probabilities(val)).all(axis=1).sum() >= 500
+    scores = [metrics.score("roc_auc", one.outputs, val.labels) for one in (sampled, whole)]
+    assert scores[0] == pytest.approx(scores[1], abs=0.03) and scores[0] > 0.75
 
 
 def test_fitting_stops_when_its_patience_is_spent():

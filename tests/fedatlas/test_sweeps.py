@@ -197,6 +197,16 @@ def test_the_callers_data_is_written_once_to_check_all_its_seeds():
         plan_sweep(RunRequest.of([], [two_rings()], {"seed": [0, "one"]}))
 
 
+@pytest.mark.parametrize("job", ["model.centre=true", "model.scaling=none privacy=dp privacy.tuning_steps=1"])
+def test_runs_in_this_process_read_the_callers_graph_in_place_and_leave_it_as_it_was(tmp_path, job):
+    graph = two_rings()
+    before = graph.clone()
+    with mock.patch.object(saved, "save_file") as writing:
+        fedatlas.sweep([graph], *TINY[3:], *job.split(), strategy="fedavg", seed=[0, 1], output=tmp_path, quiet=True)
+    assert not writing.called and not saved._held
+    assert all(graph[key].equal(values) for key, values in before)
+
+
 def test_a_flat_list_is_one_value_of_a_key_that_holds_several():
     def planned(**values):
         return [

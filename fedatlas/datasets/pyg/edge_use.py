@@ -23,9 +23,10 @@ class EdgeUse:
 
     def applied_to(self, graph: Graph) -> Graph:
         """Return the graph with only the edge values that the model reads. Missing weights become ones."""
-        weight = np.ones(graph.edges.shape[1], np.float32) if graph.edge_weight is None else graph.edge_weight
-        attr = None if self.edge_shape is None else graph.edge_attr
-        return replace(graph, edge_attr=attr, edge_weight=weight if self.weighted else None)
+        weight = graph.edge_weight if self.weighted else None
+        if self.weighted and weight is None:
+            weight = np.ones(graph.edges.shape[1], np.float32)
+        return replace(graph, edge_attr=None if self.edge_shape is None else graph.edge_attr, edge_weight=weight)
 
 
 def plan_edge_use(sites: Mapping[str, PygGraph], classes: int, reads: EdgeInputs, directed: bool | None) -> EdgeUse:

@@ -1,7 +1,8 @@
-"""PyG `Data` objects as sites. They pass through files, so that Ray's workers can read them too."""
+"""PyG `Data` objects as sites. For Ray's workers they pass through files."""
 
 import json
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -38,6 +39,8 @@ from fedatlas.settings.pyg import PygLabelSettings
 Read = TypeVar("Read")
 #: In a site's folder, it holds many small graphs with a label each.
 SMALL_GRAPHS_FILE = "graphs.npz"
+#: By the file that each stands in for: the arrays and texts of the sites of runs in this process.
+_held: dict[Path, tuple[dict[str, np.ndarray], dict[str, str]]] = {}
 
 
 def save_sites(
@@ -47,8 +50,12 @@ def save_sites(
     target: Target = "classification",
     *,
     is_private: bool = False,
+    held_for: ExitStack | None = None,
 ) -> tuple[str, ...]:
-    """Check each site's graph, write it, and say what is left out. Sites with as many columns get the same classes."""
+    """Check each site's graph, write it, and say what is left out. Sites with as many columns get the same classes.
+
+    With `held_for` nothing is written, and this process reads the caller's own arrays until that stack closes.
+    """
     graphs = {name: _at(name, _one_graph, data, settings.mask_column) for name, data in graphs.items()}
     sites, given, layout = {}, {}, _layout(graphs, settings)
     for name, data in graphs.items():
@@ -80,7 +87,11 @@ def save_sites(
         arrays = graph_to_arrays(use.applied_to(site.graph)) | {"labels": labels[name], "parts": parts[name]}
         texts = {"name": name, "spec": spec.model_dump_json(), "preprocessing": json.dumps(preprocessing)}
         ordered = {key: np.asarray(one, order="C") for key, one in arrays.items() if one is not None}
-        save_file(ordered, settings.file_of(index), texts)
+        if held_for is None:
+            save_file(ordered, settings.file_of(index), texts)
+        else:
+            _held[file := settings.file_of(index).resolve()] = ordered, texts
+            held_for.callback(_held.pop, file)
     return (*notes, *use.notes)
 
 
@@ -169,7 +180,7 @@ def _loaded(settings: SavedSettings, place: Place, part_of: Callable[[Partitione
     """A site's own graph, or its part of the one graph that all sites are cut from."""
     is_cut = settings.count < place.count
     path = settings.file_of(index := 0 if is_cut else place.index)
-    if not (copy := place.disk(path)).is_file():
+    if (copy := place.disk(path).resolve()) not in _held and not copy.is_file():
         raise DataError(f"{path} is gone: graphs given to `fedatlas.run` are kept only for that call.")
     arrays, texts = _mapped(copy)
     graph, spec, name = graph_from_arrays(arrays), DataSpec.model_validate_json(texts["spec"]), texts["name"]
@@ -190,6 +201,8 @@ def _loaded(settings: SavedSettings, place: Place, part_of: Callable[[Partitione
 
 def _mapped(file: Path) -> tuple[dict[str, np.ndarray], dict[str, str]]:
     """The arrays and the texts. Read for torch, the file is mapped into memory and not copied."""
+    if file in _held:
+        return _held[file]
     with safe_open(file, "pt") as opened:
         return {key: opened.get_tensor(key).numpy() for key in opened.keys()}, opened.metadata()  # noqa: SIM118
 
