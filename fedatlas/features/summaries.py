@@ -180,14 +180,14 @@ def _column(side: _Side, column: Column, values: np.ndarray) -> Iterator[Summary
         rows = np.arange(len(values) + 1)
         owners = sparse.csc_array((np.ones(len(values)), side.nodes, rows), (side.num_nodes, len(values)))
         names, totals = feature_names(column), dense_columns(owners.tocsr() @ encode(column, values))
-        for index, (name, total) in enumerate(zip(names, totals, strict=True)):
+        for index, (name, sums) in enumerate(zip(names, totals, strict=True)):
             words = {
                 "text": phrase(otherwise="the wording"),
                 "boolean": phrase("{} are yes", _as_share, percent),
                 "category": phrase("{} are $code", show=percent, query=query._replace(pick="code", code=index)),
             }[column.type]
             words = blank if column.missing_flag and index == len(names) - 1 else words
-            yield Summary(name, _ratio(total, side.counts), words, is_share=True)
+            yield Summary(name, _ratio(sums, side.counts), words, is_share=True)
         return
     inputs = scaled(column, values)
     value = partial(phrase, read=unscaled(column), show=day if column.type == "date" else number)

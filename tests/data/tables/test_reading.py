@@ -206,7 +206,14 @@ def test_amounts_read_the_same_with_either_mark(cents):
 
 @pytest.mark.parametrize(
     "moment",
-    ["2024-01-31T13:30:00Z", "2024-01-31 14:30+01:00", "31.01.2024 13:30", "Jan 31, 2024 1:30 PM", "1706707800"],
+    [
+        "2024-01-31T13:30:00Z",
+        "2024-01-31 14:30+01:00",
+        "31.01.2024 13:30",
+        "Jan 31, 2024 1:30 PM",
+        "1706707800",
+        "Wed, Jan 31 14:30:00 CET 2024",
+    ],
 )
 def test_a_moment_reads_the_same_in_any_spelling(moment):
     assert parse_dates(cells_of([moment]), None).values[0] * 86_400 == pytest.approx(1_706_707_800, abs=1e-3)
