@@ -320,3 +320,9 @@ def test_dates_that_are_written_as_numbers(written, site, tmp_path):
     tables["lab"] = [["patient_id", "date", "value"], *rows]
     own, expected = inputs_of(init_clinic(tmp_path, tables)), inputs_of(site)
     assert [one["lab.value: last"] for one in own.values()] == [one["lab.value: last"] for one in expected.values()]
+
+
+def test_the_key_of_a_table_that_is_longer_than_the_sample_is_no_link(tmp_path, monkeypatch):
+    monkeypatch.setattr("fedatlas.drafting.database.sketch.SAMPLE", 100)
+    links = read_folder(init_clinic(tmp_path, clinic()))[0].database.tables["visit"].links
+    assert links == {"patient_id": "patient"}

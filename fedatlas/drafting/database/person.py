@@ -67,7 +67,8 @@ def parties(sketch: Sketch) -> Iterator[str]:
     """The columns of the examples' table that are no link yet, and name something that many examples share."""
     table = sketch.examples
     for column in filter(names.is_party, sketch.possible_ids(table)):
-        if sketch.is_free(table, column) and _MANY <= len(sketch.values(table, (column,))) <= sketch.size(table) / 2:
+        count = len(pc.unique(sketch.cells(table, column)))  # a sample of a long table has few of any column's values
+        if sketch.is_free(table, column) and _MANY <= count <= sketch.size(table) / 2:
             yield column
 
 
