@@ -92,7 +92,7 @@ def note_rounded_ids(parser: TableParser, key: tuple[str, ...]) -> None:
         ids = cells = table.columns[column]
         if {NODE_TYPE, RELATION} & table.columns.keys():
             ids = cells = pc.replace_substring_regex(cells, r"^[^:]*:", "")
-        ids = ids.filter(pc.greater(pc.binary_length(ids), 4))
+        ids = ids.filter(pc.greater(pc.binary_length(ids), pc.if_else(pc.ascii_is_decimal(ids), 15, 4)))
         changed = pc.unique(ids.filter(matches(ids, f"{_ROUNDED}|{_MADE_A_DATE}")))
         ids = ids.filter(pc.greater(pc.binary_length(ids), 15))
         long, is_float = (

@@ -242,7 +242,7 @@ class _Cells:
         if self._where:
             numbers, of_rows = self._read(self._where[0])
             filled &= of_rows == numbers.get(fold(self._where[1]), -1)
-        return np.concatenate([[0], filled.cumsum()]), values[filled]
+        return np.pad(filled, (1, 0)).cumsum(dtype=np.int32), values if filled.all() else values[filled]
 
     def _holders(self, feature: Feature) -> np.ndarray:
         """The positions of the rows that have the feature's code, or a code of its bucket."""

@@ -18,10 +18,11 @@ def fold_ranges(
     At step k, `values[i]` holds the result for the 2^k rows from i, and each range whose length has bit k takes it.
     """
     results, starts, lengths = np.full(len(starts), empty), starts.copy(), ends - starts
+    spare = np.empty((2, len(values)), values.dtype)  # fresh memory for each step would cost as much as the step
     for step in range(int(lengths.max(initial=0)).bit_length()):
         if step:
             half = 1 << (step - 1)
-            values = combine(values[:-half], values[half:])
+            values = combine(values[:-half], values[half:], out=spare[step % 2, : len(values) - half])
         takers = np.flatnonzero(lengths & (1 << step))
         results[takers] = combine(results[takers], values[starts[takers]])
         starts[takers] += 1 << step

@@ -20,7 +20,7 @@ from fedatlas.schema.shapes.base import Hints, Parser, Shape
 
 #: So many rows on end, each with a copy, are an overlap and no coincidence.
 _STRETCH = 10
-_HASHED_COLUMNS, _ODD_FACTOR = 2, np.uint64(0x9E3779B97F4A7C15)
+_HASHED_COLUMNS, _BLOCK, _ODD_FACTOR = 2, 2**15, np.uint64(0x9E3779B97F4A7C15)
 _OF_A_ROW = re.compile(r"(txn?|trx|tran|trans|transaction|payment|transfer|booking|event|entry|record|endtoend|unique)")
 _REFERENCE = re.compile(r"(txn?|trx|transaction|bank)?(reference|referenz|hash|uuid|guid)|txn?")
 
@@ -72,10 +72,12 @@ def equal_rows(columns: Iterable[Cells]) -> tuple[np.ndarray, np.ndarray]:
 def _alike_at_their_ends(columns: list[Cells]) -> np.ndarray:
     """The rows that could have an equal. To sort a hash of each is far quicker than to look up millions of texts."""
     hashes = np.zeros(len(columns[0]), np.uint64)
-    for cells in filter(is_text, columns):
-        ends = pc.binary_slice(pc.ascii_lpad(cells, 16).cast(pa.binary()), -16).cast(pa.binary(16)).combine_chunks()
-        for word in np.frombuffer(ends.buffers()[1] or b"", np.uint64, 2 * len(ends)).reshape(-1, 2).T:
-            hashes = (hashes ^ (hashes >> 32) ^ word) * _ODD_FACTOR
+    for start in range(0, len(hashes), _BLOCK):  # a block stays in the processor's cache
+        own = hashes[start : start + _BLOCK]
+        for cells in (one[start : start + _BLOCK].combine_chunks() for one in columns if is_text(one)):
+            ends = pc.binary_slice(pc.ascii_lpad(cells, 16).cast(pa.binary()), -16).cast(pa.binary(16))
+            for word in np.frombuffer(ends.buffers()[1], np.uint64, 2 * len(own)).reshape(-1, 2).T:
+                own[:] = (own ^ (own >> 32) ^ word) * _ODD_FACTOR
     in_order = np.sort(hashes)
     return np.flatnonzero(pc.is_in(hashes, pa.array(in_order[1:][in_order[1:] == in_order[:-1]])))
 
