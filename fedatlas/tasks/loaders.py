@@ -90,8 +90,12 @@ class NodeLoader(Loader):
     @staticmethod
     def stacked_rows(settings: Settings, data: SiteData) -> int | None:
         graph = data.train.graph
-        is_whole = _is_read_whole(settings, graph) and not settings.model.reads_linked_rows(data.spec)
-        return graph.num_nodes if is_whole else None
+        nodes, edges = graph.num_nodes, graph.edges.shape[1]
+        if graph.linked and settings.model.reads_linked_rows(data.spec):
+            parts = [part() for part in graph.linked.parts]
+            nodes += sum(one.features.shape[0] for one in parts)
+            edges = sum(one.to_examples.nnz + one.to_rows.nnz for one in parts)
+        return nodes if _is_read_whole(settings, nodes, edges) else None
 
     def batch(self, rng: StepRng) -> Examples:
         if self._sampler is None:
@@ -103,8 +107,8 @@ class NodeLoader(Loader):
 
     @cached_property
     def _sampler(self) -> Sampler | None:
-        settings = self.settings
-        if _is_read_whole(settings, self.training.inputs.graph) or self._fits_gpu():
+        settings, graph = self.settings, self.training.inputs.graph
+        if _is_read_whole(settings, graph.num_nodes, graph.edges.shape[1]) or self._fits_gpu():
             return None
         return Sampler(self.training.inputs, settings.model.weighting, self.hops, settings.fanout)
 
@@ -116,9 +120,8 @@ class NodeLoader(Loader):
         return size is not None and fits_gpu(size, inputs.device)
 
 
-def _is_read_whole(settings: Settings, graph: Graph) -> bool:
-    size = max(graph.num_nodes, graph.edges.shape[1] / EDGES_PER_NODE)
-    return settings.batch_size is None and size <= settings.large_above
+def _is_read_whole(settings: Settings, nodes: int, edges: int) -> bool:
+    return settings.batch_size is None and max(nodes, edges / EDGES_PER_NODE) <= settings.large_above
 
 
 class RecordLoader(Loader):

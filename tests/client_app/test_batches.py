@@ -20,6 +20,7 @@ from fedatlas.runtimes import inprocess
 from fedatlas.server_app.compose import compose_settings
 from fedatlas.strategies.client import ClientStrategy
 from fedatlas.testing.runs import QUICK, SMALL, community_graph, site_weights
+from tests.database_support import clinic, init_clinic
 from tests.deploy_support import Killed, launch
 from tests.linear_support import coefficients
 from tests.pretend_gpu import pretend_gpu
@@ -97,6 +98,20 @@ def test_a_private_run_trains_the_same_weights_in_a_stack(tmp_path, monkeypatch,
     assert max(stack_sizes if "unit=site" in job else (len(values) for *_, values in clipped)) > 2
     for one, other in zip(*(sorted(run.folder.glob("sites/*/ledger.jsonl")) for run in (stacked, alone)), strict=True):
         assert Ledger(one).read().charges() == Ledger(other).read().charges() != []
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        "strategy=fedstar model=gcn",
+        "strategy=flatland model=lorentz",
+        "strategy=fedadam model=gcn privacy=dp privacy.tuning_steps=1 privacy.test_noise_seed=0",
+    ],
+)
+def test_databases_stack_with_their_linked_rows(tmp_path, monkeypatch, stack_sizes, job):
+    dataset = {"name": "tables", "sites": [str(init_clinic(tmp_path / "site", clinic()))]}
+    assert_alike(*both_ways(tmp_path, monkeypatch, *QUICK, *PLAIN, "sites=3", *job.split(), dataset=dataset))
+    assert max(stack_sizes) == 3
 
 
 def test_a_linear_models_sums_are_stacked(tmp_path, monkeypatch, stack_sizes):
