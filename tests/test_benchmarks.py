@@ -19,7 +19,7 @@ COMMANDS.append("speed.__main__")
 READING_DATA = [
     name
     for name in COMMANDS
-    if name not in ("drill", "link_growth", "graph_features", "serving", "stacks", "tables_reading")
+    if name not in ("drill", "link_growth", "graph_features", "seeds", "serving", "stacks", "tables_reading")
 ]
 SOURCES = ("models/base.py", "conf/config.yaml", "benchmarks/accuracy.py", "conf/tuned/cora/feddk.yaml")
 
