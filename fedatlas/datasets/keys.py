@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedatlas.io.cells import Cells, as_numpy, blank, distinct, matches
+from fedatlas.io.cells import Cells, as_numpy, blank, distinct, matches, replaced
 from fedatlas.io.faults import Fault, quoted
 from fedatlas.io.table import RawTable
 from fedatlas.schema import names
@@ -17,6 +17,7 @@ from fedatlas.schema.definition import NODE_TYPE, RELATION
 from fedatlas.schema.parser import TableParser
 from fedatlas.schema.shapes.repeats import ranks_within
 
+_NULLS = ("NULL", "null", "\\N", "NaN", "nan", "<NA>")
 _ROUNDED = r"^\d([.,]\d+)?[Ee]\+\d+$"
 #: As becomes of the gene SEPT2, or of 3-12.
 _MADE_A_DATE = r"^\d\d?-(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)$"
@@ -28,7 +29,7 @@ def key_cells(parser: TableParser, columns: tuple[str, ...]) -> Cells:
     for cells in (parser.key((column,)) for column in columns):
         has_point = pc.any(pc.ends_with(cells, ".0")).as_py()
         cells = pc.replace_substring_regex(cells, r"^(\d+)\.0$", r"\1") if has_point else cells
-        parts.append(pc.if_else(pc.is_in(cells, pa.array(["NULL", "null", "\\N", "NaN", "nan", "<NA>"])), "", cells))
+        parts.append(replaced(cells, as_numpy(pc.is_in(cells, pa.array(_NULLS))), ""))
     if len(parts) == 1:
         return parts[0]
     return pc.if_else(np.any(list(map(blank, parts)), axis=0), "", pc.binary_join_element_wise(*parts, ":"))

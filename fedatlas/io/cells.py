@@ -41,6 +41,11 @@ def blank(cells: Cells) -> np.ndarray:
     return as_numpy(pc.equal(cells, "") if is_text(cells) else pc.is_null(cells, nan_is_null=True)).astype(bool)
 
 
+def replaced(cells: Cells, rows: np.ndarray, text: str | None) -> Cells:
+    """With this text, or a null, in the rows of the mask. A column with no such row is not copied."""
+    return pc.if_else(rows, text, cells) if rows.any() else cells
+
+
 def distinct(cells: Cells) -> tuple[list[str], np.ndarray]:
     """The different texts, and the position of each cell among them."""
     texts = pc.unique(cells)

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedatlas.io.cells import Cells, as_numpy, blank, distinct, is_dated, matches, rewrite_non_ascii, text_of
+from fedatlas.io.cells import Cells, as_numpy, blank, distinct, is_dated, matches, replaced, rewrite_non_ascii, text_of
 from fedatlas.io.numbers import Parsed, missing_cells
 from fedatlas.io.spelling import plain_digits
 from fedatlas.io.zones import DAY, instants, offsets_named, zone_named
@@ -87,7 +87,7 @@ def parse_dates(
 
 def _parse_standard(cells: Cells, missing: np.ndarray) -> Parsed | None:
     """Stored dates, and ISO 8601 with a zone in every cell or in none."""
-    known = pc.if_else(pa.array(missing), None, cells)
+    known = replaced(cells, missing, None)
     for zone in ("UTC",) if getattr(cells.type, "tz", None) else (None, "UTC"):
         with suppress(pa.ArrowInvalid):
             stamps = known.cast(pa.timestamp("us", zone), safe=not is_dated(cells))
@@ -107,7 +107,7 @@ def _parse_any(
     hours = matches(days, _TO_THE_HOUR + "$")
     are_hours = usual_order == "year-first" if pinned else year_may_lead and hours.sum() >= 0.95 * unix.sum()
     unix &= ~(hours & are_hours)
-    texts, positions = distinct(pc.if_else(pa.array(unix), "", days))
+    texts, positions = distinct(replaced(days, unix, ""))
     readings = np.array([_readings(text, last_year) for text in texts], float).reshape(-1, 3)
     if sum(len(text) == 6 and text.isdigit() for text in texts) > len(texts) / 2:
         # Here five digits are no spreadsheet's day, but a date that has lost its leading zero.

@@ -14,6 +14,7 @@ from fedatlas.io.cells import (
     is_numeric,
     is_text,
     matches,
+    replaced,
     rewrite_non_ascii,
     sample,
     text_of,
@@ -97,7 +98,7 @@ def parse_numbers(cells: Cells, usual_mark: DecimalMark | None, *, pinned: bool 
         return Parsed(np.where(np.isinf(stored), np.nan, stored), np.isinf(stored), ambiguous)
     missing = as_numpy(missing_cells(cells := text_of(cells))).astype(bool)
     text, mark = cells, usual_mark
-    values = _cast(cells, ~missing) if mark == "." else None
+    values = _cast(replaced(cells, missing, None)) if mark == "." else None
     if values is None:
         text = _tidied(cells)
         fits = {mark: matches(text, grammar) for mark, grammar in _GRAMMAR.items()}
@@ -127,9 +128,9 @@ def proven_mark(table: RawTable) -> DecimalMark | None:
     return marks.pop() if len(marks) == 1 else None
 
 
-def _cast(cells: Cells, present: np.ndarray) -> np.ndarray | None:
+def _cast(cells: Cells) -> np.ndarray | None:
     try:
-        return as_numpy(pc.if_else(pa.array(present), cells, None).cast(pa.float64()))
+        return as_numpy(cells.cast(pa.float64()))
     except pa.ArrowInvalid:
         return None
 
