@@ -57,7 +57,8 @@ def on_terms(settings: Settings, asked: Sequence[Terms]) -> Settings:
     values = settings.model_dump(mode="json")
     linear = yaml.safe_load((package.folder("conf") / "privacy/model/linear.yaml").read_bytes())
     values |= linear | {"privacy": values["privacy"] | linear["privacy"]}
-    values["model"] = settings.model.model_dump(include=set(ModelSettings.model_fields)) | {"name": "linear"}
+    values["model"] = settings.model.model_dump(include=set(ModelSettings.model_fields))
+    values["model"] |= {"name": "linear", "knots": True}
     try:
         return parse_settings(values)
     except ConfigError:  # another setting needs a network

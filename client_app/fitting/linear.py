@@ -28,6 +28,8 @@ _MOST_FOLDED_ROWS, _MOST_FOLDED_WORK = 5000, 2**22
 _MOST_TURNED_ROWS = 400
 #: The logit of a class that the site has no label of.
 _UNSEEN = -20.0
+#: From the logits of a no and a yes.
+_LOG_ODDS = Linear(np.array([[-1.0], [1.0]]), np.zeros(1))
 
 
 def fit_linear(data: SiteData, task: Task[Any], settings: Settings) -> Fitted[Linear]:
@@ -63,8 +65,8 @@ def rescaled(shared: Linear, data: SiteData, task: Task[Any]) -> Fitted[Linear]:
 
     Under much noise its penalty leaves it almost flat. It still ranks well, but would count for nothing in a blend.
     """
-    splits = (data.val, data.train)
-    scores = np.concatenate([np.diff(shared.logits(own_inputs(split.graph, split.nodes))) for split in splits])
+    splits, log_odds = (data.val, data.train), shared.then(_LOG_ODDS)
+    scores = np.concatenate([log_odds.logits(own_inputs(split.graph, split.nodes)) for split in splits])
     labels, spread = np.concatenate([split.labels for split in splits]), scores.std() or 1.0
 
     def fitted_on(rows: np.ndarray | slice) -> Linear:
@@ -74,8 +76,7 @@ def rescaled(shared: Linear, data: SiteData, task: Task[Any]) -> Fitted[Linear]:
     logits = np.zeros((len(labels), 2))
     for fold in folds_of(*splits):
         logits[fold] = fitted_on(~fold).logits(scores[fold])
-    own = fitted_on(slice(None))
-    model = Linear(np.diff(shared.weights) @ own.weights, np.diff(shared.intercepts) @ own.weights + own.intercepts)
+    model = log_odds.then(fitted_on(slice(None)))
     return Fitted(model, task.of_trees(logits[: len(data.val)]))
 
 

@@ -10,14 +10,16 @@ from fedatlas.client_app import lockstep
 from fedatlas.client_app.batches import LIMITS
 from fedatlas.client_app.learners.sums import SumsLearner
 from fedatlas.client_app.site_cache import cache
-from fedatlas.data.arrays import dense
 from fedatlas.data.graph import SiteData
 from fedatlas.models.linear.coefficients import COEFFICIENTS_FILE, coefficients_csv
 from fedatlas.models.linear.families import Rows
+from fedatlas.models.linear.inputs import Design
 from fedatlas.models.linear.member import Linear
 from fedatlas.models.linear.newton import Newton, State
 from fedatlas.models.linear.private import PrivateNewton
+from fedatlas.models.linear.settings import LinearSettings
 from fedatlas.privacy.contributions import Contributions
+from fedatlas.settings.dataset import DataSpec
 from fedatlas.settings.run import Settings
 from fedatlas.solvers import build_linear_solver
 
@@ -28,15 +30,19 @@ class LinearLearner(SumsLearner):
     def __init__(self, settings: Settings, trained_on: SiteData, own: SiteData) -> None:
         super().__init__(settings, trained_on, own)
         self._solver = build_linear_solver(settings, self.spec_for(settings, trained_on))
+        self._design = _design(settings, trained_on, self._columns)
+
+    @classmethod
+    def spec_for(cls, settings: Settings, data: SiteData) -> DataSpec:
+        spec, design = super().spec_for(settings, data), _design(settings, data, cls._readable(settings, data)[1])
+        return spec.model_copy(update={"tree_inputs": design.width})
 
     def member(self, values: np.ndarray) -> Linear:
         joint = self._solver.family.at_site(self._solver.model(self._solver.state(values)), self._training)
-        weights = np.zeros((self._own.spec.num_features, len(joint.intercepts)))
-        weights[self._columns] = joint.weights
-        return Linear(weights, joint.intercepts)
+        return self._design.on_inputs(joint, self._own.spec.num_features)
 
     def size_in_bytes(self, data_bytes: int) -> int:
-        return super().size_in_bytes(data_bytes) + 4 * len(self._columns) * len(self._seen.train)
+        return super().size_in_bytes(data_bytes) + 4 * self._design.width * len(self._seen.train)
 
     def _checked(self, values: np.ndarray) -> np.ndarray:
         return self._solver.state(values).values
@@ -62,13 +68,13 @@ class LinearLearner(SumsLearner):
         # Simulated sites end with the same model, whose covariances take seconds if it has thousands of inputs.
         key, size = hashlib.blake2b(state.values.data).digest(), 16 * family.blocks * family.size**2
         blocks = cache().shared(key, lambda: list(solver.estimates(state)), size)
-        table = coefficients_csv(family, state, blocks, self._own.preprocessing, self._columns)
+        table = coefficients_csv(family, state, blocks, self._own.preprocessing, self._design)
         return {COEFFICIENTS_FILE: table.encode()}
 
     @cached_property
     def _training(self) -> Rows:
         train = self._seen.train
-        return Rows(dense(train.graph.features[train.nodes][:, self._columns]), train.labels, None)
+        return Rows(self._design.matrix(train.graph.features[train.nodes]), train.labels, None)
 
     @cached_property
     def _exact(self) -> Rows:
@@ -81,3 +87,8 @@ class LinearLearner(SumsLearner):
 def _stacked_sums(sites: list[tuple[Newton, State, Rows]]) -> list[np.ndarray]:
     solver, state, _ = sites[0]
     return list(solver.sums(state, [rows for *_, rows in sites]))
+
+
+def _design(settings: Settings, data: SiteData, read: np.ndarray) -> Design:
+    assert isinstance(settings.model, LinearSettings)
+    return Design.of(data.preprocessing, read, with_knots=settings.model.knots)

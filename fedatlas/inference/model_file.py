@@ -171,7 +171,7 @@ def _packed(member: Member) -> tuple[dict[str, Any], Arrays]:
     if isinstance(member, Blend):
         return {"kind": "blend", **asdict(member)}, {}
     if isinstance(member, Linear):
-        return {"kind": "linear"}, asdict(member)
+        return {"kind": "linear"}, member.arrays()
     if isinstance(member, Trees):
         arrays = asdict(member.forest)
         arrays |= {} if member.columns is None else {"columns": member.columns}

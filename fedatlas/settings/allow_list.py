@@ -31,7 +31,7 @@ SERVER_MAY_SET = _keys(
         "dataset": f"kind name metric alert_budget scored_queries legacy_reading {' '.join(SPLIT_KEYS)}",
         "task": "name",
         "model": """name width layers head root neighbours dropout vote input_dropout personal_bias personal_head
-            personal_ends batch_norm scaling centre personal heads max_depth learning_rate l2 kept_trees""",
+            personal_ends batch_norm scaling centre personal heads max_depth learning_rate l2 kept_trees knots""",
         "strategy": """name local_optimizer local_lr local_steps personal_lr server_optimizer server_lr top_k
             k max_k descriptor_width compare warmup_rounds probe_rounds probe_sites probe_margin recluster_every
             share width distance groups max_groups regroup_every blend pull kl_weight norm_weight temperature

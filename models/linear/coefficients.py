@@ -4,16 +4,16 @@ import csv
 import io
 import logging
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
-from fedatlas.datasets.preprocessor import Preprocessor, class_names, label_of
-from fedatlas.features.inputs import input_names
-from fedatlas.features.transactions.log import Layout
+from fedatlas.datasets.preprocessor import class_names, label_of
+from fedatlas.features.phrases import unlogged
 from fedatlas.models.linear.families import Family
+from fedatlas.models.linear.inputs import Design, named_inputs
 from fedatlas.models.linear.newton import Estimates, State
 from fedatlas.schema.columns import feature_names
 from fedatlas.schema.definition import Column
@@ -21,6 +21,8 @@ from fedatlas.schema.definition import Column
 COEFFICIENTS_FILE = "coefficients.csv"
 _Z = float(special.ndtri(0.975))
 _LARGEST_EXPONENT = 700
+#: It goes before a number's name, to name the part below its knot. No column's name has this character.
+_BELOW = "\0"
 
 logger = logging.getLogger(__name__)
 
@@ -35,12 +37,13 @@ class Term(NamedTuple):
 
 
 def coefficients_csv(
-    family: Family, state: State, blocks: Sequence[Estimates], preprocessing: Mapping[str, Any], read: np.ndarray
+    family: Family, state: State, blocks: Sequence[Estimates], preprocessing: Mapping[str, Any], design: Design
 ) -> str:
-    """`read` numbers the inputs that the model has. A term that the data say nothing of has no row."""
+    """A term that the data say nothing of has no row."""
     label = label_of(preprocessing)
-    names, columns = _inputs(preprocessing, int(read.max()) + 1)
-    places = {names[index]: place for place, index in enumerate(read)}
+    names, columns = named_inputs(preprocessing, int(design.read.max()) + 1)
+    read = [names[index] for index in design.read]
+    places = {name: place for place, name in enumerate([*read, *(_BELOW + read[knot] for knot in design.knots)])}
     means = dict(zip(places, state.centre.tolist(), strict=True))
     outcomes = family.outcomes(class_names(preprocessing, family.outputs), label.name if label else "label")
     scale = label.spread if label else 1.0
@@ -64,22 +67,6 @@ def coefficients_csv(
     return text.getvalue()
 
 
-def _inputs(preprocessing: Mapping[str, Any], count: int) -> tuple[Sequence[str], Sequence[Column]]:
-    """The name of each input, and the columns that they come from. A graph with no schema has only numbers."""
-    if "agreed" not in preprocessing:
-        return [f"input {index}" for index in range(count)], []
-    preprocessor = Preprocessor.model_validate(preprocessing)
-    schema = preprocessor.agreed
-    if schema.predict == "nodes":
-        scales = schema.edges.summaries.items()
-        summaries = [Column(name=name, type="number", spread=scale.spread) for name, scale in scales]
-        return input_names(schema), [*schema.columns, *summaries]
-    ends = [
-        one.model_copy(update={"name": f"{end} {one.name}"}) for end in ("payer", "payee") for one in schema.columns
-    ]
-    return Layout(preprocessor).names, [*schema.edges.columns, *ends]
-
-
 def _contrasts(
     columns: Sequence[Column], places: Mapping[str, int], estimates: Estimates, means: Mapping[str, float]
 ) -> Iterator[tuple[Term, np.ndarray]]:
@@ -98,13 +85,15 @@ def _contrasts(
         # A category's reference is its first value that some row has. Under privacy, where a rare one would blur every
         # comparison, the means are known and it is the commonest.
         shares = [means.get(name, 0) for name in feature_names(column)[: max(len(column.values), 1)]]
-        tries = (estimable(_terms(column, reference)) for reference in np.argsort(np.negative(shares), kind="stable"))
+        tries = (
+            estimable(_terms(column, reference, places)) for reference in np.argsort(np.negative(shares), kind="stable")
+        )
         yield from next(filter(None, tries), [])
-    of_columns = {name for column in columns for name in feature_names(column)}
+    of_columns = {name for column in columns for name in (*feature_names(column), _BELOW + column.name)}
     yield from estimable(Term(name, "per 1, as scaled", {name: 1}) for name in places if name not in of_columns)
 
 
-def _terms(column: Column, reference: int) -> Iterator[Term]:
+def _terms(column: Column, reference: int, read: Container[str]) -> Iterator[Term]:
     """A text has none, since its inputs mean nothing one by one."""
     name, inputs = column.name, feature_names(column)
     if column.type == "category":
@@ -116,11 +105,21 @@ def _terms(column: Column, reference: int) -> Iterator[Term]:
         yield Term(name, "yes vs no", {name: 2})
         yield from (Term(name, "missing vs no", {name: 1, flag: 1}) for flag in inputs[1:])
     elif column.type != "text":
+        change, step = "per day" if column.type == "date" else "per 1", 1 / column.spread
         if column.scale == "log":
-            yield Term(name, f"per doubling of ({column.unit:g} + value)", {name: math.log(2) / column.spread})
-        else:
-            yield Term(name, "per day" if column.type == "date" else "per 1", {name: 1 / column.spread})
+            change, step = f"per doubling of ({column.unit:g} + value)", math.log(2) * step
+        if _BELOW + name in read:
+            yield Term(name, f"{change} below {_centre(column)}", {_BELOW + name: step})
+            change += f" above {_centre(column)}"
+        yield Term(name, change, {name: step})
         yield from (Term(name, "missing vs a central value", {flag: 1}) for flag in inputs[1:])
+
+
+def _centre(column: Column) -> str:
+    """As a value of the column."""
+    if column.type == "date":
+        return str(np.datetime64(round(column.center), "D"))
+    return f"{unlogged(column.center, column.unit) if column.scale == 'log' else column.center:.6g}"
 
 
 def _std_error(contrast: np.ndarray, estimates: Estimates) -> float:

@@ -16,8 +16,22 @@ class Linear:
 
     weights: np.ndarray  # (inputs, outputs)
     intercepts: np.ndarray  # (outputs,)
+    #: (inputs, outputs): what is added to each weight where its input is below zero, if the model has knots.
+    bends: np.ndarray | None = None
 
     def logits(self, rows: Features) -> np.ndarray:
         """(rows, outputs), in float64."""
-        weights, starts = self.weights.astype(np.float64), range(0, max(rows.shape[0], 1), _ROWS_AT_ONCE)
-        return np.concatenate([rows[start : start + _ROWS_AT_ONCE] @ weights for start in starts]) + self.intercepts
+        starts = range(0, max(rows.shape[0], 1), _ROWS_AT_ONCE)
+        return np.concatenate([self._sums(rows[start : start + _ROWS_AT_ONCE]) for start in starts]) + self.intercepts
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {name: array for name, array in vars(self).items() if array is not None}
+
+    def then(self, other: "Linear") -> "Linear":
+        """The model that passes this one's logits through another, which has no knots."""
+        bends = None if self.bends is None else self.bends @ other.weights
+        return Linear(self.weights @ other.weights, self.intercepts @ other.weights + other.intercepts, bends)
+
+    def _sums(self, rows: Features) -> np.ndarray:
+        sums = rows @ self.weights.astype(np.float64)
+        return np.asarray(sums if self.bends is None else sums + (rows * (rows < 0)) @ self.bends.astype(np.float64))

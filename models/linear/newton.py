@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 from functools import cache
 from typing import NamedTuple
 
@@ -104,7 +103,7 @@ class LinearSolver(Solver):
         return self.state(values).point.reshape(-1)
 
     def parameters(self, values: np.ndarray) -> dict[str, np.ndarray]:
-        return asdict(self.model(self.state(values)))
+        return self.model(self.state(values)).arrays()
 
 
 class Newton(LinearSolver):

@@ -82,6 +82,7 @@ IN_TURN = [
     *each("model.scaling", "unit_rows", "signed_log", "auto"),
     together("model", name="gat", heads=1, personal=["*bias"]),
     together("model", name="trees", max_depth=1, learning_rate=1, l2=1e-3),
+    together("model", name="linear", knots=True),
     together("model", name="trees", kept_trees=2) | {"earlier_job": "0123456789"},
     together("strategy", local_optimizer="adam", local_steps=3, top_k=0.01, server_optimizer="average"),
     together("strategy", local_lr=HUGE, server_lr=HUGE),

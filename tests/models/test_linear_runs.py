@@ -5,9 +5,11 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from safetensors.numpy import load_file
-from scipy import special
+from scipy import sparse, special
 
 import fedatlas
+from fedatlas.models.linear.inputs import Design
+from fedatlas.models.linear.member import Linear
 from fedatlas.privacy.ledger import Ledger
 from fedatlas.protocol.messages import RequestType
 from fedatlas.report.tables import mean_score
@@ -102,3 +104,45 @@ def test_feddk_fits_a_model_for_each_group(tmp_path, privacy):
         for strategy in (("strategy=feddk", "strategy.k=2"), ("strategy=fedavg",))
     )
     assert grouped > one + 0.15
+
+
+@pytest.fixture(scope="module")
+def curved(tmp_path_factory):
+    """The risk is least at 65, which no single slope can tell."""
+    tables = [patients(seed, 1500) for seed in range(3)]
+    for seed, table in enumerate(tables):
+        risk = special.expit(0.2 * abs(table.age - 65) - 2.5)
+        table["ill"] = (np.random.default_rng([seed, 1]).random(len(table)) < risk).astype(int)
+    return tables, hospitals_of(tmp_path_factory.mktemp("curved"), tables, "--label", "ill", "--positive", "1")
+
+
+def test_a_knot_gives_the_pooled_slopes_on_each_side_and_the_saved_model_uses_them(tmp_path, curved):
+    tables, folders = curved
+    run = linear_run(tmp_path, folders, *EVERY_ROW, "model.knots=true", "model.l2=0")
+    ages = coefficients(run).loc["age"]
+    knot = ages.index[0].removeprefix("per 1 below ")
+    assert list(ages.index) == [f"per 1 below {knot}", f"per 1 above {knot}"]
+    formula = f"ill ~ np.minimum(age, {knot}) + np.maximum(age, {knot}) + smoker + stage"
+    pooled = smf.logit(formula, pd.concat(tables)).fit(disp=0)
+    assert ages.coefficient.to_numpy() == pytest.approx(pooled.params.iloc[-2:], abs=1e-4)
+    assert ages.std_error.to_numpy() == pytest.approx(pooled.bse.iloc[-2:], abs=1e-4)
+    scores = fedatlas.load(run.folder / "sites" / "h0").predict(folders[0], use="shared").to_pandas().set_index("id")
+    assert scores.score[tables[0].id].to_numpy() == pytest.approx(pooled.predict(tables[0]), abs=1e-3)
+
+
+def test_a_default_private_run_learns_a_curved_effect(tmp_path, curved):
+    sites = f"dataset.sites=[{','.join(map(str, curved[1]))}]"
+    job = ["dataset=tables", sites, "dataset.metric=roc_auc", "privacy=dp", "privacy.test_noise_seed=0", "report=false"]
+    run = launch([*job, f"output={tmp_path}"])
+    assert run.results.model == "linear" and mean_score(run.results, "test") > 0.75
+    below, above = coefficients(run).loc["age"].itertuples()
+    assert below.high < -0.1 and above.low > 0.1
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_knots_change_no_rows_length_and_a_model_of_the_design_scores_the_inputs_alike(form):
+    rng = np.random.default_rng(0)
+    rows, design = rng.normal(size=(9, 5)), Design(read=np.array([0, 2, 3]), knots=np.array([0, 2]))
+    matrix, model = design.matrix(form(rows)), Linear(rng.normal(size=(5, 2)), rng.normal(size=2))
+    assert (matrix**2).sum(axis=1) == pytest.approx((rows[:, design.read] ** 2).sum(axis=1))
+    assert design.on_inputs(model, 5).logits(form(rows)) == pytest.approx(model.logits(matrix))
