@@ -10,10 +10,11 @@ from scipy import linalg, sparse
 from fedatlas.client_app.fitting.best import Fitted, fit_best, steady_judge
 from fedatlas.client_app.fitting.trees import reading, training_sample
 from fedatlas.data.arrays import dense
-from fedatlas.data.graph import Features, SiteData
+from fedatlas.data.graph import Features, SiteData, Split
 from fedatlas.evaluation.folds import folds_of
 from fedatlas.models.forest import own_inputs
 from fedatlas.models.hazard_grid import baseline_for, poisson_targets
+from fedatlas.models.linear.inputs import Design
 from fedatlas.models.linear.member import Linear
 from fedatlas.settings.dataset import DataSpec
 from fedatlas.settings.run import Settings
@@ -35,10 +36,22 @@ _LOG_ODDS = Linear(np.array([[-1.0], [1.0]]), np.zeros(1))
 def fit_linear(data: SiteData, task: Task[Any], settings: Settings) -> Fitted[Linear]:
     """The outputs are for the validation rows. Where there are folds, those for the training rows follow.
 
-    With folds, the model then learns from both splits. Splits by time have none: they would learn from the future.
+    Where the shared model has knots, this one has them too, so that they are not credited to joining.
     """
-    (train, counts), val, spec = training_sample(data, settings.seed), data.val, data.spec
-    train_rows, val_rows = (own_inputs(*reading(split, (), spec)) for split in (train, val))
+    train, counts = training_sample(data, settings.seed)
+    rows = [own_inputs(*reading(split, (), data.spec)) for split in (train, data.val)]
+    design = Design.of(settings.model, data.preprocessing, np.arange(data.spec.num_features))
+    if not len(design.knots):
+        return _best_penalty(data, task, train, counts, *rows)
+    model, outputs = _best_penalty(data, task, train, counts, *map(design.matrix, rows))
+    return Fitted(design.on_inputs(model, data.spec.num_features), outputs)
+
+
+def _best_penalty(
+    data: SiteData, task: Task[Any], train: Split, counts: np.ndarray | None, train_rows: Features, val_rows: Features
+) -> Fitted[Linear]:
+    """With folds, the model then learns from both splits. Splits by time have none, or they would see the future."""
+    val, spec = data.val, data.spec
     labels = np.concatenate([val.labels, train.labels])
 
     is_large = len(labels) > _MOST_FOLDED_ROWS or train_rows.size * spec.num_classes > _MOST_FOLDED_WORK

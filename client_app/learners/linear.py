@@ -17,7 +17,6 @@ from fedatlas.models.linear.inputs import Design
 from fedatlas.models.linear.member import Linear
 from fedatlas.models.linear.newton import Newton, State
 from fedatlas.models.linear.private import PrivateNewton
-from fedatlas.models.linear.settings import LinearSettings
 from fedatlas.privacy.contributions import Contributions
 from fedatlas.settings.dataset import DataSpec
 from fedatlas.settings.run import Settings
@@ -30,11 +29,12 @@ class LinearLearner(SumsLearner):
     def __init__(self, settings: Settings, trained_on: SiteData, own: SiteData) -> None:
         super().__init__(settings, trained_on, own)
         self._solver = build_linear_solver(settings, self.spec_for(settings, trained_on))
-        self._design = _design(settings, trained_on, self._columns)
+        self._design = Design.of(settings.model, trained_on.preprocessing, self._columns)
 
     @classmethod
     def spec_for(cls, settings: Settings, data: SiteData) -> DataSpec:
-        spec, design = super().spec_for(settings, data), _design(settings, data, cls._readable(settings, data)[1])
+        spec = super().spec_for(settings, data)
+        design = Design.of(settings.model, data.preprocessing, cls._readable(settings, data)[1])
         return spec.model_copy(update={"tree_inputs": design.width})
 
     def member(self, values: np.ndarray) -> Linear:
@@ -87,8 +87,3 @@ class LinearLearner(SumsLearner):
 def _stacked_sums(sites: list[tuple[Newton, State, Rows]]) -> list[np.ndarray]:
     solver, state, _ = sites[0]
     return list(solver.sums(state, [rows for *_, rows in sites]))
-
-
-def _design(settings: Settings, data: SiteData, read: np.ndarray) -> Design:
-    assert isinstance(settings.model, LinearSettings)
-    return Design.of(data.preprocessing, read, with_knots=settings.model.knots)

@@ -11,7 +11,9 @@ from fedatlas.datasets.preprocessor import Preprocessor
 from fedatlas.features.inputs import input_names
 from fedatlas.features.transactions.log import Layout
 from fedatlas.models.linear.member import Linear
+from fedatlas.models.linear.settings import LinearSettings
 from fedatlas.schema.definition import Column
+from fedatlas.settings.model import ModelSettings
 
 #: With more numbers than this, none gets a knot: there would be too many slopes to estimate.
 MOST_KNOTS = 128
@@ -45,9 +47,11 @@ class Design(NamedTuple):
     knots: np.ndarray
 
     @classmethod
-    def of(cls, preprocessing: Mapping[str, Any], read: np.ndarray, *, with_knots: bool) -> "Design":
-        """It follows from the public schema alone."""
-        names, columns = named_inputs(preprocessing if with_knots else {}, int(read.max(initial=0)) + 1)
+    def of(cls, model: ModelSettings, preprocessing: Mapping[str, Any], read: np.ndarray) -> "Design":
+        """It follows from the run's model and the public schema alone."""
+        if not (isinstance(model, LinearSettings) and model.knots):
+            return cls(read, read[:0])
+        names, columns = named_inputs(preprocessing, int(read.max()) + 1)
         numbers = {column.name for column in columns if column.type in ("number", "date")}
         knots = np.flatnonzero([names[index] in numbers for index in read])
         return cls(read, knots if len(knots) <= MOST_KNOTS else knots[:0])
