@@ -22,6 +22,8 @@ EXACT_PATH_BUDGET = 200_000_000
 _ENTRIES_FOR_A_PATH, _FEWEST_HUB_PATHS = 8, 250_000
 PATHS_PER_BLOCK = 4_000_000
 RANDOM_PROBES, _COLUMNS_AT_ONCE = 64, 16
+#: Few enough that their random words stay in the processor's cache.
+_FLIPS_AT_ONCE = 2**15
 
 
 def bands_of(degrees: Tensor) -> Tensor:
@@ -101,11 +103,19 @@ def _estimated_after_four(step: SparseMatrix) -> Tensor:
     """The mean of (S² z)² over vectors z of random signs is the diagonal of S⁴."""
     after_four, rng = step.values.new_zeros(step.shape[0]), np.random.PCG64(0)
     for _ in range(RANDOM_PROBES // _COLUMNS_AT_ONCE):
-        # On the host, so that all devices agree, and in the order that saved models were trained with.
-        heads = [rng.random_raw(4 * len(after_four)).view(np.int32) < 0 for _ in range(_COLUMNS_AT_ONCE // 8)]
+        heads = [_coin_flips(rng, 8 * len(after_four)) for _ in range(_COLUMNS_AT_ONCE // 8)]
         signs = torch.hstack([on_device(one, step.device).view(-1, 8) for one in heads]).float().mul_(2).sub_(1)
         after_four += (step @ (step @ signs)).square_().sum(dim=1)
     return after_four / RANDOM_PROBES
+
+
+def _coin_flips(rng: np.random.PCG64, count: int) -> np.ndarray:
+    """On the host, so that all devices agree, and in the order that saved models were trained with."""
+    heads = np.empty(count, bool)
+    for start in range(0, count, _FLIPS_AT_ONCE):
+        part = heads[start : start + _FLIPS_AT_ONCE]
+        np.less(rng.random_raw(len(part) // 2).view(np.int32), 0, out=part)
+    return heads
 
 
 def mean_forman_curvature(adjacency: SparseMatrix, *, triangles: bool = False) -> float:

@@ -138,7 +138,8 @@ class Task(Generic[SettingsT]):
     def shifted(self, outputs: np.ndarray, shift: np.ndarray) -> np.ndarray:
         """The outputs, had `shift` been added to their logits."""
         factors = np.exp(shift)
-        return np.asarray(outputs * factors / (outputs @ factors)[:, None])
+        scaled = outputs * factors
+        return np.asarray(np.divide(scaled, (outputs @ factors)[:, None], out=scaled))
 
     def of_trees(self, logits: np.ndarray) -> np.ndarray:
         """As `probabilities`, for what boosted trees add up."""

@@ -32,8 +32,8 @@ class Calibration(StrictModel):
     shift: float
 
     def __call__(self, scores: np.ndarray) -> np.ndarray:
-        low, high, _ = _terms(log_odds(scores)).T
-        return np.asarray(special.expit(self.low * low + self.high * high + self.shift))
+        scores = np.clip(scores, _LEAST, 1 - _LEAST)
+        return np.asarray(special.expit(self.low * np.log(scores) - self.high * np.log1p(-scores) + self.shift))
 
     def shrunk(self, rare: float) -> "Calibration":
         """For scores that are about right already: nearer to no change, the fewer `rare` labels it was fitted on."""

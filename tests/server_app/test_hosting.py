@@ -29,6 +29,11 @@ class FarGrid(inprocess.InProcessGrid):
         super().__init__(client_app, count)
         self.folder, self.messages = folder, 0
 
+    def push_messages(self, messages):
+        """One at a time, since nodes on other machines share no stack."""
+        push = super().push_messages
+        return [message_id for message in messages for message_id in push([message])]
+
     def deliver(self, message):
         self.messages += 1
         away = self.folder.rename(self.folder.with_name("away"))
