@@ -9,7 +9,7 @@ from torch.overrides import TorchFunctionMode
 
 import fedatlas
 from fedatlas.client_app import batches, lockstep
-from fedatlas.client_app.dp import steps
+from fedatlas.client_app.dp import release, steps
 from fedatlas.errors import RunError
 from fedatlas.models import device_rows, devices
 from fedatlas.models.linear.newton import Newton
@@ -112,6 +112,15 @@ def test_databases_stack_with_their_linked_rows(tmp_path, monkeypatch, stack_siz
     dataset = {"name": "tables", "sites": [str(init_clinic(tmp_path / "site", clinic()))]}
     assert_alike(*both_ways(tmp_path, monkeypatch, *QUICK, *PLAIN, "sites=3", *job.split(), dataset=dataset))
     assert max(stack_sizes) == 3
+
+
+def test_a_stack_noises_and_moves_only_the_weights_that_its_unit_trains(tmp_path, monkeypatch, stack_sizes):
+    released, noised_rows = [], release.noised_rows
+    monkeypatch.setattr(release, "noised_rows", lambda *given: released.append(given[2]) or noised_rows(*given))
+    job = "dataset=banks dataset.accounts=300 sites=4 strategy=flatland privacy=dp privacy.unit=node"
+    private = "privacy.tuning_steps=1", "privacy.test_noise_seed=0"
+    assert_alike(*both_ways(tmp_path, monkeypatch, *job.split(), *QUICK, *PLAIN, *private))
+    assert released and all(len(one.released) < one.size[1] for one in released)
 
 
 def test_a_linear_models_sums_are_stacked(tmp_path, monkeypatch, stack_sizes):
