@@ -38,7 +38,7 @@ class Number(Written):
 
     def infer(self, sample: Sample) -> Entry | None:
         is_figures = mostly_fit(sample.no_number) or _has_placeholders(sample)
-        if not (sample.is_stated or (is_figures and not _has_bands(sample))):
+        if not (sample.is_stated or (is_figures and not _has_bands(sample) and not _are_answers(sample))):
             return None
         values = self.read(sample.parser, sample.stored, sample.name).values
         values, people = values[~np.isnan(values)], sample.people[~np.isnan(values)]
@@ -176,6 +176,12 @@ def _has_bands(sample: Sample) -> bool:
     bounds = sum(bool(re.search(BOUND, text)) for text in sample.texts[:_MOST_UNNAMED_CODES])
     has_ranges = bounds and matches(sample.filled, r"\d ?(-|–|to) ?\d").any() and sample.no_number.any()
     return len(sample.texts) < _MOST_UNNAMED_CODES and bool(has_ranges or 2 * bounds >= len(sample.texts) > 0)
+
+
+def _are_answers(sample: Sample) -> bool:
+    """Whether it has a few numbers, and words too often for typing errors, as grades 9 to 12 have beside "other"."""
+    numbers = sample.filled.filter(~sample.no_number)
+    return sample.no_number.sum() >= _FEW >= len(distinct(numbers)[0]) and not names_an_amount(sample.name)
 
 
 def _why_only_rows(name: str, values: np.ndarray) -> str | None:

@@ -41,6 +41,13 @@ def test_a_column_of_amounts_stays_a_number(cells, values, desk):
     assert desk.values() == values
 
 
+def test_a_few_numbers_beside_a_common_word_are_a_category_and_a_rare_word_is_a_fault(desk):
+    desk.column([9, 10, 11, 12] * 100 + ["other"] * 12)
+    assert "'x'   category" in desk.init()
+    desk.column([9, 10, 11, 12] * 100 + ["other"])
+    assert "Not a number: 'other'" in desk.init()
+
+
 def test_a_word_among_amounts_is_asked_about_and_a_scale_is_never_dropped(desk):
     desk.column(["1.5", "pending", "pending", "2.5"])
     assert "lines 3, 4, column 'x': Not a number: 'pending'" in desk.init()
