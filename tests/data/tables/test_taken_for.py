@@ -42,9 +42,9 @@ def test_a_column_of_amounts_stays_a_number(cells, values, desk):
 
 
 def test_a_few_numbers_beside_a_common_word_are_a_category_and_a_rare_word_is_a_fault(desk):
-    desk.column([9, 10, 11, 12] * 100 + ["other"] * 12)
+    desk.column([10, 11, 12] * 100 + ["other"] * 12)
     assert "'x'   category" in desk.init()
-    desk.column([9, 10, 11, 12] * 100 + ["other"])
+    desk.column([10, 11, 12] * 100 + ["other"])
     assert "Not a number: 'other'" in desk.init()
 
 
