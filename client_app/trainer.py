@@ -20,7 +20,7 @@ from fedatlas.models.device_rows import row_of
 from fedatlas.models.devices import device_for
 from fedatlas.models.ensemble import Gnn
 from fedatlas.models.flat import FlatParameters
-from fedatlas.models.footprint import scoring_bytes
+from fedatlas.models.footprint import Extent, scoring_bytes
 from fedatlas.models.inputs import GraphInputs
 from fedatlas.models.pyg.adapter import adapter_in
 from fedatlas.models.rng import StepRng
@@ -83,7 +83,8 @@ class Trainer:
                 return CPU, device
         graph, width = self.data.train.graph, self.settings.strategy.structure_width()
         size = scoring_bytes(self.settings.model, self.data.spec, graph, width)
-        return device_for(self.settings.device, graph.num_nodes * self._weights, size), None
+        nodes = Extent.of(self.settings.model, self.data.spec, graph).nodes
+        return device_for(self.settings.device, nodes * self._weights, size), None
 
     def values_in_a_pass(self, rows: int) -> int:
         """About how many numbers a pass over so many rows holds."""

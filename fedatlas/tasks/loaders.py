@@ -13,7 +13,7 @@ from torch import Tensor
 
 from fedatlas.data.graph import Graph, SiteData, Split
 from fedatlas.models.devices import fits_gpu
-from fedatlas.models.footprint import step_bytes
+from fedatlas.models.footprint import Extent, step_bytes
 from fedatlas.models.inputs import GraphInputs
 from fedatlas.models.rng import StepRng
 from fedatlas.models.sampling import SampledInputs, Sampler
@@ -89,12 +89,7 @@ class NodeLoader(Loader):
 
     @staticmethod
     def stacked_rows(settings: Settings, data: SiteData) -> int | None:
-        graph = data.train.graph
-        nodes, edges = graph.num_nodes, graph.edges.shape[1]
-        if graph.linked and settings.model.reads_linked_rows(data.spec):
-            parts = [part() for part in graph.linked.parts]
-            nodes += sum(one.features.shape[0] for one in parts)
-            edges = sum(one.to_examples.nnz + one.to_rows.nnz for one in parts)
+        nodes, edges, _ = Extent.of(settings.model, data.spec, data.train.graph)
         return nodes if _is_read_whole(settings, nodes, edges) else None
 
     def batch(self, rng: StepRng) -> Examples:

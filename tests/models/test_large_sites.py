@@ -9,13 +9,16 @@ import torch
 from torch_geometric.data import Data
 
 import fedatlas
-from fedatlas.data.graph import Graph, Relations
+from fedatlas.data.graph import Graph, Place, Relations
+from fedatlas.datasets.sources import load_site
 from fedatlas.errors import ConfigError
 from fedatlas.models import devices, sparse, topology
-from fedatlas.models.footprint import scoring_bytes, step_bytes
+from fedatlas.models.footprint import Extent, scoring_bytes, step_bytes
 from fedatlas.models.inputs import GraphInputs
+from fedatlas.server_app.compose import compose_settings
 from fedatlas.settings.run import Settings
 from fedatlas.testing.runs import QUICK, site_weights
+from tests.database_support import clinic, init_clinic
 from tests.pretend_gpu import pretend_gpu
 
 RNG = np.random.default_rng(0)
@@ -104,6 +107,17 @@ def test_the_estimate_of_memory_is_high_but_not_wildly(monkeypatch, tmp_path, ed
             assert size is None
         else:
             assert 1 < size / usage.peak < 4
+
+
+def test_the_estimate_of_memory_counts_a_databases_linked_rows(tmp_path):
+    site = init_clinic(tmp_path / "site", clinic())
+    settings = compose_settings(["dataset=tables", f"dataset.sites=[{site}]", "model=gcn", "sites=1"])
+    data = load_site(settings.dataset, Place(0, 1, 0, tmp_path))
+    graph, read = data.train.graph, data.train.graph.with_linked_rows()
+    assert Extent.of(settings.model, data.spec, graph)[:2] == (read.num_nodes, read.edges.shape[1])
+    assert read.num_nodes > 2 * graph.num_nodes
+    size, of_the_read = (scoring_bytes(settings.model, data.spec, one, None) for one in (graph, read))
+    assert 1 <= size / of_the_read < 2
 
 
 def test_a_gpu_reads_the_whole_graph_only_if_it_fits(monkeypatch, tmp_path):
