@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 _SQUARED_UP_TO = 3.0
 #: Private trees size their noise for an error of this many standard deviations. A worse row counts for less.
 _PRIVATE_REACH = 1.0
+#: A resample counts as having at least this share of the rows' variance. One of a handful may have next to none, and
+#: its R² in the thousands would swamp every other site's error in the pooled gain.
+_LEAST_SPREAD = 0.25
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -136,7 +139,6 @@ class Regression(Task[RegressionSettings]):
 
         def r2(weights: np.ndarray) -> np.ndarray:
             spread = centred**2 @ weights - (centred @ weights) ** 2 / weights.sum(axis=0)
-            # A resample of a handful may hold one amount only.
-            return np.asarray(1 - errors @ weights / np.where(spread > 1e-12, spread, centred @ centred))
+            return np.asarray(1 - errors @ weights / spread.clip(_LEAST_SPREAD * (centred @ centred)))
 
         return r2

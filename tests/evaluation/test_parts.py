@@ -17,7 +17,7 @@ from fedatlas.protocol.evidence import Gain
 from fedatlas.report.site_verdict import Candidate, Difference
 from fedatlas.server_app.compose import compose_settings
 from fedatlas.settings.dataset import DataSpec
-from fedatlas.settings.task import ClassificationSettings, usual_task
+from fedatlas.settings.task import ClassificationSettings, RegressionSettings, usual_task
 from fedatlas.tasks import metrics
 from fedatlas.tasks.base import build_task
 from fedatlas.tasks.metrics import weighted_score
@@ -75,6 +75,13 @@ def test_intervals_have_the_textbook_width_and_are_paired():
     low, high = interval(first)
     assert high - low == pytest.approx(2 * 1.96 * (0.8 * 0.2 / 1000) ** 0.5, rel=0.15)
     assert interval(first - second) == (0, 0)
+
+
+def test_a_resample_of_nearly_equal_amounts_does_not_swamp_the_error_of_r2():
+    task, labels = build_task(RegressionSettings(name="regression"), "r2"), np.array([[0.0], [0.001], [1.0], [2.0]])
+    scores = resampled_scores(task, [labels + 0.5], labels, seed=0)[0]
+    assert task.score(labels + 0.5, labels) == pytest.approx(1 - 0.25 / labels.var())
+    assert scores.min() == pytest.approx(1 - 4 * 0.25 / labels.var())
 
 
 def test_the_best_of_many_guesses_looks_good_only_on_the_rows_that_picked_it():
