@@ -246,11 +246,15 @@ def kept_case(journal: Journal, name: str, seed: int) -> dict[str, Any]:
     return journal.kept(f"{name}, seed {seed}", [name, seed], paths, measure)
 
 
-def table_row(name: str, runs: Sequence[dict[str, Any]]) -> list[object]:
-    """The best alone and the best pooled are picked by these test means, which favours them."""
-    runs = [run for run in runs if not np.isnan(run["means"]["Kept"])]
+def means_and_best_alone(runs: Sequence[dict[str, Any]]) -> tuple[dict[str, float], str]:
+    """The best alone is picked by these test means, which favours it."""
     means = {key: statistics.mean(run["means"][key] for run in runs) for key in runs[0]["means"]}
-    best = max((key for key in ("Own", *PEERS[:2]) if key in means), key=means.__getitem__)
+    return means, max((key for key in ("Own", *PEERS[:2]) if key in means), key=means.__getitem__)
+
+
+def table_row(name: str, runs: Sequence[dict[str, Any]]) -> list[object]:
+    runs = [run for run in runs if not np.isnan(run["means"]["Kept"])]
+    means, best = means_and_best_alone(runs)
     gap = max(means[key] for key in PEERS[2:] if key in means) - means[best]
     lead = spread([run["means"]["Kept"] - run["means"][best] for run in runs], "+.3f")
     closed = f"{(means['Kept'] - means[best]) / gap:.0%}" if gap > 0.01 else "No gap"

@@ -5,6 +5,7 @@ from pathlib import Path
 from fedatlas.datasets.opening import read_folder
 from fedatlas.errors import DataError
 from fedatlas.features.inputs import spec_of
+from fedatlas.models.linear.inputs import knotted
 from fedatlas.privacy.policy import Policy
 from fedatlas.privacy.units import unit_of_folder
 from fedatlas.settings.privacy import DpSettings, Terms, safe_delta
@@ -26,4 +27,5 @@ def _coefficients(folder: Path) -> int | None:
     except DataError:
         return None
     spec = spec_of(schema)
-    return None if mapping.edges else spec.num_features * (1 if spec.is_binary else spec.num_classes)
+    slopes = spec.num_features + len(knotted(schema.columns))
+    return None if mapping.edges else slopes * (1 if spec.is_binary else spec.num_classes)

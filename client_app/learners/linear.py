@@ -28,8 +28,9 @@ class LinearLearner(SumsLearner):
 
     def __init__(self, settings: Settings, trained_on: SiteData, own: SiteData) -> None:
         super().__init__(settings, trained_on, own)
-        self._solver = build_linear_solver(settings, self.spec_for(settings, trained_on))
         self._design = Design.of(settings.model, trained_on.preprocessing, self._columns)
+        spec = trained_on.spec.model_copy(update={"tree_inputs": self._design.width})
+        self._solver = build_linear_solver(settings, spec)
 
     @classmethod
     def spec_for(cls, settings: Settings, data: SiteData) -> DataSpec:

@@ -307,6 +307,16 @@ class Schema(Document):
         return self
 
     @property
+    def examples(self) -> str:
+        """The name of the table whose rows get a score."""
+        return self.database.examples if self.database else self.predict
+
+    @property
+    def example_columns(self) -> tuple[Column, ...]:
+        """The columns that each example has."""
+        return self.edges.columns if self.predict == "edges" else self.columns
+
+    @property
     def is_typed(self) -> bool:
         return bool(self.types or self.edges.relations)
 

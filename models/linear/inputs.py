@@ -15,7 +15,7 @@ from fedatlas.models.linear.settings import LinearSettings
 from fedatlas.schema.definition import Column
 from fedatlas.settings.model import ModelSettings
 
-#: With more numbers than this, none gets a knot: there would be too many slopes to estimate.
+#: More knots than this would be too many slopes to estimate.
 MOST_KNOTS = 128
 
 
@@ -35,6 +35,16 @@ def named_inputs(preprocessing: Mapping[str, Any], count: int) -> tuple[Sequence
     return Layout(preprocessor).names, [*schema.edges.columns, *ends]
 
 
+def knotted(columns: Sequence[Column]) -> set[str]:
+    """Return the names of the numbers that get a knot: all, or else a person's own, or else none.
+
+    It does not depend on which inputs a model reads, so a site's own model has every knot that the shared one has.
+    """
+    numbers = [column for column in columns if column.type in ("number", "date")]
+    choices = numbers, [column for column in numbers if column.role == "own"], []
+    return {column.name for column in next(choice for choice in choices if len(choice) <= MOST_KNOTS)}
+
+
 class Design(NamedTuple):
     """The design matrix. A number with a knot is two of its columns: the part above its centre, and the part below.
 
@@ -52,9 +62,8 @@ class Design(NamedTuple):
         if not (isinstance(model, LinearSettings) and model.knots):
             return cls(read, read[:0])
         names, columns = named_inputs(preprocessing, int(read.max()) + 1)
-        numbers = {column.name for column in columns if column.type in ("number", "date")}
-        knots = np.flatnonzero([names[index] in numbers for index in read])
-        return cls(read, knots if len(knots) <= MOST_KNOTS else knots[:0])
+        numbers = knotted(columns)
+        return cls(read, np.flatnonzero([names[index] in numbers for index in read]))
 
     @property
     def width(self) -> int:
@@ -62,6 +71,8 @@ class Design(NamedTuple):
 
     def matrix(self, rows: Features) -> np.ndarray:
         inputs = dense(rows[:, self.read])
+        if not len(self.knots):
+            return inputs
         below = np.minimum(inputs[:, self.knots], 0)
         inputs[:, self.knots] -= below
         return np.hstack([inputs, below])

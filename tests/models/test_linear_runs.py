@@ -8,11 +8,16 @@ from safetensors.numpy import load_file
 from scipy import sparse, special
 
 import fedatlas
-from fedatlas.models.linear.inputs import Design
+from fedatlas.client_app.terms import own_terms
+from fedatlas.models.linear.inputs import MOST_KNOTS, Design
 from fedatlas.models.linear.member import Linear
+from fedatlas.models.linear.settings import LinearSettings
 from fedatlas.privacy.ledger import Ledger
 from fedatlas.protocol.messages import RequestType
 from fedatlas.report.tables import mean_score
+from fedatlas.schema.definition import Column, Label, Schema
+from fedatlas.server_app.auto_model import on_terms
+from fedatlas.server_app.compose import compose_settings
 from fedatlas.testing.runs import community_graph, graphs_run
 from tests.across_support import card_banks, card_rows, log_run
 from tests.deploy_support import RealGrid, kill_after, killed_run, launch
@@ -146,3 +151,23 @@ def test_knots_change_no_rows_length_and_a_model_of_the_design_scores_the_inputs
     matrix, model = design.matrix(form(rows)), Linear(rng.normal(size=(5, 2)), rng.normal(size=2))
     assert (matrix**2).sum(axis=1) == pytest.approx((rows[:, design.read] ** 2).sum(axis=1))
     assert design.on_inputs(model, 5).logits(form(rows)) == pytest.approx(model.logits(matrix))
+
+
+def test_a_sites_own_model_has_every_knot_of_a_shared_one_that_reads_fewer_inputs():
+    roles = ["own"] * 3 + ["relational"] * MOST_KNOTS
+    columns = [Column(name=f"x{place}", type="number", role=role) for place, role in enumerate(roles)]
+    schema = Schema(label=Label(name="ill", classes=("0", "1"), positive="1"), columns=columns)
+    preprocessing = {"agreed": schema.model_dump(), "mapping": {"nodes": {"file": "nodes.csv", "id": ["id"]}}}
+    model = LinearSettings(name="linear", knots=True)
+    shared, own = (Design.of(model, preprocessing, np.arange(count)) for count in (3, len(columns)))
+    assert shared.knots.tolist() == own.knots.tolist() == [0, 1, 2]
+
+
+def test_a_default_private_run_counts_knots_before_it_picks_the_linear_model(tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(640, 110)).round(2)).add_prefix("x")
+    table = table.assign(id=[f"p{row}" for row in table.index], kind=[f"k{row % 16}" for row in table.index])
+    (folder,) = hospitals_of(tmp_path, [table], "--label", "kind")
+    settings = compose_settings(["dataset=tables", f"dataset.sites=[{folder}]", "privacy=dp"])
+    terms = own_terms(settings.privacy, folder, None, len(table))
+    assert terms.coefficients >= 16 * 220 and on_terms(settings, [terms]).model.name != "linear"
