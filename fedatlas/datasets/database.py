@@ -137,6 +137,13 @@ class LinkedExamples(SiteExamples):
     def records(self, rehearsal: Rehearsal | None = None, index: int = 0) -> tuple[Records, np.ndarray]:
         return self.records_of(*(self._part(rehearsal, index) if rehearsal else (self.database, self.examples.rows)))
 
+    def bare_records(self) -> Records:
+        return self.records_of(self.database, self.examples.rows, columns=())[0]
+
+    def sizes(self) -> str:
+        rows = ", ".join(f"{name} {table.present:,}" for name, table in self.database.tables.items() if table.present)
+        return f"{counted(len(self.examples), 'example')}. Rows: {rows}."
+
     def records_of(
         self, database: Database, rows: np.ndarray, columns: Sequence[Column] | None = None
     ) -> tuple[Records, np.ndarray]:

@@ -13,6 +13,7 @@ from fedatlas.datasets.preprocessor import Preprocessor, Rehearsal
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.datasets.unseen import Unseen
 from fedatlas.features.database import Database, Examples
+from fedatlas.features.inputs import input_names
 from fedatlas.features.records import Records
 from fedatlas.schema.definition import Schema
 from fedatlas.targets import target_of
@@ -20,7 +21,7 @@ from fedatlas.targets import target_of
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SiteExamples(ABC):
-    """The implementations differ in how a model reads the linked rows: as aggregates, or as a graph's edges."""
+    """The examples are the rows of a database's table, the nodes of a graph, or the transactions of a log."""
 
     schema: Schema
     database: Database
@@ -61,6 +62,18 @@ class SiteExamples(ABC):
     @abstractmethod
     def records(self, rehearsal: Rehearsal | None = None, index: int = 0) -> tuple[Records, np.ndarray]:
         """All that the site holds, or that one part of a rehearsal would, and each account's row in its table."""
+
+    def bare_records(self) -> Records:
+        """The examples' ids, labels, times and people. A database's features are not computed."""
+        return self.records()[0]
+
+    @abstractmethod
+    def sizes(self) -> str:
+        """Say in a sentence or two how much the site holds."""
+
+    def width(self) -> str:
+        """Say how much a model reads of each example."""
+        return f"{len(input_names(self.schema)):,} model inputs"
 
     @abstractmethod
     def to_score(self, preprocessor: Preprocessor) -> Unseen:

@@ -1,5 +1,6 @@
 """Nodes and edges as a Database of two tables. The examples are the nodes, or in a log the edges."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
@@ -24,7 +25,7 @@ from fedatlas.features.pretrained import encodings_of
 from fedatlas.features.records import UNLABELLED, Records, Values
 from fedatlas.io.cells import as_numpy, cells_of
 from fedatlas.io.clock import Clock
-from fedatlas.io.faults import Fault, quoted
+from fedatlas.io.faults import Fault, counted, quoted
 from fedatlas.schema.columns import missing_values
 from fedatlas.schema.definition import NODE_TYPE, RELATION, Column, Label, Schema
 from fedatlas.schema.layout import Feature, Layout, TableLayout
@@ -48,49 +49,17 @@ class GraphExamples(SiteExamples):
         database = _parse_graph(tables, schema)
         records, rows = _as_records(database, schema)
         records, examples = _with_roles(records, tables, schema, rows), database.examples(np.inf)
-        is_log, labels = schema.predict == "edges", np.full(len(examples), UNLABELLED)
+        ids, labels = examples.rows + 1, np.full(len(examples), UNLABELLED)
         site = cls(
-            schema=schema,
-            database=database,
-            examples=examples,
-            ids=examples.rows + 1 if is_log else records.ids[np.argsort(rows)],
-            labels=labels,
-            whole=replace(records, edge_labels=labels if is_log else None),
-            rows=rows,
-        )
+            schema=schema, database=database, examples=examples, ids=ids, labels=labels, whole=records, rows=rows
+        )._completed(tables)
         site = site.with_labels(tables).with_label_times(tables) if labelled else site
         notes = tuple(str(one) for one in tables.faults if not one.problem.startswith(endpoints.UNKNOWN_ENDPOINT))
         return replace(site, whole=replace(site.whole, notes=notes), notes=notes)
 
-    @property
-    def scored_labels(self) -> np.ndarray:
-        is_scored, labels = self.whole.is_scored, self.whole.labels
-        return self.labels if is_scored is None else labels[is_scored | is_labelled(labels)]
-
-    def with_labels(self, tables: SiteTables) -> Self:
-        label, nodes = self.schema.label, self.database.tables["nodes"]
-        if self.schema.predict == "edges":
-            labels = _labels_of_edges(tables, label)
-            return replace(self, labels=labels, whole=replace(self.whole, edge_labels=labels))
-        if tables.label_section == "edges":  # a node is positive if any of its edges is
-            labels, of_edges = np.full(len(nodes) + 1, UNLABELLED), _labels_of_edges(tables, label)
-            for end in _ENDS:
-                np.maximum.at(labels, self.database.targets[end], of_edges)
-        else:
-            labels = tables.read_labels(label)
-        labels = labels[: nodes.present]
-        if tables.nodes and (mapping := tables.mapping.nodes) and self.whole.entities is not None:
-            nobodys = (self.whole.entities == "")[np.argsort(self.rows)] & is_labelled(labels)
-            problem, remedy = "The labelled row of {} has no entity.", f"Fill in its {quoted(str(mapping.entity))}."
-            tables.nodes.faults += key_fault(tables.nodes, mapping.id, nobodys, problem, remedy, is_error=True)
-        return replace(self, labels=labels, whole=replace(self.whole, labels=labels[self.rows]))
-
-    def with_label_times(self, tables: SiteTables) -> Self:
-        kind = tables.time_type(self.schema)
-        if self.schema.predict == "edges" or (times := tables.read_label_times(kind)) is None:
-            return self
-        clock = Clock(kind, tables.mapping.time_zone)
-        return replace(self, whole=replace(self.whole, label_times=times[self.rows], clock=clock))
+    @abstractmethod
+    def _completed(self, tables: SiteTables) -> Self:
+        """Return a copy with what only this kind of example has, before any label is read."""
 
     def owned_by(self, tables: SiteTables, columns: Sequence[str]) -> Self:
         owners = read_owners(tables, self.rows, tuple(columns), two_types=self.schema.edges.two_types)
@@ -116,6 +85,77 @@ class GraphExamples(SiteExamples):
     @cached_property
     def _cut(self) -> Callable[[Rehearsal], Cut]:
         return lru_cache(1)(partial(cut, self.whole, owners=self.owners))
+
+
+class NodeExamples(GraphExamples):
+    """Accounts, or the nodes of a typed graph."""
+
+    @property
+    def scored_labels(self) -> np.ndarray:
+        is_scored, labels = self.whole.is_scored, self.whole.labels
+        return self.labels if is_scored is None else labels[is_scored | is_labelled(labels)]
+
+    def sizes(self) -> str:
+        whole = self.whole
+        outsiders = counted(len(whole.ids) - whole.num_accounts, "outside counterparty", "outside counterparties")
+        return f"{counted(whole.num_accounts, 'node')}, {counted(whole.edges.shape[1], 'edge')} and {outsiders}."
+
+    def _completed(self, tables: SiteTables) -> Self:
+        return replace(self, ids=self.whole.ids[np.argsort(self.rows)])
+
+    def with_labels(self, tables: SiteTables) -> Self:
+        label, nodes = self.schema.label, self.database.tables["nodes"]
+        if tables.label_section == "edges":  # a node is positive if any of its edges is
+            labels, of_edges = np.full(len(nodes) + 1, UNLABELLED), _labels_of_edges(tables, label)
+            for end in _ENDS:
+                np.maximum.at(labels, self.database.targets[end], of_edges)
+        else:
+            labels = tables.read_labels(label)
+        labels = labels[: nodes.present]
+        if tables.nodes and (mapping := tables.mapping.nodes) and self.whole.entities is not None:
+            nobodys = (self.whole.entities == "")[np.argsort(self.rows)] & is_labelled(labels)
+            problem, remedy = "The labelled row of {} has no entity.", f"Fill in its {quoted(str(mapping.entity))}."
+            tables.nodes.faults += key_fault(tables.nodes, mapping.id, nobodys, problem, remedy, is_error=True)
+        return replace(self, labels=labels, whole=replace(self.whole, labels=labels[self.rows]))
+
+    def with_label_times(self, tables: SiteTables) -> Self:
+        kind = tables.time_type(self.schema)
+        if (times := tables.read_label_times(kind)) is None:
+            return self
+        clock = Clock(kind, tables.mapping.time_zone)
+        return replace(self, whole=replace(self.whole, label_times=times[self.rows], clock=clock))
+
+
+class LogExamples(GraphExamples):
+    """The transactions of a log. An example's id is its row, from 1."""
+
+    def sizes(self) -> str:
+        own = f", {self.whole.num_accounts:,} of them the site's own" if self.whole.knows_own else ""
+        parties = counted(len(self.whole.ids), "party", "parties")
+        return f"{counted(len(self.examples), 'transaction')} among {parties}{own}."
+
+    def width(self) -> str:
+        return f"{counted(len(self.schema.edges.columns), 'column')} of a transaction"
+
+    def _completed(self, tables: SiteTables) -> Self:
+        """Whether a transaction counts at this site depends on no other transaction."""
+        whole, edges, parser = self.whole, tables.mapping.edges, tables.edges
+        if not (edges and parser):
+            raise DataError(
+                "The schema predicts edges, and this site has no edge table. Run `fedatlas init` with --edges."
+            )
+        counts_here = np.ones(len(self.examples), bool)
+        if tables.mapping.nodes:
+            counts_here = whole.edges[whole.counting_end] < whole.num_accounts
+        elif edges.own:
+            counts_here = endpoints.at_banks(parser, (edges.source, edges.target)[whole.counting_end], edges.own)
+        elif edges.own_end:
+            counts_here = ~endpoints.turned_rows(parser)
+        return replace(self, whole=replace(whole, edge_labels=self.labels, edge_counted=counts_here))
+
+    def with_labels(self, tables: SiteTables) -> Self:
+        labels = _labels_of_edges(tables, self.schema.label)
+        return replace(self, labels=labels, whole=replace(self.whole, edge_labels=labels))
 
 
 def _layout(schema: Schema, *, has_nodes: bool, is_timed: bool) -> Layout:
@@ -245,7 +285,7 @@ def _as_records(database: Database, schema: Schema) -> tuple[Records, np.ndarray
 
 
 def _with_roles(records: Records, tables: SiteTables, schema: Schema, rows: np.ndarray) -> Records:
-    """With what the site's own mapping adds: whose each row is, its currency, and where it counts."""
+    """With what the site's own mapping adds: whose each row is, its currency, and which end counts it."""
     nodes, edges, in_file_order = tables.mapping.nodes, tables.mapping.edges, np.argsort(rows)
     encoded = (column for column in schema.columns if column.encoder)
     encodings = {one.name: encodings_of(tables.nodes, one, records.values[one.name][in_file_order]) for one in encoded}
@@ -260,16 +300,9 @@ def _with_roles(records: Records, tables: SiteTables, schema: Schema, rows: np.n
         records = replace(records, entities=entities if records.is_code is None else np.where(is_code, "", entities))
     if not (tables.edges and edges):
         return records
-    end, counted = endpoints.counting_end(edges), None
-    if schema.predict == "edges":  # no other edge has a say in whether one counts here
-        counted = records.edges[end] < len(rows) if nodes else np.ones(records.edges.shape[1], bool)
-        if edges.own and not nodes:
-            counted = endpoints.at_banks(tables.edges, (edges.source, edges.target)[end], edges.own)
-        elif edges.own_end and not nodes:
-            counted = ~endpoints.turned_rows(tables.edges)
     knows_own = bool(nodes or edges.own or endpoints.own_end_of(edges, schema.edges.prefixes))
     currencies = currencies_apart(tables.edges, edges, schema.edges)
-    return replace(records, edge_currencies=currencies, knows_own=knows_own, edge_counted=counted, counting_end=end)
+    return replace(records, edge_currencies=currencies, knows_own=knows_own, counting_end=endpoints.counting_end(edges))
 
 
 def _labels_of_edges(tables: SiteTables, label: Label) -> np.ndarray:
@@ -284,8 +317,6 @@ def _labels_of_edges(tables: SiteTables, label: Label) -> np.ndarray:
 
 def _refuse_other_form(tables: SiteTables, schema: Schema) -> None:
     nodes, edges = tables.mapping.nodes, tables.mapping.edges
-    if schema.predict == "edges" and not edges:
-        raise DataError("The schema predicts edges, and this site has no edge table. Run `fedatlas init` with --edges.")
     forms = {
         "types of node (--node-type, or --nodes TYPE=FILE)": (schema.types, nodes and nodes.is_typed),
         "an entity for each row (--entity)": (schema.entity, nodes and nodes.entity),

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from fedatlas.datasets.database import LinkedExamples
 from fedatlas.datasets.examples import SiteExamples
-from fedatlas.datasets.graphs import GraphExamples
+from fedatlas.datasets.graphs import LogExamples, NodeExamples
 from fedatlas.datasets.opening import open_tables
 from fedatlas.datasets.preprocessor import Preprocessor
 from fedatlas.datasets.tables import SiteTables
@@ -22,7 +22,8 @@ from fedatlas.schema.mapping import SiteMapping
 
 def parse_examples(tables: SiteTables, schema: Schema, *, labelled: bool = True) -> SiteExamples:
     """A bad cell reads as missing, and its fault is noted in `tables`."""
-    return (LinkedExamples if schema.database else GraphExamples).parse(tables, schema, labelled=labelled)
+    kind = LinkedExamples if schema.database else {"nodes": NodeExamples, "edges": LogExamples}[schema.predict]
+    return kind.parse(tables, schema, labelled=labelled)
 
 
 def load_examples(
@@ -74,8 +75,7 @@ def read_unseen(
     tables = with_labels if bare.labels is mapping.labels else SiteTables.of(with_labels.raw, bare)
     site = parse_checked(folder, tables, schema, labelled=needs_labels and tables.has_labels)
     if schema.reads_labels and not tables.has_labels:
-        what, earlier = ("transactions", "fraud") if schema.predict == "edges" else ("tables", "label")
-        warnings.append(f"These {what} have no label column, so no earlier {earlier} counts towards a score.")
+        warnings.append("These files have no label column, so no earlier label counts towards a score.")
     look(tables)
     if with_labels.has_labels and not needs_labels:
         with suppress(DataError):

@@ -154,10 +154,9 @@ class Variables:
     @property
     def columns(self) -> list[Column]:
         schema = self.schema
-        columns = schema.edges.columns if schema.predict == "edges" else schema.columns
         return [
             column
-            for column in columns
+            for column in schema.example_columns
             if column.of in (None, *schema.scored_types)
             and column.name != NODE_TYPE
             and (column.role == "own" or not self.noised)
@@ -169,14 +168,12 @@ class Variables:
 
     def of(self, records: Records, hidden: frozenset[str]) -> Iterator[tuple[Variable, np.ndarray]]:
         """Each variable with its value for each example. The columns in `hidden` count as missing."""
-        rows, is_log = examples_of(records), records.edge_labels is not None
-        labels = records.labels if records.edge_labels is None else records.edge_labels
-        held = records.edge_values if is_log else records.values
+        rows, held = examples_of(records), records.example_values
         values = {
             column.name: np.full(len(rows), np.nan) if column.name in hidden else _numbers(held[column.name][rows])
             for column in self.columns
         }
-        return self._with_values(labels[rows], values)
+        return self._with_values(records.example_labels[rows], values)
 
     def _with_values(self, labels: np.ndarray, values: dict[str, np.ndarray]) -> Iterator[tuple[Variable, np.ndarray]]:
         label = self.schema.label

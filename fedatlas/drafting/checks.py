@@ -21,12 +21,11 @@ from fedatlas.datasets.splits import PART_NAMES, SplitRule, assign, log_cutoffs
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.datasets.undated import with_every_label_dated
 from fedatlas.drafting.graph.derived import derived_columns
-from fedatlas.drafting.inputs import ReadColumn, bare_records, example_labels, is_trusted, option_name, read_columns
+from fedatlas.drafting.inputs import ReadColumn, example_labels, is_trusted, option_name, read_columns
 from fedatlas.drafting.leaks import leak_faults
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.features.database import Database
 from fedatlas.features.future import guarded
-from fedatlas.features.inputs import input_names
 from fedatlas.io.cells import as_numpy
 from fedatlas.io.faults import Fault, counted, listed, quoted, raise_errors
 from fedatlas.schema.columns import CLIP, commonest_spellings, positions_in, scaled
@@ -66,7 +65,7 @@ def open_site(folder: Path) -> tuple[SiteTables, SiteExamples]:
 
 def check_folder(folder: Path) -> Findings:
     tables, site = open_site(folder)
-    facts = [*_sizes(tables, site)]
+    facts = [site.sizes(), f"{site.width()}, from schema {site.schema.digest[:12]}."]
     facts += [f"{parser.table.path.name}: {note}" for parser in tables.parsers.values() for note in parser.table.notes]
     facts += [f"privacy=dp would refuse this: {fault}" for fault in islice(tables.unpinned(folder, site.schema), 1)]
     undated = [*_undated_labels(tables, site, private=False)]
@@ -137,25 +136,6 @@ def _undated_labels(tables: SiteTables, site: SiteExamples, *, private: bool) ->
         yield Fault(parser.table.path, problem, remedy, str(file.label_time), is_error=is_error)
 
 
-def _sizes(tables: SiteTables, site: SiteExamples) -> Iterator[str]:
-    schema = site.schema
-    if schema.database:
-        sizes = ", ".join(f"{name} {len(parser.table):,}" for name, parser in tables.parsers.items())
-        yield f"{counted(len(site.examples), 'example')}. Rows: {sizes}."
-    elif schema.predict == "edges":
-        records = site.records()[0]
-        own = f", {records.num_accounts:,} of them the site's own" if records.knows_own else ""
-        parties = counted(len(records.ids), "party", "parties")
-        yield f"{counted(len(site.examples), 'transaction')} among {parties}{own}."
-    else:
-        records = site.records()[0]
-        outsiders = counted(len(records.ids) - records.num_accounts, "outside counterparty", "outside counterparties")
-        yield f"{counted(records.num_accounts, 'node')}, {counted(records.edges.shape[1], 'edge')} and {outsiders}."
-    inputs = counted(len(schema.edges.columns), "column") + " of a transaction"
-    inputs = inputs if schema.predict == "edges" else f"{len(input_names(schema)):,} model inputs"
-    yield f"{inputs}, from schema {schema.digest[:12]}."
-
-
 def _check_labels(tables: SiteTables, site: SiteExamples) -> Findings:
     if not (tables.labelled and tables.has_labels):
         return Findings(["There is no label, so these tables can be scored but not trained on."], [])
@@ -182,7 +162,7 @@ def _default_splits(tables: SiteTables, site: SiteExamples) -> tuple[Splits, lis
     """The labels as a run with default settings splits them, and how it does."""
     if tables.mapping.graph:
         return {"all graphs": example_labels(tables, site)}, []
-    records, time = bare_records(site), site.schema.edges.time
+    records, time = site.bare_records(), site.schema.edges.time
     if site.schema.predict == "edges" and time and records.edge_times is not None:
         order, settings = np.argsort(records.edge_times), TransactionsSettings()
         times = records.edge_times[order][: (~np.isnan(records.edge_times)).sum()]

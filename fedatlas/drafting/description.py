@@ -8,7 +8,7 @@ import numpy as np
 
 from fedatlas.datasets.endpoints import UNKNOWN_ENDPOINT
 from fedatlas.drafting.init import NewSite
-from fedatlas.drafting.inputs import bare_records, example_labels, option_name, read_columns
+from fedatlas.drafting.inputs import example_labels, option_name, read_columns
 from fedatlas.drafting.leaks import source_of
 from fedatlas.features.future import guarded, reading_notes
 from fedatlas.features.inputs import input_names
@@ -31,7 +31,7 @@ Row = tuple[str, str, str]
 
 
 def describe(site: NewSite) -> Iterator[str]:
-    schema, tables, records = site.schema, site.tables, bare_records(site.examples)
+    schema, tables, records = site.schema, site.tables, site.examples.bare_records()
     for name, parser in tables.parsers.items():
         yield from map(_about_the_file, parser.table.parts.values() or [parser.table])
         if parser.mapping.unquote:

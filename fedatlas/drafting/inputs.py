@@ -7,10 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from fedatlas.data.labels import is_labelled
-from fedatlas.datasets.database import LinkedExamples
 from fedatlas.datasets.examples import SiteExamples
 from fedatlas.datasets.tables import SiteTables
-from fedatlas.features.records import Records
 from fedatlas.io.cells import distinct
 from fedatlas.schema.definition import Column, Schema
 from fedatlas.schema.parser import TableParser
@@ -63,13 +61,6 @@ def is_trusted(parser: TableParser, *names: str | None) -> bool:
     """Whether `--keep` names the column, the vector that it is a member of, or its whole table."""
     vectors = (name.partition("[")[0] for name in names if name)
     return not {"*", *names, *vectors}.isdisjoint(parser.mapping.trusted)
-
-
-def bare_records(site: SiteExamples) -> Records:
-    """The examples' ids, labels, times and people. A database's features are not computed."""
-    if isinstance(site, LinkedExamples):
-        return site.records_of(site.database, site.examples.rows, columns=())[0]
-    return site.records()[0]
 
 
 def example_labels(tables: SiteTables, site: SiteExamples) -> np.ndarray:

@@ -157,8 +157,7 @@ def _as_one_site(model: Model) -> Model:
 
 def _numbers(preprocessor: Preprocessor, tables: SiteTables, name: str) -> np.ndarray:
     """A column of the examples' table. A blank is NaN."""
-    schema = preprocessor.agreed
-    own = schema.database.examples if schema.database else "edges" if schema.predict == "edges" else "nodes"
+    own = preprocessor.agreed.examples
     if not (cells := [column for table, column in tables.require("--against", name) if table == own]):
         raise DataError(f"--against: '{name}' must be a column of the table '{own}', which has the examples.")
     fresh = tables.afresh()

@@ -150,7 +150,7 @@ class Profile(StrictModel):
         assert database
         if database not in _PROFILED:
             _PROFILED[database] = dict(_profiled_tables(preprocessor, database))
-        tables, labels = _PROFILED[database], records.labels if records.edge_labels is None else records.edge_labels
+        tables, labels = _PROFILED[database], records.example_labels
         scored = [_title("type", kind) for kind in schema.scored_types]
         examples = sum(tables[title].rows for title in scored) or database.tables[database.layout.examples].present
         labelled = is_labelled(labels).mean() if schema.reads_labels and len(labels) else None

@@ -77,6 +77,15 @@ class Records:
     #: How many of the whole folder's labels are of each class, and unknown.
     label_counts: str = ""
 
+    @property
+    def example_labels(self) -> np.ndarray:
+        return self.labels if self.edge_labels is None else self.edge_labels
+
+    @property
+    def example_values(self) -> Values:
+        """The values of `Schema.example_columns`."""
+        return self.values if self.edge_labels is None else self.edge_values
+
     def subset(self, accounts: np.ndarray, edges: np.ndarray) -> "Records":
         """Keep what the two boolean masks select. Any other end of a kept edge becomes an outsider.
 

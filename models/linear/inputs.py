@@ -41,8 +41,9 @@ def knotted(columns: Sequence[Column]) -> set[str]:
     It does not depend on which inputs a model reads, so a site's own model has every knot that the shared one has.
     """
     numbers = [column for column in columns if column.type in ("number", "date")]
-    choices = numbers, [column for column in numbers if column.role == "own"], []
-    return {column.name for column in next(choice for choice in choices if len(choice) <= MOST_KNOTS)}
+    own = [column for column in numbers if column.role == "own"]
+    chosen = numbers if len(numbers) <= MOST_KNOTS else own if len(own) <= MOST_KNOTS else []
+    return {column.name for column in chosen}
 
 
 class Design(NamedTuple):
