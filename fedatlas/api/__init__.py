@@ -1,6 +1,5 @@
 """The Python API."""
 
-import importlib
 import os
 import tempfile
 import zlib
@@ -15,6 +14,7 @@ from fedatlas.models.pyg.settings import custom_model
 from fedatlas.report.pages import run_cell
 from fedatlas.report.summary import SCRATCH_PREFIX
 from fedatlas.report.watchers import CallingWatcher, ConsoleWatcher, Watcher
+from fedatlas.runtimes.environment import import_large
 from fedatlas.server_app.compose import GROUPS, compose_settings
 from fedatlas.server_app.lifecycle.run_folder import with_output
 from fedatlas.settings.dataset import OwnDataSettings
@@ -202,7 +202,7 @@ def launch(settings: Settings, watcher: Watcher) -> Run:
     settings = with_output(settings)
     folder = Path(str(settings.output))
     try:
-        importlib.import_module(f"fedatlas.runtimes.{settings.runtime.name}").launch(settings, watcher)
+        import_large(f"fedatlas.runtimes.{settings.runtime.name}").launch(settings, watcher)
     finally:
         watcher.close()
         if not settings.resume and (folder / CONFIG_FILE).exists() and not (folder / REQUEST_FILE).exists():

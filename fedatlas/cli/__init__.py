@@ -14,7 +14,7 @@ from typing import Any
 from fedatlas.cli import commands
 from fedatlas.cli.flags import COMMANDS, add_arguments
 from fedatlas.errors import FedAtlasError, RunError, suggest
-from fedatlas.runtimes.environment import collect_garbage_seldom
+from fedatlas.runtimes.environment import collect_garbage_seldom, ending_at_once
 
 FAILED, REFUSED, INTERRUPTED = 1, 2, 130
 GROUPS = {
@@ -87,7 +87,7 @@ def build_parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:
         collect_garbage_seldom()
-    argv = list(sys.argv[1:] if argv is None else argv)
+        return ending_at_once(lambda: main(sys.argv[1:]))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # the data may hold letters that the terminal lacks
     parser = build_parser()

@@ -2,10 +2,15 @@
 
 import atexit
 import gc
+import importlib
 import os
 import site
+import sys
 import sysconfig
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from types import ModuleType
 
 from fedatlas.protocol.proxies import BYPASS_VARIABLES, exempt_hosts
 
@@ -30,6 +35,34 @@ def collect_garbage_seldom() -> None:
     """For a process that is wholly ours. Python would spend a second searching torch's modules for garbage."""
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, _COLLECTIONS_BETWEEN_DEEPER_ONES)
     atexit.register(gc.freeze)
+
+
+def import_large(name: str) -> ModuleType:
+    """What an import makes lasts, so it goes to the oldest generation without being searched for garbage."""
+    if name in sys.modules or gc.get_freeze_count() or not gc.isenabled():
+        return importlib.import_module(name)
+    gc.disable()
+    try:
+        return importlib.import_module(name)
+    finally:
+        gc.freeze()
+        gc.unfreeze()
+        gc.enable()
+
+
+def ending_at_once(main: Callable[[], int]) -> int:
+    """Call the process's main function. Once its threads and exit handlers have ended, no module is taken apart."""
+    status: list[int] = []
+
+    @atexit.register  # the first handler is the last to be called
+    def end() -> None:
+        with suppress(OSError, ValueError, AttributeError, IndexError):  # Python then ends as it usually does
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(status[0])
+
+    status.append(main())
+    return status[0]
 
 
 def private_environment(home: Path, cluster: str | None = None) -> dict[str, str]:

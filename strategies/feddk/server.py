@@ -1,12 +1,12 @@
 """K-means on the sites' descriptors, one model for each cluster, and a probe that chooses k."""
 
 import copy
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Self
 
 import numpy as np
-from sklearn.cluster import KMeans
-from sklearn.metrics import silhouette_score
+from scipy.cluster.vq import kmeans2, vq
 
 from fedatlas.protocol.messages import Arrays, Shapes
 from fedatlas.seeds import derive_seed
@@ -16,7 +16,6 @@ from fedatlas.strategies.feddk.agreement import Agreement
 from fedatlas.strategies.feddk.settings import FedDKSettings, describes_shape
 from fedatlas.strategies.noised_distances import squared_distances
 from fedatlas.strategies.server import ModelFactory, Probe, ServerStrategy
-from fedatlas.threads import thread_pools
 
 KMEANS_STARTS = 20
 #: A short probe is noisy, and small clusters adapt faster in it, so it only sets aside a k with under this share of
@@ -89,7 +88,7 @@ class FedDKServer(ServerStrategy[FedDKSettings]):
             return 1
         fair = [k for k, score in self.probe_scores.items() if score >= one_model.score + FAIR_GAIN * gain]
         cost = _CLUSTER_COST if self.agreement else 0
-        k = max(fair, key=lambda k: self._silhouette(k) - cost * k)
+        k = max(fair, key=lambda k: self._silhouette(k, self._stacked(list(self.descriptors))) - cost * k)
         # While one model is still young, any clusters learn sooner. So a shortened warm-up is made up for in a probe.
         missed = min(self.settings.warmup_rounds, self.factory.rounds // 2) + 1 - self.clustering_round
         if missed > 0 and self.factory.model.by_gradient:
@@ -111,13 +110,14 @@ class FedDKServer(ServerStrategy[FedDKSettings]):
         np.fill_diagonal(distances, 0)
         silhouettes, size = {1: MIN_SILHOUETTE}, max(self.factory.smallest_group, 2)
         for k in range(2, min(self.settings.max_k, self._distinct(sites) // size) + 1):
-            groups = self._copy_split(k).groups
-            silhouettes[k] = silhouette_score(distances, [groups[site] for site in sites], metric="precomputed")
+            silhouettes[k] = self._silhouette(k, distances, "precomputed")
         return max(silhouettes, key=silhouettes.__getitem__)
 
-    def _silhouette(self, k: int) -> float:
+    def _silhouette(self, k: int, rows: np.ndarray, metric: str = "euclidean") -> float:
+        from sklearn.metrics import silhouette_score
+
         sites, groups = list(self.descriptors), self._copy_split(k).groups
-        return silhouette_score(self._stacked(sites), [groups[site] for site in sites]) if k < len(sites) else 0.0
+        return silhouette_score(rows, [groups[site] for site in sites], metric=metric) if k < len(sites) else 0.0
 
     def _copy_split(self, k: int) -> Self:
         candidate = copy.copy(self)
@@ -129,7 +129,7 @@ class FedDKServer(ServerStrategy[FedDKSettings]):
         """Every cluster goes on from the model, and the optimiser state, that all have trained so far."""
         sites = list(self.descriptors)
         k = min(k, self._distinct(sites))
-        self.centres = self._kmeans(sites, k, "k-means++")
+        self.centres = self._kmeans(sites, k, None)
         self.models = [copy.deepcopy(self.models[0]) for _ in range(k)]
         self._assign(sites)
 
@@ -139,11 +139,13 @@ class FedDKServer(ServerStrategy[FedDKSettings]):
             self.centres = self._kmeans(sampled, len(centres), centres)
             self._assign(list(self.descriptors))
 
-    def _kmeans(self, sites: Sequence[str], k: int, start: str | np.ndarray) -> np.ndarray:
-        starts = KMEANS_STARTS if isinstance(start, str) else 1
-        kmeans = KMeans(k, init=start, n_init=starts, random_state=derive_seed(self.factory.seed, "k-means"))
-        with thread_pools().limit(limits=1):  # the order of a threaded sum, and so its result, varies
-            return kmeans.fit(self._stacked(sites)).cluster_centers_
+    def _kmeans(self, sites: Sequence[str], k: int, start: np.ndarray | None) -> np.ndarray:
+        """SciPy's, since scikit-learn takes longer to import than the probe takes to run."""
+        points, rng = self._stacked(sites), np.random.default_rng(derive_seed(self.factory.seed, "k-means"))
+        starts = [(k, "++")] * (KMEANS_STARTS if k > 1 else 1) if start is None else [(start, "matrix")]
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # an empty cluster keeps its centre
+            tries = [kmeans2(points, first, minit=kind, check_finite=False, seed=rng)[0] for first, kind in starts]
+        return min(tries, key=lambda centres: np.square(vq(points, centres)[1]).sum())
 
     def _assign(self, sites: Sequence[str]) -> None:
         for site in sites:

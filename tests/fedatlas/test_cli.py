@@ -113,3 +113,23 @@ def test_the_help_lists_every_command_under_its_users(capsys):
 def test_flags_that_exclude_each_other_are_refused(words, capsys):
     assert main(words.split()) == 2
     assert "Give" in capsys.readouterr().err
+
+
+def test_a_process_ends_with_its_status_after_its_threads_and_exit_handlers():
+    program = """
+import atexit, threading, time
+from fedatlas.runtimes.environment import ending_at_once
+
+class Kept:
+    def __del__(self): print("taken apart")
+
+def main():
+    atexit.register(print, "handler")
+    threading.Thread(target=lambda: (time.sleep(0.1), print("thread"))).start()
+    return 3
+
+kept = Kept()
+raise SystemExit(ending_at_once(main))
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stdout.split()) == (3, ["thread", "handler"])
