@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fedatlas.client_app.store import Store
+from fedatlas.client_app.store import Store, own_copy
 from fedatlas.errors import RunError
 from fedatlas.protocol import channel
 from fedatlas.protocol.messages import Arrays, Reply, Request, RequestType
@@ -29,7 +29,7 @@ class FileStore(Store):
         self._entries: dict[str, Arrays] = read_packed(path, FORMAT_VERSION)["entries"] if path.exists() else {}
 
     def put(self, key: str, arrays: Arrays) -> None:
-        self._entries[key] = {name: np.array(array) for name, array in arrays.items()}
+        self._entries[key] = {name: np.asarray(own_copy(array)) for name, array in arrays.items()}
 
     def answer_once(self, request: Request, answer: Callable[[Request], Reply]) -> Reply:
         """A round that is asked again gets the stored reply, whatever model comes with it, and costs nothing.

@@ -8,6 +8,11 @@ import numpy as np
 from fedatlas.protocol.messages import Arrays
 
 
+def own_copy(array: np.ndarray) -> np.ndarray:
+    """A view of bytes, such as a file's content, can never change, and needs no copy."""
+    return array if isinstance(getattr(array, "base", None), bytes) else array.copy()
+
+
 class Store:
     """Named arrays under keys. This one holds them in memory, and its subclasses in a file or in Flower's context."""
 
@@ -19,7 +24,7 @@ class Store:
         return {name: array.copy() for name, array in self._entries[key].items()} if key in self._entries else {}
 
     def put(self, key: str, arrays: Arrays) -> None:
-        self._entries[key] = {name: array.copy() for name, array in arrays.items()}
+        self._entries[key] = {name: own_copy(array) for name, array in arrays.items()}
 
     def move(self, key: str, new_key: str) -> None:
         self._entries[new_key] = self._entries.pop(key)

@@ -9,7 +9,7 @@ import torch
 
 from fedatlas.client_app.dp.release import ReleaseTrainer
 from fedatlas.client_app.fitting.best import Fitted
-from fedatlas.client_app.fitting.networks import BROAD, GENTLE, finetune, pulled, train_alone
+from fedatlas.client_app.fitting.networks import BROAD, GENTLE, LocalTrainer, finetune, pulled, train_alone
 from fedatlas.client_app.snapshots import Snapshot, steadier
 from fedatlas.client_app.trainer import Trainer
 from fedatlas.data.graph import SiteData
@@ -37,7 +37,9 @@ class Trained(NamedTuple):
 
 class PrivateTrack:
     def __init__(self, release: ReleaseTrainer, data: SiteData) -> None:
-        self._trainer = Trainer(release.settings, data)
+        # Where both tracks read the same graph, its features go to the device once.
+        is_alike = release.data.train.graph is data.train.graph is data.val.graph is data.test.graph
+        self._trainer = LocalTrainer(release.settings, data, None, release if is_alike else None)
         self._blind = release.blind.to(self._trainer.device)
         self._pulls = GENTLE if release.settings.unit in OWN_ROW_UNITS else BROAD
 

@@ -13,11 +13,14 @@ _INTERCEPT_PRECISION = 4.0
 _NEWTON_STEPS = 10
 
 
-def own_intercepts(task: Task[Any], outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """What to add to a model's logits, one number for each output, so that its mean is the site's own."""
+def own_intercepts(task: Task[Any], outputs: np.ndarray, labels: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """What to add to a model's logits, one number for each output, so that its mean is the site's own.
+
+    Each row stands for `counts` rows.
+    """
     shift = np.zeros(outputs.shape[1])
     for _ in range(_NEWTON_STEPS):
-        first, second = (one.sum(axis=0) for one in task.derivatives(task.shifted(outputs, shift), labels))
+        first, second = (counts @ one for one in task.derivatives(task.shifted(outputs, shift), labels))
         # Half a step, since a softmax ties the outputs together.
         shift -= ((first + _INTERCEPT_PRECISION * shift) / (2 * second + _INTERCEPT_PRECISION)).clip(-1, 1)
     return shift
@@ -32,12 +35,13 @@ def error_products(task: Task[Any], models: Sequence[np.ndarray], labels: np.nda
 
 
 def products_by_rows(
-    task: Task[Any], models: Sequence[np.ndarray], labels: np.ndarray
+    task: Task[Any], models: Sequence[np.ndarray], labels: np.ndarray, counts: np.ndarray | float = 1.0
 ) -> Callable[[np.ndarray | slice], np.ndarray]:
-    """From a choice of the rows to their `error_products`. What each row adds is worked out once."""
+    """From a choice of the rows to their `error_products`. A row stands for `counts`, and is worked out once."""
     errors = np.array([task.derivatives(outputs, labels)[0] for outputs in models], np.float64)
     disagreement, squares = errors.var(axis=0), np.einsum("mrc,mrc->rc", errors, errors) / len(models)
-    scales = np.array([np.einsum("rc,rc->r", disagreement, squares), np.einsum("rc->r", disagreement)])
+    scales = np.array([np.einsum("rc,rc->r", disagreement, squares), np.einsum("rc->r", disagreement)]) * counts
+    errors *= np.sqrt(counts).reshape(-1, 1)
     copies = 2 if task.is_binary(models[0].shape[1]) else 1
 
     def of(rows: np.ndarray | slice) -> np.ndarray:

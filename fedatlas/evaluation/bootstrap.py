@@ -51,7 +51,10 @@ def _resampled_kinds(models: Sequence[np.ndarray], labels: np.ndarray, seed: int
     kinds, rng = labels, np.random.default_rng(seed)
     for probabilities in models:
         keys = kinds * probabilities.shape[1] + probabilities.argmax(axis=1)
-        _, rows, kinds, sizes = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
+        kinds = (np.bincount(keys).astype(bool).cumsum() - 1)[keys]
+    sizes = np.bincount(kinds)
+    rows = np.empty(len(sizes), np.intp)
+    rows[kinds] = np.arange(len(kinds))
     by_class = np.split(sizes, np.flatnonzero(np.diff(labels[rows])) + 1)
     return rows, np.hstack([rng.multinomial(own.sum(), own / own.sum(), RESAMPLES) for own in by_class]).T.astype(float)
 

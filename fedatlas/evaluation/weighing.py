@@ -14,7 +14,7 @@ from fedatlas.evaluation.blending import (
     own_intercepts,
     products_by_rows,
 )
-from fedatlas.evaluation.folds import folds_of
+from fedatlas.evaluation.folds import folds_of, thinned
 from fedatlas.evaluation.pooling import own_share_given, starting_weights
 from fedatlas.io.cells import evenly
 from fedatlas.models.ensemble import Blend, Ensemble, Scorer
@@ -29,7 +29,7 @@ Rows = np.ndarray | slice
 _PRECISION = 20.0
 #: A part of less weight is left out, which spares scoring it.
 _LEAST_WEIGHT = 0.03
-_MOST_TRAINING_ROWS, _MOST_VALIDATION_ROWS = 20_000, 100_000
+_MOST_TRAINING_ROWS, _MOST_VALIDATION_ROWS = 20_000, 50_000
 
 
 @dataclass
@@ -77,10 +77,12 @@ class Weighing:
         self._train_labels = data.train.labels[training_rows(data)]
         names = list(map(Candidate, fitted.ensemble.members))
         self.joint, local = ([name for name in names if name.is_local is kind] for kind in (False, True))
-        rows = evenly(len(data.val), _MOST_VALIDATION_ROWS)
+        #: The validation rows that the intercepts and weights go by, and how many each stands for.
+        rows, counts = self._weighed = thinned(data.val.labels, _MOST_VALIDATION_ROWS, seed=0)
+        counts = np.concatenate([np.ones(len(self._train_labels)), counts])
         labels = np.concatenate([self._train_labels, data.val.labels[rows]])
         self._shifts = {
-            name: own_intercepts(self._task, np.vstack([fitted.train[name], fitted.val[name][rows]]), labels)
+            name: own_intercepts(self._task, np.vstack([fitted.train[name], fitted.val[name][rows]]), labels, counts)
             for name in names
             if len(names) > 1
         }
@@ -126,11 +128,12 @@ class Weighing:
         return self.baseline if self.baseline and blend.parts == (self.baseline,) else Candidate.BLEND
 
     def _weights(self, parts: Sequence[Candidate], prior: np.ndarray, rows: Rows) -> np.ndarray:
+        weighed, counts = self._weighed
         if (key := tuple(parts)) not in self._products:
-            self._products[key] = products_by_rows(
-                self._task, self._shifted(self.fitted.val, parts), self.data.val.labels
-            )
-        return blend_weights(self._products[key](rows), prior / (prior.sum() or 1), _PRECISION)
+            outputs = self._shifted({part: self.fitted.val[part][weighed] for part in parts}, parts)
+            self._products[key] = products_by_rows(self._task, outputs, self.data.val.labels[weighed], counts)
+        products = self._products[key](rows if isinstance(rows, slice) else rows[weighed])
+        return blend_weights(products, prior / (prior.sum() or 1), _PRECISION)
 
     def _with_training_rows(self, prior: np.ndarray, rows: Rows) -> np.ndarray:
         """The joint models have learnt from the training rows, so those can only count against them."""

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, reduce
 from pathlib import Path
 from typing import Any, Self
 
@@ -82,7 +82,7 @@ class Scores(Written):
     @property
     def scores(self) -> np.ndarray:
         """The positive class's probability, or of more than two classes the predicted one's."""
-        return self.probabilities[:, 1] if len(self.classes) == 2 else self.probabilities.max(axis=1)
+        return self.probabilities[:, 1] if len(self.classes) == 2 else reduce(np.maximum, self.probabilities.T)
 
     @property
     def predictions(self) -> np.ndarray:

@@ -40,7 +40,7 @@ def write_new(path: Path, content: bytes | str, *, secret: bool = False) -> None
         raise ConfigError(f"Cannot write {path}: {error.strerror}.") from None
 
 
-def write_atomically(path: Path, content: bytes | str, *, public: bool = False) -> None:
+def write_atomically(path: Path, content: bytes | memoryview | str, *, public: bool = False) -> None:
     """Nearly all that FedAtlas writes comes of someone's data. `public` leaves the modes to the umask."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:

@@ -121,14 +121,15 @@ def scores_and_hits(probabilities: np.ndarray, labels: np.ndarray) -> tuple[np.n
     """What is calibrated: being positive, or of more than two classes, being the predicted one."""
     if probabilities.shape[1] == 2:
         return probabilities[:, 1], labels == 1
-    return probabilities.max(axis=1), probabilities.argmax(axis=1) == labels
+    picked = probabilities.argmax(axis=1)
+    return probabilities[np.arange(len(picked)), picked], picked == labels
 
 
 def reliability(stated: np.ndarray, hits: np.ndarray) -> list[Bin]:
     """Those of ten equally wide bins that hold a row."""
     bins = np.minimum((stated * BINS).astype(np.int64), BINS - 1)
-    groups = (bins == one for one in np.unique(bins))
-    return [Bin(rows=int(rows.sum()), stated=stated[rows].mean(), observed=hits[rows].mean()) for rows in groups]
+    totals = zip(np.bincount(bins).tolist(), np.bincount(bins, stated), np.bincount(bins, hits), strict=True)
+    return [Bin(rows=rows, stated=said / rows, observed=seen / rows) for rows, said, seen in totals if rows]
 
 
 def calibration_error(bins: list[Bin]) -> float:

@@ -154,4 +154,4 @@ class RunFolder:
         for name, content in files.items():
             if not _FILE_NAME.fullmatch(name):
                 raise RunError(f"{site} sent a file with the unusable name {name!r}.")
-            write_atomically(self.path / "sites" / site / name, content.tobytes())
+            write_atomically(self.path / "sites" / site / name, content.data)

@@ -9,7 +9,14 @@ from sklearn.linear_model import LogisticRegression
 
 from fedatlas.client_app.fitting.linear import _path
 from fedatlas.client_app.fitting.logistic import logistic_path
-from fedatlas.evaluation.blending import blend_weights, covariance_with_labels, error_products, own_intercepts
+from fedatlas.evaluation.blending import (
+    blend_weights,
+    covariance_with_labels,
+    error_products,
+    own_intercepts,
+    products_by_rows,
+)
+from fedatlas.evaluation.folds import thinned
 from fedatlas.evaluation.pooling import (
     noised_gain,
     own_share_given,
@@ -66,8 +73,23 @@ def test_an_own_intercept_restores_the_sites_rate():
     rng = np.random.default_rng(0)
     logits = rng.normal(size=5000)
     labels = (rng.random(5000) < expit(logits - 2)).astype(int)
-    shifted = TASK.shifted(chances(logits), own_intercepts(TASK, chances(logits), labels))
+    shifted = TASK.shifted(chances(logits), own_intercepts(TASK, chances(logits), labels, np.ones(5000)))
     assert shifted[:, 1].mean() == pytest.approx(labels.mean(), abs=0.003)
+
+
+def test_a_thinned_sample_weighs_models_as_all_rows_do_though_positives_are_rare():
+    rng = np.random.default_rng(0)
+    truth = 1.5 * rng.normal(size=200_000) - 6
+    labels = (rng.random(len(truth)) < expit(truth)).astype(int)
+    models = [chances(truth + noise * rng.normal(size=len(truth)) + 1) for noise in (0.5, 0.8)]
+
+    def fit(rows, counts):
+        shifts = [own_intercepts(TASK, one[rows], labels[rows], counts) for one in models]
+        outputs = [TASK.shifted(one[rows], shift) for one, shift in zip(models, shifts, strict=True)]
+        products = products_by_rows(TASK, outputs, labels[rows], counts)(slice(None))
+        return np.append(shifts, blend_weights(products, np.full(2, 0.5), 20))
+
+    assert fit(*thinned(labels, 50_000, 0)) == pytest.approx(fit(slice(None), np.ones(len(labels))), abs=0.05)
 
 
 def test_many_small_sites_make_a_firm_prior():

@@ -234,7 +234,7 @@ def read_labels(y: Any, num_nodes: int) -> np.ndarray:
             f"y must hold one class for each of {num_nodes} nodes, got shape {labels.shape}. For several labels, give "
             "task=multilabel. For many small graphs with a label each, give each site a list of them."
         )
-    labels = np.nan_to_num(labels.reshape(-1).astype(np.float64), nan=-1)
+    labels = labels.ravel() if labels.dtype.kind == "i" else np.nan_to_num(labels.ravel().astype(np.float64), nan=-1)
     if (labels != labels.round()).any() or labels.max() >= MAX_CLASSES:
         raise ValueError(
             f"y must hold class numbers from 0 to {MAX_CLASSES - 1}, or -1 for an unlabelled node. For amounts, give "
