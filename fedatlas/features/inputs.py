@@ -1,7 +1,6 @@
 """Records as a Graph: own columns, relational columns, a typed node's codes, and summaries of the edges."""
 
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy import sparse
@@ -16,19 +15,15 @@ from fedatlas.features.summaries import Summary, as_known, summarise
 from fedatlas.io.limits import MAX_FEATURE_CELLS, MAX_FEATURES
 from fedatlas.schema.columns import LONG_TEXT, encode, feature_names, standardised
 from fedatlas.schema.definition import NODE_TYPE, RELATION, Column, Schema
+from fedatlas.settings.base import once_for_each
 from fedatlas.settings.dataset import DataSpec
 
 _SHRINK = "Remove columns from the schema, or shorten their `values` or `buckets`, or a list of `codes`."
 
 
-def input_names(schema: Schema) -> list[str]:
+@once_for_each
+def input_names(schema: Schema) -> Sequence[str]:
     """A name for each column of the feature matrix."""
-    return list(_input_names(schema.model_dump_json()))
-
-
-@lru_cache(maxsize=8)
-def _input_names(schema_json: str) -> list[str]:
-    schema = Schema.model_validate_json(schema_json)
     names = [name for column in columns_in_order(schema) for name in feature_names(column)] + own_link_names(schema)
     if len(names) + sum(len(feature_names(column)) for column in schema.edges.columns) > MAX_FEATURES:
         raise DataError(f"The schema makes more than {MAX_FEATURES:,} features, which is the limit. {_SHRINK}")

@@ -20,7 +20,7 @@ from fedatlas.io.faults import quoted
 from fedatlas.io.spelling import fold
 from fedatlas.io.zones import local_clock
 from fedatlas.schema.definition import NODE_TYPE, RELATION, Column, Schema
-from fedatlas.settings.base import StrictModel
+from fedatlas.settings.base import StrictModel, once_for_each
 
 #: A gap is judged by the pace of so many rows beside it.
 _NEIGHBOURS = 20
@@ -161,6 +161,7 @@ class Profile(StrictModel):
 _PROFILED: WeakKeyDictionary[Database, dict[str, TableProfile]] = WeakKeyDictionary()
 
 
+@once_for_each
 def columns_read(schema: Schema) -> Mapping[str, Sequence[Column]]:
     """By table: the columns that the model's features read. A category lists the codes that they know."""
     if not (layout := schema.database):

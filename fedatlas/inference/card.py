@@ -33,7 +33,7 @@ class Card:
         self.site, self.chosen, self.task, self.memory = saved.site, saved.chosen, saved.ensemble.task, saved.memory
         self.review = saved.memory.review
         self.verdict = self.review.verdict and _without_lucky_figures(self.review.verdict)
-        self.preprocessor = Preprocessor.checked(saved.preprocessing) if "agreed" in saved.preprocessing else None
+        self.preprocessor = saved.preprocessor
         self.hashes = _file_hashes(file) if file else {}
         self.hashes |= {"Schema": self.preprocessor.agreed.digest} if self.preprocessor else {}
 
@@ -102,7 +102,7 @@ class Card:
         schema = self.preprocessor.agreed
         if schema.database:
             return f"row of {quoted(schema.database.examples)}"
-        if schema.predict == "edges":
+        if schema.examples == "edges":
             return "transaction"
         is_bank = self.preprocessor.mapping.edges and (schema.edges.amount or schema.edges.time) and not schema.is_typed
         return " or ".join(schema.scored_types) or (

@@ -14,7 +14,6 @@ import numpy as np
 from fedatlas.data.link_graph import LinkGraph, Links
 from fedatlas.datasets.links.named import saved_terms
 from fedatlas.datasets.opening import read_mapping
-from fedatlas.datasets.preprocessor import class_names, label_of
 from fedatlas.datasets.pyg.data import read_graph
 from fedatlas.datasets.pyg.edge_use import as_trained
 from fedatlas.datasets.pyg.hetero_data import HeteroLayout, flattened, is_hetero
@@ -43,8 +42,7 @@ class Model:
     def __init__(self, saved: SiteModel, received: Received | None = None, file: Path | None = None) -> None:
         self.saved, self._received, self._file = saved, received, file
         self.site, self.chosen, self.names = saved.site, saved.chosen, tuple(saved.ensemble.members)
-        self.task, self.target = saved.ensemble.spec.level, saved.ensemble.spec.target
-        self.classes = () if self.task == "link" else class_names(saved.preprocessing, saved.ensemble.spec.num_classes)
+        self.task, self.target, self.classes = saved.ensemble.spec.level, saved.ensemble.spec.target, saved.classes
 
     def __repr__(self) -> str:
         return f"Model(site={self.site!r}, chosen={self.chosen!r}, classes={self.classes!r})"
@@ -63,7 +61,7 @@ class Model:
     ) -> Predictor:
         saved = self.saved
         if horizon is not None:
-            task = saved.ensemble.task.at_horizon(horizon, label_of(saved.preprocessing))
+            task = saved.ensemble.task.at_horizon(horizon, saved.label)
             saved = replace(saved, ensemble=replace(saved.ensemble, task=task))
         return Predictor(saved, self._received, use, mapping)
 

@@ -7,6 +7,7 @@ import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,14 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
+from fedatlas.datasets.preprocessor import Preprocessor, class_names, label_of
 from fedatlas.errors import ConfigError, DataError
 from fedatlas.inference.memory import Memory
 from fedatlas.models.ensemble import Blend, Ensemble, Gnn, Member, Trees
 from fedatlas.models.forest import Forest
 from fedatlas.models.linear.member import Linear
 from fedatlas.registry import MODELS, TASKS, Registry
+from fedatlas.schema.definition import Label
 from fedatlas.settings.dataset import DataSpec
 from fedatlas.storage.migrations import current_model
 from fedatlas.storage.packing import pack, read_packed
@@ -56,6 +59,20 @@ class SiteModel:
     links: np.ndarray | None = None
     #: A link model has none.
     memory: Memory | None = None
+
+    @cached_property
+    def preprocessor(self) -> Preprocessor | None:
+        """How the tables of training were read. Any other kind of data has none."""
+        return Preprocessor.checked(self.preprocessing) if "agreed" in self.preprocessing else None
+
+    @cached_property
+    def label(self) -> Label | None:
+        return label_of(self.preprocessing)
+
+    @cached_property
+    def classes(self) -> tuple[Any, ...]:
+        spec = self.ensemble.spec
+        return () if spec.level == "link" else class_names(self.preprocessing, spec.num_classes)
 
 
 def model_files(model: SiteModel) -> dict[str, bytes]:

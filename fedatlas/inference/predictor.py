@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from fedatlas.data.graph import Graph
 from fedatlas.data.labels import is_labelled
 from fedatlas.datasets.loading import read_unseen
-from fedatlas.datasets.preprocessor import Preprocessor, class_names, label_of
+from fedatlas.datasets.preprocessor import Preprocessor
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.datasets.unseen import Unseen
 from fedatlas.errors import ConfigError, DataError, suggest
@@ -74,12 +74,11 @@ class Predictor:
     @cached_property
     def trained(self) -> Preprocessor:
         """How the files of training were read."""
-        if "agreed" not in self.saved.preprocessing:
+        if (preprocessor := self.saved.preprocessor) is None:
             raise DataError(
                 f"The model of {self.saved.site} was trained on a graph, so it has no schema to read tables by. "
                 "Score a PyG Data in Python: fedatlas.load(...).predict(data)."
             )
-        preprocessor = Preprocessor.checked(self.saved.preprocessing)
         if preprocessor.across.sources and not self._has_received:
             raise DataError(f"This model reads what crossed from the other sites: copy {RECEIVED_FILE} along with it.")
         return preprocessor
@@ -153,7 +152,7 @@ class Predictor:
 
         parts = build_parts if unseen.preprocessor.rehearsal else cache(lambda: list(build_parts()))
         count = int(examples.numbers.max(initial=-1)) + 1
-        outputs, places = np.zeros((count, len(self._classes))), np.full((2, count), -1, np.int32)
+        outputs, places = np.zeros((count, len(self.saved.classes))), np.full((2, count), -1, np.int32)
         for index, (site_graph, numbers, decides) in enumerate(parts()):
             rows = np.flatnonzero(numbers < count)
             rows = rows[decides[rows] | (places[0, numbers[rows]] < 0)]
@@ -183,13 +182,8 @@ class Predictor:
             cases.update(zip(own.tolist(), cases_of(evidence, explained, drawn=drawn), strict=True))
         return [cases[place] for place in range(len(rows))]
 
-    @cached_property
-    def _classes(self) -> tuple[object, ...]:
-        return class_names(self.saved.preprocessing, self._ensemble.spec.num_classes)
-
     def _scores(self, ids: np.ndarray, outputs: np.ndarray) -> Scores:
-        label = label_of(self.saved.preprocessing)
-        scores = self._ensemble.task.scores(ids, outputs, self._classes, label, self.calibration)
+        scores = self._ensemble.task.scores(ids, outputs, self.saved.classes, self.saved.label, self.calibration)
         return replace(scores, threshold=self.saved.thresholds.get(self.member))
 
     def _outputs(self, graph: Graph, rows: np.ndarray, member: str) -> np.ndarray:
@@ -201,7 +195,7 @@ class Predictor:
             starts = range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE)
             blocks = ((graph.rows(block), np.arange(len(block))) for block in np.split(rows, starts))
         found = [outputs_of(self._ensemble, member, *block) for block in blocks if len(block[1])]
-        outputs = np.concatenate(found) if found else np.empty((0, len(self._classes)))
+        outputs = np.concatenate(found) if found else np.empty((0, len(self.saved.classes)))
         if not np.isfinite(outputs).all():
             raise DataError("The features are too large to score. Scale them as they were scaled for training.")
         return outputs

@@ -1,8 +1,10 @@
 """The base of every typed setting and message: closed to unknown keys, with errors in plain words."""
 
 import re
-from collections.abc import Mapping
-from typing import Annotated, Any, Self
+import weakref
+from collections.abc import Callable, Mapping
+from functools import wraps
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -19,6 +21,8 @@ from fedatlas.errors import ConfigError, UnknownKeyError, suggest
 
 #: Of a learning rate or a weight in the loss. Steps are taken in float32, which ends at 3e38.
 MAX_RATE = 1e30
+
+_Model, _Result = TypeVar("_Model", bound=BaseModel), TypeVar("_Result")
 
 
 def _as_separator(text: str) -> str:
@@ -40,6 +44,20 @@ def omissible(default: Any = None, **options: Any) -> Any:
     """
     is_empty = default is not None and not default  # then any empty value will do, such as [] for ()
     return Field(default, exclude_if=lambda value: not value if is_empty else value == default, **options)
+
+
+def once_for_each(function: Callable[[_Model], _Result]) -> Callable[[_Model], _Result]:
+    """Keep a function's result for as long as its frozen model lives. A cached property would pass to changed copies."""
+    results: dict[int, _Result] = {}
+
+    @wraps(function)
+    def kept(model: _Model) -> _Result:
+        if id(model) not in results:
+            results[id(model)] = function(model)
+            weakref.finalize(model, results.pop, id(model), None)
+        return results[id(model)]
+
+    return kept
 
 
 class StrictModel(BaseModel):
