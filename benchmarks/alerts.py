@@ -21,8 +21,8 @@ from benchmarks.protocol import journal_of, parser_for, print_table, spread
 from fedatlas.data.graph import Graph, Place
 from fedatlas.datasets import sources
 from fedatlas.drafting.init import init_site
+from fedatlas.inference.changes import without
 from fedatlas.inference.model import Alerts, Model
-from fedatlas.inference.occlusion import without
 from fedatlas.inference.reasons import COUNTERPARTIES, Explainer
 from fedatlas.models.ensemble import Scorer
 from fedatlas.server_app.compose import compose_settings

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Union
 import numpy as np
 
 from fedatlas.data.arrays import dense
-from fedatlas.data.graph import Graph
+from fedatlas.data.graph import Features, Graph
 from fedatlas.models.footprint import scoring_bytes
 from fedatlas.models.forest import Forest, own_inputs, tree_inputs
 from fedatlas.models.linear.member import Linear
@@ -66,6 +66,8 @@ class Blend:
 
 
 Member = Union[Gnn, Trees, Linear, Blend, "ItemToItem"]
+#: Some inputs by their numbers, or a slice of all.
+Columns = np.ndarray | slice
 
 
 @dataclass
@@ -108,14 +110,19 @@ class Scorer:
     def tree_inputs(self, fed_by: str | None, columns: np.ndarray | None = None) -> list[np.ndarray]:
         """Blocks of columns. Joining them would copy a large graph's largest array."""
         fed = [] if fed_by is None else [self.probabilities(fed_by).astype(np.float32)]
-        if columns is None:
-            return [self._aggregates, *fed]
-        narrow = replace(self._graph, features=dense(self._graph.features[:, columns]))
-        return [tree_inputs(narrow, self._nodes, self._ensemble.spec), *fed]
+        return [self._aggregates if columns is None else self._aggregated(columns), *fed]
 
     @cached_property
     def _aggregates(self) -> np.ndarray:
-        return tree_inputs(self._graph, self._nodes, self._ensemble.spec)
+        return self._aggregated(slice(None))
+
+    def _aggregated(self, columns: Columns) -> np.ndarray:
+        graph = self._graph
+        graph = graph if isinstance(columns, slice) else replace(graph, features=dense(graph.features[:, columns]))
+        return tree_inputs(graph, self._nodes, self._ensemble.spec)
+
+    def _own_inputs(self) -> Features:
+        return own_inputs(self._graph, self._nodes)
 
     def _score(self, member: Member) -> np.ndarray:
         if isinstance(member, Blend):
@@ -123,7 +130,7 @@ class Scorer:
         if isinstance(member, Trees):
             return self._ensemble.task.of_trees(member.forest.logits(*self.tree_inputs(member.fed_by, member.columns)))
         if isinstance(member, Linear):
-            return self._ensemble.task.of_trees(member.logits(own_inputs(self._graph, self._nodes)))
+            return self._ensemble.task.of_trees(member.logits(self._own_inputs()))
         assert isinstance(member, Gnn), "an item-to-item model ranks links, and scores no nodes"
         return self._ensemble.task.predict(*self._placed(member), self._nodes)
 

@@ -6,7 +6,8 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from fedatlas.models.base import Declaring, LayerPlan, Network, Output, activate, affine, first_rows, plan_layers
+from fedatlas.models.base import Declaring, LayerPlan, Network, Output, activate, first_rows, plan_layers
+from fedatlas.models.features import NodeFeatures
 from fedatlas.models.inputs import GraphInputs
 from fedatlas.models.rng import StepRng
 from fedatlas.models.sparse import SparseMatrix
@@ -31,9 +32,9 @@ class GraphLayer(Declaring):
         """`projected` is the layer's input times `weight`, of shape (nodes, parts × outputs)."""
         return self.of_parts(self.plan.split(projected), neighbours)
 
-    def of_averaged(self, averaged: Tensor) -> Tensor:
+    def of_averaged(self, features: NodeFeatures, averaged: Tensor) -> Tensor:
         """`averaged` has the input of each part, side by side."""
-        return affine(self._bias(), averaged, torch.cat(self.plan.split(self.weight), dim=-2))
+        return features.affine(self._bias(), averaged, torch.cat(self.plan.split(self.weight), dim=-2))
 
     def of_parts(self, projected: Iterable[Tensor], neighbours: list[SparseMatrix]) -> Tensor:
         parts = (
@@ -64,7 +65,7 @@ class EuclideanGNN(Network):
         features, neighbours = inputs.features, inputs.neighbours(self.weighting)
         is_fixed = first.plan.neighbour_parts and not (rng and self.settings.input_dropout)
         if is_fixed and (averaged := features.averaged(neighbours, root=first.plan.root)) is not None:
-            hidden = first.of_averaged(averaged)
+            hidden = first.of_averaged(features, averaged)
         elif not torch.is_grad_enabled() and rng is None and len(features.norms) > PART_BY_PART_NODES:
             hidden = first.of_parts(map(features.project, first.plan.split(first.weight)), neighbours)
         else:

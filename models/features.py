@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from functools import cached_property
 from typing import Self, TypeAlias
 
 import numpy as np
@@ -75,6 +76,7 @@ def lengths(rows: Scaled) -> Tensor:
 class NodeFeatures:
     #: The last result of `averaged`, with its arguments.
     _averaged: tuple[object, Tensor] | None = None
+    most_averaged = _AVERAGED_VALUES
 
     def __init__(self, features: Scaled, centre: np.ndarray | None, device: torch.device) -> None:
         self._matrix: SparseMatrix | Tensor
@@ -82,13 +84,18 @@ class NodeFeatures:
         self._copies: Tensor | None = None
         if isinstance(features, Tensor):
             self._matrix = features.float() if self._centre is None else features.float() - self._centre
-            self._centre, norms = None, lengths(self._matrix)
+            self._centre = None
         else:
             self._matrix, norms = SparseMatrix(features, device), lengths(features)
             if centre is not None:  # (X - c) W = X W - c W, and X stays sparse
                 wide = centre.astype(np.float64)
                 norms = (norms.square() + torch.from_numpy(wide @ wide - 2 * (features @ wide))).clamp_min(0).sqrt()
-        self.norms = norms[:, None].to(device, torch.float32)
+            self.norms = norms[:, None].to(device, torch.float32)
+
+    @cached_property
+    def norms(self) -> Tensor:
+        """Few networks read them, so those of dense rows are left until then."""
+        return lengths(self.dense())[:, None].float()
 
     @property
     def kind(self) -> tuple[bool, bool]:
@@ -131,11 +138,15 @@ class NodeFeatures:
             return None
         count, of_count = neighbours[0].shape
         width = (len(neighbours) + root) * rows.shape[-1]
-        if 2 * count > of_count and (width > _AVERAGED_COLUMNS or count * width > _AVERAGED_VALUES):
+        if 2 * count > of_count and (width > _AVERAGED_COLUMNS or count * width > self.most_averaged):
             return None
         parts = [matrix @ rows for matrix in neighbours]
         self._averaged = key, torch.cat([*parts, *([rows[: len(parts[0])]] if root else [])], dim=-1)
         return self._averaged[1]
+
+    def affine(self, bias: Tensor, rows: Tensor, weight: Tensor) -> Tensor:
+        """Apply a first layer to what `averaged` gave."""
+        return (torch.addmm if rows.dim() == 2 else torch.baddbmm)(bias, rows, weight)
 
     def project(self, weight: Tensor, rng: StepRng | None = None, rate: float = 0.0) -> Tensor:
         """X W, with dropout on X."""

@@ -102,7 +102,7 @@ class Card:
         schema = self.preprocessor.agreed
         if schema.database:
             return f"row of {quoted(schema.database.examples)}"
-        if schema.examples == "edges":
+        if schema.predict == "edges":
             return "transaction"
         is_bank = self.preprocessor.mapping.edges and (schema.edges.amount or schema.edges.time) and not schema.is_typed
         return " or ".join(schema.scored_types) or (

@@ -8,11 +8,12 @@ import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fedatlas.data.graph import Graph, Patch, simple_adjacency
+from fedatlas.data.graph import Graph, simple_adjacency
+from fedatlas.inference.changes import Change, Inputs, Versions, changed_copies, without
 from fedatlas.inference.stars import Stars
 from fedatlas.inference.wiring import WholeWiring, Wired, outputs_of, reach_of
 from fedatlas.models.ensemble import Ensemble, Gnn
@@ -20,18 +21,8 @@ from fedatlas.models.ensemble import Ensemble, Gnn
 if TYPE_CHECKING:
     from fedatlas.models.inputs import GraphInputs
 
-Inputs = Sequence[int]
-
 #: A star's copies count for more if they have over so many inputs.
-_ROWS_AT_ONCE, _USUAL_WIDTH = 50_000, 128
-
-
-class Change(NamedTuple):
-    """Some inputs get their values in `typical`: those of the row itself, of its neighbours, or of all other nodes."""
-
-    inputs: Inputs
-    typical: np.ndarray
-    of: Literal["own", "neighbours", "others"] = "own"
+_ROWS_AT_ONCE, _USUAL_WIDTH = 100_000, 128
 
 
 class Occlusion:
@@ -71,19 +62,17 @@ class Occlusion:
         graph, sizes = self._graph, np.full(len(rows), len(changes))
         if isinstance(graph, Wired):
             sizes *= Stars.sizes(graph.wiring, rows) * (1 + graph.features.shape[1] // _USUAL_WIDTH)
-            if self._member not in graph.products:
+            if not graph.products:
                 outputs_of(self._ensemble, self._member, graph, rows)
         blocks = np.split(rows, np.flatnonzero(np.diff(sizes.cumsum() // _ROWS_AT_ONCE)) + 1)
         return np.concatenate([self._of_block(one, changes) for one in blocks]).reshape(len(rows), len(changes), -1)
 
     def _of_block(self, rows: np.ndarray, changes: Sequence[Change]) -> np.ndarray:
-        stars = Stars(self._graph, self._member, rows) if isinstance(self._graph, Wired) else None
-        copies = replace(self._graph, ids=None).rows((stars.origins if stars else rows).repeat(len(changes)))
-        own, near = np.split(np.arange(copies.num_nodes).reshape(-1, len(changes)), [len(rows)])
-        for place, (inputs, typical, of) in enumerate(changes):
-            _reset(copies, (own if of == "own" else near)[:, place], inputs, typical)
-        copies = stars.wired(copies, [change.of == "others" for change in changes]) if stars else copies
-        return outputs_of(self._ensemble, self._member, copies, own.ravel())
+        if isinstance(graph := self._graph, Wired):
+            copies: Graph = Stars(graph, rows).copies(Versions(changes, graph.features.shape[1]))
+        else:
+            copies = changed_copies(graph, rows, len(rows), changes)
+        return outputs_of(self._ensemble, self._member, copies, np.arange(len(rows) * len(changes)))
 
     def _by_passes(self, rows: np.ndarray, changes: Sequence[Change]) -> np.ndarray:
         """The same from a pass over the whole graph for each change. It takes all other nodes for neighbours."""
@@ -118,22 +107,3 @@ class Occlusion:
 def _on_cpu(gnn: Gnn) -> Gnn:
     is_there = next(gnn.network.parameters()).is_cpu
     return replace(gnn, network=gnn.network if is_there else copy.deepcopy(gnn.network).cpu(), prepared=None)
-
-
-def without(graph: Graph, nodes: np.ndarray, inputs: Inputs, typical: np.ndarray) -> Graph:
-    """A copy in which these inputs of these nodes are typical."""
-    patches = {
-        source: Patch(at, None if alone is None else alone.copy()) for source, (at, alone) in graph.patches.items()
-    }
-    graph = replace(graph, features=graph.features.copy(), patches=patches)
-    _reset(graph, nodes, inputs, typical)
-    return graph
-
-
-def _reset(graph: Graph, nodes: np.ndarray, inputs: Inputs, typical: np.ndarray) -> None:
-    """Also in what the site would have alone, which some members read in place of what crossed."""
-    graph.features[np.ix_(nodes, np.asarray(inputs, np.intp))] = typical[list(inputs)]
-    for columns, alone in graph.patches.values():
-        if alone is not None:
-            held = np.flatnonzero(np.isin(columns, inputs))
-            alone[np.ix_(nodes, held)] = typical[columns[held]]

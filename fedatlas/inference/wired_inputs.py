@@ -1,25 +1,29 @@
 """What a network reads of a wired graph."""
 
+from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import cast
 
 import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
 
+from fedatlas.inference.changes import Versions
+from fedatlas.inference.stars import Copies
+from fedatlas.inference.wiring import Multiply, Wired
 from fedatlas.models.ensemble import Gnn
 from fedatlas.models.euclidean import EuclideanGNN
 from fedatlas.models.features import NodeFeatures, scale
 from fedatlas.models.lorentz import LorentzGNN
 from fedatlas.models.perceptron import Perceptron
-from fedatlas.models.sparse import CPU, SparseMatrix
+from fedatlas.models.sparse import CPU, Rows, SparseMatrix
 from fedatlas.models.structure import WithStructure
 from fedatlas.models.topology import walk_columns
 from fedatlas.settings.model import Weighting
 
-if TYPE_CHECKING:
-    from fedatlas.inference.wiring import Hear, Wired
+#: A wired graph keeps its products anyway, and reasons are much quicker if the first layer averages before it projects.
+_MOST_AVERAGED = 2**25
 
 
 def graph_layers(gnn: Gnn) -> int | None:
@@ -40,29 +44,69 @@ def structure_of(degrees: np.ndarray, returns: np.ndarray, mean: sparse.csr_arra
 class _Matrix:
     """It takes the place of a `SparseMatrix`, and leaves each product to `hear`."""
 
-    def __init__(self, host: sparse.csr_array, hear: "Hear") -> None:
+    def __init__(
+        self, host: sparse.csr_array, hear: Callable[[sparse.csr_array, np.ndarray, Multiply], np.ndarray]
+    ) -> None:
         self.shape, self._matrix, self._hear = host.shape, SparseMatrix(host, CPU), hear
 
     def __matmul__(self, dense: Tensor) -> Tensor:
         return torch.from_numpy(self._hear(self._matrix.host, dense.numpy(), lambda: (self._matrix @ dense).numpy()))
 
 
+class _VariedFeatures(NodeFeatures):
+    """The variants of some rows, whose versions appear only in a first layer's output. That spares most of its work."""
+
+    def __init__(self, variants: Tensor, centre: np.ndarray | None, versions: Versions) -> None:
+        super().__init__(variants, centre, CPU)
+        self._versions, self._changes = versions, dict[Tensor, Rows]()
+
+    @cached_property
+    def norms(self) -> Tensor:
+        squares = self.dense().square()
+        return self.affine(squares.new_zeros(()), squares, squares.new_ones(squares.shape[1], 1)).clamp_min_(0).sqrt_()
+
+    def project(self, weight: Tensor, rng: object = None, rate: float = 0.0) -> Tensor:
+        return self.affine(weight.new_zeros(()), self.dense(), weight)
+
+    def affine(self, bias: Tensor, rows: Tensor, weight: Tensor) -> Tensor:
+        variants = rows.view(-1, len(self._versions.variants), rows.shape[1])
+        if rows not in self._changes:
+            self._changes[rows] = self._changes_in(variants.numpy())
+        outputs = self._changes[rows].times(weight).view(len(variants), -1, weight.shape[1])
+        return outputs.add_(torch.addmm(bias, variants[:, 0], weight)[:, None]).flatten(0, 1)
+
+    def _changes_in(self, rows: np.ndarray) -> Rows:
+        """A sparse matrix of what each version adds to its row."""
+        versions, variants, columns = self._versions.cells(rows.shape[2])
+        counts = np.tile(np.bincount(versions, minlength=len(self._versions.changes)), len(rows))
+        values = (rows - rows[:, :1]).reshape(len(rows), -1).take(variants * rows.shape[2] + columns, axis=1)
+        arrays = np.cumsum(np.append(0, counts), dtype=np.int32), np.tile(columns.astype(np.int32), len(rows)), values
+        return Rows(*(torch.from_numpy(one.ravel()) for one in arrays))
+
+
 class WiredInputs:
     """It takes the place of `GraphInputs`."""
 
-    def __init__(self, graph: "Wired", gnn: Gnn) -> None:
+    def __init__(self, graph: Wired, gnn: Gnn) -> None:
         self._graph, self._hops = graph, graph_layers(gnn) or 0
-        self.features = NodeFeatures(scale(graph.within(self._hops), gnn.settings.scaling), gnn.centre, CPU)
         self._matrices: dict[tuple[Weighting, int], list[_Matrix]] = {}
+        rows, scaling = graph.within(self._hops), gnn.settings.scaling
+        if isinstance(graph, Copies) and scaling in ("none", "signed_log"):  # any other mixes the columns of a row
+            self.features: NodeFeatures = _VariedFeatures(
+                cast(Tensor, scale(rows, scaling)), gnn.centre, graph.versions
+            )
+        else:
+            rows = graph.versions.of(rows) if isinstance(graph, Copies) else rows
+            self.features = NodeFeatures(scale(rows, scaling), gnn.centre, CPU)
+        self.features.most_averaged = _MOST_AVERAGED
 
     @cached_property
     def undirected_mean(self) -> _Matrix:
-        return _Matrix(self._graph.wiring.two_hops[1], self._graph.hear)
+        return _Matrix(self._graph.wiring.two_hops[1], self._graph.hear_fixed)
 
     @cached_property
     def structure(self) -> Tensor:
-        structure, origins = self._graph.wiring.structure, self._graph.origins
-        return structure if origins is None else structure.index_select(0, torch.from_numpy(origins))
+        return torch.from_numpy(self._graph.fixed(self._graph.wiring.structure.numpy()))
 
     def neighbours(self, weighting: Weighting, depth: int = 0) -> list[_Matrix]:
         if (key := (weighting, depth)) not in self._matrices:

@@ -7,13 +7,13 @@ give, and reasons can look at each product of a matrix.
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 from scipy import sparse
 
 from fedatlas.data.graph import Graph, simple_adjacency
-from fedatlas.models.ensemble import Blend, Ensemble, Gnn, Scorer, Trees
+from fedatlas.models.ensemble import Blend, Columns, Ensemble, Gnn, Scorer, Trees
 from fedatlas.settings.model import Weighting
 
 if TYPE_CHECKING:
@@ -144,55 +144,57 @@ class WholeWiring(Wiring):
         return self.inputs.structure
 
 
-#: From a matrix, values for its columns and a function that multiplies the two, to what its rows hear.
-Hear = Callable[[sparse.csr_array, np.ndarray, Callable[[], np.ndarray]], np.ndarray]
+#: It gives the product of a matrix and some values, by the kernel that a whole graph would get.
+Multiply = Callable[[], np.ndarray]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Wired(Graph):
-    """A graph whose `wiring` stands for its edges. Its features are dense."""
+    """A graph whose `wiring` stands for its edges. Its features are dense.
+
+    A model reads it through these methods alone, so that `Copies` can answer them for changed copies of its nodes.
+    """
 
     wiring: Wiring
-    #: By member: each matrix, values and their product, in the order of its last scoring.
-    products: dict[str, list[tuple[sparse.csr_array, np.ndarray, np.ndarray]]] = field(default_factory=dict)
-    hear: Hear = lambda matrix, values, multiply: multiply()
-    #: If its rows are copies of the wiring's nodes: the node of each.
-    origins: np.ndarray | None = None
+    #: Each matrix that a scoring has used, in order, with its product.
+    products: list[tuple[sparse.csr_array, np.ndarray]] = field(default_factory=list)
 
     @classmethod
-    def of(cls, graph: Graph, wiring: Wiring, **more: Any) -> "Wired":
-        return cls(graph.features, graph.edges, graph.ids, patches=graph.patches, wiring=wiring, **more)
+    def of(cls, graph: Graph, wiring: Wiring) -> "Wired":
+        return cls(graph.features, graph.edges, graph.ids, patches=graph.patches, wiring=wiring)
 
     def within(self, hops: int) -> np.ndarray:
-        """The features of the nodes within so many hops, or of all copies."""
-        return np.asarray(self.features[: self.wiring.within(hops) if self.origins is None else None])
+        """Return the features of the nodes within so many hops."""
+        return np.asarray(self.features[: self.wiring.within(hops)])
+
+    def hear(self, matrix: sparse.csr_array, values: np.ndarray, multiply: Multiply) -> np.ndarray:
+        """Return what the matrix's rows hear of the values."""
+        self.products.append((matrix, heard := multiply()))
+        return heard
+
+    #: The same for values that depend on no input.
+    hear_fixed = hear
+
+    def fixed(self, values: np.ndarray) -> np.ndarray:
+        """Return this graph's rows of values that the wiring's nodes have, and that depend on no input."""
+        return values
+
+    def rows_of(self, blocks: list[np.ndarray], nodes: np.ndarray, inputs: Columns = slice(None)) -> np.ndarray:
+        """Return the rows of these nodes in some blocks, side by side. Each block has these inputs, or their means."""
+        return np.hstack([block[nodes] for block in blocks])
 
 
 def outputs_of(ensemble: Ensemble, member: str, graph: Graph, nodes: np.ndarray) -> np.ndarray:
-    """A member's outputs for these nodes. A wired graph keeps the products, which reasons use again."""
-    if not isinstance(graph, Wired) or graph.origins is not None:
-        return (_WiredScorer if isinstance(graph, Wired) else Scorer)(ensemble, graph, nodes).probabilities(member)
-    products = graph.products[member] = []
-
-    def hear(matrix: sparse.csr_array, values: np.ndarray, multiply: Callable[[], np.ndarray]) -> np.ndarray:
-        products.append((matrix, values, heard := multiply()))
-        return heard
-
-    return _WiredScorer(ensemble, replace(graph, hear=hear), nodes).probabilities(member)
+    return (_WiredScorer if isinstance(graph, Wired) else Scorer)(ensemble, graph, nodes).probabilities(member)
 
 
 class _WiredScorer(Scorer):
     _graph: Wired
 
-    def tree_inputs(self, fed_by: str | None, columns: np.ndarray | None = None) -> list[np.ndarray]:
-        fed = [] if fed_by is None else [self.probabilities(fed_by).astype(np.float32)]
-        return [self._aggregates if columns is None else self._averaged(columns), *fed]
+    def _own_inputs(self) -> np.ndarray:
+        return self._graph.rows_of([self._graph.within(0)], self._nodes)
 
-    @cached_property
-    def _aggregates(self) -> np.ndarray:
-        return self._averaged(slice(None))
-
-    def _averaged(self, columns: np.ndarray | slice) -> np.ndarray:
+    def _aggregated(self, columns: Columns) -> np.ndarray:
         """The nodes' `neighbour_aggregates` of these columns."""
         graph, (inner, outer) = self._graph, self._graph.wiring.two_hops
         near, far = graph.within(1)[:, columns], graph.within(2)[:, columns]
@@ -201,7 +203,7 @@ class _WiredScorer(Scorer):
             return graph.hear(matrix, values, lambda: matrix @ values)
 
         blocks = [near, *(mean(side, near) for side in graph.wiring.one_hop), mean(outer, mean(inner, far))]
-        return np.hstack([block[self._nodes] for block in blocks])
+        return graph.rows_of(blocks, self._nodes, columns)
 
     def _placed(self, gnn: Gnn) -> tuple["Network", "GraphInputs"]:
         from fedatlas.inference.wired_inputs import WiredInputs, graph_layers

@@ -47,7 +47,7 @@ def omissible(default: Any = None, **options: Any) -> Any:
 
 
 def once_for_each(function: Callable[[_Model], _Result]) -> Callable[[_Model], _Result]:
-    """Keep a function's result for as long as its frozen model lives. A cached property would pass to changed copies."""
+    """Keep a function's result while its frozen model lives. A cached property would pass to changed copies."""
     results: dict[int, _Result] = {}
 
     @wraps(function)

@@ -7,7 +7,8 @@ import pytest
 
 from fedatlas.data.graph import Graph
 from fedatlas.inference import stars
-from fedatlas.inference.occlusion import Change, Occlusion, without
+from fedatlas.inference.changes import Change, without
+from fedatlas.inference.occlusion import Occlusion
 from fedatlas.models.ensemble import Blend, Scorer
 from tests.serving.test_accounts import LISTED, NETWORKS, account_site, blend_of_all, payments
 
@@ -58,3 +59,11 @@ def test_a_few_neighbours_stand_for_all_of_a_hub(ensemble, member, monkeypatch):
     edges = np.stack([np.arange(1, NODES), np.zeros(NODES - 1, int)])
     found, expected = falls_of_both_kinds(ensemble, member, edges, np.array([0]))
     assert 0 < np.abs(found - expected).max() < 0.25 * np.abs(expected).max()
+
+
+def test_a_hubs_structure_is_not_counted_among_its_neighbours_inputs(tmp_path, monkeypatch):
+    site = account_site(tmp_path, payments(0), LISTED, {})
+    ensemble = blend_of_all(site, {"deaf": (NETWORKS["deaf"][0], 8)}).saved.ensemble
+    monkeypatch.setattr(stars, "MOST_NEIGHBOURS", 3)
+    edges = np.random.default_rng(1).integers(NODES, size=(2, 600))
+    np.testing.assert_allclose(*falls_of_both_kinds(ensemble, "deaf", edges, np.arange(5)), atol=1e-5)

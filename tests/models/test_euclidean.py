@@ -46,7 +46,7 @@ def test_a_large_graph_is_scored_part_by_part_to_the_same_logits(features, monke
     network, inputs = build_network(model_settings("sage"), SPEC, None, 0), inputs_of(features, FEATURES[0])
     at_once = network(inputs).logits
     monkeypatch.setattr(euclidean, "PART_BY_PART_NODES", 0)
-    monkeypatch.setattr("fedatlas.models.features._AVERAGED_VALUES", 0)
+    monkeypatch.setattr("fedatlas.models.features.NodeFeatures.most_averaged", 0)
     with torch.no_grad():
         torch.testing.assert_close(network(inputs_of(features, FEATURES[0])).logits, at_once)
 
