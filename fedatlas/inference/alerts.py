@@ -57,7 +57,7 @@ class Alerts(Scores):
 
 
 def waiting_rows(scores: Scores, start: float | None, *, unlabelled_only: bool) -> tuple[np.ndarray, list[str]]:
-    """The rows from `start` on, less the labelled ones if so asked, and a warning if that leaves none."""
+    """Choose the rows from `start` on, less the labelled ones if so asked. Warn if that leaves none."""
     chosen = np.ones(len(scores), bool)
     if start is not None:
         if scores.times is None:

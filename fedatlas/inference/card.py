@@ -235,7 +235,7 @@ def _without_lucky_figures(verdict: Comparison) -> Comparison:
 
 
 def _file_hashes(file: Path) -> dict[str, str]:
-    """A real site's audit record has those of its tables too, unless it is some other model's."""
+    """Return the model file's hash, and those of its tables if the audit record beside it is this model's."""
     own, audit = file_hash(file), Audit.read(file.parent) if (file.parent / Audit.file_name).is_file() else None
     tables = audit.data_hashes if audit and own in audit.file_hashes.values() else {}
     return {"Model file": own} | {f"Data: {name}": digest for name, digest in tables.items()}

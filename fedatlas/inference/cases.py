@@ -26,12 +26,12 @@ class Case(NamedTuple):
     reasons: tuple[Finding, ...]
     #: An example of a database has none.
     neighbourhood: Neighbourhood | None = None
-    #: If the alert is one.
+    #: The alert itself, if it is a transaction.
     transaction: Transaction | None = None
 
 
 def cases_of(evidence: Evidence, explained: Sequence[tuple[int, list[Reason]]], *, drawn: bool) -> Iterator[Case]:
-    """For rows of a graph and their reasons, what each reason cites. `drawn` adds what only a page shows."""
+    """Find what each reason of some rows of a graph cites. `drawn` adds what only a page shows."""
     if rows_behind := evidence.records.rows_behind:
         wanted = {(one.query.column, row) for row, reasons in explained for one in reasons if one.query}
         cited = {key: tuple(rows_behind(*key)) for key in sorted(wanted)}  # so that each table is sorted once

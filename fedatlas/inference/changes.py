@@ -69,7 +69,7 @@ class Versions:
         return versions, self._variant[versions], columns
 
     def of(self, values: np.ndarray, inputs: Columns = slice(None)) -> np.ndarray:
-        """From some rows' variants to their versions."""
+        """Return the versions of the rows whose variants are given."""
         versions, variants, columns = self.cells(width := values.shape[1], inputs)
         values = values.reshape(-1, len(self.variants), width)
         result = values[:, :1].repeat(len(self.changes), axis=1)

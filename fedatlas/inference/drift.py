@@ -146,7 +146,7 @@ class ExportCheck:
             )
 
     def _goes_on_without(self, title: str, then: TimeProfile, now: TimeProfile, longest: float) -> str | None:
-        """Another table that has rows from day to day, and now ends much further after this one than it did."""
+        """Find another table that has rows from day to day, and now ends much further after this one than it did."""
         if self.now.tables[title].rows * longest < FEWEST_VALUES * (now.last - now.first):
             return None
         for other, table in self.now.tables.items():

@@ -20,7 +20,7 @@ from fedatlas.settings.across import window_length
 MOST_DRAWN = 14
 _MOST_COLUMNS = 4
 
-#: From an end and a party to the edges that have it there.
+#: Given an end and a party, it returns the edges that have the party at that end.
 Lanes = Callable[[int, int], np.ndarray]
 
 
@@ -72,7 +72,7 @@ class Evidence:
     records: Records
     #: For each row of the graph: its edge in a log, and otherwise its party.
     places: np.ndarray
-    #: A served history has its own, and says which parties are the site's, since those do not come first.
+    #: A served history brings its own lanes. It also marks the site's own parties, which do not come first there.
     lanes: Lanes | None = None
     own: np.ndarray | None = None
 
@@ -102,7 +102,7 @@ class Evidence:
         return parties < self.records.num_accounts if self.own is None else self.own[parties]
 
     def subject(self, row: int) -> Subject:
-        place, is_log = int(self.places[row]), self.preprocessor.agreed.predict == "edges"
+        place, is_log = int(self.places[row]), self.records.edge_labels is not None
         return Subject(tuple(self.records.edges[:, place].tolist()), place) if is_log else Subject((place,))
 
     def cell(self, cell: Cell, row: int) -> Any:
@@ -113,7 +113,7 @@ class Evidence:
         return self.records.values[cell.column.name][party] if is_listed else None
 
     def behind(self, reason: Reason, subject: Subject) -> np.ndarray:
-        """A few edges, the most telling first."""
+        """Return a few edges that show the reason, the most telling first."""
         if reason.nodes:
             edges = self._latest_first(self._touching(subject.parties[0], "all"))
             partners = self._partners(edges, subject.parties[0])
@@ -147,7 +147,7 @@ class Evidence:
         ]
 
     def neighbourhood(self, subject: Subject, cited: Sequence[int]) -> Neighbourhood:
-        """The counterparties that a reason names, then those with the most transactions."""
+        """Choose the parties to draw: those that a reason names, then those with the most transactions."""
         ends, agreed = self.records.edges, self.preprocessor.agreed.edges
         span = window_length(agreed.time.window, "long") if agreed.time else np.inf
         cited = [*cited, *([] if subject.edge is None else [subject.edge])]
@@ -172,7 +172,7 @@ class Evidence:
         return Neighbourhood(shown, len(centres), links, len(parties) - len(drawn), agreed.directed)
 
     def _touching(self, party: int, side: str) -> np.ndarray:
-        """The party's edges. Those of one time are in the order of their rows."""
+        """Return the party's edges. Those of one time are in the order of their rows."""
         ends = {"out": [0], "in": [1]}.get(side, [0, 1])
         lanes = [self._lanes(end, party) for end in ends]
         if self.preprocessor.agreed.is_guarded:
@@ -224,7 +224,7 @@ class Evidence:
         return edges
 
     def _path(self, subject: Subject, span: float) -> np.ndarray:
-        """The shortest run of transfers, in the order of time, from the payee back to the payer."""
+        """Find the shortest run of transfers, in the order of time, from the payee back to the payer."""
         payer, payee = subject.parties
         paths: dict[int, list[int]] = {payer: []}
         reached = [payer]

@@ -10,7 +10,7 @@ from fedatlas.tasks.calibration import Bin, Fit
 
 
 class AlertRate(StrictModel):
-    """Of the kept model, on a sample of all rows: the labelled ones are seldom a fair sample."""
+    """The kept model's alerts in a sample of all rows, since the labelled ones are seldom a fair sample."""
 
     rows: int
     alerts: int
@@ -28,7 +28,7 @@ class Slice(StrictModel):
 
 
 class Review(StrictModel):
-    """For the model card. All is of the kept model."""
+    """The figures of the kept model that its card shows."""
 
     privacy: list[str]
     hashes: dict[str, str]

@@ -14,7 +14,7 @@ import numpy as np
 
 from fedatlas.data.graph import Graph, simple_adjacency
 from fedatlas.inference.changes import Change, Inputs, Versions, changed_copies, without
-from fedatlas.inference.stars import Stars
+from fedatlas.inference.stars import Stars, most_copies
 from fedatlas.inference.wiring import WholeWiring, Wired, outputs_of, reach_of
 from fedatlas.models.ensemble import Ensemble, Gnn
 
@@ -39,12 +39,12 @@ class Occlusion:
     def of_factors(
         self, rows: np.ndarray, groups: Sequence[Inputs], typical: np.ndarray, counterparty: np.ndarray
     ) -> np.ndarray:
-        """A column for each group, and if the rows have counterparties, one more for all of their inputs."""
+        """Return the falls for each group, and one more column for the counterparties if the rows have any."""
         others = [Change(range(len(typical)), counterparty, "others")] if self._wiring and counterparty.size else []
         return self.falls(rows, [*(Change(inputs, typical) for inputs in groups), *others])
 
     def falls(self, rows: np.ndarray, changes: Sequence[Change]) -> np.ndarray:
-        """(rows, changes): how far each row's score falls, when each change is made for that row alone."""
+        """Return (rows, changes): how far each row's score falls when a change is made for that row alone."""
         if not len(rows):
             return np.empty((0, len(changes)))
         changes, task = [Change((), np.empty(0)), *changes], self._ensemble.task
@@ -58,10 +58,10 @@ class Occlusion:
         return self._wiring.around.of(row)
 
     def _by_copies(self, rows: np.ndarray, changes: Sequence[Change]) -> np.ndarray:
-        """(rows, changes, outputs). A row has a copy for each change, and many are scored at once."""
+        """Return (rows, changes, outputs), by scoring a copy of each row for each change."""
         graph, sizes = self._graph, np.full(len(rows), len(changes))
         if isinstance(graph, Wired):
-            sizes *= Stars.sizes(graph.wiring, rows) * (1 + graph.features.shape[1] // _USUAL_WIDTH)
+            sizes *= most_copies(graph.wiring, rows) * (1 + graph.features.shape[1] // _USUAL_WIDTH)
             if not graph.products:
                 outputs_of(self._ensemble, self._member, graph, rows)
         blocks = np.split(rows, np.flatnonzero(np.diff(sizes.cumsum() // _ROWS_AT_ONCE)) + 1)
@@ -69,13 +69,13 @@ class Occlusion:
 
     def _of_block(self, rows: np.ndarray, changes: Sequence[Change]) -> np.ndarray:
         if isinstance(graph := self._graph, Wired):
-            copies: Graph = Stars(graph, rows).copies(Versions(changes, graph.features.shape[1]))
+            copies: Graph = Stars.around(graph, rows, Versions(changes, graph.features.shape[1]))
         else:
             copies = changed_copies(graph, rows, len(rows), changes)
         return outputs_of(self._ensemble, self._member, copies, np.arange(len(rows) * len(changes)))
 
     def _by_passes(self, rows: np.ndarray, changes: Sequence[Change]) -> np.ndarray:
-        """The same from a pass over the whole graph for each change. It takes all other nodes for neighbours."""
+        """Return the same, by scoring the whole graph for each change. All other nodes count as neighbours."""
         networks = {name: one for name, one in self._ensemble.members.items() if isinstance(one, Gnn)}
         networks = {name: replace(one, prepared=partial(self._inputs, one)) for name, one in networks.items()}
         ensemble = replace(self._ensemble, members={**self._ensemble.members, **networks})
@@ -89,7 +89,7 @@ class Occlusion:
         return outputs
 
     def _passes(self, rows: np.ndarray) -> Iterator[np.ndarray]:
-        """A greedy colouring. Past the last colour, a row joins the pass in which it has the fewest neighbours."""
+        """Deal the rows to passes. Each joins the first pass in which it has the fewest neighbours."""
         linked = simple_adjacency(self._graph.edges, self._graph.num_nodes)[rows][:, rows]
         colours = np.full(len(rows), self._most_passes)
         for node in np.argsort(-np.diff(linked.indptr), kind="stable"):
@@ -98,7 +98,7 @@ class Occlusion:
         return (np.flatnonzero(colours == colour) for colour in np.unique(colours))
 
     def _inputs(self, gnn: Gnn, graph: Graph) -> "GraphInputs":
-        """Only features change from pass to pass, and the rest is the dearer part."""
+        """Keep the matrices, which are dear to build, since only the features change from pass to pass."""
         assert isinstance(self._wiring, WholeWiring)
         self._wiring.inputs = self._wiring.inputs.refilled(graph, scaling=gnn.settings.scaling, centre=gnn.centre)
         return self._wiring.inputs

@@ -5,14 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedatlas.data.graph import Graph
-from fedatlas.datasets.preprocessor import Preprocessor, own_ids
+from fedatlas.datasets.preprocessor import own_ids
 from fedatlas.datasets.unseen import Unseen
 from fedatlas.features.across.accounts import Accounts, with_room
 from fedatlas.features.across.cross_site import SiteGraph
 from fedatlas.features.records import Records
 from fedatlas.features.transactions.log import Log
-from fedatlas.inference.evidence import Evidence
 
 
 class ScoredRows(NamedTuple):
@@ -35,12 +33,8 @@ class Part(NamedTuple):
     numbers: np.ndarray
     #: Whether this part's score counts if another part holds the example too, as the payer's does.
     decides: np.ndarray
-
-    def with_evidence(self, preprocessor: Preprocessor) -> tuple[Graph, Evidence]:
-        graph, records = self.site_graph.graph, self.site_graph.records
-        rows = records.edge_rows if isinstance(self.site_graph, Log) else None
-        places = np.arange(graph.num_nodes) if rows is None else rows.searchsorted(self.numbers)
-        return graph, Evidence(preprocessor, records, places)
+    #: For each row of the graph: its edge in a log, and otherwise its party.
+    places: np.ndarray
 
 
 def examples_of(unseen: Unseen) -> ScoredRows:
@@ -61,16 +55,18 @@ def examples_of(unseen: Unseen) -> ScoredRows:
 
 def parts_of(unseen: Unseen) -> Iterator[Part]:
     preprocessor = unseen.preprocessor
-    if preprocessor.agreed.predict == "edges":
-        for log in (Log(preprocessor, part) for part in unseen.parts() if part.edges.size):
-            yield Part(log, np.asarray(log.graph.ids) - 1, ~log.outsiders[log.ends[0]])
+    if unseen.records.edge_labels is not None:
+        for part in (part for part in unseen.parts() if part.edges.size):
+            numbers = np.asarray((log := Log(preprocessor, part)).graph.ids) - 1
+            yield Part(log, numbers, ~log.outsiders[log.ends[0]], np.searchsorted(np.asarray(part.edge_rows), numbers))
         return
     for part, graph, accounts in unseen.graphs():
-        yield Part(Accounts(part, with_room(graph, preprocessor.across)), accounts, np.ones(len(accounts), bool))
+        site_graph = Accounts(part, with_room(graph, preprocessor.across))
+        yield Part(site_graph, accounts, np.ones(len(accounts), bool), np.arange(graph.num_nodes))
 
 
 def _latest_times(records: Records) -> np.ndarray | None:
-    """For each account, the latest of its own time and those of its edges."""
+    """Return for each account the latest of its own time and those of its edges."""
     if records.edge_times is None:
         return records.label_times
     times = np.full(len(records.ids), np.nan)

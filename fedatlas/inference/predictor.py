@@ -73,7 +73,7 @@ class Predictor:
 
     @cached_property
     def trained(self) -> Preprocessor:
-        """How the files of training were read."""
+        """The preprocessor that read the files of training."""
         if (preprocessor := self.saved.preprocessor) is None:
             raise DataError(
                 f"The model of {self.saved.site} was trained on a graph, so it has no schema to read tables by. "
@@ -122,7 +122,7 @@ class Predictor:
     def predict_files(
         self, files: NewFiles, since: Any = None, *, unlabelled_only: bool = False, strict: bool = False
     ) -> Prediction:
-        """The scores of the rows that are asked for, with all warnings. The options are those of `Model.predict`."""
+        """Score the rows that are asked for, with all warnings. The options are those of `Model.predict`."""
         (unseen, drift, own_ids), usual = files, self.saved.memory and self.saved.memory.alert_rate
         if unseen.preprocessor.rehearsal and unseen.owners:
             unseen = replace(unseen, only=unseen.preprocessor.rehearsal.part)
@@ -153,7 +153,7 @@ class Predictor:
         parts = build_parts if unseen.preprocessor.rehearsal else cache(lambda: list(build_parts()))
         count = int(examples.numbers.max(initial=-1)) + 1
         outputs, places = np.zeros((count, len(self.saved.classes))), np.full((2, count), -1, np.int32)
-        for index, (site_graph, numbers, decides) in enumerate(parts()):
+        for index, (site_graph, numbers, decides, _) in enumerate(parts()):
             rows = np.flatnonzero(numbers < count)
             rows = rows[decides[rows] | (places[0, numbers[rows]] < 0)]
             outputs[numbers[rows]] = self._outputs(site_graph.graph, rows, self.member)
@@ -162,8 +162,7 @@ class Predictor:
         labels = examples.labels if is_labelled(examples.labels).any() else None
         scores = replace(scores, extra={**scores.extra, **examples.columns}, labels=labels, times=examples.times)
         scores, places = replace(scores, warnings=(*unseen.warnings, *warnings)), places[:, examples.numbers]
-        prediction = Prediction(scores, places, lambda: (part.with_evidence(self.preprocessor) for part in parts()))
-        return prediction.rows(np.flatnonzero(places[0] >= 0))
+        return Prediction(scores, places, lambda: map(self._evidence, parts())).rows(np.flatnonzero(places[0] >= 0))
 
     def predict_graph(self, graph: Graph, ids: np.ndarray, evidence: Evidence | None = None) -> Prediction:
         """Score the first rows of inputs that are already built, one for each id. Reasons need the `evidence`."""
@@ -182,16 +181,18 @@ class Predictor:
             cases.update(zip(own.tolist(), cases_of(evidence, explained, drawn=drawn), strict=True))
         return [cases[place] for place in range(len(rows))]
 
+    def _evidence(self, part: Part) -> tuple[Graph, Evidence]:
+        return part.site_graph.graph, Evidence(self.preprocessor, part.site_graph.records, part.places)
+
     def _scores(self, ids: np.ndarray, outputs: np.ndarray) -> Scores:
         scores = self._ensemble.task.scores(ids, outputs, self.saved.classes, self.saved.label, self.calibration)
         return replace(scores, threshold=self.saved.thresholds.get(self.member))
 
     def _outputs(self, graph: Graph, rows: np.ndarray, member: str) -> np.ndarray:
-        spec, columns = self._ensemble.spec, graph.features.shape[1]
-        if columns != spec.num_features:
-            raise DataError(f"The model takes {spec.num_features} features, and this graph has {columns}.")
+        if (columns := graph.features.shape[1]) != (taken := self._ensemble.spec.num_features):
+            raise DataError(f"The model takes {taken} features, and this graph has {columns}.")
         blocks: Iterable[tuple[Graph, np.ndarray]] = [(graph, rows)]
-        if spec.transactions:
+        if graph.parties:
             starts = range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE)
             blocks = ((graph.rows(block), np.arange(len(block))) for block in np.split(rows, starts))
         found = [outputs_of(self._ensemble, member, *block) for block in blocks if len(block[1])]
@@ -201,7 +202,7 @@ class Predictor:
         return outputs
 
     def _with_rehearsed(self, unseen: Unseen, received: Received) -> Received:
-        """A rehearsal's sites are all in these files, so they tell each other afresh."""
+        """Add what a rehearsal's sites tell each other now. They are all in these files."""
         preprocessor, told = unseen.preprocessor, []
         if preprocessor.across.edges == "off" or preprocessor.rehearsal is None or received.told is None:
             return received
@@ -216,7 +217,7 @@ class Predictor:
 
 
 def _id_columns(mapping: SiteMapping) -> tuple[str, ...]:
-    """The columns of the edge table that hold the site's own id of each row, if the mapping knows any."""
+    """Name the columns of the edge table that hold the site's own id of each row, if the mapping knows any."""
     if mapping.labels and mapping.labels.of == "edges":
         return mapping.labels.id
     return (mapping.edges.row_id,) if mapping.edges and mapping.edges.row_id else ()

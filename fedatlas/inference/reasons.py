@@ -21,7 +21,7 @@ MOST_SHOWN = 5
 _LEAST_WEIGHT = 0.01
 _MOST_ROWS, _MOST_VALUES = 20_000, 2**23
 
-#: From a column and a row of the graph to the cell itself, or None.
+#: Given a column and a row of the graph, it returns the cell itself, or None.
 Exact = Callable[[Cell, int], Any]
 
 
@@ -33,7 +33,7 @@ class Typical(StrictModel):
 
     @classmethod
     def of(cls, graph: Graph, count: int, factors: Sequence[FeatureGroup], scored: np.ndarray | None = None) -> Self:
-        """Of the first `count` rows, or those of them that are `scored`: medians, and the commonest categories."""
+        """Take medians and the commonest categories, over the first `count` rows or those that are `scored`."""
         nodes, width = np.arange(count) if scored is None else scored, graph.features.shape[1]
         most = min(_MOST_ROWS, _MOST_VALUES // width)
         rows = dense(graph.features[nodes[evenly(len(nodes), most)]]) if len(nodes) else np.zeros((1, width))
@@ -78,7 +78,7 @@ class Explainer:
     typical: Typical | None
 
     def reasons(self, graph: Graph, rows: np.ndarray, count: int, exact: Exact = lambda *_: None) -> list[list[Reason]]:
-        """For each row, up to `count` reasons, the strongest first. A factor that lowers the score is none."""
+        """Give each row up to `count` reasons, the strongest first. A factor that lowers the score is left out."""
         if not len(rows):
             return []
         graph = graph.with_dense_features()
@@ -121,7 +121,7 @@ class _Teller(NamedTuple):
         return Reason(factor.name, text, weight, query, is_high=bool(row[place] >= self.typical[place]))
 
     def of_counterparties(self, factor: FeatureGroup, near: np.ndarray, weight: float) -> Reason:
-        """`factor` is theirs that adds most. Those are named that lean furthest the way that they lean together."""
+        """Name the counterparties that lie furthest out in `factor`, the one of their factors that adds most."""
         if not len(near):  # a plug-in's network may read more than a node's neighbours
             return Reason(COUNTERPARTIES, "The other accounts", weight)
         inputs = np.array(factor.inputs)

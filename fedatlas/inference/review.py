@@ -31,7 +31,7 @@ _COLUMNS, _VALUES, _PERIODS = 4, 8, 6
 def drivers(
     ensemble: Ensemble, member: str, split: Split, factors: Sequence[FeatureGroup], typical: Typical
 ) -> dict[str, float]:
-    """The strongest first. Each class, or stratum, has as many rows, or the rare one would have no say."""
+    """Weigh each factor, the strongest first. All classes or strata count alike, so that a rare one has a say."""
     if not len(split) or len(factors) > _MOST_FACTORS:
         return {}
     classes = strata(split.labels)
@@ -46,7 +46,7 @@ def drivers(
 
 
 def _around(graph: Graph, rows: np.ndarray) -> tuple[Graph, np.ndarray]:
-    """Of a large graph, these rows and a sample of their edges."""
+    """Cut a large graph down to these rows and a sample of their edges."""
     if graph.edges.shape[1] > _MOST_EDGES or not isinstance(graph.features, np.ndarray):
         touching = np.flatnonzero(np.isin(graph.edges, rows).any(axis=0))
         graph = graph.with_edges(touching[evenly(len(touching), _MOST_EDGES)])
@@ -63,7 +63,7 @@ class Tested:
     threshold: float | None
 
     def segments(self, factors: Sequence[FeatureGroup]) -> list[Slice]:
-        """By the first few columns, with categories before numbers."""
+        """Slice the test rows by the first few columns, with categories before numbers."""
         kinds = ("category", "boolean", "number", "date")
         named = [(one.name, one.cell) for kind in kinds for one in factors if one.cell and one.cell.column.type == kind]
         named = [(name, cell) for name, cell in named if self._varies(cell)]
@@ -120,7 +120,7 @@ class Tested:
 
 
 def _by_quantile(values: np.ndarray, count: int) -> Iterator[tuple[float, float, np.ndarray]]:
-    """The least and greatest value of each group, and its rows. Equal values stay together."""
+    """Yield the least and greatest value of each group, and its rows. Equal values stay together."""
     starts = np.unique(np.nanquantile(values, np.arange(count) / count, method="lower"))
     if len(starts) == 1 and (above := values[values > starts[0]]).size:
         starts = np.append(starts, above.min())

@@ -1,8 +1,7 @@
-"""What a network reads of a wired graph."""
+"""The inputs of a network, for a wired graph."""
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import cast
 
 import numpy as np
 import torch
@@ -10,11 +9,11 @@ from scipy import sparse
 from torch import Tensor
 
 from fedatlas.inference.changes import Versions
-from fedatlas.inference.stars import Copies
-from fedatlas.inference.wiring import Multiply, Wired
+from fedatlas.inference.stars import Stars
+from fedatlas.inference.wiring import Wired
 from fedatlas.models.ensemble import Gnn
 from fedatlas.models.euclidean import EuclideanGNN
-from fedatlas.models.features import NodeFeatures, scale
+from fedatlas.models.features import NodeFeatures, Scaled, scale
 from fedatlas.models.lorentz import LorentzGNN
 from fedatlas.models.perceptron import Perceptron
 from fedatlas.models.sparse import CPU, Rows, SparseMatrix
@@ -27,7 +26,7 @@ _MOST_AVERAGED = 2**25
 
 
 def graph_layers(gnn: Gnn) -> int | None:
-    """None for a PyG module or a plug-in, which may read any node."""
+    """Return how many layers pass messages, or None for a PyG module or a plug-in, which may read any node."""
     network = gnn.network.task if isinstance(gnn.network, WithStructure) else gnn.network
     if type(network) not in (EuclideanGNN, LorentzGNN, Perceptron):
         return None
@@ -35,18 +34,16 @@ def graph_layers(gnn: Gnn) -> int | None:
 
 
 def structure_of(degrees: np.ndarray, returns: np.ndarray, mean: sparse.csr_array) -> Tensor:
-    """`GraphInputs.structure` for the rows of `mean`, which averages their neighbours."""
+    """Compute `GraphInputs.structure` for the rows of `mean`, which averages their neighbours."""
     near, far = mean.shape
     own = walk_columns(torch.from_numpy(degrees[:far]), torch.as_tensor(returns)[:far])
     return torch.hstack([own[:near], SparseMatrix(mean, CPU) @ own])
 
 
 class _Matrix:
-    """It takes the place of a `SparseMatrix`, and leaves each product to `hear`."""
+    """It takes the place of a `SparseMatrix`, and leaves each product to a method of the wired graph."""
 
-    def __init__(
-        self, host: sparse.csr_array, hear: Callable[[sparse.csr_array, np.ndarray, Multiply], np.ndarray]
-    ) -> None:
+    def __init__(self, host: sparse.csr_array, hear: Callable[..., np.ndarray]) -> None:
         self.shape, self._matrix, self._hear = host.shape, SparseMatrix(host, CPU), hear
 
     def __matmul__(self, dense: Tensor) -> Tensor:
@@ -54,9 +51,9 @@ class _Matrix:
 
 
 class _VariedFeatures(NodeFeatures):
-    """The variants of some rows, whose versions appear only in a first layer's output. That spares most of its work."""
+    """It holds variants and gives a first layer's output for versions, multiplying only the columns that changed."""
 
-    def __init__(self, variants: Tensor, centre: np.ndarray | None, versions: Versions) -> None:
+    def __init__(self, variants: Scaled, centre: np.ndarray | None, versions: Versions) -> None:
         super().__init__(variants, centre, CPU)
         self._versions, self._changes = versions, dict[Tensor, Rows]()
 
@@ -76,7 +73,7 @@ class _VariedFeatures(NodeFeatures):
         return outputs.add_(torch.addmm(bias, variants[:, 0], weight)[:, None]).flatten(0, 1)
 
     def _changes_in(self, rows: np.ndarray) -> Rows:
-        """A sparse matrix of what each version adds to its row."""
+        """Return a sparse matrix of what each version adds to its row."""
         versions, variants, columns = self._versions.cells(rows.shape[2])
         counts = np.tile(np.bincount(versions, minlength=len(self._versions.changes)), len(rows))
         values = (rows - rows[:, :1]).reshape(len(rows), -1).take(variants * rows.shape[2] + columns, axis=1)
@@ -91,12 +88,10 @@ class WiredInputs:
         self._graph, self._hops = graph, graph_layers(gnn) or 0
         self._matrices: dict[tuple[Weighting, int], list[_Matrix]] = {}
         rows, scaling = graph.within(self._hops), gnn.settings.scaling
-        if isinstance(graph, Copies) and scaling in ("none", "signed_log"):  # any other mixes the columns of a row
-            self.features: NodeFeatures = _VariedFeatures(
-                cast(Tensor, scale(rows, scaling)), gnn.centre, graph.versions
-            )
+        if isinstance(graph, Stars) and scaling in ("none", "signed_log"):  # any other mixes the columns of a row
+            self.features: NodeFeatures = _VariedFeatures(scale(rows, scaling), gnn.centre, graph.versions)
         else:
-            rows = graph.versions.of(rows) if isinstance(graph, Copies) else rows
+            rows = graph.versions.of(rows) if isinstance(graph, Stars) else rows
             self.features = NodeFeatures(scale(rows, scaling), gnn.centre, CPU)
         self.features.most_averaged = _MOST_AVERAGED
 

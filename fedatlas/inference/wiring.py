@@ -1,13 +1,13 @@
 """Scoring with a graph's averaging matrices kept apart from its features.
 
-So a few nodes of a large graph can be scored from the nodes around them, with the result that the whole graph would
-give, and reasons can look at each product of a matrix.
+A few nodes of a large graph can then be scored from the nodes around them, with the result that the whole graph would
+give. Reasons use the products of that scoring again.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
 import numpy as np
 from scipy import sparse
@@ -22,20 +22,20 @@ if TYPE_CHECKING:
     from fedatlas.models.base import Network
     from fedatlas.models.inputs import GraphInputs
 
-#: Those of `neighbour_aggregates`, and of `StructureEncoder` with its inputs.
+#: How far `neighbour_aggregates` reads, and `StructureEncoder` with its inputs.
 _TREE_HOPS = _STRUCTURE_HOPS = 2
 
 
 class Reach(NamedTuple):
-    """What can bear on the score of a node."""
+    """The part of a graph on which the score of a node depends."""
 
     hops: int
-    #: Whether the return probabilities of the nodes within those hops do.
+    #: Whether it also depends on the return probabilities of the nodes within those hops.
     walks: bool = False
 
 
 def reach_of(ensemble: Ensemble, name: str) -> Reach | None:
-    """None for a member that may read any node."""
+    """Return None for a member that may read any node."""
     member, found = ensemble.members[name], list[Reach | None]([Reach(0)])
     if isinstance(member, Blend):
         found += [reach_of(ensemble, part) for part in member.parts]
@@ -54,14 +54,14 @@ class Neighbours(NamedTuple):
 
     starts: np.ndarray
     nodes: np.ndarray
-    #: How many every node has in the whole graph.
+    #: The number of neighbours that each node has in the whole graph.
     degrees: np.ndarray
 
     def of(self, node: int) -> np.ndarray:
         return self.nodes[self.starts[node] : self.starts[node + 1]]
 
     def mean(self, rows: int, columns: int) -> sparse.csr_array:
-        """The matrix that averages the neighbours of the first nodes."""
+        """Return the matrix that averages the neighbours of the first nodes."""
         counts = self.degrees[:rows]
         weights = np.repeat((1 / np.maximum(counts, 1)).astype(np.float32), counts)
         return sparse.csr_array((weights, self.nodes[: len(weights)], self.starts[: rows + 1]), (rows, columns))
@@ -95,7 +95,7 @@ class Wiring:
         return [side.mean(self.within(0), self.within(1)) for side in self.sides]
 
     def matrices(self, weighting: Weighting, hops: int) -> list[sparse.csr_array]:
-        """What a layer with so many hops to go averages with. The weights are those of the whole graph."""
+        """Return the matrices of a layer that has so many hops to go, with the weights of the whole graph."""
         if (key := (weighting, hops)) not in self._matrices:
             pairs = zip(self.sides, self.sides[::-1], strict=True)
             self._matrices[key] = [self._matrix(own, other, weighting, hops) for own, other in pairs]
@@ -152,7 +152,7 @@ Multiply = Callable[[], np.ndarray]
 class Wired(Graph):
     """A graph whose `wiring` stands for its edges. Its features are dense.
 
-    A model reads it through these methods alone, so that `Copies` can answer them for changed copies of its nodes.
+    A model reads it through these methods alone, so that `Stars` can answer them for changed copies of its nodes.
     """
 
     wiring: Wiring
@@ -160,8 +160,8 @@ class Wired(Graph):
     products: list[tuple[sparse.csr_array, np.ndarray]] = field(default_factory=list)
 
     @classmethod
-    def of(cls, graph: Graph, wiring: Wiring) -> "Wired":
-        return cls(graph.features, graph.edges, graph.ids, patches=graph.patches, wiring=wiring)
+    def of(cls, graph: Graph, wiring: Wiring, **more: Any) -> Self:
+        return cls(graph.features, graph.edges, graph.ids, patches=graph.patches, wiring=wiring, **more)
 
     def within(self, hops: int) -> np.ndarray:
         """Return the features of the nodes within so many hops."""
@@ -195,7 +195,7 @@ class _WiredScorer(Scorer):
         return self._graph.rows_of([self._graph.within(0)], self._nodes)
 
     def _aggregated(self, columns: Columns) -> np.ndarray:
-        """The nodes' `neighbour_aggregates` of these columns."""
+        """Compute `neighbour_aggregates` through the wiring."""
         graph, (inner, outer) = self._graph, self._graph.wiring.two_hops
         near, far = graph.within(1)[:, columns], graph.within(2)[:, columns]
 

@@ -38,7 +38,7 @@ class LoneAccounts:
     """Accounts that are read as of their own times. They hear no messages, so their own transactions are enough."""
 
     def __init__(self, predictor: Predictor, history: History, seen: int = 1) -> None:
-        """The history's end is found from each edge's time, counted `seen` times."""
+        """An undirected edge is `seen` twice, once from each end, which bears on where the history ends."""
         self._predictor, self._history, self._schema = predictor, history, predictor.preprocessor.agreed
         #: Each party's transactions as payer and as payee.
         self._rows, self._clock = (Lists(), Lists()), Clock(seen)
@@ -59,12 +59,12 @@ class LoneAccounts:
         return self._predictor.predict_graph(graph, self._history.ids[accounts], evidence)
 
     def _rows_of(self, parties: np.ndarray) -> np.ndarray:
-        """Their transactions, in the history's order."""
+        """Return the transactions of these parties, in the history's order."""
         rows = np.sort(np.concatenate([lists.of(parties) for lists in self._rows]))
         return rows[np.diff(rows, prepend=-1) != 0]
 
     def _excerpt(self, parties: np.ndarray) -> tuple[Excerpt, np.ndarray]:
-        """All transactions of these parties, and the node that each of them is there."""
+        """Return an excerpt with all transactions of these parties, and the node of each party in it."""
         excerpt, nodes = self._history.excerpt(self._rows_of(parties)), np.empty(len(self._history.ids), np.intp)
         nodes[excerpt.parties] = np.arange(len(excerpt.parties))
         return excerpt, nodes[parties]
@@ -118,7 +118,7 @@ class LinkedAccounts(LoneAccounts):
         return self._rows[end].of_one(party)
 
     def _vicinity(self, accounts: np.ndarray) -> tuple[np.ndarray, Wiring]:
-        """These accounts and then the parties that each hop adds, and how they are linked."""
+        """Return these accounts followed by the parties that each hop adds, and their wiring."""
         places = np.full(len(self._history.ids), -1, np.int32)
         places[accounts] = np.arange(len(accounts))
         levels, heard = [accounts], []
@@ -154,7 +154,7 @@ class LinkedAccounts(LoneAccounts):
             self._told_rows.extend(told_rows(self._told, new, np.arange(len(new))))
 
     def _describe(self, excerpt: Excerpt, nodes: np.ndarray) -> None:
-        """Take over these nodes of the excerpt, which have all of their edges there."""
+        """Update the inputs and neighbours of these nodes, from an excerpt that has all of their edges."""
         records, numbers, parties = excerpt.records, excerpt.parties, excerpt.parties[nodes]
         self._features[parties] = inputs_of(self._schema, records, nodes)
         incoming = simple_adjacency(records.edges, len(numbers), symmetric=False)

@@ -35,7 +35,7 @@ class Ageing:
     """
 
     def __init__(self, schema: Schema, history: History, side: str, rows: Sequence[Lists]) -> None:
-        """`rows` lists the edges of this side, by the ends at which a party has them."""
+        """`rows` lists each party's edges of this side. An undirected graph has a list for each end."""
         assert schema.edges.time
         self._schema, self._time, self._history, self._rows = schema, schema.edges.time, history, rows
         summaries, width = list(empty_summaries(schema)), len(input_names(schema))
@@ -45,13 +45,13 @@ class Ageing:
         self._is_settled = Growing(np.empty(0, bool))
 
     def forget(self, parties: np.ndarray) -> None:
-        """Of parties that are new, or have new edges."""
+        """Mark the summaries of these parties as out of date. The parties are new, or have new edges."""
         for known in (self._last, self._first, self._is_settled):
             known.pad(len(self._history.ids))
         self._is_settled.values[parties] = False
 
     def settle(self, features: np.ndarray, parties: np.ndarray, now: float) -> None:
-        """Update the three in `features`, which has a row for every party."""
+        """Update the span, deviation and burst of these parties. `features` has a row for every party."""
         last, first, is_settled = self._last.values, self._first.values, self._is_settled.values
         earliest = now - OLDEST_AGE / 2 * self._time.window
         parties = parties[~is_settled.take(parties) | (last.take(parties) > now) | (first.take(parties) < earliest)]
@@ -67,7 +67,7 @@ class Ageing:
             features[parties, self._column + at] = summary_input(self._schema, self._summaries[at], values[at])
 
     def fill(self, rows: np.ndarray, parties: np.ndarray, now: float) -> None:
-        """Put the two into `rows`, which has a row for each of these parties."""
+        """Write the ages of the last and the first edge. `rows` has a row for each of these parties."""
         for at, times in enumerate((self._last, self._first)):
             ages = ages_at(now, times.values.take(parties), self._time)
             rows[:, self._column + at] = summary_input(self._schema, self._summaries[at], np.log1p(ages))

@@ -44,10 +44,7 @@ class Doubts:
     def of(
         self, history: History, rows: np.ndarray, sent: Sequence[Row], known_parties: int
     ) -> Iterator[tuple[int, str]]:
-        """For rows that were just added: the place among them of each doubtful one, and the doubt.
-
-        The history had `known_parties` before them.
-        """
+        """Yield each doubt about rows that were just added to `known_parties` parties, with its row's place."""
         is_new_party = history.ends[:, rows] >= known_parties
         if self._padded and is_new_party.any():
             names = history.ids[history.ends[:, rows][is_new_party]]
@@ -70,7 +67,7 @@ class Doubts:
                 yield at, "has a date with no time of day, where the export's transactions have one."
 
     def of_columns(self, history: History) -> list[str]:
-        """How the number columns of the latest arrivals differ from those of training, once there are enough."""
+        """Warn of number columns of the latest arrivals that differ from those of training."""
         first, preprocessor, warnings = max(len(history) - _COMPARED, self._exported), self._preprocessor, list[str]()
         for column in preprocessor.agreed.edges.columns if len(history) - first >= FEWEST_VALUES else ():
             if column.type == "number" and (then := self._columns.get(column.name)):

@@ -27,7 +27,7 @@ class Export:
         (unseen, drift, own_ids), (tables,) = predictor.read(folder, seen.append, allow_damage=allow_damage), seen
         assert tables.edges
         is_cut_by_label = rehearsal and rehearsal.partition == "label_skew"
-        if is_cut_by_label and schema.predict == "nodes" and tables.label_section == "edges":
+        if is_cut_by_label and not schema.reads_labels and tables.label_section == "edges":
             raise ConfigError("This rehearsal was cut by its transactions' labels, so it cannot take new ones.")
         self.batch = Batch(unseen.records, currencies_in(tables, schema), unseen.owners, (*unseen.warnings, *drift))
         #: The columns of the edge table by which a rehearsal was cut.
@@ -36,14 +36,14 @@ class Export:
         #: The columns of the site's file, those that a score rests on, and those whose numbers have a decimal comma.
         self.columns = list(tables.edges.table.file_names)
         self.required, self._decimal_commas = self._columns_read(tables.edges.table)
-        #: It has the site's codes for the label.
+        #: The mapping that has the site's codes for the label.
         self.labels = mapping.labels or mapping.edges
         ids = transaction_ids(tables.edges.table, id_columns) if id_columns else own_ids
         #: The row of each transaction's id. None if the export has no column of ids.
         self.rows = None if ids is None else _rows_by_id(ids.tolist(), tables.edges.table, id_columns)
 
     def row(self, values: Mapping[str, Value], place: str) -> Row:
-        """A column that is left out is refused, so that a slip cannot pass for a missing value."""
+        """Turn a request's values into text. A column that is left out is refused, and not taken to be missing."""
         row, label = dict[str, str](), self.reading.mapping.label
         for key, value in values.items():
             if (name := key if key in self.columns else find_name(key, self.columns)) is None:
@@ -74,7 +74,7 @@ class Export:
 
 
 def _rows_by_id(ids: list[str], table: RawTable, named: tuple[str, ...]) -> dict[str, int]:
-    """Unless --id has `named` their columns, ids may be blank in places, or stand for several legs of a transaction."""
+    """Leave out blank and repeated ids. They are an error only if --id has `named` their columns."""
     counts = Counter(ids)
     rows = {name: row for row, name in enumerate(ids) if name and counts[name] == 1}
     if named and len(rows) < len(ids):

@@ -22,7 +22,7 @@ from fedatlas.serving.reading import Batch, Names
 
 
 class Growing:
-    """An array with room along its last axis."""
+    """An array that can be extended along its last axis without being copied each time."""
 
     def __init__(self, first: np.ndarray) -> None:
         self._room = self.values = first
@@ -48,7 +48,7 @@ class Numbering:
         self.numbers = {text: number for number, text in enumerate(self.texts.values)}
 
     def of(self, names: Names) -> np.ndarray:
-        """A position of -1 stays."""
+        """Return the number of each row's text, numbering any that is new. The position -1 gives -1."""
         new = [text for text in dict.fromkeys(names.texts) if text not in self.numbers]
         self.numbers.update(zip(new, range(len(self.numbers), len(self.numbers) + len(new)), strict=True))
         self.texts.extend(np.array(new, object))
@@ -94,7 +94,7 @@ class History:
         return self._optional("times", slice(None))
 
     def transfers(self) -> Transfers:
-        """Of a log. It shares the history's arrays, and so sees a label that comes later."""
+        """Return a log's transfers. They share the history's arrays, and so see a label that comes later."""
         amounts, times, frauds = (self._columns[key].values for key in ("amounts", "times", "frauds"))
         currencies = self._columns["currencies"].values if len(self._currencies.numbers) > 1 else None
         return Transfers(self.ends, times, amounts, currencies, frauds, len(self.ids))
@@ -103,12 +103,12 @@ class History:
         return party in self._parties.numbers
 
     def refuse_unfit(self, batch: Batch) -> None:
-        """After this, `add` cannot fail."""
+        """Refuse a batch for which `add` would fail."""
         if batch.currencies and len(self._currencies.numbers.keys() | batch.currencies.texts) > MAX_CATEGORIES:
             raise DataError(f"There would be over {MAX_CATEGORIES:,} currencies, which is the limit.")
 
     def add(self, batch: Batch, chosen: np.ndarray) -> np.ndarray:
-        """Gives the numbers of the chosen transactions."""
+        """Add the chosen transactions of the batch, and return their numbers."""
         records, first = batch.records, len(self)
         parties, numbers = np.unique(records.edges[:, chosen]), np.zeros(len(records.ids), np.int32)
         numbers[parties] = self._parties.of(Names(records.ids[parties].tolist(), np.arange(len(parties))))
@@ -133,7 +133,7 @@ class History:
         return int(self._columns["labels"].values[row])
 
     def excerpt(self, rows: np.ndarray, own: np.ndarray | None = None) -> Excerpt:
-        """These transactions and their parties. `own` marks those of one part of a rehearsal, among all parties."""
+        """Return these transactions and their parties. `own` marks the parties of one part of a rehearsal."""
         parties, ends = np.unique(self.ends[:, rows], return_inverse=True)
         return self._excerpt(parties, (self.own if own is None else own)[parties], ends.reshape(2, -1), rows)
 
@@ -141,7 +141,7 @@ class History:
         return self._excerpt(np.arange(len(self.ids)), self.own, self.ends, np.arange(len(self)))
 
     def view(self) -> Records:
-        """All transactions, with no copy made. Its parties are not in order, so it does not say which are own."""
+        """Return all transactions without a copy. The site's own parties do not come first in it."""
         return replace(self._export, ids=self.ids, edges=self.ends, **self._of_edges(slice(None)))
 
     def _of_edges(self, rows: np.ndarray | slice) -> dict[str, Any]:

@@ -57,12 +57,13 @@ class Intake:
         self._added = Counter[int]()
         #: By id: what is odd about an accepted transaction.
         self.warnings: dict[str, list[str]] = {}
+        #: The ids whose label has been set apart from their row. Sending the row again does not change it.
+        self._relabelled: set[str] = set()
         self._name((export.rows or {}).items())
         for reading, entries in journal.entries():
             for some, batch in self._read_again(reading, entries):
                 self._replay(some, batch)
-        self._relabelled: set[str] = set()
-        if self._schema.predict == "edges":
+        if self._schema.reads_labels:
             self._set_labels({name: label for name, label in journal.labels().items() if name in self._rows})
 
     def check(self, sent: Sequence[Sent]) -> Checked:
@@ -88,7 +89,7 @@ class Intake:
         return checked
 
     def add(self, checked: Checked) -> np.ndarray:
-        """Put a request into the history, and not yet into the journal. Gives the rows that are new."""
+        """Put a request into the history, and not yet into the journal. Return the rows that are new."""
         rows = self._add(checked.new, checked.batch, checked.fingerprints)
         for at, entry in checked.new.items():
             if self._export.rows is None and len(self._twins.in_export(checked.fingerprints[at])):
@@ -114,7 +115,7 @@ class Intake:
         self._journal.remove(name, twins[twins.index(name) + 1 :])
 
     def _changed_columns(self, checked: Checked, at: int, row: Row) -> list[str]:
-        """The columns in which a known id's row differs from the one that it has, by values and not by spelling."""
+        """Name the columns in which a row differs from the one that its id stands for. Spelling does not count."""
         name, records, preprocessor = checked.ids[at], checked.batch.records, self._export.preprocessor
         mapping, number = self._export.reading.mapping, self._rows[name]
         first_print, first_label = self._sent.get(name, (None, UNLABELLED))
@@ -128,7 +129,7 @@ class Intake:
                 mapping.currencies.values()
             )
         first, changed = self._journal.row_of(name) or row, []
-        for column in self._schema.edges.columns:  # the values take all unknown codes for one
+        for column in self._schema.edges.columns:  # all unknown codes have one value, so compare their text
             if column.type == "category" and records.edge_values[column.name][at] == len(column.values):
                 own = find_name(own_name(column.name, mapping, preprocessor), list(row)) or ""
                 changed += [own] if fold(first.get(own, "")) != fold(row.get(own, "")) else []
@@ -141,7 +142,7 @@ class Intake:
         return np.array([self._rows[name] for name in ids], np.intp)
 
     def label(self, sent: Sequence[tuple[str, Value]]) -> None:
-        if self._schema.predict != "edges":
+        if not self._schema.reads_labels:
             raise DataError("This model scores accounts, and no label is among its inputs.")
         ids = _ids_of(name for name, _ in sent)
         if unknown := [name for name in ids if name not in self._rows]:
@@ -153,7 +154,7 @@ class Intake:
         self._set_labels(labels)
 
     def unmatched(self) -> list[str]:
-        """A warning of journal rows that the export should hold by their time, and does not."""
+        """Warn of rows of the journal that the export lacks, though it ends after them."""
         times = self.history.times
         if times is None:
             return []
@@ -173,7 +174,7 @@ class Intake:
         self._relabelled.update(labels)
 
     def _add(self, new: Mapping[int, Entry], batch: Batch, prints: list[int]) -> np.ndarray:
-        """`new` is by place in the batch."""
+        """The keys of `new` are places in the batch."""
         parties, entries = len(self.history.ids), list(new.values())
         rows = self.history.add(batch, np.array(list(new), np.intp))
         self._name(zip((entry.id for entry in entries), rows.tolist(), strict=True))
@@ -184,7 +185,7 @@ class Intake:
         return rows
 
     def _read_again(self, reading: Reading, entries: list[Entry]) -> Iterator[tuple[list[Entry], Batch]]:
-        """Requests that were each clear may not be so together, if they wrote an unpinned column in two ways."""
+        """Read the entries in halves if need be, since two requests may have written one column in two ways."""
         try:
             batch = reading.read([entry.row for entry in entries], self._schema, self._export.owner)
         except DataError as error:
@@ -203,7 +204,7 @@ class Intake:
         for at, entry in enumerate(entries):
             row = (self._export.rows or {}).get(entry.id)
             if row is None:
-                # Its twins from before it do not stand for it, and nor does a row that was sent under its own id.
+                # Skip equal rows that the export had when this one came, and those that another entry has claimed.
                 twins = self._twins.in_export(prints[at])[entry.alike :].tolist()
                 row = next((one for one in twins if not self._journal.row_of(self.ids.get(one, ""))), None)
             if row is None:

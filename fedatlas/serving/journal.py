@@ -1,4 +1,4 @@
-"""Every accepted transaction and label, on disk before it is answered."""
+"""The file to which every accepted transaction and label is written before it is answered."""
 
 import json
 import os
@@ -102,7 +102,7 @@ class Journal:
             self._db.executemany(_LABEL, labels.items())
 
     def entries(self) -> Iterator[tuple[Reading, list[Entry]]]:
-        """In the order of their arrival, some at a time."""
+        """Yield the entries in the order of their arrival, some at a time."""
         with self._reading():
             readings = dict(self._db.execute("SELECT number, reading FROM readings"))
             stored = self._db.execute("SELECT reading, id, row, alike FROM transactions ORDER BY number")

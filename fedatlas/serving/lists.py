@@ -6,7 +6,7 @@ from fedatlas.serving.history import Growing
 
 
 class Lists:
-    """They lie in one array. A new list goes to its end, and the gaps are closed when they fill half of it."""
+    """The lists lie in one array. A new list goes to its end, and the gaps are closed when they fill half of it."""
 
     def __init__(self) -> None:
         self._values, self._starts, self._lengths = (Growing(np.zeros(0, np.intp)) for _ in range(3))
@@ -20,7 +20,7 @@ class Lists:
         return self._lengths.values.take(parties)
 
     def of(self, parties: np.ndarray) -> np.ndarray:
-        """One list after the other."""
+        """Return the lists of these parties, one after the other."""
         lengths = self.lengths(parties)
         places = (self._starts.values.take(parties) + lengths - lengths.cumsum()).repeat(lengths)
         places += np.arange(len(places))

@@ -11,7 +11,7 @@ from fedatlas.datasets.unseen import Unseen
 from fedatlas.features.across.counterparties import CounterpartyFeatures
 from fedatlas.features.records import Records
 from fedatlas.features.transactions.index import Index
-from fedatlas.features.transactions.log import Layout
+from fedatlas.features.transactions.log import layout_of
 from fedatlas.inference.evidence import Evidence
 from fedatlas.inference.predictor import Prediction, Predictor
 from fedatlas.serving.history import Growing, History, Numbering
@@ -37,9 +37,11 @@ class LiveLog:
 
     def __init__(self, predictor: Predictor, history: History) -> None:
         self._predictor, preprocessor, received = predictor, predictor.preprocessor, predictor.received
-        self._history, self._horizon = history, Layout(preprocessor).horizon
+        self._history, self._horizon = history, layout_of(preprocessor).horizon
         self._told = _ByPair(received.told) if received.told else None
         self._parts_tell = preprocessor.rehearsal is not None and received.told is not None
+        # The log is cut already, so the predictor needs the rehearsal only if its parts tell each other.
+        self._preprocessor = preprocessor.model_copy(update={} if self._parts_tell else {"rehearsal": None})
         self._build()
 
     def _build(self) -> None:
@@ -58,7 +60,7 @@ class LiveLog:
         return None
 
     def predict(self, asked: np.ndarray) -> Prediction:
-        history, predictor = self._history, self._predictor
+        history, predictor, preprocessor = self._history, self._predictor, self._preprocessor
         rows, parts, held = np.unique(np.concatenate([asked, *map(self._told_with, asked)])), [], []
         for part, needed in zip(self._parts, self._needed(rows), strict=True):
             if needed.any():
@@ -67,8 +69,6 @@ class LiveLog:
                 parts.append(part)
         whole = replace(history.excerpt(rows).records, edge_rows=np.arange(len(rows)))
         told = self._told.about(history.ids[history.ends[:, rows]]) if self._told else None
-        # It is cut already, and a scorer has no other use for the rehearsal unless the parts tell each other.
-        preprocessor = predictor.preprocessor.model_copy(update={} if self._parts_tell else {"rehearsal": None})
         excerpt = Unseen(preprocessor, whole, rows[:0], (), cut_already=[(records, rows[:0]) for records in held])
         prediction = predictor.predict(excerpt, replace(predictor.received, told=told))
 
@@ -80,13 +80,13 @@ class LiveLog:
         return prediction._replace(parts=with_history).rows(rows.searchsorted(asked))
 
     def _needed(self, rows: np.ndarray) -> np.ndarray:
-        """(parts, rows). Where the payer's part has a row, the payee's is needed only for what it tells."""
+        """Mark the rows that each part must score. The payee's part is needed only if it tells the payer's."""
         holds = np.array([part.holds.values[rows] for part in self._parts])
         counts = holds & np.array([part.own.values[self._history.ends[0, rows]] for part in self._parts])
         return holds if self._parts_tell else np.where(counts.any(axis=0), counts, holds)
 
     def _told_with(self, row: int) -> np.ndarray:
-        """A part hears the last that another told of a pair, which may be of a row that ties with this or is older."""
+        """Find each part's latest rows of this row's pair, since another part hears what it told of those."""
         if not self._parts_tell:
             return np.empty(0, np.intp)
         transfers = self._parts[0].index.transfers
@@ -115,7 +115,7 @@ class _ByPair:
         self._keys = keys[self._rows]
 
     def about(self, pairs: np.ndarray) -> CounterpartyFeatures:
-        """With the latest row of all, which says how stale it is."""
+        """Return what was told of these pairs, and the latest row of all, which shows how stale it is."""
         told, numbers, found = self._told, self._numbers.numbers, [self._latest]
         for payer, payee in pairs.T:
             if payer in numbers and payee in numbers:

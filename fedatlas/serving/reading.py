@@ -60,7 +60,7 @@ class Reading(StrictModel):
 
     @classmethod
     def of(cls, tables: SiteTables) -> "Reading":
-        """Of tables that have been parsed."""
+        """The tables must have been parsed."""
         assert tables.edges and tables.mapping.edges
         table, mapping = tables.edges.table, tables.mapping.edges
         label = mapping.label and table.find(mapping.label)
@@ -75,9 +75,7 @@ class Reading(StrictModel):
             raise DataError("The request holds both sides of one transfer between two holders. Send only one.")
         parser = TableParser(table, self.mapping, self.time_zone)
         tables = SiteTables(SiteMapping(edges=self.mapping, time_zone=self.time_zone), {"edges": parser})
-        records, _ = parse_examples(
-            tables, schema, labelled=schema.predict == "edges" and bool(self.mapping.label)
-        ).records()
+        records, _ = parse_examples(tables, schema, labelled=schema.reads_labels and bool(self.mapping.label)).records()
         # What holds of a whole file, such as that one of its parties is the site's own, need not hold of a few rows.
         faults = [fault for fault in parser.faults if not fault.problem.startswith(NO_OWN_PARTY)]
         raise_errors([*faults, *undecided(parser, _PIN)])
@@ -91,7 +89,7 @@ class Reading(StrictModel):
 
 
 def cell(value: Value) -> str:
-    """A request's value as the text that the site's file would hold."""
+    """Return a request's value as the text that the site's file would hold."""
     return composed(as_text(value))
 
 

@@ -17,7 +17,7 @@ from fedatlas.inference.alerts import MOST_ALERTS, Alerts
 from fedatlas.inference.model import Model
 from fedatlas.io.faults import listed, quoted
 from fedatlas.serving import messages
-from fedatlas.serving.answers import Answerer, scores_as_json
+from fedatlas.serving.answers import Answerer, answerer_for, scores_as_json
 from fedatlas.serving.doubts import Doubts
 from fedatlas.serving.export import Export
 from fedatlas.serving.intake import Intake
@@ -38,14 +38,13 @@ class TableService:
                 "A request holds rows of tables, so only their models are served. Use `fedatlas predict`."
             )
         self._model, self._predictor = model, model.predictor(use)
-        self._schema = self._predictor.trained.agreed
         self._warnings, self._lock = [*filter(None, [model.lacks])], threading.Lock()
 
     @property
     def follows_transactions(self) -> bool:
-        """Whether one more row of one edge table is all that a new score needs."""
-        schema = self._schema
-        return bool(self._predictor.trained.mapping.edges) and not (schema.database or schema.is_typed or schema.entity)
+        """Whether the model can be served with a history, which grows by rows of one edge table."""
+        schema, mapping = self._predictor.trained.agreed, self._predictor.trained.mapping
+        return bool(mapping.edges) and not (schema.database or schema.is_typed or schema.entity)
 
     def score(self, request: messages.Tables) -> messages.TablesAnswer:
         known = self._predictor.trained.mapping.database.tables if self._predictor.trained.mapping.database else ()
@@ -108,8 +107,8 @@ class Service(TableService):
 
     @cached_property
     def _answerer(self) -> Answerer:
-        """All that the service holds in memory. It follows from the export and the journal."""
-        return Answerer(self._predictor, Intake(self._export, self._journal, self._doubts))
+        """Build all that the service holds in memory, from the export and the journal."""
+        return answerer_for(self._predictor, Intake(self._export, self._journal, self._doubts))
 
     def accept(self, request: messages.Transactions) -> messages.Answer[Any]:
         return self.queue.submit(request).result()
@@ -133,7 +132,7 @@ class Service(TableService):
             return messages.Status(
                 site=self._model.site,
                 model=self._predictor.member,
-                scores="transactions" if self._schema.predict == "edges" else "accounts",
+                scores=self._answerer.scores,
                 exported=intake.exported,
                 added=len(intake.history) - intake.exported,
                 required_columns=export.required,
@@ -142,7 +141,7 @@ class Service(TableService):
             )
 
     def _accepted(self, requests: Sequence[messages.Transactions]) -> list[messages.Answer[Any]] | None:
-        """The journal is written last, so that only what gets an answer is stored. None means: in smaller groups."""
+        """Answer a group, or return None to have it split. The journal is written last, once all has gone well."""
         answerer, intake = self._answerer, self._answerer.intake
         checked = intake.check([(one.id, one.row) for request in requests for one in request.transactions])
         if checked.batch.warnings and len(requests) > 1:  # they count the rows of all requests
@@ -152,7 +151,9 @@ class Service(TableService):
         try:
             if len(rows := intake.add(checked)):
                 answerer.inputs.add(rows)
-            scored, warnings = answerer.answer(checked.ids, {entry.id for entry in checked.new.values()}, requests[0])
+            scored, warnings = answerer.answer(intake.rows_of(checked.ids), requests[0])
+            for at, (name, fields) in enumerate(zip(checked.ids, scored, strict=True)):
+                fields.update(id=name, new=at in checked.new)
             shared, answers = [*warnings, *self._doubts.of_columns(intake.history)], []
             for first, end in pairwise(accumulate((len(one.transactions) for one in requests), initial=0)):
                 parties = np.unique(records.edges[:, first:end])

@@ -18,13 +18,13 @@ class Twins:
         self._prints = prints[self._rows]
 
     def in_export(self, fingerprint: int) -> np.ndarray:
-        """Its rows that have this fingerprint."""
+        """Return the export's rows that have this fingerprint."""
         wanted = np.uint64(fingerprint)
         return self._rows[self._prints.searchsorted(wanted) : self._prints.searchsorted(wanted, "right")]
 
 
 def fingerprints(batch: Batch) -> np.ndarray:
-    """They leave out the label, and hold within one process only."""
+    """Hash each transaction, without its label. The hashes differ from one process to the next."""
     columns = list(hashed_cells(batch.records).values())
     if batch.currencies:
         columns.append(_bits(np.array(batch.currencies.texts, object))[batch.currencies.positions])
@@ -36,7 +36,7 @@ def fingerprints(batch: Batch) -> np.ndarray:
 
 
 def hashed_cells(records: Records) -> dict[tuple[str, str], np.ndarray]:
-    """Numbers that are equal where two transactions' cells are. A key is a role in the mapping, or a column's name."""
+    """Return numbers that are equal where cells are. A key is a role in the mapping, or a column's name."""
     source, target = _bits(records.ids)[records.edges]
     cells = {("role", "source"): source, ("role", "target"): target}
     if (times := records.edge_times) is not None:

@@ -28,12 +28,12 @@ class Walks:
         self._weights, self._scratch = Growing(1 / np.maximum(degrees, 1)), Growing(np.zeros(count))
 
     def of(self, parties: np.ndarray) -> np.ndarray:
-        """As `return_probabilities` gives them."""
+        """Return the chances as `return_probabilities` gives them."""
         return self._chances.values.take(parties, axis=1).clip(0, 1).T
 
     @contextmanager
     def linking(self, parties: np.ndarray, count: int) -> Iterator[None]:
-        """Within it these parties get new neighbours, in a graph that now has `count` nodes."""
+        """Give these parties their new neighbours inside this context. The graph now has `count` nodes."""
         for array in (self._chances, self._weights, self._scratch):
             array.pad(count)
         self._count(parties, -1)

@@ -142,7 +142,7 @@ def _refusals(*statuses: int) -> dict[int | str, dict[str, Any]]:
 
 
 def _explained(fault: dict[str, Any]) -> str:
-    """Without the input, which may be large."""
+    """Word a fault of the body without quoting the input, which may be large."""
     place = list(fault["loc"][1:])
     problem = fault["msg"]
     if len(place) > 4 and place[2] == "row":

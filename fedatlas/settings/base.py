@@ -22,7 +22,8 @@ from fedatlas.errors import ConfigError, UnknownKeyError, suggest
 #: Of a learning rate or a weight in the loss. Steps are taken in float32, which ends at 3e38.
 MAX_RATE = 1e30
 
-_Model, _Result = TypeVar("_Model", bound=BaseModel), TypeVar("_Result")
+_Model = TypeVar("_Model", bound=BaseModel)
+_Result = TypeVar("_Result")
 
 
 def _as_separator(text: str) -> str:
@@ -50,7 +51,7 @@ def once_for_each(function: Callable[[_Model], _Result]) -> Callable[[_Model], _
     """Keep a function's result while its frozen model lives. A cached property would pass to changed copies."""
     results: dict[int, _Result] = {}
 
-    @wraps(function)
+    @wraps(function, updated=())
     def kept(model: _Model) -> _Result:
         if id(model) not in results:
             results[id(model)] = function(model)

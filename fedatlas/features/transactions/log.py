@@ -22,6 +22,7 @@ from fedatlas.io.zones import local_clock
 from fedatlas.schema.columns import encode, feature_names
 from fedatlas.schema.definition import Schema
 from fedatlas.settings.across import Source, TableName
+from fedatlas.settings.base import once_for_each
 from fedatlas.settings.dataset import DataSpec
 
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
@@ -64,13 +65,16 @@ class Layout:
         )
 
 
+layout_of = once_for_each(Layout)
+
+
 class Log(SiteGraph):
     def __init__(self, preprocessor: Preprocessor, records: Records) -> None:
         assert records.edge_times is not None
         assert records.edge_labels is not None
         assert records.edge_rows is not None
         assert records.edge_counted is not None
-        schema, self.records, self.layout = preprocessor.agreed, records, Layout(preprocessor)
+        schema, self.records, self.layout = preprocessor.agreed, records, layout_of(preprocessor)
         count, width = len(records.edge_times), len(self.layout.names)
         # The server chooses `across`, so its columns must not decide whether a log of some size fails.
         own_width = width - len(self.layout.columns["totals"]) - len(self.layout.columns["score"])
