@@ -12,11 +12,12 @@ from fedatlas.datasets.database import LinkedExamples
 from fedatlas.datasets.examples import SiteExamples
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.drafting.inputs import is_trusted, option_name
-from fedatlas.drafting.leak_search import NEARLY_ALL, covering, follows, leak_in
+from fedatlas.drafting.leak_search import NEARLY_ALL, covering, follows, leak_in, rank_correlation
 from fedatlas.features.records import UNLABELLED, Records
 from fedatlas.io.cells import evenly
 from fedatlas.io.faults import Fault, listed, quoted
 from fedatlas.io.spelling import loosely, names_an_amount
+from fedatlas.schema import names
 from fedatlas.schema.definition import NODE_TYPE, Column, Schema
 from fedatlas.schema.money import amount_paid
 from fedatlas.targets import target_of
@@ -28,6 +29,8 @@ Source = tuple[str, str | None]
 _MOST_EXAMPLES, _MOST_TEXTS, _MOST_CATEGORIES = 50_000, 200_000, 50
 #: Among hundreds of inputs, each with about so many ranges to try, a few pure groups come about by luck.
 _RANGES, _LUCK = 100, 0.01
+#: A column that is named like a follow-up time must go with the label by so many standard errors.
+_CLEAR = 2
 
 
 class Leak(NamedTuple):
@@ -60,6 +63,8 @@ class _Suspect(NamedTuple):
     taints_its_table: bool = False
     #: Its cells were written after the labels, so it is enough that a value has nearly all the positives.
     is_of_today: bool = False
+    #: The column's name, if `values` are its numbers as they stand.
+    plain_name: str | None = None
 
 
 def find_leaks(tables: SiteTables, site: SiteExamples) -> dict[Source, Leak]:
@@ -113,7 +118,10 @@ def _features(site: LinkedExamples) -> Iterator[_Suspect]:
         is_dated = any(step.to_many and layout.tables[step.end].time for step in layout.steps(column.feature.path))
         suspect = _Suspect(source, column, records.values[column.name], records.labels, is_dated, "examples")
         is_undated = table not in layout.paths_up() and not any(layout.tables[one].time for one in layout.above(table))
-        yield suspect._replace(taints_its_table=bool(layout.time_type) and is_undated)
+        is_plain = column.feature.aggregate == "value" and layout.tables[table].columns[str(source[1])] == "number"
+        yield suspect._replace(
+            taints_its_table=bool(layout.time_type) and is_undated, plain_name=source[1] if is_plain else None
+        )
 
 
 def _nodes_and_edges(tables: SiteTables, site: SiteExamples) -> Iterator[_Suspect]:
@@ -129,7 +137,8 @@ def _nodes_and_edges(tables: SiteTables, site: SiteExamples) -> Iterator[_Suspec
         if not (column.encoder and column.encoder.reads == "images"):  # the model never sees the files' names
             nodes = np.flatnonzero((holders := _holders(column, schema, records)) >= 0)
             values, is_log = records.values[column.name][holders[nodes]], schema.predict == "edges"
-            yield _Suspect(("nodes", column.name), column, values, of_nodes[nodes], is_of_today=is_log)
+            name = column.plain_name if column.type == "number" else None
+            yield _Suspect(("nodes", column.name), column, values, of_nodes[nodes], is_of_today=is_log, plain_name=name)
     paid = schema.edges.amount or amount_paid([one.name for one in schema.edges.columns if one.type == "number"])
     for column in schema.edges.columns if tables.edges else ():
         # Fraud keeps to some amounts.
@@ -200,6 +209,11 @@ def _evidence_on(outcome: Outcome, suspect: _Suspect, tries: int) -> str | None:
         is_plain = column.type in ("number", "date") and not suspect.leaks_only_if_complete
         rises = is_plain and follows(values, labels)
         return f"{quoted(column.name)} rises or falls with {quoted(outcome.name)}" if rises else None
+    if _is_follow_up(suspect.plain_name, outcome, values, labels):
+        return (
+            f"by its name {quoted(column.name)} is the time until {quoted(outcome.name)} or the end of follow-up, and "
+            "it differs between the classes. To model that time, see --task survival"
+        )
     mark = leak_in("number" if suspect.cells_of else column.type, values, labels.astype(np.int64))
     if not mark and suspect.is_of_today:
         mark = covering(values, labels, are_codes=column.type in ("category", "text", "boolean"))
@@ -218,6 +232,14 @@ def _evidence_on(outcome: Outcome, suspect: _Suspect, tries: int) -> str | None:
         f"{_telling(column, cells, mark.word or suspect.word)}, {hits:,} are {quoted(outcome.classes[mark.label])}, "
         f"which is {hits / is_class.sum():.0%} of that class"
     )
+
+
+def _is_follow_up(name: str | None, outcome: Outcome, values: np.ndarray, labels: np.ndarray) -> bool:
+    """No one value of such a time gives the label away, yet none is known when a prediction is made."""
+    if not (name and names.is_follow_up(name, outcome.name, outcome.classes)):
+        return False
+    strongest = max(abs(rank_correlation(values, 1.0 * (labels == one))) for one in np.unique(labels))
+    return bool(strongest * np.isfinite(values).sum() ** 0.5 > _CLEAR)
 
 
 def _telling(column: Column, values: np.ndarray, word: str) -> str:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fedatlas.io.spelling import loosely, names_an_amount, words
+from fedatlas.io.spelling import fold, loosely, names_an_amount, words
 
 _ID_WORDS = frozenset({"id", "key", "no", "nr", "num", "number", "code", "ref", "uuid", "guid", "fk", "pk", "mrn"})
 _WORDS_IN_ID = r"(paid|valid|fluid|acid|lipid|void|grid|covid|roid|opioid|liquid|rapid|solid|brid|humid|^[mba]id)$"
@@ -23,6 +23,8 @@ _PEOPLE = (
 #: Many people share one of these.
 _PLACES = r"hosp|site|cent(er|re)|clinic|ward|provider|branch|office|region|district|county|zip|post|school|class|team"
 _TIME_WORDS = r"(datetime|timestamp|date|time|offset|dttm|dt|ts|step|tick)"
+#: What a study waits for.
+_EVENTS = r"death|died|dead|mortality|surviv\w+|alive|event|cens(or(ed)?)?|delta|relapsed?|recur(red|rence)?|fustat"
 #: The length of each unit of time.
 SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
 SECONDS |= {"month": 2_629_800, "quarter": 7_889_400, "year": 31_557_600}
@@ -169,6 +171,7 @@ def tells_of_others(column: str) -> bool:
 def adds_up(column: str) -> bool:
     """Whether its total over rows means something, as that of payments does and that of pulses does not."""
     money = r"amount|amt|total|price|cost|paid|billed|charge|fee|revenue|sales|spen[dt]|refund|payment|betrag|montant"
+    money += r"|dollar|usd$|eur$|euros|gbp$|(order|purchase|transaction|basket|sale|claim)value"
     return bool(re.search(rf"{money}|quantity|qty|units|count$|dose|volume|duration|points", loosely(column)))
 
 
@@ -223,6 +226,22 @@ def is_ending(column: str) -> bool:
     stems += r"|updated|(^|last)update"  # and not `signup_date`
     whole_words = {"end", "to", "due", "last", "dod", "update"}
     return bool(re.search(stems, loosely(column)) or whole_words & set(words(column)))
+
+
+def is_follow_up(column: str, label: str, classes: Sequence[str]) -> bool:
+    """Whether it says how long each person was watched for the label's event, as `futime` does.
+
+    A bare `time` does so only beside an event. A loan's `status` is none if its classes are `good` and `bad`.
+    """
+    name, event, unit = "".join(words(column)), re.escape("".join(words(label))[:5]), "(time|days|weeks|months|years)"
+    named = rf"^(fu|os|[dper]fs){unit}|(followup|^follow|lenfol|surv|survival){unit}?$"
+    named += rf"|{unit}(offollowup|(to|until)(event|death|{event}))"
+    is_coded = all(re.fullmatch(r"[\d.]+|dead|died|deceased|alive|censored", fold(one)) for one in classes)
+    if any(re.fullmatch(_EVENTS, word) for word in words(label)):
+        named += rf"|^({unit}|({event}\w*|\w\w?)time|durat(ion)?|t?stop|os|[dper]fs|los|lengthofstay)$"
+    elif words(label) == ["status"] and is_coded:
+        named += r"|^(\w?\w?time|t?stop)$"
+    return bool(re.search(named, name))
 
 
 def is_overwritten(column: str) -> bool:

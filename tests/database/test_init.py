@@ -326,3 +326,15 @@ def test_the_key_of_a_table_that_is_longer_than_the_sample_is_no_link(tmp_path, 
     monkeypatch.setattr("fedatlas.drafting.database.sketch.SAMPLE", 100)
     links = read_folder(init_clinic(tmp_path, clinic()))[0].database.tables["visit"].links
     assert links == {"patient_id": "patient"}
+
+
+def test_one_routine_test_does_not_hide_that_the_others_measure_something_else(tmp_path):
+    tables, rng = clinic(), np.random.default_rng(0)
+    results = [("pulse", 80)] * 18 + [("sodium", 140), ("urea", 6)]
+    tables["lab"] = [
+        [*tables["lab"][0], "test"],
+        *([*row[:2], round(rng.normal(usual, 2), 1), test] for row in tables["lab"][1:] for test, usual in results),
+    ]
+    assert "lab.value where test = 'sodium': mean" in [
+        one.name for one in read_folder(init_clinic(tmp_path, tables))[0].columns
+    ]

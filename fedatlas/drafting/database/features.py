@@ -32,15 +32,16 @@ _WORD_BUCKETS, _MOST_WORD_BUCKETS = 2048, 10_240
 #: Of one column. There may be a code for every so many people.
 _FEWEST_CODES, _MOST_CODES, _PEOPLE_A_CODE = 20, 1_000, 40
 _MOST_BUCKETS, _USUAL_SHARE = 512, 0.3
-#: A code says what a number measures if it explains this share of the variance of its ranks.
-_EXPLAINED = 0.7
+#: A code says what a number measures if it explains this share of the variance of its ranks, in so many rows of
+#: each code. Amounts that add up are not thinned: those of a rare kind may be larger, but they measure the same thing.
+_EXPLAINED, _ROWS_A_CODE = 0.7, 200
 #: An amount is also read for each code of a column that has so few, up to so many codes in all.
 _FEW_KINDS, _MOST_KINDS = 8, 24
 #: The commonest ids must be in this share of the rows. A few of a bank's many shops say nothing of the rest.
 _LEAST_COVERAGE = 0.1
 _DAYS = (1 / 24, 0.25, 1, 7, 30, 90, 365, 1095)
-#: Windows cover about these shares of a usual example's history, if that has enough rows.
-_WINDOW_SHARES, _FEWEST_ROWS = (0.3, 0.08), 4
+#: Windows cover about these shares of a usual example's history, if one at this quantile has enough rows.
+_WINDOW_SHARES, _BUSY, _FEWEST_ROWS = (0.3, 0.08), 0.9, 4
 #: Of two aggregates of one column that correlate more than this, the simpler is kept.
 _ALIKE = 0.9
 #: A rank correlation with the examples' time, which is measured on so few of them.
@@ -147,7 +148,7 @@ class FeatureDraft:
             return
         kinds = [one for one in columns if columns[one] in ("category", "text") and (table, one) not in self._barred]
         kinds = [one for one in kinds if not (table == layout.examples and one in self._database.labels)]
-        wheres = self._measured(cell, kinds)
+        wheres = self._measured(cell, kinds, _SAMPLE if "total" in aggregates else _ROWS_A_CODE)
         if not wheres and "total" in aggregates:  # such as what was paid in, and what was paid out
             codes = {kind: self._codes(table, kind, is_near=True, reads_peers=False) for kind in kinds}
             wheres = [(kind, code) for kind in kinds if 1 < len(codes[kind]) <= _FEW_KINDS for code in codes[kind]]
@@ -203,7 +204,7 @@ class FeatureDraft:
         time = self._layout.tables[self._layout.end_of(path)].time
         counts = self._aggregator.values(Feature(path=path, aggregate="count"))
         spans = self._aggregator.values(Feature(path=path, column=time, aggregate="least"))[counts > 0]
-        if not are_many(self._people[counts > 0]) or np.median(counts[counts > 0]) < _FEWEST_ROWS:
+        if not are_many(self._people[counts > 0]) or np.quantile(counts[counts > 0], _BUSY) < _FEWEST_ROWS:
             return []
         wanted = [share * float(np.median(spans)) for share in _WINDOW_SHARES if np.median(spans) > 0]
         if self._layout.time_type == "date":
@@ -214,19 +215,15 @@ class FeatureDraft:
         """For a number to be read. At a tiny site any are, since its scales give only an order of magnitude."""
         return are_many(people) or (len(people) > 0 and not are_many(self._people))
 
-    def _measured(self, feature: Feature, kinds: Collection[str]) -> list[tuple[str, str]]:
+    def _measured(self, feature: Feature, kinds: Collection[str], most: int) -> list[tuple[str, str]]:
         """If one of these columns says what a number measures, as a test's code does, its common codes."""
         name = self._layout.end_of(feature.path)
         table = self._database.tables[name]
         values = table.numbers(str(feature.column))
         rows = np.flatnonzero(~np.isnan(values))
         rows, best = rows[evenly(len(rows), _SAMPLE)], (_EXPLAINED, "")
-        ranks = rankdata(values[rows]) - (len(rows) + 1) / 2
-        for kind in kinds if ranks.any() else ():
-            _, groups, sizes = np.unique(table.codes(kind)[1][rows], return_inverse=True, return_counts=True)
-            explained = (np.bincount(groups, ranks) ** 2 / sizes).sum() / (ranks**2).sum()
-            varies = len(np.unique(np.stack([groups, ranks]), axis=1).T) > 2 * len(sizes)
-            best = max(best, (explained - len(sizes) / len(rows), kind)) if varies else best
+        for kind in kinds:
+            best = max(best, (_explained(values[rows], table.codes(kind)[1][rows], most), kind))
         return (
             [(best[1], code) for code in self._codes(name, best[1], is_near=True, reads_peers=False)] if best[1] else []
         )
@@ -336,6 +333,20 @@ def people_of(database: Database, table: str) -> np.ndarray:
     layout, rows = database.layout, np.arange(len(database.tables[table]))
     path = layout.person if table == layout.examples else layout.paths_up(table).get(layout.end_of(layout.person))
     return database.follow(rows, path or ()) + 1
+
+
+def _explained(values: np.ndarray, codes: np.ndarray, most: int) -> float:
+    """Return the share of the variance of the values' ranks that lies between their codes, beyond chance.
+
+    Each code keeps `most` rows, or one routine test would hide that the others measure something else.
+    """
+    order = np.argsort(codes, kind="stable")
+    kept = order[np.arange(len(order)) - codes[order].searchsorted(codes[order]) < most]
+    ranks = rankdata(values[kept]) - (len(kept) + 1) / 2
+    _, groups, sizes = np.unique(codes[kept], return_inverse=True, return_counts=True)
+    if len(np.unique(np.stack([groups, ranks]), axis=1).T) <= 2 * len(sizes):  # the code is only the number's name
+        return 0.0
+    return float((np.bincount(groups, ranks) ** 2 / sizes).sum() / (ranks**2).sum() - len(sizes) / len(kept))
 
 
 def _are_alike(first: np.ndarray, second: np.ndarray) -> bool:
