@@ -11,6 +11,7 @@ from fedatlas.data.labels import is_labelled
 from fedatlas.datasets.database import LinkedExamples
 from fedatlas.datasets.examples import SiteExamples
 from fedatlas.datasets.tables import SiteTables
+from fedatlas.drafting.hindsight import hindsight_columns
 from fedatlas.drafting.inputs import is_trusted, option_name
 from fedatlas.drafting.leak_search import NEARLY_ALL, covering, follows, leak_in, rank_correlation
 from fedatlas.features.records import UNLABELLED, Records
@@ -72,6 +73,7 @@ def find_leaks(tables: SiteTables, site: SiteExamples) -> dict[Source, Leak]:
     if not is_labelled(site.labels).any():
         return leaks
     suspects = _features(site) if isinstance(site, LinkedExamples) else _nodes_and_edges(tables, site)
+    hindsight = dict[Source, str](hindsight_columns(site))
     for suspect in suspects:
         table, name = suspect.source
         parser = tables.parsers.get(table)
@@ -80,7 +82,7 @@ def find_leaks(tables: SiteTables, site: SiteExamples) -> dict[Source, Leak]:
             continue
         if parser and is_trusted(parser, name, own):
             continue
-        if evidence := _evidence(suspect, schema):
+        if evidence := hindsight.get(suspect.source) or _evidence(suspect, schema):
             if suspect.taints_its_table:
                 name, own, evidence = None, None, f"{evidence}, so its rows are written after the label"
             leaks[table, name] = Leak(own or "", option_name(tables, table, own), evidence)
