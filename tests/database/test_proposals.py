@@ -246,3 +246,20 @@ def test_an_example_has_its_local_hour_and_weekday_and_no_copy_of_its_time(zone,
     assert [inputs[str(row)]["flights.at: hour of the day"] for row in range(300)] == list(hours % 24)
     assert [inputs[str(row)]["flights.at: day of the week"] for row in range(300)] == list(hours // 24 % 7 + 1)
     assert not {"flights.serial", "flights.at: month"} & set(inputs["0"])
+
+
+def test_an_order_is_as_of_its_own_date_although_the_latest_have_no_later_one(rng, tmp_path):
+    shipped = [day(number + 2) if number < 388 else "" for number in range(400)]
+    orders = table(shipped=shipped, ordered=list(map(day, range(400))), x=rng.random(400), y=rng.integers(2, size=400))
+    assert layout_of(tmp_path, {"orders": orders}, "--label", "y").as_of.column == "ordered"
+
+
+def test_a_key_in_parts_may_be_named_after_its_table(rng, tmp_path):
+    key = {"league": ["north", "south"] * 60, "rider": [f"name {number // 2}" for number in range(120)]}
+    entries = {name: 3 * cells for name, cells in key.items()}
+    tables = {
+        "riders": table(**key, age=rng.integers(60, size=120)),
+        "races": table(**entries, y=rng.integers(2, size=360)),
+    }
+    layout = layout_of(tmp_path, tables, "--label", "y")
+    assert {link.name: link.target for link in layout.links} == {"races.league+rider": "riders"}

@@ -1,5 +1,6 @@
 """Where only some labels have a time, a coin-toss label still scores at chance."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -76,7 +77,8 @@ def test_evaluate_reads_new_files_by_the_same_rule(tmp_path):
     saved = fedatlas.load(run.folder / "sites/site").saved
     write_database(site / "data", bank(2000, seed=1))
     assert fedatlas.evaluate(fedatlas.Model(saved), site).model["roc_auc"].value > 0.8
-    saved.preprocessing["agreed"]["as_of_examples"] = True
+    agreed = saved.preprocessing["agreed"] | {"as_of_examples": True}
+    saved = replace(saved, preprocessing=saved.preprocessing | {"agreed": agreed})
     assert fedatlas.evaluate(fedatlas.Model(saved), site).model["roc_auc"].value == pytest.approx(0.5, abs=0.05)
 
 

@@ -182,7 +182,8 @@ def _shared_keys(sketch: Sketch, child: str, parent: str) -> Iterator[tuple[Key,
     """Two or three columns that both tables have and that are the parent's key, as each table names them."""
     in_child = {loosely(one): one for one in sketch.columns[child]}
     shared = [one for one in sketch.columns[parent] if loosely(one) in in_child and not names.is_row_number(one)]
-    guesses = [one for size in (2, 3) for one in combinations(shared[:6], size) if any(map(names.is_party, one))]
+    naming = {one for one in shared if names.is_party(one) or names.is_named_after(one, parent)}
+    guesses = [one for size in (2, 3) for one in combinations(shared[:6], size) if naming & set(one)]
     for key in [sketch.keys[parent]] if parent in sketch.keys else guesses:
         if set(key) <= set(shared) and sketch.is_unique(parent, key):
             columns = tuple(in_child[loosely(one)] for one in key)

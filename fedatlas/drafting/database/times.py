@@ -263,13 +263,14 @@ class TimeFinder:
         """
 
         def standing(column: str) -> tuple[bool, bool, bool, bool, float]:
-            times = self._sketch.numbers(table, column)
-            is_sparse, typical = bool(np.isnan(times).mean() > _FEW_BLANKS), np.sort(times)[(times == times).sum() // 2]
-            is_unlike = not self._is_like_as_of(column)
-            return is_sparse, names.is_ending(column), not names.is_entry(column), is_unlike, float(typical)
+            # Row by row: the latest orders have not been shipped, so the usual shipping date is the earlier of the two.
+            lateness = sum(np.mean(times[column] > other) - np.mean(times[column] < other) for other in times.values())
+            is_sparse, is_unlike = bool(np.isnan(times[column]).mean() > _FEW_BLANKS), not self._is_like_as_of(column)
+            return is_sparse, names.is_ending(column), not names.is_entry(column), is_unlike, float(lateness)
 
-        types = self._types[table]
-        found = {one: standing(one) for one in types if types[one] == kind and not names.is_birth(one)}
+        columns = (one for one, own in self._types[table].items() if own == kind and not names.is_birth(one))
+        times = {one: self._sketch.numbers(table, one) for one in columns}
+        found = {one: standing(one) for one in times}
         fitting = [column for column in found if self._holds_events(table) or not any(found[column][:2])]
         return min(fitting, key=found.__getitem__, default=None)
 
