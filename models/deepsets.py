@@ -20,11 +20,16 @@ def _by_example(codes: Tensor, inputs: GraphInputs) -> Tensor:
     return codes if inputs.graph.sizes is None else inputs.pool.mean @ codes
 
 
+@lru_cache(1)  # every site of a simulation draws the same one
+def _random_layer(inputs: int, width: int, seed: int) -> Tensor:
+    return torch.randn(inputs, 2 * width, generator=torch.Generator().manual_seed(seed))
+
+
 class DeepSets:
     """φ is one random ReLU layer from a public seed, so it is the same at every site and needs no training."""
 
     def __init__(self, num_features: int, width: int, seed: int) -> None:
-        self._weight = torch.randn(num_features, 2 * width, generator=torch.Generator().manual_seed(seed))
+        self._weight = _random_layer(num_features, width, seed)
 
     def describe(self, inputs: GraphInputs, labelled: Tensor, labels: Tensor, classes: int) -> Tensor:
         """(1 + classes, width): the mean φ of all examples, then how each class differs from the average labelled one.

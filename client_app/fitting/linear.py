@@ -106,20 +106,17 @@ def _path(
     means = rows.sum(axis=0, dtype=np.float64) / count
     scales = np.sqrt(((rows * rows).sum(axis=0, dtype=np.float64) / count - means**2).clip(1))
     centre = 0 * means if sparse.issparse(rows) else means
-    rows, widened = _in_row_space(
-        sparse.csr_array(rows / scales) if sparse.issparse(rows) else (rows - centre) / scales
-    )
+    rows = sparse.csr_array(rows / scales) if sparse.issparse(rows) else (rows - centre) / scales
+    rows, widened = _in_row_space(rows)
     path: Iterator[Sequence[Linear]]
     if spec.target == "classification":
         path = logistic_path(rows, labels, np.array(counts, np.float64), spec.num_classes, penalties)
     else:
         of_one = _hazard_path if spec.target == "survival" else _columns_path
-        path = zip(
-            *(of_one(rows[own > 0], labels[own > 0], spec, penalties, 1.0 * own[own > 0]) for own in counts),
-            strict=True,
-        )
+        paths = [of_one(rows[own > 0], labels[own > 0], spec, penalties, 1.0 * own[own > 0]) for own in counts]
+        path = zip(*paths, strict=True)
     for fits in path:
-        slopes = [widened(one.weights) / scales[:, None] for one in fits]
+        slopes = np.hsplit(widened(np.hstack([one.weights for one in fits])) / scales[:, None], len(fits))
         yield [Linear(own, one.intercepts - centre @ own) for own, one in zip(slopes, fits, strict=True)]
 
 

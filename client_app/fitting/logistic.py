@@ -40,9 +40,8 @@ def logistic_path(
         """The chances of the classes, and each fit's loss."""
         logits = logits - logits.max(axis=1, keepdims=True)
         sums = (odds := np.exp(logits)).sum(axis=1, keepdims=True)
-        return odds / sums, _dot(shares, np.log(sums)) - _dot(shares * hits, logits) + _dot(
-            ridge * weights, weights
-        ) / 2
+        loss = _dot(shares, np.log(sums)) - _dot(shares * hits, logits)
+        return odds / sums, loss + _dot(ridge * weights, weights) / 2
 
     for inverse_penalty in inverse_penalties:
         ridge, direction, before = has_penalty / (inverse_penalty * totals), 0 * weights, 0 * weights

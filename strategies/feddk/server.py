@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 from scipy.cluster.vq import kmeans2, vq
+from scipy.spatial.distance import pdist, squareform
 
 from fedatlas.protocol.messages import Arrays, Shapes
 from fedatlas.seeds import derive_seed
@@ -27,6 +28,15 @@ MIN_SILHOUETTE = 0.4
 _DESCRIPTOR_WEIGHT = 0.3
 #: What one more cluster must add to the silhouette. Sites that label alike still differ a little by their classes.
 _CLUSTER_COST = 0.1
+
+
+def silhouette(distances: np.ndarray, groups: np.ndarray) -> float:
+    """How much nearer a site is to its own group than to the next, on average. A lone site counts as 0."""
+    members = groups[:, None] == np.unique(groups)
+    sums, sizes = distances @ members, members.sum(axis=0)
+    others = members @ sizes - 1
+    own, nearest = sums[members] / others.clip(1), np.where(members, np.inf, sums / sizes).min(axis=1)
+    return float(np.mean((others > 0) * (nearest - own) / np.maximum(own, nearest).clip(1e-12)))
 
 
 class FedDKServer(ServerStrategy[FedDKSettings]):
@@ -88,7 +98,8 @@ class FedDKServer(ServerStrategy[FedDKSettings]):
             return 1
         fair = [k for k, score in self.probe_scores.items() if score >= one_model.score + FAIR_GAIN * gain]
         cost = _CLUSTER_COST if self.agreement else 0
-        k = max(fair, key=lambda k: self._silhouette(k, self._stacked(list(self.descriptors))) - cost * k)
+        distances = squareform(pdist(self._stacked(list(self.descriptors))))
+        k = max(fair, key=lambda k: self._silhouette(k, distances) - cost * k)
         # While one model is still young, any clusters learn sooner. So a shortened warm-up is made up for in a probe.
         missed = min(self.settings.warmup_rounds, self.factory.rounds // 2) + 1 - self.clustering_round
         if missed > 0 and self.factory.model.by_gradient:
@@ -110,14 +121,12 @@ class FedDKServer(ServerStrategy[FedDKSettings]):
         np.fill_diagonal(distances, 0)
         silhouettes, size = {1: MIN_SILHOUETTE}, max(self.factory.smallest_group, 2)
         for k in range(2, min(self.settings.max_k, self._distinct(sites) // size) + 1):
-            silhouettes[k] = self._silhouette(k, distances, "precomputed")
+            silhouettes[k] = self._silhouette(k, distances)
         return max(silhouettes, key=silhouettes.__getitem__)
 
-    def _silhouette(self, k: int, rows: np.ndarray, metric: str = "euclidean") -> float:
-        from sklearn.metrics import silhouette_score
-
-        sites, groups = list(self.descriptors), self._copy_split(k).groups
-        return silhouette_score(rows, [groups[site] for site in sites], metric=metric) if k < len(sites) else 0.0
+    def _silhouette(self, k: int, distances: np.ndarray) -> float:
+        groups = self._copy_split(k).groups
+        return silhouette(distances, np.array([groups[site] for site in self.descriptors]))
 
     def _copy_split(self, k: int) -> Self:
         candidate = copy.copy(self)
