@@ -102,19 +102,22 @@ def _path(
 
     Wide columns are narrowed for the fit, and the weights take that in.
     """
-    count = max(len(labels), 1)
+    # Fits are stacked only if no column needs narrowing, since a row that one leaves out must have no say in that.
+    if len(counts) > 1 and not (spec.target == "classification" and (abs(rows) > 1).sum() == 0):
+        paths = [_path(rows[own > 0], labels[own > 0], spec, penalties, [own[own > 0]]) for own in counts]
+        yield from ([model for (model,) in fits] for fits in zip(*paths, strict=True))
+        return
+    count, weights = max(len(labels), 1), np.array(counts, np.float64)
     means = rows.sum(axis=0, dtype=np.float64) / count
     scales = np.sqrt(((rows * rows).sum(axis=0, dtype=np.float64) / count - means**2).clip(1))
     centre = 0 * means if sparse.issparse(rows) else means
     rows = sparse.csr_array(rows / scales) if sparse.issparse(rows) else (rows - centre) / scales
     rows, widened = _in_row_space(rows)
-    path: Iterator[Sequence[Linear]]
     if spec.target == "classification":
-        path = logistic_path(rows, labels, np.array(counts, np.float64), spec.num_classes, penalties)
+        path = logistic_path(rows, labels, weights, spec.num_classes, penalties)
     else:
         of_one = _hazard_path if spec.target == "survival" else _columns_path
-        paths = [of_one(rows[own > 0], labels[own > 0], spec, penalties, 1.0 * own[own > 0]) for own in counts]
-        path = zip(*paths, strict=True)
+        path = ([model] for model in of_one(rows, labels, spec, penalties, weights[0]))
     for fits in path:
         slopes = np.hsplit(widened(np.hstack([one.weights for one in fits])) / scales[:, None], len(fits))
         yield [Linear(own, one.intercepts - centre @ own) for own, one in zip(slopes, fits, strict=True)]

@@ -184,3 +184,13 @@ def test_each_fit_of_a_stack_is_scikit_learns_on_its_own_rows(form):
             peer.fit(rows[own > 0], labels[own > 0], own[own > 0])
             assert found[:, peer.classes_] == pytest.approx(peer.predict_proba(rows), abs=5e-3)
         assert lone[:, 3] == pytest.approx(1) and empty == pytest.approx(0.2)
+
+
+@pytest.mark.parametrize("largest", [1, 1000])
+def test_a_row_that_a_fit_leaves_out_has_no_say_in_it(largest):
+    rng, spec = np.random.default_rng(0), DataSpec(num_features=4, num_classes=2)
+    rows, labels, kept = rng.random((30, 4)), np.arange(30) % 2, np.arange(30) > 0
+    rows[0] = largest
+    ((_, stacked),) = _path(rows, labels, spec, [1.0], [np.ones(30), kept])
+    ((alone,),) = _path(rows[kept], labels[kept], spec, [1.0], [np.ones(29)])
+    assert stacked.logits(rows[kept]) == pytest.approx(alone.logits(rows[kept]), abs=2e-3)
