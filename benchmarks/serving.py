@@ -2,6 +2,8 @@
 
     python -m benchmarks.serving
 
+It also times `/scores` for a model of linked tables.
+
 The data is generated. The service is a process of its own that is held to one core, with its journal on disk, and gets
 requests over HTTP on loopback. Each client sends its next request when it has the answer to the last.
 """
@@ -21,7 +23,6 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -99,16 +100,16 @@ class Service(NamedTuple):
     def cpu_seconds(self) -> float:
         return sum(self.process.cpu_times()[:2])
 
-    def client(self, requests: Sequence[list[Json]], reasons: str) -> list[tuple[float, list[Json]]]:
-        """For each request, the seconds until its answer, and the answer's transactions."""
+    def client(self, bodies: Sequence[Json], route: str = "/transactions") -> list[tuple[float, Json]]:
+        """For each request, the seconds until its answer, and the answer."""
         headers, found = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}, []
         with closing(http.client.HTTPConnection("127.0.0.1", self.port)) as connection:
-            for sent in requests:
-                body, start = json.dumps({"transactions": sent, **_REASONS[reasons]}).encode(), time.perf_counter()
-                connection.request("POST", "/transactions", body, headers)
+            for body in bodies:
+                content, start = json.dumps(body).encode(), time.perf_counter()
+                connection.request("POST", route, content, headers)
                 if "detail" in (answer := json.load(connection.getresponse())):
                     raise SystemExit(answer["detail"])
-                found.append((time.perf_counter() - start, answer["transactions"]))
+                found.append((time.perf_counter() - start, answer))
         return found
 
 
@@ -127,14 +128,12 @@ def served(model: Path, site: Path) -> Iterator[Service]:
 
 
 def line(service: Service, way: Way, rows: Iterator[Json]) -> list[str]:
-    requests, sent = [[next(rows) for _ in range(way.size)] for _ in range(way.requests)], way.size * way.requests
-    shares, send = (
-        [requests[at :: way.clients] for at in range(way.clients)],
-        partial(service.client, reasons=way.reasons),
-    )
+    sent, wish = way.size * way.requests, _REASONS[way.reasons]
+    bodies = [{"transactions": [next(rows) for _ in range(way.size)], **wish} for _ in range(way.requests)]
+    shares = [bodies[at :: way.clients] for at in range(way.clients)]
     cpu, start = service.cpu_seconds(), time.perf_counter()
     with ThreadPoolExecutor(way.clients) as pool:
-        waits = [1000 * seconds for answers in pool.map(send, shares) for seconds, _ in answers]
+        waits = [1000 * seconds for answers in pool.map(service.client, shares) for seconds, _ in answers]
     rates = sent / (service.cpu_seconds() - cpu), sent / (time.perf_counter() - start)
     return [*map(str, way[:3]), *(f"{figure:,.0f}" for figure in (*rates, *np.quantile(waits, [0.5, 0.99])))]
 
@@ -149,12 +148,13 @@ def measure(
     with served(folder, site) as service:
         started, left = service.cpu_seconds(), iter(rows)
         lines = [line(service, way, left) for way in _WAYS]
-        ((_, again),) = service.client([rows[-_COMPARED:]], "none")
+        ((_, again),) = service.client([{"transactions": rows[-_COMPARED:], "reasons": 0}])
+        largest = gap(again["transactions"], scores)
         memory = service.process.memory_info().rss / 1e9
     title = (
         f"{name}, {len(file.read_bytes().splitlines()) - 1:,} transactions of history, kept model '{model.chosen}'. "
         f"`predict` takes {batch:.1f} CPU s, and the service starts in {started:.1f} and ends with {memory:.1f} GB. "
-        f"The scores of the last {_COMPARED:,} differ from `predict`'s by at most {gap(again, scores):.1g}."
+        f"The scores of the last {_COMPARED:,} differ from `predict`'s by at most {largest:.1g}."
     )
     print_table(title, _HEADER, lines)
 
@@ -193,10 +193,40 @@ def of_accounts(scratch: Path, history: int, *, as_of: bool) -> None:
     print(ten_rows(model, nodes=nodes, edges=file))
 
 
+def of_a_database(scratch: Path) -> None:
+    """A request holds some patients with all their rows, and the whole list of codes."""
+    quietly("generate", "--out", scratch, "--hospitals", 1)
+    files, site = scratch / "hospital-1", scratch / "site"
+    quietly("init", "--tables", files, "--label", "visit_occurrence.readmitted", "--out", site)
+    model, lines = trained(site, 1), []
+    tables = {file.stem: list(csv.reader(file.read_text().splitlines())) for file in files.glob("*.csv")}
+
+    def body(patients: range) -> Json:
+        sent = {}
+        for name, (header, *rows) in tables.items():
+            if "person_id" in header:
+                rows = [row for row in rows if int(row[header.index("person_id")]) in patients]
+            sent[name] = {"columns": header, "rows": rows}
+        return {"tables": sent}
+
+    with served(model, site) as service:
+        service.client([body(range(1, 2))], "/scores")
+        for size, requests in ((1, 100), (100, 10)):
+            bodies = [body(range(first, first + size)) for first in range(1, size * requests + 1, size)]
+            cpu = service.cpu_seconds()
+            scores = sum(len(answer["scores"]) for _, answer in service.client(bodies, "/scores"))
+            cpu = service.cpu_seconds() - cpu
+            lines.append([str(size), f"{1000 * cpu / requests:,.0f}", f"{scores / cpu:,.0f}"])
+    title = f"A hospital's {len(tables)} linked tables, with three reasons for each visit."
+    print_table(title, ["Patients in a request", "CPU ms a request", "Visits a CPU second"], lines)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--history", type=int, default=1_000_000, help="about so many transactions; 50,000 or more")
-    parser.add_argument("--only", choices=("log", "as-of", "accounts"), help="the one kind of model to serve")
+    parser.add_argument(
+        "--only", choices=("log", "as-of", "accounts", "database"), help="the one kind of model to serve"
+    )
     parser.add_argument("--sites", type=int, default=1, help="more than 1 makes the log's model a rehearsal's")
     arguments = parser.parse_args()
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -207,6 +237,8 @@ def main() -> None:
         for kind in ("as-of", "accounts"):
             if arguments.only in (None, kind):
                 of_accounts(Path(scratch, kind), arguments.history, as_of=kind == "as-of")
+        if arguments.only in (None, "database"):
+            of_a_database(Path(scratch, "database"))
 
 
 if __name__ == "__main__":
