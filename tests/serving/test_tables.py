@@ -3,7 +3,9 @@
 import pytest
 
 import fedatlas
+from fedatlas.datasets.preprocessor import Preprocessor
 from fedatlas.errors import ConfigError, DataError
+from fedatlas.features.inputs import input_names
 from fedatlas.serving.messages import Tables
 from fedatlas.serving.service import TableService
 from tests.serving_support import send, serving
@@ -35,6 +37,18 @@ def test_a_json_number_is_not_read_with_the_sites_decimal_comma(model, site):
     for nodes in (NODES, numbers):
         answer = TableService(model).score(Tables(nodes=table(nodes), edges=table(EDGES), reasons=0))
         assert [one.prediction for one in answer.scores] == model.predict(site).predictions.tolist()
+
+
+def test_a_request_does_not_check_the_models_schema_again(model, monkeypatch):
+    service, sent = TableService(model), Tables(nodes=table(NODES[:9]), edges=table(EDGES[:1]))
+    first = service.score(sent)
+    monkeypatch.setattr(Preprocessor, "checked", lambda *_: pytest.fail("It was checked again."))
+    assert service.score(sent) == first
+
+
+def test_a_changed_copy_of_a_schema_has_its_own_inputs(model):
+    schema = model.saved.preprocessor.agreed
+    assert len(input_names(schema)) > len(input_names(schema.model_copy(update={"columns": schema.columns[1:]})))
 
 
 def test_one_row_with_no_edges_is_scored(model):
