@@ -84,7 +84,8 @@ def scores_as_json(
         return finding._asdict() | {"transactions": cited, "rows": [one._asdict() for one in finding.rows]}
 
     named = {"prediction": scores.predictions, "score": scores.scores, "probability": scores.calibrated}
-    rest = {key: one for key, one in scores.columns().items() if key not in ("id", *named) and key[:7] != "reason_"}
+    rest = {key: one for key, one in scores.columns().items() if key not in ("id", *named)}
+    rest = {key: one for key, one in rest.items() if not key.startswith("reason_")}
     for row in range(len(scores)):
         yield {
             "id": str(scores.ids[row]),
