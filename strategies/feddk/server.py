@@ -17,6 +17,7 @@ from fedatlas.strategies.feddk.agreement import Agreement
 from fedatlas.strategies.feddk.settings import FedDKSettings, describes_shape
 from fedatlas.strategies.noised_distances import squared_distances
 from fedatlas.strategies.server import ModelFactory, Probe, ServerStrategy
+from fedatlas.threads import thread_pools
 
 KMEANS_STARTS = 20
 #: A short probe is noisy, and small clusters adapt faster in it, so it only sets aside a k with under this share of
@@ -138,22 +139,25 @@ class FedDKServer(ServerStrategy[FedDKSettings]):
         """Every cluster goes on from the model, and the optimiser state, that all have trained so far."""
         sites = list(self.descriptors)
         k = min(k, self._distinct(sites))
-        self.centres = self._kmeans(sites, k, None)
+        self.centres = self._kmeans(sites, k)
         self.models = [copy.deepcopy(self.models[0]) for _ in range(k)]
         self._assign(sites)
 
     def _recluster(self, sampled: Sequence[str], centres: np.ndarray) -> None:
         """Starting from the old centres, each cluster keeps its number, and with it its model."""
+        from sklearn.cluster import KMeans  # unlike SciPy's, it moves a centre that no sampled site is nearest to
+
         if self._distinct(sampled) >= len(centres):
-            self.centres = self._kmeans(sampled, len(centres), centres)
+            with thread_pools().limit(limits=1):  # the order of a threaded sum, and so its result, varies
+                self.centres = KMeans(len(centres), init=centres, n_init=1).fit(self._stacked(sampled)).cluster_centers_
             self._assign(list(self.descriptors))
 
-    def _kmeans(self, sites: Sequence[str], k: int, start: np.ndarray | None) -> np.ndarray:
+    def _kmeans(self, sites: Sequence[str], k: int) -> np.ndarray:
         """SciPy's, since scikit-learn takes longer to import than the probe takes to run."""
         points, rng = self._stacked(sites), np.random.default_rng(derive_seed(self.factory.seed, "k-means"))
-        starts = [(k, "++")] * (KMEANS_STARTS if k > 1 else 1) if start is None else [(start, "matrix")]
+        starts = range(KMEANS_STARTS if k > 1 else 1)
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # an empty cluster keeps its centre
-            tries = [kmeans2(points, first, minit=kind, check_finite=False, seed=rng)[0] for first, kind in starts]
+            tries = [kmeans2(points, k, minit="++", check_finite=False, seed=rng)[0] for _ in starts]
         return min(tries, key=lambda centres: np.square(vq(points, centres)[1]).sum())
 
     def _assign(self, sites: Sequence[str]) -> None:
