@@ -8,6 +8,8 @@ import copy
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
@@ -20,6 +22,7 @@ from fedatlas.client_app.descent import Optimisers, descend
 from fedatlas.client_app.site_cache import cache
 from fedatlas.errors import DivergedError
 from fedatlas.models.base import Network
+from fedatlas.models.batch_norm import recalibrate
 from fedatlas.models.device_rows import rows_of
 from fedatlas.models.devices import device_for, free_bytes
 from fedatlas.models.flat import stacked_values
@@ -39,13 +42,13 @@ class _Limits(NamedTuple):
     #: The most values that one site, and one stack, may hold in a pass.
     site: int
     stack: int
-    #: The most rows in a stack, over the fewest. Up to `small` rows, any padding costs less than another stack.
+    #: A stack's rows with padding, over those without. Up to `small` rows, any padding costs less than a pass.
     padding: float
     small: int = 0
 
 
 #: On a CPU a stack saves only Python's time, and must stay within the processor's cache.
-LIMITS = {"cpu": _Limits(16, 2**17, 2**21, 1.25), "cuda": _Limits(4, 2**24, 2**28, 4, 256)}
+LIMITS = {"cpu": _Limits(16, 2**17, 2**21, 1.12), "cuda": _Limits(4, 2**24, 2**29, 4, 256)}
 #: A paused site holds about this many bytes for each of those values.
 _BYTES_A_VALUE = 8
 #: A stack on a GPU takes at most about this many for each, with its inputs and its backward pass.
@@ -99,6 +102,20 @@ class Scoring(NamedTuple):
         return self.trainer.task.predict(self.trainer.network, self.inputs, self.rows)
 
 
+class Calibration(NamedTuple):
+    trainer: "Trainer"
+    feeds: list[Any]
+    rng: StepRng
+
+    @property
+    def inputs(self) -> GraphInputs:
+        return cast(GraphInputs, self.feeds[0])
+
+    def alone(self) -> None:
+        network = self.trainer.network
+        recalibrate(network, (partial(network, feed, self.rng) for feed in self.feeds))
+
+
 class _Work(Protocol):
     @property
     def trainer(self) -> "Trainer": ...
@@ -122,23 +139,25 @@ def update(job: Round) -> np.ndarray:
 
 
 def gradient(step: Step) -> Tensor:
-    if step.client.loss_tensors is None or not step.trainer.stacks_on:
-        return step.alone()
-    return with_others(_gradients, step, type(step.client))
+    return step.alone() if step.client.loss_tensors is None else with_others(_gradients, step, type(step.client))
 
 
 def probabilities(scoring: Scoring) -> np.ndarray:
-    return with_others(_probabilities, scoring) if scoring.trainer.stacks_on else scoring.alone()
+    return with_others(_probabilities, scoring)
 
 
-def with_others(work: Callable[[list[Job]], Sequence[Any]], job: Job, *alike: object) -> Any:
-    trainer = job.trainer
-    assert trainer.stacks_on
-    if (values := _values(job)) > LIMITS[trainer.stacks_on.type].site or not torch.is_grad_enabled():
+def calibrate(job: Calibration) -> None:
+    with_others(_calibrations, job, len(job.feeds))
+
+
+def with_others(work: Callable[[list[Job], Tensor], Sequence[Any]], job: Job, *alike: object) -> Any:
+    """Return the job's result. `work` is given the jobs of one stack, and their sites' parameters on its device."""
+    trainer, device = job.trainer, job.trainer.stacks_on
+    if not device or (values := _values(job)) > LIMITS[device.type].site or not torch.is_grad_enabled():
         return job.alone()
     room = _BYTES_A_VALUE * values * cache().sharers / (trainer.settings.runtime.cache_gb * 1e9 + 1)
     features = (job.inputs or trainer.training.inputs).features
-    return lockstep.together(work, (trainer.kind, features.kind, *alike), job, room)
+    return lockstep.together(_by_stack, (work, trainer.kind, features.kind, *alike), (work, job), room)
 
 
 def _rows(job: _Work) -> int:
@@ -149,26 +168,39 @@ def _values(job: _Work) -> int:
     return job.trainer.values_in_a_pass(_rows(job))
 
 
-def _updates(jobs: list[Round]) -> list[np.ndarray | None]:
-    def of_stack(jobs: list[Round], values: Tensor) -> Sequence[np.ndarray | None]:
-        trainers, clients, optimisers, (number, *_) = map(list, zip(*jobs, strict=True))
-        first, client = trainers[0], joined(clients, values.device)
-        shared, personal = values.split(list(first.parameters.sizes.values()), dim=1)
-        before, rngs = shared.clone(), [trainer.rng(number) for trainer in trainers]
-        for _ in range(first.steps_per_round):
-            gradients = first.gradient_rows(trainers, clients, rngs, values)
-            descend(first.settings, first.parameters, values, gradients, client, optimisers, number)
-        # The personal ones are copied, since the sites' stores would otherwise keep the shared ones alive too.
-        for job, own_shared, own_personal in zip(jobs, rows_of(shared), rows_of(personal.clone()), strict=True):
-            job.trainer.parameters.load(shared=own_shared, personal=own_personal)
-        changes, sums = rows_of(torch.sub(shared, before, out=before)), values.sum(dim=1).tolist()
-        return [change if math.isfinite(total) else None for change, total in zip(changes, sums, strict=True)]
-
-    return by_stack(jobs, of_stack)
+def _updates(jobs: list[Round], values: Tensor) -> list[np.ndarray | None]:
+    trainers, clients, optimisers, (number, *_) = map(list, zip(*jobs, strict=True))
+    first, client = trainers[0], joined(clients, values.device)
+    shared, personal = values.split(list(first.parameters.sizes.values()), dim=1)
+    before, rngs = shared.clone(), [trainer.rng(number) for trainer in trainers]
+    for _ in range(first.steps_per_round):
+        gradients = first.gradient_rows(trainers, clients, rngs, values)
+        descend(first.settings, first.parameters, values, gradients, client, optimisers, number)
+    # The personal ones are copied, since the sites' stores would otherwise keep the shared ones alive too.
+    for job, own_shared, own_personal in zip(jobs, rows_of(shared), rows_of(personal.clone()), strict=True):
+        job.trainer.parameters.load(shared=own_shared, personal=own_personal)
+    changes, sums = rows_of(torch.sub(shared, before, out=before)), values.sum(dim=1).tolist()
+    return [change if math.isfinite(total) else None for change, total in zip(changes, sums, strict=True)]
 
 
-def _gradients(steps: list[Step]) -> list[Tensor]:
-    return by_stack(steps, lambda like, values: gradient_rows(like, values).cpu().unbind())
+def _gradients(steps: list[Step], values: Tensor) -> Sequence[Tensor]:
+    gradients, first = gradient_rows(steps, values), steps[0].trainer
+    if first.has_batch_norm:  # the pass has moved its running figures
+        for step, own in zip(steps, values[:, first.parameters.shared_size :].cpu(), strict=True):
+            step.trainer.parameters.personal.copy_(own)
+    return gradients.cpu().unbind()
+
+
+def _calibrations(jobs: list[Calibration], values: Tensor) -> list[None]:
+    def forward(number: int) -> None:
+        inputs = kept(_inputs, [job._replace(feeds=job.feeds[number:]) for job in jobs], values.device, Calibration)
+        _network(jobs, values)(inputs, StackedRng([job.rng for job in jobs], inputs))
+
+    first = jobs[0].trainer
+    recalibrate(first.architecture, (partial(forward, number) for number in range(len(jobs[0].feeds))))
+    for job, own in zip(jobs, rows_of(values[:, first.parameters.shared_size :].clone()), strict=True):
+        job.trainer.parameters.load(personal=own)
+    return [None] * len(jobs)
 
 
 def gradient_rows(steps: list[Step], values: Tensor) -> Tensor:
@@ -191,24 +223,19 @@ def joined(clients: list[ClientStrategy], device: torch.device) -> ClientStrateg
     return client
 
 
-def _probabilities(jobs: list[Scoring]) -> list[np.ndarray]:
-    def of_stack(jobs: list[Scoring], values: Tensor) -> Sequence[np.ndarray]:
-        inputs, counts = kept(_inputs, jobs, values.device, Scoring), [len(job.rows) for job in jobs]
-        rows = np.concatenate([job.rows for job in jobs]) + np.repeat(inputs.rows * np.arange(len(jobs)), counts)
-        found = jobs[0].trainer.task.predict(cast(Network, _network(jobs, values)), cast(GraphInputs, inputs), rows)
-        ends = np.cumsum(counts).tolist()
-        return [found[end - count : end] for count, end in zip(counts, ends, strict=True)]
-
-    return by_stack(jobs, of_stack)
+def _probabilities(jobs: list[Scoring], values: Tensor) -> list[np.ndarray]:
+    inputs, counts = kept(_inputs, jobs, values.device, Scoring), [len(job.rows) for job in jobs]
+    rows = np.concatenate([job.rows for job in jobs]) + inputs.first_outputs.numpy().repeat(counts)
+    found = jobs[0].trainer.task.predict(cast(Network, _network(jobs, values)), cast(GraphInputs, inputs), rows)
+    return [found[end - count : end] for count, end in zip(counts, np.cumsum(counts).tolist(), strict=True)]
 
 
 def _network(jobs: Sequence[Job], values: Tensor) -> StackedNetwork:
     return StackedNetwork(jobs[0].trainer.architecture, jobs[0].trainer.parameters, values)
 
 
-def by_stack(jobs: list[Job], work: Callable[[list[Job], Tensor], Sequence[Any]]) -> list[Any]:
-    """Return each job's result. `work` is given the jobs of one stack, and their sites' parameters on its device."""
-    results: dict[int, Any] = {}
+def _by_stack(paused: list[tuple[Callable[[list[Job], Tensor], Sequence[Any]], Job]]) -> list[Any]:
+    work, jobs, results = paused[0][0], [job for _, job in paused], dict[int, Any]()
     for numbers in of_like_size(jobs):
         like, trainer = [jobs[number] for number in numbers], jobs[0].trainer
         device = device_for(trainer.settings.device, sum(map(_rows, like)) * trainer.parameters.size)
@@ -231,9 +258,11 @@ def of_like_size(jobs: Sequence[_Work]) -> Iterator[list[int]]:
     order = sorted(range(len(jobs)), key=lambda number: (rounds[number], -rows[number]))
     while order:
         largest = _values(jobs[order[0]])
-        first, *rest = order[: max(1, values // largest if largest <= limits.site else 1)]
-        fewest = rows[first] / limits.padding if rows[first] > limits.small else 0
-        like = [first, *(one for one in rest if rows[one] >= fewest and rounds[one] == rounds[first])]
+        like = order[: max(1, values // largest if largest <= limits.site else 1)]
+        like = [one for one in like if rounds[one] == rounds[like[0]]]
+        if (most := rows[like[0]]) > limits.small:
+            totals = enumerate(accumulate(rows[one] for one in like), 1)
+            like = like[: sum(count * most <= limits.padding * total for count, total in totals)]
         order = order[len(like) :]
         yield like
 
@@ -261,8 +290,8 @@ def kept(build: Callable[..., Built], jobs: Sequence[_Work], device: torch.devic
     return cast(Built, held[1])
 
 
-def _inputs(jobs: Sequence[Step | Scoring], device: torch.device) -> StackedInputs:
-    return StackedInputs([job.inputs for job in jobs], device)
+def _inputs(jobs: Sequence[Step | Scoring | Calibration], device: torch.device) -> StackedInputs:
+    return StackedInputs([job.inputs for job in jobs], jobs[0].trainer.data.spec.level, device)
 
 
 class _Stack:
@@ -272,9 +301,9 @@ class _Stack:
         self.inputs, batches = _inputs(steps, device), [step.batch for step in steps]
         shares = [step.trainer.task.shares(step.batch, step.trainer.loader) for step in steps]
         self.loss_shares = torch.cat(shares).to(device)
-        offsets = self.inputs.rows * torch.arange(len(batches))
         counts = torch.tensor([len(batch.nodes) for batch in batches])
-        nodes = torch.cat([batch.nodes for batch in batches]) + offsets.repeat_interleave(counts)
+        nodes = torch.cat([batch.nodes for batch in batches]) + self.inputs.first_outputs.repeat_interleave(counts)
+        offsets = self.inputs.rows * torch.arange(len(batches))
         anchors = pad_sequence([batch.anchors for batch in batches], batch_first=True) + offsets[:, None]
         counts = torch.tensor([[len(batch.anchors)] for batch in batches])
         anchor_shares = ((torch.arange(anchors.shape[1]) < counts) / counts).flatten()

@@ -14,7 +14,7 @@ from fedatlas.client_app.descent import Optimisers, descend
 from fedatlas.data.graph import Graph, SiteData, Split
 from fedatlas.errors import DivergedError
 from fedatlas.models.base import Network
-from fedatlas.models.batch_norm import batch_norms, recalibrate
+from fedatlas.models.batch_norm import batch_norms
 from fedatlas.models.build import build_network
 from fedatlas.models.device_rows import row_of
 from fedatlas.models.devices import device_for
@@ -61,7 +61,7 @@ class Trainer:
         self.parameters = FlatParameters(self.architecture, strategy.shared_roles(), self.device)
         self._initial = self.parameters.values.clone()
         self._inputs: dict[Graph, GraphInputs] = {}
-        adapter, self._has_batch_norm = adapter_in(self.network), bool(batch_norms(self.network))
+        adapter, self.has_batch_norm = adapter_in(self.network), bool(batch_norms(self.network))
         hops = settings.model.layers if adapter is None or adapter.trace.hops is None else adapter.trace.hops
         self.loader = loader(settings, data, self.inputs, hops)
         self.training = self.loader.training
@@ -184,12 +184,12 @@ class Trainer:
 
     def recalibrate(self) -> None:
         """A site that trains on nothing, as under `pooled`, goes by the graphs that it has, without their labels."""
-        if self._has_batch_norm:
+        if self.has_batch_norm:
             rng = StepRng(derive_seed(self.settings.seed, "calibration"), self.device)
             count = CALIBRATION_BATCHES if len(self.data.train) else 0
             feeds = [self.loader.batch(rng).feed for _ in range(count)]
             most = max(self.data.train.graph, self.data.val.graph, key=lambda graph: graph.num_nodes)
-            recalibrate(self.network, feeds or [self.inputs(most)], rng)
+            batches.calibrate(batches.Calibration(self, feeds or [self.inputs(most)], rng))
 
     @torch.no_grad()
     def training_loss(self) -> float:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -143,8 +143,8 @@ def first_rows(rows: Tensor, count: int) -> Tensor:
     return rows if len(rows) == count else rows[:count]
 
 
-def affine(bias: Tensor, rows: Tensor, weight: Tensor) -> Tensor:
-    return torch.addmm(bias, rows, weight) if rows.dim() == 2 else torch.baddbmm(bias, rows, weight)
+def affine(bias: Tensor, rows: Tensor, weight: Tensor, **factors: Any) -> Tensor:
+    return (torch.addmm if rows.dim() == 2 else torch.baddbmm)(bias, rows, weight, **factors)
 
 
 def activate(hidden: Tensor, rng: StepRng | None, rate: float) -> Tensor:

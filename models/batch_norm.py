@@ -1,6 +1,6 @@
 """Batch normalisation whose running figures are personal parameters, stored and saved like any other."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -8,10 +8,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from fedatlas.models.base import Declaring, Network
-from fedatlas.models.rng import StepRng
 from fedatlas.settings.model import Role
 
-MOMENTUM = 0.3
+MOMENTUM, EPS = 0.3, 1e-4
 
 
 class BatchNorm(Declaring):
@@ -21,11 +20,22 @@ class BatchNorm(Declaring):
         self.mean = self.declare("mean", torch.zeros(width), Role.PERSONAL, decays=False)
         self.variance = self.declare("variance", torch.ones(width), Role.PERSONAL, decays=False)
 
-    def forward(self, rows: Tensor, *, training: bool) -> Tensor:
-        figures = self.mean.data, self.variance.data
-        return functional.batch_norm(
-            rows, *figures, training=training and len(rows) > 1, momentum=self.momentum, eps=1e-4
-        )
+    def forward(self, rows: Tensor, real: Tensor | None, *, training: bool) -> Tensor:
+        """In a stack each site has its own figures, and `real` is a column that marks the rows which count."""
+        mean, variance = self.mean.data, self.variance.data
+        if real is None:
+            return functional.batch_norm(
+                rows, mean, variance, None, None, training and len(rows) > 1, self.momentum, EPS
+            )
+        if not training:
+            return (rows - mean) * (variance + EPS).rsqrt()
+        count = real.sum(dim=1, keepdim=True).clamp_min(1)
+        own, has_spread = (rows * real).sum(dim=1, keepdim=True) / count, count > 1
+        centred = (rows - own.where(has_spread, mean)) * real
+        squares = (centred * centred).sum(dim=1, keepdim=True)
+        mean.lerp_(own.detach(), self.momentum * has_spread)
+        variance.lerp_(squares.detach() / (count - 1).clamp_min(1), self.momentum * has_spread)
+        return centred * ((squares / count).where(has_spread, variance) + EPS).rsqrt()
 
 
 def batch_norms(network: Network) -> list[Any]:
@@ -36,12 +46,12 @@ def batch_norms(network: Network) -> list[Any]:
 
 
 @torch.no_grad()
-def recalibrate(network: Network, batches: Sequence[Any], rng: StepRng) -> None:
+def recalibrate(network: Network, passes: Iterable[Callable[[], object]]) -> None:
     """Recompute the running means and variances, which no longer fit once the server has moved the model."""
     momenta = {norm: norm.momentum for norm in batch_norms(network)}
-    for count, batch in enumerate(batches, 1):
+    for count, forward in enumerate(passes, 1):
         for norm in momenta:
             norm.momentum = 1 / count
-        network(batch, rng)
+        forward()
     for norm, momentum in momenta.items():
         norm.momentum = momentum

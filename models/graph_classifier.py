@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fedatlas.models.base import Generators, LayerPlan, Network, Output, activate, glorot
+from fedatlas.models.base import Generators, LayerPlan, Network, Output, activate, affine, glorot
 from fedatlas.models.batch_norm import BatchNorm
 from fedatlas.models.euclidean import GraphLayer
 from fedatlas.models.inputs import GraphInputs
@@ -26,6 +26,8 @@ _FURTHEST_FOR_AN_AMOUNT = 5.0
 
 
 class GraphClassifier(Network):
+    stacks = True
+
     def __init__(
         self, settings: ModelSettings, spec: DataSpec, encoder: StructureEncoder | None, generators: Generators
     ) -> None:
@@ -49,19 +51,19 @@ class GraphClassifier(Network):
         hidden, structure = inputs.features.project(self.embedding, rng, self.settings.input_dropout), None
         if self.structure:
             hidden, structure = self.structure(hidden, inputs)
-        hidden, neighbours = self._enter(hidden), inputs.neighbours(self.settings.weighting)
+        hidden, neighbours, pool = self._enter(hidden), inputs.neighbours(self.settings.weighting), inputs.pool
         for index, layer in enumerate(self.layers):
-            hidden = hidden + self._normed(self._through(layer, hidden, neighbours), index, rng).relu()
+            hidden = hidden + self._normed(self._through(layer, hidden, neighbours), pool.real_nodes, index, rng).relu()
         # Between a mean, which hides a graph's size, and a sum, which lets large graphs swamp the rest.
-        relative = inputs.pool.sizes / USUAL_SIZE
-        pooled = self._normed(self._pooled(inputs.pool.mean, hidden), -1, rng) * relative**0.25
-        hidden = self._through(self.readout, pooled, []) + relative.log() @ self.size_weight
+        relative = pool.sizes / USUAL_SIZE
+        pooled = self._normed(self._pooled(pool.mean, hidden), pool.real_graphs, -1, rng) * relative**0.25
+        hidden = affine(self._through(self.readout, pooled, []), relative.log(), self.size_weight)
         return Output(self._through(self.head, activate(hidden, rng, self.settings.dropout), []), structure)
 
-    def _normed(self, rows: Tensor, index: int, rng: StepRng | None) -> Tensor:
+    def _normed(self, rows: Tensor, real: Tensor | None, index: int, rng: StepRng | None) -> Tensor:
         if not self.norms:
-            return functional.layer_norm(rows, rows.shape[1:])
-        normed = self.norms[index](rows, training=rng is not None)
+            return functional.layer_norm(rows, rows.shape[-1:])
+        normed = self.norms[index](rows, real, training=rng is not None)
         return normed.clamp(-self._furthest, self._furthest) if self._furthest and rng is None else normed
 
     def _layer(self, plan: LayerPlan, generator: torch.Generator) -> nn.Module:
@@ -97,7 +99,7 @@ class LorentzClassifier(GraphClassifier, Curved):
         return layer(hidden, neighbours, self.k)
 
     def _enter(self, hidden: Tensor) -> Tensor:
-        return hidden * exponential_map(torch.linalg.vector_norm(hidden, dim=1, keepdim=True), self.k)[1]
+        return hidden * exponential_map(torch.linalg.vector_norm(hidden, dim=-1, keepdim=True), self.k)[1]
 
     def _pooled(self, mean: SparseMatrix, hidden: Tensor) -> Tensor:
         return centroid(mean, hidden, self.k)

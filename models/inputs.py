@@ -134,12 +134,16 @@ class Pool(NamedTuple):
 
     mean: SparseMatrix
     sizes: Tensor
+    #: In a stack of sites: columns with 1 for each node, and each graph, that is not padding.
+    real_nodes: Tensor | None = None
+    real_graphs: Tensor | None = None
 
     @classmethod
     def of(cls, sizes: np.ndarray, rows: np.ndarray, num_rows: int, device: torch.device) -> "Pool":
         """`rows` holds the nodes' rows, graph by graph."""
-        mean = sparse.csr_array((np.repeat(1 / sizes, sizes), rows, np.cumsum([0, *sizes])), (len(sizes), num_rows))
-        return cls(SparseMatrix(mean, device), torch.tensor(sizes[:, None], dtype=torch.float32, device=device))
+        counts = sizes.clip(1)  # a graph of no nodes is padding
+        mean = sparse.csr_array((np.repeat(1 / counts, sizes), rows, np.cumsum([0, *sizes])), (len(sizes), num_rows))
+        return cls(SparseMatrix(mean, device), torch.tensor(counts[:, None], dtype=torch.float32, device=device))
 
 
 def band_members(bands: Tensor) -> SparseMatrix:

@@ -18,10 +18,11 @@ from torch.nn.utils.rnn import pad_sequence
 from fedatlas.models.base import Network, Output
 from fedatlas.models.features import NodeFeatures
 from fedatlas.models.flat import FlatParameters
-from fedatlas.models.inputs import GraphInputs
+from fedatlas.models.inputs import GraphInputs, Pool
 from fedatlas.models.rng import StepRng
 from fedatlas.models.sparse import SparseMatrix
 from fedatlas.models.topology import NUM_BANDS
+from fedatlas.settings.dataset import TaskLevel
 from fedatlas.settings.model import Weighting
 
 
@@ -61,10 +62,14 @@ class _StackedFeatures(NodeFeatures):
 class StackedInputs:
     """It takes the place of `GraphInputs`. The sites' own inputs are on the host, and these on `device`."""
 
-    def __init__(self, sites: Sequence[GraphInputs], device: torch.device, features: Any = _StackedFeatures) -> None:
+    def __init__(
+        self, sites: Sequence[GraphInputs], level: TaskLevel, device: torch.device, features: Any = _StackedFeatures
+    ) -> None:
         self.sites, self.device = sites, device
         self.counts = [len(one.features.norms) for one in sites]
-        self.rows = max(self.counts)
+        #: How many rows of logits each site has, and where they begin among the stack's.
+        self.outputs = [len(one.pool.sizes) for one in sites] if level == "graph" else self.counts
+        self.rows, self.first_outputs = max(self.counts), max(self.outputs) * torch.arange(len(sites))
         self.features = features([one.features for one in sites], device)
         self._neighbours: dict[Weighting, list[SparseMatrix]] = {}
 
@@ -97,6 +102,15 @@ class StackedInputs:
     def band_members(self) -> SparseMatrix:
         return _block_diagonal([one.band_members for one in self.sites], NUM_BANDS, self.rows, self.device)
 
+    @cached_property
+    def pool(self) -> Pool:
+        mean = _block_diagonal([one.pool.mean for one in self.sites], max(self.outputs), self.rows, self.device)
+        sizes = self._padded(lambda one: one.pool.sizes).clamp_min(1)
+        real = (
+            torch.arange(max(each))[:, None] < torch.tensor(each)[:, None, None] for each in (self.counts, self.outputs)
+        )
+        return Pool(mean, *(one.to(self.device, torch.float32) for one in (sizes, *real)))
+
     def _padded(self, read: Callable[[GraphInputs], Tensor]) -> Tensor:
         return pad_sequence(list(map(read, self.sites)), batch_first=True)
 
@@ -108,10 +122,10 @@ class StackedRng(StepRng):
         self._rngs, self._inputs = rngs, inputs
 
     def draws(self, values: Tensor) -> Tensor:
-        if values.dim() == 1:  # the entries of sparse features
+        if values.dim() == 1 or values is self._inputs.features._matrix:  # the features, sparse or dense
             counts = [one.features.entries for one in self._inputs.sites]
         else:
-            counts = [count * values.shape[2] for count in self._inputs.counts]
+            counts = [count * values.shape[2] for count in self._inputs.outputs]
         draws = [rng.random_bytes(count) for rng, count in zip(self._rngs, counts, strict=True)]
         joined = torch.cat(draws) if values.dim() == 1 else pad_sequence(draws, batch_first=True)
         return joined.to(values.device).view(values.shape)

@@ -44,7 +44,7 @@ class StructureInput(Declaring):
 
     def forward(self, hidden: Tensor, inputs: GraphInputs) -> tuple[Tensor, Structure]:
         structure = self.encoder(inputs)
-        return torch.addmm(hidden, structure.code, structure.weight @ self.weight, alpha=self._vote), structure
+        return affine(hidden, structure.code, structure.weight @ self.weight, alpha=self._vote), structure
 
 
 def encoder_of(network: Network) -> StructureEncoder:

@@ -34,7 +34,9 @@ class LayerGradients(PerExampleGradients):
         if split.graph.sizes is not None:
             graphs = split.graph.members(split.nodes)
             scaled = finite_scaled(graphs.features, model.scaling)
-            return whole_graphs(graphs, scaled, directed=self.spec.directed, device=self.device)
+            return whole_graphs(
+                graphs, scaled, directed=self.spec.directed, device=self.device, stacks_on=self.stacks_on
+            )
         if self.edgeless:
             is_large = self.device.type == "cuda" and isinstance(split.graph.features, np.ndarray)
             most = max(MAX_ROWS, is_large * _VALUES_ON_A_GPU // self.trainer.values_in_a_pass(MAX_ROWS) * MAX_ROWS)

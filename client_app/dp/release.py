@@ -19,7 +19,7 @@ from fedatlas.client_app.trainer import Optimisers, Trainer
 from fedatlas.data.graph import AccountRows, Features, SiteData, Split
 from fedatlas.models.base import Output
 from fedatlas.models.device_rows import on_host
-from fedatlas.models.per_example.batches import Batch
+from fedatlas.models.per_example.batches import TILE, Batch
 from fedatlas.models.pyg.adapter import adapter_in
 from fedatlas.models.rng import StepRng
 from fedatlas.privacy.contributions import Contributions
@@ -96,7 +96,10 @@ class PerExampleTrainer(ReleaseTrainer):
         assert isinstance(settings.privacy, DpSettings)
         (data, own_columns), spec = released(settings, data), data.spec
         self._edgeless = settings.unit in EDGELESS_UNITS
+        self._has_several_rows = settings.unit in ("row", "entity") or spec.level == "graph"
         super().__init__(settings, data)
+        if self._has_several_rows and self.stacks_on and self.stacks_on.type == "cuda":
+            self._row_values += self.parameters.size // TILE  # each tile's gradient is formed
         self.gradients = _gradients_of(self)
         self.batches = self.gradients.batches(self.data.train)
         trained, self.blind = self.gradients.masks(own_columns)
@@ -116,7 +119,7 @@ class PerExampleTrainer(ReleaseTrainer):
 
     def values_in_a_pass(self, rows: int) -> int:
         """Where a unit has several rows, clipping holds them as dense ones."""
-        columns = self.data.spec.num_features if self.settings.unit in ("row", "entity") else 0
+        columns = self.data.spec.num_features if self._has_several_rows else 0
         return super().values_in_a_pass(rows) + rows * (columns + self.architecture.patch_values)
 
     def losses(self, client: ClientStrategy, labels: Tensor, output: Output, batch: Batch) -> Tensor:
@@ -182,7 +185,7 @@ class PerExampleTrainer(ReleaseTrainer):
             return super().release_logits(split)
         logits = torch.empty(len(split), self.data.spec.num_classes, device=self.device)
         for batch in self.gradients.batches(split).of():
-            logits[batch.examples] = self.network.edgeless_part()(batch.inputs).logits
+            logits[batch.examples] = self.network.edgeless_part()(batch.inputs).logits[batch.roots]
         return logits
 
 

@@ -40,7 +40,7 @@ class PrivateStep(NamedTuple):
 
     def add_clipped(self, total: Tensor, bound: float) -> None:
         step = self._replace(bound=bound)
-        can_stack = self.trainer.stacks_on and self.client.loss_tensors is not None
+        can_stack = self.client.loss_tensors is not None
         total += batches.with_others(_clipped_sums, step, type(self.client), bound) if can_stack else step.alone()
 
     def alone(self) -> Tensor:
@@ -50,7 +50,8 @@ class PrivateStep(NamedTuple):
     def parts(self) -> Iterator["_Part"]:
         """The batches with the most rows to a unit come first."""
         for batch in self.trainer.batches.of(self.chosen):
-            self.trainer.count_passes(PASSES_PER_GRADIENT * len(batch.examples))
+            count = len(batch.examples) if batch.spans is None else int(cast(Tensor, batch.members).sum())
+            self.trainer.count_passes(PASSES_PER_GRADIENT * count)
             yield _Part(self.trainer, self.client, batch)
 
 
@@ -73,12 +74,9 @@ class _Part(NamedTuple):
             units.add_clipped(total, bound)
 
 
-def _clipped_sums(steps: list[PrivateStep]) -> list[Tensor]:
-    def of_stack(steps: list[PrivateStep], values: Tensor) -> Sequence[Tensor]:
-        units = Contributions(values.shape, [StackedSteps(steps, values)], device=values.device)
-        return units.clipped_sum(steps[0].bound).cpu().unbind()
-
-    return batches.by_stack(steps, of_stack)
+def _clipped_sums(steps: list[PrivateStep], values: Tensor) -> Sequence[Tensor]:
+    units = Contributions(values.shape, [StackedSteps(steps, values)], device=values.device)
+    return units.clipped_sum(steps[0].bound).cpu().unbind()
 
 
 class StackedSteps(NamedTuple):
@@ -120,8 +118,15 @@ class _Stack:
         def padded(parts: Iterable[Tensor]) -> Tensor:
             return pad_sequence(list(parts), batch_first=True)
 
-        inputs, own = StackedInputs([one.inputs for one in steps], device, StackedRows), [one.batch for one in steps]
+        own, level = [one.batch for one in steps], steps[0].trainer.data.spec.level
+        inputs = StackedInputs([one.inputs for one in own], level, device, StackedRows)
         self.labels = padded(one.trainer.training.labels[one.batch.examples] for one in steps).flatten(0, 1).to(device)
-        roots = padded(one.roots for one in own) + inputs.rows * torch.arange(len(own))[:, None]
-        members = padded(torch.ones(one.units, 1) if one.members is None else one.members for one in own).flatten(0, 1)
-        self.batch = Batch(inputs, padded(one.examples for one in own), roots.to(device), members.to(device))
+        roots = padded(one.roots for one in own) + inputs.first_outputs[:, None]
+        members = padded(torch.ones(len(one.roots), 1) if one.members is None else one.members for one in own)
+        parts = [roots, members.flatten(0, 1)]
+        if own[0].spans is not None:  # the tiles that pad a site make one more unit
+            spans = padded(cast(Tensor, one.spans) for one in own)
+            parts.append(
+                torch.hstack([spans, inputs.features.tiles // len(own) - spans.sum(1, keepdim=True)]).flatten()
+            )
+        self.batch = Batch(inputs, padded(one.examples for one in own), *(part.to(device) for part in parts))

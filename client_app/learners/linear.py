@@ -54,7 +54,7 @@ class LinearLearner(SumsLearner):
         size = rows.inputs.size + family.blocks * family.size**2
         if size > limits.site or lockstep.company() < limits.company:
             return _stacked_sums([(self._solver, state, rows)])[0]
-        alike = family.outputs, state.point.tobytes(), int(math.log(len(rows.labels) + 1, limits.padding))
+        alike = family.outputs, state.point.tobytes(), int(math.log(len(rows.labels) + 1, limits.padding**2))
         return lockstep.together(_stacked_sums, alike, (self._solver, state, rows), size / limits.stack)
 
     def _contributions(self, values: np.ndarray, owners: np.ndarray | None) -> Contributions:

@@ -138,17 +138,28 @@ class RecordLoader(Loader):
 class GraphLoader(Loader):
     """The graphs are dealt into batches once, so that each batch's matrices are built once."""
 
+    @staticmethod
+    def stacked_rows(settings: Settings, data: SiteData) -> int | None:
+        """Personal ends are for sites that differ in columns, each of which would be a stack of its own."""
+        return (
+            None if settings.model.personal_ends else data.train.graph.num_nodes // _batch_count(settings, data.train)
+        )
+
     def batch(self, rng: StepRng) -> Examples:
         return self._batches[rng.choose(len(self._batches), 1)[0]]
 
     @cached_property
     def _batches(self) -> list[Examples]:
-        train, size = self.data.train, self.settings.batch_size
-        count = size and min(len(train), math.ceil(max(len(train), train.graph.num_nodes / NODES_PER_GRAPH) / size))
-        if not count or count == 1:
+        train = self.data.train
+        if (count := _batch_count(self.settings, train)) == 1:
             return [self.training]
         order = np.random.default_rng(derive_seed(self.settings.seed, "batches")).permutation(len(train))
         return [
             self._examples(Split(train.graph.members(train.nodes[part]), np.arange(len(part)), train.labels[part]))
             for part in np.array_split(order, count)
         ]
+
+
+def _batch_count(settings: Settings, train: Split) -> int:
+    size, graphs = settings.batch_size, max(len(train), train.graph.num_nodes / NODES_PER_GRAPH)
+    return (size and min(len(train), math.ceil(graphs / size))) or 1

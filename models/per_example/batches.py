@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from scipy import sparse
 from torch import Tensor
 
 from fedatlas.data.graph import Features, Graph
+from fedatlas.features.ranges import rows_in_ranges
 from fedatlas.models.features import Scaled, on_host, scale
 from fedatlas.models.inputs import GraphInputs, Pool, Weighting
 from fedatlas.models.per_example.rows import FeatureRows
@@ -22,8 +23,8 @@ MAX_ROWS = 8192
 #: Of the rows in a batch of neighbourhoods, at most about half are padding.
 _SIZE_RATIO = 2
 _SMALL_BATCH_ROWS = 512
-#: Each width takes a pass of its own, which costs a GPU more than padding does. So there they are 16, 64, 256, ...
-_LEAST_WIDTH_ON_A_GPU = 16
+#: The rows of a tile, in a stack on a GPU.
+TILE = 16
 #: Further rows of one entity are left out, so that it cannot make a batch too large to hold.
 MOST_ENTITY_ROWS = 1000
 _MOST_ENTITY_VALUES = 2**24
@@ -36,13 +37,10 @@ class Batch:
     #: Each example's place in its split, and the row that holds its logits.
     examples: Tensor
     roots: Tensor
-    #: If several examples are clipped together: (units, examples of each), with 0 for padding.
+    #: Unless each tile has one example that counts: (tiles, examples of each), with 0 for padding.
     members: Tensor | None = None
-
-    @property
-    def units(self) -> int:
-        """How many gradients are clipped. Each has as many of the rows, one after the other."""
-        return len(self.roots if self.members is None else self.members)
+    #: How many tiles of rows each unit has, one after the other. None if each has one.
+    spans: Tensor | None = None
 
     def by_unit(self, losses: Tensor) -> Tensor:
         return losses if self.members is None else (losses.view(self.members.shape) * self.members).sum(dim=1)
@@ -116,35 +114,34 @@ def by_entity(
     """
     sizes, in_order = np.bincount(entities), np.argsort(entities, kind="stable")
     starts, sizes = np.cumsum(sizes) - sizes, sizes.clip(max=MOST_ENTITY_ROWS)
-    widths = _widths(sizes, stacks_on)
 
     def build(chosen: np.ndarray) -> Iterator[Batch]:
-        for alike in _alike_in_size(chosen, widths):
-            places = np.arange(widths[alike[0]])
-            for part in in_parts(alike, min(most, _MOST_ENTITY_VALUES // (len(places) * scaled.shape[1]))):
-                filled = places < sizes[part, None]
-                rows = in_order[starts[part, None] + places * filled].ravel()
-                inputs = _IsolatedInputs(FeatureRows(_rows_of(scaled, rows), len(part), device), parts)
-                yield _batch(inputs, device, rows, np.arange(len(rows)), filled.astype(np.float32))
+        for tiles in _tiled(chosen, sizes, stacks_on, most, _MOST_ENTITY_VALUES // scaled.shape[1]):
+            own = starts[tiles.units]
+            rows = in_order[rows_in_ranges(own, own + sizes[tiles.units])][tiles.copied]
+            inputs = _IsolatedInputs(FeatureRows(_rows_of(scaled, rows), len(tiles.filled), device), parts)
+            yield _batch(inputs, device, rows, np.arange(len(rows)), tiles.filled.astype(np.float32), tiles.spans)
 
     return Batches(len(sizes), build)
 
 
-def whole_graphs(graphs: Graph, scaled: Scaled, *, directed: bool, device: torch.device) -> Batches:
-    """Each example is one of many small graphs, padded with lone nodes that its pooling leaves out."""
+def whole_graphs(
+    graphs: Graph, scaled: Scaled, *, directed: bool, device: torch.device, stacks_on: torch.device | None = None
+) -> Batches:
+    """Each example is one of many small graphs. It is pooled into the row of its first tile, without the padding."""
     graphs, all_sizes = replace(graphs, features=on_host(scaled)), graphs.sizes
     assert all_sizes is not None
 
     def build(chosen: np.ndarray) -> Iterator[Batch]:
-        for part in _alike_in_size(chosen, all_sizes):
-            members, sizes = graphs.members(part), all_sizes[part]
-            filled = np.arange(sizes.max()) < sizes[:, None]
-            rows, copied = np.flatnonzero(filled), np.cumsum(filled) - 1
-            padded = Graph(members.features[copied], rows[members.edges])
+        for tiles in _tiled(chosen, all_sizes, stacks_on):
+            members, rows = graphs.members(tiles.units), np.flatnonzero(tiles.filled)
+            padded = Graph(members.features[tiles.copied], rows[members.edges])
             inputs: Any = GraphInputs(padded, scaling="none", directed=directed, centre=None, device=device)
-            inputs.features = FeatureRows(scale(padded.features, "none"), len(part), device)
-            inputs.pool = Pool.of(sizes, rows, filled.size, device)
-            yield _batch(inputs, device, part, np.arange(len(part)))
+            inputs.features = FeatureRows(scale(padded.features, "none"), len(tiles.filled), device)
+            sizes = np.zeros(len(tiles.filled), np.int64)
+            sizes[tiles.firsts] = all_sizes[tiles.units]
+            inputs.pool = Pool.of(sizes, rows, tiles.filled.size, device)
+            yield tiles.batch(inputs, device, tiles.firsts)
 
     return Batches(len(all_sizes), build)
 
@@ -154,25 +151,59 @@ def in_parts(chosen: np.ndarray, most: int) -> Iterator[np.ndarray]:
     return (chosen[start : start + most] for start in range(0, len(chosen), most))
 
 
-def _batch(inputs: Any, device: torch.device, *arrays: np.ndarray) -> Batch:
-    return Batch(inputs, *(torch.as_tensor(one, device=device) for one in arrays))
+def _batch(inputs: Any, device: torch.device, *arrays: np.ndarray | None) -> Batch:
+    tensors: list[Any] = [one if one is None else torch.as_tensor(one, device=device) for one in arrays]
+    return Batch(inputs, *tensors)
 
 
-def _widths(sizes: np.ndarray, stacks_on: torch.device | None) -> np.ndarray:
-    """The rows that each unit gets. Batches stack only if theirs are equal, so then they are rounded up."""
-    if stacks_on is None:
-        return sizes
-    bits, least = (2, _LEAST_WIDTH_ON_A_GPU) if stacks_on.type == "cuda" else (1, 1)
-    return 2 ** (bits * np.ceil(np.log2(sizes.clip(least)) / bits)).astype(np.int64)
+class _Tiles(NamedTuple):
+    """The rows of a batch's units, in tiles of one width. No tile has rows of two units."""
+
+    units: np.ndarray
+    #: (tiles, width): which rows are not padding.
+    filled: np.ndarray
+    #: Each unit's first tile, and how many it has if that can be more than one.
+    firsts: np.ndarray
+    spans: np.ndarray | None
+
+    @property
+    def copied(self) -> np.ndarray:
+        """Each row's place among the units' own rows, end to end. The padding repeats its unit's last."""
+        return np.cumsum(self.filled) - 1
+
+    def batch(self, inputs: Any, device: torch.device, roots: np.ndarray) -> Batch:
+        """For units of one example each. A loss may use a weight, so each tile gets a root, and the first counts."""
+        if self.spans is None:
+            return _batch(inputs, device, self.units, roots)
+        members = np.zeros((len(self.filled), 1), np.float32)
+        members[self.firsts] = 1
+        return _batch(inputs, device, self.units.repeat(self.spans), roots.repeat(self.spans), members, self.spans)
 
 
-def _alike_in_size(chosen: np.ndarray, all_sizes: np.ndarray) -> Iterator[np.ndarray]:
-    chosen = chosen[np.argsort(-all_sizes[chosen], kind="stable")]
+def _tiled(
+    chosen: np.ndarray,
+    all_sizes: np.ndarray,
+    stacks_on: torch.device | None,
+    most: int = MAX_ROWS,
+    rows: int = MAX_ROWS,
+) -> Iterator[_Tiles]:
+    """Yield batches of up to `most` units and so many `rows`, the largest units first.
+
+    On a CPU a tile is a unit, so a batch has units of like size. Batches stack only if their widths are equal, so then
+    those are powers of two. On a GPU another pass costs more than arithmetic, so all of a stack's tiles have one width.
+    """
+    chosen, rows = chosen[np.argsort(-all_sizes[chosen], kind="stable")], min(rows, MAX_ROWS)
+    is_cut = stacks_on is not None and stacks_on.type == "cuda"
     while len(chosen):
-        sizes = all_sizes[chosen[:MAX_ROWS]]
-        alike = max(np.count_nonzero(sizes * _SIZE_RATIO >= sizes[0]), _SMALL_BATCH_ROWS // sizes[0])
-        part, chosen = np.split(chosen, [max(1, min(alike, MAX_ROWS // sizes[0]))])
-        yield part
+        sizes = all_sizes[chosen[:most]].clip(1)
+        widths = sizes if stacks_on is None else 2 ** np.ceil(np.log2(sizes)).astype(np.int64)
+        width = TILE if is_cut else widths[0]
+        alike = len(sizes) if is_cut else max((widths * _SIZE_RATIO >= width).sum(), _SMALL_BATCH_ROWS // width)
+        spans = -(-sizes[:alike] // width)
+        spans = spans[: max(1, (width * spans.cumsum() <= rows).sum())]
+        (units, chosen), firsts = np.split(chosen, [len(spans)]), spans.cumsum() - spans
+        ends = np.repeat(width * firsts + all_sizes[units], spans)[:, None]
+        yield _Tiles(units, np.arange(width * spans.sum()).reshape(-1, width) < ends, firsts, spans if is_cut else None)
 
 
 class Neighbourhoods(Batches):
@@ -187,7 +218,7 @@ class Neighbourhoods(Batches):
         self.whole, self.scaled, self.nodes, self._hops = whole, scaled, nodes, hops
         self._step = sparse.csr_array(whole.adjacency.host + sparse.eye_array(whole.graph.num_nodes), dtype=bool)
         sizes = [np.diff(self.fields(part)[1].indptr) for part in in_parts(nodes, _SMALL_BATCH_ROWS)]
-        self._sizes = _widths(np.concatenate([np.empty(0, np.int64), *sizes]), stacks_on)
+        self._sizes, self._stacks_on = np.concatenate([np.empty(0, np.int64), *sizes]), stacks_on
         values = scaled.numel() if isinstance(scaled, Tensor) else scaled.nnz
         values_per_row = values / max(scaled.shape[0], 1) + self._sizes.mean(dtype=float) if len(nodes) else 0
         super().__init__(len(nodes), self._build, keep=self._sizes.sum() * values_per_row <= self.KEPT_VALUES)
@@ -201,26 +232,24 @@ class Neighbourhoods(Batches):
         return inner.sorted_indices(), outer.sorted_indices()
 
     def _build(self, chosen: np.ndarray) -> Iterator[Batch]:
-        for part in _alike_in_size(chosen, self._sizes):
-            inputs = _CopiedInputs(self, self.nodes[part], self._sizes[part[0]])
-            yield _batch(inputs, self.whole.device, part, inputs.roots)
+        for tiles in _tiled(chosen, self._sizes, self._stacks_on):
+            inputs = _CopiedInputs(self, self.nodes[tiles.units], tiles)
+            yield tiles.batch(inputs, self.whole.device, inputs.roots)
 
 
 class _CopiedInputs:
-    def __init__(self, source: Neighbourhoods, roots: np.ndarray, width: int) -> None:
+    def __init__(self, source: Neighbourhoods, roots: np.ndarray, tiles: _Tiles) -> None:
         self._whole = source.whole
         inner, outer = source.fields(roots)
         self._num_nodes = outer.shape[1]
         owners, nodes = (index.astype(np.int64) for index in outer.tocoo().coords)
         self._keys = owners * self._num_nodes + nodes
-        self._rows = owners * width + np.arange(len(nodes)) - outer.indptr[owners]
-        # The padding repeats the root. It has no edges, so its gradient is zero.
-        self._copied = np.repeat(roots, width)
-        self._copied[self._rows] = nodes
+        # The padding has no edges, so its gradient is zero.
+        self._rows, self._copied = np.flatnonzero(tiles.filled), nodes[tiles.copied]
         self._inner = inner.tocoo().coords
         self._neighbours: dict[Weighting, list[SparseMatrix]] = {}
         self.roots = self._row_of(np.arange(len(roots)), roots)
-        self.features = FeatureRows(_rows_of(source.scaled, self._copied), len(roots), self._whole.device)
+        self.features = FeatureRows(_rows_of(source.scaled, self._copied), len(tiles.filled), self._whole.device)
 
     def neighbours(self, weighting: Weighting, depth: int = 0) -> list[SparseMatrix]:
         if weighting not in self._neighbours:

@@ -2,6 +2,7 @@
 
 A weight's gradient is Σ_j a_j ⊗ δ_j over an example's rows, where a is the input and δ the gradient of the output.
 With one row, its norm is |a| |δ|. With several, its square is the inner product of their two Gram matrices.
+Where a unit's rows are many, or cut into tiles, that one weight's gradient is formed.
 
 In a stack of sites, each tensor has a first dimension for the sites, and no sum runs over that one.
 """
@@ -80,17 +81,18 @@ class GhostClipping:
         """With the `stacked` weights of many sites, the total that it adds to has a row for each site."""
         loss, uses = self._forward(batch, losses, stacked)
         deltas = torch.autograd.grad(loss, [use.output for use in uses], allow_unused=True)
-        count = batch.units
+        count, spans = batch.inputs.features.tiles, batch.spans
         terms: dict[str, list[tuple[Tensor | FeatureRows | None, Tensor]]] = {}
         for use, delta in zip(uses, deltas, strict=True):
             if delta is not None:
                 weight = self._weights[use.name]
                 terms.setdefault(use.name, []).append((use.inputs, delta if weight == 1 else weight * delta))
-        norms = torch.stack([_norms(parts, count) for parts in terms.values()])
+        norms = torch.stack([_norms(parts, count, spans) for parts in terms.values()])
 
         def add_to(total: Tensor, factors: Tensor) -> None:
             all_sound, is_long = surely_sound(factors), count > MAX_ROWS * total.shape[:-1].numel()
             factors = factors.double() if is_long else factors
+            factors = factors if spans is None else factors.repeat_interleave(spans, output_size=count)
             for name, parts in terms.items():
                 for inputs, delta in parts:
                     scaled = (delta.reshape(count, -1) * factors[:, None]).view(delta.shape)
@@ -128,18 +130,22 @@ def _lengths(rows: Tensor | FeatureRows | None) -> Tensor | float:
     return torch.linalg.vector_norm(rows, dim=-1, dtype=torch.float64) if isinstance(rows, Tensor) else rows.lengths
 
 
-def _norms(parts: list[tuple[Tensor | FeatureRows | None, Tensor]], count: int) -> Tensor:
-    """Each example's gradient norm for one parameter, from all the uses of that parameter."""
+def _norms(parts: list[tuple[Tensor | FeatureRows | None, Tensor]], count: int, spans: Tensor | None) -> Tensor:
+    """Each unit's gradient norm for one parameter, from all the uses of that parameter in the `count` tiles."""
+
+    def by_unit(values: Tensor) -> Tensor:
+        return values if spans is None else torch.segment_reduce(values, "sum", lengths=spans, unsafe=True)
+
     products = [torch.mul(_lengths(delta), _lengths(inputs)).view(count, -1) for inputs, delta in parts]
     if len(parts) == 1 and products[0].shape[1] == 1:
-        return products[0][:, 0]
-    margin = _ROUNDING_MARGIN * sum(one.sum(dim=1) for one in products)
+        return by_unit(products[0][:, 0])
+    margin = _ROUNDING_MARGIN * by_unit(torch.cat(products, dim=1).sum(dim=1))
     deltas = _joined([delta for _, delta in parts], count)
     first = parts[0][0]
     if first is None:
-        return torch.linalg.vector_norm(deltas.sum(dim=1), dim=1) + margin
+        return torch.linalg.vector_norm(by_unit(deltas.sum(dim=1)), dim=1) + margin
     rows, outputs = deltas.shape[1:]
-    few_rows = rows**2 <= first.shape[-1] * outputs
+    few_rows = spans is None and rows**2 <= first.shape[-1] * outputs
     if few_rows and len(parts) == 1 and isinstance(first, FeatureRows):
         input_gram = first.gram
     else:
@@ -147,7 +153,7 @@ def _norms(parts: list[tuple[Tensor | FeatureRows | None, Tensor]], count: int) 
             [one.dense() if isinstance(one, FeatureRows) else one for one, _ in parts if one is not None], count
         )
         if not few_rows:
-            return torch.linalg.matrix_norm(inputs.mT @ deltas) + margin
+            return torch.linalg.matrix_norm(by_unit(inputs.mT @ deltas)) + margin
         input_gram = gram(inputs, count)
     return (input_gram * gram(deltas, count)).sum(dim=(1, 2)).clamp_min(0).sqrt() + margin
 

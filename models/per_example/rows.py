@@ -15,12 +15,12 @@ from fedatlas.models.stacks import stacked_matrix
 
 
 class FeatureRows:
-    """It takes the place of `NodeFeatures`. The rows come example by example, the same number for each."""
+    """It takes the place of `NodeFeatures`. The rows come in tiles of one width, each of one unit."""
 
-    def __init__(self, scaled: Scaled, examples: int, device: torch.device) -> None:
-        self._scaled, self.examples, self._device = scaled, examples, device
+    def __init__(self, scaled: Scaled, tiles: int, device: torch.device) -> None:
+        self._scaled, self.tiles, self._device = scaled, tiles, device
         #: Rows of one kind can be stacked.
-        self.kind = isinstance(scaled, Tensor), scaled.shape[0] // examples
+        self.kind = isinstance(scaled, Tensor), scaled.shape[0] // tiles
         self.shape = scaled.shape
         self._matrix = self.dense() if isinstance(scaled, Tensor) else SparseMatrix(scaled, device)
         self.lengths = lengths(scaled).to(device)
@@ -46,15 +46,15 @@ class FeatureRows:
 
     @cached_property
     def gram(self) -> Tensor:
-        return gram(self.dense(), self.examples)
+        return gram(self.dense(), self.tiles)
 
 
 class StackedRows(FeatureRows):
-    """The rows of many sites' batches, which are on the host. A site with fewer examples is padded with zeros."""
+    """The rows of many sites' batches, which are on the host. A site with fewer tiles is padded with zeros."""
 
     def __init__(self, parts: Sequence[FeatureRows], device: torch.device) -> None:
         self._parts, self._device = parts, device
-        self.examples, self.shape = len(parts) * max(one.examples for one in parts), parts[0].shape
+        self.tiles, self.shape = len(parts) * max(one.tiles for one in parts), parts[0].shape
         self.lengths = pad_sequence([one.lengths for one in parts], batch_first=True).to(device)
         self.norms = self.lengths.float()[..., None]
         self._matrix = stacked_matrix([one._matrix for one in parts], device)
@@ -65,9 +65,9 @@ class StackedRows(FeatureRows):
         return pad_sequence([one.dense() for one in self._parts], batch_first=True).to(self._device)
 
 
-def gram(rows: Tensor, examples: int) -> Tensor:
-    """(examples, rows of each, rows of each): the inner products of each example's rows, in float64."""
-    grouped = rows.double().view(examples, -1, rows.shape[-1])
+def gram(rows: Tensor, tiles: int) -> Tensor:
+    """(tiles, rows of each, rows of each): the inner products of each tile's rows, in float64."""
+    grouped = rows.double().view(tiles, -1, rows.shape[-1])
     return product(grouped, grouped.mT)
 
 

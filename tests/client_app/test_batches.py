@@ -24,10 +24,11 @@ from tests.database_support import clinic, init_clinic
 from tests.deploy_support import Killed, launch
 from tests.linear_support import coefficients
 from tests.pretend_gpu import pretend_gpu
-from tests.task_support import job_on
+from tests.task_support import job_on, listed, rings_and_chains, write_tu
 
 #: Adam would blow rounding up where a gradient is near zero.
 PLAIN = ("rounds=3", "model.width=8", "strategy.server_optimizer=average", "strategy.local_steps=2", "adapt=false")
+PRIVATE = "privacy=dp privacy.tuning_steps=1 privacy.test_noise_seed=0"
 SIZES = (30, 33, 36, 70, 80, 300)
 
 
@@ -37,6 +38,14 @@ def graphs(sparse=False, amounts=False):
         graph.x = graph.x * (graph.x > 1.8) if sparse else graph.x
         graph.y = graph.y.float() + 0.5 if amounts else graph.y
     return made
+
+
+def molecules(folder, counts=(3, 14, 20, 24, 31, 40)):
+    """The first site trains on one graph, which has no spread to standardise by."""
+    sites = [write_tu(folder / f"S{seed}", rings_and_chains(count, seed)) for seed, count in enumerate(counts)]
+    declared = "dataset.classes=[-1,1] dataset.node_labels=3 dataset.split=[0.6,0.2,0.2] dataset.stratified=false"
+    steps = "batch_size=8 strategy.local_optimizer=sgd strategy.local_lr=0.05 eval_every=1"
+    return *QUICK, *PLAIN, "dataset=tu", listed(sites), *declared.split(), *steps.split()
 
 
 @pytest.fixture
@@ -84,6 +93,34 @@ def test_a_stack_trains_the_weights_that_its_sites_do_alone(tmp_path, monkeypatc
 @pytest.mark.parametrize(
     "job",
     [
+        "strategy=fedadam model=gin model.input_dropout=0.3",
+        "strategy=fedstar",
+        "strategy=feddk model=sage model.batch_norm=false strategy.warmup_rounds=1",
+        "strategy=flatland",
+        "strategy=fedprox",
+        f"strategy=fedavg {PRIVATE}",
+    ],
+)
+def test_whole_graphs_stack_too(tmp_path, monkeypatch, stack_sizes, job):
+    assert_alike(*both_ways(tmp_path, monkeypatch, *molecules(tmp_path), *job.split()))
+    assert max(stack_sizes) > 2
+
+
+@pytest.mark.parametrize("job", ["compare_alone=true", f"{PRIVATE} privacy.unit=site model.batch_norm=true"])
+def test_a_sites_own_networks_of_whole_graphs_score_as_they_do_alone(tmp_path, monkeypatch, stack_sizes, job):
+    """Their weights differ: a bias before a batch norm has only rounding for a gradient, which Adam follows."""
+    runs = both_ways(tmp_path, monkeypatch, *molecules(tmp_path), "strategy=fedavg", *job.split())
+    for site in "S0", "S3", "S5":
+        models = [fedatlas.load(run.folder / "sites" / site) for run in runs]
+        for use in {"finetuned", "alone"} & set(models[0].names):
+            stacked, alone = (model.predict(tmp_path / site, use=use).probabilities for model in models)
+            np.testing.assert_allclose(stacked, alone, atol=2e-3)
+    assert "finetuned" in models[0].names
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
         "privacy.sample_rate=0.5",
         "privacy.aggregation=secure strategy.local_steps=1",
         "privacy.unit=row model.layers=2 model.personal_bias=true",
@@ -105,7 +142,7 @@ def test_a_private_run_trains_the_same_weights_in_a_stack(tmp_path, monkeypatch,
     [
         "strategy=fedstar model=gcn",
         "strategy=flatland model=lorentz",
-        "strategy=fedadam model=gcn privacy=dp privacy.tuning_steps=1 privacy.test_noise_seed=0",
+        f"strategy=fedadam model=gcn {PRIVATE}",
     ],
 )
 def test_databases_stack_with_their_linked_rows(tmp_path, monkeypatch, stack_sizes, job):
@@ -149,7 +186,7 @@ def test_training_alone_and_fine_tuning_are_stacked(tmp_path, monkeypatch, stack
         assert (one.alone, one.finetuned, one.chosen) == (other.alone, other.finetuned, other.chosen)
 
 
-@pytest.mark.parametrize("job", ["rounds=12 patience=1", "privacy=dp privacy.tuning_steps=1 privacy.test_noise_seed=0"])
+@pytest.mark.parametrize("job", ["rounds=12 patience=1", PRIVATE])
 def test_the_seeds_of_a_sweep_share_stacks_and_train_as_they_do_apart(tmp_path, stack_sizes, job):
     job, threads = (
         (graphs()[:3], *QUICK, *PLAIN, "strategy=fedadam", "threads=2", *job.split()),
@@ -191,13 +228,13 @@ class HostCopies(TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
 
-def work_of_a_round(folder, job, sites):
+def work_of_a_round(folder, job, sites, data=("dataset=families", "dataset.nodes=40")):
     class Counting(Watcher):
         def round_done(self, record, rounds):
             totals.append(Counter(kernels))
 
     totals = []
-    job = ("dataset=families", "dataset.nodes=40", f"sites={sites}", *job.split(), "rounds=4", "eval_every=1")
+    job = (*data, f"sites={sites}", *job.split(), "rounds=4", "eval_every=1")
     settings = compose_settings([*job, *QUICK, "model.width=128", "adapt=false", "device=cuda", f"output={folder}"])
     with pretend_gpu() as kernels, HostCopies(kernels):
         inprocess.launch(settings, Counting())
@@ -206,16 +243,24 @@ def work_of_a_round(folder, job, sites):
 
 @pytest.mark.parametrize("privacy", ["off", "dp privacy.tuning_steps=1"])
 @pytest.mark.parametrize("strategy", ["fedadam", "feddk strategy.k=2", "fedstar strategy.groups=1", "flatland"])
-def test_a_rounds_work_on_the_gpu_does_not_grow_with_the_sites(tmp_path, strategy, privacy):
-    job = f"strategy={strategy} privacy={privacy}"
-    few, many = (work_of_a_round(tmp_path / str(sites), job, sites) for sites in (4, 12))
+@pytest.mark.parametrize("level", ["node", "graph"])
+def test_a_rounds_work_on_the_gpu_does_not_grow_with_the_sites(tmp_path, strategy, privacy, level):
+    job, data = f"strategy={strategy} privacy={privacy}", {}
+    if level == "graph":
+        folder = write_tu(tmp_path / "RINGS", rings_and_chains(240))
+        data["data"] = "dataset=tu", f"dataset.path={folder}", "dataset.classes=[-1,1]", "dataset.node_labels=3"
+        job += " privacy.unit=site" * ("fedstar" in strategy and privacy != "off")
+    few, many = (work_of_a_round(tmp_path / str(sites), job, sites, **data) for sites in (4, 12))
     assert few == many and few["bmm"] > 0 and 0 < few["to the host"] <= (4 if privacy == "off" else 12)
     assert privacy != "off" or not few["weights to the host"]
 
 
-def test_neighbourhoods_take_a_pass_for_each_width_however_many_sites_have_them(tmp_path):
-    job = "strategy=fedadam privacy=dp privacy.tuning_steps=1 privacy.unit=row"
-    few, many = (work_of_a_round(tmp_path / str(sites), job, sites) for sites in (12, 40))
+def test_neighbourhoods_of_any_size_take_one_pass(tmp_path):
+    job = "strategy=fedadam model=gcn privacy=dp privacy.tuning_steps=1 privacy.unit=row"
+    few, many = (
+        work_of_a_round(tmp_path / str(sites), job, sites, ("dataset=banks", f"dataset.accounts={accounts}"))
+        for sites, accounts in [(4, 100), (16, 300)]
+    )
     assert few == many and few["bmm"] > 0
 
 
@@ -226,11 +271,19 @@ def test_private_steps_stay_on_the_gpu_until_the_round_ends(tmp_path, unit):
     assert one["to the host"] == three["to the host"] and three["bmm"] > 2 * one["bmm"]
 
 
-def test_small_sites_of_any_size_share_one_stack_on_a_gpu(tmp_path, stack_sizes):
-    sites = [community_graph(seed, nodes) for seed, nodes in enumerate((20, 60, 200, 700, 2500))]
+def test_unequal_sites_share_a_stack_on_a_gpu_until_most_of_it_would_be_padding(tmp_path, stack_sizes):
+    sites = [community_graph(seed, nodes) for seed, nodes in enumerate((20, 25, 30, 40, 50, 60, 200, 2500))]
     with pretend_gpu():
         fedatlas.run(sites, *QUICK, *PLAIN, "strategy=fedadam", "device=cuda", output=tmp_path / "run", quiet=True)
-    assert set(stack_sizes) == {2, 3}
+    assert set(stack_sizes) == {4}
+
+
+def test_whole_graphs_with_personal_ends_are_not_stacked(tmp_path, stack_sizes):
+    with pretend_gpu():
+        fedatlas.run(
+            *molecules(tmp_path), "model.personal_ends=true", "device=cuda", output=tmp_path / "run", quiet=True
+        )
+    assert not stack_sizes
 
 
 def test_a_strategy_that_reads_the_weights_gets_them_on_the_host(tmp_path):

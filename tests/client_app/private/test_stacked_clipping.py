@@ -10,7 +10,7 @@ from scipy import sparse
 
 from fedatlas.client_app import batches, lockstep
 from fedatlas.data.graph import Graph, SiteData, Split
-from fedatlas.models.per_example.batches import MAX_ROWS
+from fedatlas.models.per_example.batches import MAX_ROWS, TILE
 from fedatlas.models.per_example.clipping import GhostClipping
 from fedatlas.settings.dataset import DataSpec
 from tests.client_app.private.test_sensitivity import armed, clipped_sum
@@ -29,6 +29,8 @@ CASES = [
     ("strategy=fedstar privacy.unit=row", ""),
     ("strategy=flatland privacy.unit=row", "sparse"),
     ("dataset=femnist strategy=fedadam model=cnn privacy.unit=record", "images"),
+    ("dataset=tu strategy=fedadam model=gin privacy.unit=record", "graphs"),
+    ("dataset=tu strategy=flatland privacy.unit=record", "graphs"),
 ]
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -40,10 +42,16 @@ def site(seed, count, kind, scale=1.0):
     edges = rng.integers(nodes, size=(2, 0 if kind == "images" else nodes))
     graph = Graph(sparse.csr_array(features * (features > 0)) if kind == "sparse" else features, edges)
     labels = rng.normal(size=(count, 1)).astype(np.float32) if kind == "amounts" else rng.integers(3, size=count)
-    people = np.unique(rng.integers(count // 3 + 1, size=count), return_inverse=True)[1]
+    people = np.unique(np.arange(count) ** 0.3 // 1, return_inverse=True)[1]  # the later ones fill several tiles
+    if kind == "graphs":
+        sizes = rng.integers(1, 3 * TILE, size=count)
+        joined = np.setdiff1d(np.arange(sizes.sum()), sizes.cumsum() - sizes)
+        features = scale * rng.normal(size=(sizes.sum(), columns)).astype(np.float32)
+        graph = Graph(features, np.array([joined - 1, joined]), sizes=sizes)
     spec = DataSpec(num_features=columns, num_classes=3, directed=kind == "directed")
     special = {
         "images": {"level": "record", "image": (1, 16, 16)},
+        "graphs": {"level": "graph"},
         "amounts": {"num_classes": 1, "target": "regression"},
     }
     split = Split(graph, np.arange(count), labels, entities=people)
@@ -94,9 +102,15 @@ def test_each_sites_sum_is_the_one_that_it_gets_alone(stack_sizes, job, kind, de
     torch.testing.assert_close(stacked, alone, atol=1e-3, rtol=1e-3)
 
 
+@pytest.fixture(params=["cpu", "cuda"])
+def either_device(request):
+    with pretend_gpu(allow_triton=True) if request.param == "cuda" else nullcontext():
+        yield request.param
+
+
 @pytest.mark.parametrize(("job", "kind"), CASES)
-def test_no_sites_data_or_weights_reach_anothers_sum(stack_sizes, job, kind):
-    settings, sites = settings_of(job), [site(seed, 20, kind) for seed in range(5)]
+def test_no_sites_data_or_weights_reach_anothers_sum(stack_sizes, job, kind, either_device):
+    settings, sites = settings_of(job, either_device), [site(seed, 20, kind) for seed in range(5)]
     before = sums_of(settings, sites, together=True, spreads=[0.5] * 5)
     relabelled = replace(sites[3].train, labels=sites[3].train.labels[::-1].copy())
     hostile = [
