@@ -12,7 +12,7 @@ import torch
 from scipy import linalg
 from torch import Tensor
 
-from fedatlas.models.linear.families import Derivatives, Family, Rows, grouping
+from fedatlas.models.linear.families import Derivatives, Family, Rows
 from fedatlas.models.linear.newton import WEAK_L2, Estimates, LinearSolver, State, packed, shortened, unpacked
 from fedatlas.models.linear.quadratic import Quadratic
 from fedatlas.privacy.contributions import ANY_DIRECTION, RIGHT_ANGLE, Contributions, UnitBatch
@@ -127,8 +127,8 @@ class PrivateNewton(LinearSolver):
         most = np.maximum(lengths, [first * np.sqrt(1 + squares), second * (1 + squares)])
         weights = np.nan_to_num(_shares(rows) / np.maximum(most[0], most[1] / cap), nan=0, posinf=0)
         owners = np.arange(len(inputs)) if rows.owners is None else rows.owners
-        by_unit, scales = grouping(owners), self._scales(state)
-        of_gradients, of_hessians = (by_unit @ np.nan_to_num(weights * one) for one in lengths)
+        scales = self._scales(state)
+        of_gradients, of_hessians = (np.bincount(owners, np.nan_to_num(weights * one)) for one in lengths)
         norms = np.linalg.norm(scales * np.column_stack([of_gradients, of_hessians, of_gradients**2]), axis=1)
 
         def add_to(total: Tensor, factors: Tensor) -> None:
