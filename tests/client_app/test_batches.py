@@ -1,6 +1,7 @@
 """Sites that are trained as one batch."""
 
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,6 +11,9 @@ from torch.overrides import TorchFunctionMode
 import fedatlas
 from fedatlas.client_app import batches, lockstep
 from fedatlas.client_app.dp import release, steps
+from fedatlas.client_app.trainer import Trainer
+from fedatlas.data.graph import Place
+from fedatlas.datasets import sources
 from fedatlas.errors import RunError
 from fedatlas.models import device_rows, devices
 from fedatlas.models.linear.newton import Newton
@@ -106,7 +110,22 @@ def test_whole_graphs_stack_too(tmp_path, monkeypatch, stack_sizes, job):
     assert max(stack_sizes) > 2
 
 
-@pytest.mark.parametrize("job", ["compare_alone=true", f"{PRIVATE} privacy.unit=site model.batch_norm=true"])
+def test_a_stacked_gradient_moves_each_sites_running_figures(tmp_path, stack_sizes):
+    settings = compose_settings(molecules(tmp_path))
+
+    def figures(site):
+        trainer = Trainer(settings, sources.load_site(settings.dataset, Place(site, 6, 0, None)))
+        trainer.gradient(ClientStrategy(settings.strategy, None, {}), trainer.rng(1))
+        return trainer.snapshot()
+
+    calls = [partial(figures, site) for site in range(6)]
+    np.testing.assert_allclose(lockstep.side_by_side(calls), [call() for call in calls], atol=1e-5)
+    assert max(stack_sizes) > 2
+
+
+@pytest.mark.parametrize(
+    "job", ["compare_alone=true", f"{PRIVATE} privacy.unit=site model.batch_norm=true privacy.tuning_steps=5"]
+)
 def test_a_sites_own_networks_of_whole_graphs_score_as_they_do_alone(tmp_path, monkeypatch, stack_sizes, job):
     """Their weights differ: a bias before a batch norm has only rounding for a gradient, which Adam follows."""
     runs = both_ways(tmp_path, monkeypatch, *molecules(tmp_path), "strategy=fedavg", *job.split())
