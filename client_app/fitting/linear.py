@@ -1,4 +1,4 @@
-"""A penalised linear model: the simplest thing that a site could do alone, and often the best."""
+"""A penalised linear model by scikit-learn: the simplest thing that a site could do alone, and often the best."""
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -8,7 +8,6 @@ import numpy as np
 from scipy import linalg, sparse
 
 from fedatlas.client_app.fitting.best import Fitted, fit_best, steady_judge
-from fedatlas.client_app.fitting.logistic import MOST_STEPS, logistic_path
 from fedatlas.client_app.fitting.trees import reading, training_sample
 from fedatlas.data.arrays import dense
 from fedatlas.data.graph import Features, SiteData, Split
@@ -24,9 +23,12 @@ from fedatlas.tasks.base import Task
 TARGETS = ("classification", "regression", "multilabel", "survival")
 #: Strongest first, since each fit starts from the one before.
 _INVERSE_PENALTIES = (0.01, 0.1, 1, 30)
+_MOST_STEPS = 60
 #: Beyond so many rows, or rows times weights, one split tells enough and folds would be slow.
 _MOST_FOLDED_ROWS, _MOST_FOLDED_WORK = 5000, 2**22
-_MOST_TURNED_ROWS = 500
+_MOST_TURNED_ROWS = 400
+#: The logit of a class that the site has no label of.
+_UNSEEN = -20.0
 #: From the logits of a no and a yes.
 _LOG_ODDS = Linear(np.array([[-1.0], [1.0]]), np.zeros(1))
 
@@ -54,33 +56,21 @@ def _best_penalty(
 
     is_large = len(labels) > _MOST_FOLDED_ROWS or train_rows.size * spec.num_classes > _MOST_FOLDED_WORK
     if is_large or counts is not None or train.graph is not val.graph:
-        counts = np.ones(len(train)) if counts is None else counts
-        path = _path(train_rows, train.labels, spec, _INVERSE_PENALTIES, [counts])
-        attempts, folds = (Fitted(one, task.of_trees(one.logits(val_rows))) for (one,) in path), folds_of(val)
+        path = _path(train_rows, train.labels, spec, _INVERSE_PENALTIES, counts)
+        attempts, folds = (Fitted(one, task.of_trees(one.logits(val_rows))) for one in path), folds_of(val)
         return fit_best(attempts, steady_judge(task, val.labels, folds), folds)
 
     rows = (
         sparse.vstack([val_rows, train_rows], "csr") if sparse.issparse(val_rows) else np.vstack([val_rows, train_rows])
     )
-    folds = folds_of(val, train)
-    validated = _cross_validated(rows, labels, folds, spec, task, _INVERSE_PENALTIES)
-    return fit_best(validated, steady_judge(task, labels, folds), folds)
-
-
-def _cross_validated(
-    rows: Features,
-    labels: np.ndarray,
-    folds: list[np.ndarray],
-    spec: DataSpec,
-    task: Task[Any],
-    penalties: Sequence[float],
-) -> Iterator[Fitted[Linear]]:
-    """For each penalty, the model of all rows, with each fold's outputs from the model of the other rows."""
-    for whole, *others in _path(rows, labels, spec, penalties, [np.ones(len(labels)), *(~fold for fold in folds)]):
-        logits = np.zeros((len(labels), spec.num_classes))
-        for fold, model in zip(folds, others, strict=True):
-            logits[fold] = model.logits(rows)[fold]
-        yield Fitted(whole, task.of_trees(logits))
+    folds, logits = folds_of(val, train), np.zeros((len(_INVERSE_PENALTIES), len(labels), spec.num_classes))
+    for fold in folds:
+        logits[:, fold] = [
+            one.logits(rows[fold]) for one in _path(rows[~fold], labels[~fold], spec, _INVERSE_PENALTIES)
+        ]
+    judge = steady_judge(task, labels, folds)
+    best = fit_best(map(Fitted, _INVERSE_PENALTIES, map(task.of_trees, logits)), judge, folds)
+    return Fitted(next(_path(rows, labels, spec, [best.model])), best.outputs)
 
 
 def rescaled(shared: Linear, data: SiteData, task: Task[Any]) -> Fitted[Linear]:
@@ -91,36 +81,53 @@ def rescaled(shared: Linear, data: SiteData, task: Task[Any]) -> Fitted[Linear]:
     splits, log_odds = (data.val, data.train), shared.then(_LOG_ODDS)
     scores = np.concatenate([log_odds.logits(own_inputs(split.graph, split.nodes)) for split in splits])
     labels, spread = np.concatenate([split.labels for split in splits]), scores.std() or 1.0
-    ((own, outputs),) = _cross_validated(scores / spread, labels, folds_of(*splits), data.spec, task, [1.0])
-    return Fitted(log_odds.then(Linear(own.weights / spread, own.intercepts)), outputs[: len(data.val)])
+
+    def fitted_on(rows: np.ndarray | slice) -> Linear:
+        own = next(_path(scores[rows] / spread, labels[rows], data.spec, [1.0]))
+        return Linear(own.weights / spread, own.intercepts)
+
+    logits = np.zeros((len(labels), 2))
+    for fold in folds_of(*splits):
+        logits[fold] = fitted_on(~fold).logits(scores[fold])
+    model = log_odds.then(fitted_on(slice(None)))
+    return Fitted(model, task.of_trees(logits[: len(data.val)]))
 
 
 def _path(
-    rows: Features, labels: np.ndarray, spec: DataSpec, penalties: Sequence[float], counts: Sequence[np.ndarray]
-) -> Iterator[list[Linear]]:
-    """For each inverse penalty, a model for each of `counts`, which say how much each row counts.
+    rows: Features, labels: np.ndarray, spec: DataSpec, penalties: Sequence[float], counts: np.ndarray | None = None
+) -> Iterator[Linear]:
+    """A model for each inverse penalty. Wide columns are narrowed for the fit, and the weights take that in."""
+    from sklearn.linear_model import LogisticRegression, Ridge
 
-    Wide columns are narrowed for the fit, and the weights take that in.
-    """
-    # Fits are stacked only if no column needs narrowing, since a row that one leaves out must have no say in that.
-    if len(counts) > 1 and not (spec.target == "classification" and (abs(rows) > 1).sum() == 0):
-        paths = [_path(rows[own > 0], labels[own > 0], spec, penalties, [own[own > 0]]) for own in counts]
-        yield from ([model for (model,) in fits] for fits in zip(*paths, strict=True))
-        return
-    count, weights = max(len(labels), 1), np.array(counts, np.float64)
+    count, target, outputs = max(len(labels), 1), spec.target, spec.num_classes
     means = rows.sum(axis=0, dtype=np.float64) / count
     scales = np.sqrt(((rows * rows).sum(axis=0, dtype=np.float64) / count - means**2).clip(1))
     centre = 0 * means if sparse.issparse(rows) else means
     rows = sparse.csr_array(rows / scales) if sparse.issparse(rows) else (rows - centre) / scales
+    if target == "survival":
+        for slopes, intercepts in _hazard_path(rows, labels, outputs, penalties, counts):
+            yield Linear(np.tile((slopes / scales)[:, None], outputs), intercepts - centre @ (slopes / scales))
+        return
     rows, widened = _in_row_space(rows)
-    if spec.target == "classification":
-        path = logistic_path(rows, labels, weights, spec.num_classes, penalties)
-    else:
-        of_one = _hazard_path if spec.target == "survival" else _columns_path
-        path = ([model] for model in of_one(rows, labels, spec, penalties, weights[0]))
-    for fits in path:
-        slopes = np.hsplit(widened(np.hstack([one.weights for one in fits])) / scales[:, None], len(fits))
-        yield [Linear(own, one.intercepts - centre @ own) for own, one in zip(slopes, fits, strict=True)]
+    columns = [labels] if target == "classification" else list(labels.T)
+    fits: list[Any] = [LogisticRegression(max_iter=_MOST_STEPS, warm_start=True) for _ in columns]
+    for penalty in penalties:
+        weights, intercepts = np.zeros((rows.shape[1], outputs)), np.zeros(outputs)
+        for at, (column, fit) in enumerate(zip(columns, fits, strict=True)):
+            known, fitted = ~np.isnan(column), np.array([at])
+            values = np.unique(column[known])
+            if target == "classification":
+                intercepts[:], fitted = _UNSEEN, values[1:] if len(values) == 2 else values
+                intercepts[values] = 0
+            if len(values) > 1:
+                fit = Ridge(alpha=1 / penalty) if target == "regression" else fit.set_params(C=penalty)
+                with warnings.catch_warnings(action="ignore", category=UserWarning):  # of few labels, or an early end
+                    fit.fit(rows[known], column[known], None if counts is None else counts[known])
+                weights[:, fitted], intercepts[fitted] = np.atleast_2d(fit.coef_).T, fit.intercept_
+            elif target == "multilabel":
+                intercepts[at] = np.log((column[known].sum() + 0.5) / ((1 - column[known]).sum() + 0.5))
+        weights = widened(weights) / scales[:, None]
+        yield Linear(weights, intercepts - centre @ weights)
 
 
 def _in_row_space(rows: Features) -> tuple[Features, Callable[[np.ndarray], np.ndarray]]:
@@ -134,39 +141,17 @@ def _in_row_space(rows: Features) -> tuple[Features, Callable[[np.ndarray], np.n
     return turned, lambda weights: rows.T @ linalg.solve_triangular(turned, weights, trans="T", lower=True)
 
 
-def _columns_path(
-    rows: Features, labels: np.ndarray, spec: DataSpec, penalties: Sequence[float], counts: np.ndarray
-) -> Iterator[Linear]:
-    """An amount, or each of several labels on its own."""
-    from sklearn.linear_model import LogisticRegression, Ridge
-
-    fits: list[Any] = [LogisticRegression(max_iter=MOST_STEPS, warm_start=True) for _ in labels.T]
-    for penalty in penalties:
-        weights, intercepts = np.zeros((rows.shape[1], spec.num_classes)), np.zeros(spec.num_classes)
-        for at, (column, fit) in enumerate(zip(labels.T, fits, strict=True)):
-            known = ~np.isnan(column)
-            if len(np.unique(column[known])) > 1:
-                fit = Ridge(alpha=1 / penalty) if spec.target == "regression" else fit.set_params(C=penalty)
-                with warnings.catch_warnings(action="ignore", category=UserWarning):  # of few labels, or an early end
-                    fit.fit(rows[known], column[known], counts[known])
-                weights[:, at], intercepts[at : at + 1] = fit.coef_.ravel(), fit.intercept_
-            elif spec.target == "multilabel":
-                intercepts[at] = np.log((column[known].sum() + 0.5) / ((1 - column[known]).sum() + 0.5))
-        yield Linear(weights, intercepts)
-
-
 def _hazard_path(
-    rows: Features, labels: np.ndarray, spec: DataSpec, penalties: Sequence[float], counts: np.ndarray
-) -> Iterator[Linear]:
+    rows: Features, labels: np.ndarray, times: int, penalties: Sequence[float], counts: np.ndarray | None
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """The slopes and the baseline of proportional hazards, each fitted in turn with the other held."""
     from sklearn.linear_model import PoissonRegressor
 
-    fit, slopes = PoissonRegressor(max_iter=MOST_STEPS, warm_start=True), np.zeros(rows.shape[1])
-    times = spec.num_classes
+    fit, slopes = PoissonRegressor(max_iter=_MOST_STEPS, warm_start=True), np.zeros(rows.shape[1])
     for penalty in penalties:
         targets, weights = poisson_targets(baseline_for(rows @ slopes, labels, times), labels)
         if targets.any():
-            weights = weights * counts
+            weights = weights if counts is None else weights * counts
             with warnings.catch_warnings(action="ignore", category=UserWarning):  # of an early end
                 slopes = fit.set_params(alpha=1 / (penalty * weights.sum())).fit(rows, targets, weights).coef_
-        yield Linear(np.tile(slopes[:, None], times), baseline_for(rows @ slopes, labels, times))
+        yield slopes, baseline_for(rows @ slopes, labels, times)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 from scipy.special import expit, ndtr
+from scipy.stats import norm
 
 from fedatlas.evaluation.blending import blend_weights
 from fedatlas.protocol.evidence import GAIN_BOUND, Gain, PooledGain, ValidationSums
@@ -57,10 +58,8 @@ def prior_weights(total: ValidationSums, own: ValidationSums | None = None) -> d
         for key in ("rows", "covariance", "null_variance")
     )
     z = covariance / variance**0.5 if variance > 1e-12 else 0.0
-    # The logarithms of z's normal densities, less the constant that they share.
-    spread = 1 + _CORRELATION_SPREAD**2 * rows
-    if_useful = -((z - _CORRELATION * rows**0.5) ** 2 / spread + np.log(spread)) / 2
-    useful = expit(if_useful + max(z - _SELECTION, 0) ** 2 / 2 - _USELESS_LOG_ODDS)
+    if_useful = norm.logpdf(z, _CORRELATION * rows**0.5, (1 + _CORRELATION_SPREAD**2 * rows) ** 0.5)
+    useful = expit(if_useful - norm.logpdf(max(z - _SELECTION, 0)) - _USELESS_LOG_ODDS)
     return dict(zip(total.names, (useful * weights[:-1]).clip(0, 1).tolist(), strict=True))
 
 

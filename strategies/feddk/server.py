@@ -1,13 +1,12 @@
 """K-means on the sites' descriptors, one model for each cluster, and a probe that chooses k."""
 
 import copy
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Self
 
 import numpy as np
-from scipy.cluster.vq import kmeans2, vq
-from scipy.spatial.distance import pdist, squareform
+from sklearn.cluster import KMeans
+from sklearn.metrics import silhouette_score
 
 from fedatlas.protocol.messages import Arrays, Shapes
 from fedatlas.seeds import derive_seed
@@ -29,15 +28,6 @@ MIN_SILHOUETTE = 0.4
 _DESCRIPTOR_WEIGHT = 0.3
 #: What one more cluster must add to the silhouette. Sites that label alike still differ a little by their classes.
 _CLUSTER_COST = 0.1
-
-
-def silhouette(distances: np.ndarray, groups: np.ndarray) -> float:
-    """How much nearer a site is to its own group than to the next, on average. A lone site counts as 0."""
-    members = groups[:, None] == np.unique(groups)
-    sums, sizes = distances @ members, members.sum(axis=0)
-    others = members @ sizes - 1
-    own, nearest = sums[members] / others.clip(1), np.where(members, np.inf, sums / sizes).min(axis=1)
-    return float(np.mean((others > 0) * (nearest - own) / np.maximum(own, nearest).clip(1e-12)))
 
 
 class FedDKServer(ServerStrategy[FedDKSettings]):
@@ -99,8 +89,7 @@ class FedDKServer(ServerStrategy[FedDKSettings]):
             return 1
         fair = [k for k, score in self.probe_scores.items() if score >= one_model.score + FAIR_GAIN * gain]
         cost = _CLUSTER_COST if self.agreement else 0
-        distances = squareform(pdist(self._stacked(list(self.descriptors))))
-        k = max(fair, key=lambda k: self._silhouette(k, distances) - cost * k)
+        k = max(fair, key=lambda k: self._silhouette(k) - cost * k)
         # While one model is still young, any clusters learn sooner. So a shortened warm-up is made up for in a probe.
         missed = min(self.settings.warmup_rounds, self.factory.rounds // 2) + 1 - self.clustering_round
         if missed > 0 and self.factory.model.by_gradient:
@@ -122,12 +111,13 @@ class FedDKServer(ServerStrategy[FedDKSettings]):
         np.fill_diagonal(distances, 0)
         silhouettes, size = {1: MIN_SILHOUETTE}, max(self.factory.smallest_group, 2)
         for k in range(2, min(self.settings.max_k, self._distinct(sites) // size) + 1):
-            silhouettes[k] = self._silhouette(k, distances)
+            groups = self._copy_split(k).groups
+            silhouettes[k] = silhouette_score(distances, [groups[site] for site in sites], metric="precomputed")
         return max(silhouettes, key=silhouettes.__getitem__)
 
-    def _silhouette(self, k: int, distances: np.ndarray) -> float:
-        groups = self._copy_split(k).groups
-        return silhouette(distances, np.array([groups[site] for site in self.descriptors]))
+    def _silhouette(self, k: int) -> float:
+        sites, groups = list(self.descriptors), self._copy_split(k).groups
+        return silhouette_score(self._stacked(sites), [groups[site] for site in sites]) if k < len(sites) else 0.0
 
     def _copy_split(self, k: int) -> Self:
         candidate = copy.copy(self)
@@ -139,26 +129,21 @@ class FedDKServer(ServerStrategy[FedDKSettings]):
         """Every cluster goes on from the model, and the optimiser state, that all have trained so far."""
         sites = list(self.descriptors)
         k = min(k, self._distinct(sites))
-        self.centres = self._kmeans(sites, k)
+        self.centres = self._kmeans(sites, k, "k-means++")
         self.models = [copy.deepcopy(self.models[0]) for _ in range(k)]
         self._assign(sites)
 
     def _recluster(self, sampled: Sequence[str], centres: np.ndarray) -> None:
         """Starting from the old centres, each cluster keeps its number, and with it its model."""
-        from sklearn.cluster import KMeans  # unlike SciPy's, it moves a centre that no sampled site is nearest to
-
         if self._distinct(sampled) >= len(centres):
-            with thread_pools().limit(limits=1):  # the order of a threaded sum, and so its result, varies
-                self.centres = KMeans(len(centres), init=centres, n_init=1).fit(self._stacked(sampled)).cluster_centers_
+            self.centres = self._kmeans(sampled, len(centres), centres)
             self._assign(list(self.descriptors))
 
-    def _kmeans(self, sites: Sequence[str], k: int) -> np.ndarray:
-        """SciPy's, since scikit-learn takes longer to import than the probe takes to run."""
-        points, rng = self._stacked(sites), np.random.default_rng(derive_seed(self.factory.seed, "k-means"))
-        starts = range(KMEANS_STARTS if k > 1 else 1)
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # an empty cluster keeps its centre
-            tries = [kmeans2(points, k, minit="++", check_finite=False, seed=rng)[0] for _ in starts]
-        return min(tries, key=lambda centres: np.square(vq(points, centres)[1]).sum())
+    def _kmeans(self, sites: Sequence[str], k: int, start: str | np.ndarray) -> np.ndarray:
+        starts = KMEANS_STARTS if isinstance(start, str) else 1
+        kmeans = KMeans(k, init=start, n_init=starts, random_state=derive_seed(self.factory.seed, "k-means"))
+        with thread_pools().limit(limits=1):  # the order of a threaded sum, and so its result, varies
+            return kmeans.fit(self._stacked(sites)).cluster_centers_
 
     def _assign(self, sites: Sequence[str]) -> None:
         for site in sites:

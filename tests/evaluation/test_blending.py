@@ -8,7 +8,6 @@ from scipy.special import expit, softmax
 from sklearn.linear_model import LogisticRegression
 
 from fedatlas.client_app.fitting.linear import _path
-from fedatlas.client_app.fitting.logistic import logistic_path
 from fedatlas.evaluation.blending import (
     blend_weights,
     covariance_with_labels,
@@ -163,34 +162,7 @@ def test_few_wide_rows_get_scikit_learns_own_fit(form):
     rng = np.random.default_rng(0)
     rows, labels = (rng.random((40, 300)) < 0.1).astype(np.float32), np.arange(40) % 3
     rows[1] = rows[0]
-    ((model,),) = _path(form(rows), labels, DataSpec(num_features=300, num_classes=3), [1.0], [np.ones(40)])
+    (model,) = _path(form(rows), labels, DataSpec(num_features=300, num_classes=3), [1.0])
     new = (rng.random((50, 300)) < 0.1).astype(np.float32)
     expected = LogisticRegression(tol=1e-8).fit(rows, labels).predict_proba(new)
     assert softmax(model.logits(new), axis=1) == pytest.approx(expected, abs=2e-3)
-
-
-@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
-def test_each_fit_of_a_stack_is_scikit_learns_on_its_own_rows(form):
-    """The fits see four, three, two, one and none of five classes. One row lies far out, where Newton overshoots."""
-    rng = np.random.default_rng(0)
-    rows = rng.normal(size=(200, 6)) + 2
-    labels = (rows[:, :4] + rng.normal(size=(200, 4))).argmax(axis=1)
-    rows[0] *= 10
-    counts = np.array([(labels >= least) * rng.integers(1, 4, 200) for least in range(5)], np.float64)
-    for penalty, models in zip((0.01, 30), logistic_path(form(rows), labels, counts, 5, (0.01, 30)), strict=True):
-        *several, lone, empty = (softmax(model.logits(rows), axis=1) for model in models)
-        for own, found in zip(counts, several, strict=False):
-            peer = LogisticRegression(C=penalty, tol=1e-10, max_iter=1000)
-            peer.fit(rows[own > 0], labels[own > 0], own[own > 0])
-            assert found[:, peer.classes_] == pytest.approx(peer.predict_proba(rows), abs=5e-3)
-        assert lone[:, 3] == pytest.approx(1) and empty == pytest.approx(0.2)
-
-
-@pytest.mark.parametrize("largest", [1, 1000])
-def test_a_row_that_a_fit_leaves_out_has_no_say_in_it(largest):
-    rng, spec = np.random.default_rng(0), DataSpec(num_features=4, num_classes=2)
-    rows, labels, kept = rng.random((30, 4)), np.arange(30) % 2, np.arange(30) > 0
-    rows[0] = largest
-    ((_, stacked),) = _path(rows, labels, spec, [1.0], [np.ones(30), kept])
-    ((alone,),) = _path(rows[kept], labels[kept], spec, [1.0], [np.ones(29)])
-    assert stacked.logits(rows[kept]) == pytest.approx(alone.logits(rows[kept]), abs=2e-3)

@@ -133,9 +133,3 @@ raise SystemExit(ending_at_once(main))
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=False)
     assert (done.returncode, done.stdout.split()) == (3, ["thread", "handler"])
-
-
-def test_a_default_run_on_a_graph_needs_no_scikit_learn(tmp_path):
-    (tmp_path / "sklearn.py").write_text("import os; os._exit(99)")  # found before the real one
-    job = ["dataset=families", "dataset.nodes=60", "sites=6", "model.width=8", "adapt=true", "strategy=auto"]
-    subprocess.run([sys.executable, "-m", "fedatlas", "run", *job], cwd=tmp_path, capture_output=True, check=True)

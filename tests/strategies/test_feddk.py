@@ -1,8 +1,5 @@
 import numpy as np
-import pytest
 import torch
-from scipy.spatial.distance import cdist
-from sklearn.metrics import silhouette_score
 
 from fedatlas.data.graph import Graph
 from fedatlas.models import deepsets
@@ -11,7 +8,7 @@ from fedatlas.models.inputs import GraphInputs
 from fedatlas.protocol.messages import RequestType
 from fedatlas.settings.dataset import DataSpec
 from fedatlas.strategies.evidence import Validation
-from fedatlas.strategies.feddk.server import FedDKServer, silhouette
+from fedatlas.strategies.feddk.server import FedDKServer
 from fedatlas.strategies.feddk.settings import FedDKSettings
 from fedatlas.strategies.server import ModelFactory
 from fedatlas.testing.runs import WatchedGrid, community_graph, graphs_run, site_weights, small_run
@@ -97,8 +94,3 @@ def test_a_new_site_joins_the_nearest_centre():
     server.prepare(1, list("abcd"), probe=None)
     server.admit(at(late=4.0))
     assert server.groups["late"] == server.groups["c"] != server.groups["a"]
-
-
-def test_the_silhouette_is_scikit_learns_with_a_lone_site_and_an_empty_group():
-    points, groups = np.random.default_rng(0).normal(size=(9, 3)), np.array([0, 0, 0, 3, 3, 3, 3, 1, 0])
-    assert silhouette(cdist(points, points), groups) == pytest.approx(silhouette_score(points, groups))
