@@ -21,6 +21,7 @@ from benchmarks.journal import Journal, require
 from benchmarks.natural_sites import webkb
 from benchmarks.protocol import journal_of, parse_cases, print_table, spread
 from fedatlas.api import RunRequest, launch
+from fedatlas.client_app.dp.data_rules import dataset_to_load
 from fedatlas.data.arrays import dense
 from fedatlas.data.graph import Place, SiteData, Split
 from fedatlas.datasets.sources import load_site
@@ -194,7 +195,7 @@ def peer_scores(run: Path) -> dict[str, list[float | None]]:
         for index in range(settings.site_count)
     )
     sites, task = (
-        [load_site(settings.dataset, place) for place in places],
+        [load_site(dataset_to_load(settings), place) for place in places],
         build_task(settings.chosen_task, settings.dataset.metric),
     )
     spec, is_amount = sites[0].spec, sites[0].spec.target == "regression"

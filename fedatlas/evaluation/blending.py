@@ -63,6 +63,12 @@ def blend_weights(products: np.ndarray, prior: np.ndarray, precision: float) -> 
     return np.asarray(weights / weights.sum())
 
 
+def evidence_for_the_last(products: np.ndarray, prior: np.ndarray, precision: float) -> float:
+    """In nats: how much better the last model does alone than the best blend, which pays for leaving its prior."""
+    weights = blend_weights(products, prior, precision)
+    return float(weights @ products @ weights + precision * np.square(weights - prior).sum() - products[-1, -1]) / 2
+
+
 def covariance_with_labels(task: Task[Any], outputs: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
     """The summed covariance of outputs and labels, and its variance had the labels been shuffled."""
     if len(labels) < 2:

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from scipy.special import expit, logit
 
 from fedatlas.data.graph import SiteData
 from fedatlas.evaluation.blending import (
     blend_weights,
     covariance_with_labels,
     error_products,
+    evidence_for_the_last,
     own_intercepts,
     products_by_rows,
 )
@@ -27,6 +29,8 @@ Rows = np.ndarray | slice
 
 #: The precision of the prior on a site's weights. Moving a weight by 0.3 takes about one nat of evidence.
 _PRECISION = 20.0
+#: With no exact sums from the others: the chance that noise has left the joint models with nothing to add.
+_USELESS = 0.15
 #: A part of less weight is left out, which spares scoring it.
 _LEAST_WEIGHT = 0.03
 _MOST_TRAINING_ROWS, _MOST_VALIDATION_ROWS = 20_000, 50_000
@@ -117,37 +121,48 @@ class Weighing:
     def keep(self, evidence: Evidence) -> Candidate:
         if len(self._parts) == 1:
             return self._parts[0]
-        prior = starting_weights(self.joint, own_share_given(evidence.gain))
-        if evidence.weights is not None:
+        prior, doubt = starting_weights(self.joint, own_share_given(evidence.gain)), _USELESS
+        if evidence.weights is not None:  # the server has weighed that chance already
             prior = np.array([evidence.weights.get(name, 0.0) for name in self.joint])
-            prior = np.append(prior, max(1 - prior.sum(), 0))
+            prior, doubt = np.append(prior, max(1 - prior.sum(), 0)), 0.0
         prior = prior[: len(self._parts)]
-        self._add(Candidate.BLEND, self._parts, lambda rows: self._with_training_rows(prior, rows))
+        self._add(Candidate.BLEND, self._parts, lambda rows: self._kept_weights(prior, doubt, rows))
         blend = self.fitted.ensemble.members[Candidate.BLEND]
         assert isinstance(blend, Blend)
         return self.baseline if self.baseline and blend.parts == (self.baseline,) else Candidate.BLEND
 
     def _weights(self, parts: Sequence[Candidate], prior: np.ndarray, rows: Rows) -> np.ndarray:
+        return blend_weights(self._products_on(parts, rows), prior / (prior.sum() or 1), _PRECISION)
+
+    def _products_on(self, parts: Sequence[Candidate], rows: Rows) -> np.ndarray:
         weighed, counts = self._weighed
         if (key := tuple(parts)) not in self._products:
             outputs = self._shifted({part: self.fitted.val[part][weighed] for part in parts}, parts)
             self._products[key] = products_by_rows(self._task, outputs, self.data.val.labels[weighed], counts)
-        products = self._products[key](rows if isinstance(rows, slice) else rows[weighed])
-        return blend_weights(products, prior / (prior.sum() or 1), _PRECISION)
+        return self._products[key](rows if isinstance(rows, slice) else rows[weighed])
 
-    def _with_training_rows(self, prior: np.ndarray, rows: Rows) -> np.ndarray:
-        """The joint models have learnt from the training rows, so those can only count against them."""
-        weights, fitted = self._weights(self._parts, prior, rows), self.fitted
-        if not (fitted.has_folds and self.can_compare and weights[:-1].any()):
+    def _kept_weights(self, prior: np.ndarray, doubt: float, rows: Rows) -> np.ndarray:
+        """`doubt` is the chance beforehand that the site's own model is best alone."""
+        weights = self._weights(self._parts, prior, rows)
+        if not (self.can_compare and weights[:-1].any()):
             return weights
+        mix, own = weights[:-1] / weights[:-1].sum(), weights[-1]
+        nats = evidence_for_the_last(self._products_on(self._parts, rows), prior, _PRECISION)
+        if self.fitted.has_folds:  # the joint models have learnt from the training rows, so those count only against
+            products, shares = self._with_training_rows(mix, rows), np.array([1 - prior[-1], prior[-1]])
+            own = max(own, blend_weights(products, shares, _PRECISION)[1])
+            nats = max(nats, evidence_for_the_last(products, shares, _PRECISION))
+        own += (1 - own) * expit(nats + logit(doubt))
+        return np.append((1 - own) * mix, own)
+
+    def _with_training_rows(self, mix: np.ndarray, rows: Rows) -> np.ndarray:
+        """Return the error products of this mix of the joint models and of the site's own, on both splits."""
+        fitted = self.fitted
         train = self._shifted(fitted.train, [*self.joint, Candidate.LINEAR])
         val = self._shifted(fitted.val, self._parts)
         outputs = [np.vstack([first, second[rows]]) for first, second in zip(train, val, strict=True)]
-        mix = weights[:-1] / weights[:-1].sum()
         labels = np.concatenate([self._train_labels, self.data.val.labels[rows]])
-        products = error_products(self._task, [np.average(outputs[:-1], 0, mix), outputs[-1]], labels)
-        own = max(weights[-1], blend_weights(products, np.array([1 - prior[-1], prior[-1]]), _PRECISION)[1])
-        return np.append((1 - own) * mix, own)
+        return error_products(self._task, [np.average(outputs[:-1], 0, mix), outputs[-1]], labels)
 
     def _add(self, name: Candidate, parts: Sequence[Candidate], weights_on: Callable[[Rows], np.ndarray]) -> Candidate:
         fitted = self.fitted

@@ -171,3 +171,16 @@ def test_a_default_private_run_counts_knots_before_it_picks_the_linear_model(tmp
     settings = compose_settings(["dataset=tables", f"dataset.sites=[{folder}]", "privacy=dp"])
     terms = own_terms(settings.privacy, folder, None, len(table))
     assert terms.coefficients >= 16 * 220 and on_terms(settings, [terms]).model.name != "linear"
+
+
+def test_a_shared_model_that_is_all_noise_costs_small_sites_nothing(tmp_path):
+    def homes(seed):
+        rng = np.random.default_rng(seed)
+        table = pd.DataFrame(rng.normal(size=(70, 6)).round(2)).add_prefix("x")
+        return table.assign(price=table.sum(axis=1) + rng.normal(0, 0.5, 70), id=[f"p{seed}-{n}" for n in table.index])
+
+    folders = hospitals_of(tmp_path, list(map(homes, range(4))), "--label", "price", "--task", "regression")
+    job = ["dataset=tables", f"dataset.sites=[{','.join(map(str, folders))}]", "privacy=dp", "privacy.epsilon=0.5"]
+    results = launch([*job, "privacy.test_noise_seed=0", "report=false", f"output={tmp_path / 'run'}"]).results
+    assert mean_score(results, "test") < 0.3 and mean_score(results, "alone") > 0.8
+    assert mean_score(results, "chosen") > mean_score(results, "alone") - 0.005
