@@ -20,6 +20,11 @@ def _by_example(codes: Tensor, inputs: GraphInputs) -> Tensor:
     return codes if inputs.graph.sizes is None else inputs.pool.mean @ codes
 
 
+def _mean(rows: Tensor) -> Tensor:
+    """As one row. It is 0 for a site that has no graph to train on."""
+    return rows.mean(dim=0, keepdim=True).nan_to_num_()
+
+
 @lru_cache(1)  # every site of a simulation draws the same one
 def _random_layer(inputs: int, width: int, seed: int) -> Tensor:
     return torch.randn(inputs, 2 * width, generator=torch.Generator().manual_seed(seed))
@@ -43,7 +48,7 @@ class DeepSets:
         for block in range(len(blocks)):
             encoded = codes(block) / lengths.clamp_min(1e-12)[:, None]
             sums = encoded.new_zeros(classes, encoded.shape[1]).index_add_(0, labels, encoded[labelled])
-            pooled.append(torch.cat([encoded.mean(dim=0)[None], sums - counts * sums.sum(dim=0) / max(len(labels), 1)]))
+            pooled.append(torch.cat([_mean(encoded), sums - counts * sums.sum(dim=0) / max(len(labels), 1)]))
         overall, by_class = torch.cat(pooled, dim=1).split([1, classes])
         return torch.cat([INPUT_WEIGHT * functional.normalize(overall), by_class / by_class.norm().clamp_min(1e-3)])
 
@@ -57,12 +62,12 @@ class DeepSets:
             own = inputs.features.project(self._weight[:, units].to(inputs.device))
             codes = (inputs.undirected_mean @ own).add_(own)
             sums = codes.new_zeros(classes, len(units)).index_add_(0, labels, codes[labelled])
-            parts.append(torch.cat([codes.mean(dim=0)[None], sums / counts.clamp_min(1)]))
+            parts.append(torch.cat([_mean(codes), sums / counts.clamp_min(1)]))
         weights = functional.pad(counts / (counts + _FEW_LABELS), (0, 0, 1, 0), value=1.0)
         return torch.cat([*parts, weights], dim=1)
 
     def _blocks(self, inputs: GraphInputs) -> tuple[Tensor, ...]:
-        return torch.arange(self._weight.shape[1] // 2).split(max(8, _VALUES_AT_ONCE // inputs.graph.num_nodes))
+        return torch.arange(self._weight.shape[1] // 2).split(max(8, _VALUES_AT_ONCE // (inputs.graph.num_nodes or 1)))
 
     def _codes(self, inputs: GraphInputs, units: Tensor) -> Tensor:
         """Some units of φ, before its length is set to 1: of a node with its neighbours' mean, or of a whole graph."""

@@ -76,11 +76,11 @@ class FedStarClient(ClientStrategy[FedStarSettings]):
         by_band = np.asarray(self._by_band).reshape(NUM_BANDS, -1)
         means, (mean_squares, mean_norms, counts) = by_band[:, :-3], by_band[:, -3:].T
 
-        shares = counts / counts.sum()
+        shares = counts / (total := max(counts.sum(), 1))
         within_bands = (mean_squares - (means**2).sum(axis=1)).clip(0)
         spread = np.sqrt(max(shares @ mean_squares - ((shares @ means) ** 2).sum(), 0))
         # The standard error of the band mean that the average node is in.
-        noise = np.sqrt(within_bands.sum() / counts.sum())
+        noise = np.sqrt(within_bands.sum() / total)
         exact = compress(means, self.memory.get("basis"))
         sent = self.site.blur(exact)
         noise = np.hypot(noise, np.sqrt(shares @ ((sent - exact) ** 2).sum(axis=1)))

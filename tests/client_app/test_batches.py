@@ -411,3 +411,10 @@ def test_failed_work_fails_at_each_site_and_an_interrupt_unwinds_them_all():
     with pytest.raises(KeyboardInterrupt):
         lockstep.side_by_side([site(KeyboardInterrupt())] * 3)
     assert len(unwound) == 5
+
+
+@pytest.mark.parametrize("job", ["strategy=fedadam", "strategy=feddk", "strategy=fedstar", "strategy=flatland"])
+def test_a_site_with_no_graph_to_train_on_still_gets_the_shared_model(tmp_path, job):
+    given = *molecules(tmp_path, (4, 20, 24)), "dataset.split=[0.1,0.4,0.5]", job, f"output={tmp_path / 'run'}"
+    first, *others = launch(given).results.sites
+    assert first.examples == 0 and all(site.test is not None for site in (first, *others))
