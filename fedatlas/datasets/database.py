@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedatlas.datasets.examples import SiteExamples
-from fedatlas.datasets.keys import ids_by_content, key_cells, note_repeats, note_rounded_ids, one_spelling
+from fedatlas.datasets.keys import hashed_rows, ids_by_content, key_cells, note_repeats, note_rounded_ids, one_spelling
 from fedatlas.datasets.owners import Owners, numbered
 from fedatlas.datasets.preprocessor import Preprocessor, Rehearsal
 from fedatlas.datasets.rehearsal import dealt_by_hash, parts_of_owners
@@ -48,6 +48,8 @@ class LinkedExamples(SiteExamples):
     #: Under privacy, where the examples have neither a key nor a person: what stands for each in place of its row's
     #: number, which would change with every row before it.
     units: np.ndarray | None = None
+    #: Under `copies_together`: a hash of each example's inputs, which stands for its person in the splits.
+    contents: np.ndarray | None = None
 
     @classmethod
     def parse(cls, tables: SiteTables, schema: Schema, *, labelled: bool = True) -> Self:
@@ -78,6 +80,7 @@ class LinkedExamples(SiteExamples):
             ids=ids,
             labels=labels,
             parts=parts,
+            contents=_contents(database) if mapping.copies_together else None,
             notes=notes,
         )
 
@@ -151,6 +154,7 @@ class LinkedExamples(SiteExamples):
         aggregator, layout = Aggregator(database, self.examples[rows]), database.layout
         columns = self.schema.columns if columns is None else columns
         features = {column.name: column.feature for column in columns if column.feature}
+        is_grouped = not (layout.person is None and self.units is None and self.contents is None)
         records = Records(
             self.ids[rows],
             len(rows),
@@ -162,7 +166,7 @@ class LinkedExamples(SiteExamples):
             None,
             STEPS if layout.time_type == "offset" else Clock("date", database.zone),
             self.notes,
-            entities=None if layout.person is None and self.units is None else self.people(rows),
+            entities=self.people(rows) if is_grouped else None,
             parts=None if self.parts is None else self.parts[rows],
             encodings=words_of(aggregator, columns),
             linked=linked_rows(database, aggregator.examples, columns_in_order(self.schema)),
@@ -173,6 +177,8 @@ class LinkedExamples(SiteExamples):
 
     def people(self, rows: np.ndarray) -> np.ndarray:
         """The name of each example's person. An example of nobody's counts as a person of its own."""
+        if self.contents is not None:
+            return np.asarray(self.contents[rows])
         path, names = self.database.layout.person, cells_of(self._names[rows].tolist())
         if path and (keys := self.database.tables[self.database.layout.end_of(path)].keys) is not None:
             people = self.database.follow(rows, path)
@@ -195,6 +201,19 @@ class LinkedExamples(SiteExamples):
             is_mine = dealt_by_hash(names, rehearsal) == index
             rows = rows[dealt_by_hash(self.people(rows), rehearsal) == index]
         return database.part(layout.end_of(path), is_mine), rows
+
+
+def input_cells(database: Database, layout: Layout) -> list[Cells]:
+    """The examples' parsed cells that this layout reads, as text and without the label."""
+    cells, names = database.tables[layout.examples].cells, layout.tables[layout.examples].columns.keys()
+    return [pa.chunked_array([cells[name].cast(pa.string())]) for name in sorted(names - set(database.labels))]
+
+
+def _contents(database: Database) -> np.ndarray:
+    if database.layout.person is not None:
+        raise DataError("mapping.yaml has `copies_together`, which is for examples with no person. Remove it.")
+    hashes, copies = hashed_rows(input_cells(database, database.layout))
+    return np.array(hashes, object)[copies]
 
 
 def features_of(aggregator: Aggregator, columns: Sequence[Column]) -> dict[str, np.ndarray]:

@@ -3,6 +3,7 @@
 import hashlib
 import re
 import shlex
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -40,10 +41,14 @@ def ids_by_content(table: RawTable) -> np.ndarray:
 
     Adding or removing a row adds or removes one of these ids, and changes no other.
     """
-    columns = [table.columns[name] for name in sorted(table.columns) if not names.is_row_number(name)]
-    texts, copies = distinct(pc.binary_join_element_wise(*columns, "\x1f"))
-    hashes = [hashlib.blake2b(text.encode(), digest_size=16).hexdigest() for text in texts]
+    hashes, copies = hashed_rows(table.columns[name] for name in sorted(table.columns) if not names.is_row_number(name))
     return np.array([f"{hashes[one]}-{rank}" for one, rank in zip(copies, ranks_within(copies), strict=True)], object)
+
+
+def hashed_rows(columns: Iterable[Cells]) -> tuple[list[str], np.ndarray]:
+    """Return a hash of each different row of these texts, and each row's position among the hashes."""
+    texts, copies = distinct(pc.binary_join_element_wise(*columns, "\x1f"))
+    return [hashlib.blake2b(text.encode(), digest_size=16).hexdigest() for text in texts], copies
 
 
 def unique_keys(parser: TableParser, columns: tuple[str, ...]) -> Cells:

@@ -177,6 +177,8 @@ def _about_the_examples(site: NewSite, layout: Layout, records: Records) -> Iter
     yield f"Each of the {len(times):,} rows of {quoted(layout.examples)} is an example, {when}."
     if records.entities is None:
         yield "No person is known, so splits and privacy go by example. If a person has several, see --entity."
+        if (mapping := site.tables.mapping.database) and mapping.copies_together:
+            yield "Many rows are copies of others. Copies stay in one split, but privacy covers each on its own."
     else:
         people, table = counted(len(set(records.entities)), "person", "people"), quoted(layout.end_of(layout.person))
         yield f"A person is a row of {table}: {people}. If that is wrong, see --entity. Splits and privacy go by it."

@@ -11,6 +11,7 @@ from fedatlas.datasets.links.link_file import LinkFile, joined
 from fedatlas.datasets.opening import columns_needed, path_from
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.drafting.checks import cell_faults, misfits, open_site
+from fedatlas.drafting.database.copies import with_copies_together
 from fedatlas.drafting.database.draft import DatabaseDraft
 from fedatlas.drafting.graph.as_database import as_database, needs_a_database
 from fedatlas.drafting.graph.draft import GraphDraft
@@ -55,7 +56,7 @@ def init_site(asked: InitOptions, folder: Path, *, overwrite: bool = False) -> N
 
     draft = (DatabaseDraft if asked.tables else GraphDraft)(asked, agreed, folder)
     tables, site = draft.with_agreed_schema(agreed) if agreed else draft.with_new_schema()
-    tables = _in_use(tables, site.schema)
+    tables = with_copies_together(_in_use(tables, site.schema), site)
     raise_errors(fault for fault in tables.faults if fault.needs_option)
     faults = [*cell_faults(tables), *(fault for fault in misfits(tables, site) if fault.is_error or asked.tables)]
     if not keeps_schema:

@@ -274,6 +274,8 @@ class DatabaseMapping(StrictModel):
     fixed_time: str | None = None
     #: As TABLE.COLUMN: the column that says train, val or test.
     split: str | None = None
+    #: Whether examples with equal inputs stay in one split, as a person's do.
+    copies_together: bool = omissible(False)
 
 
 class SiteMapping(Document):
