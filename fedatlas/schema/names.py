@@ -156,6 +156,14 @@ def column_rank(column: str) -> int | None:
     return None if is_a_count else person_rank(column)
 
 
+def identifies_a_person(column: str) -> bool:
+    """As `email`, `ssn` and `patient_name` do, although they are not named like an id."""
+    found = re.fullmatch(r"(.*?)(name|e?mail(?:address)?|phone|mobile|ssn|iban|passport|login)", loosely(column))
+    if not found:
+        return False
+    return person_rank(found[1]) is not None if found[1] not in ("", "full", "tele") else found[0] != "name"
+
+
 def is_shared(column: str) -> bool:
     """Whether it names a place, a product, a code or a time, and so no person."""
     is_coded = loosely(column).endswith("code") and not loosely(column).startswith("id")

@@ -263,3 +263,22 @@ def test_a_key_in_parts_may_be_named_after_its_table(rng, tmp_path):
     }
     layout = layout_of(tmp_path, tables, "--label", "y")
     assert {link.name: link.target for link in layout.links} == {"races.league+rider": "riders"}
+
+
+@pytest.mark.parametrize(
+    ("column", "form", "is_the_person"),
+    [
+        ("email", "p{}@example.org", True),
+        ("patient_name", "Name {}", True),
+        ("name", "Name {}", True),
+        ("cpr", "1{:08}", True),
+        ("drug_name", "Drug {}", False),
+        ("pop", "{}000000", False),
+    ],
+)
+def test_a_person_is_found_by_what_people_go_by(column, form, is_the_person, rng, tmp_path):
+    people, ages = rng.integers(PEOPLE, size=500), rng.integers(20, 90, PEOPLE)
+    measures = {name: rng.random(500) for name in "abc"}
+    visits = table(**measures, age=ages[people], **{column: [form.format(one + 1) for one in people]}, y=people % 2)
+    person = layout_of(tmp_path, {"visits": visits}, "--label", "y").person
+    assert person == ((f"visits.{column}",) if is_the_person else None)

@@ -83,7 +83,8 @@ def _named_people(sketch: Sketch) -> Iterator[tuple[int, int, str, str | None]]:
         loops = {link.column for link in sketch.links if link.table == table and link.is_loop}
         for column in (one for one in sketch.possible_ids(table) if key != (one,) and one not in loops):
             # A long table has a row for each visit or year, and its `id` is then the person's.
-            is_repeated = table == sketch.examples and loosely(column) == "id" and _repeats(sketch, column)
+            is_named = loosely(column) == "id" or names.identifies_a_person(column)
+            is_repeated = table == sketch.examples and is_named and _repeats(sketch, column)
             rank = 2 if is_repeated else names.column_rank(column)
             if rank is not None and (count := len(sketch.values(table, (column,)))) >= FEWEST_PEOPLE:
                 yield rank, count, table, column
@@ -104,19 +105,28 @@ def _repeats(sketch: Sketch, column: str) -> bool:
 def _repeated_id(sketch: Sketch) -> str | None:
     """The most varied id that behaves like a person's: it has a few rows, which agree in some other column.
 
-    One of the first three columns needs no name of an id, if its values hold digits and their rows stand together.
+    A `name` or a long number needs no name of an id. Nor does one of the first three columns, if its values hold digits
+    and their rows stand together.
     """
     table, found = sketch.examples, {}
     leading = [one for one in sketch.columns[table] if not names.is_row_number(one)][:3]
     for column in sketch.possible_ids(table):
-        if (names.is_id(column) or column in leading) and not names.is_shared(column) and _repeats(sketch, column):
+        is_named = names.is_id(column) or loosely(column) == "name" or _is_a_serial_number(sketch, column)
+        if (is_named or column in leading) and not names.is_shared(column) and _repeats(sketch, column):
             ids = _numbered(sketch.cells(table, column))
             count, is_sorted = ids.max() + 1, (np.diff(ids) >= 0).all()
-            is_id = names.is_id(column) or (is_sorted and matches(sketch.values(table, (column,)), r"\d").all())
+            is_id = is_named or (is_sorted and matches(sketch.values(table, (column,)), r"\d").all())
             others = (_numbered(sketch.cells(table, one)) for one in sketch.columns[table] if one != column)
             if is_id and count >= max(_MANY, len(ids) / _MANY) and any(_agree(ids, other) for other in others):
                 found[column] = count
     return max(found, key=found.__getitem__, default=None)
+
+
+def _is_a_serial_number(sketch: Sketch, column: str) -> bool:
+    """Whether all values have one length of seven digits or more, as a national number does."""
+    values = sketch.values(sketch.examples, (column,))
+    is_long = len(values) and matches(values, r"^\d{7,}$").all() and len(pc.unique(pc.utf8_length(values))) == 1
+    return bool(is_long and not names.is_quantity(column))
 
 
 def _numbered(cells: Cells) -> np.ndarray:
