@@ -218,6 +218,7 @@ def _about_the_types(schema: Schema, mapping: SiteMapping, records: Records) -> 
     if records.entities is not None:
         people = counted(len(set(records.entities) - {""}), "entity", "entities")
         yield f"The rows belong to {people}. Splits go by entity, and privacy.unit=entity protects each whole."
+        yield "If that is wrong, give --entity COL, or --entity none."
 
 
 def _about_the_log(site: NewSite, mapping: EdgeMapping, records: Records) -> Iterator[str]:

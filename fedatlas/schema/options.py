@@ -122,7 +122,7 @@ class InputOptions(StrictModel):
     type: Annotated[dict[Text, Literal["number", "boolean", "category", "date", "text"]], _pairs("type")] = option(
         "COL=TYPE", "number, date, boolean, category or text", {}
     )
-    entity: Text | None = option("COL", "the patient, customer or user that a row belongs to")
+    entity: Text | None = option("COL", "the patient, customer or user that a row belongs to, or none")
     public: Texts = option("COL", "its values may be in the schema, however rare", ())
     codes: Texts = option("TYPE=FILE", "a table or type whose ids are public codes; FILE is their list", ())
     agreed_schema: File | None = option("AGREED.yaml", "use this schema instead of drafting one", alias="schema")

@@ -1,4 +1,4 @@
-"""A row and its copy are never on both sides of a split. The rows are generated, and the labels are coin tosses."""
+"""Neither a row and its copy, nor two rows of one person, are on both sides of a split. All rows are generated."""
 
 import numpy as np
 import pytest
@@ -7,9 +7,10 @@ import fedatlas
 from fedatlas.data.graph import Place
 from fedatlas.datasets import source
 from fedatlas.datasets.opening import read_folder
+from fedatlas.features.inputs import input_names
 from fedatlas.settings.tables import TablesSettings
-from tests.database_support import init_database
-from tests.tables_support import run_tables
+from tests.database_support import init_database, write_database
+from tests.tables_support import command, run_tables, site_data
 
 
 def oversampled(with_ids=False):
@@ -39,3 +40,23 @@ def test_the_score_is_at_chance_and_every_copy_gets_one(tmp_path):
 def test_rows_that_are_equal_by_chance_are_split_one_by_one(tmp_path):
     rows = [["x1", "x2", "x3", "y"], *np.random.default_rng(0).integers([9, 9, 9, 2], size=(1500, 4)).tolist()]
     assert not read_folder(init_database(tmp_path, {"rows": rows}, "--label", "y"))[1].database.copies_together
+
+
+@pytest.mark.parametrize("key", ["--id visit_id", "--id patient_id --id number", "--id visit_id --ignore patient_id"])
+def test_a_node_table_is_split_by_the_patient_that_it_repeats(tmp_path, key):
+    def init(name, *options):
+        files = ("--nodes", tmp_path / "visits.csv", "--label", "y", *key.split())
+        assert command("init", *files, *options, "--out", tmp_path / name) == 0
+        return read_folder(tmp_path / name)
+
+    rng = np.random.default_rng(0)
+    traits, labels = rng.normal(size=100).round(4), rng.integers(2, size=100)
+    visits = [[f"v{n}", f"p{n % 100}", n // 100, traits[n % 100], labels[n % 100]] for n in range(400)]
+    write_database(tmp_path, {"visits": [["visit_id", "patient_id", "number", "trait", "y"], *visits]})
+    schema, mapping = init("first")
+    assert schema.entity and mapping.nodes.entity == "patient_id" and "patient_id" not in schema.own_columns
+    data, trait = site_data(tmp_path / "first"), input_names(schema).index("trait")
+    train, test = (set(split.graph.features[split.nodes, trait]) for split in (data.train, data.test))
+    assert test and not train & test
+    assert init("second", "--schema", tmp_path / "first/schema.yaml")[1].nodes.entity == "patient_id"
+    assert not init("by row", "--entity", "none")[0].entity

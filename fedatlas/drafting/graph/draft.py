@@ -14,6 +14,7 @@ from fedatlas.datasets.node_types import evident_ends, with_types
 from fedatlas.datasets.opening import path_from, read_tables
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.datasets.undated import with_every_label_dated
+from fedatlas.drafting.database.sketch import NONE
 from fedatlas.drafting.draft import Draft
 from fedatlas.drafting.graph.derived import derived_columns
 from fedatlas.drafting.graph.edges import (
@@ -33,6 +34,7 @@ from fedatlas.drafting.graph.nodes import (
     draft_types,
     find_people,
     kind_column,
+    person_column,
     with_scored,
 )
 from fedatlas.drafting.inputs import option_name
@@ -82,6 +84,9 @@ class GraphDraft(Draft):
             self.left_out |= dict.fromkeys(self.spare_columns("labels"), "it is in the file of labels")
 
     def _read(self) -> dict[str, RawTable]:
+        may_have_people = not self.asked.entity and (not self.agreed or self.agreed.entity)
+        if (self.asked.entity or "").casefold() == NONE:
+            self.asked = self.asked.changed(entity=None)
         asked, sources = self.asked, self.sources
         if asked.nodes:
             sources["nodes"] = {"graph": asked.graph, "type_column": asked.node_type, "entity": asked.entity}
@@ -109,6 +114,9 @@ class GraphDraft(Draft):
         if "edges" in read:
             self._complete_the_ends(read)
         read = with_types(read, self._mapping())
+        if may_have_people and asked.nodes and not (self.is_log or asked.graph or self._mapping().is_typed):
+            sources["nodes"]["entity"] = person_column(read["nodes"], asked.id)
+            self.asked = asked.changed(entity=sources["nodes"]["entity"])
         for option, text in (("--graph", asked.graph), ("--entity", asked.entity), ("--label-time", asked.label_time)):
             SiteTables.of(read, self._mapping()).require(option, text) if text else None
         if asked.label_time:

@@ -1,12 +1,13 @@
 """What a draft says of a graph's nodes: whose each is, and in a typed graph the types, public codes and relations."""
 
 import shlex
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow.compute as pc
 
 from fedatlas.data.labels import is_labelled
 from fedatlas.datasets.loading import parse_examples
@@ -17,8 +18,9 @@ from fedatlas.features.records import Records
 from fedatlas.io.cells import blank, distinct
 from fedatlas.io.faults import listed, quoted
 from fedatlas.io.limits import MAX_FEATURES
-from fedatlas.io.spelling import fold, loosely
-from fedatlas.io.table import find_name
+from fedatlas.io.spelling import fold, loosely, words
+from fedatlas.io.table import RawTable, find_name
+from fedatlas.schema import names
 from fedatlas.schema.columns import widely_held
 from fedatlas.schema.definition import NODE_TYPE, RELATION, Column, Edges, Label, NodeType, Schema
 from fedatlas.schema.mapping import NodeMapping
@@ -29,7 +31,7 @@ from fedatlas.schema.public import FEWEST_PEOPLE, count_people
 from fedatlas.targets.base import label_columns
 
 _UNKNOWN = np.iinfo(np.int32).max
-_MOST_HOPS = 4
+_MOST_HOPS, _MOST_ROWS_A_PERSON = 4, 200
 _RARE = f"fewer than {FEWEST_PEOPLE} people have it, so its name stays out of the public schema"
 
 
@@ -80,6 +82,18 @@ def find_people(tables: SiteTables, edges: Edges, code_types: Collection[str]) -
             is_link &= is_person[other]
         held.append(np.stack([rows[node[is_link]], people[other[is_link]]]))
     return People(people[accounts][np.argsort(rows)], of_edges, people[accounts], np.concatenate(held, axis=1))
+
+
+def person_column(nodes: RawTable, key: Sequence[str]) -> str | None:
+    """The column that names a person in every row and comes again, as `patient_id` does in a table of visits."""
+    counts = {}
+    for name in nodes.columns:
+        is_named = names.column_rank(name) == 0 and (names.is_id(name) or len(words(name)) == 1)
+        is_key = [name] == list(map(nodes.find, key))
+        if (is_named or names.identifies_a_person(name)) and not (is_key or blank(nodes.columns[name]).any()):
+            counts[name] = len(pc.unique(nodes.columns[name]))
+    fewest = max(FEWEST_PEOPLE, len(nodes) / _MOST_ROWS_A_PERSON)
+    return min((name for name in counts if fewest <= counts[name] < len(nodes)), key=counts.__getitem__, default=None)
 
 
 def labelled_rows(tables: SiteTables) -> np.ndarray:
