@@ -66,6 +66,8 @@ class _Suspect(NamedTuple):
     is_of_today: bool = False
     #: The column's name, if `values` are its numbers as they stand.
     plain_name: str | None = None
+    #: Whose each row is, if a person may have several.
+    people: np.ndarray | None = None
 
 
 def find_leaks(tables: SiteTables, site: SiteExamples) -> dict[Source, Leak]:
@@ -121,9 +123,8 @@ def _features(site: LinkedExamples) -> Iterator[_Suspect]:
         suspect = _Suspect(source, column, records.values[column.name], records.labels, is_dated, "examples")
         is_undated = table not in layout.paths_up() and not any(layout.tables[one].time for one in layout.above(table))
         is_plain = column.feature.aggregate == "value" and layout.tables[table].columns[str(source[1])] == "number"
-        yield suspect._replace(
-            taints_its_table=bool(layout.time_type) and is_undated, plain_name=source[1] if is_plain else None
-        )
+        name, taints = source[1] if is_plain else None, bool(layout.time_type) and is_undated
+        yield suspect._replace(taints_its_table=taints, plain_name=name, people=records.entities)
 
 
 def _nodes_and_edges(tables: SiteTables, site: SiteExamples) -> Iterator[_Suspect]:
@@ -140,7 +141,10 @@ def _nodes_and_edges(tables: SiteTables, site: SiteExamples) -> Iterator[_Suspec
             nodes = np.flatnonzero((holders := _holders(column, schema, records)) >= 0)
             values, is_log = records.values[column.name][holders[nodes]], schema.predict == "edges"
             name = column.plain_name if column.type == "number" else None
-            yield _Suspect(("nodes", column.name), column, values, of_nodes[nodes], is_of_today=is_log, plain_name=name)
+            suspect = _Suspect(("nodes", column.name), column, values, of_nodes[nodes], is_of_today=is_log)
+            yield suspect._replace(
+                plain_name=name, people=None if records.entities is None else records.entities[nodes]
+            )
     paid = schema.edges.amount or amount_paid([one.name for one in schema.edges.columns if one.type == "number"])
     for column in schema.edges.columns if tables.edges else ():
         # Fraud keeps to some amounts.
@@ -224,7 +228,7 @@ def _evidence_on(outcome: Outcome, suspect: _Suspect, tries: int) -> str | None:
     is_class, marked = labels == mark.label, mark.inside.sum()
     hits = (mark.inside & is_class).sum()
     is_complete = hits >= NEARLY_ALL * max(is_class.sum(), marked)
-    is_luck = hypergeom.sf(hits - 1, len(labels), is_class.sum(), marked) * tries > _LUCK
+    is_luck = _chance(mark.inside, is_class, None if suspect.people is None else suspect.people[rows]) * tries > _LUCK
     if is_luck or (suspect.leaks_only_if_complete and not is_complete):
         return None
     if not len(cells := suspect.cells_of(rows[mark.inside]) if suspect.cells_of else values[mark.inside]):
@@ -234,6 +238,15 @@ def _evidence_on(outcome: Outcome, suspect: _Suspect, tries: int) -> str | None:
         f"{_telling(column, cells, mark.word or suspect.word)}, {hits:,} are {quoted(outcome.classes[mark.label])}, "
         f"which is {hits / is_class.sum():.0%} of that class"
     )
+
+
+def _chance(is_marked: np.ndarray, is_class: np.ndarray, people: np.ndarray | None) -> float:
+    """That so many marked rows are of the class by luck. A person's rows that agree in both count as one."""
+    kinds = 2 * is_marked + is_class
+    if people is not None:
+        kinds = np.unique(4 * np.unique(people, return_inverse=True)[1] + kinds) % 4
+    _, unmarked, misses, hits = np.bincount(kinds, minlength=4)
+    return float(hypergeom.sf(hits - 1, len(kinds), unmarked + hits, misses + hits))
 
 
 def _is_follow_up(name: str | None, outcome: Outcome, values: np.ndarray, labels: np.ndarray) -> bool:
