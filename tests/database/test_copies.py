@@ -7,6 +7,7 @@ import fedatlas
 from fedatlas.data.graph import Place
 from fedatlas.datasets import source
 from fedatlas.datasets.opening import read_folder
+from fedatlas.errors import DataError
 from fedatlas.features.inputs import input_names
 from fedatlas.settings.tables import TablesSettings
 from tests.database_support import init_database, write_database
@@ -59,4 +60,7 @@ def test_a_node_table_is_split_by_the_patient_that_it_repeats(tmp_path, key):
     train, test = (set(split.graph.features[split.nodes, trait]) for split in (data.train, data.test))
     assert test and not train & test
     assert init("second", "--schema", tmp_path / "first/schema.yaml")[1].nodes.entity == "patient_id"
-    assert not init("by row", "--entity", "none")[0].entity
+    assert not init("by row", "--entity", "none")[0].entity and command("check", tmp_path / "by row") == 0
+    init("unasked", "--schema", tmp_path / "by row/schema.yaml")
+    with pytest.raises(DataError, match="tested on people that it has learnt"):
+        run_tables(tmp_path, [tmp_path / "unasked"])

@@ -34,7 +34,7 @@ from fedatlas.drafting.graph.nodes import (
     draft_types,
     find_people,
     kind_column,
-    person_column,
+    unnamed_person,
     with_scored,
 )
 from fedatlas.drafting.inputs import option_name
@@ -84,8 +84,7 @@ class GraphDraft(Draft):
             self.left_out |= dict.fromkeys(self.spare_columns("labels"), "it is in the file of labels")
 
     def _read(self) -> dict[str, RawTable]:
-        may_have_people = not self.asked.entity and (not self.agreed or self.agreed.entity)
-        if (self.asked.entity or "").casefold() == NONE:
+        if has_no_people := (self.asked.entity or "").casefold() == NONE:
             self.asked = self.asked.changed(entity=None)
         asked, sources = self.asked, self.sources
         if asked.nodes:
@@ -114,9 +113,11 @@ class GraphDraft(Draft):
         if "edges" in read:
             self._complete_the_ends(read)
         read = with_types(read, self._mapping())
-        if may_have_people and asked.nodes and not (self.is_log or asked.graph or self._mapping().is_typed):
-            sources["nodes"]["entity"] = person_column(read["nodes"], asked.id)
-            self.asked = asked.changed(entity=sources["nodes"]["entity"])
+        if not self.is_log and (person := unnamed_person(SiteTables.of(read, self._mapping()))):
+            if has_no_people:
+                sources["nodes"]["trusted"] = (person,)
+            elif not self.agreed or self.agreed.entity:
+                sources["nodes"]["entity"], self.asked = person, asked.changed(entity=person)
         for option, text in (("--graph", asked.graph), ("--entity", asked.entity), ("--label-time", asked.label_time)):
             SiteTables.of(read, self._mapping()).require(option, text) if text else None
         if asked.label_time:

@@ -1,7 +1,7 @@
 """What a draft says of a graph's nodes: whose each is, and in a typed graph the types, public codes and relations."""
 
 import shlex
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -19,7 +19,7 @@ from fedatlas.io.cells import blank, distinct
 from fedatlas.io.faults import listed, quoted
 from fedatlas.io.limits import MAX_FEATURES
 from fedatlas.io.spelling import fold, loosely, words
-from fedatlas.io.table import RawTable, find_name
+from fedatlas.io.table import find_name
 from fedatlas.schema import names
 from fedatlas.schema.columns import widely_held
 from fedatlas.schema.definition import NODE_TYPE, RELATION, Column, Edges, Label, NodeType, Schema
@@ -84,16 +84,24 @@ def find_people(tables: SiteTables, edges: Edges, code_types: Collection[str]) -
     return People(people[accounts][np.argsort(rows)], of_edges, people[accounts], np.concatenate(held, axis=1))
 
 
-def person_column(nodes: RawTable, key: Sequence[str]) -> str | None:
-    """The column that names a person in every row and comes again, as `patient_id` does in a table of visits."""
-    counts = {}
+def unnamed_person(tables: SiteTables) -> str | None:
+    """A column that names a person in every row and repeats, as `patient_id` does in a table of visits.
+
+    It is looked for only in an untyped table of nodes that has no entity.
+    """
+    file = tables.mapping.nodes
+    if not (file and tables.nodes) or file.entity or file.graph or tables.mapping.is_typed:
+        return None
+    nodes, counts = tables.nodes.table, {}
     for name in nodes.columns:
         is_named = names.column_rank(name) == 0 and (names.is_id(name) or len(words(name)) == 1)
-        is_key = [name] == list(map(nodes.find, key))
-        if (is_named or names.identifies_a_person(name)) and not (is_key or blank(nodes.columns[name]).any()):
+        if (is_named or names.identifies_a_person(name)) and not blank(nodes.columns[name]).any():
             counts[name] = len(pc.unique(nodes.columns[name]))
     fewest = max(FEWEST_PEOPLE, len(nodes) / _MOST_ROWS_A_PERSON)
-    return min((name for name in counts if fewest <= counts[name] < len(nodes)), key=counts.__getitem__, default=None)
+    found = (
+        name for name in counts if fewest <= counts[name] < len(nodes) and [name] != list(map(nodes.find, file.id))
+    )
+    return min(found, key=counts.__getitem__, default=None)
 
 
 def labelled_rows(tables: SiteTables) -> np.ndarray:
