@@ -13,7 +13,6 @@ import pyarrow as pa
 from fedatlas.data.labels import is_labelled, strata
 from fedatlas.datasets.examples import SiteExamples
 from fedatlas.datasets.graph_sets import graph_faults
-from fedatlas.datasets.graphs import NodeExamples
 from fedatlas.datasets.keys import spelt_like
 from fedatlas.datasets.loading import parse_examples
 from fedatlas.datasets.logs import calendar_of
@@ -75,7 +74,7 @@ def check_folder(folder: Path) -> Findings:
         refused = (fault for fault in _undated_labels(tables, site, private=True) if fault.is_error)
         facts += [f"privacy=dp would refuse this: {fault}" for fault in refused]
     faults = [*cell_faults(tables), *tables.guessed(folder), *misfits(tables, site), *_gaps(tables, site)]
-    faults += [*leak_faults(tables, site), *_split_people(tables, site), *_falsely_own(tables, site), *undated]
+    faults += [*leak_faults(tables, site), *_split_people(tables), *_falsely_own(tables, site), *undated]
     if tables.mapping.graph:
         faults += graph_faults(tables, *site.records())
     label_facts, label_faults = _check_labels(tables, site)
@@ -91,11 +90,11 @@ def refuse_unfit_folder(folder: Path, *, own_columns: bool, private: bool) -> No
     if not any(fault.is_error for fault in tables.faults):  # the run itself names those, and they would mislead here
         raise_errors([*cell_faults(tables), *misfits(tables, site), *_undated_labels(tables, site, private=private)])
     falsely_own = _falsely_own(tables, site) if own_columns else ()
-    raise_errors([*leak_faults(tables, site), *_split_people(tables, site), *falsely_own])
+    raise_errors([*leak_faults(tables, site), *_split_people(tables), *falsely_own])
 
 
-def _split_people(tables: SiteTables, site: SiteExamples) -> Iterator[Fault]:
-    column = unnamed_person(tables) if isinstance(site, NodeExamples) and tables.has_labels else None
+def _split_people(tables: SiteTables) -> Iterator[Fault]:
+    column = unnamed_person(tables) if tables.has_labels else None
     if column and tables.nodes and not is_trusted(tables.nodes, column):
         problem = "It names a person who has several rows, so a model would be tested on people that it has learnt."
         remedy = (

@@ -38,16 +38,17 @@ class TableService:
                 "A request holds rows of tables, so only their models are served. Use `fedatlas predict`."
             )
         self._model, self._predictor = model, model.predictor(use)
+        self._trained = self._predictor.trained  # which refuses a model that reads no tables
         self._warnings, self._lock = [*filter(None, [model.lacks])], threading.Lock()
 
     @property
     def follows_transactions(self) -> bool:
         """Whether the model can be served with a history, which grows by rows of one edge table."""
-        schema, mapping = self._predictor.trained.agreed, self._predictor.trained.mapping
+        schema, mapping = self._trained.agreed, self._trained.mapping
         return bool(mapping.edges) and not (schema.database or schema.is_typed or schema.entity)
 
     def score(self, request: messages.Tables) -> messages.TablesAnswer:
-        known = self._predictor.trained.mapping.database.tables if self._predictor.trained.mapping.database else ()
+        known = self._trained.mapping.database.tables if self._trained.mapping.database else ()
         if unknown := [name for name in request.tables or () if name not in known]:  # a name could pass for a URL
             raise DataError(
                 f"The model reads no table {listed(unknown)}. It reads {listed(known, 20) or 'nodes and edges'}."

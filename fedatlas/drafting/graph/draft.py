@@ -113,7 +113,7 @@ class GraphDraft(Draft):
         if "edges" in read:
             self._complete_the_ends(read)
         read = with_types(read, self._mapping())
-        if not self.is_log and (person := unnamed_person(SiteTables.of(read, self._mapping()))):
+        if person := unnamed_person(SiteTables.of(read, self._mapping())):
             if has_no_people:
                 sources["nodes"]["trusted"] = (person,)
             elif not self.agreed or self.agreed.entity:

@@ -87,10 +87,10 @@ def find_people(tables: SiteTables, edges: Edges, code_types: Collection[str]) -
 def unnamed_person(tables: SiteTables) -> str | None:
     """A column that names a person in every row and repeats, as `patient_id` does in a table of visits.
 
-    It is looked for only in an untyped table of nodes that has no entity.
+    It is looked for only in an untyped table of nodes with no edges. With edges, an entity changes what a node reads.
     """
     file = tables.mapping.nodes
-    if not (file and tables.nodes) or file.entity or file.graph or tables.mapping.is_typed:
+    if not (file and tables.nodes) or file.entity or file.is_typed or tables.mapping.edges:
         return None
     nodes, counts = tables.nodes.table, {}
     for name in nodes.columns:
