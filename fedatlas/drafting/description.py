@@ -186,6 +186,9 @@ def _about_the_examples(site: NewSite, layout: Layout, records: Records) -> Iter
         f"Features: {len(site.schema.columns):,}, as {len(input_names(site.schema)):,} inputs. Under privacy, shared "
         f"training reads the {len(site.schema.own_columns):,} that follow from a person's own rows."
     )
+    things = (name for name in layout.paths_up() if not (layout.is_personal(name) or layout.tables[name].public))
+    if lists := [name for name in things if any(source_of(site.schema, one)[0] == name for one in site.schema.columns)]:
+        yield f"It can read {listed(lists)} too, by --codes TABLE, if no cell there was computed from people's rows."
 
 
 def _about_the_graph(site: NewSite, records: Records) -> Iterator[str]:

@@ -6,7 +6,8 @@ so every range of values is tried. A strong honest signal is pure at its far end
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -76,6 +77,21 @@ def covering(values: np.ndarray, labels: np.ndarray, *, are_codes: bool) -> Mark
 
 def follows(values: np.ndarray, amounts: np.ndarray) -> bool:
     return abs(rank_correlation(values, amounts)) > _FOLLOWS
+
+
+def operands(columns: np.ndarray, amounts: np.ndarray) -> Iterator[tuple[int, int, str]]:
+    """Yield the pairs among (columns, rows) of which the amounts are the sum, difference, product or ratio."""
+    is_close = partial(np.isclose, b=amounts, rtol=1e-3, atol=amounts.std() * 1e-3)
+    # A copy of the amounts would pair with any column that is nearly always 0 or 1.
+    columns = np.where(is_close(columns).mean(axis=1, keepdims=True) >= NEARLY_ALL, np.nan, columns)
+    for sign, combine in {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide}.items():
+        for first, column in enumerate(columns):
+            with np.errstate(all="ignore"):
+                is_equal = is_close(combine(column, columns))
+            for second in np.flatnonzero(is_equal.mean(axis=1) >= NEARLY_ALL).tolist():
+                # Amounts that are nearly all 0 would be the product of many pairs.
+                if second != first and len(np.unique(amounts[is_equal[second]])) >= _LEAST_ROWS:
+                    yield first, second, sign
 
 
 def rank_correlation(first: np.ndarray, second: np.ndarray) -> float:

@@ -1,7 +1,7 @@
 """The inputs that give the label away. `init` leaves them out, `check` names them, and a run stops on them."""
 
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,21 +13,23 @@ from fedatlas.datasets.examples import SiteExamples
 from fedatlas.datasets.tables import SiteTables
 from fedatlas.drafting.hindsight import hindsight_columns
 from fedatlas.drafting.inputs import is_trusted, option_name
-from fedatlas.drafting.leak_search import NEARLY_ALL, covering, follows, leak_in, rank_correlation
+from fedatlas.drafting.leak_search import NEARLY_ALL, covering, follows, leak_in, operands, rank_correlation
 from fedatlas.features.records import UNLABELLED, Records
 from fedatlas.io.cells import evenly
 from fedatlas.io.faults import Fault, listed, quoted
-from fedatlas.io.spelling import loosely, names_an_amount
+from fedatlas.io.spelling import loosely, names_an_amount, words
 from fedatlas.schema import names
 from fedatlas.schema.definition import NODE_TYPE, Column, Schema
 from fedatlas.schema.money import amount_paid
 from fedatlas.targets import target_of
+from fedatlas.targets.amounts import as_written
 from fedatlas.targets.base import Outcome
 
 #: A table and the schema's name of its column. Without a column, it is the table's number of rows.
 Source = tuple[str, str | None]
 
 _MOST_EXAMPLES, _MOST_TEXTS, _MOST_CATEGORIES = 50_000, 200_000, 50
+_MOST_OPERANDS, _ROWS_FOR_ARITHMETIC = 200, 100
 #: Among hundreds of inputs, each with about so many ranges to try, a few pure groups come about by luck.
 _RANGES, _LUCK = 100, 0.01
 #: A column that is named like a follow-up time must go with the label by so many standard errors.
@@ -74,8 +76,13 @@ def find_leaks(tables: SiteTables, site: SiteExamples) -> dict[Source, Leak]:
     schema, leaks = site.schema, dict[Source, Leak]()
     if not is_labelled(site.labels).any():
         return leaks
-    suspects = _features(site) if isinstance(site, LinkedExamples) else _nodes_and_edges(tables, site)
-    hindsight = dict[Source, str](hindsight_columns(site))
+    suspects: Iterable[_Suspect] = (
+        _features(site) if isinstance(site, LinkedExamples) else _nodes_and_edges(tables, site)
+    )
+    found = dict[Source, str](hindsight_columns(site))
+    if schema.label.task == "regression":
+        suspects = list(suspects)
+        found |= _operands_of_the_label([one for one in suspects if one.plain_name], schema)
     for suspect in suspects:
         table, name = suspect.source
         parser = tables.parsers.get(table)
@@ -84,7 +91,7 @@ def find_leaks(tables: SiteTables, site: SiteExamples) -> dict[Source, Leak]:
             continue
         if parser and is_trusted(parser, name, own):
             continue
-        if evidence := hindsight.get(suspect.source) or _evidence(suspect, schema):
+        if evidence := found.get(suspect.source) or _evidence(suspect, schema):
             if suspect.taints_its_table:
                 name, own, evidence = None, None, f"{evidence}, so its rows are written after the label"
             leaks[table, name] = Leak(own or "", option_name(tables, table, own), evidence)
@@ -200,6 +207,22 @@ def _edge_figures(column: Column, values: np.ndarray, records: Records) -> Itera
                 yield np.array([mark.word in text.casefold() for text in values]), np.fmax, mark.word
     else:
         yield from ((values, np.fmax, ""), (values, np.fmin, ""), (~np.isnan(values), np.fmax, ""))
+
+
+def _operands_of_the_label(suspects: list[_Suspect], schema: Schema) -> dict[Source, str]:
+    """Find two columns that give an amount by arithmetic. If only one is named after it, that one is the leak."""
+    suspects = [one for one in suspects if one.column.of is None][:_MOST_OPERANDS]
+    if len(suspects) < 2:
+        return {}
+    rows, found = np.flatnonzero(is_labelled(suspects[0].labels)), dict[Source, str]()
+    rows = rows[evenly(len(rows), _ROWS_FOR_ARITHMETIC)]
+    amounts = as_written(schema.label, suspects[0].labels[rows, 0])
+    for first, second, sign in operands(np.array([one.values[rows] for one in suspects]), amounts):
+        pair = suspects[first], suspects[second]
+        named = [one for one in pair if set(words(schema.label.name)) & set(words(str(one.plain_name)))]
+        formula = f" {sign} ".join(quoted(one.column.name) for one in pair)
+        found |= {one.source: f"{quoted(schema.label.name)} is {formula}" for one in named or pair}
+    return found
 
 
 def _evidence(suspect: _Suspect, schema: Schema) -> str | None:

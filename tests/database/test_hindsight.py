@@ -119,3 +119,17 @@ def test_a_shops_rate_of_the_label_is_left_out_and_its_risk_is_not(tmp_path):
     }
     read = features_of(init_database(tmp_path, tables, "--label", "sale.fraud"))
     assert "shop.risk" in read and "shop.rate" not in read
+
+
+@pytest.mark.parametrize(
+    ("label", "kept"), [("rides", {"area", "price_per_m2"}), ("price", {"area", "casual", "members"})]
+)
+def test_columns_that_give_an_amount_by_arithmetic_are_left_out(tmp_path, label, kept):
+    area, rate, casual, members = np.random.default_rng(0).lognormal(4, 0.6, (4, 300)).round()
+    amounts = casual + members if label == "rides" else area * rate
+    rows = [
+        ["area", "price_per_m2", "casual", "members", label],
+        *zip(area, rate, casual, members, amounts, strict=True),
+    ]
+    folder = init_database(tmp_path, {"rows": rows}, "--label", label, "--task", "regression")
+    assert set(features_of(folder)) == {f"rows.{name}" for name in kept}
