@@ -87,7 +87,7 @@ def operands(columns: np.ndarray, amounts: np.ndarray) -> Iterator[tuple[int, in
     for sign, combine in {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide}.items():
         for first, column in enumerate(columns):
             with np.errstate(all="ignore"):
-                is_equal = is_close(combine(column, columns))
+                is_equal = np.asarray(is_close(combine(column, columns)))
             for second in np.flatnonzero(is_equal.mean(axis=1) >= NEARLY_ALL).tolist():
                 # Amounts that are nearly all 0 would be the product of many pairs.
                 if second != first and len(np.unique(amounts[is_equal[second]])) >= _LEAST_ROWS:
