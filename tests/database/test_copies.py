@@ -64,3 +64,10 @@ def test_a_node_table_is_split_by_the_patient_that_it_repeats(tmp_path, key):
     init("unasked", "--schema", tmp_path / "by row/schema.yaml")
     with pytest.raises(DataError, match="tested on people that it has learnt"):
         run_tables(tmp_path, [tmp_path / "unasked"])
+
+
+def test_a_blank_patient_is_an_error_and_does_not_hide_the_others(tmp_path, capsys):
+    visits = [[f"v{n}", f"p{n % 50}" if n else "", n % 7, n // 3 % 2] for n in range(200)]
+    write_database(tmp_path, {"visits": [["visit_id", "patient_id", "x", "y"], *visits]})
+    command("init", "--nodes", tmp_path / "visits.csv", "--id", "visit_id", "--label", "y", "--out", tmp_path / "site")
+    assert "The labelled row of 'v0' has no entity" in "".join(capsys.readouterr())

@@ -31,7 +31,9 @@ from fedatlas.schema.public import FEWEST_PEOPLE, count_people
 from fedatlas.targets.base import label_columns
 
 _UNKNOWN = np.iinfo(np.int32).max
-_MOST_HOPS, _MOST_ROWS_A_PERSON = 4, 200
+_MOST_HOPS = 4
+#: A column of people has at most so many rows for each, and at most so many different values for each row.
+_MOST_ROWS_A_PERSON, _REPEATED = 200, 0.99
 _RARE = f"fewer than {FEWEST_PEOPLE} people have it, so its name stays out of the public schema"
 
 
@@ -85,7 +87,7 @@ def find_people(tables: SiteTables, edges: Edges, code_types: Collection[str]) -
 
 
 def unnamed_person(tables: SiteTables) -> str | None:
-    """A column that names a person in every row and repeats, as `patient_id` does in a table of visits.
+    """A column that names a person and repeats, as `patient_id` does in a table of visits.
 
     It is looked for only in an untyped table of nodes with no edges. With edges, an entity changes what a node reads.
     """
@@ -93,15 +95,15 @@ def unnamed_person(tables: SiteTables) -> str | None:
     if not (file and tables.nodes) or file.entity or file.is_typed or tables.mapping.edges:
         return None
     nodes, counts = tables.nodes.table, {}
-    for name in nodes.columns:
-        is_named = names.column_rank(name) == 0 and (names.is_id(name) or len(words(name)) == 1)
-        if (is_named or names.identifies_a_person(name)) and not blank(nodes.columns[name]).any():
-            counts[name] = len(pc.unique(nodes.columns[name]))
-    fewest = max(FEWEST_PEOPLE, len(nodes) / _MOST_ROWS_A_PERSON)
-    found = (
-        name for name in counts if fewest <= counts[name] < len(nodes) and [name] != list(map(nodes.find, file.id))
-    )
-    return min(found, key=counts.__getitem__, default=None)
+    for name in (name for name in nodes.columns if [name] != list(map(nodes.find, file.id))):
+        is_an_id = names.column_rank(name) == 0 and (names.is_id(name) or len(words(name)) == 1)
+        if is_an_id or names.identifies_a_person(name):
+            cells = nodes.columns[name].filter(~blank(nodes.columns[name]))
+            count, fewest = len(pc.unique(cells)), max(FEWEST_PEOPLE, len(nodes) / _MOST_ROWS_A_PERSON)
+            # A blank id is a fault to mend, but many people have no email.
+            if len(cells) >= len(nodes) * (0.5 if is_an_id else 1) and fewest <= count <= _REPEATED * len(cells):
+                counts[name] = count
+    return min(counts, key=counts.__getitem__, default=None)
 
 
 def labelled_rows(tables: SiteTables) -> np.ndarray:
