@@ -249,7 +249,7 @@ def is_follow_up(column: str, label: str, classes: Sequence[str]) -> bool:
         named += rf"|^({unit}|({event}\w*|\w\w?)time|durat(ion)?|t?stop|os|[dper]fs|los|lengthofstay)$"
     elif words(label) == ["status"] and is_coded:
         named += r"|^(\w?\w?time|t?stop)$"
-    return bool(re.search(named, name))
+    return bool(re.search(named, name)) and "since" not in words(column)
 
 
 def is_overwritten(column: str) -> bool:

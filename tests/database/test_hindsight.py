@@ -47,6 +47,7 @@ def test_a_follow_up_time_is_left_out_and_stops_a_folder_that_does_not_keep_it(t
         ("Time", "Status", ("good", "bad"), False),
         ("duration", "status", "01", False),
         ("protime", "died", "01", False),
+        ("days_since_followup", "no_show", "01", False),
         ("os", "clicked", "01", False),
         ("survey_days", "died", "01", False),
         ("days_to_departure", "cancelled", "01", False),

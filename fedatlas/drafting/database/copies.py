@@ -20,10 +20,8 @@ def with_copies_together(tables: SiteTables, site: SiteExamples) -> SiteTables:
         return tables
     columns = input_cells(site.database, layout)
     groups, rng, size = equal_rows(columns)[1], np.random.default_rng(0), len(site.examples)
-    sizes = np.bincount(groups)
-    if _copies(groups) < max(_FEWEST_COPIES, _NOTABLE * size) or sizes.max() > max(
-        _FEWEST_COPIES, _LARGEST_GROUP * size
-    ):
+    fewest, largest = (max(_FEWEST_COPIES, share * size) for share in (_NOTABLE, _LARGEST_GROUP))
+    if _copies(groups) < fewest or np.bincount(groups).max() > largest:
         return tables
     if _copies(groups) < _BEYOND_CHANCE * _copies(equal_rows(one.take(rng.permutation(size)) for one in columns)[1]):
         return tables
