@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -141,10 +141,6 @@ def glorot(inputs: int, outputs: int, generator: torch.Generator, parts: int = 1
 def first_rows(rows: Tensor, count: int) -> Tensor:
     """Return the first `count` rows, which in a sampled batch are the ones that a layer gives an output for."""
     return rows if len(rows) == count else rows[:count]
-
-
-def affine(bias: Tensor, rows: Tensor, weight: Tensor, **factors: Any) -> Tensor:
-    return (torch.addmm if rows.dim() == 2 else torch.baddbmm)(bias, rows, weight, **factors)
 
 
 def activate(hidden: Tensor, rng: StepRng | None, rate: float) -> Tensor:

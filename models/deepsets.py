@@ -22,7 +22,7 @@ def _by_example(codes: Tensor, inputs: GraphInputs) -> Tensor:
 
 def _mean(rows: Tensor) -> Tensor:
     """As one row. It is 0 for a site that has no graph to train on."""
-    return rows.mean(dim=0, keepdim=True).nan_to_num_()
+    return rows.sum(dim=0, keepdim=True) / max(len(rows), 1)
 
 
 @lru_cache(1)  # every site of a simulation draws the same one
@@ -78,7 +78,7 @@ class DeepSets:
     def shape_of(self, inputs: GraphInputs) -> Tensor:
         """(1, width): the mean of φ over the nodes' structure columns."""
         own, _ = (inputs.structure @ self._weight.to(inputs.device)).chunk(2, dim=1)
-        return functional.normalize(own.relu(), dim=1).sum(dim=0, keepdim=True) / max(len(own), 1)
+        return _mean(functional.normalize(own.relu(), dim=1))
 
     def encode_alone(self, inputs: GraphInputs) -> Tensor:
         """φ of each node without its neighbours, at length 1.

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable
 from functools import cached_property
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import torch
@@ -71,6 +71,10 @@ def lengths(rows: Scaled) -> Tensor:
     if isinstance(rows, Tensor):
         return torch.cat([torch.linalg.vector_norm(one.double(), dim=1) for one in rows.split(_ROWS_AT_ONCE)])
     return torch.from_numpy(np.sqrt(rows.astype(np.float64).power(2).sum(axis=1)))
+
+
+def affine(bias: Tensor, rows: Tensor, weight: Tensor, **factors: Any) -> Tensor:
+    return (torch.addmm if rows.dim() == 2 else torch.baddbmm)(bias, rows, weight, **factors)
 
 
 class NodeFeatures:
@@ -146,7 +150,7 @@ class NodeFeatures:
 
     def affine(self, bias: Tensor, rows: Tensor, weight: Tensor) -> Tensor:
         """Apply a first layer to what `averaged` gave."""
-        return (torch.addmm if rows.dim() == 2 else torch.baddbmm)(bias, rows, weight)
+        return affine(bias, rows, weight)
 
     def project(self, weight: Tensor, rng: StepRng | None = None, rate: float = 0.0) -> Tensor:
         """X W, with dropout on X."""

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fedatlas.models.base import Generators, LayerPlan, Network, Output, activate, affine, glorot
+from fedatlas.models.base import Generators, LayerPlan, Network, Output, activate, glorot
 from fedatlas.models.batch_norm import BatchNorm
 from fedatlas.models.euclidean import GraphLayer
+from fedatlas.models.features import affine
 from fedatlas.models.inputs import GraphInputs
 from fedatlas.models.lorentz import Curved, LorentzLayer
 from fedatlas.models.lorentz_math import centroid, exponential_map

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fedatlas.models.base import Declaring, LayerPlan, Network, Output, activate, affine, first_rows, plan_layers
+from fedatlas.models.base import Declaring, LayerPlan, Network, Output, activate, first_rows, plan_layers
+from fedatlas.models.features import affine
 from fedatlas.models.inputs import GraphInputs
 from fedatlas.models.lorentz_compiled import CompiledLayer, can_compute
 from fedatlas.models.lorentz_math import centroid, exponential_map, time_of

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from fedatlas.models.base import Declaring, Network, Output, Structure, affine, first_rows, glorot
+from fedatlas.models.base import Declaring, Network, Output, Structure, first_rows, glorot
+from fedatlas.models.features import affine
 from fedatlas.models.inputs import GraphInputs
 from fedatlas.models.rng import StepRng
 from fedatlas.settings.model import ModelSettings, Role

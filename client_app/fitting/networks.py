@@ -193,7 +193,7 @@ def _pulled_steps(
     settings, parameters, values = tuner.settings, tuner.parameters, tuner.parameters.values
     privacy = settings.privacy
     steps = privacy.tuning_steps if isinstance(privacy, DpSettings) else min(DpSettings().tuning_steps, settings.rounds)
-    parameters.values.copy_(fresh.lerp(shared, pull.share))
+    values.copy_(fresh.lerp(shared, pull.share))
     # What the strategy would start from without privacy, such as the exact curvature.
     resolve_name(settings.strategy.client_class)(settings.strategy, tuner.view(), {}).start()
     client, anchor, adam = (

@@ -83,8 +83,9 @@ def _matches(
         # One product rules out nearly all columns of a wide table.
         final = _centred_ranks(figure.final)
         is_near = (ranks @ final) ** 2 >= _NEAR**2 * (final @ final) * np.einsum("ij,ij,j->i", ranks, ranks, final != 0)
-        for name in (name for name in compress(numbers, is_near) if name not in found):
-            found |= {name: figure} if figure.is_matched_by(cells[name], figures) else {}
+        for name in compress(numbers, is_near):
+            if name not in found and figure.is_matched_by(cells[name], figures):
+                found[name] = figure
     # A category that only grades a figure could as well be its cause, unless the figure itself is in the table.
     graded = {name: figure for figure in found.values() for name in cells if figure.is_graded_by(cells[name])}
     for name, figure in (graded | found).items():

@@ -127,11 +127,19 @@ def _features(site: LinkedExamples) -> Iterator[_Suspect]:
         assert column.feature
         table, _ = source = source_of(schema, column)
         is_dated = any(step.to_many and layout.tables[step.end].time for step in layout.steps(column.feature.path))
-        suspect = _Suspect(source, column, records.values[column.name], records.labels, is_dated, "examples")
         is_undated = table not in layout.paths_up() and not any(layout.tables[one].time for one in layout.above(table))
         is_plain = column.feature.aggregate == "value" and layout.tables[table].columns[str(source[1])] == "number"
-        name, taints = source[1] if is_plain else None, bool(layout.time_type) and is_undated
-        yield suspect._replace(taints_its_table=taints, plain_name=name, people=records.entities)
+        yield _Suspect(
+            source,
+            column,
+            records.values[column.name],
+            records.labels,
+            leaks_only_if_complete=is_dated,
+            rows_are="examples",
+            taints_its_table=bool(layout.time_type) and is_undated,
+            plain_name=source[1] if is_plain else None,
+            people=records.entities,
+        )
 
 
 def _nodes_and_edges(tables: SiteTables, site: SiteExamples) -> Iterator[_Suspect]:
@@ -146,11 +154,14 @@ def _nodes_and_edges(tables: SiteTables, site: SiteExamples) -> Iterator[_Suspec
     for column in schema.columns if tables.nodes else ():
         if not (column.encoder and column.encoder.reads == "images"):  # the model never sees the files' names
             nodes = np.flatnonzero((holders := _holders(column, schema, records)) >= 0)
-            values, is_log = records.values[column.name][holders[nodes]], schema.predict == "edges"
-            name = column.plain_name if column.type == "number" else None
-            suspect = _Suspect(("nodes", column.name), column, values, of_nodes[nodes], is_of_today=is_log)
-            yield suspect._replace(
-                plain_name=name, people=None if records.entities is None else records.entities[nodes]
+            yield _Suspect(
+                ("nodes", column.name),
+                column,
+                records.values[column.name][holders[nodes]],
+                of_nodes[nodes],
+                is_of_today=schema.predict == "edges",
+                plain_name=column.plain_name if column.type == "number" else None,
+                people=None if records.entities is None else records.entities[nodes],
             )
     paid = schema.edges.amount or amount_paid([one.name for one in schema.edges.columns if one.type == "number"])
     for column in schema.edges.columns if tables.edges else ():

@@ -73,6 +73,10 @@ def training_rows(data: SiteData) -> np.ndarray:
     return evenly(len(data.train), _MOST_TRAINING_ROWS)
 
 
+def _weights(products: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    return blend_weights(products, prior / (prior.sum() or 1), _PRECISION)
+
+
 class Weighing:
     """It adds `local_blend`, and in `keep` also `blend`, to the candidates."""
 
@@ -96,7 +100,9 @@ class Weighing:
         if len(local) > 1:
             # The linear model has read the most labels, so it starts with as much as the others together.
             prior = np.array([len(local) - 1 if name is Candidate.LINEAR else 1 for name in local])
-            self.baseline = self._add(Candidate.LOCAL_BLEND, local, lambda rows: self._weights(local, prior, rows))
+            self.baseline = self._add(
+                Candidate.LOCAL_BLEND, local, lambda rows: _weights(self._products_on(local, rows), prior)
+            )
         self._parts = [*self.joint, *filter(None, [self.baseline])]
         self.can_compare = bool(self.joint and self.baseline and len(data.train))
         if not len(data.train) and (shared := [name for name in self.joint if name.startswith(Candidate.SHARED)]):
@@ -131,9 +137,6 @@ class Weighing:
         assert isinstance(blend, Blend)
         return self.baseline if self.baseline and blend.parts == (self.baseline,) else Candidate.BLEND
 
-    def _weights(self, parts: Sequence[Candidate], prior: np.ndarray, rows: Rows) -> np.ndarray:
-        return blend_weights(self._products_on(parts, rows), prior / (prior.sum() or 1), _PRECISION)
-
     def _products_on(self, parts: Sequence[Candidate], rows: Rows) -> np.ndarray:
         weighed, counts = self._weighed
         if (key := tuple(parts)) not in self._products:
@@ -143,11 +146,12 @@ class Weighing:
 
     def _kept_weights(self, prior: np.ndarray, doubt: float, rows: Rows) -> np.ndarray:
         """`doubt` is the chance beforehand that the site's own model is best alone."""
-        weights = self._weights(self._parts, prior, rows)
+        products = self._products_on(self._parts, rows)
+        weights = _weights(products, prior)
         if not (self.can_compare and weights[:-1].any()):
             return weights
         mix, own = weights[:-1] / weights[:-1].sum(), weights[-1]
-        nats = evidence_for_the_last(self._products_on(self._parts, rows), prior, _PRECISION)
+        nats = evidence_for_the_last(products, prior, _PRECISION)
         if self.fitted.has_folds:  # the joint models have learnt from the training rows, so those count only against
             products, shares = self._with_training_rows(mix, rows), np.array([1 - prior[-1], prior[-1]])
             own = max(own, blend_weights(products, shares, _PRECISION)[1])

@@ -28,7 +28,7 @@ from fedatlas.features.phrases import (
 )
 from fedatlas.features.summaries import Summary
 from fedatlas.features.transactions.history import history_phrases
-from fedatlas.features.transactions.log import Layout, plain_inputs
+from fedatlas.features.transactions.log import layout_of, plain_inputs
 from fedatlas.features.transactions.total_columns import total_inputs
 from fedatlas.io.faults import listed
 from fedatlas.schema.columns import feature_names
@@ -132,7 +132,7 @@ def _summary_phrase(summary: Summary, preprocessor: Preprocessor) -> Phrase:
 
 
 def _of_a_log(preprocessor: Preprocessor, period: float | None) -> list[FeatureGroup]:
-    schema, edges, layout = preprocessor.agreed, preprocessor.agreed.edges, Layout(preprocessor)
+    schema, edges, layout = preprocessor.agreed, preprocessor.agreed.edges, layout_of(preprocessor)
     groups = column_groups(edges.columns, 0, "transaction", preprocessor)
     types = (edges.source_type, edges.target_type) if edges.two_types else (None, None)
     parties = [(kind or end).capitalize() for kind, end in zip(types, ("payer", "payee"), strict=True)]

@@ -23,7 +23,7 @@ from fedatlas.features.profile import (
     columns_read,
     week_of,
 )
-from fedatlas.features.transactions.log import Layout
+from fedatlas.features.transactions.log import layout_of
 from fedatlas.inference.memory import AlertRate
 from fedatlas.io.cells import distinct
 from fedatlas.io.faults import counted, listed, quoted
@@ -98,7 +98,7 @@ class ExportCheck:
         is_log = self.preprocessor.agreed.predict == "edges"
         if not (then and now and (is_log or self.now.examples >= FEWEST_VALUES)):
             return None
-        trained, reach = then.last - then.first, Layout(self.preprocessor).horizon.reach if is_log else math.inf
+        trained, reach = then.last - then.first, layout_of(self.preprocessor).horizon.reach if is_log else math.inf
         if now.last - now.first >= min(trained, reach) / 2:
             return None
         basis = "looks back" if reach < trained else "was trained on"

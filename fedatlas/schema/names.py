@@ -161,7 +161,9 @@ def identifies_a_person(column: str) -> bool:
     found = re.fullmatch(r"(.*?)(name|e?mail(?:address)?|phone|mobile|ssn|iban|passport|login)", loosely(column))
     if not found:
         return False
-    return person_rank(found[1]) is not None if found[1] not in ("", "full", "tele") else found[0] != "name"
+    if found[1] in ("", "full", "tele"):
+        return found[0] != "name"  # a bare `name` could be anything's
+    return person_rank(found[1]) is not None
 
 
 def is_shared(column: str) -> bool:

@@ -10,7 +10,7 @@ from tests.database_support import day, init_database
 from tests.tables_support import command
 
 
-def cohort(time="futime", label="died"):
+def cohort():
     """Generated patients, each watched until death or until a censoring time."""
     rng = np.random.default_rng(0)
     ages = rng.integers(40, 90, 400)
@@ -18,7 +18,7 @@ def cohort(time="futime", label="died"):
     rows = zip(
         range(400), ages.tolist(), np.minimum(deaths, ends).astype(int).tolist(), 1 * (deaths < ends), strict=True
     )
-    return {"patient": [["patient_id", "age", time, label], *map(list, rows)]}
+    return {"patient": [["patient_id", "age", "futime", "died"], *map(list, rows)]}
 
 
 def features_of(folder):

@@ -21,6 +21,7 @@ from fedatlas.schema.columns import by_words, commonest_spellings, feature_names
 from fedatlas.schema.definition import Column
 from fedatlas.schema.layout import Aggregate, Feature, LinkPath
 from fedatlas.schema.public import FEWEST_PEOPLE, are_many, count_people, number_scale, rounded, scale_of
+from fedatlas.schema.shapes.repeats import ranks_within
 
 #: A draft looks at a sample of the examples, which may each pass through so many rows on the way to those it reads.
 _SAMPLE, _MOST_FAN_OUT = 20_000, 200
@@ -340,8 +341,7 @@ def _explained(values: np.ndarray, codes: np.ndarray, most: int) -> float:
 
     Each code keeps `most` rows, or one routine test would hide that the others measure something else.
     """
-    order = np.argsort(codes, kind="stable")
-    kept = order[np.arange(len(order)) - codes[order].searchsorted(codes[order]) < most]
+    kept = np.flatnonzero(ranks_within(codes) < most)
     ranks = rankdata(values[kept]) - (len(kept) + 1) / 2
     _, groups, sizes = np.unique(codes[kept], return_inverse=True, return_counts=True)
     if len(np.unique(np.stack([groups, ranks]), axis=1).T) <= 2 * len(sizes):  # the code is only the number's name

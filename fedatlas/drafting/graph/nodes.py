@@ -95,7 +95,8 @@ def unnamed_person(tables: SiteTables) -> str | None:
     if not (file and tables.nodes) or file.entity or file.is_typed or tables.mapping.edges:
         return None
     nodes, counts = tables.nodes.table, {}
-    for name in (name for name in nodes.columns if [name] != list(map(nodes.find, file.id))):
+    key = list(map(nodes.find, file.id))
+    for name in (name for name in nodes.columns if [name] != key):
         is_an_id = names.column_rank(name) == 0 and (names.is_id(name) or len(words(name)) == 1)
         if is_an_id or names.identifies_a_person(name):
             cells = nodes.columns[name].filter(~blank(nodes.columns[name]))
